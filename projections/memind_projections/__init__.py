@@ -1,0 +1,1 @@
+"""The read models: for each, its events, its tables and its queries."""

@@ -1,0 +1,1 @@
+"""Wire contracts and stored events."""
