@@ -1,0 +1,29 @@
+"""The one fold from events to state, shared by the engine, the projectors and replay."""
+
+from collections.abc import Callable, Iterable
+from datetime import datetime
+from typing import Any
+
+from memind_domain import job, run
+from memind_domain.stream import Stream
+from memind_schemas.stored import Recorded
+
+_EVOLVE: dict[str, Callable[[Any, Any, datetime], Any]] = {"run": run.evolve, "job": job.evolve}
+
+
+def fold(stream: Stream[Any] | None, recorded: Recorded) -> Stream[Any]:
+    kind, _, key = recorded.stream.partition("/")
+    position, time = recorded.position, recorded.time
+    if stream is None:
+        state, first_position, created_at = None, position, time
+    else:
+        state, first_position, created_at = stream.state, stream.first_position, stream.created_at
+    state = _EVOLVE[kind](state, recorded.event, time)
+    return Stream(key, state, recorded.sequence, first_position, position, created_at, time)
+
+
+def fold_all(events: Iterable[Recorded]) -> dict[str, Stream[Any]]:
+    streams: dict[str, Stream[Any]] = {}
+    for recorded in events:
+        streams[recorded.stream] = fold(streams.get(recorded.stream), recorded)
+    return streams

@@ -1,0 +1,73 @@
+"""Turns untrusted bytes into a request, or into a refusal that names the field at fault."""
+
+import re
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any, TypeVar
+
+import msgspec
+
+from memind_schemas.errors import Refusal
+from memind_schemas.fields import MAX_MESSAGE_BYTES, MAX_NESTING, PATTERNS_IN_WORDS
+
+T = TypeVar("T")
+
+encode = msgspec.json.Encoder().encode
+decoder: Callable[[Any], msgspec.json.Decoder[Any]] = cache(msgspec.json.Decoder)
+
+_LONGEST_EXPLANATION = 200
+_OFFSET = re.compile(r"\(byte (\d+)\)")
+_KEY = re.compile(rb'"(\w{1,64})"\s*:')
+_REJECTED_VALUE = re.compile(r"Invalid (enum )?value .*", re.DOTALL)
+
+
+def check_size(size: int) -> None:
+    if size > MAX_MESSAGE_BYTES:
+        raise Refusal("too_large", f"the message is over the limit of {MAX_MESSAGE_BYTES} bytes")
+
+
+def decode(body: bytes, kind: type[T]) -> T:
+    check_size(len(body))
+    try:
+        request: T = decoder(kind).decode(body)
+    except msgspec.ValidationError as error:
+        raise Refusal("invalid_request", _explain(error)) from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise Refusal("invalid_request", _locate(error, body)) from None
+    except RecursionError:
+        raise Refusal("invalid_request", f"the message is nested more than {MAX_NESTING} deep") from None
+    return request
+
+
+def decode_parameters(parameters: Mapping[str, str], kind: type[T]) -> T:
+    """The same for a URL's parameters, where every value is text."""
+    try:
+        return msgspec.convert(parameters, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise Refusal("invalid_request", _explain(error)) from None
+
+
+def _explain(error: msgspec.ValidationError) -> str:
+    """The field's path and what is wrong with it. The value is left out: it may be private."""
+    cause, found, path = str(error).rpartition(" - at `$")
+    if not found:
+        cause, path = path, ""
+    for pattern, words in PATTERNS_IN_WORDS.items():
+        if repr(pattern) in cause:
+            cause = words
+    cause = _REJECTED_VALUE.sub("is not one of the values this field takes", cause)
+    path = path.strip(".`")
+    return (f"{path}: {cause}" if path else cause)[:_LONGEST_EXPLANATION]
+
+
+def _locate(error: Exception, body: bytes) -> str:
+    """Malformed JSON has no path, so name the last key before the first bad byte."""
+    try:
+        body.decode()
+    except UnicodeDecodeError as bad:
+        cause, offset = f"the message is not UTF-8 (byte {bad.start})", bad.start
+    else:
+        cause = str(error)
+        offset = int(found[1]) if (found := _OFFSET.search(cause)) else len(body)
+    keys = _KEY.findall(body, 0, offset)
+    return f"{cause}, at or after the field `{keys[-1].decode()}`" if keys else cause

@@ -1,0 +1,44 @@
+"""The one table of commands. It drives dispatch, HTTP routes, the client and the broker's permissions."""
+
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from memind_schemas import runs, validation
+from memind_schemas.base import Record, Request
+from memind_schemas.roles import Role
+
+RequestT = TypeVar("RequestT", bound=Request)
+ReplyT = TypeVar("ReplyT", bound=Record)
+
+
+@dataclass(frozen=True)
+class Command(Generic[RequestT, ReplyT]):
+    name: str
+    """Its subject, after `memind.cmd.`."""
+    request: type[RequestT]
+    reply: type[ReplyT]
+    role: Role
+    route: str
+    """Its HTTP method and path. A path parameter becomes the field of that name."""
+    urgent: bool = False
+    """It ends or sustains work, so it gets through when the engine turns new work away."""
+
+
+START_RUN = Command("run.start", runs.StartRun, runs.StartedRun, "service", "POST /v1/runs")
+OBSERVE_VALIDATION = Command(
+    "run.observe-validation",
+    validation.ObserveValidation,
+    runs.RunSnapshot,
+    "service",
+    "POST /v1/runs/{runId}/validation-observations",
+)
+RESUME_RUN = Command(
+    "run.resume", runs.ResumeRun, runs.RunSnapshot, "service", "POST /v1/runs/{runId}/resume"
+)
+CANCEL_RUN = Command(
+    "run.cancel", runs.CancelRun, runs.RunSnapshot, "service", "POST /v1/runs/{runId}/cancel", urgent=True
+)
+
+COMMANDS: dict[str, Command[Any, Any]] = {
+    row.name: row for row in list(globals().values()) if isinstance(row, Command)
+}

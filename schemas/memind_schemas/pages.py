@@ -1,0 +1,90 @@
+"""What reads take and return: queries, and pages of snapshots and events."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
+
+from memind_schemas.base import Record, Request
+from memind_schemas.fields import Count, Id, Label
+from memind_schemas.jobs import JobSnapshot, JobStatus
+from memind_schemas.runs import RunSnapshot, RunStatus
+
+Consistency = Literal["strong", "eventual"]
+DEFAULT_PAGE = 100
+LARGEST_PAGE = 1000
+
+
+class Query(Request, kw_only=True):
+    consistency: Consistency = "strong"
+
+
+class PageQuery(Query, kw_only=True):
+    after: Count | None = None
+    limit: Annotated[int, Meta(ge=1, le=LARGEST_PAGE)] = DEFAULT_PAGE
+
+
+class Page(Record, kw_only=True):
+    next_cursor: int | None
+    """Pass it as `after` for the next page. Null on the last one."""
+
+
+class GetRun(Query):
+    run_id: Id
+
+
+class ListRuns(PageQuery):
+    """Runs, newest first."""
+
+    status: RunStatus | None = None
+    task_type: Label | None = None
+
+
+class RunPage(Page):
+    runs: list[RunSnapshot]
+    position: int
+
+
+class ListRunEvents(PageQuery):
+    """A run's events, oldest first. The cursor is an event's `sequence`."""
+
+    run_id: Id
+
+
+class GetJob(Query):
+    job_id: Id
+
+
+class ListJobs(PageQuery):
+    """Jobs, newest first."""
+
+    status: JobStatus | None = None
+    run_id: Id | None = None
+
+
+class JobPage(Page):
+    jobs: list[JobSnapshot]
+    position: int
+
+
+class ListJobEvents(PageQuery):
+    """A job's events, oldest first. The cursor is an event's `sequence`."""
+
+    job_id: Id
+
+
+class PublicEvent(Record, omit_defaults=True):
+    version: Literal["orchestrator-event-v1", "executor-job-event-v1"]
+    event_id: str
+    run_id: str
+    sequence: int
+    position: int
+    type: str
+    timestamp: datetime
+    actor: str
+    data: dict[str, Any]
+    job_id: str | None = None
+
+
+class EventPage(Page):
+    events: list[PublicEvent]

@@ -1,0 +1,33 @@
+"""The one table of reads. It drives the api's routes and the client."""
+
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from memind_schemas import pages
+from memind_schemas.base import Record
+from memind_schemas.jobs import JobSnapshot
+from memind_schemas.roles import Role
+from memind_schemas.runs import RunSnapshot
+
+QueryT = TypeVar("QueryT", bound=pages.Query)
+ReplyT = TypeVar("ReplyT", bound=Record)
+
+
+@dataclass(frozen=True)
+class Read(Generic[QueryT, ReplyT]):
+    path: str
+    query: type[QueryT]
+    reply: type[ReplyT]
+    role: Role
+    projection: str
+    """The read model that must have caught up before the answer is given."""
+
+
+LIST_RUNS = Read("/v1/runs", pages.ListRuns, pages.RunPage, "service", "runs")
+GET_RUN = Read("/v1/runs/{runId}", pages.GetRun, RunSnapshot, "service", "runs")
+RUN_EVENTS = Read("/v1/runs/{runId}/events", pages.ListRunEvents, pages.EventPage, "service", "runs")
+LIST_JOBS = Read("/v1/executor-jobs", pages.ListJobs, pages.JobPage, "service", "jobs")
+GET_JOB = Read("/v1/executor-jobs/{jobId}", pages.GetJob, JobSnapshot, "service", "jobs")
+JOB_EVENTS = Read("/v1/executor-jobs/{jobId}/events", pages.ListJobEvents, pages.EventPage, "service", "jobs")
+
+READS: tuple[Read[Any, Any], ...] = tuple(row for row in list(globals().values()) if isinstance(row, Read))

@@ -1,0 +1,144 @@
+"""Runs: the requests that start and steer one, its snapshot, and its events."""
+
+from datetime import datetime
+from typing import Literal, Self
+
+from memind_schemas.base import Event, Record, Request
+from memind_schemas.fields import Count, Id, Label
+from memind_schemas.validation import Validation
+
+CODE_RUN = "code-run-v1"
+CONTROL_PLANE_ONLY = "[control-plane-only-v1]"
+"""The instruction of every observe-only run: a fixed marker in place of the user's words."""
+
+Engine = Literal["native", "orchestrator"]
+RunStatus = Literal["waiting", "halted", "succeeded", "failed", "cancelled", "declined"]
+TERMINAL_RUN_STATUSES: frozenset[RunStatus] = frozenset({"succeeded", "failed", "cancelled", "declined"})
+
+
+class Workflow(Request):
+    name: Label
+    version: Literal[1]
+
+
+class Policy(Request):
+    side_effects_allowed: bool
+
+
+class StartRun(Request):
+    """Start a run. `runId` is the idempotency key: a repeat returns the run, anything else conflicts."""
+
+    version: Literal["orchestrator-run-v1"]
+    run_id: Id
+    request_id: Id
+    workflow: Workflow
+    task_type: Label
+    config_version: Count
+    instruction: str
+    policy: Policy
+
+    @classmethod
+    def observing(
+        cls,
+        run_id: str,
+        task_type: str,
+        *,
+        request_id: str | None = None,
+        workflow: str = CODE_RUN,
+        config_version: int = 0,
+    ) -> Self:
+        """An observe-only run, which touches nothing and carries no user content."""
+        return cls(
+            version="orchestrator-run-v1",
+            run_id=run_id,
+            request_id=request_id or run_id,
+            workflow=Workflow(workflow, 1),
+            task_type=task_type,
+            config_version=config_version,
+            instruction=CONTROL_PLANE_ONLY,
+            policy=Policy(side_effects_allowed=False),
+        )
+
+
+class ResumeRun(Request):
+    """Continue a halted run. Any other run is returned as it is."""
+
+    run_id: Id
+
+
+class CancelRun(Request):
+    """Stop a run. One that has already ended is returned with its real outcome."""
+
+    run_id: Id
+
+
+class Decision(Record):
+    """Which engine runs the task, and which would have."""
+
+    engine: Engine
+    candidate_engine: Engine
+    dry_run: bool
+    handoff_allowed: bool
+    reason: str
+    closed_gates: tuple[str, ...] = ()
+    version: Literal["workflow-execution-decision-v1"] = "workflow-execution-decision-v1"
+
+
+class RunSnapshot(Record):
+    run_id: str
+    status: RunStatus
+    reason: str | None
+    job_id: str | None
+    validation: Validation | None
+    decision: Decision | None
+    request_id: str
+    workflow: Workflow
+    task_type: str
+    config_version: int
+    created_at: datetime
+    updated_at: datetime
+    revision: int
+    position: int
+
+
+class StartedRun(RunSnapshot):
+    created: bool
+
+
+class RunValidated(Event):
+    """The request is well formed and within its data policy."""
+
+    TYPE = "workflow_run_validated"
+
+    request_id: str
+    workflow: Workflow
+    task_type: str
+    config_version: int
+    node: Literal["validate_run"] = "validate_run"
+
+
+class PlanBuilt(Event):
+    """The run has its decision and its job."""
+
+    TYPE = "workflow_plan_built"
+
+    decision: Decision
+    job_id: str
+    node: Literal["build_plan"] = "build_plan"
+
+
+class RunFinalized(Event):
+    TYPE = "workflow_run_finalized"
+
+    status: RunStatus
+    reason: str | None = None
+    node: Literal["finalize_run"] = "finalize_run"
+
+
+class ValidationObserved(Event):
+    TYPE = "workflow_validation_observed"
+
+    validation: Validation
+
+
+RunEvent = RunValidated | PlanBuilt | RunFinalized | ValidationObserved
