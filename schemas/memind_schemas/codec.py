@@ -7,13 +7,15 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from memind_schemas.errors import Refusal
+from memind_schemas.errors import Failure, Refusal
 from memind_schemas.fields import MAX_MESSAGE_BYTES, MAX_NESTING, PATTERNS_IN_WORDS
 
 T = TypeVar("T")
 
 encode = msgspec.json.Encoder().encode
 decoder: Callable[[Any], msgspec.json.Decoder[Any]] = cache(msgspec.json.Decoder)
+
+TOO_LARGE = f"the message is over the limit of {MAX_MESSAGE_BYTES} bytes"
 
 _LONGEST_EXPLANATION = 200
 _OFFSET = re.compile(r"\(byte (\d+)\)")
@@ -23,7 +25,7 @@ _REJECTED_VALUE = re.compile(r"Invalid (enum )?value .*", re.DOTALL)
 
 def check_size(size: int) -> None:
     if size > MAX_MESSAGE_BYTES:
-        raise Refusal("too_large", f"the message is over the limit of {MAX_MESSAGE_BYTES} bytes")
+        raise Refusal("too_large", TOO_LARGE)
 
 
 def decode(body: bytes, kind: type[T]) -> T:
@@ -45,6 +47,15 @@ def decode_parameters(parameters: Mapping[str, str], kind: type[T]) -> T:
         return msgspec.convert(parameters, kind, strict=False)
     except msgspec.ValidationError as error:
         raise Refusal("invalid_request", _explain(error)) from None
+
+
+def decode_reply(body: bytes, kind: type[T]) -> T:
+    """The service's own answer: its result, or the refusal that it holds."""
+    if body.startswith(b'{"error":'):
+        problem = decoder(Failure).decode(body).error
+        raise Refusal(problem.code, problem.message)
+    reply: T = decoder(kind).decode(body)
+    return reply
 
 
 def _explain(error: msgspec.ValidationError) -> str:

@@ -67,3 +67,7 @@ class Refusal(Exception):
     @property
     def failure(self) -> Failure:
         return Failure(Problem(self.code, self.message))
+
+
+class SetupError(Exception):
+    """Something cannot start or connect as it is set up. The message says what to change."""

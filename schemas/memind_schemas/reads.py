@@ -4,13 +4,12 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from memind_schemas import pages
-from memind_schemas.base import Record
+from memind_schemas.commands import ReplyT
 from memind_schemas.jobs import JobSnapshot
 from memind_schemas.roles import Role
 from memind_schemas.runs import RunSnapshot
 
 QueryT = TypeVar("QueryT", bound=pages.Query)
-ReplyT = TypeVar("ReplyT", bound=Record)
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,17 @@
-"""The log's row, and how an event becomes its bodies and comes back."""
+"""Events as the log holds them, and how one comes back from its bodies."""
 
 from datetime import datetime
-from typing import get_args
+from functools import cache
+from typing import Any, Generic, TypeVar, get_args, get_type_hints
+
+from msgspec.structs import replace
 
 from memind_schemas.base import Event, Record
 from memind_schemas.codec import decoder
 from memind_schemas.jobs import JobEvent
 from memind_schemas.runs import RunEvent
+
+T = TypeVar("T")
 
 EVENT_TYPES: dict[tuple[str, int], type[Event]] = {
     (kind.TYPE, kind.VERSION): kind for kind in get_args(RunEvent | JobEvent)
@@ -23,10 +28,28 @@ class Recorded(Record):
     event: Event
 
 
-def decode_event(type_name: str, version: int, body: bytes) -> Event:
-    try:
-        kind = EVENT_TYPES[type_name, version]
-    except KeyError:
-        raise LookupError(f"the log holds {type_name} v{version}, which needs a newer release") from None
-    event: Event = decoder(kind).decode(body)
-    return event
+class Salted(Record, Generic[T]):
+    """A private body. Thanks to the salt, its digest in the chain confirms no guess at the value."""
+
+    salt: str
+    value: T
+
+
+def decode_event(type_name: str, version: int, body: bytes, private: bytes | None = None) -> Event:
+    event: Event = _public_decoder(type_name, version)(body)
+    if private is None:
+        return event
+    return replace(event, private=_private_decoder(type_name, version)(private).value)
+
+
+@cache
+def _public_decoder(type_name: str, version: int) -> Any:
+    if (type_name, version) not in EVENT_TYPES:
+        raise LookupError(f"the log holds {type_name} v{version}, which needs a newer release")
+    return decoder(EVENT_TYPES[type_name, version]).decode
+
+
+@cache
+def _private_decoder(type_name: str, version: int) -> Any:
+    value = get_type_hints(EVENT_TYPES[type_name, version])["private"]
+    return decoder(Salted[value]).decode  # type: ignore[valid-type]

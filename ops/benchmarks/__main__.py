@@ -1,0 +1,49 @@
+"""Runs each suite on a stack of its own, and prints its figures as Markdown."""
+
+import argparse
+import importlib
+import os
+import platform
+import tempfile
+from pathlib import Path
+
+import asyncpg
+import uvloop
+
+from ops.benchmarks.bench import Bench
+from ops.harness import Stack
+
+SUITES = ["runs"]
+
+
+async def run_suite(name: str, seconds: float, with_peers: bool) -> None:
+    module = importlib.import_module(f"ops.benchmarks.{name}")
+    # Not under /tmp, which may be in memory, where fsync is free.
+    with (
+        tempfile.TemporaryDirectory(dir="/var/tmp") as scratch,
+        Stack(Path(scratch, "stack"), **getattr(module, "SETTINGS", {})) as stack,
+    ):
+        db = await asyncpg.connect(stack.setting("database_url"))
+        try:
+            assert [await db.fetchval(f"show {each}") for each in ("fsync", "synchronous_commit")] == [
+                "on",
+                "on",
+            ]
+            await module.suite(Bench(stack, db, seconds, with_peers))
+        finally:
+            await db.close()
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser("ops/bench")
+    parser.add_argument(
+        "suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; all by default"
+    )
+    parser.add_argument("--seconds", type=float, default=8, help="how long each load lasts")
+    parser.add_argument("--no-peers", action="store_true")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.suites) - set(SUITES):
+        parser.error(f"there is no suite named {unknown.pop()}")
+    print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, fsync on")
+    for suite in arguments.suites or SUITES:
+        uvloop.run(run_suite(suite, arguments.seconds, not arguments.no_peers))

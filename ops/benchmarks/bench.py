@@ -1,0 +1,78 @@
+"""What a suite is given: a running stack, a way to run a peer beside it, and a way to report."""
+
+import asyncio
+import importlib
+import multiprocessing
+import uuid
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+
+import asyncpg
+import uvloop
+from tabulate import tabulate
+
+from ops.benchmarks.load import Result
+from ops.harness import Stack
+
+# Every read model at the log's head, and every snapshot acknowledged by JetStream.
+_CAUGHT_UP = """
+select (select min(position) from memind_orchestrator.checkpoints) >= $1
+   and (select published_position from memind_orchestrator.projectors where name = 'runs')
+       >= coalesce((select max(position) from memind_orchestrator.runs), 0)
+   and (select published_position from memind_orchestrator.projectors where name = 'jobs')
+       >= coalesce((select max(position) from memind_orchestrator.jobs), 0)
+"""
+
+
+@dataclass
+class Bench:
+    stack: Stack
+    db: asyncpg.Connection
+    seconds: float
+    with_peers: bool
+
+    async def caught_up(self) -> None:
+        head = await self.db.fetchval("select position from memind_orchestrator.head")
+        async with asyncio.timeout(60):
+            while not await self.db.fetchval(_CAUGHT_UP, head):  # noqa: ASYNC110
+                await asyncio.sleep(0.005)
+
+    async def peer(self, name: str, work: str) -> list[Result]:
+        """A peer gets a process and a database of its own, on the same PostgreSQL server as ours."""
+        if not self.with_peers:
+            return []
+        database = f"peer_{uuid.uuid4().hex}"
+        await self.db.execute(f"create database {database}")
+        url = f"{self.stack.setting('database_url').rpartition('/')[0]}/{database}"
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            results = await asyncio.wrap_future(process.submit(_run_peer, name, work, url, self.seconds))
+        await self.db.execute(f"drop database {database} with (force)")
+        return results
+
+
+def _run_peer(name: str, work: str, database_url: str, seconds: float) -> list[Result]:
+    peer = importlib.import_module(f"ops.benchmarks.peer_{name}")
+    return uvloop.run(getattr(peer, work)(database_url, seconds))
+
+
+def report(title: str, headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    print(f"\n### {title}\n\n{tabulate(rows, headers, 'github', disable_numparse=True)}", flush=True)
+
+
+def compare(title: str, unit: str, ours: Sequence[Result], peers: Sequence[Result]) -> None:
+    best = max((peer.busy.per_second for peer in peers), default=None)
+    report(
+        title,
+        ["", f"{unit}/s, 64 callers", "against the best peer", "p99 ms, 64 callers", "p50 ms, 1 caller"],
+        (
+            [
+                name,
+                f"{busy.per_second:,.0f}",
+                f"{busy.per_second / best:.1f}x" if best else "",
+                f"{busy.p99_ms:.1f}",
+                f"{lone.p50_ms:.2f}",
+            ]
+            for name, lone, busy in (*ours, *peers)
+        ),
+    )

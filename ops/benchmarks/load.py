@@ -1,0 +1,54 @@
+"""The load that every contender gets: callers that each send the next request when the last is answered."""
+
+import asyncio
+import statistics
+import time
+import uuid
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+BUSY_CALLERS = 64
+
+Call = Callable[[str], Awaitable[object]]
+Settle = Callable[[], Awaitable[object]]
+
+
+class Figures(NamedTuple):
+    per_second: float
+    p50_ms: float
+    p99_ms: float
+
+
+class Result(NamedTuple):
+    name: str
+    lone: Figures
+    busy: Figures
+
+
+def figures(latencies: list[float], seconds: float) -> Figures:
+    percentiles = statistics.quantiles(latencies, n=100, method="inclusive")
+    return Figures(len(latencies) / seconds, percentiles[49] * 1000, percentiles[98] * 1000)
+
+
+async def drive(call: Call, callers: int, seconds: float, settle: Settle | None = None) -> Figures:
+    """`settle` waits for whatever work the calls left behind, and that counts in the time."""
+    latencies = []
+    start = time.perf_counter()
+
+    async def caller() -> None:
+        while time.perf_counter() < start + seconds:
+            run_id = str(uuid.uuid4())
+            sent = time.perf_counter()
+            await call(run_id)
+            latencies.append(time.perf_counter() - sent)
+
+    await asyncio.gather(*(caller() for _ in range(callers)))
+    if settle:
+        await settle()
+    return figures(latencies, time.perf_counter() - start)
+
+
+async def measure(name: str, call: Call, seconds: float, settle: Settle | None = None) -> Result:
+    await drive(call, 8, 1, settle)  # warm up
+    lone = await drive(call, 1, seconds / 2, settle)
+    return Result(name, lone, await drive(call, BUSY_CALLERS, seconds, settle))

@@ -1,0 +1,37 @@
+"""DBOS in the caller's process: a workflow of three durable steps."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from dbos import DBOS, SetWorkflowID
+
+from ops.benchmarks.load import Result, measure
+
+
+@DBOS.step()
+async def step(node: str) -> str:
+    return node
+
+
+@DBOS.workflow()
+async def three_steps() -> list[str]:
+    return [await step(node) for node in ("validate_run", "build_plan", "finalize_run")]
+
+
+@contextmanager
+def _launched(database_url: str) -> Iterator[None]:
+    DBOS(config={"name": "bench", "system_database_url": database_url, "log_level": "ERROR"})
+    DBOS.launch()
+    try:
+        yield
+    finally:
+        DBOS.destroy()
+
+
+async def shadow_runs(database_url: str, seconds: float) -> list[Result]:
+    async def call(run_id: str) -> None:
+        with SetWorkflowID(run_id):
+            assert len(await three_steps()) == 3
+
+    with _launched(database_url):
+        return [await measure("DBOS", call, seconds)]

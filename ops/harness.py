@@ -1,0 +1,89 @@
+"""A throwaway local stack, started as a user would, for the tests, the demo and the benchmark."""
+
+import os
+import select
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+from dotenv import dotenv_values
+
+from memind_orchestrator.client import Client
+from memind_orchestrator.settings import PREFIX
+
+COMMAND = Path(sys.executable).with_name("memind-orchestrator")
+
+
+def clean_environment(**settings: object) -> dict[str, str]:
+    """This process's environment, with only the given settings of ours."""
+    foreign = {name: value for name, value in os.environ.items() if not name.upper().startswith(PREFIX)}
+    return foreign | {PREFIX + name.upper(): str(value) for name, value in settings.items()}
+
+
+class Stack:
+    def __init__(self, data_dir: Path, command: Path = COMMAND, **settings: object) -> None:
+        self.data_dir = data_dir
+        self.command = command
+        self.settings = settings
+        self.log_file = data_dir.with_name(f"{data_dir.name}.log")
+
+    def __enter__(self) -> "Stack":
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def start(self) -> None:
+        ports = [] if self.data_dir.exists() else ["--http-port=0", "--nats-port=0"]
+        with self.log_file.open("ab") as log:
+            self.up = subprocess.Popen(
+                [self.command, "up", "--data-dir", self.data_dir, *ports],
+                env=clean_environment(**self.settings),
+                stdout=subprocess.PIPE,
+                stderr=log,
+            )
+        if not (
+            select.select([self.up.stdout], [], [], 90)[0] and self.up.stdout.readline().startswith(b"ready")
+        ):
+            self.stop()
+            raise RuntimeError(f"`up` did not get ready:\n{self.log_file.read_text()}")
+        self.env = dotenv_values(self.data_dir / "env")
+
+    def stop(self) -> int:
+        self.up.send_signal(signal.SIGTERM)
+        self.up.stdout.close()
+        return self.up.wait(60)
+
+    def setting(self, name: str) -> str:
+        return self.env[PREFIX + name.upper()]
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """For a process that joins the stack."""
+        return clean_environment(**self.settings) | self.env
+
+    def client(self, role: str = "service", *, nats: bool = True, **options: object) -> Client:
+        nats_url = self.setting("nats_url") if nats else None
+        token = self.setting(f"{role}_token")
+        return Client(token=token, url=self.setting("url"), nats_url=nats_url, role=role, **options)
+
+    def cli(self, *arguments: object, **options: object) -> subprocess.CompletedProcess[str]:
+        argv = [self.command, *map(str, arguments)]
+        return subprocess.run(
+            argv, env=self.environment, capture_output=True, text=True, timeout=120, **options
+        )
+
+    def processes(self) -> dict[str, psutil.Process]:
+        """The children of `up`, by names such as `postgres`, `engine` and `projector runs`."""
+        found = {}
+        for child in psutil.Process(self.up.pid).children():
+            try:
+                words = child.cmdline()
+            except psutil.NoSuchProcess:
+                continue
+            if words:
+                found[" ".join(words[2:]) if str(self.command) in words else Path(words[0]).name] = child
+        return found

@@ -1,0 +1,17 @@
+"""The `jobs` read model."""
+
+from memind_domain import job
+from memind_domain.stream import Stream
+from memind_projections.snapshots import Snapshots
+from memind_schemas.jobs import JobSnapshot
+
+
+class Jobs(Snapshots):
+    name = "jobs"
+    version = 1
+    kinds = ("job",)
+    tables = ("jobs",)
+    filters = ("status", "run_id")
+
+    def snapshot(self, stream: Stream[job.Job]) -> JobSnapshot:
+        return job.snapshot(stream)

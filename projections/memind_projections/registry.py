@@ -1,0 +1,7 @@
+"""Every read model, by the name of its projector."""
+
+from memind_projections.jobs import Jobs
+from memind_projections.projection import Projection
+from memind_projections.runs import Runs
+
+PROJECTIONS: dict[str, type[Projection]] = {kind.name: kind for kind in (Runs, Jobs)}

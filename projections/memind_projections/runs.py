@@ -1,0 +1,17 @@
+"""The `runs` read model."""
+
+from memind_domain import run
+from memind_domain.stream import Stream
+from memind_projections.snapshots import Snapshots
+from memind_schemas.runs import RunSnapshot
+
+
+class Runs(Snapshots):
+    name = "runs"
+    version = 1
+    kinds = ("run",)
+    tables = ("runs",)
+    filters = ("status", "task_type")
+
+    def snapshot(self, stream: Stream[run.Run]) -> RunSnapshot:
+        return run.snapshot(stream)

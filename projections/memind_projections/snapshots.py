@@ -1,0 +1,109 @@
+"""A read model with one row a stream: the snapshot, ready to serve, and the columns it is filtered by."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
+
+from msgspec import Raw
+
+from memind_domain.fold import fold_all
+from memind_domain.stream import Stream
+from memind_projections.projection import Connection, Histories, Projection
+from memind_schemas.base import Record
+from memind_schemas.codec import encode
+from memind_schemas.feeds import Update
+from memind_schemas.pages import PageQuery
+from memind_schemas.stored import Recorded
+
+_CREATE = """
+create table {table} (
+    created  bigint not null unique,
+    position bigint not null unique,
+    revision integer not null,
+    key      text collate "C" primary key,
+    state    bytea not null
+)
+"""
+_ADD_FILTER = """
+alter table {table} add {column} text collate "C";
+create index on {table} ({column}, created)
+"""
+
+_INSERT = """
+insert into {table} (key, created, position, revision, state, {columns})
+select * from unnest($1::text[], $2::bigint[], $3::bigint[], $4::integer[], $5::bytea[], {arrays})
+"""
+_OR_UPDATE = """
+on conflict (key) do update
+set (position, revision, state, {columns})
+  = (excluded.position, excluded.revision, excluded.state, {excluded})
+"""
+
+_UPDATES = "select key, position, revision, state from {table} where position > $1 order by position limit $2"
+_GET = "select state from {table} where key = $1"
+_LIST = "select created, state from {table} where created < $1 {filters} order by created desc limit $2"
+
+_BEYOND_THE_LOG = 2**63 - 1
+
+
+class Listing(NamedTuple):
+    states: list[Raw]
+    next_cursor: int | None
+
+
+class Snapshots(Projection):
+    filters: ClassVar[tuple[str, ...]]
+    """Fields of the snapshot, each also an optional field of the list's query."""
+
+    @abstractmethod
+    def snapshot(self, stream: Stream[Any]) -> Record: ...
+
+    @cached_property
+    def _table(self) -> str:
+        return f"{self.schema}.{self.name}"
+
+    @cached_property
+    def _insert(self) -> str:
+        arrays = ", ".join(f"${number}::text[]" for number, _ in enumerate(self.filters, 6))
+        return _INSERT.format(table=self._table, columns=", ".join(self.filters), arrays=arrays)
+
+    @cached_property
+    def _upsert(self) -> str:
+        excluded = ", ".join(f"excluded.{column}" for column in self.filters)
+        return self._insert + _OR_UPDATE.format(columns=", ".join(self.filters), excluded=excluded)
+
+    async def create(self, db: Connection) -> None:
+        await db.execute(_CREATE.format(table=self._table))
+        for column in self.filters:
+            await db.execute(_ADD_FILTER.format(table=self._table, column=column))
+
+    async def apply(self, db: Connection, events: Sequence[Recorded], histories: Histories) -> None:
+        begun = {recorded.stream for recorded in events if recorded.sequence == 1}
+        continued = {recorded.stream for recorded in events} - begun
+        earlier = await histories(continued) if continued else []
+        rows = map(self._row, fold_all([*earlier, *events]).values())
+        # A plain insert is much cheaper than one that is ready for a conflict.
+        await db.execute(self._upsert if continued else self._insert, *zip(*rows, strict=True))
+
+    def _row(self, stream: Stream[Any]) -> tuple[object, ...]:
+        snapshot = self.snapshot(stream)
+        columns = [getattr(snapshot, column) for column in self.filters]
+        return stream.key, stream.first_position, stream.position, stream.sequence, encode(snapshot), *columns
+
+    async def updates(self, db: Connection, after: int, limit: int) -> list[Update[Raw]]:
+        rows = await db.fetch(_UPDATES.format(table=self._table), after, limit)
+        return [Update(key, position, revision, Raw(state)) for key, position, revision, state in rows]
+
+    async def get(self, db: Connection, key: str) -> bytes | None:
+        state: bytes | None = await db.fetchval(_GET.format(table=self._table), key)
+        return state
+
+    async def page(self, db: Connection, query: PageQuery) -> Listing:
+        wanted = {column: value for column in self.filters if (value := getattr(query, column)) is not None}
+        filters = " ".join(f"and {column} = ${number}" for number, column in enumerate(wanted, 3))
+        sql = _LIST.format(table=self._table, filters=filters)
+        rows = await db.fetch(sql, query.after or _BEYOND_THE_LOG, query.limit + 1, *wanted.values())
+        shown = rows[: query.limit]
+        more = len(rows) > len(shown)
+        return Listing([Raw(row["state"]) for row in shown], shown[-1]["created"] if more else None)

@@ -1,0 +1,46 @@
+"""Relays a command to the engine. The api decides nothing, so HTTP and NATS cannot disagree."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from aiohttp import web
+from msgspec import Raw
+
+from memind_orchestrator.api import responses
+from memind_orchestrator.api.access import Access
+from memind_orchestrator.broker import internal
+from memind_orchestrator.broker.link import Link
+from memind_schemas.base import Record
+from memind_schemas.codec import check_size, decode, decode_reply, encode
+from memind_schemas.commands import Command
+from memind_schemas.errors import Refusal
+
+ENGINE_SECONDS = 5.0
+
+
+class _Outcome(Record):
+    created: bool = False
+
+
+async def relay(link: Link, access: Access, command: Command[Any, Any], request: web.Request) -> web.Response:
+    actor = access.admit(request, command.role)
+    if request.query:
+        raise Refusal("invalid_request", "a command takes no query string; put its fields in the JSON body")
+    check_size(request.content_length or 0)
+    body = await request.read() or b"{}"
+    if request.match_info:
+        body = _with_path_fields(body, request.match_info)
+    check_size(len(body))
+    try:
+        reply = await link.ask(internal.intake(actor, command.name), body, ENGINE_SECONDS)
+    except Refusal as outage:
+        raise Refusal("unavailable", f"no engine answered ({outage.message}); send it again") from None
+    return responses.json(reply, 201 if decode_reply(reply, _Outcome).created else 200)
+
+
+def _with_path_fields(body: bytes, path: Mapping[str, str]) -> bytes:
+    fields = decode(body, dict[str, Raw])
+    for name, value in path.items():
+        if name in fields and decode(bytes(fields[name]), object) != value:
+            raise Refusal("invalid_request", f"{name}: the body and the path disagree")
+    return encode({**fields, **path})

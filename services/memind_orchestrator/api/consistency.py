@@ -1,0 +1,66 @@
+"""Holds a read until its read model has reached the log's head as of the request."""
+
+import asyncio
+from collections import defaultdict
+from contextlib import suppress
+
+from nats.aio.msg import Msg
+
+from memind_orchestrator.broker import internal
+from memind_orchestrator.broker.link import Link
+from memind_orchestrator.store import checkpoints
+from memind_orchestrator.store.database import Database
+from memind_projections.projection import Projection
+from memind_schemas.errors import Refusal
+from memind_schemas.pages import Consistency
+
+SUBJECT = internal.progress("*")
+_POLL_SECONDS = 0.1
+
+
+class Barrier:
+    def __init__(self, database: Database, link: Link, patience: float) -> None:
+        self._database = database
+        self._link = link
+        self._patience = patience
+        self._waiting: defaultdict[str, dict[asyncio.Future[int], int]] = defaultdict(dict)
+
+    async def on_progress(self, message: Msg) -> None:
+        position = int(message.data)
+        for reached, target in self._waiting[message.subject].items():
+            if position >= target and not reached.done():
+                reached.set_result(position)
+
+    async def reach(self, projection: Projection, consistency: Consistency) -> int:
+        """The read model's position, once it is far enough."""
+        folded, target = await self._standing(projection)
+        if consistency == "eventual":
+            target = 0
+        deadline = asyncio.get_running_loop().time() + self._patience
+        while folded is None or folded < target:
+            if asyncio.get_running_loop().time() > deadline:
+                raise Refusal(
+                    "projection_lagging",
+                    f"the {projection.name} projector is at position {folded or 0} of {target}; "
+                    "try again, or add ?consistency=eventual",
+                )
+            folded = await self._hurry(projection, target) or (await self._standing(projection)).folded
+        return folded
+
+    async def _standing(self, projection: Projection) -> checkpoints.Standing:
+        async with self._database.connection() as db:
+            return await checkpoints.standing(db, projection)
+
+    async def _hurry(self, projection: Projection, target: int) -> int | None:
+        """Wake the projector and listen for its word. None if that does not come: NATS may be down."""
+        waiting = self._waiting[internal.progress(projection.name)]
+        reached: asyncio.Future[int] = asyncio.get_running_loop().create_future()
+        waiting[reached] = max(target, 1)
+        try:
+            await self._link.send(internal.wake(projection.kinds[0]))
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_POLL_SECONDS):
+                    return await reached
+            return None
+        finally:
+            del waiting[reached]

@@ -1,0 +1,44 @@
+"""JSON responses, and the middleware that gives every failure the contract's shape."""
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from memind_orchestrator.process import log
+from memind_schemas.codec import TOO_LARGE, encode
+from memind_schemas.errors import HTTP_STATUS, TRANSIENT, Refusal
+
+
+def json(body: bytes, status: int = 200) -> web.Response:
+    return web.Response(body=body, status=status, content_type="application/json")
+
+
+def refuse(refusal: Refusal) -> web.Response:
+    response = json(encode(refusal.failure), HTTP_STATUS[refusal.code])
+    if refusal.code in TRANSIENT:
+        response.headers["Retry-After"] = "1"
+    if refusal.code == "unauthorized":
+        response.headers["WWW-Authenticate"] = "Bearer"
+    return response
+
+
+@web.middleware
+async def failures(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except Refusal as refusal:
+        return refuse(refusal)
+    except web.HTTPRequestEntityTooLarge:
+        return refuse(Refusal("too_large", TOO_LARGE))
+    except web.HTTPNotFound:
+        return refuse(Refusal("not_found", "there is no such route"))
+    except web.HTTPMethodNotAllowed as error:
+        allowed = error.headers["Allow"]
+        response = refuse(Refusal("invalid_request", f"this route takes only {allowed}"))
+        response.set_status(error.status)
+        response.headers["Allow"] = allowed
+        return response
+    except (web.RequestPayloadError, ConnectionError):
+        return refuse(Refusal("invalid_request", "the body is cut off, or not in the encoding it declares"))
+    except Exception:
+        log.exception("request_failed", route=request.match_info.route.name)
+        return refuse(Refusal("internal_error", "the request failed; see the api's log"))

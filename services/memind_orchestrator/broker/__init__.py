@@ -1,0 +1,1 @@
+"""NATS: connections, accounts and the JetStream streams."""

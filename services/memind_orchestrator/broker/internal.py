@@ -1,0 +1,29 @@
+"""The users and subjects that the services keep among themselves. No role's account can reach them."""
+
+CORE_USER = "internal"
+"""In the core account, where commands arrive."""
+
+STREAMS_USER = "streams"
+"""In Portal's account, where the JetStream streams are."""
+
+INTAKE_PREFIX = "memind.in"
+
+
+def intake(actor: str, command: str) -> str:
+    """Where a command reaches the engine. The broker or the api names the actor; the caller cannot."""
+    return f"{INTAKE_PREFIX}.{actor}.{command}"
+
+
+def wake(kind: str) -> str:
+    """Streams of this kind have new events, or a reader is waiting for them."""
+    return f"memind.wake.{kind}"
+
+
+def progress(projection: str) -> str:
+    """Carries the position that a read model has reached."""
+    return f"memind.progress.{projection}"
+
+
+def ping(service: str) -> str:
+    """Answered by the process that is at work as this service, not by its standbys."""
+    return f"memind.ping.{service}"

@@ -1,0 +1,82 @@
+"""The projection stream: making it, telling one incarnation from the next, and publishing in bulk."""
+
+import asyncio
+import secrets
+from collections.abc import Sequence
+from contextlib import suppress
+
+import nats.js.errors
+from nats.aio.client import Client as Nats
+from nats.aio.msg import Msg
+from nats.js.api import StreamConfig, StreamInfo
+
+from memind_orchestrator.settings import ProjectorSettings
+from memind_schemas.base import Record
+from memind_schemas.codec import decoder
+from memind_schemas.errors import Refusal
+from memind_schemas.subjects import PROJECTION_PREFIX, PROJECTION_STREAM
+
+_ACK_SECONDS = 10
+_NAME_IN_USE = 10058
+
+
+class _Ack(Record):
+    seq: int
+
+
+def identity(stream: StreamInfo) -> str:
+    """Changes when the stream is made anew, which voids every sequence number in it."""
+    return stream.config.description or ""
+
+
+async def ensure(connection: Nats, settings: ProjectorSettings) -> StreamInfo:
+    jetstream = connection.jetstream()
+    limits = {"max_age": settings.stream_max_age_hours * 3600, "max_msgs": settings.stream_max_messages}
+    try:
+        stream = await jetstream.stream_info(PROJECTION_STREAM)
+    except nats.js.errors.NotFoundError:
+        config = StreamConfig(PROJECTION_STREAM, secrets.token_hex(8), [f"{PROJECTION_PREFIX}.>"])
+        try:
+            return await jetstream.add_stream(config, **limits)
+        except nats.js.errors.APIError as error:
+            if error.err_code != _NAME_IN_USE:
+                raise
+            return await jetstream.stream_info(PROJECTION_STREAM)  # another projector was quicker
+    if any(getattr(stream.config, name) != limit for name, limit in limits.items()):
+        return await jetstream.update_stream(stream.config, **limits)
+    return stream
+
+
+async def discard(connection: Nats) -> None:
+    with suppress(nats.js.errors.NotFoundError):
+        await connection.jetstream().delete_stream(PROJECTION_STREAM)
+
+
+async def publish(connection: Nats, messages: Sequence[tuple[str, bytes]]) -> int:
+    """Store every message, in order, and return the sequence number of the last.
+
+    The library's `publish_async` makes a future and parses a reply for each message, which would cost
+    more than everything else a projector does.
+    """
+    acks: list[bytes] = []
+    complete = asyncio.Event()
+
+    async def on_ack(ack: Msg) -> None:
+        acks.append(ack.data)
+        if len(acks) == len(messages):
+            complete.set()
+
+    inbox = connection.new_inbox()
+    subscription = await connection.subscribe(inbox, cb=on_ack)
+    try:
+        async with asyncio.timeout(_ACK_SECONDS):
+            for subject, body in messages:
+                await connection.publish(subject, body, inbox)
+            await complete.wait()
+    finally:
+        await subscription.unsubscribe()
+    for ack in acks:
+        if not ack or b'"error"' in ack:
+            raise Refusal("unavailable", f"JetStream did not store an update: {ack.decode() or 'no stream'}")
+    last: _Ack = decoder(_Ack).decode(acks[-1])
+    return last.seq

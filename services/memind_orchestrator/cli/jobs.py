@@ -1,0 +1,71 @@
+"""`jobs`: list, show and watch."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, get_args
+
+import click
+
+from memind_orchestrator.cli import output, watch
+from memind_orchestrator.cli.invocation import json_option, paging_options, with_client
+from memind_schemas import feeds
+from memind_schemas.jobs import JobStatus
+
+if TYPE_CHECKING:
+    from memind_orchestrator.client import Client
+
+_COLUMNS = {
+    "JOB": "job_id",
+    "STATUS": "status",
+    "ATTEMPT": "attempt",
+    "CREATED": "created_at",
+    "REASON": "reason",
+}
+
+
+@click.group()
+def jobs() -> None:
+    """List, show and watch executor jobs."""
+
+
+@jobs.command("list")
+@click.option("--status", type=click.Choice(get_args(JobStatus), case_sensitive=False))
+@click.option("--run", "run_id", help="Only this run's jobs.")
+@paging_options
+@json_option
+@with_client()
+async def list_jobs(
+    client: Client, status: JobStatus | None, run_id: str | None, after: int | None, limit: int, as_json: bool
+) -> None:
+    """List jobs, newest first."""
+    page = await client.list_jobs(status=status, run_id=run_id, after=after, limit=limit)
+    output.page(page, page.jobs, _COLUMNS, as_json, nothing="No jobs.")
+
+
+@jobs.command()
+@click.argument("job_id")
+@json_option
+@with_client()
+async def show(client: Client, job_id: str, as_json: bool) -> None:
+    """Show a job."""
+    output.record(await client.get_job(job_id), as_json)
+
+
+@jobs.command()
+@click.argument("job_id")
+@paging_options
+@json_option
+@with_client()
+async def events(client: Client, job_id: str, after: int | None, limit: int, as_json: bool) -> None:
+    """List a job's events."""
+    output.events(await client.job_events(job_id, after=after, limit=limit), as_json)
+
+
+@jobs.command("watch")
+@click.argument("job_id", required=False)
+@watch.current_option
+@json_option
+@with_client()
+async def watch_jobs(client: Client, job_id: str | None, current: bool, as_json: bool) -> None:
+    """Print each change to any job, or to one."""
+    await watch.follow(client, feeds.JOBS, job_id, current, as_json)

@@ -1,0 +1,90 @@
+"""Tables for people and JSON for programs. Users' text reaches a terminal only as text."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+import click
+import msgspec
+
+
+def printable(text: str) -> str:
+    """Escapes whatever a terminal would act on or hide: control codes, bidirectional marks, odd spaces."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def cell(value: object) -> str:
+    match value:
+        case None | [] | "":
+            return "-"
+        case bool():
+            return "yes" if value else "no"
+        case float():
+            return f"{value:.4g}" if abs(value) < 1000 else f"{value:.0f}"
+        case datetime():
+            return f"{value:%Y-%m-%d %H:%M:%S}Z"
+        case list() | tuple():
+            return ", ".join(map(cell, value))
+    return printable(str(value))
+
+
+def json(value: object) -> None:
+    click.echo(msgspec.json.encode(value))
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    from tabulate import tabulate
+
+    cells = [[cell(value) for value in row] for row in rows]
+    click.echo(tabulate(cells, headers, tablefmt="plain", disable_numparse=True, preserve_whitespace=True))
+
+
+def record(value: object, as_json: bool) -> None:
+    if as_json:
+        json(value)
+    else:
+        table((), flattened(msgspec.to_builtins(value, builtin_types=[datetime])))
+
+
+def page(
+    whole: Any, items: Sequence[Any], columns: Mapping[str, str], as_json: bool, *, nothing: str
+) -> None:
+    """`columns` maps a heading to the attribute that is shown under it."""
+    if as_json:
+        json(whole)
+    elif items:
+        table(list(columns), ([getattr(item, name) for name in columns.values()] for item in items))
+        more(whole.next_cursor)
+    else:
+        click.echo(nothing, err=True)
+
+
+def events(whole: Any, as_json: bool) -> None:
+    if as_json:
+        return json(whole)
+    rows = (
+        (event.sequence, event.timestamp, event.type, event.actor, details(event.data))
+        for event in whole.events
+    )
+    table(("SEQ", "TIME", "TYPE", "BY", "DATA"), rows)
+    return more(whole.next_cursor)
+
+
+def more(cursor: int | None) -> None:
+    if cursor is not None:
+        click.echo(f"There are more: add --after {cursor}", err=True)
+
+
+def details(data: Mapping[str, Any]) -> str:
+    return " ".join(f"{name}={cell(value)}" for name, value in flattened(data) if cell(value) != "-")
+
+
+def flattened(value: Any, path: str = "") -> Iterator[tuple[str, object]]:
+    if isinstance(value, Mapping):
+        for name, inner in value.items():
+            yield from flattened(inner, f"{path}.{name}" if path else name)
+    elif isinstance(value, list | tuple) and any(isinstance(inner, Mapping) for inner in value):
+        for index, inner in enumerate(value):
+            yield from flattened(inner, f"{path}[{index}]")
+    else:
+        yield path, value

@@ -1,0 +1,120 @@
+"""`runs`: start, list, show and watch."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, BinaryIO, get_args
+
+import click
+
+from memind_orchestrator.cli import output, watch
+from memind_orchestrator.cli.invocation import json_option, paging_options, with_client
+from memind_schemas import feeds
+from memind_schemas.codec import decode
+from memind_schemas.fields import MAX_MESSAGE_BYTES
+from memind_schemas.runs import RunStatus, StartRun
+
+if TYPE_CHECKING:
+    from memind_orchestrator.client import Client
+
+_COLUMNS = {
+    "RUN": "run_id",
+    "STATUS": "status",
+    "TASK": "task_type",
+    "CREATED": "created_at",
+    "REASON": "reason",
+}
+
+
+@click.group()
+def runs() -> None:
+    """Start, list, show and watch runs."""
+
+
+@runs.command()
+@click.argument("run_id", required=False)
+@click.option("--task-type", default="manual", show_default=True)
+@click.option(
+    "--file", type=click.File("rb"), help="Send this orchestrator-run-v1 request; - is standard input."
+)
+@json_option
+@with_client()
+async def start(
+    client: Client, run_id: str | None, task_type: str, file: BinaryIO | None, as_json: bool
+) -> None:
+    """Start an observe-only run, or the run in a file. Without RUN_ID, one is made up."""
+    from codecs import BOM_UTF8
+    from uuid import uuid4
+
+    if file and run_id:
+        raise click.UsageError("the file names the run; leave out RUN_ID")
+    if file:
+        request = decode(file.read(MAX_MESSAGE_BYTES + 4).removeprefix(BOM_UTF8), StartRun)
+    else:
+        request = StartRun.observing(str(uuid4()) if run_id is None else run_id, task_type)
+    output.record(await client.start_run(request), as_json)
+
+
+@runs.command("list")
+@click.option("--status", type=click.Choice(get_args(RunStatus), case_sensitive=False))
+@click.option("--task-type")
+@paging_options
+@json_option
+@with_client()
+async def list_runs(
+    client: Client,
+    status: RunStatus | None,
+    task_type: str | None,
+    after: int | None,
+    limit: int,
+    as_json: bool,
+) -> None:
+    """List runs, newest first."""
+    page = await client.list_runs(status=status, task_type=task_type, after=after, limit=limit)
+    output.page(page, page.runs, _COLUMNS, as_json, nothing="No runs.")
+
+
+@runs.command()
+@click.argument("run_id")
+@json_option
+@with_client()
+async def show(client: Client, run_id: str, as_json: bool) -> None:
+    """Show a run."""
+    output.record(await client.get_run(run_id), as_json)
+
+
+@runs.command()
+@click.argument("run_id")
+@paging_options
+@json_option
+@with_client()
+async def events(client: Client, run_id: str, after: int | None, limit: int, as_json: bool) -> None:
+    """List a run's events."""
+    output.events(await client.run_events(run_id, after=after, limit=limit), as_json)
+
+
+@runs.command()
+@click.argument("run_id")
+@json_option
+@with_client()
+async def cancel(client: Client, run_id: str, as_json: bool) -> None:
+    """Cancel a run. One that has ended keeps its outcome."""
+    output.record(await client.cancel_run(run_id), as_json)
+
+
+@runs.command()
+@click.argument("run_id")
+@json_option
+@with_client()
+async def resume(client: Client, run_id: str, as_json: bool) -> None:
+    """Resume a halted run."""
+    output.record(await client.resume_run(run_id), as_json)
+
+
+@runs.command("watch")
+@click.argument("run_id", required=False)
+@watch.current_option
+@json_option
+@with_client()
+async def watch_runs(client: Client, run_id: str | None, current: bool, as_json: bool) -> None:
+    """Print each change to any run, or to one."""
+    await watch.follow(client, feeds.RUNS, run_id, current, as_json)

@@ -1,0 +1,34 @@
+"""Prints a projection stream as it flows."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from memind_orchestrator.cli import output
+
+if TYPE_CHECKING:
+    from memind_orchestrator.client import Client
+    from memind_schemas.feeds import Feed
+
+current_option = click.option("--current", is_flag=True, help="Begin with the present state of each.")
+
+
+async def follow(client: Client, feed: Feed[Any], key: str | None, current: bool, as_json: bool) -> None:
+    from memind_orchestrator.client import CursorExpired
+
+    try:
+        async with client.subscribe(feed, key, from_current=current or key is not None) as updates:
+            click.echo(f"Watching {feed.name}; Ctrl-C stops.", err=True)
+            async for update in updates:
+                if as_json:
+                    output.json(update)
+                elif (state := update.state) is None:
+                    click.echo(f"{'':20}  {'deleted':9}  {output.cell(update.key)}")
+                else:
+                    reason = f"  ({state.reason})" if state.reason else ""
+                    when, key = output.cell(state.updated_at), output.cell(update.key)
+                    click.echo(f"{when}  {state.status:9}  {key}{reason}")
+    except CursorExpired as expired:
+        raise click.ClickException(f"{expired}; watch again with --current") from None

@@ -1,0 +1,69 @@
+"""One attempt at a command or a read over HTTP."""
+
+import re
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import aiohttp
+import msgspec
+from yarl import URL
+
+from memind_schemas.base import Request
+from memind_schemas.errors import Refusal
+
+_PARAMETER = re.compile(r"\{(\w+)\}")
+
+
+class HttpTransport:
+    def __init__(self, url: str, token: str) -> None:
+        self._base = str(URL(url)).rstrip("/")
+        self._headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
+        self._session: aiohttp.ClientSession | None = None
+
+    async def send(self, route: str, request: Request, body: bytes, seconds: float) -> bytes:
+        method, path = route.split()
+        if "{" in path:
+            path = _fill(path, msgspec.to_builtins(request))
+        return await self.call(method, path, body, seconds)
+
+    async def get(self, path: str, query: Request, seconds: float) -> bytes:
+        fields = msgspec.to_builtins(query)
+        path = _fill(path, fields)
+        parameters = urlencode({name: value for name, value in fields.items() if value is not None})
+        return await self.call("GET", f"{path}?{parameters}", None, seconds)
+
+    async def call(self, method: str, target: str, body: bytes | None, seconds: float) -> bytes:
+        if self._session is None:
+            self._session = aiohttp.ClientSession(
+                headers=self._headers, connector=aiohttp.TCPConnector(limit=0)
+            )
+        url = URL(self._base + target, encoded=True)  # as it is: an id may be `..`
+        timeout = aiohttp.ClientTimeout(total=seconds)
+        try:
+            async with self._session.request(
+                method, url, data=body, timeout=timeout, allow_redirects=False
+            ) as response:
+                reply = await response.read()
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise Refusal("unavailable", f"{url.origin()}: {str(error) or 'no answer in time'}") from None
+        if response.status >= 300 and not reply.startswith(b'{"error":'):
+            raise Refusal(
+                "unavailable", f"{url.origin()} answered {response.status}, and not as the api does"
+            )
+        return reply
+
+    async def close(self) -> None:
+        if self._session:
+            await self._session.close()
+            self._session = None
+
+
+def _fill(path: str, fields: dict[str, Any]) -> str:
+    """Move the path's parameters out of `fields` and into it."""
+
+    def segment(parameter: re.Match[str]) -> str:
+        if (value := fields.pop(parameter[1])) == "":
+            raise Refusal("invalid_request", f"{parameter[1]}: must not be empty")
+        return quote(str(value), safe="")
+
+    return _PARAMETER.sub(segment, path)

@@ -1,0 +1,29 @@
+"""Repeats a request while the failure is transient. Every command is idempotent, so that is safe."""
+
+import asyncio
+import random
+import time
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from memind_schemas.errors import TRANSIENT, Refusal
+
+T = TypeVar("T")
+
+_FIRST_PAUSE = 0.02
+_LONGEST_PAUSE = 0.5
+
+
+async def retrying(attempt: Callable[[float], Awaitable[T]], timeout: float) -> T:
+    """`attempt` is given the seconds that are left of `timeout`."""
+    deadline, left, pause = time.monotonic() + timeout, timeout, _FIRST_PAUSE
+    while True:
+        try:
+            return await attempt(left)
+        except Refusal as refusal:
+            if refusal.code not in TRANSIENT:
+                raise
+            await asyncio.sleep(min(random.uniform(pause / 2, pause), deadline - time.monotonic()))
+            left, pause = deadline - time.monotonic(), min(2 * pause, _LONGEST_PAUSE)
+            if left < _FIRST_PAUSE:
+                raise

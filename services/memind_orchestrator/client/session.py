@@ -1,0 +1,110 @@
+"""Sends any row of the tables of commands and reads, over whichever transport is configured."""
+
+from pathlib import Path
+from typing import Self
+
+from memind_orchestrator.client.http import HttpTransport
+from memind_orchestrator.client.nats import NatsTransport
+from memind_orchestrator.client.retry import retrying
+from memind_orchestrator.settings import PREFIX, ClientSettings, load
+from memind_schemas.base import Request
+from memind_schemas.codec import check_size, decode_reply, encode
+from memind_schemas.commands import Command, ReplyT, RequestT
+from memind_schemas.errors import Refusal, SetupError
+from memind_schemas.reads import QueryT, Read
+from memind_schemas.roles import ROLES, Role, check_role, may_act_as
+
+DEFAULT_TIMEOUT = 15.0
+"""Long enough for a standby engine to take over."""
+
+_ATTEMPT_SECONDS = 2.0
+"""A command sent while no engine listens is never answered, so it is sent again after this long."""
+
+
+class Session:
+    def __init__(
+        self,
+        *,
+        token: str,
+        url: str | None = None,
+        nats_url: str | None = None,
+        role: Role = "service",
+        timeout: float = DEFAULT_TIMEOUT,
+    ) -> None:
+        """Commands use `nats_url` if given, and otherwise `url`. Reads need `url`, and streams `nats_url`.
+
+        A call is retried for up to `timeout` seconds. Nothing connects until the first one.
+        """
+        self.role = role
+        self.timeout = timeout
+        self._http = HttpTransport(url, token) if url else None
+        self._nats = NatsTransport(nats_url, role, token) if nats_url else None
+
+    @classmethod
+    def from_env(
+        cls, role: Role = "service", *, data_dir: Path | None = None, timeout: float = DEFAULT_TIMEOUT
+    ) -> Self:
+        """A client for the deployment that the environment names, or else for the local stack."""
+        settings = load(ClientSettings, data_dir)
+        if not (settings.url or settings.nats_url):
+            raise SetupError(f"no deployment is known: run `memind-orchestrator up`, or set {PREFIX}URL")
+        for held in ROLES:
+            if may_act_as(held, role) and (token := settings.token(held)):
+                return cls(
+                    token=token, url=settings.url, nats_url=settings.nats_url, role=held, timeout=timeout
+                )
+        raise SetupError(f"{PREFIX}{role.upper()}_TOKEN: is not set")
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        for transport in (self._http, self._nats):
+            if transport:
+                await transport.close()
+
+    @property
+    def http(self) -> HttpTransport:
+        if self._http is None:
+            raise SetupError(f"this call needs the api: pass `url`, or set {PREFIX}URL")
+        return self._http
+
+    @property
+    def nats(self) -> NatsTransport:
+        if self._nats is None:
+            raise SetupError(f"this call needs the broker: pass `nats_url`, or set {PREFIX}NATS_URL")
+        return self._nats
+
+    async def send(self, command: Command[RequestT, ReplyT], request: RequestT) -> ReplyT:
+        body = _encode(request)
+        if self._nats:
+            check_role(self.role, command.role)  # the broker would drop it without a word
+
+        async def attempt(left: float) -> ReplyT:
+            if self._nats:
+                reply = await self._nats.send(command.name, body, min(left, _ATTEMPT_SECONDS))
+            else:
+                reply = await self.http.send(command.route, request, body, left)
+            return decode_reply(reply, command.reply)
+
+        return await retrying(attempt, self.timeout)
+
+    async def read(self, read: Read[QueryT, ReplyT], query: QueryT) -> ReplyT:
+        _encode(query)
+
+        async def attempt(left: float) -> ReplyT:
+            return decode_reply(await self.http.get(read.path, query, left), read.reply)
+
+        return await retrying(attempt, self.timeout)
+
+
+def _encode(request: Request) -> bytes:
+    try:
+        body = encode(request)
+    except UnicodeEncodeError:
+        raise Refusal("invalid_request", "a field holds a lone surrogate, which is not text") from None
+    check_size(len(body))
+    return body

@@ -1,0 +1,182 @@
+"""Follows a projection stream from a cursor, without gaps or repeats."""
+
+import asyncio
+import re
+from collections import OrderedDict
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import aclosing, suppress
+from typing import Generic, NamedTuple, Self
+
+from nats.js import JetStreamContext
+from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy, StreamInfo
+
+from memind_orchestrator.broker.connection import OUTAGES, unavailable
+from memind_orchestrator.broker.streams import identity
+from memind_orchestrator.client.nats import NatsTransport
+from memind_orchestrator.client.retry import retrying
+from memind_schemas.codec import decoder
+from memind_schemas.errors import Refusal
+from memind_schemas.feeds import Feed, StateT, Update
+from memind_schemas.subjects import PROJECTION_STREAM, projection_subject
+
+REMEMBERED_KEYS = 100_000
+"""Repeats are dropped for this many of the most recently seen keys."""
+
+_BATCH = 256
+_FETCH_SECONDS = 2.0
+_PAUSE_SECONDS = 0.25
+
+
+class CursorExpired(Exception):
+    """Updates after the cursor are gone. Subscribe again with `from_current=True`."""
+
+
+class _Cursor(NamedTuple):
+    stream_id: str
+    sequence: int
+    floor: int
+    """Updates at or before this log position were covered by the current state."""
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        if not (parts := re.fullmatch(r"(\w*)\.([0-9]{1,18})\.([0-9]{1,18})", text.strip())):
+            raise Refusal("invalid_request", "cursor: not one that a subscription gave")
+        return cls(parts[1], int(parts[2]), int(parts[3]))
+
+
+Current = Callable[[], AsyncIterator[tuple[int, list[Update[StateT]]]]]
+"""Pages of the current state, each with a log position that it has reached."""
+
+
+class Subscription(Generic[StateT]):
+    """Enter it to fix the starting point, then iterate. It waits out outages, and loses nothing to them."""
+
+    def __init__(
+        self,
+        nats: NatsTransport,
+        feed: Feed[StateT],
+        key: str | None,
+        cursor: str | None,
+        current: Current[StateT] | None,
+        timeout: float,
+    ) -> None:
+        self._nats = nats
+        self._subject = projection_subject(feed.name, key)
+        self._decode = decoder(Update[feed.state]).decode  # type: ignore[name-defined]
+        self._resume_from = _Cursor.parse(cursor) if cursor else None
+        self._current = None if cursor else current
+        self._timeout = timeout
+        self._revisions: OrderedDict[str, int] = OrderedDict()
+        self._updates = self._read()
+
+    @property
+    def cursor(self) -> str | None:
+        """Resumes after the last update given. None while the current state is still being listed."""
+        return None if self._current else ".".join(map(str, self._at))
+
+    async def __aenter__(self) -> Self:
+        stream = await retrying(self._describe, self._timeout)
+        self._at = self._resume_from or _Cursor(identity(stream), stream.state.last_seq, 0)
+        self._check(stream)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._updates.aclose()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Update[StateT]:
+        try:
+            return await anext(self._updates)
+        except BaseException:
+            self._updates = self._read()  # so that a caller's timeout does not end the subscription
+            raise
+
+    async def _read(self) -> AsyncGenerator[Update[StateT]]:
+        if self._current:
+            async for position, updates in self._current():
+                self._at = self._at._replace(floor=self._at.floor or position)
+                for update in filter(self._is_news, updates):
+                    yield update
+            self._current = None
+        while True:
+            try:
+                async with aclosing(self._consume()) as consumed:
+                    async for update in consumed:
+                        yield update
+            except (*OUTAGES, Refusal) as error:
+                if isinstance(error, Refusal) and error.code != "unavailable":
+                    raise
+                await asyncio.sleep(_PAUSE_SECONDS)
+
+    async def _consume(self) -> AsyncGenerator[Update[StateT]]:
+        """Read through one consumer. Returns if a delivery went missing, to start again from the cursor."""
+        jetstream = (await self._nats.connection()).jetstream()
+        stream = self._check(await jetstream.stream_info(PROJECTION_STREAM))
+        config = ConsumerConfig(
+            filter_subject=self._subject,
+            deliver_policy=DeliverPolicy.BY_START_SEQUENCE,
+            opt_start_seq=self._at.sequence + 1,
+            ack_policy=AckPolicy.NONE,
+            inactive_threshold=30,
+            mem_storage=True,
+            num_replicas=1,
+        )
+        name = (await jetstream.add_consumer(PROJECTION_STREAM, config)).name
+        consumer = await jetstream.pull_subscribe_bind(name, PROJECTION_STREAM)
+        delivered = 0
+        try:
+            while True:
+                messages = []
+                with suppress(TimeoutError):
+                    messages = await consumer.fetch(_BATCH, _FETCH_SECONDS)
+                if not messages:
+                    if not await _is_drained(consumer, delivered):
+                        return
+                    # Nothing of ours was among the messages stored before this fetch, so they may age out.
+                    self._at = self._at._replace(sequence=max(self._at.sequence, stream.state.last_seq))
+                stream = self._check(await jetstream.stream_info(PROJECTION_STREAM))
+                for message in messages:
+                    numbers = message.metadata.sequence
+                    if numbers.consumer != (delivered := delivered + 1):
+                        return
+                    self._at = _Cursor(self._at.stream_id, numbers.stream, self._at.floor)
+                    update = self._decode(message.data)
+                    if update.position > self._at.floor and self._is_news(update):
+                        yield update
+        finally:
+            with suppress(*OUTAGES):
+                await consumer.unsubscribe()
+                await jetstream.delete_consumer(PROJECTION_STREAM, name)
+
+    async def _describe(self, seconds: float) -> StreamInfo:
+        try:
+            jetstream = (await self._nats.connection()).jetstream(timeout=min(seconds, _FETCH_SECONDS))
+            return await jetstream.stream_info(PROJECTION_STREAM)
+        except OUTAGES as error:
+            raise unavailable(error) from None
+
+    def _check(self, stream: StreamInfo) -> StreamInfo:
+        if identity(stream) != self._at.stream_id:
+            raise CursorExpired("the projection stream was made anew")
+        if stream.state.first_seq > self._at.sequence + 1:
+            raise CursorExpired("the updates after the cursor have aged out of the projection stream")
+        return stream
+
+    def _is_news(self, update: Update[StateT]) -> bool:
+        if update.revision <= self._revisions.get(update.key, -1):
+            return False
+        self._revisions[update.key] = update.revision
+        self._revisions.move_to_end(update.key)
+        if len(self._revisions) > REMEMBERED_KEYS:
+            self._revisions.popitem(last=False)
+        return True
+
+
+async def _is_drained(consumer: JetStreamContext.PullSubscription, delivered: int) -> bool:
+    """An idle fetch looks the same whether the consumer is drained, gone, or sending into the void."""
+    state = await consumer.consumer_info()
+    return (
+        state.num_pending == 0 and state.delivered is not None and state.delivered.consumer_seq == delivered
+    )

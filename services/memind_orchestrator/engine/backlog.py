@@ -1,0 +1,56 @@
+"""The commands that wait for the writer, bounded in number and in bytes."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+from memind_orchestrator.process import wait
+from memind_schemas.base import Request
+from memind_schemas.errors import Refusal
+
+MAX_BYTES = 16 * 2**20
+BATCH_COMMANDS = 512
+BATCH_BYTES = 2 * 2**20
+
+Answer = Callable[[bytes], Awaitable[None]]
+
+
+class Pending(NamedTuple):
+    request: Request
+    actor: str
+    size: int
+    answer: Answer
+
+
+class Backlog:
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._waiting: deque[Pending] = deque()
+        self._bytes = 0
+        self._arrived = asyncio.Event()
+
+    def __len__(self) -> int:
+        return len(self._waiting)
+
+    def add(self, pending: Pending, *, urgent: bool = False) -> None:
+        """Urgent commands keep their place in line, but have as much room again to themselves."""
+        room = 2 if urgent else 1
+        if len(self._waiting) >= room * self._capacity or self._bytes >= room * MAX_BYTES:
+            raise Refusal("overloaded", "the engine's backlog is full; send the command again shortly")
+        self._waiting.append(pending)
+        self._bytes += pending.size
+        self._arrived.set()
+
+    async def take(self, patience: float) -> list[Pending]:
+        """Whatever is waiting, as soon as anything is. Empty if nothing comes within `patience` seconds."""
+        if not self._waiting:
+            self._arrived.clear()
+            await wait(self._arrived, patience)
+        batch: list[Pending] = []
+        size = 0
+        while self._waiting and len(batch) < BATCH_COMMANDS and size < BATCH_BYTES:
+            batch.append(self._waiting.popleft())
+            size += batch[-1].size
+        self._bytes -= size
+        return batch

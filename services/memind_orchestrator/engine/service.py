@@ -1,0 +1,97 @@
+"""The engine process: stand by, take over, serve until fenced, and stand by again."""
+
+import asyncio
+from contextlib import suppress
+from functools import partial
+
+from memind_orchestrator.broker import connection, internal
+from memind_orchestrator.broker.link import Link
+from memind_orchestrator.engine import intake
+from memind_orchestrator.engine.announcer import Announcer
+from memind_orchestrator.engine.backlog import Backlog
+from memind_orchestrator.engine.writer import IN_DOUBT, Writer
+from memind_orchestrator.process import RETRY_SECONDS, background, log, persist, until
+from memind_orchestrator.settings import EngineSettings
+from memind_orchestrator.store import writing
+from memind_orchestrator.store.database import Database
+from memind_orchestrator.store.migrate import migrate
+from memind_schemas.errors import Refusal, SetupError
+
+_RENEW_SECONDS = writing.LEASE.total_seconds() / 4
+
+
+async def serve(settings: EngineSettings, stop: asyncio.Event) -> None:
+    link = Link(settings, internal.CORE_USER)
+    async with Database(settings, "engine") as database, background(link.keep()):
+        await Engine(settings, database, link, stop).run()
+
+
+class Engine:
+    def __init__(self, settings: EngineSettings, database: Database, link: Link, stop: asyncio.Event) -> None:
+        self._settings = settings
+        self._database = database
+        self._link = link
+        self._stop = stop
+        self._epoch: int | None = None
+
+    async def run(self) -> None:
+        while head := await until(self._stop, self._stand_by()):
+            self._epoch = head.epoch
+            log.info("engine_leading", epoch=head.epoch, position=head.position)
+            try:
+                await self._lead(head)
+            except writing.Fenced:
+                log.warning("engine_fenced", epoch=head.epoch)
+            except Refusal as outage:
+                log.warning("commit_in_doubt", cause=outage.message)
+        if self._epoch is not None:
+            with suppress(Refusal):
+                async with self._database.connection(seconds=1) as db:
+                    await writing.step_down(db, self._epoch)
+
+    async def _stand_by(self) -> writing.Head:
+        await persist("broker_check", partial(_refuse_an_open_broker, self._settings.nats_url))
+        await persist("migration", partial(migrate, self._database))
+        while not (head := await persist("takeover", self._try_takeover)):  # noqa: ASYNC110 - a lease is polled
+            await asyncio.sleep(RETRY_SECONDS)
+        return head
+
+    async def _try_takeover(self) -> writing.Head | None:
+        await self._link.connected()
+        async with self._database.connection() as db:
+            return await writing.take_over(db, self._epoch)
+
+    async def _lead(self, head: writing.Head) -> None:
+        """Serve until told to stop. Only the leader subscribes, so a standby never answers."""
+        link, backlog = self._link, Backlog(self._settings.max_backlog)
+        writer, announcer = Writer(self._database, head), Announcer(link)
+        try:
+            async with (
+                background(announcer.run()),
+                link.listening(intake.SUBJECT, partial(intake.receive, link, backlog)),
+                link.answering_pings("engine"),
+            ):
+                # An engine that cannot hear commands lets its lease lapse, in favour of one that can.
+                while link.is_up and not self._stop.is_set():
+                    announcer.note(await writer.commit(await backlog.take(_RENEW_SECONDS)))
+            while backlog:
+                await writer.commit(await backlog.take(0))
+        finally:
+            while backlog:
+                for pending in await backlog.take(0):
+                    await pending.answer(IN_DOUBT)
+
+
+async def _refuse_an_open_broker(url: str) -> None:
+    """The engine believes the role in a subject, which means nothing if anyone may connect."""
+    try:
+        anonymous = await connection.connect(url, None, None)
+    except Refusal as refusal:
+        if refusal.code == "unauthorized":
+            return
+        raise
+    await connection.close(anonymous)
+    raise SetupError(
+        "NATS accepts connections without credentials; "
+        "give it the accounts that `memind-orchestrator broker-config` prints"
+    )

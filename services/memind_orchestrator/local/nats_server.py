@@ -1,0 +1,20 @@
+"""The private nats-server: its configuration and its command line."""
+
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from memind_orchestrator.broker import accounts
+from memind_orchestrator.local import programs
+from memind_orchestrator.local.child import Child
+from memind_orchestrator.settings import Tokens
+
+
+def child(data_dir: Path, url: str, tokens: Tokens) -> Child:
+    program = programs.find("nats-server")
+    configuration = data_dir / "nats.conf"
+    configuration.touch(0o600)
+    configuration.write_text(f'listen: "{urlsplit(url).netloc}"\n{accounts.render(tokens)}')
+    argv = [program.path, "--config", configuration, "--jetstream", "--store_dir", data_dir / "nats"]
+    return Child(
+        "nats-server", [str(word) for word in argv], program.environment, data_dir / "logs" / "nats.log"
+    )

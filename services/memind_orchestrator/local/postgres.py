@@ -1,0 +1,104 @@
+"""The private PostgreSQL: its first initialisation, its command line, and its database."""
+
+import asyncio
+import os
+import pwd
+import shutil
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import asyncpg
+
+from memind_orchestrator.local import programs
+from memind_orchestrator.local.child import Child
+from memind_schemas.errors import SetupError
+
+_SETTINGS = {
+    "unix_socket_directories": "",
+    "shared_buffers": "256MB",
+    "max_wal_size": "2GB",
+    "log_error_verbosity": "terse",  # the detail of an error quotes the failing row
+}
+
+
+class Postgres:
+    def __init__(self, data_dir: Path, url: str) -> None:
+        self._home = data_dir / "postgres"
+        self._log_file = data_dir / "logs" / "postgres.log"
+        self._url = urlsplit(url)
+        version = self._home / "data" / "PG_VERSION"
+        self._program = programs.find("postgres", int(version.read_text()) if version.exists() else None)
+
+    @contextmanager
+    def child(self) -> Iterator[Child]:
+        """The server, for as long as its way into the data directory is open.
+
+        PostgreSQL refuses to run as root, and another user cannot pass through root's private folders.
+        An inherited descriptor lets it reach its own folder, and gives it no other privilege.
+        """
+        self._home.mkdir(exist_ok=True)
+        user = pwd.getpwnam("nobody") if os.geteuid() == 0 else None
+        descriptor = os.open(self._home, os.O_RDONLY)
+        self._seen_home = Path(f"/proc/self/fd/{descriptor}") if user else self._home
+        if user:
+            os.chown(self._home, user.pw_uid, user.pw_gid)
+        settings = {**_SETTINGS, "listen_addresses": self._url.hostname, "port": self._url.port}
+        options = [f"--{name}={value}" for name, value in settings.items()]
+        try:
+            yield Child(
+                "postgres",
+                [self._program.path, "-D", self._seen_home / "data", *options],
+                {"LC_ALL": "C", **self._program.environment},
+                self._log_file,
+                stop_signal=signal.SIGINT,  # its fast shutdown
+                user=user,
+                descriptors=[descriptor],
+            )
+        finally:
+            os.close(descriptor)
+
+    async def initialise(self, server: Child) -> None:
+        """The cluster gets its name only when it is whole, so an interrupted first start does no harm."""
+        if (self._home / "data").exists():
+            return
+        shutil.rmtree(self._home / "new", ignore_errors=True)
+        password = self._home / "password"
+        password.write_text(self._url.password or "")
+        password.chmod(0o644)  # the data directory around it is private
+        argv: list[str | Path] = [
+            self._program.path.with_name("initdb"),
+            f"--pgdata={self._seen_home / 'new'}",
+            f"--pwfile={self._seen_home / 'password'}",
+            f"--username={self._url.username}",
+            "--auth=scram-sha-256",
+            "--encoding=UTF8",
+            "--locale=C",
+            "--data-checksums",
+        ]
+        try:
+            await replace(server, name="initdb", argv=argv).succeed()
+        finally:
+            password.unlink()
+        (self._home / "new").rename(self._home / "data")
+
+    async def create_database(self) -> None:
+        """Returns once the server accepts connections."""
+        while True:
+            try:
+                db = await asyncpg.connect(self._url.geturl(), database="postgres")
+                break
+            except (OSError, asyncpg.CannotConnectNowError):
+                await asyncio.sleep(0.02)
+            except asyncpg.InvalidPasswordError:
+                raise SetupError(
+                    f"the password in {self._home.parent / 'env'} is not the database's; restore that file"
+                ) from None
+        try:
+            with suppress(asyncpg.DuplicateDatabaseError):
+                await db.execute(f"create database {self._url.path.lstrip('/')}")
+        finally:
+            await db.close()

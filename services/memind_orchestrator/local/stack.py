@@ -1,0 +1,81 @@
+"""Starts the servers and the services, says when they are ready, and stops them in order."""
+
+import asyncio
+import os
+import sys
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import aiohttp
+
+from memind_orchestrator.local import directory, nats_server
+from memind_orchestrator.local.child import Child
+from memind_orchestrator.local.postgres import Postgres
+from memind_orchestrator.process import background, stop_on_signals, until
+from memind_orchestrator.settings import PREFIX, ApiSettings, load
+from memind_projections.registry import PROJECTIONS
+
+SERVICES = [["engine"], ["api"], *(["projector", name] for name in PROJECTIONS)]
+
+
+async def up(
+    data_dir: Path, http_port: int | None, nats_port: int | None, on_ready: Callable[[str, str], None]
+) -> None:
+    """Serve until SIGINT or SIGTERM. `on_ready` is given the api's URL and the broker's."""
+    stop = stop_on_signals()
+    with directory.claim(data_dir):
+        saved = directory.read(data_dir)
+        own = directory.addresses_and_tokens(saved, http_port, nats_port)
+        url, nats_url = own[f"{PREFIX}URL"], own[f"{PREFIX}NATS_URL"]
+        listen = {f"{PREFIX}HTTP_HOST": directory.HOST, f"{PREFIX}HTTP_PORT": str(urlsplit(url).port)}
+        os.environ.update({**saved, **os.environ, **own, **listen})
+        settings = load(ApiSettings)
+        postgres = Postgres(data_dir, settings.database_url)
+        broker = nats_server.child(data_dir, nats_url, settings)
+        directory.save(data_dir, own)
+        services = [
+            Child(" ".join(words), [sys.executable, sys.argv[0], *words], os.environ) for words in SERVICES
+        ]
+
+        async with AsyncExitStack() as stack:
+            database = stack.enter_context(postgres.child())
+            children = [database, broker, *services]
+
+            async def start() -> None:
+                await postgres.initialise(database)
+                await stack.enter_async_context(_running(database, broker))
+                async with background(database.must_live(), broker.must_live()):
+                    await postgres.create_database()
+                    await stack.enter_async_context(_running(*services))
+                    async with background(*(service.must_live() for service in services)):
+                        await _ready(url)
+
+            await until(stop, start())
+            if not stop.is_set():
+                on_ready(url, nats_url)
+                async with background(*(child.keep_alive() for child in children)):
+                    await stop.wait()
+
+
+@asynccontextmanager
+async def _running(*children: Child) -> AsyncIterator[None]:
+    started = []
+    try:
+        for child in children:
+            await child.start()
+            started.append(child)
+        yield
+    finally:
+        await asyncio.gather(*(child.stop() for child in started))
+
+
+async def _ready(url: str) -> None:
+    async with aiohttp.ClientSession() as http:
+        while True:
+            with suppress(aiohttp.ClientError):
+                async with http.get(f"{url}/readyz") as response:
+                    if response.ok:
+                        return
+            await asyncio.sleep(0.05)

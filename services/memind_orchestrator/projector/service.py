@@ -1,0 +1,93 @@
+"""The projector process: stand by for the lease, then fold and publish until it is lost."""
+
+import asyncio
+from contextlib import AsyncExitStack, suppress
+from functools import partial
+from uuid import uuid4
+
+from nats.aio.msg import Msg
+
+from memind_orchestrator.broker import internal
+from memind_orchestrator.broker.link import Link
+from memind_orchestrator.process import RETRY_SECONDS, background, log, persist, until, wait
+from memind_orchestrator.projector import folding
+from memind_orchestrator.projector.publisher import Publisher
+from memind_orchestrator.settings import ProjectorSettings
+from memind_orchestrator.store import checkpoints
+from memind_orchestrator.store.database import Database
+from memind_orchestrator.store.migrate import migrate
+from memind_orchestrator.store.writing import LEASE
+from memind_projections.projection import Projection
+from memind_schemas.errors import Refusal
+
+POLL_SECONDS = 1.0
+"""Wake-ups can be lost, so the log is also polled."""
+
+
+async def serve(settings: ProjectorSettings, projection: Projection, stop: asyncio.Event) -> None:
+    core, streams = Link(settings, internal.CORE_USER), Link(settings, internal.STREAMS_USER)
+    async with (
+        Database(settings, f"projector-{projection.name}", size=3) as database,
+        background(core.keep(), streams.keep()),
+    ):
+        projector = Projector(settings, projection, database, core, streams)
+        await until(stop, projector.run())
+        await projector.step_down()
+
+
+class Projector:
+    def __init__(
+        self,
+        settings: ProjectorSettings,
+        projection: Projection,
+        database: Database,
+        core: Link,
+        streams: Link,
+    ) -> None:
+        self._projection = projection
+        self._database = database
+        self._core = core
+        self._holder = uuid4()
+        self._publisher = Publisher(settings, database, streams, projection, self._holder)
+        self._woken = asyncio.Event()
+
+    async def run(self) -> None:
+        await persist("migration", partial(migrate, self._database))
+        while True:
+            if await persist("lease", self._hold):
+                await self._lead()
+            await asyncio.sleep(RETRY_SECONDS)
+
+    async def step_down(self) -> None:
+        with suppress(Refusal):
+            async with self._database.connection(seconds=1) as db:
+                await checkpoints.release(db, self._projection.name, self._holder)
+
+    async def _hold(self) -> bool:
+        async with self._database.connection() as db:
+            return await checkpoints.hold(db, self._projection.name, self._holder)
+
+    async def _lead(self) -> None:
+        log.info("projector_leading")
+        await persist("folding", partial(folding.prepare, self._database, self._projection))
+        async with AsyncExitStack() as stack:
+            for kind in self._projection.kinds:
+                await stack.enter_async_context(self._core.listening(internal.wake(kind), self._wake))
+            await stack.enter_async_context(self._core.answering_pings(self._projection.name))
+            await stack.enter_async_context(background(persist("folding", self._fold), self._publisher.run()))
+            while await persist("lease", self._hold):  # noqa: ASYNC110 - a lease is renewed by the clock
+                await asyncio.sleep(LEASE.total_seconds() / 4)
+        log.warning("projector_replaced")
+
+    async def _wake(self, message: Msg) -> None:
+        self._woken.set()
+
+    async def _fold(self) -> None:
+        await folding.prepare(self._database, self._projection)
+        while True:
+            self._woken.clear()
+            position, head = await folding.fold_next(self._database, self._projection)
+            await self._core.send(internal.progress(self._projection.name), b"%d" % position)
+            self._publisher.changed.set()
+            if position >= head:
+                await wait(self._woken, POLL_SECONDS)

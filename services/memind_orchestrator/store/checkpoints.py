@@ -1,0 +1,88 @@
+"""Where each projector stands: its lease, how far it has folded, and how far it has published."""
+
+from typing import NamedTuple
+from uuid import UUID
+
+from memind_orchestrator.store.writing import LEASE
+from memind_projections.projection import Connection, Projection
+
+_HOLD = """
+insert into memind_orchestrator.projectors as held (name, holder, lease_until)
+values ($1, $2, clock_timestamp() + $3)
+on conflict (name) do update set holder = excluded.holder, lease_until = excluded.lease_until
+where held.holder = excluded.holder or held.lease_until < clock_timestamp()
+returning true
+"""
+_RELEASE = """
+update memind_orchestrator.projectors set lease_until = '-infinity' where name = $1 and holder = $2
+"""
+
+_STANDING = """
+select (select position from memind_orchestrator.checkpoints where name = $1 and version = $2), position
+from memind_orchestrator.head
+"""
+_ADVANCE = """
+update memind_orchestrator.checkpoints set position = $4
+where name = $1 and version = $2 and position = $3
+returning true
+"""
+_RESET = """
+insert into memind_orchestrator.checkpoints (name, version, position) values ($1, $2, 0)
+on conflict (name) do update set version = excluded.version, position = 0
+"""
+
+_PUBLISHED = """
+select published_position, stream_id, stream_sequence from memind_orchestrator.projectors where name = $1
+"""
+_SAVE_PUBLISHED = """
+update memind_orchestrator.projectors
+set published_position = $3, stream_id = $4, stream_sequence = $5
+where name = $1 and holder = $2
+returning set_config('synchronous_commit', 'off', true) -- losing this only repeats some updates
+"""
+
+
+class Standing(NamedTuple):
+    folded: int | None
+    """None until this version of the read model exists."""
+    head: int
+
+
+class Published(NamedTuple):
+    """The last update that JetStream acknowledged, and where it put it."""
+
+    position: int
+    stream_id: str
+    sequence: int
+
+
+async def hold(db: Connection, name: str, holder: UUID) -> bool:
+    """Take or renew a projector's lease. It only spares duplicate work: `advance` is what keeps it safe."""
+    return bool(await db.fetchval(_HOLD, name, holder, LEASE))
+
+
+async def release(db: Connection, name: str, holder: UUID) -> None:
+    await db.execute(_RELEASE, name, holder)
+
+
+async def standing(db: Connection, projection: Projection) -> Standing:
+    (row,) = await db.fetch(_STANDING, projection.name, projection.version)
+    return Standing(*row)
+
+
+async def advance(db: Connection, projection: Projection, start: int, end: int) -> bool:
+    """Move the checkpoint, unless another process has."""
+    return bool(await db.fetchval(_ADVANCE, projection.name, projection.version, start, end))
+
+
+async def reset(db: Connection, projection: Projection) -> None:
+    await db.execute(_RESET, projection.name, projection.version)
+
+
+async def published(db: Connection, name: str) -> Published:
+    (row,) = await db.fetch(_PUBLISHED, name)
+    return Published(*row)
+
+
+async def save_published(db: Connection, name: str, holder: UUID, mark: Published) -> None:
+    await db.execute(_SAVE_PUBLISHED, name, holder, *mark)

@@ -1,0 +1,103 @@
+"""Connections to PostgreSQL that always give an answer: a result, or `unavailable` by a deadline."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Self
+
+import asyncpg
+
+from memind_orchestrator.settings import DatabaseSettings
+from memind_projections.projection import Connection
+from memind_schemas.errors import Refusal
+
+DEADLINE_SECONDS = 10.0
+
+_OUTAGES = (
+    OSError,
+    asyncpg.InterfaceError,
+    asyncpg.InternalClientError,
+    asyncpg.PostgresConnectionError,
+    asyncpg.OperatorInterventionError,
+    asyncpg.InsufficientResourcesError,
+    asyncpg.PostgresSystemError,
+    asyncpg.TransactionRollbackError,
+    asyncpg.InvalidTransactionStateError,  # a standby that is not promoted yet is read-only
+    asyncpg.InvalidAuthorizationSpecificationError,
+    asyncpg.InvalidCatalogNameError,
+    asyncpg.UndefinedTableError,  # not migrated yet, or a read model is being made
+)
+
+# A cached plan lives on while its table grows. One made for an empty table would scan a full one.
+_FOR_CACHED_PLANS = {"enable_seqscan": "off", "jit": "off"}
+
+# A frozen process must not hold its locks against the standby that replaces it.
+_BEGIN = "begin; set local idle_in_transaction_session_timeout = '5s'"
+
+
+class Database:
+    """A pool that connects on demand and keeps no session state, so PgBouncer may stand in between."""
+
+    def __init__(self, settings: DatabaseSettings, name: str, size: int = 2) -> None:
+        planning = _FOR_CACHED_PLANS if settings.statement_cache_size else {}
+        self._pool = asyncpg.create_pool(
+            settings.database_url,
+            min_size=0,
+            max_size=size,
+            reset=_nothing_to_reset,
+            statement_cache_size=settings.statement_cache_size,
+            server_settings={"application_name": f"memind-{name}", **planning},
+        )
+
+    async def __aenter__(self) -> Self:
+        await self._pool
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._pool.terminate()
+
+    @asynccontextmanager
+    async def connection(self, seconds: float = DEADLINE_SECONDS) -> AsyncIterator[Connection]:
+        """After a failure the outcome of a write is unknown: it may still commit."""
+        try:
+            async with asyncio.timeout(seconds):
+                db = await self._pool.acquire()
+                try:
+                    yield db
+                except Refusal:
+                    raise
+                except BaseException:
+                    _drop(db)
+                    raise
+                finally:
+                    await self._pool.release(db)
+        except TimeoutError:
+            raise Refusal("unavailable", f"PostgreSQL did not answer within {seconds:g} s") from None
+        except _OUTAGES as error:
+            raise Refusal("unavailable", f"PostgreSQL: {error}") from error
+
+    @asynccontextmanager
+    async def transaction(
+        self, seconds: float = DEADLINE_SECONDS, *, durable: bool = True
+    ) -> AsyncIterator[Connection]:
+        """What can be derived again need not be `durable`, and then does not wait for the disk."""
+        async with self.connection(seconds) as db:
+            await db.execute(_BEGIN if durable else f"{_BEGIN}; set local synchronous_commit = off")
+            try:
+                yield db
+            except Refusal:
+                await db.execute("rollback")
+                raise
+            await db.execute("commit")
+
+
+async def _nothing_to_reset(db: object) -> None:
+    pass
+
+
+def _drop(db: Connection) -> None:
+    """Cancelling or rolling back would wait on a server that may be frozen. Hanging up does not."""
+    try:
+        db.terminate()
+    except asyncpg.InterfaceError:
+        return  # the server hung up first, and the pool has taken the connection back

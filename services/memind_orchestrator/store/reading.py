@@ -1,0 +1,66 @@
+"""The readers' side of the log. Positions are gapless and in commit order, so none can be skipped."""
+
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from asyncpg import Record
+
+from memind_projections.projection import Connection
+from memind_schemas.stored import Recorded, decode_event
+
+_HEAD = "select position from memind_orchestrator.head"
+
+_PUBLIC = "position, stream, sequence, time, type, version, body"
+
+_SPAN = f"""
+select {_PUBLIC} from memind_orchestrator.events
+where position > $1 and position <= $2 and split_part(stream, '/', 1) = any($3)
+order by position
+"""
+
+# `+ 0` keeps the planner on the index of streams, away from the far larger range of positions.
+_HISTORIES = f"""
+select {_PUBLIC} from memind_orchestrator.events
+where stream = any($1) and position + 0 <= $2
+order by stream, sequence
+"""
+
+_WHOLE_HISTORIES = f"""
+select {_PUBLIC}, private from memind_orchestrator.events
+where stream = any($1)
+order by stream, sequence
+"""
+
+_PAGE = """
+select position, sequence, time, type, actor, body, hash from memind_orchestrator.events
+where stream = $1 and sequence > $2::bigint
+order by sequence limit $3
+"""
+
+
+async def head_position(db: Connection) -> int:
+    position: int = await db.fetchval(_HEAD)
+    return position
+
+
+async def span(db: Connection, after: int, through: int, kinds: Collection[str]) -> list[Recorded]:
+    """The public events of some kinds of stream, between two positions."""
+    return decode(await db.fetch(_SPAN, after, through, kinds))
+
+
+async def histories(db: Connection, streams: Collection[str], through: int) -> list[Recorded]:
+    """The public events of some streams, up to a position."""
+    return decode(await db.fetch(_HISTORIES, streams, through))
+
+
+async def whole_histories(db: Connection, streams: Collection[str]) -> list[Record]:
+    """The rows of some streams, private bodies included. Only the engine reads these."""
+    return await db.fetch(_WHOLE_HISTORIES, streams)
+
+
+async def page(db: Connection, stream: str, after: int, limit: int) -> list[Record]:
+    return await db.fetch(_PAGE, stream, after, limit)
+
+
+def decode(rows: Iterable[Any]) -> list[Recorded]:
+    return [Recorded(row[0], row[1], row[2], row[3], decode_event(*row[4:])) for row in rows]

@@ -1,0 +1,71 @@
+"""The writer's side of the log: taking over, appending under the fence, and stepping down."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from memind_orchestrator.store.rows import Row
+from memind_projections.projection import Connection
+
+LEASE = timedelta(seconds=3)
+"""How long standbys wait for a silent engine. Only liveness rests on it; safety rests on the epoch."""
+
+_TAKE_OVER = """
+update memind_orchestrator.head
+set epoch = epoch + 1, lease_until = clock_timestamp() + $2
+where epoch = $1 or lease_until < clock_timestamp()
+returning epoch, position, hash
+"""
+
+# One statement, so one round trip and one commit. If the head is not as we left it, nothing is written.
+_APPEND = """
+with fence as (
+    update memind_orchestrator.head
+    set position = $3, hash = $4, lease_until = clock_timestamp() + $5
+    where epoch = $1 and hash = $2
+    returning true
+), appended as (
+    insert into memind_orchestrator.events
+        (time, position, stream, sequence, type, version, actor, body, private, hash)
+    select $6, row.*
+    from unnest(
+        $7::bigint[], $8::text[], $9::integer[], $10::text[], $11::smallint[], $12::text[],
+        $13::bytea[], $14::bytea[], $15::bytea[]
+    ) as row
+    where exists (select from fence)
+)
+select exists (select from fence)
+"""
+
+_STEP_DOWN = "update memind_orchestrator.head set lease_until = '-infinity' where epoch = $1"
+
+_NO_ROWS = ((),) * len(Row._fields)
+
+
+class Head(NamedTuple):
+    epoch: int
+    position: int
+    hash: bytes
+
+
+class Fenced(Exception):
+    """Another engine took over, or the log is no longer the one that this engine loaded."""
+
+
+async def take_over(db: Connection, own_epoch: int | None) -> Head | None:
+    """Raise the epoch, unless another engine's lease is live. That also fences our own commit in doubt."""
+    row = await db.fetchrow(_TAKE_OVER, own_epoch, LEASE)
+    return Head(*row) if row else None
+
+
+async def append(db: Connection, head: Head, time: datetime, rows: Sequence[Row]) -> Head:
+    """Commit `rows` and renew the lease. With no rows, it still proves that `head` is the head."""
+    end = Head(head.epoch, rows[-1].position, rows[-1].hash) if rows else head
+    columns = zip(*rows, strict=True) if rows else _NO_ROWS
+    if not await db.fetchval(_APPEND, head.epoch, head.hash, end.position, end.hash, LEASE, time, *columns):
+        raise Fenced
+    return end
+
+
+async def step_down(db: Connection, epoch: int) -> None:
+    await db.execute(_STEP_DOWN, epoch)
