@@ -1,0 +1,25 @@
+"""How the demo talks: headings, remarks, and commands shown with their real output."""
+
+import shlex
+import textwrap
+
+import click
+
+from ops.harness import Stack
+
+
+def heading(text: str) -> None:
+    click.secho(f"\n{text}", bold=True)
+
+
+def say(text: str) -> None:
+    click.echo(textwrap.indent(text, "  "))
+
+
+def show(stack: Stack, *arguments: object, expect: int = 0) -> str:
+    click.secho(f"  $ memind-orchestrator {shlex.join(map(str, arguments))}", fg="cyan")
+    done = stack.cli(*arguments)
+    say((done.stdout + done.stderr).rstrip())
+    if done.returncode != expect:
+        raise SystemExit(f"the command exited with {done.returncode}, not {expect}")
+    return done.stdout

@@ -1,0 +1,80 @@
+"""Real stacks, and plain connections to them."""
+
+from contextlib import ExitStack
+
+import aiohttp
+import asyncpg
+import pytest
+from hypothesis import settings
+
+from memind_orchestrator.broker import connection
+from ops.harness import Stack
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+settings.load_profile("seeded")
+pytest.register_assert_rewrite("tests.support")
+
+
+@pytest.fixture(scope="session")
+def shared_stack(tmp_path_factory):
+    with Stack(tmp_path_factory.mktemp("shared") / "stack") as stack:
+        yield stack
+
+
+@pytest.fixture
+def stack(shared_stack):
+    """A stack with default settings. Tests share it, so one that harms it must use `new_stack`."""
+    return shared_stack
+
+
+@pytest.fixture
+def new_stack(tmp_path):
+    with ExitStack() as started:
+        yield lambda **settings: started.enter_context(Stack(tmp_path / "stack", **settings))
+
+
+@pytest.fixture
+async def client(stack):
+    async with stack.client() as client:
+        yield client
+
+
+@pytest.fixture
+async def admin(stack):
+    async with stack.client("admin") as client:
+        yield client
+
+
+@pytest.fixture
+async def http(stack):
+    headers = {"Authorization": f"Bearer {stack.setting('service_token')}"}
+    async with aiohttp.ClientSession(stack.setting("url"), headers=headers) as session:
+        yield session
+
+
+@pytest.fixture
+async def db(stack):
+    db = await asyncpg.connect(stack.setting("database_url"))
+    yield db
+    await db.close()
+
+
+@pytest.fixture
+async def nats_as(stack):
+    """Connects as a NATS user. What the broker objects to collects in `.errors`."""
+    opened = []
+
+    async def connect(user):
+        errors = []
+
+        async def note(error):
+            errors.append(str(error))
+
+        token = stack.setting("internal_token" if user == "streams" else f"{user}_token")
+        opened.append(await connection.connect(stack.setting("nats_url"), user, token, on_error=note))
+        opened[-1].errors = errors
+        return opened[-1]
+
+    yield connect
+    for each in opened:
+        await each.close()

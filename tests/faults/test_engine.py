@@ -1,0 +1,157 @@
+import asyncio
+import json
+from collections import Counter
+from contextlib import asynccontextmanager
+
+import psutil
+import pytest
+
+from memind_orchestrator.client import Refusal
+from tests.support import (
+    assert_chain_holds,
+    beside,
+    database_of,
+    eventually,
+    observing,
+    paused,
+    refused,
+    run_json,
+)
+
+
+@pytest.fixture
+def stack(new_stack):
+    return new_stack(max_backlog=100, read_wait_ms=300)
+
+
+@asynccontextmanager
+async def load(stack):
+    """Callers that never retry, so that a run is in the list only if its one reply came."""
+    acknowledged, going = [], True
+
+    async def caller():
+        while going:
+            try:
+                acknowledged.append(await client.start_run(observing()))
+            except Refusal as refusal:
+                if refusal.code != "unavailable":
+                    raise
+
+    async def more():
+        so_far = len(acknowledged)
+        await eventually(lambda: len(acknowledged) > so_far + 300, 60)
+
+    async with stack.client(timeout=0.5) as client, asyncio.TaskGroup() as callers:
+        for _ in range(32):
+            callers.create_task(caller())
+        await more()
+        yield more
+        await more()
+        going = False
+
+    async with database_of(stack) as db:
+        await assert_chain_holds(db)
+        rows = await db.fetch("select stream, position from memind_orchestrator.events")
+    events, ends = Counter(row["stream"] for row in rows), {tuple(row) for row in rows}
+    assert {events[f"run/{run.run_id}"] for run in acknowledged} == {3}
+    assert {(f"run/{run.run_id}", run.position) for run in acknowledged} <= ends
+    async with stack.client(timeout=30) as client:
+        listed, after = [], None
+        while not listed or after:
+            page = await client.list_runs(after=after, limit=1000)
+            listed, after = listed + page.runs, page.next_cursor
+    assert sorted(f"run/{run.run_id}" for run in listed) == sorted(s for s in events if s.startswith("run/"))
+
+
+@pytest.mark.parametrize("victim", ["engine", "postgres", "nats-server", "projector runs"])
+async def test_every_acknowledged_run_is_there_exactly_once_after_a_sigkill(stack, victim):
+    async with load(stack) as more:
+        for _ in range(2):
+            process = stack.processes()[victim]
+            process.kill()
+            await eventually(lambda process=process: stack.processes().get(victim, process) != process)
+            await more()
+
+
+async def test_a_connection_cut_in_mid_commit_loses_nothing(stack):
+    cut = "select pg_terminate_backend(pid) from pg_stat_activity where application_name = 'memind-engine'"
+    async with load(stack) as more, database_of(stack) as db:
+        for _ in range(5):
+            assert await db.fetch(cut)
+            await more()
+
+
+async def test_a_standby_takes_over_from_a_frozen_engine_which_is_fenced_when_it_wakes(stack):
+    with beside(stack, "engine"):
+        async with load(stack) as more:
+            with paused(stack.processes()["engine"]):
+                await more()
+            await eventually(lambda: "engine_fenced" in stack.log_file.read_text())
+
+
+async def test_a_fenced_engine_answers_nothing_from_memory(stack, client, db, nats_as):
+    run = await client.start_run(observing())
+    portal = await nats_as("service")
+    async with db.transaction():
+        await db.execute("update memind_orchestrator.head set epoch = epoch + 1")
+        repeat = asyncio.create_task(
+            portal.request("memind.cmd.run.cancel", json.dumps({"runId": run.run_id}).encode(), 10)
+        )
+        await eventually(lambda: db.fetchval("select count(*) from pg_locks where not granted"))
+    assert json.loads((await repeat).data)["error"]["code"] == "unavailable"
+
+
+async def test_past_the_backlog_callers_are_overloaded_but_a_cancel_gets_through(stack, client, db, nats_as):
+    run = await client.start_run(observing())
+    portal = await nats_as("service")
+
+    def send(command, request):
+        return asyncio.create_task(portal.request(f"memind.cmd.{command}", json.dumps(request).encode(), 20))
+
+    async with db.transaction():
+        await db.execute("select from memind_orchestrator.head for update")
+        await eventually(lambda: db.fetchval("select count(*) from pg_locks where not granted"))
+        starts = [send("run.start", run_json()) for _ in range(150)]
+        cancel = send("run.cancel", {"runId": run.run_id})
+        last = await send("run.start", run_json())
+        assert json.loads(last.data)["error"]["code"] == "overloaded"
+    replies = [json.loads(reply.data) for reply in await asyncio.gather(*starts)]
+    outcomes = Counter(reply.get("status") or reply["error"]["code"] for reply in replies)
+    assert outcomes == {"succeeded": 100, "overloaded": 50}
+    assert json.loads((await cancel).data)["status"] == "succeeded"
+
+
+async def test_a_frozen_database_gets_an_answer_and_a_recovery(stack, http):
+    postgres = stack.processes()["postgres"]
+    async with load(stack):
+        with paused(postgres, *postgres.children()):
+            assert (await http.get("/readyz")).status == 503
+            assert (await http.post("/v1/runs", json=run_json())).status == 503
+            await eventually(lambda: "commit_in_doubt" in stack.log_file.read_text())
+
+
+async def test_two_projectors_of_one_read_model_fold_each_event_once(stack):
+    with beside(stack, "projector", "runs") as standby:
+        async with load(stack) as more, stack.client(timeout=30) as client:
+            with paused(stack.processes()["projector runs"]):
+                await client.list_runs()
+            await more()
+            psutil.Process(standby.pid).kill()
+
+
+async def test_a_read_says_when_its_projector_lags(stack):
+    async with stack.client(timeout=1) as client:
+        with paused(stack.processes()["projector runs"]):
+            run = await client.start_run(observing())
+            with refused("projection_lagging", "runs"):
+                await client.get_run(run.run_id)
+            assert (await client.list_runs(consistency="eventual")).runs == []
+
+
+async def test_read_models_keep_up_without_the_broker(stack, client):
+    projector = stack.processes()["projector runs"]
+    projector.suspend()
+    run = await client.start_run(observing())
+    with paused(stack.processes()["nats-server"]):
+        projector.resume()
+        assert (await client.get_run(run.run_id)).status == "succeeded"

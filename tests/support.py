@@ -1,0 +1,104 @@
+"""What tests say often: requests as JSON, a wait on a condition, a refusal, a process beside the stack."""
+
+import asyncio
+import inspect
+import subprocess
+import uuid
+from contextlib import asynccontextmanager, contextmanager
+
+import asyncpg
+import pytest
+
+from memind_domain import chain
+from memind_schemas.errors import Refusal
+from memind_schemas.runs import StartRun
+
+
+def new_id():
+    return str(uuid.uuid4())
+
+
+def observing(run_id=None, task_type="page_data"):
+    return StartRun.observing(run_id or new_id(), task_type)
+
+
+def run_json(**changes):
+    return {
+        "version": "orchestrator-run-v1",
+        "runId": new_id(),
+        "requestId": "q1",
+        "workflow": {"name": "code-run-v1", "version": 1},
+        "taskType": "page_data",
+        "configVersion": 3,
+        "instruction": "[control-plane-only-v1]",
+        "policy": {"sideEffectsAllowed": False},
+    } | changes
+
+
+async def eventually(condition, seconds=30):
+    """The first true value of `condition`, which may be a coroutine function."""
+    async with asyncio.timeout(seconds):
+        while True:
+            value = condition()
+            if value := await value if inspect.isawaitable(value) else value:
+                return value
+            await asyncio.sleep(0.02)
+
+
+@contextmanager
+def refused(code, mentioning=""):
+    with pytest.raises(Refusal) as caught:
+        yield
+    assert caught.value.code == code
+    assert mentioning in caught.value.message
+
+
+async def take(updates, count):
+    async with asyncio.timeout(30):
+        return [await anext(updates) for _ in range(count)]
+
+
+@contextmanager
+def beside(stack, *arguments, **options):
+    """Another process of the stack's, which `up` knows nothing of."""
+    with stack.log_file.open("ab") as log:
+        options = {"env": stack.environment, "stderr": log} | options
+        process = subprocess.Popen([stack.command, *map(str, arguments)], **options)
+    with process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+@contextmanager
+def paused(*processes):
+    for process in processes:
+        process.suspend()
+    try:
+        yield
+    finally:
+        for process in processes:
+            process.resume()
+
+
+@asynccontextmanager
+async def database_of(stack):
+    db = await asyncpg.connect(stack.setting("database_url"))
+    try:
+        yield db
+    finally:
+        await db.close()
+
+
+async def assert_chain_holds(db):
+    async with db.transaction(isolation="repeatable_read"):
+        rows = await db.fetch("select * from memind_orchestrator.events order by position")
+        head = await db.fetchrow("select position, hash from memind_orchestrator.head")
+    previous = chain.GENESIS
+    for position, row in enumerate(rows, 1):
+        columns = row["stream"], row["sequence"], row["type"], row["version"], chain.epoch_ms(row["time"])
+        digests = chain.digest(row["body"]), chain.digest(row["private"])
+        previous = chain.link(previous, position, *columns, row["actor"], *digests)
+        assert (row["position"], row["hash"]) == (position, previous)
+    assert tuple(head) == (len(rows), previous)

@@ -1,0 +1,27 @@
+from memind_orchestrator.engine import backlog as limits
+from memind_orchestrator.engine.backlog import Backlog, Pending
+from tests.support import refused
+
+
+def pending(name, size=1):
+    return Pending(name, "service", size, None)
+
+
+async def test_a_full_backlog_still_takes_urgent_commands_in_order():
+    backlog = Backlog(2)
+    backlog.add(pending("a"))
+    backlog.add(pending("b"))
+    with refused("overloaded"):
+        backlog.add(pending("c"))
+    backlog.add(pending("cancel"), urgent=True)
+    assert [each.request for each in await backlog.take(0)] == ["a", "b", "cancel"]
+
+
+async def test_the_backlog_and_its_batches_are_bounded_in_bytes():
+    backlog = Backlog(1000)
+    for _ in range(limits.MAX_BYTES // limits.BATCH_BYTES):
+        backlog.add(pending("large", limits.BATCH_BYTES))
+    with refused("overloaded"):
+        backlog.add(pending("small"))
+    assert len(await backlog.take(0)) == 1
+    backlog.add(pending("small"))
