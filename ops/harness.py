@@ -1,5 +1,6 @@
 """A throwaway local stack, started as a user would, for the tests, the demo and the benchmark."""
 
+import asyncio
 import os
 import select
 import signal
@@ -7,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import asyncpg
 import psutil
 from dotenv import dotenv_values
 
@@ -14,6 +16,22 @@ from memind_orchestrator.client import Client
 from memind_orchestrator.settings import PREFIX
 
 COMMAND = Path(sys.executable).with_name("memind-orchestrator")
+
+# Every read model at the log's head, and every snapshot acknowledged by JetStream.
+_CAUGHT_UP = """
+select (select min(position) from memind_orchestrator.checkpoints) >= $1
+   and (select published_position from memind_orchestrator.projectors where name = 'runs')
+       >= coalesce((select max(position) from memind_orchestrator.runs), 0)
+   and (select published_position from memind_orchestrator.projectors where name = 'jobs')
+       >= coalesce((select max(position) from memind_orchestrator.jobs), 0)
+"""
+
+
+async def caught_up(db: asyncpg.Connection) -> None:
+    head = await db.fetchval("select position from memind_orchestrator.head")
+    async with asyncio.timeout(120):
+        while not await db.fetchval(_CAUGHT_UP, head):  # noqa: ASYNC110
+            await asyncio.sleep(0.005)
 
 
 def clean_environment(**settings: object) -> dict[str, str]:

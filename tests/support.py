@@ -12,6 +12,7 @@ import pytest
 from memind_domain import chain
 from memind_schemas.errors import Refusal
 from memind_schemas.runs import StartRun
+from ops.harness import caught_up
 
 
 def new_id():
@@ -89,6 +90,11 @@ async def database_of(stack):
         yield db
     finally:
         await db.close()
+
+
+async def published(stack):
+    async with database_of(stack) as db:
+        await caught_up(db)
 
 
 async def assert_chain_holds(db):

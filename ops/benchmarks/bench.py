@@ -13,16 +13,7 @@ import uvloop
 from tabulate import tabulate
 
 from ops.benchmarks.load import Result
-from ops.harness import Stack
-
-# Every read model at the log's head, and every snapshot acknowledged by JetStream.
-_CAUGHT_UP = """
-select (select min(position) from memind_orchestrator.checkpoints) >= $1
-   and (select published_position from memind_orchestrator.projectors where name = 'runs')
-       >= coalesce((select max(position) from memind_orchestrator.runs), 0)
-   and (select published_position from memind_orchestrator.projectors where name = 'jobs')
-       >= coalesce((select max(position) from memind_orchestrator.jobs), 0)
-"""
+from ops.harness import Stack, caught_up
 
 
 @dataclass
@@ -33,10 +24,7 @@ class Bench:
     with_peers: bool
 
     async def caught_up(self) -> None:
-        head = await self.db.fetchval("select position from memind_orchestrator.head")
-        async with asyncio.timeout(60):
-            while not await self.db.fetchval(_CAUGHT_UP, head):  # noqa: ASYNC110
-                await asyncio.sleep(0.005)
+        await caught_up(self.db)
 
     async def peer(self, name: str, work: str) -> list[Result]:
         """A peer gets a process and a database of its own, on the same PostgreSQL server as ours."""

@@ -43,7 +43,6 @@ async def play(stack: Stack) -> None:
         while not stored or after:
             page = await client.list_runs(task_type="bulk", after=after, limit=1000)
             stored, after = stored + page.runs, page.next_cursor
-        say(
-            f"the read model holds {len(stored)} of them, with {len({run.run_id for run in stored})} distinct ids"
-        )
+        distinct = len({run.run_id for run in stored})
+        say(f"the read model holds {len(stored)} of them, with {distinct} distinct ids")
         show(stack, "jobs", "list", "--limit", 3)

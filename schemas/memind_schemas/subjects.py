@@ -27,3 +27,8 @@ def projection_subject(name: str, key: str | None = None) -> str:
 def inbox_prefix(user: str) -> str:
     """Portal keeps the default inbox, so that a standard client needs no option."""
     return "_INBOX" if user == "service" else f"_INBOX_{user}"
+
+
+def jetstream_prefix(user: str) -> str:
+    """Admin's account has no JetStream of its own, and borrows Portal's under another prefix."""
+    return "memind.js" if user == "admin" else "$JS.API"

@@ -62,9 +62,10 @@ async def background(*work: Coroutine[Any, Any, object]) -> AsyncIterator[None]:
     try:
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(one) for one in work]
-            yield
-            for task in tasks:
-                task.cancel()
+            try:
+                yield
+            finally:
+                await _cancel(*tasks)
     except ExceptionGroup as failures:
         first = failures.exceptions[0]
         raise first from first.__cause__
@@ -77,10 +78,16 @@ async def until(stop: asyncio.Event, work: Coroutine[Any, Any, T]) -> T | None:
         if not stop.is_set():
             await asyncio.wait((task, stopping), return_when=asyncio.FIRST_COMPLETED)
     finally:
-        task.cancel()
-        stopping.cancel()
-        await asyncio.wait((task, stopping))
+        await _cancel(task, stopping)
     return None if task.cancelled() else task.result()
+
+
+async def _cancel(*tasks: asyncio.Task[Any]) -> None:
+    """Insists: Python 3.11's `wait_for`, which the libraries use, can swallow a cancellation."""
+    while running := [task for task in tasks if not task.done()]:
+        for task in running:
+            task.cancel()
+        await asyncio.wait(running, timeout=3)
 
 
 async def persist(action: str, attempt: Callable[[], Awaitable[T]]) -> T:

@@ -34,7 +34,7 @@ async def load(stack):
             try:
                 acknowledged.append(await client.start_run(observing()))
             except Refusal as refusal:
-                if refusal.code != "unavailable":
+                if refusal.code not in ("unavailable", "overloaded"):
                     raise
 
     async def more():

@@ -8,7 +8,7 @@ from memind_orchestrator.client import CursorExpired
 from memind_schemas import feeds
 from memind_schemas.codec import encode
 from memind_schemas.validation import ObserveValidation
-from tests.support import eventually, new_id, observing, refused, take
+from tests.support import new_id, observing, published, refused, take
 
 
 async def start(client, *run_ids):
@@ -36,23 +36,14 @@ async def test_a_cursor_resumes_after_the_last_update_given(new_stack):
 
 
 async def test_current_state_includes_what_has_aged_out_and_leads_into_live_updates(new_stack):
-    async with new_stack(stream_max_messages=50).client() as client:
+    stack = new_stack(stream_max_messages=50)
+    async with stack.client() as client:
         async with client.subscribe(feeds.RUNS) as updates:
             old_cursor = updates.cursor
         await asyncio.gather(*(start(client, f"r{number}") for number in range(1200)))
-
-        async def aged_out():
-            try:
-                async with client.subscribe(feeds.RUNS, cursor=old_cursor):
-                    return None
-            except CursorExpired as expired:
-                return str(expired)
-
-        assert "aged out" in await eventually(aged_out)
-        async with client.subscribe(feeds.RUNS, "r1199") as settled:
-            await client.observe_validation(observation("r1199"))
-            await client.get_job("r1199:executor-preview")
-            while (await take(settled, 1))[0].revision < 4:
+        await published(stack)
+        with pytest.raises(CursorExpired, match="aged out"):
+            async with client.subscribe(feeds.RUNS, cursor=old_cursor):
                 pass
         async with client.subscribe(feeds.RUNS, from_current=True) as updates:
             assert len(set(await keys(updates, 1200))) == 1200

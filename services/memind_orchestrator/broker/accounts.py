@@ -13,22 +13,24 @@ from memind_orchestrator.broker import internal
 from memind_orchestrator.settings import Tokens
 from memind_schemas.commands import COMMANDS
 from memind_schemas.roles import ROLES, Role, may_act_as
-from memind_schemas.subjects import COMMAND_PREFIX, PROJECTION_STREAM, inbox_prefix
+from memind_schemas.subjects import COMMAND_PREFIX, PROJECTION_STREAM, inbox_prefix, jetstream_prefix
 
 _CORE = "MEMIND_CORE"
 
+_OWN_API, _BORROWED_API = jetstream_prefix("service"), jetstream_prefix("admin")
+
 # Enough to read the projection stream with a pull consumer. Portal's account lends it to admin's.
 _STREAM_READING = (
-    f"$JS.API.STREAM.INFO.{PROJECTION_STREAM}",
-    f"$JS.API.CONSUMER.CREATE.{PROJECTION_STREAM}",
-    f"$JS.API.CONSUMER.CREATE.{PROJECTION_STREAM}.>",
-    f"$JS.API.CONSUMER.INFO.{PROJECTION_STREAM}.*",
-    f"$JS.API.CONSUMER.DELETE.{PROJECTION_STREAM}.*",
-    f"$JS.API.CONSUMER.MSG.NEXT.{PROJECTION_STREAM}.*",
+    f"STREAM.INFO.{PROJECTION_STREAM}",
+    f"CONSUMER.CREATE.{PROJECTION_STREAM}",
+    f"CONSUMER.CREATE.{PROJECTION_STREAM}.>",
+    f"CONSUMER.INFO.{PROJECTION_STREAM}.*",
+    f"CONSUMER.DELETE.{PROJECTION_STREAM}.*",
+    f"CONSUMER.MSG.NEXT.{PROJECTION_STREAM}.*",
 )
 _STREAM_RIGHTS: dict[Role, tuple[str, ...]] = {
-    "service": ("$JS.API.>", "$JS.ACK.>", "$JS.FC.>"),
-    "admin": _STREAM_READING,
+    "service": (f"{_OWN_API}.>", "$JS.ACK.>", "$JS.FC.>"),
+    "admin": (f"{_BORROWED_API}.>",),
 }
 
 
@@ -43,13 +45,14 @@ def render(tokens: Tokens) -> str:
     portal, admin = accounts[_account("service")], accounts[_account("admin")]
     portal["jetstream"] = "enabled"
     portal["users"].append({"user": internal.STREAMS_USER, "password": tokens.of("internal")})
-    portal["exports"] = [
-        {"service": subject, "accounts": [_account("admin")], "response_type": "stream"}
-        for subject in _STREAM_READING
-    ]
-    admin["imports"] += [
-        {"service": {"account": _account("service"), "subject": subject}} for subject in _STREAM_READING
-    ]
+    portal["exports"] = []
+    for call in _STREAM_READING:
+        lent = f"{_OWN_API}.{call}"
+        portal["exports"].append(
+            {"service": lent, "accounts": [_account("admin")], "response_type": "stream"}
+        )
+        source = {"account": _account("service"), "subject": lent}
+        admin["imports"].append({"service": source, "to": f"{_BORROWED_API}.{call}"})
     return f"accounts: {msgspec.json.format(msgspec.json.encode(accounts)).decode()}\n"
 
 

@@ -112,7 +112,7 @@ class Subscription(Generic[StateT]):
 
     async def _consume(self) -> AsyncGenerator[Update[StateT]]:
         """Read through one consumer. Returns if a delivery went missing, to start again from the cursor."""
-        jetstream = (await self._nats.connection()).jetstream()
+        jetstream = await self._nats.jetstream(_FETCH_SECONDS)
         stream = self._check(await jetstream.stream_info(PROJECTION_STREAM))
         config = ConsumerConfig(
             filter_subject=self._subject,
@@ -152,7 +152,7 @@ class Subscription(Generic[StateT]):
 
     async def _describe(self, seconds: float) -> StreamInfo:
         try:
-            jetstream = (await self._nats.connection()).jetstream(timeout=min(seconds, _FETCH_SECONDS))
+            jetstream = await self._nats.jetstream(min(seconds, _FETCH_SECONDS))
             return await jetstream.stream_info(PROJECTION_STREAM)
         except OUTAGES as error:
             raise unavailable(error) from None
