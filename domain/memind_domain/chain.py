@@ -5,12 +5,12 @@ from hashlib import sha256
 
 GENESIS = bytes(32)
 
-_EPOCH = datetime.fromtimestamp(0, UTC)
+EPOCH = datetime.fromtimestamp(0, UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 
 
 def epoch_ms(time: datetime) -> int:
-    return (time - _EPOCH) // _MILLISECOND
+    return (time - EPOCH) // _MILLISECOND
 
 
 def digest(body: bytes | None) -> bytes:

@@ -4,11 +4,28 @@ from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import Any
 
-from memind_domain import job, run
+from memind_domain import job, routing, run
 from memind_domain.stream import Stream
+from memind_schemas.base import Event
 from memind_schemas.stored import Recorded
 
-_EVOLVE: dict[str, Callable[[Any, Any, datetime], Any]] = {"run": run.evolve, "job": job.evolve}
+
+def _latest(state: Event | None, event: Event, time: datetime) -> Event:
+    """For a stream that is a fact, not a process."""
+    return event
+
+
+_EVOLVE: dict[str, Callable[[Any, Any, datetime], Any]] = {
+    "run": run.evolve,
+    "job": job.evolve,
+    "routing": routing.evolve,
+    "admission": _latest,
+    "hold": _latest,
+    "portal": _latest,
+    "refusal": _latest,
+    "acknowledgement": _latest,
+    "handoff": _latest,
+}
 
 
 def fold(stream: Stream[Any] | None, recorded: Recorded) -> Stream[Any]:

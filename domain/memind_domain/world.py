@@ -3,6 +3,7 @@
 from datetime import datetime
 from typing import Any
 
+from memind_domain import routing
 from memind_domain.fold import fold
 from memind_domain.stream import Stream
 from memind_schemas.base import Event
@@ -14,14 +15,14 @@ class World:
 
     def __init__(self, position: int) -> None:
         self.position = position
-        self.streams: dict[str, Stream[Any] | None] = {}
+        self.streams: dict[str, Stream[Any] | None] = {routing.STREAM: None}
 
     def absorb(self, turn: "Turn") -> None:
         self.streams.update(turn.changed)
         self.position = turn.position
 
     def forget_closed(self) -> None:
-        self.streams.clear()
+        self.streams = {routing.STREAM: self.streams[routing.STREAM]}
 
 
 class Turn:
@@ -35,6 +36,10 @@ class Turn:
         self.position = world.position
         self.events: list[Recorded] = []
         self.changed: dict[str, Stream[Any]] = {}
+
+    @property
+    def routing(self) -> routing.Routing:
+        return routing.state_of(self.find(routing.STREAM))
 
     def find(self, name: str) -> Stream[Any] | None:
         """A stream that was never loaded is a `KeyError`: it must not be mistaken for an empty one."""

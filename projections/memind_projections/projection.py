@@ -20,7 +20,7 @@ Histories = Callable[[Collection[str]], Awaitable[list[Recorded]]]
 
 
 class Projection(ABC):
-    """A read model. It sees public bodies only, so nothing private can reach its tables or its stream."""
+    """A read model. It sees public bodies only, so nothing private can reach its tables or stream."""
 
     name: ClassVar[str]
     version: ClassVar[int]
@@ -28,6 +28,8 @@ class Projection(ABC):
     kinds: ClassVar[tuple[str, ...]]
     """The kinds of stream that it folds."""
     tables: ClassVar[tuple[str, ...]]
+    sees_private: ClassVar[bool] = False
+    """The one exception is routing, whose user allowlist Portal needs."""
 
     def __init__(self, schema: str = "memind_orchestrator") -> None:
         self.schema = schema

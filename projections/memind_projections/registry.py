@@ -2,6 +2,7 @@
 
 from memind_projections.jobs import Jobs
 from memind_projections.projection import Projection
+from memind_projections.routing import Routing
 from memind_projections.runs import Runs
 
-PROJECTIONS: dict[str, type[Projection]] = {kind.name: kind for kind in (Runs, Jobs)}
+PROJECTIONS: dict[str, type[Projection]] = {kind.name: kind for kind in (Runs, Jobs, Routing)}

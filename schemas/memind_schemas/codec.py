@@ -18,8 +18,10 @@ decoder: Callable[[Any], msgspec.json.Decoder[Any]] = cache(msgspec.json.Decoder
 TOO_LARGE = f"the message is over the limit of {MAX_MESSAGE_BYTES} bytes"
 
 _LONGEST_EXPLANATION = 200
+_PATH = re.compile(r" - at `\$\.?([\w.\[\]]{0,200})`$", re.ASCII)
 _OFFSET = re.compile(r"\(byte (\d+)\)")
 _KEY = re.compile(rb'"(\w{1,64})"\s*:')
+_UNKNOWN_FIELD = re.compile(r"(?<=unknown field )`(?!\w{1,64}`$).*", re.DOTALL | re.ASCII)
 _REJECTED_VALUE = re.compile(r"Invalid (enum )?value .*", re.DOTALL)
 
 
@@ -60,14 +62,14 @@ def decode_reply(body: bytes, kind: type[T]) -> T:
 
 def _explain(error: msgspec.ValidationError) -> str:
     """The field's path and what is wrong with it. The value is left out: it may be private."""
-    cause, found, path = str(error).rpartition(" - at `$")
-    if not found:
-        cause, path = path, ""
+    cause, path = str(error), ""
+    if found := _PATH.search(cause):
+        cause, path = cause[: found.start()], found[1]
     for pattern, words in PATTERNS_IN_WORDS.items():
         if repr(pattern) in cause:
             cause = words
     cause = _REJECTED_VALUE.sub("is not one of the values this field takes", cause)
-    path = path.strip(".`")
+    cause = _UNKNOWN_FIELD.sub("with a name that is not a plain word", cause)
     return (f"{path}: {cause}" if path else cause)[:_LONGEST_EXPLANATION]
 
 

@@ -1,9 +1,9 @@
 """The one table of commands. It drives dispatch, HTTP routes, the client and the broker's permissions."""
 
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
-from memind_schemas import runs, validation
+from memind_schemas import portal, routing, runs, validation
 from memind_schemas.base import Record, Request
 from memind_schemas.roles import Role
 
@@ -37,6 +37,37 @@ RESUME_RUN = Command(
 )
 CANCEL_RUN = Command(
     "run.cancel", runs.CancelRun, runs.RunSnapshot, "service", "POST /v1/runs/{runId}/cancel", urgent=True
+)
+
+RECORD_PORTAL_EVENT: Command[portal.PortalEvent, portal.Receipt] = Command(
+    "portal.record", cast(Any, portal.PortalEvent), portal.Receipt, "service", "POST /v1/portal-events"
+)
+ACKNOWLEDGE_EVIDENCE = Command(
+    "portal.acknowledge",
+    portal.AcknowledgeEvidence,
+    portal.Acknowledgement,
+    "admin",
+    "POST /v1/portal-events/acknowledgements",
+)
+
+SET_ROUTING = Command(
+    "routing.set", routing.SetRouting, routing.RoutingSnapshot, "admin", "PUT /v1/routing", urgent=True
+)
+ROLL_BACK_ROUTING = Command(
+    "routing.rollback",
+    routing.RollBackRouting,
+    routing.RoutingSnapshot,
+    "admin",
+    "POST /v1/routing/rollback",
+    urgent=True,
+)
+STOP_EXECUTION = Command(
+    "routing.stop",
+    routing.StopExecution,
+    routing.RoutingSnapshot,
+    "admin",
+    "POST /v1/routing/stop",
+    urgent=True,
 )
 
 COMMANDS: dict[str, Command[Any, Any]] = {

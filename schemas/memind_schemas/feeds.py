@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 from memind_schemas import reads
 from memind_schemas.base import Record
 from memind_schemas.jobs import JobSnapshot
+from memind_schemas.routing import RoutingSnapshot
 from memind_schemas.runs import RunSnapshot
 
 StateT = TypeVar("StateT")
@@ -40,3 +41,4 @@ class Feed(Generic[StateT]):
 
 RUNS = Feed("runs", RunSnapshot, reads.GET_RUN, reads.LIST_RUNS, "run_id")
 JOBS = Feed("jobs", JobSnapshot, reads.GET_JOB, reads.LIST_JOBS, "job_id")
+ROUTING = Feed("routing", RoutingSnapshot, reads.GET_ROUTING)

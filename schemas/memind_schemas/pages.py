@@ -73,16 +73,28 @@ class ListJobEvents(PageQuery):
     job_id: Id
 
 
+class GetRouting(Query):
+    """The configuration in force, user allowlist included, so that Portal can evaluate it locally."""
+
+
+class ListRoutingEvents(PageQuery):
+    """Every change to routing and to the gates' settings, oldest first."""
+
+
+class GetFleet(Query):
+    """The workers heard from in the last day, and the workspaces that are held."""
+
+
 class PublicEvent(Record, omit_defaults=True):
     version: Literal["orchestrator-event-v1", "executor-job-event-v1"]
     event_id: str
-    run_id: str
     sequence: int
     position: int
     type: str
     timestamp: datetime
     actor: str
     data: dict[str, Any]
+    run_id: str | None = None
     job_id: str | None = None
 
 

@@ -7,7 +7,9 @@ from memind_schemas import pages
 from memind_schemas.commands import ReplyT
 from memind_schemas.jobs import JobSnapshot
 from memind_schemas.roles import Role
+from memind_schemas.routing import RoutingSnapshot
 from memind_schemas.runs import RunSnapshot
+from memind_schemas.workers import Fleet
 
 QueryT = TypeVar("QueryT", bound=pages.Query)
 
@@ -18,7 +20,7 @@ class Read(Generic[QueryT, ReplyT]):
     query: type[QueryT]
     reply: type[ReplyT]
     role: Role
-    projection: str
+    projection: str | None
     """The read model that must have caught up before the answer is given."""
 
 
@@ -28,5 +30,8 @@ RUN_EVENTS = Read("/v1/runs/{runId}/events", pages.ListRunEvents, pages.EventPag
 LIST_JOBS = Read("/v1/executor-jobs", pages.ListJobs, pages.JobPage, "service", "jobs")
 GET_JOB = Read("/v1/executor-jobs/{jobId}", pages.GetJob, JobSnapshot, "service", "jobs")
 JOB_EVENTS = Read("/v1/executor-jobs/{jobId}/events", pages.ListJobEvents, pages.EventPage, "service", "jobs")
+GET_FLEET = Read("/v1/workers", pages.GetFleet, Fleet, "service", None)
+GET_ROUTING = Read("/v1/routing", pages.GetRouting, RoutingSnapshot, "service", "routing")
+ROUTING_EVENTS = Read("/v1/routing/events", pages.ListRoutingEvents, pages.EventPage, "service", None)
 
 READS: tuple[Read[Any, Any], ...] = tuple(row for row in list(globals().values()) if isinstance(row, Read))

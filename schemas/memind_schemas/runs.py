@@ -3,8 +3,11 @@
 from datetime import datetime
 from typing import Literal, Self
 
+from msgspec import UNSET, UnsetType
+
 from memind_schemas.base import Event, Record, Request
-from memind_schemas.fields import Count, Id, Label
+from memind_schemas.execution import Execution, Gate
+from memind_schemas.fields import Count, Id, Label, WaitMs
 from memind_schemas.validation import Validation
 
 CODE_RUN = "code-run-v1"
@@ -36,6 +39,7 @@ class StartRun(Request):
     config_version: Count
     instruction: str
     policy: Policy
+    execution: Execution | None = None
 
     @classmethod
     def observing(
@@ -72,6 +76,19 @@ class CancelRun(Request):
     run_id: Id
 
 
+class WithdrawRun(Request):
+    """Decline a run whose job never started, even one that has not arrived yet."""
+
+    run_id: Id
+
+
+class WaitForRun(Request):
+    """The run, as soon as it is no longer `waiting`, or as it is after `waitMs`."""
+
+    run_id: Id
+    wait_ms: WaitMs = 10_000
+
+
 class Decision(Record):
     """Which engine runs the task, and which would have."""
 
@@ -80,7 +97,7 @@ class Decision(Record):
     dry_run: bool
     handoff_allowed: bool
     reason: str
-    closed_gates: tuple[str, ...] = ()
+    closed_gates: tuple[Gate, ...] = ()
     version: Literal["workflow-execution-decision-v1"] = "workflow-execution-decision-v1"
 
 
@@ -91,10 +108,11 @@ class RunSnapshot(Record):
     job_id: str | None
     validation: Validation | None
     decision: Decision | None
-    request_id: str
-    workflow: Workflow
-    task_type: str
-    config_version: int
+    request_id: str | None
+    """Like the next three, null for a run that was withdrawn before it arrived."""
+    workflow: Workflow | None
+    task_type: str | None
+    config_version: int | None
     created_at: datetime
     updated_at: datetime
     revision: int
@@ -103,6 +121,16 @@ class RunSnapshot(Record):
 
 class StartedRun(RunSnapshot):
     created: bool
+
+
+class Requester(Record):
+    user_id: str
+    fingerprint: str
+    """The SHA-256 of the whole request, to tell a repeat from a conflict."""
+
+
+class Instruction(Record):
+    text: str
 
 
 class RunValidated(Event):
@@ -115,6 +143,20 @@ class RunValidated(Event):
     task_type: str
     config_version: int
     node: Literal["validate_run"] = "validate_run"
+    private: Requester | UnsetType = UNSET
+
+
+class Gating(Record):
+    """What an active run was judged by."""
+
+    routing_version: int
+    routing_position: int
+    """Where in the log the routing and the gates' settings last changed."""
+    executor: str
+    tenant_id: str
+    workspace: str
+    explanations: tuple[str, ...]
+    """For each closed gate, why it is closed."""
 
 
 class PlanBuilt(Event):
@@ -123,8 +165,9 @@ class PlanBuilt(Event):
     TYPE = "workflow_plan_built"
 
     decision: Decision
-    job_id: str
+    job_id: str | None
     node: Literal["build_plan"] = "build_plan"
+    gating: Gating | UnsetType = UNSET
 
 
 class RunFinalized(Event):
@@ -133,6 +176,22 @@ class RunFinalized(Event):
     status: RunStatus
     reason: str | None = None
     node: Literal["finalize_run"] = "finalize_run"
+    closed_gates: tuple[Gate, ...] | UnsetType = UNSET
+    """The gates that closed while the run waited."""
+
+
+class RunWithdrawn(Event):
+    """A run was withdrawn before it arrived, so that it can never start."""
+
+    TYPE = "workflow_run_withdrawn"
+
+
+class RunAdmitted(Event):
+    """It has a stream to itself, so that the engine reads an instruction only when a worker claims it."""
+
+    TYPE = "workflow_run_admitted"
+
+    private: Instruction | UnsetType = UNSET
 
 
 class ValidationObserved(Event):
@@ -141,4 +200,4 @@ class ValidationObserved(Event):
     validation: Validation
 
 
-RunEvent = RunValidated | PlanBuilt | RunFinalized | ValidationObserved
+RunEvent = RunValidated | PlanBuilt | RunFinalized | RunWithdrawn | ValidationObserved

@@ -9,12 +9,17 @@ from msgspec.structs import replace
 from memind_schemas.base import Event, Record
 from memind_schemas.codec import decoder
 from memind_schemas.jobs import JobEvent
-from memind_schemas.runs import RunEvent
+from memind_schemas.portal import EvidenceEvent
+from memind_schemas.routing import RoutingEvent
+from memind_schemas.runs import RunAdmitted, RunEvent
+from memind_schemas.workers import HoldEvent
 
 T = TypeVar("T")
 
+StoredEvent = RunEvent | RunAdmitted | JobEvent | HoldEvent | RoutingEvent | EvidenceEvent
+
 EVENT_TYPES: dict[tuple[str, int], type[Event]] = {
-    (kind.TYPE, kind.VERSION): kind for kind in get_args(RunEvent | JobEvent)
+    (kind.TYPE, kind.VERSION): kind for kind in get_args(StoredEvent)
 }
 
 

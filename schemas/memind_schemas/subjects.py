@@ -6,6 +6,8 @@ import re
 COMMAND_PREFIX = "memind.cmd"
 PROJECTION_PREFIX = "memind.proj"
 PROJECTION_STREAM = "MEMIND_PROJECTIONS"
+INGEST_SUBJECT = "memind.ingest.portal"
+INGEST_STREAM = "MEMIND_INGEST"
 
 _SAFE_TOKEN = re.compile(r"[A-Za-z0-9_:-]{1,128}")
 

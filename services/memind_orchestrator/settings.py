@@ -5,11 +5,21 @@ from itertools import combinations
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import AfterValidator, Field, SecretStr, ValidationError, field_validator, model_validator
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from msgspec import UNSET
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    SecretStr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from memind_schemas.errors import SetupError
 from memind_schemas.roles import ROLES, Role
+from memind_schemas.routing import GatesConfigured, Users
 
 PREFIX = "MEMIND_ORCHESTRATOR_"
 SHORTEST_TOKEN = 16
@@ -30,6 +40,13 @@ def _url(*schemes: str) -> AfterValidator:
     return AfterValidator(check)
 
 
+def _split(listed: Any) -> Any:
+    return sorted({name.strip() for name in listed.split(",")} - {""}) if isinstance(listed, str) else listed
+
+
+_CLOSED = GatesConfigured()
+
+CommaList = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split)]
 Token = Annotated[SecretStr, AfterValidator(_fit_for_a_header)]
 HttpUrl = Annotated[str, _url("http", "https")]
 NatsUrl = Annotated[str, _url("nats", "tls")]
@@ -101,6 +118,21 @@ class ServerSettings(DatabaseSettings):
 
 class EngineSettings(ServerSettings):
     max_backlog: int = Field(4096, ge=1)
+    kill_switch: bool = False
+    execution_enabled: bool = False
+    executors: CommaList = ()
+    allowed_tenants: CommaList = ()
+    allowed_users: CommaList = Field((), repr=False)
+    allowed_workspaces: CommaList = ()
+    max_active_jobs: int = Field(_CLOSED.max_active_jobs, ge=0)
+    max_active_jobs_per_subject: int = Field(_CLOSED.max_active_jobs_per_subject, ge=0)
+    max_jobs_per_minute: int = Field(_CLOSED.max_jobs_per_minute, ge=0)
+    lease_ms: int = Field(_CLOSED.lease_ms, ge=100, le=3_600_000)
+    worker_timeout_ms: int = Field(_CLOSED.worker_timeout_ms, ge=100, le=3_600_000)
+
+    def gates(self) -> GatesConfigured:
+        public = self.model_dump(include=set(GatesConfigured.__struct_fields__))
+        return GatesConfigured(**public, private=Users(self.allowed_users) if self.allowed_users else UNSET)
 
 
 class ProjectorSettings(ServerSettings):

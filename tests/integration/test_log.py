@@ -41,7 +41,7 @@ async def test_an_unreadable_stream_fails_only_the_commands_that_name_it(new_sta
         await client.get_run("damaged")
         await db.execute(
             "set session_replication_role = replica;"
-            "update memind_orchestrator.events set body = 'junk' where position = 1"
+            "update memind_orchestrator.events set body = 'junk' where stream = 'run/damaged'"
         )
         bad, good = await asyncio.gather(
             client.cancel_run("damaged"), client.start_run(observing()), return_exceptions=True

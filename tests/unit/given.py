@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from memind_domain.decider import decide, streams_named
+from memind_domain.deciders import DECIDERS
 from memind_domain.fold import fold_all
 from memind_domain.world import Turn, World
 
@@ -18,14 +18,14 @@ class Scene:
 
     def when(self, request):
         """The reply. `events` then holds what the request recorded."""
-        for name in streams_named(request):
+        for name in DECIDERS[type(request)].names(request):
             if name not in self.world.streams:
                 self.world.streams[name] = fold_all(each for each in self.log if each.stream == name).get(
                     name
                 )
         self.events = []
         turn = Turn(self.world, self.now)
-        reply = decide(request, turn)
+        reply = DECIDERS[type(request)].decide(request, turn)
         self.world.absorb(turn)
         self.world.forget_closed()
         self.log += turn.events

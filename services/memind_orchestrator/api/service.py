@@ -6,8 +6,11 @@ from typing import Any
 
 from aiohttp import web
 
-from memind_orchestrator.api import commands, consistency, probes, queries, responses
+from memind_orchestrator import probes
+from memind_orchestrator.api import commands, consistency, responses
 from memind_orchestrator.api.access import Access
+from memind_orchestrator.api.queries import ANSWERS
+from memind_orchestrator.api.queries.source import Source
 from memind_orchestrator.broker import internal
 from memind_orchestrator.broker.link import Link
 from memind_orchestrator.process import background, log
@@ -45,6 +48,7 @@ async def _listen(runner: web.AppRunner, host: str, port: int) -> None:
 
 class Api:
     def __init__(self, settings: ApiSettings, database: Database, link: Link) -> None:
+        self._settings = settings
         self._database = database
         self._link = link
         self._access = Access(settings)
@@ -69,9 +73,11 @@ class Api:
             if parameters.setdefault(name, value) != value:
                 raise Refusal("invalid_request", f"{name!r} is given twice")
         query = decode_parameters(parameters, read.query)
-        position = await self.barrier.reach(PROJECTIONS[read.projection](), query.consistency)
-        async with self._database.connection() as db:
-            return responses.json(await queries.answer(db, query, position))
+        position = 0
+        if read.projection:
+            position = await self.barrier.reach(PROJECTIONS[read.projection](), query.consistency)
+        source = Source(self._settings, self._database, self._link, position)
+        return responses.json(encode(await ANSWERS[read.query](query, source)))
 
     async def _alive(self, request: web.Request) -> web.Response:
         return responses.json(b'{"alive":true}')

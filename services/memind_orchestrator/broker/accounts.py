@@ -13,7 +13,13 @@ from memind_orchestrator.broker import internal
 from memind_orchestrator.settings import Tokens
 from memind_schemas.commands import COMMANDS
 from memind_schemas.roles import ROLES, Role, may_act_as
-from memind_schemas.subjects import COMMAND_PREFIX, PROJECTION_STREAM, inbox_prefix, jetstream_prefix
+from memind_schemas.subjects import (
+    COMMAND_PREFIX,
+    INGEST_SUBJECT,
+    PROJECTION_STREAM,
+    inbox_prefix,
+    jetstream_prefix,
+)
 
 _CORE = "MEMIND_CORE"
 
@@ -29,7 +35,7 @@ _STREAM_READING = (
     f"CONSUMER.MSG.NEXT.{PROJECTION_STREAM}.*",
 )
 _STREAM_RIGHTS: dict[Role, tuple[str, ...]] = {
-    "service": (f"{_OWN_API}.>", "$JS.ACK.>", "$JS.FC.>"),
+    "service": (f"{_OWN_API}.>", "$JS.ACK.>", "$JS.FC.>", INGEST_SUBJECT),
     "admin": (f"{_BORROWED_API}.>",),
 }
 

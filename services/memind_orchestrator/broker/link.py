@@ -2,14 +2,13 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from contextlib import asynccontextmanager, suppress
 
 from nats.aio.client import Client as Nats
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 from nats.errors import ConnectionClosedError
 
-from memind_orchestrator.broker import internal
 from memind_orchestrator.broker.connection import OUTAGES, close, connect, unavailable
 from memind_orchestrator.process import log, persist
 from memind_orchestrator.settings import ServerSettings
@@ -74,12 +73,6 @@ class Link:
             if subscription := self._subscriptions.pop(subject, None):
                 with suppress(*OUTAGES):
                     await subscription.unsubscribe()
-
-    def answering_pings(self, service: str) -> AbstractAsyncContextManager[None]:
-        async def pong(ping: Msg) -> None:
-            await self.send(ping.reply)
-
-        return self.listening(internal.ping(service), pong)
 
     async def send(self, subject: str, body: bytes = b"") -> None:
         """At most once. Whoever waits for a message that an outage dropped asks again."""

@@ -2,7 +2,7 @@
 
 import click
 
-from memind_orchestrator.cli import jobs, runs, servers
+from memind_orchestrator.cli import audit, jobs, routing, runs, servers, shadow, workers
 from memind_orchestrator.cli.invocation import Group
 
 
@@ -15,5 +15,13 @@ def main() -> None:
     """
 
 
-for command in (*servers.COMMANDS, runs.runs, jobs.jobs):
+for command in (
+    *servers.COMMANDS,
+    runs.runs,
+    jobs.jobs,
+    *routing.COMMANDS,
+    *shadow.COMMANDS,
+    *workers.COMMANDS,
+    *audit.COMMANDS,
+):
     main.add_command(command)

@@ -20,10 +20,10 @@ class HttpTransport:
         self._headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
         self._session: aiohttp.ClientSession | None = None
 
-    async def send(self, route: str, request: Request, body: bytes, seconds: float) -> bytes:
+    async def send(self, route: str, body: bytes, seconds: float) -> bytes:
         method, path = route.split()
         if "{" in path:
-            path = _fill(path, msgspec.to_builtins(request))
+            path = _fill(path, msgspec.json.decode(body))
         return await self.call(method, path, body, seconds)
 
     async def get(self, path: str, query: Request, seconds: float) -> bytes:

@@ -1,7 +1,7 @@
 """Sends any row of the tables of commands and reads, over whichever transport is configured."""
 
 from pathlib import Path
-from typing import Self
+from typing import Any, Self, TypedDict
 
 from memind_orchestrator.client.http import HttpTransport
 from memind_orchestrator.client.nats import NatsTransport
@@ -11,6 +11,7 @@ from memind_schemas.base import Request
 from memind_schemas.codec import check_size, decode_reply, encode
 from memind_schemas.commands import Command, ReplyT, RequestT
 from memind_schemas.errors import Refusal, SetupError
+from memind_schemas.pages import Consistency
 from memind_schemas.reads import QueryT, Read
 from memind_schemas.roles import ROLES, Role, check_role, may_act_as
 
@@ -19,6 +20,15 @@ DEFAULT_TIMEOUT = 15.0
 
 _ATTEMPT_SECONDS = 2.0
 """A command sent while no engine listens is never answered, so it is sent again after this long."""
+
+
+class Reading(TypedDict, total=False):
+    consistency: Consistency
+
+
+class Paging(Reading, total=False):
+    after: int | None
+    limit: int
 
 
 class Session:
@@ -79,7 +89,10 @@ class Session:
         return self._nats
 
     async def send(self, command: Command[RequestT, ReplyT], request: RequestT) -> ReplyT:
-        body = _encode(request)
+        return await self.send_json(command, _encode(request))
+
+    async def send_json(self, command: Command[Any, ReplyT], body: bytes) -> ReplyT:
+        """The same for a request that is JSON already."""
         if self._nats:
             check_role(self.role, command.role)  # the broker would drop it without a word
 
@@ -87,7 +100,7 @@ class Session:
             if self._nats:
                 reply = await self._nats.send(command.name, body, min(left, _ATTEMPT_SECONDS))
             else:
-                reply = await self.http.send(command.route, request, body, left)
+                reply = await self.http.send(command.route, body, left)
             return decode_reply(reply, command.reply)
 
         return await retrying(attempt, self.timeout)

@@ -16,11 +16,15 @@ BATCH_BYTES = 2 * 2**20
 Answer = Callable[[bytes], Awaitable[None]]
 
 
+async def unheard(reply: bytes) -> None:
+    """The answer to a command whose sender asked for none."""
+
+
 class Pending(NamedTuple):
     request: Request
     actor: str
     size: int
-    answer: Answer
+    answer: Answer = unheard
 
 
 class Backlog:
@@ -29,18 +33,28 @@ class Backlog:
         self._waiting: deque[Pending] = deque()
         self._bytes = 0
         self._arrived = asyncio.Event()
+        self._taken = asyncio.Event()
 
     def __len__(self) -> int:
         return len(self._waiting)
 
     def add(self, pending: Pending, *, urgent: bool = False) -> None:
         """Urgent commands keep their place in line, but have as much room again to themselves."""
-        room = 2 if urgent else 1
-        if len(self._waiting) >= room * self._capacity or self._bytes >= room * MAX_BYTES:
+        if self._is_full(2 if urgent else 1):
             raise Refusal("overloaded", "the engine's backlog is full; send the command again shortly")
         self._waiting.append(pending)
         self._bytes += pending.size
         self._arrived.set()
+
+    async def add_when_there_is_room(self, pending: Pending) -> None:
+        """For work that keeps in JetStream, and so need not be turned away."""
+        while self._is_full(1):
+            self._taken.clear()
+            await self._taken.wait()
+        self.add(pending)
+
+    def _is_full(self, room: int) -> bool:
+        return len(self._waiting) >= room * self._capacity or self._bytes >= room * MAX_BYTES
 
     async def take(self, patience: float) -> list[Pending]:
         """Whatever is waiting, as soon as anything is. Empty if nothing comes within `patience` seconds."""
@@ -53,4 +67,5 @@ class Backlog:
             batch.append(self._waiting.popleft())
             size += batch[-1].size
         self._bytes -= size
+        self._taken.set()
         return batch

@@ -1,16 +1,21 @@
 """From a NATS message to a decoded, authorised command in the backlog."""
 
+from contextlib import suppress
 from functools import partial
 from typing import cast
+from uuid import uuid4
 
 from nats.aio.msg import Msg
 
+from memind_domain.deciders.portal import RefusePortalEvent
 from memind_orchestrator.broker import internal
 from memind_orchestrator.broker.link import Link
-from memind_orchestrator.engine.backlog import Answer, Backlog, Pending
+from memind_orchestrator.engine.backlog import Answer, Backlog, Pending, unheard
+from memind_schemas.base import Record, Request
 from memind_schemas.codec import decode, encode
-from memind_schemas.commands import COMMANDS
+from memind_schemas.commands import COMMANDS, RECORD_PORTAL_EVENT
 from memind_schemas.errors import Refusal
+from memind_schemas.fields import Id
 from memind_schemas.roles import Role, check_role
 from memind_schemas.subjects import inbox_prefix
 
@@ -20,21 +25,35 @@ SUBJECT = internal.intake("*", ">")
 _REPLY_PREFIXES = ("_R_.", f"{inbox_prefix(internal.CORE_USER)}.")
 
 
+class _Identified(Record):
+    event_id: Id
+
+
 async def receive(link: Link, backlog: Backlog, message: Msg) -> None:
     _, _, actor, name = message.subject.split(".", 3)
-    answer: Answer = (
-        partial(link.send, message.reply) if message.reply.startswith(_REPLY_PREFIXES) else unheard
-    )
+    heard = message.reply.startswith(_REPLY_PREFIXES)
+    answer: Answer = partial(link.send, message.reply) if heard else unheard
     try:
         command = COMMANDS.get(name)
         if command is None:
             raise Refusal("not_found", "there is no such command")
         check_role(cast(Role, actor), command.role)
-        request = decode(message.data, command.request)
+        if command is RECORD_PORTAL_EVENT:
+            request = portal_event(message.data)
+        else:
+            request = decode(message.data, command.request)
         backlog.add(Pending(request, actor, len(message.data), answer), urgent=command.urgent)
     except Refusal as refusal:
         await answer(encode(refusal.failure))
 
 
-async def unheard(reply: bytes) -> None:
-    """The answer to a command whose sender asked for none."""
+def portal_event(body: bytes, delivery: str | None = None) -> Request:
+    """The event or, if it is bad, the command to note that: a hole in the evidence must show."""
+    try:
+        return decode(body, RECORD_PORTAL_EVENT.request)
+    except Refusal as refusal:
+        problem = refusal.failure.error
+    with suppress(Refusal):
+        event_id = decode(body, _Identified).event_id
+        return RefusePortalEvent(f"event/{event_id}", event_id, problem)
+    return RefusePortalEvent(f"delivery/{delivery or uuid4()}", None, problem)

@@ -4,12 +4,15 @@ import asyncio
 from contextlib import suppress
 from functools import partial
 
+from memind_domain.deciders.routing import ConfigureGates
 from memind_orchestrator.broker import connection, internal
 from memind_orchestrator.broker.link import Link
 from memind_orchestrator.engine import intake
 from memind_orchestrator.engine.announcer import Announcer
-from memind_orchestrator.engine.backlog import Backlog
+from memind_orchestrator.engine.backlog import Backlog, Pending
+from memind_orchestrator.engine.ingest import Ingest
 from memind_orchestrator.engine.writer import IN_DOUBT, Writer
+from memind_orchestrator.probes import Pulse
 from memind_orchestrator.process import RETRY_SECONDS, background, log, persist, until
 from memind_orchestrator.settings import EngineSettings
 from memind_orchestrator.store import writing
@@ -21,16 +24,17 @@ _RENEW_SECONDS = writing.LEASE.total_seconds() / 4
 
 
 async def serve(settings: EngineSettings, stop: asyncio.Event) -> None:
-    link = Link(settings, internal.CORE_USER)
-    async with Database(settings, "engine") as database, background(link.keep()):
-        await Engine(settings, database, link, stop).run()
+    engine = Engine(settings, stop)
+    async with engine.database, background(engine.core.keep(), engine.streams.keep()):
+        await engine.run()
 
 
 class Engine:
-    def __init__(self, settings: EngineSettings, database: Database, link: Link, stop: asyncio.Event) -> None:
+    def __init__(self, settings: EngineSettings, stop: asyncio.Event) -> None:
         self._settings = settings
-        self._database = database
-        self._link = link
+        self.database = Database(settings, "engine")
+        self.core = Link(settings, internal.CORE_USER)
+        self.streams = Link(settings, internal.STREAMS_USER)
         self._stop = stop
         self._epoch: int | None = None
 
@@ -46,34 +50,37 @@ class Engine:
                 log.warning("commit_in_doubt", cause=outage.message)
         if self._epoch is not None:
             with suppress(Refusal):
-                async with self._database.connection(seconds=1) as db:
+                async with self.database.connection(seconds=1) as db:
                     await writing.step_down(db, self._epoch)
 
     async def _stand_by(self) -> writing.Head:
         await persist("broker_check", partial(_refuse_an_open_broker, self._settings.nats_url))
-        await persist("migration", partial(migrate, self._database))
+        await persist("migration", partial(migrate, self.database))
         while not (head := await persist("takeover", self._try_takeover)):  # noqa: ASYNC110 - a lease is polled
             await asyncio.sleep(RETRY_SECONDS)
         return head
 
     async def _try_takeover(self) -> writing.Head | None:
-        await self._link.connected()
-        async with self._database.connection() as db:
+        await self.core.connected()
+        async with self.database.connection() as db:
             return await writing.take_over(db, self._epoch)
 
     async def _lead(self, head: writing.Head) -> None:
         """Serve until told to stop. Only the leader subscribes, so a standby never answers."""
-        link, backlog = self._link, Backlog(self._settings.max_backlog)
-        writer, announcer = Writer(self._database, head), Announcer(link)
+        link, backlog = self.core, Backlog(self._settings.max_backlog)
+        writer, announcer = Writer(self.database, head), Announcer(link)
+        await writer.load()
+        backlog.add(Pending(ConfigureGates(self._settings.gates()), "engine", 0))
         try:
             async with (
-                background(announcer.run()),
+                background(announcer.run(), Ingest(link, self.streams, backlog).run()),
                 link.listening(intake.SUBJECT, partial(intake.receive, link, backlog)),
-                link.answering_pings("engine"),
+                Pulse(link, "engine") as pulse,
             ):
                 # An engine that cannot hear commands lets its lease lapse, in favour of one that can.
                 while link.is_up and not self._stop.is_set():
                     announcer.note(await writer.commit(await backlog.take(_RENEW_SECONDS)))
+                    pulse.beat(caught_up=True)
             while backlog:
                 await writer.commit(await backlog.take(0))
         finally:

@@ -5,8 +5,8 @@ from datetime import datetime
 from itertools import groupby
 from operator import itemgetter
 
-from memind_domain import chain
-from memind_domain.decider import decide, streams_named
+from memind_domain import chain, routing
+from memind_domain.deciders import DECIDERS
 from memind_domain.fold import fold_all
 from memind_domain.world import Turn, World
 from memind_orchestrator import process
@@ -33,6 +33,11 @@ class Writer:
         self._head = head
         self._world = World(head.position)
 
+    async def load(self) -> None:
+        async with self._database.connection() as db:
+            rows = await reading.history_rows(db, [routing.STREAM], self._head.position, private=True)
+        self._world.streams.update(fold_all(reading.decode(rows)))
+
     async def commit(self, batch: Sequence[Pending]) -> list[Row]:
         rows: list[Row] = []
         replies = [IN_DOUBT] * len(batch)
@@ -52,10 +57,15 @@ class Writer:
     async def _recall(self, db: Connection, batch: Sequence[Pending]) -> None:
         """Load, in one query, the streams that the batch names and memory lacks."""
         known = self._world.streams
-        names = {name for pending in batch for name in streams_named(pending.request) if name not in known}
+        names = {
+            name
+            for pending in batch
+            for name in DECIDERS[type(pending.request)].names(pending.request)
+            if name not in known
+        }
         if not names:
             return
-        rows = await reading.whole_histories(db, names)
+        rows = await reading.history_rows(db, names, self._head.position, private=True)
         known.update(dict.fromkeys(names))
         for name, history in groupby(rows, itemgetter("stream")):
             try:
@@ -68,7 +78,7 @@ class Writer:
         """Add one command's rows to `rows` and return its reply. Whatever goes wrong, it fails alone."""
         turn = Turn(self._world, now)
         try:
-            reply = encode(decide(pending.request, turn))
+            reply = encode(DECIDERS[type(pending.request)].decide(pending.request, turn))
             previous = rows[-1].hash if rows else self._head.hash
             sealed = seal(turn.events, pending.actor, chain.epoch_ms(now), previous)
         except Refusal as refusal:

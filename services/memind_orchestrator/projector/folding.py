@@ -39,10 +39,11 @@ async def fold_next(database: Database, projection: Projection) -> Progress:
         if start >= head:
             return Progress(start, head)
         end = min(head, start + SPAN)
-        events = await reading.span(db, start, end, projection.kinds)
+        events = await reading.span(db, start, end, projection.kinds, private=projection.sees_private)
     async with database.transaction(durable=False) as db:
         if not await checkpoints.advance(db, projection, start, end):
             return Progress(start, head)
         if events:
-            await projection.apply(db, events, partial(reading.histories, db, through=start))
+            earlier = partial(reading.histories, db, through=start, private=projection.sees_private)
+            await projection.apply(db, events, earlier)
     return Progress(end, head)

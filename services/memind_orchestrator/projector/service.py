@@ -9,6 +9,7 @@ from nats.aio.msg import Msg
 
 from memind_orchestrator.broker import internal
 from memind_orchestrator.broker.link import Link
+from memind_orchestrator.probes import Pulse
 from memind_orchestrator.process import RETRY_SECONDS, background, log, persist, until, wait
 from memind_orchestrator.projector import folding
 from memind_orchestrator.projector.publisher import Publisher
@@ -73,8 +74,10 @@ class Projector:
         async with AsyncExitStack() as stack:
             for kind in self._projection.kinds:
                 await stack.enter_async_context(self._core.listening(internal.wake(kind), self._wake))
-            await stack.enter_async_context(self._core.answering_pings(self._projection.name))
-            await stack.enter_async_context(background(persist("folding", self._fold), self._publisher.run()))
+            pulse = await stack.enter_async_context(Pulse(self._core, self._projection.name))
+            await stack.enter_async_context(
+                background(persist("folding", partial(self._fold, pulse)), self._publisher.run())
+            )
             while await persist("lease", self._hold):  # noqa: ASYNC110 - a lease is renewed by the clock
                 await asyncio.sleep(LEASE.total_seconds() / 4)
         log.warning("projector_replaced")
@@ -82,12 +85,13 @@ class Projector:
     async def _wake(self, message: Msg) -> None:
         self._woken.set()
 
-    async def _fold(self) -> None:
+    async def _fold(self, pulse: Pulse) -> None:
         await folding.prepare(self._database, self._projection)
         while True:
             self._woken.clear()
             position, head = await folding.fold_next(self._database, self._projection)
             await self._core.send(internal.progress(self._projection.name), b"%d" % position)
             self._publisher.changed.set()
+            pulse.beat(caught_up=position >= head)
             if position >= head:
                 await wait(self._woken, POLL_SECONDS)

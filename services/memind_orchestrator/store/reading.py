@@ -11,23 +11,18 @@ from memind_schemas.stored import Recorded, decode_event
 _HEAD = "select position from memind_orchestrator.head"
 
 _PUBLIC = "position, stream, sequence, time, type, version, body"
+_WHOLE = f"{_PUBLIC}, private"
 
-_SPAN = f"""
-select {_PUBLIC} from memind_orchestrator.events
+_SPAN = """
+select {columns} from memind_orchestrator.events
 where position > $1 and position <= $2 and split_part(stream, '/', 1) = any($3)
 order by position
 """
 
 # `+ 0` keeps the planner on the index of streams, away from the far larger range of positions.
-_HISTORIES = f"""
-select {_PUBLIC} from memind_orchestrator.events
+_HISTORIES = """
+select {columns} from memind_orchestrator.events
 where stream = any($1) and position + 0 <= $2
-order by stream, sequence
-"""
-
-_WHOLE_HISTORIES = f"""
-select {_PUBLIC}, private from memind_orchestrator.events
-where stream = any($1)
 order by stream, sequence
 """
 
@@ -43,19 +38,24 @@ async def head_position(db: Connection) -> int:
     return position
 
 
-async def span(db: Connection, after: int, through: int, kinds: Collection[str]) -> list[Recorded]:
-    """The public events of some kinds of stream, between two positions."""
-    return decode(await db.fetch(_SPAN, after, through, kinds))
+async def span(
+    db: Connection, after: int, through: int, kinds: Collection[str], *, private: bool = False
+) -> list[Recorded]:
+    """The events of some kinds of stream, between two positions."""
+    return decode(await db.fetch(_SPAN.format(columns=_WHOLE if private else _PUBLIC), after, through, kinds))
 
 
-async def histories(db: Connection, streams: Collection[str], through: int) -> list[Recorded]:
-    """The public events of some streams, up to a position."""
-    return decode(await db.fetch(_HISTORIES, streams, through))
+async def histories(
+    db: Connection, streams: Collection[str], through: int, *, private: bool = False
+) -> list[Recorded]:
+    """The events of some streams, up to a position."""
+    return decode(await history_rows(db, streams, through, private=private))
 
 
-async def whole_histories(db: Connection, streams: Collection[str]) -> list[Record]:
-    """The rows of some streams, private bodies included. Only the engine reads these."""
-    return await db.fetch(_WHOLE_HISTORIES, streams)
+async def history_rows(
+    db: Connection, streams: Collection[str], through: int, *, private: bool
+) -> list[Record]:
+    return await db.fetch(_HISTORIES.format(columns=_WHOLE if private else _PUBLIC), streams, through)
 
 
 async def page(db: Connection, stream: str, after: int, limit: int) -> list[Record]:

@@ -3,10 +3,10 @@
 from msgspec.structs import asdict
 
 from memind_domain import job, run, validation
+from memind_domain.deciders.decider import Decider, Deciders
 from memind_domain.run import Run
 from memind_domain.stream import Stream
 from memind_domain.world import Turn
-from memind_schemas.base import Record, Request
 from memind_schemas.errors import Refusal
 from memind_schemas.runs import (
     CancelRun,
@@ -20,26 +20,7 @@ from memind_schemas.runs import (
 from memind_schemas.validation import ObserveValidation
 
 
-def streams_named(request: Request) -> tuple[str, ...]:
-    """The streams that must be in memory before `request` is decided."""
-    match request:
-        case StartRun() | ObserveValidation() | ResumeRun() | CancelRun():
-            return (run.stream_of(request.run_id),)
-    return ()
-
-
-def decide(request: Request, turn: Turn) -> Record:
-    match request:
-        case StartRun():
-            return _start_run(request, turn)
-        case ObserveValidation():
-            return _observe_validation(request, turn)
-        case ResumeRun() | CancelRun():
-            return run.snapshot(_existing_run(request.run_id, turn))
-    raise TypeError(f"no rule decides {type(request).__name__}")
-
-
-def _start_run(request: StartRun, turn: Turn) -> StartedRun:
+def start(request: StartRun, turn: Turn) -> StartedRun:
     name = run.stream_of(request.run_id)
     validated = run.validate(request)
     if stream := turn.find(name):
@@ -53,7 +34,7 @@ def _start_run(request: StartRun, turn: Turn) -> StartedRun:
     return StartedRun(**asdict(run.snapshot(stream)), created=True)
 
 
-def _observe_validation(request: ObserveValidation, turn: Turn) -> RunSnapshot:
+def observe_validation(request: ObserveValidation, turn: Turn) -> RunSnapshot:
     events = run.observe(_existing_run(request.run_id, turn).state, validation.judge(request))
     return run.snapshot(turn.record(run.stream_of(request.run_id), *events))
 
@@ -62,3 +43,19 @@ def _existing_run(run_id: str, turn: Turn) -> Stream[Run]:
     if stream := turn.find(run.stream_of(run_id)):
         return stream
     raise Refusal("not_found", "runId: no run has this id")
+
+
+def _as_it_is(request: CancelRun, turn: Turn) -> RunSnapshot:
+    return run.snapshot(_existing_run(request.run_id, turn))
+
+
+def _its_run(request: StartRun | CancelRun | ResumeRun | ObserveValidation) -> list[str]:
+    return [run.stream_of(request.run_id)]
+
+
+DECIDERS: Deciders = {
+    StartRun: Decider(start, _its_run),
+    ObserveValidation: Decider(observe_validation, _its_run),
+    CancelRun: Decider(_as_it_is, _its_run),
+    ResumeRun: Decider(_as_it_is, _its_run),
+}

@@ -1,0 +1,64 @@
+"""What an active run asks for (`workflow-execution-request-v1`), and references to artifacts."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from memind_schemas.base import Request
+from memind_schemas.fields import Id, Label, Sha256
+
+MAX_ARTIFACT_BYTES = 8 * 2**20
+MAX_ARTIFACTS = 16
+"""For each attempt, and among a run's inputs."""
+
+_DAY_MS = 86_400_000
+
+Gate = Literal[
+    "kill_switch",
+    "routing",
+    "admin_switch",
+    "portal_gate",
+    "orchestrator_gate",
+    "adapter",
+    "worker_health",
+    "authorization",
+    "admission",
+]
+
+
+class ArtifactRef(Request):
+    job_id: Id
+    name: Label
+    media_type: Annotated[str, Meta(pattern=r"^[A-Za-z0-9.+-]{1,60}/[A-Za-z0-9.+-]{1,60}$(?!\n)")]
+    size: Annotated[int, Meta(ge=0, le=MAX_ARTIFACT_BYTES)]
+    sha256: Sha256
+
+
+Artifacts = Annotated[tuple[ArtifactRef, ...], Meta(max_length=MAX_ARTIFACTS)]
+
+
+class Subject(Request):
+    tenant_id: Id
+    user_id: Id
+
+
+class Authorization(Request):
+    granted: bool
+
+
+class Execution(Request, kw_only=True):
+    version: Literal["workflow-execution-request-v1"]
+    executor: Label
+    portal_gate_open: bool
+    subject: Subject
+    workspace: Label
+    """An alias that workers resolve, never a path."""
+    authorization: Authorization
+    timeout_ms: Annotated[int, Meta(ge=1, le=_DAY_MS)] = 900_000
+    """For each attempt, from its start."""
+    max_attempts: Annotated[int, Meta(ge=1, le=10)] = 1
+    """More than one is the caller's word that repeating the task is safe."""
+    fallback: Literal["native"] = "native"
+    input_artifacts: Artifacts = ()
+    cancel_grace_ms: Annotated[int, Meta(ge=0, le=300_000)] = 5000
+    queue_timeout_ms: Annotated[int, Meta(ge=1, le=7 * _DAY_MS)] = 300_000

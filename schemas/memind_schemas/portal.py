@@ -1,0 +1,152 @@
+"""What Portal reports (`orchestrator-event-v1`), and how the log keeps it."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from memind_schemas.base import Event, Record, Request
+from memind_schemas.fields import MAX_SAFE_INTEGER, Count, Id, Label, Timestamp
+from memind_schemas.routing import Mode
+from memind_schemas.runs import Engine
+
+SESSION_BUCKETS = 1024
+
+SessionBucket = Annotated[int, Meta(ge=0, lt=SESSION_BUCKETS)]
+
+
+class ShadowOutcome(Request, omit_defaults=True):
+    task_type: Label
+    latency_ms: Annotated[float, Meta(ge=0, le=86_400_000)] | None = None
+    error_code: Label | None = None
+    session_bucket: SessionBucket | None = None
+    synthetic: bool = False
+
+
+class PlannedExecution(Request, omit_defaults=True):
+    task_type: Label
+    mode: Mode
+    engine: Engine
+    candidate_engine: Engine
+    reason: Label
+    dry_run: bool
+    handoff_allowed: bool
+    config_version: Count
+    session_bucket: SessionBucket | None = None
+    synthetic: bool = False
+
+
+class NativeOutcome(Request):
+    status: Literal["succeeded", "failed", "cancelled"]
+
+
+class Wiring(Request):
+    portal_id: Id
+    shadow_wiring_enabled: bool
+    validation_gate_enabled: bool = False
+    handoff_enabled: bool = False
+
+
+class _Envelope(Request, tag_field="type", kw_only=True, omit_defaults=True):
+    version: Literal["orchestrator-event-v1"]
+    event_id: Id
+    timestamp: Timestamp
+    boot_id: Id | None = None
+    serial: Annotated[int, Meta(ge=1, le=MAX_SAFE_INTEGER)] | None = None
+    """1, 2, … in each Portal process, so that a lost event shows as a gap."""
+
+    def __post_init__(self) -> None:
+        if (self.boot_id is None) != (self.serial is None):
+            raise ValueError("bootId and serial go together: send both or neither")
+
+
+class ShadowCompleted(_Envelope, tag="workflow_shadow_completed"):
+    run_id: Id
+    data: ShadowOutcome
+
+
+class ShadowFailed(_Envelope, tag="workflow_shadow_failed"):
+    run_id: Id
+    data: ShadowOutcome
+
+
+class ShadowSkipped(_Envelope, tag="workflow_shadow_skipped"):
+    run_id: Id
+    data: ShadowOutcome
+
+
+class ExecutionPlanned(_Envelope, tag="workflow_execution_planned"):
+    run_id: Id
+    data: PlannedExecution
+
+
+class NativeRunFinished(_Envelope, tag="native_run_finished"):
+    run_id: Id
+    data: NativeOutcome
+
+
+class WiringReported(_Envelope, tag="portal_wiring_reported"):
+    data: Wiring
+
+
+PortalEvent = (
+    ShadowCompleted | ShadowFailed | ShadowSkipped | ExecutionPlanned | NativeRunFinished | WiringReported
+)
+
+
+class Receipt(Record):
+    event_id: str
+    created: bool
+    position: int
+
+
+class AcknowledgeEvidence(Request):
+    """Accept the holes in the evidence that showed up to a log position, so that they block nothing more."""
+
+    through: Count
+
+
+class Acknowledgement(Record):
+    through: int
+    position: int
+
+
+class PortalEventRecorded(Event):
+    TYPE = "portal_event_recorded"
+
+    occurred_at: datetime
+    """What windows go by: the event's timestamp, but no later than when it was recorded."""
+    event: PortalEvent
+
+
+class PortalEventRefused(Event):
+    """Only the cause is kept. What made the event bad may be the very thing that must not be stored."""
+
+    TYPE = "portal_event_refused"
+
+    cause: str
+    event_id: str | None
+    conflict: bool = False
+    """Its id was taken by other content. Any other refusal is mended by a good event with the same id."""
+
+
+class EvidenceAcknowledged(Event):
+    TYPE = "evidence_acknowledged"
+
+    through: int
+
+
+class HandoffConcluded(Event):
+    """How an active run ended. It is apart from the run, so that deleting the run leaves the evidence."""
+
+    TYPE = "handoff_concluded"
+
+    routing_version: int
+    task_type: str
+    status: Literal["succeeded", "failed", "cancelled", "declined"]
+    reason: str | None
+    closed_gates: tuple[str, ...]
+    duration_ms: int
+
+
+EvidenceEvent = PortalEventRecorded | PortalEventRefused | EvidenceAcknowledged | HandoffConcluded

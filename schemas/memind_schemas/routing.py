@@ -1,0 +1,96 @@
+"""Routing: the versioned configuration, and the deployment's own settings that stand above it."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from msgspec import UNSET, Meta, UnsetType
+
+from memind_schemas.base import Event, Record, Request
+from memind_schemas.fields import Count, Id, Label
+
+Mode = Literal["off", "shadow", "canary", "active"]
+
+
+class SetRouting(Request):
+    """Replace the configuration, if it is still at `expectedVersion`. That also ends an emergency stop."""
+
+    expected_version: Count
+    mode: Mode
+    workflow_allowlist: Annotated[tuple[Label, ...], Meta(max_length=100)] = ("code-run-v1",)
+    user_allowlist: Annotated[tuple[Id, ...], Meta(max_length=10_000)] = ()
+    rollout_percent: Annotated[int, Meta(ge=0, le=100)] = 0
+    execution_enabled: bool = False
+
+
+class RollBackRouting(Request):
+    """Make an earlier version's configuration current again, as a new version."""
+
+    expected_version: Count
+    to_version: Count
+
+
+class StopExecution(Request):
+    """The emergency stop: decline every run that has not started, and take no more until routing is set."""
+
+    cancel_running: bool = False
+
+
+class RoutingSnapshot(Record):
+    version: int
+    mode: Mode
+    workflow_allowlist: tuple[str, ...]
+    user_allowlist: tuple[str, ...]
+    rollout_percent: int
+    execution_enabled: bool
+    stopped: bool
+    """An emergency stop is in force."""
+    kill_switch: bool
+    """The engine's environment forces Native, whatever the rest says."""
+    updated_at: datetime | None
+    revision: int
+    position: int
+
+
+class Users(Record):
+    ids: tuple[str, ...]
+
+
+class RoutingSet(Event):
+    TYPE = "routing_set"
+
+    version: int
+    mode: Mode
+    workflow_allowlist: tuple[str, ...]
+    user_count: int
+    rollout_percent: int
+    execution_enabled: bool
+    rolled_back_to: int | None = None
+    private: Users | UnsetType = UNSET
+
+
+class ExecutionStopped(Event):
+    TYPE = "execution_stopped"
+
+    version: int
+    cancel_running: bool
+
+
+class GatesConfigured(Event):
+    """An engine took over with these settings. Everything is closed until one says otherwise."""
+
+    TYPE = "gates_configured"
+
+    kill_switch: bool = False
+    execution_enabled: bool = False
+    executors: tuple[str, ...] = ()
+    allowed_tenants: tuple[str, ...] = ()
+    allowed_workspaces: tuple[str, ...] = ()
+    max_active_jobs: int = 100
+    max_active_jobs_per_subject: int = 10
+    max_jobs_per_minute: int = 600
+    lease_ms: int = 30_000
+    worker_timeout_ms: int = 30_000
+    private: Users | UnsetType = UNSET
+
+
+RoutingEvent = RoutingSet | ExecutionStopped | GatesConfigured

@@ -1,0 +1,31 @@
+"""Event pages. They come from the log itself: a copy would add nothing, and be one more thing to erase."""
+
+from typing import Any
+
+from memind_orchestrator.api.queries.source import Source
+from memind_orchestrator.store import reading
+from memind_schemas.codec import decoder
+from memind_schemas.pages import EventPage, PageQuery, PublicEvent
+
+
+async def page(
+    source: Source, stream: str, query: PageQuery, run_id: str | None = None, job_id: str | None = None
+) -> EventPage:
+    async with source.database.connection() as db:
+        rows = await reading.page(db, stream, query.after or 0, query.limit + 1)
+    events = [
+        PublicEvent(
+            version="executor-job-event-v1" if job_id else "orchestrator-event-v1",
+            event_id=row["hash"][:16].hex(),
+            sequence=row["sequence"],
+            position=row["position"],
+            type=row["type"],
+            timestamp=row["time"],
+            actor=row["actor"],
+            data=decoder(dict[str, Any]).decode(row["body"]),
+            run_id=run_id,
+            job_id=job_id,
+        )
+        for row in rows[: query.limit]
+    ]
+    return EventPage(events, next_cursor=events[-1].sequence if len(rows) > len(events) else None)

@@ -1,0 +1,3 @@
+from memind_orchestrator.api.queries.source import Answers
+
+ANSWERS: Answers = {}

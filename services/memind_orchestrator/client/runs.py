@@ -1,0 +1,54 @@
+"""The calls about runs and their jobs."""
+
+import asyncio
+from typing import Unpack
+
+from memind_orchestrator.client.session import Paging, Reading, Session
+from memind_schemas import commands, pages, reads, runs
+from memind_schemas.jobs import JobSnapshot, JobStatus
+from memind_schemas.runs import RunSnapshot, RunStatus
+from memind_schemas.validation import ObserveValidation
+
+
+class RunCalls(Session):
+    async def start_run(self, request: runs.StartRun) -> runs.StartedRun:
+        """`created` is false for a repeat, which includes this call's own retry after a lost reply."""
+        return await self.send(commands.START_RUN, request)
+
+    async def observe_validation(self, observation: ObserveValidation) -> RunSnapshot:
+        return await self.send(commands.OBSERVE_VALIDATION, observation)
+
+    async def resume_run(self, run_id: str) -> RunSnapshot:
+        return await self.send(commands.RESUME_RUN, runs.ResumeRun(run_id))
+
+    async def cancel_run(self, run_id: str) -> RunSnapshot:
+        return await self.send(commands.CANCEL_RUN, runs.CancelRun(run_id))
+
+    async def wait_for_run(self, run_id: str, *, timeout: float | None = None) -> RunSnapshot:
+        """The run, once it is no longer `waiting`. Raises `TimeoutError` after `timeout` seconds."""
+        async with asyncio.timeout(timeout):
+            while (run := await self.get_run(run_id)).status == "waiting":  # noqa: ASYNC110
+                await asyncio.sleep(0.1)
+        return run
+
+    async def get_run(self, run_id: str, **options: Unpack[Reading]) -> RunSnapshot:
+        return await self.read(reads.GET_RUN, pages.GetRun(run_id, **options))
+
+    async def list_runs(
+        self, *, status: RunStatus | None = None, task_type: str | None = None, **options: Unpack[Paging]
+    ) -> pages.RunPage:
+        return await self.read(reads.LIST_RUNS, pages.ListRuns(status, task_type, **options))
+
+    async def run_events(self, run_id: str, **options: Unpack[Paging]) -> pages.EventPage:
+        return await self.read(reads.RUN_EVENTS, pages.ListRunEvents(run_id, **options))
+
+    async def get_job(self, job_id: str, **options: Unpack[Reading]) -> JobSnapshot:
+        return await self.read(reads.GET_JOB, pages.GetJob(job_id, **options))
+
+    async def list_jobs(
+        self, *, status: JobStatus | None = None, run_id: str | None = None, **options: Unpack[Paging]
+    ) -> pages.JobPage:
+        return await self.read(reads.LIST_JOBS, pages.ListJobs(status, run_id, **options))
+
+    async def job_events(self, job_id: str, **options: Unpack[Paging]) -> pages.EventPage:
+        return await self.read(reads.JOB_EVENTS, pages.ListJobEvents(job_id, **options))

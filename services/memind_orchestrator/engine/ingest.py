@@ -1,0 +1,98 @@
+"""Feeds Portal's events from JetStream to the backlog, and acknowledges each only after its commit."""
+
+import asyncio
+from contextlib import suppress
+from functools import partial
+
+import nats.js.errors
+from nats.aio.msg import Msg
+from nats.js import JetStreamContext
+from nats.js.api import ConsumerConfig, DiscardPolicy, RetentionPolicy, StreamConfig
+
+from memind_orchestrator.broker.connection import OUTAGES, unavailable
+from memind_orchestrator.broker.link import Link
+from memind_orchestrator.engine.backlog import Backlog, Pending
+from memind_orchestrator.engine.intake import portal_event
+from memind_orchestrator.probes import Pulse
+from memind_orchestrator.process import persist
+from memind_schemas.codec import decode_reply
+from memind_schemas.errors import TRANSIENT, Refusal
+from memind_schemas.subjects import INGEST_STREAM, INGEST_SUBJECT
+
+BATCH = 256
+CAPACITY = 5_000_000
+
+_CONSUMER = "engine"
+_FETCH_SECONDS = 1.0
+
+# A work queue forgets a message once it is acknowledged, and when full turns new ones away, so Portal knows.
+_STREAM = StreamConfig(
+    INGEST_STREAM,
+    subjects=[INGEST_SUBJECT],
+    retention=RetentionPolicy.WORK_QUEUE,
+    discard=DiscardPolicy.NEW,
+    max_msgs=CAPACITY,
+)
+
+
+class Ingest:
+    def __init__(self, core: Link, streams: Link, backlog: Backlog) -> None:
+        self._core = core
+        self._streams = streams
+        self._backlog = backlog
+
+    async def run(self) -> None:
+        await persist("ingest", self._consume)
+
+    async def _consume(self) -> None:
+        try:
+            consumer = await _bind((await self._streams.connected()).jetstream())
+            try:
+                async with Pulse(self._core, "ingest") as pulse:
+                    while True:
+                        pulse.beat(caught_up=await self._ingest_next(consumer))
+            finally:
+                await consumer.unsubscribe()
+        except OUTAGES as error:
+            raise unavailable(error) from None
+
+    async def _ingest_next(self, consumer: JetStreamContext.PullSubscription) -> bool:
+        """Returns whether nothing is left waiting."""
+        messages = []
+        with suppress(TimeoutError):
+            messages = await consumer.fetch(BATCH, _FETCH_SECONDS)
+        if not messages:
+            state = await consumer.consumer_info()  # an idle fetch hides a consumer that is gone
+            return not (state.num_pending or state.num_ack_pending)
+        answered = asyncio.Semaphore(0)
+        for message in messages:
+            answer = partial(self._settle, message, answered)
+            delivery = "-".join(message.reply.split(".")[-4:-1:2])  # its sequence and time in the stream
+            pending = Pending(portal_event(message.data, delivery), "service", len(message.data), answer)
+            await self._backlog.add_when_there_is_room(pending)
+        for _ in messages:
+            await answered.acquire()
+        return messages[-1].metadata.num_pending == 0
+
+    async def _settle(self, message: Msg, answered: asyncio.Semaphore, reply: bytes) -> None:
+        """A refusal is in the log too. Whatever is not stays unacknowledged, and comes again."""
+        answered.release()
+        if not _may_be_uncommitted(reply):
+            await self._streams.send(message.reply)
+
+
+def _may_be_uncommitted(reply: bytes) -> bool:
+    try:
+        decode_reply(reply, object)
+    except Refusal as refusal:
+        return refusal.code in {*TRANSIENT, "internal_error"}
+    return False
+
+
+async def _bind(jetstream: JetStreamContext) -> JetStreamContext.PullSubscription:
+    try:
+        await jetstream.stream_info(INGEST_STREAM)
+    except nats.js.errors.NotFoundError:
+        await jetstream.add_stream(_STREAM)
+    config = ConsumerConfig(ack_wait=5, max_ack_pending=20 * BATCH)
+    return await jetstream.pull_subscribe(INGEST_SUBJECT, _CONSUMER, INGEST_STREAM, config)
