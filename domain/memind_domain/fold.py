@@ -7,6 +7,7 @@ from typing import Any
 from memind_domain import job, routing, run
 from memind_domain.stream import Stream
 from memind_schemas.base import Event
+from memind_schemas.erasure import Erased
 from memind_schemas.stored import Recorded
 
 
@@ -35,7 +36,8 @@ def fold(stream: Stream[Any] | None, recorded: Recorded) -> Stream[Any]:
         state, first_position, created_at = None, position, time
     else:
         state, first_position, created_at = stream.state, stream.first_position, stream.created_at
-    state = _EVOLVE[kind](state, recorded.event, time)
+    evolve = _latest if type(recorded.event) is Erased else _EVOLVE[kind]
+    state = evolve(state, recorded.event, time)
     return Stream(key, state, recorded.sequence, first_position, position, created_at, time)
 
 

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from memind_schemas.base import Event, Record
 from memind_schemas.codec import decoder
+from memind_schemas.erasure import Erased
 from memind_schemas.jobs import JobEvent
 from memind_schemas.portal import EvidenceEvent
 from memind_schemas.routing import RoutingEvent
@@ -16,7 +17,7 @@ from memind_schemas.workers import HoldEvent
 
 T = TypeVar("T")
 
-StoredEvent = RunEvent | RunAdmitted | JobEvent | HoldEvent | RoutingEvent | EvidenceEvent
+StoredEvent = RunEvent | RunAdmitted | JobEvent | HoldEvent | RoutingEvent | EvidenceEvent | Erased
 
 EVENT_TYPES: dict[tuple[str, int], type[Event]] = {
     (kind.TYPE, kind.VERSION): kind for kind in get_args(StoredEvent)

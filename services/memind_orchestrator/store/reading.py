@@ -15,20 +15,20 @@ _WHOLE = f"{_PUBLIC}, private"
 
 _SPAN = """
 select {columns} from memind_orchestrator.events
-where position > $1 and position <= $2 and split_part(stream, '/', 1) = any($3)
+where position > $1 and position <= $2 and split_part(stream, '/', 1) = any($3) and erased_by is null
 order by position
 """
 
 # `+ 0` keeps the planner on the index of streams, away from the far larger range of positions.
 _HISTORIES = """
 select {columns} from memind_orchestrator.events
-where stream = any($1) and position + 0 <= $2
+where stream = any($1) and position + 0 <= $2 and erased_by is null
 order by stream, sequence
 """
 
 _PAGE = """
 select position, sequence, time, type, actor, body, hash from memind_orchestrator.events
-where stream = $1 and sequence > $2::bigint
+where stream = $1 and sequence > $2::bigint and erased_by is null
 order by sequence limit $3
 """
 
