@@ -6,6 +6,8 @@ from typing import Any, Generic, TypeVar
 from memind_schemas import reads
 from memind_schemas.base import Record
 from memind_schemas.jobs import JobSnapshot
+from memind_schemas.metrics import ShadowMetrics
+from memind_schemas.readiness import Readiness
 from memind_schemas.routing import RoutingSnapshot
 from memind_schemas.runs import RunSnapshot
 
@@ -42,3 +44,5 @@ class Feed(Generic[StateT]):
 RUNS = Feed("runs", RunSnapshot, reads.GET_RUN, reads.LIST_RUNS, "run_id")
 JOBS = Feed("jobs", JobSnapshot, reads.GET_JOB, reads.LIST_JOBS, "job_id")
 ROUTING = Feed("routing", RoutingSnapshot, reads.GET_ROUTING)
+SHADOW = Feed("shadow", ShadowMetrics, reads.SHADOW_METRICS)
+READINESS = Feed("readiness", Readiness, reads.CANARY_READINESS)

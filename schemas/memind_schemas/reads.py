@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from memind_schemas import pages
+from memind_schemas import metrics, pages
 from memind_schemas.commands import ReplyT
 from memind_schemas.jobs import JobSnapshot
+from memind_schemas.readiness import GetReadiness, Readiness
 from memind_schemas.roles import Role
 from memind_schemas.routing import RoutingSnapshot
 from memind_schemas.runs import RunSnapshot
@@ -33,5 +34,19 @@ JOB_EVENTS = Read("/v1/executor-jobs/{jobId}/events", pages.ListJobEvents, pages
 GET_FLEET = Read("/v1/workers", pages.GetFleet, Fleet, "service", None)
 GET_ROUTING = Read("/v1/routing", pages.GetRouting, RoutingSnapshot, "service", "routing")
 ROUTING_EVENTS = Read("/v1/routing/events", pages.ListRoutingEvents, pages.EventPage, "service", None)
+SHADOW_METRICS = Read(
+    "/v1/shadow-metrics", metrics.GetShadowMetrics, metrics.ShadowMetrics, "service", "shadow"
+)
+DRY_RUN_METRICS = Read(
+    "/v1/dry-run-metrics", metrics.GetDryRunMetrics, metrics.DryRunMetrics, "service", "shadow"
+)
+CANARY_METRICS = Read(
+    "/v1/canary-metrics", metrics.GetCanaryMetrics, metrics.CanaryMetrics, "service", "shadow"
+)
+REFUSED_EVENTS = Read(
+    "/v1/portal-events/refused", metrics.ListRefusedEvents, metrics.RefusedPage, "service", "readiness"
+)
+# It does its own waiting: a projector that lags is a reason to answer "not ready", not to fail.
+CANARY_READINESS = Read("/v1/canary-readiness", GetReadiness, Readiness, "service", None)
 
 READS: tuple[Read[Any, Any], ...] = tuple(row for row in list(globals().values()) if isinstance(row, Read))

@@ -1,8 +1,16 @@
 """The calls about Portal's events and what is concluded from them."""
 
-from memind_orchestrator.client.session import Session
-from memind_schemas import commands
+from typing import Unpack
+
+from memind_orchestrator.client.session import Paging, Reading, Session
+from memind_schemas import commands, metrics, reads
 from memind_schemas.portal import AcknowledgeEvidence, Acknowledgement, PortalEvent, Receipt
+from memind_schemas.readiness import GetReadiness, Readiness
+
+
+class Window(Reading, total=False):
+    window_seconds: int
+    task_type: str | None
 
 
 class ShadowCalls(Session):
@@ -11,3 +19,18 @@ class ShadowCalls(Session):
 
     async def acknowledge_evidence(self, *, through: int) -> Acknowledgement:
         return await self.send(commands.ACKNOWLEDGE_EVIDENCE, AcknowledgeEvidence(through))
+
+    async def shadow_metrics(self, **options: Unpack[Window]) -> metrics.ShadowMetrics:
+        return await self.read(reads.SHADOW_METRICS, metrics.GetShadowMetrics(**options))
+
+    async def dry_run_metrics(self, **options: Unpack[Window]) -> metrics.DryRunMetrics:
+        return await self.read(reads.DRY_RUN_METRICS, metrics.GetDryRunMetrics(**options))
+
+    async def canary_metrics(self, **options: Unpack[Window]) -> metrics.CanaryMetrics:
+        return await self.read(reads.CANARY_METRICS, metrics.GetCanaryMetrics(**options))
+
+    async def canary_readiness(self, **options: Unpack[Reading]) -> Readiness:
+        return await self.read(reads.CANARY_READINESS, GetReadiness(**options))
+
+    async def refused_events(self, **options: Unpack[Paging]) -> metrics.RefusedPage:
+        return await self.read(reads.REFUSED_EVENTS, metrics.ListRefusedEvents(**options))
