@@ -13,6 +13,10 @@ def epoch_ms(time: datetime) -> int:
     return (time - EPOCH) // _MILLISECOND
 
 
+def from_epoch_ms(ms: int) -> datetime:
+    return EPOCH + ms * _MILLISECOND
+
+
 def digest(body: bytes | None) -> bytes:
     """A body's part in the chain. An absent body has none."""
     return b"" if body is None else sha256(body).digest()

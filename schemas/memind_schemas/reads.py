@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from memind_schemas import metrics, pages
+from memind_schemas import audit, metrics, pages
 from memind_schemas.commands import ReplyT
 from memind_schemas.jobs import JobSnapshot
 from memind_schemas.readiness import GetReadiness, Readiness
@@ -48,5 +48,9 @@ REFUSED_EVENTS = Read(
 )
 # It does its own waiting: a projector that lags is a reason to answer "not ready", not to fail.
 CANARY_READINESS = Read("/v1/canary-readiness", GetReadiness, Readiness, "service", None)
+
+AUDIT_HEAD = Read("/v1/audit/head", audit.GetHead, audit.Anchor, "admin", None)
+AUDIT_EVENTS = Read("/v1/audit/events", audit.ListAuditEvents, audit.AuditPage, "admin", None)
+REPLAY_RUN = Read("/v1/audit/runs/{runId}/replay", audit.ReplayRun, audit.Replay, "admin", None)
 
 READS: tuple[Read[Any, Any], ...] = tuple(row for row in list(globals().values()) if isinstance(row, Read))

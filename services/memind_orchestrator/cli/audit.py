@@ -1,3 +1,245 @@
+"""`audit`: export, head, verify and replay."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import closing, nullcontext
+from datetime import UTC, datetime, timedelta
+from io import BufferedReader
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
 import click
 
-COMMANDS: tuple[click.Command, ...] = ()
+from memind_orchestrator.cli import files, output, progress, timeline
+from memind_orchestrator.cli.invocation import data_dir_option, json_option
+from memind_schemas.audit import Anchor, Header, Replay, ReplayRun, Selection
+from memind_schemas.codec import decode_parameters
+from memind_schemas.fields import MAX_SAFE_INTEGER
+
+if TYPE_CHECKING:
+    from memind_domain.replay import Row
+    from memind_orchestrator.audit.logs import Log
+    from memind_orchestrator.audit.verdict import Intact
+
+T = TypeVar("T")
+
+_POSITION = click.IntRange(0, MAX_SAFE_INTEGER)
+
+
+def _time(text: str) -> datetime:
+    try:
+        time = datetime.fromisoformat(text.strip().upper().removesuffix(" UTC"))
+        return (time if time.tzinfo else time.replace(tzinfo=UTC)).astimezone(UTC)
+    except (ValueError, OverflowError):
+        raise ValueError(
+            "write a time as 2027-01-31, or 2027-01-31T09:30:00+08:00; UTC is the default"
+        ) from None
+
+
+def _position_or_time(text: str) -> int | datetime:
+    return _POSITION(text) if text.strip().isdecimal() else _time(text)
+
+
+def _anchor(text: str) -> Anchor:
+    if found := re.fullmatch(r"(\d{1,16})\s*:\s*([0-9a-f]{64})", text.strip().lower()):
+        return Anchor(int(found[1]), found[2])
+    raise ValueError("write it as POSITION:HASH, the way that `audit head` prints it")
+
+
+def _run_id(text: str) -> str:
+    return decode_parameters({"runId": text.encode(errors="replace").decode()}, ReplayRun).run_id
+
+
+def _with_log(data_dir: Path | None, work: Callable[[Log], Awaitable[T]]) -> T:
+    import gc
+
+    import uvloop
+
+    from memind_orchestrator.audit.logs import open_log
+
+    async def run() -> T:
+        async with open_log(data_dir) as log:
+            return await work(log)
+
+    gc.set_threshold(50_000)  # a batch is thousands of short-lived objects
+    return uvloop.run(run())
+
+
+@click.group()
+def audit() -> None:
+    """Export, verify and replay the log.
+
+    These read the database if MEMIND_ORCHESTRATOR_DATABASE_URL is known, and otherwise ask the api.
+    """
+
+
+@audit.command()
+@click.option("--at", "time", type=_time, metavar="TIME", help="The head as it was then.")
+@json_option
+@data_dir_option
+def head(time: datetime | None, as_json: bool, data_dir: Path | None) -> None:
+    """Print the log's last position and hash. Keep it elsewhere, as an anchor."""
+    anchor = _with_log(data_dir, lambda log: log.head(time))
+    (output.json if as_json else click.echo)(anchor)
+
+
+@audit.command()
+@click.option(
+    "--run", "run_id", type=_run_id, metavar="ID", help="Only this run, its jobs and Portal's events."
+)
+@click.option(
+    "--from", "start", type=_position_or_time, metavar="POSITION|TIME", help="The first to include."
+)
+@click.option("--to", "end", type=_position_or_time, metavar="POSITION|TIME", help="The last to include.")
+@click.option("--private", is_flag=True, help="Include private bodies. It takes database credentials.")
+@click.option("-o", "--output", "path", type=click.Path(dir_okay=False, path_type=Path), help="A new file.")
+@data_dir_option
+def export(
+    run_id: str | None,
+    start: int | datetime | None,
+    end: int | datetime | None,
+    private: bool,
+    path: Path | None,
+    data_dir: Path | None,
+) -> None:
+    """Write the log, or a part of it, as JSON Lines."""
+    from memind_orchestrator.audit.export import write
+    from memind_orchestrator.audit.logs import DirectLog
+
+    if run_id and start is not None:
+        raise click.UsageError("a run is exported from its beginning; leave out --from")
+
+    async def work(log: Log) -> int:
+        if private and not isinstance(log, DirectLog):
+            raise click.ClickException("--private needs the database: set MEMIND_ORCHESTRATOR_DATABASE_URL")
+        reveal = log.private_bodies if private and isinstance(log, DirectLog) else None
+        head = await log.head()
+        selection = await _select(log, head, run_id, start, end)
+        if run_id:
+            await log.page(selection, None)  # an unknown run is refused before anything is written
+        total = None if run_id else (selection.through or head.position) - (selection.after or 0)
+
+        async def batches() -> AsyncIterator[list[Row]]:
+            with progress.bar("Exporting", total) as bar:
+                async for rows in log.batches(selection):
+                    yield rows
+                    bar.update(len(rows))
+
+        header = Header("memind-audit-export-v1", datetime.now(UTC), head, selection)
+        with files.created(path) if path else nullcontext(sys.stdout.buffer) as file:
+            return await write(file, header, batches(), reveal)
+
+    count = _with_log(data_dir, work)
+    if path:
+        click.echo(f"Wrote {count:,} events to {path}", err=True)
+
+
+async def _select(
+    log: Log, head: Anchor, run_id: str | None, start: int | datetime | None, end: int | datetime | None
+) -> Selection:
+    if isinstance(start, datetime):
+        start = (await log.head(start - timedelta(microseconds=1))).position + 1
+    if isinstance(end, datetime):
+        end = (await log.head(end)).position
+    first, last = max(start or 1, 1), head.position if end is None else min(end, head.position)
+    if first > last and (start, end) != (None, None):
+        raise click.ClickException(f"no event is in that range; the log ends at position {head.position}")
+    return Selection(first - 1 or None, None if end is None else last, run_id)
+
+
+@audit.command()
+@click.argument("file", type=click.File("rb"), required=False)
+@click.option(
+    "--anchor",
+    "anchors",
+    type=_anchor,
+    metavar="POSITION:HASH",
+    multiple=True,
+    help="A head kept from earlier.",
+)
+@json_option
+@data_dir_option
+def verify(
+    file: BufferedReader | None, anchors: tuple[Anchor, ...], as_json: bool, data_dir: Path | None
+) -> None:
+    """Check the live log, or an export offline. Exits with 1 at the first bad position."""
+    from msgspec import to_builtins
+
+    from memind_orchestrator.audit.verdict import Broken
+    from memind_orchestrator.audit.verify import verify_export, verify_log
+
+    async def live(log: Log) -> Intact:
+        head = await log.head()
+        with progress.bar("Verifying", head.position) as bar:
+            return await verify_log(log, head, anchors, bar.update)
+
+    try:
+        if file:
+            with files.watched(file, "Verifying") as watched:
+                intact = verify_export(watched, anchors)
+        else:
+            intact = _with_log(data_dir, live)
+    except Broken as broken:
+        if as_json:
+            output.json(
+                {"intact": False, "position": broken.position, "line": broken.line, "cause": broken.cause}
+            )
+        raise click.ClickException(output.printable(str(broken))) from None
+    if as_json:
+        return output.json({"intact": True, **to_builtins(intact)})
+    extent = "" if intact.complete else " (a partial export)"
+    click.echo(
+        f"Intact: {intact.events:,} events{extent}" + (f", ending at {intact.last}" if intact.last else "")
+    )
+    for heading, claims in (("This proves that", intact.proves), ("It cannot prove", intact.cannot_prove)):
+        if claims:
+            click.echo("\n  - ".join([heading, *claims]))
+    return None
+
+
+@audit.command()
+@click.argument("run_id", type=_run_id)
+@click.option("--at", type=_position_or_time, metavar="POSITION|TIME", help="Stop there.  [default: now]")
+@click.option("--file", type=click.File("rb"), help="Replay from this export, once it is verified.")
+@json_option
+@data_dir_option
+def replay(
+    run_id: str, at: int | datetime | None, file: BufferedReader | None, as_json: bool, data_dir: Path | None
+) -> None:
+    """Tell a run's story, and show its state at any point. Nothing is run again."""
+    position, time = (None, at) if isinstance(at, datetime) else (at, None)
+    show = output.json if as_json else timeline.show
+    if file:
+        show(_replay_export(file, run_id, position, time))
+    else:
+        show(_with_log(data_dir, lambda log: log.replay(run_id, position, time)))
+
+
+def _replay_export(file: BufferedReader, run_id: str, at: int | None, time: datetime | None) -> Replay:
+    import asyncio
+
+    from memind_orchestrator.audit import story
+    from memind_orchestrator.audit.export import Reader
+    from memind_orchestrator.audit.verdict import Broken
+    from memind_orchestrator.audit.verify import verify_export
+
+    if not file.seekable():
+        raise click.UsageError("--file is read more than once, so it cannot be a pipe")
+
+    def read() -> Iterator[Row]:
+        file.seek(0)
+        with files.watched(file, "Searching") as watched, closing(Reader(watched)) as reader:
+            yield from reader
+
+    try:
+        with files.watched(file, "Verifying") as watched:
+            verify_export(watched, ())
+        return story.tell(run_id, asyncio.run(story.from_export(read, run_id)), at, time)
+    except Broken as broken:
+        raise click.ClickException(output.printable(str(broken))) from None
+
+
+COMMANDS: tuple[click.Command, ...] = (audit,)

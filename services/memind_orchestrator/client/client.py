@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 from functools import partial
 from typing import Any
 
+from memind_orchestrator.client.audit import AuditCalls
 from memind_orchestrator.client.routing import RoutingCalls
 from memind_orchestrator.client.runs import RunCalls
 from memind_orchestrator.client.shadow import ShadowCalls
@@ -13,7 +14,7 @@ from memind_schemas.errors import Refusal
 from memind_schemas.feeds import Feed, StateT, Update
 
 
-class Client(RunCalls, RoutingCalls, ShadowCalls):
+class Client(RunCalls, RoutingCalls, ShadowCalls, AuditCalls):
     """A method for each command and read. A failure raises `Refusal`, with the contract's code."""
 
     def subscribe(

@@ -1,0 +1,126 @@
+"""A run's story: which streams tell it, and what they add up to at any point."""
+
+import re
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from memind_domain import chain, evidence, job, routing, run
+from memind_domain.fold import fold_all
+from memind_schemas.audit import Handoff, Moment, Replay
+from memind_schemas.codec import decoder
+from memind_schemas.erasure import Erased
+from memind_schemas.routing import ExecutionStopped, RoutingSet
+from memind_schemas.runs import Gating, PlanBuilt
+from memind_schemas.stored import Recorded, decode_event
+
+_REFERENCES = {b"jobId": "job", b"planId": "plan"}
+"""A field of this name, in any of a run's events, draws a stream of this kind into its story."""
+
+_REFERENCE = re.compile(rb'"(%b)":("(?:[^"\\]|\\.)*")' % b"|".join(_REFERENCES))
+
+
+class Row(NamedTuple):
+    """A row of the log as it was found, in the database or in an export. Nothing in it is trusted yet."""
+
+    position: int
+    stream: str
+    sequence: int
+    type: str
+    version: int
+    time_ms: int
+    actor: str
+    body: bytes | None
+    body_digest: bytes | None
+    private_digest: bytes | None
+    erased_by: int | None
+    hash: bytes
+    previous: bytes | None
+    line: int | None
+
+    @property
+    def time(self) -> datetime:
+        return chain.from_epoch_ms(self.time_ms)
+
+
+def own_streams(run_id: str) -> set[str]:
+    """Those that a run's id alone gives, and so can still be found once their bodies are erased."""
+    preview_id, _ = job.preview(run_id)
+    return {
+        run.stream_of(run_id),
+        evidence.handoff_stream(run_id),
+        f"admission/{run_id}",
+        f"execution/{run_id}",
+        job.stream_of(preview_id),
+    }
+
+
+def streams_named(rows: Iterable[Row]) -> set[str]:
+    named = set()
+    for row in rows:
+        for field, key in _REFERENCE.findall(row.body or b""):
+            named.add(f"{_REFERENCES[field]}/{decoder(str).decode(key)}")
+    return named
+
+
+def rules_position(rows: Iterable[Row]) -> int:
+    """How much of routing's stream the story needs. None of it, unless the run was judged at the gates."""
+    judged = _judged(_recorded(row for row in rows if row.type == PlanBuilt.TYPE))
+    return judged[1].routing_position if judged else 0
+
+
+def replay(run_id: str, rows: Sequence[Row], at: int | None = None, time: datetime | None = None) -> Replay:
+    """`rows` are the run's and routing's, in the log's order."""
+    own = [row for row in rows if row.stream != routing.STREAM]
+    tombstones = _recorded(
+        row for row in own if (row.stream, row.type) == (run.stream_of(run_id), Erased.TYPE)
+    )
+    if time is not None:
+        own = [row for row in own if row.time <= time]
+    if at is not None:
+        own = [row for row in own if row.position <= at]
+    events = _recorded(own)
+    streams = {name: stream for name, stream in fold_all(events).items() if type(stream.state) is not Erased}
+    its_run = streams.get(run.stream_of(run_id))
+    return Replay(
+        run_id=run_id,
+        position=own[-1].position if own else 0,
+        timeline=list(map(_moment, own)),
+        handoff=_handoff(events, rows),
+        run=run.snapshot(its_run) if its_run else None,
+        jobs=[job.snapshot(stream) for name, stream in streams.items() if name.startswith("job/")],
+        erased=next((each.event for each in tombstones if isinstance(each.event, Erased)), None),
+    )
+
+
+def _recorded(rows: Iterable[Row]) -> list[Recorded]:
+    return [
+        Recorded(row.position, row.stream, row.sequence, row.time, decode_event(row.type, row.version, body))
+        for row in rows
+        if (body := row.body) is not None
+    ]
+
+
+def _moment(row: Row) -> Moment:
+    data = None if row.body is None else decoder(dict[str, Any]).decode(row.body)
+    return Moment(row.position, row.time, row.stream, row.type, row.actor, data, row.erased_by)
+
+
+def _judged(events: Iterable[Recorded]) -> tuple[PlanBuilt, Gating] | None:
+    for recorded in events:
+        if isinstance(built := recorded.event, PlanBuilt) and isinstance(built.gating, Gating):
+            return built, built.gating
+    return None
+
+
+def _handoff(events: Iterable[Recorded], rows: Iterable[Row]) -> Handoff | None:
+    if (judged := _judged(events)) is None:
+        return None
+    built, gating = judged
+    in_force: dict[str, Row] = {}
+    for row in rows:
+        if row.stream == routing.STREAM and row.position <= gating.routing_position:
+            in_force[row.type] = row
+            if row.type == RoutingSet.TYPE:
+                in_force.pop(ExecutionStopped.TYPE, None)
+    return Handoff(built.decision, gating, list(map(_moment, sorted(in_force.values()))))

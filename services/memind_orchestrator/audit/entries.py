@@ -1,0 +1,62 @@
+"""Between a row of the log and its JSON form."""
+
+from memind_domain import chain
+from memind_domain.replay import Row
+from memind_schemas.audit import Entry
+
+
+def entry_of(row: Row, *, follows: bool, private: bytes | None = None) -> Entry:
+    """A row that `follows` the one before it need not repeat that one's hash."""
+    return Entry(
+        row.position,
+        row.stream,
+        row.sequence,
+        row.type,
+        row.version,
+        row.time,
+        row.actor,
+        row.hash.hex(),
+        body=_text(row.body),
+        body_digest=_hex(row.body_digest),
+        erased_by=row.erased_by,
+        private=_text(private),
+        private_digest=None if private else _hex(row.private_digest),
+        previous=None if follows else _hex(row.previous),
+    )
+
+
+def row_of(entry: Entry, line: int | None = None) -> Row:
+    """Raises `ValueError` for what no row could have given."""
+    if entry.timestamp.microsecond % 1000:
+        raise ValueError("the log keeps time to the millisecond, and `timestamp` is finer")
+    if entry.private is not None and (entry.private_digest is not None or entry.erased_by is not None):
+        raise ValueError("`private` cannot stand beside `privateDigest` or `erasedBy`")
+    return Row(
+        entry.position,
+        entry.stream,
+        entry.sequence,
+        entry.type,
+        entry.type_version,
+        chain.epoch_ms(entry.timestamp),
+        entry.actor,
+        None if entry.body is None else entry.body.encode(),
+        _bytes(entry.body_digest),
+        _bytes(entry.private_digest) if entry.private is None else chain.digest(entry.private.encode()),
+        entry.erased_by,
+        bytes.fromhex(entry.hash),
+        _bytes(entry.previous),
+        line,
+    )
+
+
+def _text(body: bytes | None) -> str | None:
+    """A damaged body is exported too, as evidence. Its hash gives it away."""
+    return None if body is None else body.decode(errors="replace")
+
+
+def _hex(digest: bytes | None) -> str | None:
+    return None if digest is None else digest.hex()
+
+
+def _bytes(digest: str | None) -> bytes | None:
+    return None if digest is None else bytes.fromhex(digest)

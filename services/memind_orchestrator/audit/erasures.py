@@ -1,0 +1,70 @@
+"""Matches blank rows with their tombstones. Millions may lie between the two, so the blanks wait on disk."""
+
+import sqlite3
+from collections.abc import Iterable
+
+from memind_domain.replay import Row
+from memind_orchestrator.audit.verdict import Broken
+
+# An empty name is a temporary file, which SQLite unlinks at once and caches only 2 MB of.
+_TEMPORARY = ""
+
+_CREATE = """
+pragma journal_mode = off;
+create table blanks (position integer primary key, line, stream, tombstone integer);
+create table tombstones (position integer primary key, line, stream, sequence integer);
+"""
+_ORPHAN = """
+select blanks.position, blanks.line, tombstone from blanks
+left join tombstones on tombstones.position = tombstone and tombstones.stream = blanks.stream
+where tombstones.position is null and tombstone <= ?
+order by blanks.position limit 1
+"""
+_UNFINISHED = """
+select position, line, sequence - 1 - coalesce(blanked, 0) as kept from tombstones
+left join (select tombstone, count(*) as blanked from blanks group by tombstone) on tombstone = position
+where kept > 0 and position <= ?
+order by position limit 1
+"""
+_COUNTS = "select count(*), count(*) filter (where tombstone > ?) from blanks"
+
+EVERYTHING = 2**63 - 1
+
+
+class Erasures:
+    def __init__(self) -> None:
+        self._db = sqlite3.connect(_TEMPORARY)
+        self._db.executescript(_CREATE)
+
+    def close(self) -> None:
+        self._db.close()
+
+    def note(self, blanks: Iterable[Row], tombstones: Iterable[Row]) -> None:
+        self._db.executemany(
+            "insert into blanks values (?, ?, ?, ?)",
+            [(row.position, row.line, row.stream, row.erased_by) for row in blanks],
+        )
+        self._db.executemany(
+            "insert into tombstones values (?, ?, ?, ?)",
+            [(row.position, row.line, row.stream, row.sequence) for row in tombstones],
+        )
+
+    def orphan(self, through: int) -> Broken | None:
+        """The first blank whose tombstone should have been met by position `through`, and was not."""
+        for position, line, tombstone in self._db.execute(_ORPHAN, [through]):
+            cause = f"the event is blank, and position {tombstone} is not a tombstone of its stream"
+            return Broken(cause, position, line)
+        return None
+
+    def unfinished(self, through: int) -> Broken | None:
+        """The first tombstone, up to position `through`, whose stream still has a body."""
+        for position, line, kept in self._db.execute(_UNFINISHED, [through]):
+            return Broken(
+                f"this tombstone's stream is not blank: {kept} of its events remain", position, line
+            )
+        return None
+
+    def counts(self, through: int) -> tuple[int, int]:
+        """How many blanks there are, and how many of them name a tombstone beyond `through`."""
+        blanks, beyond = self._db.execute(_COUNTS, [through]).fetchone()
+        return blanks, beyond

@@ -1,0 +1,91 @@
+"""Collects the rows that tell one run's story, from the database or from an export."""
+
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from functools import partial
+
+import msgspec
+
+from memind_domain import replay, routing
+from memind_domain.replay import Row
+from memind_orchestrator.store import auditing
+from memind_orchestrator.store.database import Database
+from memind_schemas.audit import Replay
+from memind_schemas.codec import encode
+from memind_schemas.errors import Refusal
+from memind_schemas.portal import PortalEventRecorded
+
+
+async def from_database(database: Database, run_id: str) -> list[Row]:
+    async with database.connection() as db:
+        # One snapshot, or a deletion could blank half of the story.
+        await db.execute("begin isolation level repeatable read, read only")
+        try:
+            first = replay.own_streams(run_id) | await auditing.reports(db, run_id)
+            rows = await _following_names(first, partial(auditing.of_streams, db))
+            rules = await auditing.of_streams(db, [routing.STREAM], _rules_position(rows))
+        except Refusal:
+            await db.execute("rollback")
+            raise
+        await db.execute("commit")
+    return _in_order(rows, rules)
+
+
+async def from_export(read: Callable[[], Iterable[Row]], run_id: str) -> list[Row]:
+    """`read` is called again whenever the story turns out to name a stream that was passed over."""
+    mention = b'"runId":%b,' % encode(run_id)
+    rules: dict[int, Row] = {}
+
+    async def fetch(streams: Collection[str]) -> list[Row]:
+        found = []
+        for row in read():
+            if row.stream == routing.STREAM:
+                rules[row.position] = row
+            elif row.stream in streams or (
+                row.type == PortalEventRecorded.TYPE and mention in (row.body or b"")
+            ):
+                found.append(row)
+        return found
+
+    rows = await _following_names(replay.own_streams(run_id), fetch)
+    return _in_order(rows, rules.values())
+
+
+def tell(run_id: str, rows: list[Row], at: int | None, time: datetime | None) -> Replay:
+    with _readable():
+        return replay.replay(run_id, rows, at, time)
+
+
+async def _following_names(
+    streams: set[str], fetch: Callable[[Collection[str]], Awaitable[list[Row]]]
+) -> list[Row]:
+    rows: dict[int, Row] = {}
+    wanted = streams
+    while wanted:
+        rows.update((row.position, row) for row in await fetch(wanted))
+        with _readable():
+            wanted = replay.streams_named(rows.values()) - streams
+        streams = streams | wanted
+    return list(rows.values())
+
+
+def _rules_position(rows: list[Row]) -> int:
+    with _readable():
+        return replay.rules_position(rows)
+
+
+def _in_order(rows: list[Row], rules: Iterable[Row]) -> list[Row]:
+    if not rows:
+        raise Refusal("not_found", "runId: no run has this id")
+    return sorted([*rows, *rules])
+
+
+@contextmanager
+def _readable() -> Iterator[None]:
+    try:
+        yield
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        raise Refusal("internal_error", "an event of this run cannot be read; run `audit verify`") from None
+    except LookupError as newer:
+        raise Refusal("internal_error", str(newer)) from None

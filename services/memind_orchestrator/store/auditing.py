@@ -1,0 +1,78 @@
+"""The auditor's side of the log: every row, blank or not, with what it takes to check its hash."""
+
+from collections.abc import Collection
+from datetime import datetime
+
+from memind_domain import chain
+from memind_domain.replay import Row
+from memind_projections.projection import Connection
+from memind_schemas.audit import Anchor
+from memind_schemas.codec import encode
+
+_LOWEST, _HIGHEST = -(2**63), 2**63 - 1
+
+# A stored digest stands in only for a private body that is really gone, under an erasure.
+_ROWS = """
+select position, stream, sequence, type, version, (date_part('epoch', time) * 1000)::bigint, actor,
+       body, body_digest,
+       case when erased_by is null then sha256(private) when private is null then private_digest end,
+       erased_by, hash,
+       case when {apart} then (
+           select hash from memind_orchestrator.events as before where before.position = row.position - 1
+       ) end,
+       null::integer
+from memind_orchestrator.events as row
+"""
+_SPAN = (
+    _ROWS.format(apart="position = $1::bigint + 1")
+    + "where position > $1 and position <= $2 order by position limit $3"
+)
+# `+ 0` keeps the planner on the index of streams, away from the far larger range of positions.
+_OF_STREAMS = _ROWS.format(apart="true") + "where stream = any($1) and position + 0 <= $2"
+
+_REPORTS = """
+select stream from memind_orchestrator.events
+where type = 'portal_event_recorded' and position('"runId":' in body) > 0
+  and memind_orchestrator.reported_run(body) = $1
+"""
+_PRIVATE = "select position, private from memind_orchestrator.events where position = any($1)"
+_HEAD = "select position, encode(hash, 'hex') from memind_orchestrator.head"
+_FIRST_FROM = """
+select position, encode(hash, 'hex'), time from memind_orchestrator.events
+where position >= $1 order by position limit 1
+"""
+
+
+async def head(db: Connection, time: datetime | None = None) -> Anchor:
+    """With a `time`, the last row recorded by then. Bisection finds it, so time needs no index."""
+    ((last, last_hash),) = await db.fetch(_HEAD)
+    if time is None:
+        return Anchor(last, last_hash)
+    found = Anchor(0, chain.GENESIS.hex())
+    while found.position < last:
+        middle = (found.position + last + 1) // 2
+        row = await db.fetchrow(_FIRST_FROM, middle)
+        if row and row["time"] <= time:
+            found = Anchor(row[0], row[1])
+        else:
+            last = middle - 1
+    return found
+
+
+async def span(db: Connection, after: int | None, through: int | None, limit: int) -> list[Row]:
+    """An open end is truly open, so that a row slipped in before the first or past the head is seen."""
+    bounds = _LOWEST if after is None else after, _HIGHEST if through is None else through
+    return list(map(Row._make, await db.fetch(_SPAN, *bounds, limit)))
+
+
+async def of_streams(db: Connection, streams: Collection[str], through: int = _HIGHEST) -> list[Row]:
+    return list(map(Row._make, await db.fetch(_OF_STREAMS, streams, through)))
+
+
+async def reports(db: Connection, run_id: str) -> set[str]:
+    """The streams of what Portal reported about a run."""
+    return {row["stream"] for row in await db.fetch(_REPORTS, encode(run_id))}
+
+
+async def private_bodies(db: Connection, positions: Collection[int]) -> dict[int, bytes]:
+    return {position: body for position, body in await db.fetch(_PRIVATE, positions) if body is not None}
