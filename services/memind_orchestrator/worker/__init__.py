@@ -1,0 +1,1 @@
+"""Turns a started job into its outcome, by way of an adapter."""

@@ -1,0 +1,1 @@
+"""The built-in adapters, one for each kind of executor."""

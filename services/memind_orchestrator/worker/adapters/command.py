@@ -1,0 +1,44 @@
+"""Runs the program that the operator listed, with the instruction in a file."""
+
+import os
+
+from pydantic import Field, ValidationInfo, field_validator
+
+from memind_orchestrator.worker.assignment import SUCCEEDED, Result
+from memind_orchestrator.worker.sandbox import Sandbox
+from memind_orchestrator.worker.settings import ProcessSettings, find_program
+from memind_orchestrator.worker.task import Task
+
+
+class CommandSettings(ProcessSettings):
+    argv: list[str] = Field(min_length=1)
+    network: bool = False
+
+    @field_validator("argv")
+    @classmethod
+    def _find_program(cls, argv: list[str], info: ValidationInfo) -> list[str]:
+        return [find_program(argv[0], info), *argv[1:]]
+
+
+class Command:
+    Settings = CommandSettings
+    fenced = True
+
+    def __init__(self, settings: CommandSettings, sandbox: Sandbox) -> None:
+        program, *self._arguments = settings.argv
+        self._launcher = sandbox.prepare(program, settings)
+
+    async def run(self, task: Task) -> Result:
+        job = task.assignment
+        env = {
+            "MEMIND_JOB_ID": job.job_id,
+            "MEMIND_JOB_ATTEMPT": str(job.attempt),
+            "MEMIND_JOB_INSTRUCTION_FILE": str(task.place("instruction.txt", job.instruction.encode())),
+        }
+        if inputs := task.place_inputs():
+            env["MEMIND_JOB_INPUTS_DIR"] = str(inputs[0].parent)
+        status = await self._launcher.run(task, self._arguments, env=env, on_line=task.progress)
+        if status == 0:
+            return SUCCEEDED
+        task.log.note(f"exit status {status}")
+        return Result("failed", "command_failed", retryable=status == os.EX_TEMPFAIL)

@@ -1,0 +1,131 @@
+"""A turn on `goose serve`: the Agent Client Protocol, as JSON-RPC over HTTP and server-sent events."""
+
+import asyncio
+from itertools import count
+from typing import Any
+
+import aiohttp
+
+from memind_orchestrator.worker.adapters.goose_turn import GoosedSettings, ProtocolError, Turn, events
+from memind_orchestrator.worker.assignment import MODEL_FAILED, MODEL_UNAUTHORIZED, JobEnded, Result
+from memind_orchestrator.worker.task import Task
+
+AUTHENTICATION_REQUIRED = -32000
+METHOD_NOT_FOUND = -32601
+
+
+class AcpTurn(Turn):
+    def __init__(self, http: aiohttp.ClientSession, settings: GoosedSettings, task: Task) -> None:
+        super().__init__(http, settings, task)
+        self._headers: dict[str, str] = {}
+        self._ids = count(1)
+        self._session = ""
+        self._prompt_id = 0
+        self._inbox: asyncio.Queue[Any] = asyncio.Queue(16)
+        self._listeners: list[asyncio.Task[None]] = []
+
+    async def play(self, directory: str, text: str) -> Result:
+        hello = {"protocolVersion": 1, "clientCapabilities": {}}
+        connection = await self._post(id=next(self._ids), method="initialize", params=hello)
+        self._headers["Acp-Connection-Id"] = connection.headers["Acp-Connection-Id"]
+        await self._listen()
+        self._session = (await self._call("session/new", cwd=directory, mcpServers=[]))["sessionId"]
+        self._headers["Acp-Session-Id"] = self._session
+        await self._listen()
+        for option, value in (("provider", self.settings.provider), ("model", self.settings.model)):
+            if value:
+                await self._call(
+                    "session/set_config_option", sessionId=self._session, configId=option, value=value
+                )
+        self._prompt_id = next(self._ids)
+        self.running = True
+        params = {"sessionId": self._session, "prompt": [{"type": "text", "text": text}]}
+        await self._post(id=self._prompt_id, method="session/prompt", params=params)
+        answer = await self._answer(self._prompt_id)
+        self.running = False
+        if "error" in answer:
+            unauthorized = answer["error"].get("code") == AUTHENTICATION_REQUIRED
+            raise JobEnded(MODEL_UNAUTHORIZED if unauthorized else MODEL_FAILED, str(answer["error"]))
+        if (reason := answer["result"]["stopReason"]) != "end_turn":
+            raise JobEnded(Result("failed", "agent_unfinished"), f"Goose ended the turn with {reason}")
+        return self.judge()
+
+    async def halt(self) -> None:
+        """Only the answer to the prompt proves that the turn is over."""
+        while self.running:
+            await self._post(method="session/cancel", params={"sessionId": self._session})
+            try:
+                async with asyncio.timeout(0.5):
+                    await self._answer(self._prompt_id, halting=True)
+            except TimeoutError:
+                continue  # A cancellation that overtakes its prompt is ignored.
+            self.running = False
+
+    async def close(self) -> None:
+        for listener in self._listeners:
+            listener.cancel()
+        await asyncio.gather(*self._listeners, return_exceptions=True)
+        if self._headers:
+            (await self.request("DELETE", "/acp", headers=self._headers)).release()
+
+    async def _post(self, **message: object) -> aiohttp.ClientResponse:
+        body = {"jsonrpc": "2.0", **message}
+        async with await self.request("POST", "/acp", json=body, headers=self._headers) as response:
+            return response
+
+    async def _listen(self) -> None:
+        async def forward(response: aiohttp.ClientResponse) -> None:
+            try:
+                async with response:
+                    async for message in events(response):
+                        await self._inbox.put(message)
+                raise aiohttp.ServerDisconnectedError
+            except Exception as error:
+                await self._inbox.put(error)
+
+        stream = await self.request("GET", "/acp", headers=self._headers | {"Accept": "text/event-stream"})
+        self._listeners.append(asyncio.create_task(forward(stream)))
+
+    async def _call(self, method: str, **params: object) -> Any:
+        call_id = next(self._ids)
+        await self._post(id=call_id, method=method, params=params)
+        answer = await self._answer(call_id)
+        if "error" in answer:
+            raise ProtocolError(f"{method}: {answer['error']}")
+        return answer["result"]
+
+    async def _answer(self, call_id: int, halting: bool = False) -> Any:
+        while True:
+            match message := await self._inbox.get():
+                case Exception():
+                    raise message
+                case {"method": "session/update", "params": {"update": update}}:
+                    self._note(update)
+                case {"method": "session/request_permission", "id": asked, "params": {"options": options}}:
+                    await self._post(id=asked, result={"outcome": self._decide(options, halting)})
+                case {"method": _, "id": asked}:
+                    await self._post(
+                        id=asked, error={"code": METHOD_NOT_FOUND, "message": "Method not found"}
+                    )
+                case {"id": answered} if answered == call_id:
+                    return message
+
+    def _decide(self, options: list[dict[str, str]], halting: bool) -> dict[str, str]:
+        if not halting:
+            kind = "allow_once" if self.approves() else "reject_once"
+            for option in options:
+                if option["kind"] == kind:
+                    return {"outcome": "selected", "optionId": option["optionId"]}
+        return {"outcome": "cancelled"}
+
+    def _note(self, update: object) -> None:
+        match update:
+            case {"sessionUpdate": "agent_message_chunk", "content": {"text": str(text)}}:
+                self.said(text)
+            case {"sessionUpdate": "tool_call", "title": str(title)}:
+                self.used(title)
+            case {"sessionUpdate": "tool_call_update", "content": list(parts)}:
+                for part in parts:
+                    match part:
+                        case {"content": {"text": str(text)}}:
+                            self.task.log.write(f"{text}\n".encode(errors="replace"))

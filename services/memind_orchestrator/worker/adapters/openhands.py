@@ -1,0 +1,120 @@
+"""Runs OpenHands headless on one instruction, and works out whether it really finished."""
+
+import json
+import os
+from contextlib import suppress
+
+from pydantic import Field
+
+from memind_orchestrator.worker.adapters.prompt import prompt
+from memind_orchestrator.worker.assignment import MODEL_FAILED, MODEL_UNAUTHORIZED, SUCCEEDED, Result
+from memind_orchestrator.worker.sandbox import Sandbox
+from memind_orchestrator.worker.settings import AgentSettings, Program
+from memind_orchestrator.worker.task import Task
+
+ENV = {
+    # At start-up it clones skills from the internet, and has no switch for that.
+    "GIT_ALLOW_PROTOCOL": "file",
+    "COLUMNS": "1000",  # a wrapped line could split a secret
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "NO_COLOR": "1",
+    "OPENHANDS_SUPPRESS_BANNER": "1",
+    "PYTHONUNBUFFERED": "1",
+}
+# Hooks run at start-up; skills and sub-agents can embed commands.
+WORKSPACE_CONFIG = (
+    ".agents/agents",
+    ".agents/skills",
+    ".openhands/agents",
+    ".openhands/hooks.json",
+    ".openhands/microagents",
+    ".openhands/skills",
+)
+
+
+class OpenHandsSettings(AgentSettings):
+    program: Program = "openhands"
+    model_attempts: int = Field(default=5, ge=1)
+
+
+class OpenHands:
+    Settings = OpenHandsSettings
+    fenced = True
+
+    def __init__(self, settings: OpenHandsSettings, sandbox: Sandbox) -> None:
+        self._settings = settings
+        self._launcher = sandbox.prepare(settings.program, settings)
+
+    async def run(self, task: Task) -> Result:
+        errors: list[str] = []
+
+        def on_line(line: str) -> None:
+            match _parse(line) if line.startswith("{") else None:
+                case {"kind": "ActionEvent", "tool_name": str(tool)}:
+                    task.progress(f"using {tool}")
+                case {"kind": "ConversationErrorEvent", "code": str(code)}:
+                    errors.append(code)
+
+        self._write_agent_settings(task)
+        message = task.place(
+            "instruction.txt", prompt(task.assignment.instruction, task.place_inputs()).encode()
+        )
+        status = await self._launcher.run(
+            task,
+            ["--headless", "--json", "--override-with-envs", f"--file={message}"],
+            env=ENV | self._env(task),
+            on_line=on_line,
+            cwd=task.home,  # It loads the .env of the directory that it starts in.
+            hidden=() if self._settings.trust_workspace_config else WORKSPACE_CONFIG,
+        )
+        if status != 0:
+            task.log.note(f"exit status {status}")
+            return Result("failed", "agent_crashed")
+        return _judge(task, errors)
+
+    def _env(self, task: Task) -> dict[str, str]:
+        return {
+            "LLM_MODEL": self._settings.model,
+            "LLM_API_KEY": os.environ[self._settings.api_key_env],
+            **({"LLM_BASE_URL": self._settings.base_url} if self._settings.base_url else {}),
+            "OPENHANDS_WORK_DIR": str(task.workspace),
+            "TMUX_TMPDIR": str(task.home),  # The socket's name is fixed, so jobs would share a server.
+        }
+
+    def _write_agent_settings(self, task: Task) -> None:
+        """Its default agent, except for the number of attempts, which only this file can set."""
+        llm = {"model": self._settings.model, "num_retries": self._settings.model_attempts}
+        agent = {
+            "kind": "Agent",
+            "llm": llm | {"usage_id": "agent"},
+            "system_prompt_kwargs": {"cli_mode": True},
+            "condenser": {
+                "kind": "LLMSummarizingCondenser",
+                "llm": llm | {"usage_id": "condenser"},
+                "max_size": 80,
+                "keep_first": 4,
+            },
+        }
+        (task.home / ".openhands").mkdir()
+        (task.home / ".openhands" / "agent_settings.json").write_text(json.dumps(agent))
+
+
+def _judge(task: Task, errors: list[str]) -> Result:
+    """It exits with 0 whatever happened, and getting stuck shows only in the saved state."""
+    saved = next(task.home.glob(".openhands/conversations/*/base_state.json"), None)
+    match saved and _parse(task.read_back(saved)):
+        case {"execution_status": "finished"}:
+            return SUCCEEDED
+        case {"execution_status": "stuck"}:
+            return Result("failed", "agent_stuck")
+    if any("Authentication" in code or "PermissionDenied" in code for code in errors):
+        return MODEL_UNAUTHORIZED
+    if "MaxIterationsReached" in errors or not errors:
+        return Result("failed", "agent_unfinished")
+    return MODEL_FAILED
+
+
+def _parse(text: str | bytes) -> object:
+    with suppress(ValueError, RecursionError):
+        return json.loads(text)
+    return None

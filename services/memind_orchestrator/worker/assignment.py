@@ -1,0 +1,65 @@
+"""What a worker is asked to do, and what it answers."""
+
+import asyncio
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from memind_orchestrator.worker.fence import Fence
+
+ERROR_CODE = re.compile(r"[a-z0-9_]{1,64}")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Assignment:
+    job_id: str
+    attempt: int
+    executor: str
+    workspace: str
+    instruction: str
+    cancel_grace: float
+    """Seconds between SIGTERM and SIGKILL."""
+    inputs: Sequence[tuple[str, bytes]] = ()
+    progress: Callable[[str], None]
+    stop: asyncio.Event
+    fence: Fence
+
+
+class Artifact(NamedTuple):
+    name: str
+    media_type: str
+    content: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    outcome: Literal["succeeded", "failed", "stopped"]
+    error_code: str | None = None
+    retryable: bool = False
+    confirmed_stopped: bool = True
+    """False when something may still be writing to the workspace."""
+    artifacts: tuple[Artifact, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.error_code is not None and not ERROR_CODE.fullmatch(self.error_code):
+            raise ValueError(f"error code {self.error_code!r} must match {ERROR_CODE.pattern}")
+
+
+SUCCEEDED = Result("succeeded")
+STOPPED = Result("stopped")
+FENCED = Result("stopped", "fence_expired", retryable=True)
+MODEL_FAILED = Result("failed", "model_failed", retryable=True)
+MODEL_UNAUTHORIZED = Result("failed", "model_unauthorized")
+
+
+class JobEnded(Exception):
+    """Ends a job at once with `result`. The explanation goes to the job's log."""
+
+    def __init__(self, result: Result, explanation: str = "") -> None:
+        super().__init__(explanation)
+        self.result = result
+
+
+def refusal(error_code: str, explanation: str) -> JobEnded:
+    return JobEnded(Result("failed", error_code), explanation)

@@ -1,0 +1,128 @@
+"""Reads and checks the worker's TOML file."""
+
+import codecs
+import tempfile
+import tomllib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field, ValidationError
+from pydantic_core import ErrorDetails
+
+from memind_orchestrator.worker.registry import adapter_class
+from memind_orchestrator.worker.settings import (
+    AdapterSettings,
+    ConfigError,
+    ExistingPath,
+    Table,
+    fold_keys,
+)
+from memind_orchestrator.worker.workspaces import check_workspace, data_directories
+
+Confinement = Literal["bubblewrap", "container"]
+
+
+class WorkerFile(Table):
+    id: str | None = Field(default=None, pattern=r"^[\w.:@-]{1,128}$")
+    concurrency: int = Field(default=1, ge=1, le=1024, strict=True)
+    root: ExistingPath
+    confinement: Confinement = "bubblewrap"
+    workspaces: dict[Annotated[str, Field(min_length=1)], Path] = Field(min_length=1)
+    adapters: Annotated[dict[str, dict[str, Any]], AfterValidator(fold_keys)] = Field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkerConfig:
+    file: Path
+    id: str | None
+    concurrency: int
+    confinement: Confinement
+    workspaces: Mapping[str, Path]
+    """Aliases as written, and their directories with every link resolved."""
+    adapters: Mapping[str, AdapterSettings]
+    """The enabled ones only."""
+    data_directories: tuple[Path, ...]
+
+
+def load_config(file: Path, data_dir: Path | None = None) -> WorkerConfig:
+    """Raises ConfigError. `data_dir` is a data directory to keep from agents, beside the usual ones."""
+    file = file.expanduser().absolute()
+    try:
+        top = WorkerFile.model_validate(_read(file), context={"folder": file.parent})
+    except ValidationError as error:
+        raise _explain(file, error.errors()) from None
+    private = (*data_directories(), *([data_dir.resolve()] if data_dir else []))
+    workspaces = _workspaces(file, top, private)
+    tables = {name: _adapter(file, name, table) for name, table in top.adapters.items()}
+    adapters = {name: settings for name, settings in tables.items() if settings and settings.enabled}
+    if not adapters:
+        raise ConfigError(
+            f"{file}: adapters: none is enabled; set enabled = true in an [adapters.NAME] table"
+        )
+    return WorkerConfig(
+        file=file,
+        id=top.id,
+        concurrency=top.concurrency,
+        confinement=top.confinement,
+        workspaces=workspaces,
+        adapters=adapters,
+        data_directories=private,
+    )
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        saved = file.read_bytes()
+        wide = saved.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return tomllib.loads(saved.decode("utf-16" if wide else "utf-8-sig"))
+    except OSError as error:
+        raise ConfigError(f"{file}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{file}: not UTF-8; save it in that encoding") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(f"{file}: not valid TOML: {error}") from None
+
+
+def _workspaces(file: Path, top: WorkerFile, private: Iterable[Path]) -> dict[str, Path]:
+    root = top.root.resolve()
+    checked: dict[str, Path] = {}
+    for alias, path in top.workspaces.items():
+        try:
+            # Aliases that overlapped would let two jobs into one directory at a time.
+            real = check_workspace(
+                root / path.expanduser(), root, [*private, file.resolve(), *checked.values()]
+            )
+            if Path(tempfile.gettempdir()).resolve().is_relative_to(real):
+                raise ValueError(f"{real} holds the temporary files of every job; set TMPDIR elsewhere")
+            checked[alias] = real
+            fold_keys(checked)
+        except (ValueError, RuntimeError, OSError) as error:
+            raise ConfigError(f"{file}: workspaces.{alias}: {error}") from None
+    return checked
+
+
+def _adapter(file: Path, name: str, table: dict[str, Any]) -> AdapterSettings | None:
+    try:
+        return adapter_class(name).Settings.model_validate(table, context={"folder": file.parent})
+    except ValidationError as error:
+        problems = error.errors()
+        if not any(key.lower() == "enabled" and value is not False for key, value in table.items()):
+            # An adapter that is off needs neither its program nor its key, but `enable = true` must not pass.
+            problems = [problem for problem in problems if problem["type"] == "extra_forbidden"]
+        if problems:
+            raise _explain(file, problems, "adapters", name) from None
+        return None
+    except ConfigError as error:
+        raise ConfigError(f"{file}: adapters.{name}: {error}") from None
+
+
+def _explain(file: Path, problems: list[ErrorDetails], *table: str) -> ConfigError:
+    plainer = {"extra_forbidden": "unknown key", "missing": "is required"}
+    lines = []
+    for problem in problems:
+        key = ".".join(str(part) for part in (*table, *problem["loc"]) if part != "[key]")
+        message = plainer.get(problem["type"], problem["msg"].removeprefix("Value error, "))
+        lines.append(": ".join(filter(None, [str(file), key, message])))
+    return ConfigError("\n".join(lines))

@@ -1,0 +1,180 @@
+"""A program that runs one job's processes at a time, and kills them when their time is up.
+
+It is a process of its own so that it acts when the worker is frozen or dead, and a subreaper so that
+whatever daemonises is still its descendant. It imports only the standard library, to stay cheap to fork.
+
+Standard input is a packet socket that carries JSON. A launch comes with the descriptor for the output,
+and may be followed by {"deadline": ...} and {"grace": ...}. Its one answer means that nothing is left.
+"""
+
+import ctypes
+import json
+import os
+import resource
+import select
+import shutil
+import signal
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, NoReturn
+
+PR_SET_PDEATHSIG = 1
+PR_SET_DUMPABLE = 4
+PR_SET_CHILD_SUBREAPER = 36
+MAX_MESSAGE_BYTES = 256 * 1024
+# Killing starts this long before the deadline, so that it is over by then.
+KILL_LEAD = 0.2
+POLL = 0.01
+
+libc = ctypes.CDLL(None, use_errno=True)
+
+
+def prctl(option: int, value: int) -> None:
+    if libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))) != 0:
+        raise OSError(ctypes.get_errno(), f"prctl {option} failed")
+
+
+def generations() -> Iterator[list[int]]:
+    """Our children, then theirs, and so on."""
+    children: dict[int, list[int]] = {}
+    for entry in filter(str.isdigit, os.listdir("/proc")):  # noqa: PTH208
+        with suppress(OSError, IndexError), open(f"/proc/{entry}/stat", "rb") as stat:  # noqa: PTH123
+            children.setdefault(int(stat.read().rpartition(b")")[2].split()[1]), []).append(int(entry))
+    generation = [os.getpid()]
+    while generation := [child for parent in generation for child in children.pop(parent, [])]:
+        yield generation
+
+
+def signal_descendants(number: int, spared_generations: int = 0) -> bool:
+    targets = [pid for generation in list(generations())[spared_generations:] for pid in generation]
+    for pid in targets:
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, number)
+    return bool(targets)
+
+
+def become(launch: dict[str, Any], output: int) -> NoReturn:
+    try:
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(output, 1)
+        os.dup2(output, 2)
+        os.close(output)
+        os.setsid()
+        prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+        for number in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGTERM):
+            signal.signal(number, signal.SIG_DFL)
+        for kind, wanted in launch["limits"]:
+            hard = resource.getrlimit(kind)[1]
+            limit = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+            resource.setrlimit(kind, (limit, limit))
+        os.chdir(launch["cwd"])
+        os.execve(launch["argv"][0], launch["argv"], launch["env"])
+    except Exception as error:
+        os.write(2, f"cannot start {launch['argv'][0]}: {error}\n".encode(errors="replace"))
+    finally:
+        os._exit(127)
+
+
+class Watch:
+    """One launch, from its start until the last of its processes is reaped."""
+
+    def __init__(self, worker: socket.socket, wakeups: int, launch: dict[str, Any], pid: int) -> None:
+        self.worker = worker
+        self.wakeups = wakeups
+        self.pid = pid
+        self.wrappers: int = launch["wrappers"]
+        self.deadline: float = launch["deadline"]
+        self.grace_ends = float("inf")
+        self.owes_sigterm = False
+        self.status: int | None = None
+        self.ending = "exited"
+
+    def run(self) -> None:
+        while self.reap() and self.status is None and self.ending != "abandoned":
+            now = time.monotonic()
+            if now >= self.deadline - KILL_LEAD and self.ending == "exited":
+                self.ending = "fenced"
+            remaining = min(self.deadline - KILL_LEAD, self.grace_ends) - now
+            if remaining <= 0:
+                break
+            # Bubblewrap answers SIGTERM by killing everything, so it is spared; and the
+            # program inside may not exist yet, so the signal is owed until one receives it.
+            if self.owes_sigterm and signal_descendants(signal.SIGTERM, self.wrappers):
+                self.owes_sigterm = False
+            if self.wait(POLL if self.owes_sigterm else min(remaining, 60), self.worker.fileno()):
+                self.obey()
+        if self.status is not None and self.wrappers and self.reap():
+            self.wait(POLL)  # The sandbox is already dying; that saves a search of /proc.
+        while self.reap():
+            signal_descendants(signal.SIGKILL)
+            self.wait(POLL)
+
+    def obey(self) -> None:
+        order = receive(self.worker)[0]
+        if not order:
+            self.ending = "abandoned"
+        elif "grace" in order:
+            self.ending = "stopped"
+            self.owes_sigterm = True
+            self.grace_ends = time.monotonic() + order["grace"]
+        else:
+            self.deadline = order["deadline"]
+
+    def wait(self, seconds: float, *descriptors: int) -> bool:
+        """Sleep until a child ends or a descriptor is readable, and say whether one is."""
+        ready = select.select([self.wakeups, *descriptors], [], [], seconds)[0]
+        if self.wakeups in ready:
+            os.read(self.wakeups, 4096)
+        return any(each in ready for each in descriptors)
+
+    def reap(self) -> bool:
+        """Collect the children that have ended, and say whether any are left."""
+        try:
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] == self.pid:
+                    self.status = os.waitstatus_to_exitcode(ended[1])
+        except ChildProcessError:
+            return False
+        return True
+
+
+def receive(worker: socket.socket) -> tuple[dict[str, Any], list[int]]:
+    try:
+        message, descriptors, _, _ = socket.recv_fds(worker, MAX_MESSAGE_BYTES, 1)
+    except ConnectionError:
+        return {}, []
+    return json.loads(message or b"{}"), descriptors
+
+
+def main() -> None:
+    prctl(PR_SET_CHILD_SUBREAPER, 1)
+    worker = socket.socket(fileno=0)
+    wakeups, wake = os.pipe()
+    os.set_blocking(wake, False)
+    signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+    # A service manager sends SIGTERM to every process of a draining worker; the guard must outlast it.
+    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)
+    while (received := receive(worker))[0]:
+        launch, descriptors = received
+        if not descriptors:
+            continue  # An order for a launch that has ended since.
+        answer: dict[str, Any] = {"ending": "fenced", "status": None}
+        pid = None
+        if time.monotonic() < launch["deadline"] - KILL_LEAD:
+            pid = os.fork() or become(launch, descriptors[0])
+        os.close(descriptors[0])
+        if pid:
+            watch = Watch(worker, wakeups, launch, pid)
+            watch.run()
+            answer = {"ending": watch.ending, "status": watch.status}
+        try:
+            worker.send(json.dumps(answer).encode())
+        except ConnectionError:
+            shutil.rmtree(launch["scratch"], ignore_errors=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,119 @@
+"""Performs assignments: finds the workspace, runs the adapter and gathers the artifacts."""
+
+import asyncio
+import shutil
+import tempfile
+import traceback
+from dataclasses import replace
+from pathlib import Path
+from typing import Self
+
+from memind_orchestrator.worker.assignment import STOPPED, Artifact, Assignment, JobEnded, Result, refusal
+from memind_orchestrator.worker.config import WorkerConfig
+from memind_orchestrator.worker.redaction import Redactor
+from memind_orchestrator.worker.registry import Adapter, adapter_class
+from memind_orchestrator.worker.sandbox import Sandbox
+from memind_orchestrator.worker.settings import ConfigError, our_secrets
+from memind_orchestrator.worker.snapshot import Snapshot, SnapshotFailed
+from memind_orchestrator.worker.task import Task
+from memind_orchestrator.worker.transcript import Transcript
+from memind_orchestrator.worker.workspaces import Workspaces
+
+# Redacting a longer log than this would hold up the worker's heartbeats.
+INLINE_LOG_BYTES = 64 * 1024
+
+
+class Performer:
+    """An async context manager. Making one raises ConfigError if an adapter cannot work here."""
+
+    def __init__(self, config: WorkerConfig, *secrets: str) -> None:
+        """`secrets` are redacted along with the adapters' keys and the tokens in the environment."""
+        self._config = config
+        self._workspaces = Workspaces(config.workspaces)
+        self._sandbox = Sandbox(config.confinement == "bubblewrap", config.data_directories)
+        keys = [key for settings in config.adapters.values() for key in settings.secrets()]
+        self._redactor = Redactor([*secrets, *keys, *our_secrets()])
+        self.adapters: dict[str, Adapter] = {}
+        for name, settings in config.adapters.items():
+            try:
+                if settings.diff and shutil.which("git") is None:
+                    raise ConfigError("git was not found; install it, or set diff = false")
+                self.adapters[name] = adapter_class(name)(settings, self._sandbox)
+            except ConfigError as error:
+                raise ConfigError(f"{config.file}: adapters.{name}: {error}") from None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._sandbox.guards.close()
+
+    async def perform(self, assignment: Assignment) -> Result:
+        """Whatever goes wrong with the job is in the result. Cancelling this kills its processes at once."""
+        log = Transcript()
+        try:
+            result = await self._attempt(assignment, log)
+        except JobEnded as ended:
+            result = _ended(ended, log)
+        except OSError as error:
+            log.note(str(error))
+            result = Result("failed", "worker_error", retryable=True)
+        if not log.size:
+            return result
+        if log.size <= INLINE_LOG_BYTES:
+            text = log.render(self._redactor)
+        else:
+            text = await asyncio.to_thread(log.render, self._redactor)
+        return _with(result, Artifact("log", "text/plain", text))
+
+    async def _attempt(self, assignment: Assignment, log: Transcript) -> Result:
+        adapter = self.adapters.get(assignment.executor)
+        if adapter is None:
+            raise refusal(
+                "unknown_executor", f'adapter "{assignment.executor}" is not enabled on this worker'
+            )
+        task = Task(assignment, self._workspaces.locate(assignment.workspace), log, self._redactor)
+        if not self._config.adapters[assignment.executor].diff:
+            return await self._run(adapter, task)
+        repository = Path(tempfile.mkdtemp(prefix="memind-diff-"))
+        try:
+            return await self._run_and_compare(adapter, task, Snapshot(task.workspace, repository))
+        finally:
+            await asyncio.to_thread(shutil.rmtree, repository, ignore_errors=True)
+
+    async def _run_and_compare(self, adapter: Adapter, task: Task, snapshot: Snapshot) -> Result:
+        try:
+            await task.unless_stopped(snapshot.take())
+        except SnapshotFailed as error:
+            raise JobEnded(Result("failed", "snapshot_failed", retryable=True), str(error)) from None
+        result = await self._run(adapter, task)
+        try:
+            diff = await snapshot.diff(self._redactor)
+        except (SnapshotFailed, OSError) as error:
+            # The work is done either way, and failing the job would invite doing it twice.
+            task.log.note(f"no diff: {error}")
+            diff = b"[worker] the workspace could not be compared; see the log\n"
+        return _with(result, Artifact("diff", "text/x-diff", diff)) if diff else result
+
+    async def _run(self, adapter: Adapter, task: Task) -> Result:
+        if task.assignment.stop.is_set():
+            return STOPPED
+        try:
+            return await adapter.run(task)
+        except JobEnded as ended:
+            return _ended(ended, task.log)
+        except Exception:
+            task.log.note(traceback.format_exc().strip())
+            return Result("failed", "adapter_crashed", confirmed_stopped=adapter.fenced)
+        finally:
+            await task.close()
+
+
+def _ended(ended: JobEnded, log: Transcript) -> Result:
+    if str(ended):
+        log.note(str(ended))
+    return ended.result
+
+
+def _with(result: Result, artifact: Artifact) -> Result:
+    return replace(result, artifacts=(*result.artifacts, artifact))

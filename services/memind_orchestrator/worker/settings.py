@@ -1,0 +1,131 @@
+"""The kinds of value that the worker's file holds, shared by the file's top level and its adapter tables."""
+
+import os
+import shutil
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    model_validator,
+)
+
+OUR_PREFIX = "MEMIND_ORCHESTRATOR_"
+
+
+class ConfigError(Exception):
+    """The worker cannot start as configured."""
+
+
+def our_secrets() -> list[str]:
+    return [
+        value
+        for name, value in os.environ.items()
+        if value and name.upper().startswith(OUR_PREFIX) and name.upper().endswith(("TOKEN", "_DATABASE_URL"))
+    ]
+
+
+def fold_keys(table: dict[str, Any]) -> dict[str, Any]:
+    folded: dict[str, Any] = {}
+    for key, value in table.items():
+        if key.lower() in folded:
+            raise ValueError(f'"{key}" is given twice, in different letter case')
+        folded[key.lower()] = value
+    return folded
+
+
+def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
+    folder: Path = info.context["folder"] if info.context else Path.cwd()
+    return folder / os.path.expanduser(path)  # noqa: PTH111 (Path.expanduser raises for an unknown user)
+
+
+def _existing(path: Path) -> Path:
+    if not path.exists():
+        raise ValueError(f"{path} does not exist")
+    return Path(os.path.normpath(path))
+
+
+def find_program(name: str, info: ValidationInfo) -> str:
+    found = shutil.which(_beside_the_file(Path(name), info) if "/" in name else name)
+    if found is None:
+        raise ValueError(f'no executable "{name}" was found; install it, or give its path')
+    return os.path.abspath(found)  # noqa: PTH100 (a link's name can decide what the program does)
+
+
+def _not_ours(name: str) -> str:
+    if name.upper().startswith(OUR_PREFIX):
+        raise ValueError(f"{OUR_PREFIX}* variables are never given to an agent")
+    return name
+
+
+def _holds_a_secret(name: str) -> str:
+    # The name is not echoed unless it looks like one: people paste the key itself here.
+    if not os.environ.get(name):
+        shown = name if name.isupper() and "_" in name else "that it names"
+        raise ValueError(f"the environment variable {shown} is not set; export it before starting the worker")
+    if any(secret in os.environ[name] for secret in our_secrets() if len(secret) >= 8):
+        raise ValueError(f"{name} holds one of the orchestrator's own secrets; use a separate key")
+    return name
+
+
+ExistingPath = Annotated[Path, AfterValidator(_beside_the_file), AfterValidator(_existing)]
+Program = Annotated[str, AfterValidator(find_program), Field(validate_default=True)]
+VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$"), AfterValidator(_not_ours)]
+SecretVariable = Annotated[VariableName, AfterValidator(_holds_a_secret)]
+"""The name of an environment variable of the worker that holds a secret."""
+HttpUrl = Annotated[str, Field(pattern=r"^https?://[^\s/]+\S*$")]
+
+
+class Table(BaseModel):
+    """A TOML table: unknown keys are refused, and the letter case of known ones does not matter."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fold(cls, table: object) -> object:
+        return fold_keys(table) if isinstance(table, dict) else table
+
+
+class AdapterSettings(Table):
+    enabled: bool = False
+    diff: bool = True
+
+    def secrets(self) -> list[str]:
+        """The values to redact from logs, diffs and progress."""
+        return []
+
+
+class Limits(Table):
+    """Resource limits, for each process."""
+
+    memory_mib: int = Field(default=8192, ge=16)
+    file_size_mib: int = Field(default=4096, ge=1)
+    open_files: int = Field(default=4096, ge=16)
+    cpu_seconds: int = Field(default=4 * 3600, ge=1)
+
+
+class ProcessSettings(AdapterSettings):
+    env: dict[VariableName, str] = {}
+    secret_env: list[SecretVariable] = []
+    read_only: list[ExistingPath] = []
+    network: bool = True
+    writable_git: bool = False
+    limits: Limits = Limits()
+
+    def secrets(self) -> list[str]:
+        return [os.environ[name] for name in self.secret_env]
+
+
+class AgentSettings(ProcessSettings):
+    model: str = Field(pattern=r"^\w+/\S+$", description="provider/model")
+    api_key_env: SecretVariable
+    base_url: HttpUrl | None = None
+    trust_workspace_config: bool = False
+
+    def secrets(self) -> list[str]:
+        return [*super().secrets(), os.environ[self.api_key_env]]

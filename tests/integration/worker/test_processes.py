@@ -1,0 +1,187 @@
+"""Stopping, fencing and cleaning up, with and without bubblewrap."""
+
+import asyncio
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from memind_orchestrator.worker.fence import Fence
+from memind_orchestrator.worker.performer import Performer
+from tests.integration.worker.rig import artifact, until
+
+DAEMON = "(setsid sh -c 'trap \"\" TERM; touch daemon; sleep 100' >/dev/null 2>&1 &); "
+DAEMON += "until [ -e daemon ]; do sleep 0.01; done; "
+STUBBORN = DAEMON + "trap '' TERM; touch started; sleep 100"
+WORKER = """
+import asyncio, pathlib, sys
+from memind_orchestrator.worker.assignment import Assignment
+from memind_orchestrator.worker.config import load_config
+from memind_orchestrator.worker.fence import Fence
+from memind_orchestrator.worker.performer import Performer
+
+async def main():
+    async with Performer(load_config(pathlib.Path(sys.argv[1]))) as performer:
+        result = await performer.perform(Assignment(
+            job_id="j", attempt=1, executor="command", workspace="site", instruction="", cancel_grace=60,
+            progress=len, stop=asyncio.Event(), fence=Fence(float(sys.argv[2]))))
+    print(result.error_code)
+
+asyncio.run(main())
+"""
+
+
+async def start_worker(rig, deadline):
+    rig.shell_config(STUBBORN, diff=False)
+    (rig.folder / "tmp").mkdir()
+    worker = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-c", WORKER, rig.file, str(deadline)),
+        stdout=asyncio.subprocess.PIPE,
+        env=os.environ | {"TMPDIR": str(rig.folder / "tmp")},
+        start_new_session=True,
+    )
+    await rig.appeared("started")
+    return worker
+
+
+def guards():
+    return [child for child in psutil.Process().children() if "guard.py" in " ".join(child.cmdline())]
+
+
+async def test_a_daemon_does_not_outlive_a_job_that_succeeds(either_rig):
+    async with Performer(either_rig.shell_config(DAEMON)) as performer:
+        result = await performer.perform(either_rig.assignment())
+        assert either_rig.processes() == []
+    assert result.outcome == "succeeded"
+    assert guards() == []
+
+
+async def test_a_stopped_program_gets_sigterm_and_time_to_tidy_up(either_rig):
+    script = "trap 'sleep 0.2; echo tidied > last; exit 0' TERM; sleep 100 & touch started; wait"
+    job = asyncio.create_task(either_rig.shell(script, cancel_grace=60))
+    await either_rig.appeared("started")
+    either_rig.stop.set()
+    result = await asyncio.wait_for(job, 10)
+    assert (result.outcome, result.confirmed_stopped) == ("stopped", True)
+    assert "+tidied" in artifact(result, "diff")
+
+
+async def test_a_program_that_ignores_sigterm_is_killed_after_the_grace(either_rig):
+    job = asyncio.create_task(either_rig.shell(STUBBORN, cancel_grace=0.4))
+    await either_rig.appeared("started")
+    asked = time.monotonic()
+    either_rig.stop.set()
+    assert (await job).outcome == "stopped"
+    assert 0.4 <= time.monotonic() - asked < 5
+    assert either_rig.processes() == []
+
+
+async def test_a_stop_that_races_the_launch_does_not_wait_out_the_grace(either_rig):
+    config = either_rig.configure("command", argv=["sleep", "100"], diff=False)
+    async with Performer(config) as performer:
+        for milliseconds in range(12):
+            stop = asyncio.Event()
+            asyncio.get_running_loop().call_later(milliseconds / 1000, stop.set)
+            job = performer.perform(either_rig.assignment(stop=stop, cancel_grace=60))
+            assert (await asyncio.wait_for(job, 10)).outcome == "stopped"
+
+
+async def test_nothing_starts_once_stopped_or_past_the_fence(either_rig):
+    late = await either_rig.shell("touch started", fence=Fence(time.monotonic()))
+    either_rig.stop.set()
+    stopped = await either_rig.shell("touch started")
+    assert (late.error_code, stopped.outcome) == ("fence_expired", "stopped")
+    assert list(either_rig.workspace.iterdir()) == []
+
+
+async def test_an_extended_fence_lets_the_job_go_on(either_rig):
+    first = time.monotonic() + 2
+    fence = Fence(first)
+    job = asyncio.create_task(
+        either_rig.shell("touch started; until [ -e go ]; do sleep 0.01; done", fence=fence)
+    )
+    await either_rig.appeared("started")
+    fence.extend(first + 60)
+    fence.extend(first)
+    await until(lambda: time.monotonic() > first)
+    (either_rig.workspace / "go").touch()
+    assert (await job).outcome == "succeeded"
+
+
+async def test_the_fence_cuts_a_grace_short(either_rig):
+    job = asyncio.create_task(either_rig.shell(STUBBORN, cancel_grace=60, fence=Fence(time.monotonic() + 2)))
+    await either_rig.appeared("started")
+    either_rig.stop.set()
+    assert (await asyncio.wait_for(job, 10)).outcome == "stopped"
+
+
+async def test_everything_is_dead_by_the_deadline_of_a_frozen_worker(either_rig):
+    deadline = time.monotonic() + 4
+    worker = await start_worker(either_rig, deadline)
+    os.killpg(worker.pid, signal.SIGSTOP)
+    try:
+        running = either_rig.processes()
+        await until(lambda: time.monotonic() >= deadline)
+        survivors = [process for process in running if process.is_running()]
+    finally:
+        os.killpg(worker.pid, signal.SIGCONT)
+        said, _ = await worker.communicate()
+    assert running
+    assert survivors == []
+    assert said == b"fence_expired\n"
+
+
+async def test_a_killed_worker_leaves_no_process_and_no_scratch_files(either_rig):
+    worker = await start_worker(either_rig, time.monotonic() + 100)
+    assert either_rig.processes()
+    os.killpg(worker.pid, signal.SIGKILL)
+    await worker.communicate()
+    await until(lambda: not either_rig.processes() and not any((either_rig.folder / "tmp").iterdir()), 5)
+
+
+async def test_cancelling_the_call_kills_at_once(either_rig):
+    job = asyncio.create_task(either_rig.shell(STUBBORN, cancel_grace=60))
+    await either_rig.appeared("started")
+    job.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await job
+    assert either_rig.processes() == []
+
+
+async def test_losing_the_guard_fails_the_job_and_not_the_next(either_rig):
+    config = either_rig.shell_config("[ -e started ] || { touch started; exec sleep 100; }")
+    async with Performer(config) as performer:
+        job = asyncio.create_task(performer.perform(either_rig.assignment()))
+        await either_rig.appeared("started")
+        guards()[0].kill()
+        result = await job
+        assert result.error_code == "guard_lost"
+        assert result.confirmed_stopped == (either_rig.confinement == "bubblewrap")
+        await until(lambda: not either_rig.processes())
+        assert (await performer.perform(either_rig.assignment())).outcome == "succeeded"
+
+
+async def test_stopping_one_job_leaves_another_running(either_rig):
+    script = 'touch "$MEMIND_JOB_ID"; until [ -e go ]; do sleep 0.01; done'
+    async with Performer(either_rig.shell_config(script, diff=False)) as performer:
+        first = asyncio.create_task(performer.perform(either_rig.assignment(job_id="a")))
+        second = asyncio.create_task(
+            performer.perform(either_rig.assignment(job_id="b", stop=asyncio.Event()))
+        )
+        await either_rig.appeared("a")
+        await either_rig.appeared("b")
+        either_rig.stop.set()
+        assert (await first).outcome == "stopped"
+        (either_rig.workspace / "go").touch()
+        assert (await second).outcome == "succeeded"
+
+
+async def test_scratch_files_go_with_the_job(either_rig):
+    result = await either_rig.shell('mkdir -p ~/a/b; touch ~/a/b/c; chmod 0 ~/a/b ~/a; echo "$HOME"')
+    home = Path(artifact(result, "log").strip())
+    assert home.name == "home"
+    assert not home.parent.exists()
