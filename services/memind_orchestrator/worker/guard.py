@@ -65,6 +65,7 @@ def become(launch: dict[str, Any], output: int) -> NoReturn:
         prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
         for number in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGTERM):
             signal.signal(number, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
         for kind, wanted in launch["limits"]:
             hard = resource.getrlimit(kind)[1]
             limit = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
@@ -154,9 +155,10 @@ def main() -> None:
     wakeups, wake = os.pipe()
     os.set_blocking(wake, False)
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
     # A service manager sends SIGTERM to every process of a draining worker; the guard must outlast it.
-    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, lambda *_: None)
+    # Blocked rather than handled: a child that has only just been forked would swallow its own.
+    signal.pthread_sigmask(signal.SIG_SETMASK, {signal.SIGTERM, signal.SIGINT, signal.SIGHUP})
     while (received := receive(worker))[0]:
         launch, descriptors = received
         if not descriptors:

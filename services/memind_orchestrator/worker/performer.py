@@ -2,10 +2,8 @@
 
 import asyncio
 import shutil
-import tempfile
 import traceback
 from dataclasses import replace
-from pathlib import Path
 from typing import Self
 
 from memind_orchestrator.worker.assignment import STOPPED, Artifact, Assignment, JobEnded, Result, refusal
@@ -73,15 +71,15 @@ class Performer:
                 "unknown_executor", f'adapter "{assignment.executor}" is not enabled on this worker'
             )
         task = Task(assignment, self._workspaces.locate(assignment.workspace), log, self._redactor)
-        if not self._config.adapters[assignment.executor].diff:
-            return await self._run(adapter, task)
-        repository = Path(tempfile.mkdtemp(prefix="memind-diff-"))
         try:
-            return await self._run_and_compare(adapter, task, Snapshot(task.workspace, repository))
+            if self._config.adapters[assignment.executor].diff:
+                return await self._run_and_compare(adapter, task)
+            return await self._run(adapter, task)
         finally:
-            await asyncio.to_thread(shutil.rmtree, repository, ignore_errors=True)
+            await task.close()
 
-    async def _run_and_compare(self, adapter: Adapter, task: Task, snapshot: Snapshot) -> Result:
+    async def _run_and_compare(self, adapter: Adapter, task: Task) -> Result:
+        snapshot = Snapshot(task.workspace, task.scratch / "snapshot")
         try:
             await task.unless_stopped(snapshot.take())
         except SnapshotFailed as error:
@@ -105,8 +103,6 @@ class Performer:
         except Exception:
             task.log.note(traceback.format_exc().strip())
             return Result("failed", "adapter_crashed", confirmed_stopped=adapter.fenced)
-        finally:
-            await task.close()
 
 
 def _ended(ended: JobEnded, log: Transcript) -> Result:

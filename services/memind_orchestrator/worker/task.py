@@ -63,7 +63,7 @@ class Task:
     def scratch(self) -> Path:
         """A directory that lasts as long as the job. Made on first use: many adapters need none."""
         if self._scratch is None:
-            self._scratch = Path(tempfile.mkdtemp(prefix="memind-job-"))
+            self._scratch = Path(tempfile.mkdtemp(prefix="memind-job-")).resolve()
             (self._scratch / "home").mkdir()
         return self._scratch
 
@@ -112,5 +112,6 @@ def _remove(scratch: Path) -> None:
         for parent, folders, _ in os.walk(scratch):
             for folder in (Path(parent, name) for name in folders):
                 if not folder.is_symlink():
-                    folder.chmod(0o700)
+                    with suppress(OSError):
+                        folder.chmod(0o700)
         shutil.rmtree(scratch, ignore_errors=True)

@@ -12,6 +12,7 @@ from memind_orchestrator.worker.task import Task
 
 AUTHENTICATION_REQUIRED = -32000
 METHOD_NOT_FOUND = -32601
+PATIENCE = 0.5
 
 
 class AcpTurn(Turn):
@@ -21,6 +22,9 @@ class AcpTurn(Turn):
         self._ids = count(1)
         self._session = ""
         self._prompt_id = 0
+        self._close_id = 0
+        self._closed = False
+        self._running_tools: set[str] = set()
         self._inbox: asyncio.Queue[Any] = asyncio.Queue(16)
         self._listeners: list[asyncio.Task[None]] = []
 
@@ -51,15 +55,18 @@ class AcpTurn(Turn):
         return self.judge()
 
     async def halt(self) -> None:
-        """Only the answer to the prompt proves that the turn is over."""
-        while self.running:
-            await self._post(method="session/cancel", params={"sessionId": self._session})
-            try:
-                async with asyncio.timeout(0.5):
-                    await self._answer(self._prompt_id, halting=True)
-            except TimeoutError:
-                continue  # A cancellation that overtakes its prompt is ignored.
-            self.running = False
+        """Returns only with proof that the turn can do nothing more."""
+        session = {"sessionId": self._session}
+        await self._post(method="session/cancel", params=session)
+        if not await self._prompt_answered():
+            # Goose cannot answer while it waits for the model. But it closes a session at once, and
+            # then discards the model's reply, so only a tool that is already running can still act.
+            self._close_id = next(self._ids)
+            await self._post(id=self._close_id, method="session/close", params=session)
+            while not await self._prompt_answered():
+                if self._closed and not self._running_tools:
+                    break
+        self.running = False
 
     async def close(self) -> None:
         for listener in self._listeners:
@@ -94,6 +101,14 @@ class AcpTurn(Turn):
             raise ProtocolError(f"{method}: {answer['error']}")
         return answer["result"]
 
+    async def _prompt_answered(self) -> bool:
+        try:
+            async with asyncio.timeout(PATIENCE):
+                await self._answer(self._prompt_id, halting=True)
+        except TimeoutError:
+            return False
+        return True
+
     async def _answer(self, call_id: int, halting: bool = False) -> Any:
         while True:
             match message := await self._inbox.get():
@@ -109,6 +124,8 @@ class AcpTurn(Turn):
                     )
                 case {"id": answered} if answered == call_id:
                     return message
+                case {"id": answered, "result": _} if answered == self._close_id:
+                    self._closed = True
 
     def _decide(self, options: list[dict[str, str]], halting: bool) -> dict[str, str]:
         if not halting:
@@ -119,6 +136,11 @@ class AcpTurn(Turn):
         return {"outcome": "cancelled"}
 
     def _note(self, update: object) -> None:
+        match update:
+            case {"toolCallId": str(tool), "status": "completed" | "failed"}:
+                self._running_tools.discard(tool)
+            case {"sessionUpdate": "tool_call", "toolCallId": str(tool)}:
+                self._running_tools.add(tool)
         match update:
             case {"sessionUpdate": "agent_message_chunk", "content": {"text": str(text)}}:
                 self.said(text)
