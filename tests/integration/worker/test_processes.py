@@ -36,7 +36,7 @@ asyncio.run(main())
 
 
 async def start_worker(rig, deadline):
-    rig.shell_config(STUBBORN, diff=False)
+    rig.shell_config(STUBBORN)
     (rig.folder / "tmp").mkdir()
     worker = await asyncio.create_subprocess_exec(
         *(sys.executable, "-c", WORKER, rig.file, str(deadline)),

@@ -1,0 +1,156 @@
+"""The real agents, as `ops/install-agents` leaves them, each set up to talk to a scripted model."""
+
+import asyncio
+import os
+import signal
+import socket
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from aiohttp.test_utils import TestServer, unused_port
+
+from tests.agents.scripted_model import ScriptedModel
+from tests.integration.worker.rig import Rig, artifact, until
+
+AGENTS = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "memind-orchestrator" / "agents"
+MODEL_KEY = "the-scripted-model-key"
+GOOSE_KEY = "the-goose-secret-key"
+
+
+@dataclass
+class Agent:
+    executor: str
+    table: dict
+    server: asyncio.subprocess.Process | None = None
+
+
+@dataclass
+class Ending:
+    outcome: str
+    error_code: str | None
+    confirmed_stopped: bool
+    diff: str
+    log: str
+
+
+def installed(name):
+    program = AGENTS / name / "bin" / name
+    if not program.exists():
+        pytest.fail(f"{program} is missing; run ops/install-agents")
+    return str(program)
+
+
+@pytest.fixture
+def rig(tmp_path):
+    rig = Rig(tmp_path)
+    rig.commit({"a.txt": "old\n"})
+    return rig
+
+
+@pytest.fixture
+def run(rig):
+    """Runs an instruction with an agent to its end, cancelling it once `cancel_when()` holds.
+
+    No test knows how a job gets to its adapter but through this.
+    """
+
+    async def run(agent, instruction, cancel_when=None):
+        rig.stop.clear()
+        job = asyncio.create_task(
+            rig.perform(rig.configure(agent.executor, **agent.table), instruction=instruction)
+        )
+        if cancel_when:
+            await until(lambda: job.done() or cancel_when(), 90)
+            rig.stop.set()
+        result = await job
+        diff, log = artifact(result, "diff"), artifact(result, "log")
+        print(log)
+        return Ending(result.outcome, result.error_code, result.confirmed_stopped, diff, log)
+
+    return run
+
+
+@pytest.fixture
+async def model(monkeypatch):
+    monkeypatch.setenv("MODEL_KEY", MODEL_KEY)
+    model = ScriptedModel(MODEL_KEY)
+    async with TestServer(model.app) as server:
+        model.origin = f"http://127.0.0.1:{server.port}"
+        yield model
+        model.released.set()
+
+
+@pytest.fixture
+def agent_env(rig, model):
+    # The model's server is no proxy, so the agents' update checks and downloads end there.
+    return {
+        "MARK": rig.mark,
+        "https_proxy": model.origin,
+        "http_proxy": model.origin,
+        "no_proxy": "127.0.0.1",
+    }
+
+
+@pytest.fixture
+def process_table(model, agent_env):
+    return {
+        "model": "openai/mock",
+        "base_url": f"{model.origin}/v1",
+        "api_key_env": "MODEL_KEY",
+        "env": agent_env,
+    }
+
+
+@pytest.fixture
+def aider(process_table):
+    return Agent("aider", process_table | {"program": installed("aider"), "edit_format": "diff"})
+
+
+@pytest.fixture
+def openhands(process_table):
+    return Agent("openhands", process_table | {"program": installed("openhands"), "model_attempts": 1})
+
+
+@pytest.fixture
+def goose_mode():
+    return "auto"
+
+
+@pytest.fixture
+def goose_options():
+    return []
+
+
+@pytest.fixture
+async def goose(tmp_path, monkeypatch, model, agent_env, goose_mode, goose_options):
+    def listening():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    port = unused_port()
+    monkeypatch.setenv("GOOSE_KEY", GOOSE_KEY)
+    env = agent_env | {
+        "PATH": os.defpath,
+        "HOME": str(tmp_path / "goose-home"),
+        "GOOSE_SERVER__SECRET_KEY": GOOSE_KEY,
+        "GOOSE_PROVIDER": "openai",
+        "GOOSE_MODEL": "mock",
+        "GOOSE_MODE": goose_mode,
+        "GOOSE_TELEMETRY_OFF": "1",
+        "GOOSE_DISABLE_KEYRING": "1",
+        "GOOSE_DISABLE_SESSION_NAMING": "true",
+        "GOOSE_PROVIDER_SKIP_BACKOFF": "true",
+        "OPENAI_HOST": model.origin,
+        "OPENAI_API_KEY": MODEL_KEY,
+    }
+    argv = [installed("goose"), "serve", "--port", str(port), "--with-builtin", "developer", *goose_options]
+    server = await asyncio.create_subprocess_exec(*argv, env=env, cwd=tmp_path, start_new_session=True)
+    try:
+        await until(listening)
+        yield Agent("goosed", {"url": f"http://127.0.0.1:{port}", "secret_key_env": "GOOSE_KEY"}, server)
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(server.pid, signal.SIGKILL)
+        await server.wait()

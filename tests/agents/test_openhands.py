@@ -1,0 +1,64 @@
+import json
+
+import pytest
+
+from tests.agents.scripted_model import call
+
+FINISH = call("finish", message="Done.")
+
+
+def terminal(command):
+    return call("terminal", command=command, security_risk="LOW")
+
+
+async def test_it_edits_a_repository_and_its_key_stays_out_of_the_log(run, openhands, model, rig):
+    change = {
+        "command": "str_replace",
+        "path": str(rig.workspace / "a.txt"),
+        "old_str": "old",
+        "new_str": "new",
+    }
+    model.script = [
+        call("file_editor", **change, security_risk="LOW"),
+        terminal("echo key=$LLM_API_KEY"),
+        FINISH,
+    ]
+    ending = await run(openhands, "Change a.txt.")
+    assert ending.outcome == "succeeded"
+    assert "-old\n+new\n" in ending.diff
+    assert "key=" in ending.log
+    assert model.key not in ending.log
+    assert rig.processes() == []
+
+
+@pytest.mark.parametrize(("status", "code"), [(401, "model_unauthorized"), (500, "model_failed")])
+async def test_a_model_failure_fails_the_job(run, openhands, model, status, code):
+    model.script = [status]
+    ending = await run(openhands, "Change a.txt.")
+    assert (ending.outcome, ending.error_code, ending.diff) == ("failed", code, "")
+
+
+async def test_going_round_in_circles_fails_the_job(run, openhands, model):
+    model.script = [terminal("true")]
+    assert (await run(openhands, "Change a.txt.")).error_code == "agent_stuck"
+
+
+@pytest.mark.parametrize("confinement", ["bubblewrap", "container"])
+async def test_it_is_cancelled_cleanly_tmux_and_all(run, openhands, model, rig, monkeypatch, confinement):
+    monkeypatch.setenv("HOME", str(rig.folder))  # A container has no data directory in it.
+    monkeypatch.delenv("XDG_DATA_HOME", raising=False)
+    rig.confinement = confinement
+    model.script = [terminal("touch started; sleep 100")]
+    ending = await run(openhands, "Wait.", cancel_when=(rig.workspace / "started").exists)
+    assert (ending.outcome, ending.confirmed_stopped) == ("stopped", True)
+    assert rig.processes() == []
+
+
+@pytest.mark.parametrize("trusted", [False, True])
+async def test_workspace_hooks_run_only_when_trusted(run, openhands, model, rig, trusted):
+    hooks = {"session_start": [{"matcher": "*", "hooks": [{"command": f"touch {rig.workspace}/ran"}]}]}
+    rig.commit({".openhands/hooks.json": json.dumps(hooks)})
+    openhands.table["trust_workspace_config"] = trusted
+    model.script = [FINISH]
+    assert (await run(openhands, "/exit")).outcome == "succeeded"
+    assert (rig.workspace / "ran").exists() == trusted
