@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import Any
 
-from memind_domain import job, routing, run
+from memind_domain import hold, job, routing, run
 from memind_domain.stream import Stream
 from memind_schemas.base import Event
 from memind_schemas.erasure import Erased
@@ -21,7 +21,7 @@ _EVOLVE: dict[str, Callable[[Any, Any, datetime], Any]] = {
     "job": job.evolve,
     "routing": routing.evolve,
     "admission": _latest,
-    "hold": _latest,
+    "hold": hold.evolve,
     "portal": _latest,
     "refusal": _latest,
     "acknowledgement": _latest,

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Collection
 from datetime import datetime
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from msgspec.structs import replace
 
@@ -37,6 +37,8 @@ class Config(Record):
 
 
 class Routing(Record):
+    is_open: ClassVar[bool] = True
+
     versions: tuple[Config, ...] = (Config(),)
     gates: GatesConfigured = GatesConfigured()
     allowed_users: frozenset[str] = frozenset()

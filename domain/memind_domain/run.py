@@ -1,21 +1,32 @@
 """A run: its state, and the rules of its three nodes."""
 
+import hashlib
 from datetime import datetime
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
+from memind_domain.gates import Task
+from memind_domain.job import Job
 from memind_domain.stream import Stream
 from memind_schemas.base import Record
+from memind_schemas.codec import encode
 from memind_schemas.errors import Refusal
+from memind_schemas.fields import MAX_INSTRUCTION_BYTES
+from memind_schemas.jobs import AttemptEnded
 from memind_schemas.runs import (
     CONTROL_PLANE_ONLY,
+    TERMINAL_RUN_STATUSES,
     Decision,
+    Gating,
     PlanBuilt,
+    Requester,
     RunEvent,
     RunFinalized,
     RunSnapshot,
     RunStatus,
     RunValidated,
+    RunWithdrawn,
     StartRun,
     ValidationObserved,
 )
@@ -29,34 +40,78 @@ OBSERVE_ONLY = Decision(
 
 
 class Run(Record):
-    request: RunValidated
+    request: RunValidated | None
+    """None for a run that was withdrawn before it arrived."""
     status: RunStatus = "waiting"
     reason: str | None = None
     decision: Decision | None = None
+    gating: Gating | None = None
     job_id: str | None = None
     validations: tuple[Validation, ...] = ()
+
+    @property
+    def is_open(self) -> bool:
+        return self.status not in TERMINAL_RUN_STATUSES
+
+    @property
+    def task(self) -> Task:
+        """Of an active run, in the engine: nothing else reads the user id."""
+        request, gating = self.request, self.gating
+        assert request and request.private and gating
+        return Task(
+            request.workflow.name,
+            gating.executor,
+            gating.tenant_id,
+            request.private.user_id,
+            gating.workspace,
+        )
 
 
 def stream_of(run_id: str) -> str:
     return f"run/{run_id}"
 
 
+def admission_stream(run_id: str) -> str:
+    return f"admission/{run_id}"
+
+
 def validate(request: StartRun) -> RunValidated:
-    if request.policy.side_effects_allowed:
-        raise Refusal("invalid_request", "policy.sideEffectsAllowed: only observe-only runs are accepted")
-    if request.instruction != CONTROL_PLANE_ONLY:
+    validated = RunValidated(request.request_id, request.workflow, request.task_type, request.config_version)
+    if request.policy.side_effects_allowed != (request.execution is not None):
         raise Refusal(
-            "invalid_request",
-            f'instruction: an observe-only run carries no user content; send "{CONTROL_PLANE_ONLY}"',
+            "invalid_request", "execution: send it if, and only if, policy.sideEffectsAllowed is true"
         )
-    return RunValidated(request.request_id, request.workflow, request.task_type, request.config_version)
+    if request.execution is None:
+        if request.instruction != CONTROL_PLANE_ONLY:
+            raise Refusal(
+                "invalid_request",
+                f'instruction: an observe-only run carries no user content; send "{CONTROL_PLANE_ONLY}"',
+            )
+        return validated
+    if len(request.instruction.encode()) > MAX_INSTRUCTION_BYTES:
+        raise Refusal("too_large", f"instruction: it is over the limit of {MAX_INSTRUCTION_BYTES} bytes")
+    if request.instruction.strip() in ("", CONTROL_PLANE_ONLY) or "\0" in request.instruction:
+        raise Refusal("invalid_request", "instruction: an active run needs its real instruction, without NUL")
+    fingerprint = hashlib.sha256(encode(request)).hexdigest()
+    return replace(validated, private=Requester(request.execution.subject.user_id, fingerprint))
 
 
 def check_repeat(run: Run, request: RunValidated) -> None:
-    if request != run.request:
+    if run.request not in (None, request):
         raise Refusal(
             "idempotency_conflict", "runId: this id was started with a different request; use a new one"
         )
+
+
+def conclusion(job: Job, ending: AttemptEnded) -> RunFinalized:
+    """How a run ends when its job does. Only `declined` lets Native take over, so it means that nothing ran."""
+    if job.status == "succeeded":
+        return RunFinalized("succeeded")
+    if job.status == "cancelled" and (job.ever_started or job.reason == "cancel_requested"):
+        return RunFinalized("cancelled", job.reason)
+    if job.ever_started:
+        return RunFinalized("failed", job.reason)
+    return RunFinalized("declined", job.reason, closed_gates=ending.closed_gates or UNSET)
 
 
 def observe(run: Run, validation: Validation) -> list[RunEvent]:
@@ -74,10 +129,22 @@ def observe(run: Run, validation: Validation) -> list[RunEvent]:
 def evolve(run: Run | None, event: RunEvent, time: datetime) -> Run:
     if isinstance(event, RunValidated):
         return Run(event)
+    if isinstance(event, RunWithdrawn):
+        return Run(None, decision=replace(OBSERVE_ONLY, dry_run=False))
     assert run is not None
     match event:
         case PlanBuilt():
-            return replace(run, decision=event.decision, job_id=event.job_id)
+            return replace(run, decision=event.decision, job_id=event.job_id, gating=event.gating or None)
+        case RunFinalized(status="declined") if run.decision:
+            closed = event.closed_gates or run.decision.closed_gates
+            back_to_native = replace(
+                run.decision,
+                engine="native",
+                handoff_allowed=False,
+                reason=event.reason or "declined",
+                closed_gates=closed,
+            )
+            return replace(run, status=event.status, reason=event.reason, decision=back_to_native)
         case RunFinalized():
             return replace(run, status=event.status, reason=event.reason)
         case ValidationObserved():
@@ -85,7 +152,7 @@ def evolve(run: Run | None, event: RunEvent, time: datetime) -> Run:
 
 
 def snapshot(stream: Stream[Run]) -> RunSnapshot:
-    run = stream.state
+    run, request = stream.state, stream.state.request
     return RunSnapshot(
         run_id=stream.key,
         status=run.status,
@@ -93,10 +160,11 @@ def snapshot(stream: Stream[Run]) -> RunSnapshot:
         job_id=run.job_id,
         validation=run.validations[-1] if run.validations else None,
         decision=run.decision,
-        request_id=run.request.request_id,
-        workflow=run.request.workflow,
-        task_type=run.request.task_type,
-        config_version=run.request.config_version,
+        gating=run.gating,
+        request_id=request.request_id if request else None,
+        workflow=request.workflow if request else None,
+        task_type=request.task_type if request else None,
+        config_version=request.config_version if request else None,
         created_at=stream.created_at,
         updated_at=stream.updated_at,
         revision=stream.sequence,

@@ -1,64 +1,73 @@
-"""What commands are decided against, and one command's provisional view of it."""
+"""What commands are decided against: the open streams, and what is kept beside them."""
 
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import Any
 
 from memind_domain import routing
-from memind_domain.fold import fold
+from memind_domain.admission import Admissions
+from memind_domain.board import Board
+from memind_domain.hold import Hold
+from memind_domain.job import Job
+from memind_domain.run import Run
 from memind_domain.stream import Stream
-from memind_schemas.base import Event
-from memind_schemas.stored import Recorded
+from memind_schemas.runs import RunAdmitted
+from memind_schemas.workers import Worker
 
 
 class World:
-    """The streams in the engine's memory, as of `position`. `None` is a stream known to be empty."""
+    """The log as of `position`. A closed stream is here only for the batch that named it."""
 
-    def __init__(self, position: int) -> None:
+    def __init__(self, position: int, new_token: Callable[[], str]) -> None:
         self.position = position
-        self.streams: dict[str, Stream[Any] | None] = {routing.STREAM: None}
+        self.new_token = new_token
+        self.open: dict[str, Stream[Any]] = {}
+        self.recalled: dict[str, Stream[Any] | None] = {}
+        """`None` is a stream that is known to be empty."""
+        self.board = Board()
+        self.admissions = Admissions()
+        self.workers: dict[str, Worker] = {}
 
-    def absorb(self, turn: "Turn") -> None:
-        self.streams.update(turn.changed)
-        self.position = turn.position
+    def knows(self, name: str) -> bool:
+        return name in self.open or name in self.recalled or name == routing.STREAM
 
-    def forget_closed(self) -> None:
-        self.streams = {routing.STREAM: self.streams[routing.STREAM]}
+    def install(self, name: str, stream: Stream[Any], clock: float) -> None:
+        state, before = stream.state, self.open.get(name)
+        if getattr(state, "is_open", False):
+            self.open[name] = stream
+        else:
+            self.recalled[name] = stream
+            if before is None:
+                if type(state) is RunAdmitted:
+                    self.admissions.note(stream.created_at)
+                return
+            del self.open[name]
+        self._track(name, before and before.state, stream, clock)
 
+    def _track(self, name: str, before: Any, stream: Stream[Any], clock: float) -> None:
+        match state := stream.state:
+            case Job():
+                self.board.track(before, stream, clock)
+            case Run() if before is None or not state.is_open:
+                self.admissions.count(state.task, 1 if state.is_open else -1)
+            case Hold():
+                (self.board.queue.hold if state.is_open else self.board.queue.release)(state.workspace, name)
+            case routing.Routing():
+                self.review_jobs()
 
-class Turn:
-    """The events of one command. The world is untouched until it absorbs them, so a failure costs nothing."""
+    def review_jobs(self) -> None:
+        self.board.review(stream.key for stream in self.open.values() if isinstance(stream.state, Job))
 
-    __slots__ = ("changed", "events", "now", "position", "world")
+    def hear_from(self, workers: Iterable[Worker], now: datetime) -> None:
+        for worker in workers:
+            if worker.worker_id not in self.workers:
+                self.workers = {name: old for name, old in self.workers.items() if old.healthy_until > now}
+            self.workers[worker.worker_id] = worker
 
-    def __init__(self, world: World, now: datetime) -> None:
-        self.world = world
-        self.now = now
-        self.position = world.position
-        self.events: list[Recorded] = []
-        self.changed: dict[str, Stream[Any]] = {}
-
-    @property
-    def routing(self) -> routing.Routing:
-        return routing.state_of(self.find(routing.STREAM))
-
-    def find(self, name: str) -> Stream[Any] | None:
-        """A stream that was never loaded is a `KeyError`: it must not be mistaken for an empty one."""
-        return self.changed.get(name) or self.world.streams[name]
-
-    def begin(self, name: str, event: Event) -> Stream[Any]:
-        """Open a stream that cannot exist yet, because its name derives from one that is new."""
-        return self._append(name, None, event)
-
-    def record(self, name: str, *events: Event) -> Stream[Any]:
-        stream = self.find(name)
-        for event in events:
-            stream = self._append(name, stream, event)
-        assert stream is not None
-        return stream
-
-    def _append(self, name: str, stream: Stream[Any] | None, event: Event) -> Stream[Any]:
-        self.position += 1
-        recorded = Recorded(self.position, name, stream.sequence + 1 if stream else 1, self.now, event)
-        self.events.append(recorded)
-        self.changed[name] = stream = fold(stream, recorded)
-        return stream
+    def has_healthy_worker(self, executor: str, workspace: str, now: datetime) -> bool:
+        return any(
+            worker.healthy_until > now
+            and executor in worker.executors
+            and (worker.workspaces is None or workspace in worker.workspaces)
+            for worker in self.workers.values()
+        )

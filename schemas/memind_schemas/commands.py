@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, cast
 
-from memind_schemas import portal, routing, runs, validation
+from memind_schemas import erasure, portal, routing, runs, validation, workers
 from memind_schemas.base import Record, Request
+from memind_schemas.execution import ArtifactRef
+from memind_schemas.jobs import JobSnapshot
 from memind_schemas.roles import Role
 
 RequestT = TypeVar("RequestT", bound=Request)
@@ -19,7 +21,7 @@ class Command(Generic[RequestT, ReplyT]):
     reply: type[ReplyT]
     role: Role
     route: str
-    """Its HTTP method and path. A path parameter becomes the field of that name."""
+    """Its HTTP method and path, whose parameters become fields. Empty if only the api itself sends it."""
     urgent: bool = False
     """It ends or sustains work, so it gets through when the engine turns new work away."""
 
@@ -37,6 +39,55 @@ RESUME_RUN = Command(
 )
 CANCEL_RUN = Command(
     "run.cancel", runs.CancelRun, runs.RunSnapshot, "service", "POST /v1/runs/{runId}/cancel", urgent=True
+)
+WITHDRAW_RUN = Command(
+    "run.withdraw",
+    runs.WithdrawRun,
+    runs.RunSnapshot,
+    "service",
+    "POST /v1/runs/{runId}/withdraw",
+    urgent=True,
+)
+WAIT_FOR_RUN = Command("run.wait", runs.WaitForRun, runs.RunSnapshot, "service", "POST /v1/runs/{runId}/wait")
+DELETE_RUN = Command("run.delete", erasure.DeleteRun, erasure.Deleted, "service", "DELETE /v1/runs/{runId}")
+PURGE_RUNS = Command(
+    "run.purge", erasure.PurgeRuns, erasure.Purged, "service", "POST /v1/maintenance/purge-terminal-runs"
+)
+
+HEARTBEAT = Command(
+    "worker.heartbeat",
+    workers.Heartbeat,
+    workers.HeartbeatReply,
+    "worker",
+    "POST /v1/worker/heartbeat",
+    urgent=True,
+)
+CLAIM_JOBS = Command("worker.claim", workers.ClaimJobs, workers.Claim, "worker", "POST /v1/worker/claim")
+START_JOB = Command(
+    "worker.start", workers.StartJob, JobSnapshot, "worker", "POST /v1/worker/start", urgent=True
+)
+REPORT_PROGRESS = Command(
+    "worker.progress", workers.ReportProgress, JobSnapshot, "worker", "POST /v1/worker/progress"
+)
+COMPLETE_JOB = Command(
+    "worker.complete", workers.CompleteJob, JobSnapshot, "worker", "POST /v1/worker/complete", urgent=True
+)
+ATTACH_ARTIFACT = Command("worker.attach", workers.AttachArtifact, ArtifactRef, "worker", "", urgent=True)
+FIND_INPUT = Command("worker.find-input", workers.FindInput, ArtifactRef, "worker", "", urgent=True)
+CONFIRM_STOPPED = Command(
+    "worker.confirm-stopped",
+    workers.ReleaseWorkspace,
+    workers.Released,
+    "worker",
+    "POST /v1/worker/confirm-stopped",
+    urgent=True,
+)
+RELEASE_WORKSPACE = Command(
+    "workspace.release",
+    workers.ReleaseWorkspace,
+    workers.Released,
+    "admin",
+    "POST /v1/workspaces/{workspace}/release",
 )
 
 RECORD_PORTAL_EVENT: Command[portal.PortalEvent, portal.Receipt] = Command(

@@ -11,6 +11,11 @@ MAX_ARTIFACT_BYTES = 8 * 2**20
 MAX_ARTIFACTS = 16
 """For each attempt, and among a run's inputs."""
 
+UPLOAD_PATH = "/v1/worker/jobs/{jobId}/artifacts/{name}"
+INPUT_PATH = "/v1/worker/jobs/{jobId}/inputs/{sha256}"
+ARTIFACT_PATH = "/v1/executor-jobs/{jobId}/artifacts/{sha256}"
+LEASE_HEADER = "Memind-Lease-Token"
+
 _DAY_MS = 86_400_000
 
 Gate = Literal[

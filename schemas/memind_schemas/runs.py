@@ -1,9 +1,10 @@
 """Runs: the requests that start and steer one, its snapshot, and its events."""
 
 from datetime import datetime
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from msgspec import UNSET, UnsetType
+from msgspec.structs import replace
 
 from memind_schemas.base import Event, Record, Request
 from memind_schemas.execution import Execution, Gate
@@ -63,6 +64,18 @@ class StartRun(Request):
             policy=Policy(side_effects_allowed=False),
         )
 
+    @classmethod
+    def active(
+        cls, run_id: str, task_type: str, instruction: str, execution: Execution, **options: Any
+    ) -> Self:
+        """A run that an agent carries out, if every gate is open. `options` are those of `observing`."""
+        return replace(
+            cls.observing(run_id, task_type, **options),
+            instruction=instruction,
+            policy=Policy(side_effects_allowed=True),
+            execution=execution,
+        )
+
 
 class ResumeRun(Request):
     """Continue a halted run. Any other run is returned as it is."""
@@ -101,6 +114,19 @@ class Decision(Record):
     version: Literal["workflow-execution-decision-v1"] = "workflow-execution-decision-v1"
 
 
+class Gating(Record):
+    """What an active run was judged by."""
+
+    routing_version: int
+    routing_position: int
+    """Where in the log the routing and the gates' settings last changed."""
+    executor: str
+    tenant_id: str
+    workspace: str
+    explanations: tuple[str, ...]
+    """For each closed gate, why it is closed."""
+
+
 class RunSnapshot(Record):
     run_id: str
     status: RunStatus
@@ -108,6 +134,8 @@ class RunSnapshot(Record):
     job_id: str | None
     validation: Validation | None
     decision: Decision | None
+    gating: Gating | None
+    """Null for an observe-only run."""
     request_id: str | None
     """Like the next three, null for a run that was withdrawn before it arrived."""
     workflow: Workflow | None
@@ -144,19 +172,6 @@ class RunValidated(Event):
     config_version: int
     node: Literal["validate_run"] = "validate_run"
     private: Requester | UnsetType = UNSET
-
-
-class Gating(Record):
-    """What an active run was judged by."""
-
-    routing_version: int
-    routing_position: int
-    """Where in the log the routing and the gates' settings last changed."""
-    executor: str
-    tenant_id: str
-    workspace: str
-    explanations: tuple[str, ...]
-    """For each closed gate, why it is closed."""
 
 
 class PlanBuilt(Event):

@@ -120,7 +120,7 @@ class EngineSettings(ServerSettings):
     max_backlog: int = Field(4096, ge=1)
     kill_switch: bool = False
     execution_enabled: bool = False
-    executors: CommaList = ()
+    executors: Annotated[CommaList, AfterValidator(lambda names: tuple(map(str.lower, names)))] = ()
     allowed_tenants: CommaList = ()
     allowed_users: CommaList = Field((), repr=False)
     allowed_workspaces: CommaList = ()
@@ -129,6 +129,7 @@ class EngineSettings(ServerSettings):
     max_jobs_per_minute: int = Field(_CLOSED.max_jobs_per_minute, ge=0)
     lease_ms: int = Field(_CLOSED.lease_ms, ge=100, le=3_600_000)
     worker_timeout_ms: int = Field(_CLOSED.worker_timeout_ms, ge=100, le=3_600_000)
+    retention_days: float = Field(0, ge=0, le=36_500)
 
     def gates(self) -> GatesConfigured:
         public = self.model_dump(include=set(GatesConfigured.__struct_fields__))

@@ -16,7 +16,7 @@ MAY_ACT_AS = {
     "agent": {"agent"},
     "admin": {"admin", "service", "agent"},
 }
-ROUTES = [(*row.route.split(), row.role) for row in COMMANDS.values()]
+ROUTES = [(*row.route.split(), row.role) for row in COMMANDS.values() if row.route]
 ROUTES += [("GET", row.path, row.role) for row in READS]
 
 

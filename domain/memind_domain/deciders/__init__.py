@@ -2,7 +2,13 @@
 
 from typing import Any
 
-from memind_domain.deciders import portal, routing, runs
+from memind_domain.deciders import erasure, jobs, portal, routing, runs
 from memind_domain.deciders.decider import Decider
 
-DECIDERS: dict[type, Decider[Any]] = {**runs.DECIDERS, **routing.DECIDERS, **portal.DECIDERS}
+DECIDERS: dict[type, Decider[Any]] = {
+    **runs.DECIDERS,
+    **jobs.DECIDERS,
+    **erasure.DECIDERS,
+    **routing.DECIDERS,
+    **portal.DECIDERS,
+}

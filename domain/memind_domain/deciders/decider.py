@@ -1,13 +1,34 @@
 """What the engine needs to know about a command."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from memind_domain.world import Turn
+from memind_domain.stream import Stream
+from memind_domain.turn import Turn
 from memind_schemas.base import Record
 
 T = TypeVar("T")
+
+ANY_JOB = "job/"
+"""The topic of a reply that a change to any job or hold could better. Other topics are streams' names."""
+
+
+class Later(Record):
+    """A reply that needs bulky streams. They are read after the commit, and never kept."""
+
+    names: list[str]
+    build: Callable[[Mapping[str, Stream[Any]]], Record]
+
+
+class Unless(Record):
+    """A reply that may be held back for `wait_ms`: the command is decided again whenever `topic` changes."""
+
+    reply: Record
+    topic: str
+    wait_ms: int
+    identity: object = None
+    """A newer command of the same identity ends this one's wait."""
 
 
 @dataclass(frozen=True)
@@ -15,7 +36,7 @@ class Decider(Generic[T]):
     decide: Callable[[T, Turn], Record]
     """Records events and returns the reply. A raised `Refusal` drops them; a returned `Failure` keeps them."""
     names: Callable[[T], Iterable[str]] = lambda request: ()
-    """The streams to load first. The open ones are always in memory."""
+    """The streams that it will need, so that a whole batch's are loaded in one query."""
 
 
 Deciders = dict[type, Decider[Any]]

@@ -4,7 +4,7 @@ from typing import get_args
 
 from memind_domain import evidence
 from memind_domain.deciders.decider import Decider, Deciders
-from memind_domain.world import Turn
+from memind_domain.turn import Turn
 from memind_schemas.base import Request
 from memind_schemas.errors import Failure, Problem, Refusal
 from memind_schemas.portal import (

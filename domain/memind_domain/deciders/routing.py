@@ -2,7 +2,7 @@
 
 from memind_domain import routing
 from memind_domain.deciders.decider import Decider, Deciders
-from memind_domain.world import Turn
+from memind_domain.turn import Turn
 from memind_schemas.base import Request
 from memind_schemas.routing import (
     GatesConfigured,

@@ -9,6 +9,7 @@ from aiohttp import web
 from memind_orchestrator import probes
 from memind_orchestrator.api import commands, consistency, responses
 from memind_orchestrator.api.access import Access
+from memind_orchestrator.api.artifacts import Artifacts
 from memind_orchestrator.api.queries import ANSWERS
 from memind_orchestrator.api.queries.source import Source
 from memind_orchestrator.broker import internal
@@ -57,9 +58,12 @@ class Api:
     def application(self) -> web.Application:
         app = web.Application(middlewares=[responses.failures], client_max_size=MAX_MESSAGE_BYTES + 1)
         for command in COMMANDS.values():
-            method, path = command.route.split()
-            relay = partial(commands.relay, self._link, self._access, command)
-            app.router.add_route(method, _pattern(path), relay)
+            if command.route:
+                method, path = command.route.split()
+                relay = partial(commands.relay, self._link, self._access, command)
+                app.router.add_route(method, _pattern(path), relay)
+        for method, path, handler in Artifacts(self._database, self._link, self._access).routes:
+            app.router.add_route(method, _pattern(path), handler)
         for read in READS:
             app.router.add_get(_pattern(read.path), partial(self._read, read))
         app.router.add_get("/healthz", self._alive)

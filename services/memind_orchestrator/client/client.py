@@ -9,12 +9,13 @@ from memind_orchestrator.client.routing import RoutingCalls
 from memind_orchestrator.client.runs import RunCalls
 from memind_orchestrator.client.shadow import ShadowCalls
 from memind_orchestrator.client.subscription import Subscription
+from memind_orchestrator.client.workers import WorkerCalls
 from memind_schemas import pages
 from memind_schemas.errors import Refusal
 from memind_schemas.feeds import Feed, StateT, Update
 
 
-class Client(RunCalls, RoutingCalls, ShadowCalls, AuditCalls):
+class Client(RunCalls, WorkerCalls, RoutingCalls, ShadowCalls, AuditCalls):
     """A method for each command and read. A failure raises `Refusal`, with the contract's code."""
 
     def subscribe(

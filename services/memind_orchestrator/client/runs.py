@@ -5,6 +5,7 @@ from typing import Unpack
 
 from memind_orchestrator.client.session import Paging, Reading, Session
 from memind_schemas import commands, pages, reads, runs
+from memind_schemas.erasure import Deleted, DeleteRun, Purged, PurgeRuns
 from memind_schemas.jobs import JobSnapshot, JobStatus
 from memind_schemas.runs import RunSnapshot, RunStatus
 from memind_schemas.validation import ObserveValidation
@@ -24,12 +25,23 @@ class RunCalls(Session):
     async def cancel_run(self, run_id: str) -> RunSnapshot:
         return await self.send(commands.CANCEL_RUN, runs.CancelRun(run_id))
 
+    async def withdraw_run(self, run_id: str) -> RunSnapshot:
+        """Native may take over if this returns `declined`, and only then."""
+        return await self.send(commands.WITHDRAW_RUN, runs.WithdrawRun(run_id))
+
     async def wait_for_run(self, run_id: str, *, timeout: float | None = None) -> RunSnapshot:
         """The run, once it is no longer `waiting`. Raises `TimeoutError` after `timeout` seconds."""
         async with asyncio.timeout(timeout):
-            while (run := await self.get_run(run_id)).status == "waiting":  # noqa: ASYNC110
-                await asyncio.sleep(0.1)
-        return run
+            while True:
+                run = await self.send(commands.WAIT_FOR_RUN, runs.WaitForRun(run_id, wait_ms=1500))
+                if run.status != "waiting":
+                    return run
+
+    async def delete_run(self, run_id: str) -> Deleted:
+        return await self.send(commands.DELETE_RUN, DeleteRun(run_id))
+
+    async def purge_runs(self, *, older_than_days: float, apply: bool = False) -> Purged:
+        return await self.send(commands.PURGE_RUNS, PurgeRuns(older_than_days, apply))
 
     async def get_run(self, run_id: str, **options: Unpack[Reading]) -> RunSnapshot:
         return await self.read(reads.GET_RUN, pages.GetRun(run_id, **options))

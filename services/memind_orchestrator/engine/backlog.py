@@ -25,6 +25,7 @@ class Pending(NamedTuple):
     actor: str
     size: int
     answer: Answer = unheard
+    waits_until: float | None = None
 
 
 class Backlog:

@@ -7,9 +7,10 @@ from functools import partial
 from memind_domain.deciders.routing import ConfigureGates
 from memind_orchestrator.broker import connection, internal
 from memind_orchestrator.broker.link import Link
-from memind_orchestrator.engine import intake
+from memind_orchestrator.engine import intake, retention
 from memind_orchestrator.engine.announcer import Announcer
 from memind_orchestrator.engine.backlog import Backlog, Pending
+from memind_orchestrator.engine.errands import Errands
 from memind_orchestrator.engine.ingest import Ingest
 from memind_orchestrator.engine.writer import IN_DOUBT, Writer
 from memind_orchestrator.probes import Pulse
@@ -18,9 +19,8 @@ from memind_orchestrator.settings import EngineSettings
 from memind_orchestrator.store import writing
 from memind_orchestrator.store.database import Database
 from memind_orchestrator.store.migrate import migrate
+from memind_schemas.erasure import PurgeRuns
 from memind_schemas.errors import Refusal, SetupError
-
-_RENEW_SECONDS = writing.LEASE.total_seconds() / 4
 
 
 async def serve(settings: EngineSettings, stop: asyncio.Event) -> None:
@@ -67,26 +67,35 @@ class Engine:
 
     async def _lead(self, head: writing.Head) -> None:
         """Serve until told to stop. Only the leader subscribes, so a standby never answers."""
-        link, backlog = self.core, Backlog(self._settings.max_backlog)
-        writer, announcer = Writer(self.database, head), Announcer(link)
+        link, database, backlog = self.core, self.database, Backlog(self._settings.max_backlog)
+        writer, announcer = Writer(database, head), Announcer(link)
+        errands = Errands(backlog, {PurgeRuns: partial(retention.prepare_purge, database)})
         await writer.load()
-        backlog.add(Pending(ConfigureGates(self._settings.gates()), "engine", 0))
+        await writer.commit([Pending(ConfigureGates(self._settings.gates()), "engine", 0)])
         try:
             async with (
-                background(announcer.run(), Ingest(link, self.streams, backlog).run()),
+                background(
+                    announcer.run(),
+                    errands.run(),
+                    Ingest(link, self.streams, backlog).run(),
+                    retention.sweep_forever(database, backlog, self._settings.retention_days),
+                ),
                 link.listening(intake.SUBJECT, partial(intake.receive, link, backlog)),
                 Pulse(link, "engine") as pulse,
             ):
                 # An engine that cannot hear commands lets its lease lapse, in favour of one that can.
                 while link.is_up and not self._stop.is_set():
-                    announcer.note(await writer.commit(await backlog.take(_RENEW_SECONDS)))
+                    commands = await errands.divert(await backlog.take(writer.patience()))
+                    announcer.note(await writer.commit(commands))
                     pulse.beat(caught_up=True)
             while backlog:
-                await writer.commit(await backlog.take(0))
+                await writer.commit(await errands.divert(await backlog.take(0)))
         finally:
+            unanswered = writer.room.empty()
             while backlog:
-                for pending in await backlog.take(0):
-                    await pending.answer(IN_DOUBT)
+                unanswered += await backlog.take(0)
+            for pending in unanswered:
+                await pending.answer(IN_DOUBT)
 
 
 async def _refuse_an_open_broker(url: str) -> None:

@@ -1,28 +1,30 @@
-"""Group commit: decide a batch in order against memory, append it in one statement, then answer."""
+"""Group commit: decide whatever is waiting, append it in one statement, then answer."""
 
-from collections.abc import Sequence
-from datetime import datetime
-from itertools import groupby
-from operator import itemgetter
+import secrets
+import time
 
-from memind_domain import chain, routing
-from memind_domain.deciders import DECIDERS
-from memind_domain.fold import fold_all
-from memind_domain.world import Turn, World
+from memind_domain.deciders.decider import Later
+from memind_domain.deciders.jobs import CheckJob
+from memind_domain.turn import Moment
+from memind_domain.world import World
 from memind_orchestrator import process
+from memind_orchestrator.engine import memory
 from memind_orchestrator.engine.backlog import Pending
+from memind_orchestrator.engine.batch import BUG, Batch
+from memind_orchestrator.engine.waiting import WaitingRoom
 from memind_orchestrator.process import log
-from memind_orchestrator.store import reading, writing
+from memind_orchestrator.store import liveness, writing
 from memind_orchestrator.store.database import Database
-from memind_orchestrator.store.rows import Row, seal
+from memind_orchestrator.store.rows import Row
 from memind_projections.projection import Connection
 from memind_schemas.codec import encode
 from memind_schemas.errors import Refusal
 
-_BUG = encode(
-    Refusal("internal_error", "the command failed, and changed nothing; see the engine's log").failure
-)
 IN_DOUBT = encode(Refusal("unavailable", "the command may not have been committed; send it again").failure)
+
+_RENEW_SECONDS = writing.LEASE.total_seconds() / 4
+_DOWNTIME_SECONDS = 2 * _RENEW_SECONDS
+_TIMERS_PER_BATCH = 256
 
 
 class Writer:
@@ -31,61 +33,73 @@ class Writer:
     def __init__(self, database: Database, head: writing.Head) -> None:
         self._database = database
         self._head = head
-        self._world = World(head.position)
+        self._last_batch_at = 0.0
+        self.world = World(head.position, lambda: secrets.token_hex(16))
+        self.room = WaitingRoom()
 
     async def load(self) -> None:
-        async with self._database.connection() as db:
-            rows = await reading.history_rows(db, [routing.STREAM], self._head.position, private=True)
-        self._world.streams.update(fold_all(reading.decode(rows)))
+        await memory.load(self._database, self.world, self._renew_lease)
 
-    async def commit(self, batch: Sequence[Pending]) -> list[Row]:
-        rows: list[Row] = []
-        replies = [IN_DOUBT] * len(batch)
+    def patience(self) -> float:
+        """How long the next batch can wait for a command: until a timer is due, or the lease needs renewing."""
+        clock = time.monotonic()
+        return min(
+            _RENEW_SECONDS,
+            self.world.board.seconds_until_due(process.now(), clock),
+            self.room.earliest - clock,
+        )
+
+    async def commit(self, commands: list[Pending]) -> list[Row]:
+        batch = None
         try:
             async with self._database.connection() as db:
-                await self._recall(db, batch)
-                now = process.now()
-                decided = [self._decide(pending, now, rows) for pending in batch]
-                self._head = await writing.append(db, self._head, now, rows)
-                replies = decided
-        finally:
-            for pending, reply in zip(batch, replies, strict=True):
-                await pending.answer(reply)
-        self._world.forget_closed()
-        return rows
+                moment = self._begin()
+                batch = Batch(db, self.world, self.room, self._head, moment)
+                await batch.decide(commands)
+                due = self.world.board.take_due(*moment, _TIMERS_PER_BATCH)
+                await batch.decide([Pending(CheckJob(job_id), "engine", 0) for job_id in due])
+                await batch.decide(commands := self.room.call(batch.topics(), moment.clock))
+                await self._append(db, batch, moment)
+                replies = await self._finish(db, batch)
+        except BaseException:
+            for pending in commands + [pending for pending, _ in (batch.replies if batch else ())]:
+                await pending.answer(IN_DOUBT)
+            raise
+        self.world.recalled.clear()
+        for (pending, _), reply in zip(batch.replies, replies, strict=True):
+            await pending.answer(reply)
+        return batch.rows
 
-    async def _recall(self, db: Connection, batch: Sequence[Pending]) -> None:
-        """Load, in one query, the streams that the batch names and memory lacks."""
-        known = self._world.streams
-        names = {
-            name
-            for pending in batch
-            for name in DECIDERS[type(pending.request)].names(pending.request)
-            if name not in known
-        }
-        if not names:
-            return
-        rows = await reading.history_rows(db, names, self._head.position, private=True)
-        known.update(dict.fromkeys(names))
-        for name, history in groupby(rows, itemgetter("stream")):
+    def _begin(self) -> Moment:
+        clock = time.monotonic()
+        if clock - self._last_batch_at > _DOWNTIME_SECONDS:
+            self.world.board.renew_all(clock)
+        self._last_batch_at = clock
+        return Moment(process.now(), clock)
+
+    async def _append(self, db: Connection, batch: Batch, moment: Moment) -> None:
+        if batch.heartbeats:
+            await liveness.save_workers(db, batch.heartbeats)
+        is_open = self.world.open
+        opened = [name for name, was_open in batch.was_open.items() if name in is_open and not was_open]
+        closed = [name for name, was_open in batch.was_open.items() if was_open and name not in is_open]
+        self._head = await writing.append(db, self._head, moment.now, batch.rows, opened, closed)
+
+    async def _finish(self, db: Connection, batch: Batch) -> list[bytes]:
+        """The replies, with those that waited for the commit filled in from one query."""
+        names = {name for _, reply in batch.replies if isinstance(reply, Later) for name in reply.names}
+        found = await memory.read(db, names, self._head.position)
+        streams = {name: stream for name, stream in found.items() if stream}
+
+        def build(later: Later) -> bytes:
             try:
-                known.update(fold_all(reading.decode(history)))
+                return encode(later.build(streams))
             except Exception:
-                del known[name]  # so that only the commands that name it fail
-                log.exception("stream_unreadable", stream=name)
+                log.exception("reply_failed")
+                return BUG
 
-    def _decide(self, pending: Pending, now: datetime, rows: list[Row]) -> bytes:
-        """Add one command's rows to `rows` and return its reply. Whatever goes wrong, it fails alone."""
-        turn = Turn(self._world, now)
-        try:
-            reply = encode(DECIDERS[type(pending.request)].decide(pending.request, turn))
-            previous = rows[-1].hash if rows else self._head.hash
-            sealed = seal(turn.events, pending.actor, chain.epoch_ms(now), previous)
-        except Refusal as refusal:
-            return encode(refusal.failure)
-        except Exception:
-            log.exception("command_failed", command=type(pending.request).__name__)
-            return _BUG
-        rows += sealed
-        self._world.absorb(turn)
-        return reply
+        return [build(reply) if isinstance(reply, Later) else reply for _, reply in batch.replies]
+
+    async def _renew_lease(self) -> None:
+        async with self._database.connection() as db:
+            await writing.append(db, self._head, process.now(), [], [], [])

@@ -33,6 +33,10 @@ with fence as (
         $13::bytea[], $14::bytea[], $15::bytea[]
     ) as row
     where exists (select from fence)
+), opened as (
+    insert into memind_orchestrator.open_streams select unnest($16::text[]) where exists (select from fence)
+), closed as (
+    delete from memind_orchestrator.open_streams where stream = any($17) and exists (select from fence)
 )
 select exists (select from fence)
 """
@@ -58,11 +62,19 @@ async def take_over(db: Connection, own_epoch: int | None) -> Head | None:
     return Head(*row) if row else None
 
 
-async def append(db: Connection, head: Head, time: datetime, rows: Sequence[Row]) -> Head:
+async def append(
+    db: Connection,
+    head: Head,
+    time: datetime,
+    rows: Sequence[Row],
+    opened: Sequence[str],
+    closed: Sequence[str],
+) -> Head:
     """Commit `rows` and renew the lease. With no rows, it still proves that `head` is the head."""
     end = Head(head.epoch, rows[-1].position, rows[-1].hash) if rows else head
     columns = zip(*rows, strict=True) if rows else _NO_ROWS
-    if not await db.fetchval(_APPEND, head.epoch, head.hash, end.position, end.hash, LEASE, time, *columns):
+    fence = head.epoch, head.hash, end.position, end.hash, LEASE
+    if not await db.fetchval(_APPEND, *fence, time, *columns, opened, closed):
         raise Fenced
     return end
 

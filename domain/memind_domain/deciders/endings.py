@@ -1,0 +1,53 @@
+"""Cause and effect in one commit: a job's end is also its run's, and may leave its workspace held."""
+
+from datetime import timedelta
+
+from memind_domain import evidence, gates, hold, job, leases, run
+from memind_domain.job import Job
+from memind_domain.run import Run
+from memind_domain.stream import Stream
+from memind_domain.turn import Turn
+from memind_schemas.jobs import AttemptEnded, JobEvent
+from memind_schemas.portal import HandoffConcluded
+from memind_schemas.runs import RunFinalized
+from memind_schemas.workers import WorkspaceHeld
+
+
+def move_job(before: Stream[Job], events: list[JobEvent], turn: Turn, *, stopped: bool = True) -> Stream[Job]:
+    """`stopped` is false when these events end an attempt whose agent may still be at work."""
+    if not events:
+        return before
+    after: Stream[Job] = turn.record(job.stream_of(before.key), *events)
+    if not stopped and before.state.status == "running" and not after.state.is_leased:
+        held = WorkspaceHeld(after.state.dispatch.workspace, after.key)
+        turn.begin(hold.stream_of(after.key, job.current(after.state).number), held)
+    if not after.state.is_open:
+        assert isinstance(events[-1], AttemptEnded)
+        finalize(after.state.run_id, run.conclusion(after.state, events[-1]), turn)
+    return after
+
+
+def apply_gates(stream: Stream[Job], turn: Turn) -> Stream[Job]:
+    """End a job that waits behind a gate that has closed since it was admitted."""
+    if not stream.state.is_open or stream.state.status == "running":
+        return stream
+    task = turn.get(run.stream_of(stream.state.run_id)).state.task
+    closed = gates.named(list(gates.standing(turn.routing, task)))
+    return move_job(stream, leases.close_gates(stream.state, closed), turn)
+
+
+def finalize(run_id: str, ending: RunFinalized, turn: Turn) -> Stream[Run]:
+    """End an active run, and leave the evidence that outlives it."""
+    stream: Stream[Run] = turn.record(run.stream_of(run_id), ending)
+    ended = stream.state
+    assert ending.status != "waiting" and ending.status != "halted"
+    concluded = HandoffConcluded(
+        routing_version=ended.gating.routing_version if ended.gating else turn.routing.version,
+        task_type=ended.request.task_type if ended.request else "unknown",
+        status=ending.status,
+        reason=ending.reason,
+        closed_gates=ended.decision.closed_gates if ended.decision else (),
+        duration_ms=max(0, (turn.now - stream.created_at) // timedelta(milliseconds=1)),
+    )
+    turn.begin(evidence.handoff_stream(run_id), concluded)
+    return stream

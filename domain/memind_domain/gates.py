@@ -1,0 +1,86 @@
+"""The gates between an active run and a worker. Each rule names a closed gate, and says how to open it."""
+
+from collections.abc import Collection, Iterator
+from typing import NamedTuple, get_args
+
+from memind_domain.routing import Routing, select
+from memind_schemas.execution import Execution, Gate
+
+_PREFIX = "MEMIND_ORCHESTRATOR_"
+
+Closed = Iterator[tuple[Gate, str]]
+
+
+class Task(NamedTuple):
+    """What the gates look at."""
+
+    workflow: str
+    executor: str
+    tenant_id: str
+    user_id: str
+    workspace: str
+
+
+class Load(NamedTuple):
+    active: int
+    active_for_subject: int
+    in_last_minute: int
+
+
+def standing(routing: Routing, task: Task) -> Closed:
+    """The gates that must stay open until a job starts. Closing one declines the runs that still wait."""
+    config, settings = routing.config, routing.gates
+    if settings.kill_switch:
+        yield "kill_switch", f"{_PREFIX}KILL_SWITCH is on"
+    if config.stopped:
+        yield "kill_switch", "an emergency stop is in force; set routing to end it"
+    if config.mode not in ("canary", "active"):
+        yield "routing", f"the mode is {config.mode}; only canary and active hand work over"
+    elif not (selection := select(config, task.workflow, task.user_id)).selected:
+        yield "routing", f"routing does not select this task: {selection.reason}"
+    if not config.execution_enabled:
+        yield "admin_switch", "executionEnabled is off in routing"
+    if not settings.execution_enabled:
+        yield "orchestrator_gate", f"{_PREFIX}EXECUTION_ENABLED is off"
+    if not _admits(settings.executors, task.executor):
+        yield "adapter", f'executor "{task.executor}" is not enabled; add it to {_PREFIX}EXECUTORS'
+    if not _admits(settings.allowed_tenants, task.tenant_id):
+        yield "admission", f"the tenant is not allowed; add it to {_PREFIX}ALLOWED_TENANTS"
+    if not _admits(routing.allowed_users, task.user_id):
+        yield "admission", f"the user is not allowed; add them to {_PREFIX}ALLOWED_USERS"
+    if not _admits(settings.allowed_workspaces, task.workspace):
+        yield (
+            "admission",
+            f'workspace "{task.workspace}" is not allowed; add it to {_PREFIX}ALLOWED_WORKSPACES',
+        )
+
+
+def vouched(execution: Execution) -> Closed:
+    """The gates that Portal answers for."""
+    if not execution.portal_gate_open:
+        yield "portal_gate", "the request says that Portal's handoff gate is closed"
+    if not execution.authorization.granted:
+        yield "authorization", "the request says that authorization was not granted"
+
+
+def capacity(routing: Routing, task: Task, load: Load, worker_is_healthy: bool) -> Closed:
+    """The gates that are judged once, as a run arrives."""
+    if not worker_is_healthy:
+        yield "worker_health", f'no healthy worker offers "{task.executor}" in workspace "{task.workspace}"'
+    limits = (
+        (load.active, routing.gates.max_active_jobs, "MAX_ACTIVE_JOBS"),
+        (load.active_for_subject, routing.gates.max_active_jobs_per_subject, "MAX_ACTIVE_JOBS_PER_SUBJECT"),
+        (load.in_last_minute, routing.gates.max_jobs_per_minute, "MAX_JOBS_PER_MINUTE"),
+    )
+    for used, limit, name in limits:
+        if used >= limit:
+            yield "admission", f"{_PREFIX}{name} ({limit}) is reached"
+
+
+def named(closed: Collection[tuple[Gate, str]]) -> tuple[Gate, ...]:
+    """Each closed gate once, in the contract's order."""
+    return tuple(sorted({gate for gate, _ in closed}, key=get_args(Gate).index))
+
+
+def _admits(allowlist: Collection[str], name: str) -> bool:
+    return "*" in allowlist or name in allowlist

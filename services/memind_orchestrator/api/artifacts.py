@@ -1,0 +1,97 @@
+"""Artifacts' bytes: a worker sends and fetches them under a live lease, and the run's owner reads them."""
+
+import hashlib
+from typing import Any
+
+from aiohttp import web
+
+from memind_orchestrator.api import responses
+from memind_orchestrator.api.access import Access
+from memind_orchestrator.broker import internal
+from memind_orchestrator.broker.link import Link
+from memind_orchestrator.store import artifacts
+from memind_orchestrator.store.database import Database
+from memind_schemas import commands
+from memind_schemas.base import Request
+from memind_schemas.codec import decode_parameters, decode_reply, encode
+from memind_schemas.errors import Refusal
+from memind_schemas.execution import (
+    ARTIFACT_PATH,
+    INPUT_PATH,
+    LEASE_HEADER,
+    MAX_ARTIFACT_BYTES,
+    UPLOAD_PATH,
+    ArtifactRef,
+)
+from memind_schemas.fields import Id, Sha256
+
+_TOO_LARGE = f"an artifact is at most {MAX_ARTIFACT_BYTES} bytes"
+
+
+class _Blob(Request):
+    job_id: Id
+    sha256: Sha256
+
+
+class Artifacts:
+    def __init__(self, database: Database, link: Link, access: Access) -> None:
+        self._database = database
+        self._link = link
+        self._access = access
+        self.routes = [
+            ("PUT", UPLOAD_PATH, self._upload),
+            ("GET", INPUT_PATH, self._fetch_input),
+            ("GET", ARTIFACT_PATH, self._fetch),
+        ]
+
+    async def _upload(self, request: web.Request) -> web.Response:
+        actor = self._access.admit(request, "worker")
+        if (request.content_length or 0) > MAX_ARTIFACT_BYTES:
+            raise Refusal("too_large", _TOO_LARGE)
+        try:
+            content = await request.clone(client_max_size=MAX_ARTIFACT_BYTES + 1).read()
+        except web.HTTPRequestEntityTooLarge:
+            raise Refusal("too_large", _TOO_LARGE) from None
+        digest = hashlib.sha256(content).hexdigest()
+        described = {
+            **request.match_info,
+            "mediaType": request.content_type,
+            "size": len(content),
+            "sha256": digest,
+        }
+        artifact = await self._ask(actor, commands.ATTACH_ARTIFACT, request, artifact=described)
+        async with self._database.connection() as db:
+            await artifacts.put(db, artifact.job_id, artifact.sha256, content)
+        return responses.json(encode(artifact), 201)
+
+    async def _fetch_input(self, request: web.Request) -> web.Response:
+        actor = self._access.admit(request, "worker")
+        artifact = await self._ask(actor, commands.FIND_INPUT, request, sha256=request.match_info["sha256"])
+        return await self._send(artifact.job_id, artifact.sha256)
+
+    async def _fetch(self, request: web.Request) -> web.Response:
+        self._access.admit(request, "service")
+        blob = decode_parameters(dict(request.match_info), _Blob)
+        return await self._send(blob.job_id, blob.sha256)
+
+    async def _ask(
+        self, actor: str, command: commands.Command[Any, ArtifactRef], request: web.Request, **fields: Any
+    ) -> ArtifactRef:
+        """Only the engine knows whether a lease is live."""
+        if LEASE_HEADER not in request.headers:
+            raise Refusal("invalid_request", f"{LEASE_HEADER}: send the job's lease token in this header")
+        lease: dict[str, Any] = {
+            "jobId": request.match_info["jobId"],
+            "leaseToken": request.headers[LEASE_HEADER],
+        }
+        body = encode(decode_parameters({**lease, **fields}, command.request))
+        return decode_reply(await self._link.ask(internal.intake(actor, command.name), body, 5), ArtifactRef)
+
+    async def _send(self, job_id: str, sha256: str) -> web.Response:
+        async with self._database.connection() as db:
+            content = await artifacts.get(db, job_id, sha256)
+        if content is None:
+            raise Refusal("not_found", "sha256: the job has no such artifact, or its run was deleted")
+        # An agent wrote it, so no browser may take it for a page.
+        headers = {"X-Content-Type-Options": "nosniff", "Content-Disposition": "attachment"}
+        return web.Response(body=content, content_type="application/octet-stream", headers=headers)

@@ -1,0 +1,64 @@
+"""Finds what is old enough to erase, for a purge and for the periodic sweep."""
+
+import asyncio
+from datetime import datetime, timedelta
+
+from memind_domain.deciders.erasure import EraseEvidence, EraseRuns
+from memind_orchestrator import process
+from memind_orchestrator.engine.backlog import Backlog, Pending
+from memind_orchestrator.store.database import Database
+from memind_schemas.base import Request
+from memind_schemas.erasure import PurgeRuns
+
+SWEEP_SIZE = 500
+LONGEST_WINDOW = timedelta(days=30)
+
+_OLD_RUNS = """
+from memind_orchestrator.events where type = 'workflow_run_finalized' and erased_by is null and time <= $1
+"""
+_OLDEST_RUNS = f"select substr(stream, length('run/') + 1) {_OLD_RUNS} order by time limit {SWEEP_SIZE}"
+_COUNT_RUNS = f"select count(*) {_OLD_RUNS}"
+_OLD_EVIDENCE = f"""
+select stream from memind_orchestrator.events
+where type in ('portal_event_recorded', 'portal_event_refused', 'handoff_concluded')
+  and erased_by is null and time <= $1
+limit {SWEEP_SIZE}
+"""
+
+
+async def prepare_purge(database: Database, request: PurgeRuns) -> EraseRuns:
+    cutoff = process.now() - timedelta(days=request.older_than_days)
+    async with database.connection() as db:
+        matched = await db.fetchval(_COUNT_RUNS, cutoff)
+    return EraseRuns(await _find(database, _OLDEST_RUNS, cutoff), matched, request.apply, "purged")
+
+
+async def sweep_forever(database: Database, backlog: Backlog, days: float) -> None:
+    """A sweep is bounded, and waits for its commit, so commands go on between two of them."""
+    if not days:
+        return
+    kept = timedelta(days=days)
+    # A sample in the longest window may be joined to an event from a little before it.
+    evidence_kept = max(kept, LONGEST_WINDOW + timedelta(days=1))
+    while True:
+        if run_ids := await _find(database, _OLDEST_RUNS, process.now() - kept):
+            await _commit(backlog, EraseRuns(run_ids, len(run_ids), True, "retention"))
+        if streams := await _find(database, _OLD_EVIDENCE, process.now() - evidence_kept):
+            await _commit(backlog, EraseEvidence(streams))
+        more_to_do = SWEEP_SIZE in (len(run_ids), len(streams))
+        await asyncio.sleep(0.1 if more_to_do else min(60, max(1, kept.total_seconds())))
+
+
+async def _find(database: Database, query: str, cutoff: datetime) -> list[str]:
+    async with database.connection() as db:
+        return [row[0] for row in await db.fetch(query, cutoff)]
+
+
+async def _commit(backlog: Backlog, request: Request) -> None:
+    answered = asyncio.Event()
+
+    async def answer(reply: bytes) -> None:
+        answered.set()
+
+    await backlog.add_when_there_is_room(Pending(request, "engine", 0, answer))
+    await answered.wait()

@@ -1,0 +1,152 @@
+"""Any interleaving of callers, workers, operators, time and restarts keeps the promises about jobs."""
+
+from collections import Counter
+from contextlib import suppress
+from datetime import timedelta
+
+from hypothesis import settings
+from hypothesis.stateful import Bundle, RuleBasedStateMachine, invariant, multiple, rule
+from hypothesis.strategies import booleans, integers, sampled_from
+
+from memind_domain.fold import fold_all
+from memind_domain.world import World
+from memind_schemas import jobs
+from memind_schemas.errors import Refusal
+from memind_schemas.routing import SetRouting, StopExecution
+from memind_schemas.runs import CancelRun, RunAdmitted, RunFinalized, WithdrawRun
+from memind_schemas.workers import Heartbeat, ReleaseWorkspace, StartJob, WorkspaceHeld, WorkspaceReleased
+from tests.support import active
+from tests.unit.jobs import EXECUTORS, Floor
+
+ACTIVE, PER_SUBJECT, PER_MINUTE = 4, 3, 5
+
+
+class Jobs(RuleBasedStateMachine):
+    runs, leases = Bundle("runs"), Bundle("leases")
+
+    def __init__(self):
+        super().__init__()
+        self.floor = Floor(
+            max_active_jobs=ACTIVE, max_active_jobs_per_subject=PER_SUBJECT, max_jobs_per_minute=PER_MINUTE
+        )
+        self.requests = {}
+
+    @rule(
+        target=runs,
+        user=sampled_from("uv"),
+        workspace=sampled_from("ab"),
+        executor=sampled_from(EXECUTORS),
+        attempts=integers(1, 3),
+        copies=integers(1, 3),
+    )
+    def start_runs(self, user, workspace, executor, attempts, copies):
+        for _ in range(copies):
+            run_id = f"r{len(self.requests)}"
+            terms = {
+                "workspace": workspace,
+                "executor": executor,
+                "max_attempts": attempts,
+                "timeout_ms": 50_000,
+            }
+            self.requests[run_id] = active(run_id, user=user, **terms)
+            self.floor.when(self.requests[run_id])
+        return run_id
+
+    @rule(target=leases, limit=integers(1, 3), start=booleans())
+    def claim(self, limit, start):
+        claimed = self.floor.claim(limit)
+        for lease in claimed if start else ():
+            self.act(lease, "start")
+        return multiple(*claimed)
+
+    @rule(lease=leases, step=sampled_from(["start", "beat", "succeeded", "failed", "unconfirmed", "release"]))
+    def act(self, lease, step):
+        before = self.floor.job(lease.request.run_id)
+        with suppress(Refusal):
+            match step:
+                case "start":
+                    self.floor.when(StartJob(lease.job_id, lease.lease_token))
+                case "beat":
+                    self.floor.beat(lease)
+                case "release":
+                    self.floor.when(ReleaseWorkspace(lease.request.workspace, lease.job_id))
+                case "unconfirmed":
+                    self.floor.complete(lease, "failed", confirmed_stopped=False)
+                case outcome:
+                    self.floor.complete(lease, outcome, retryable=True)
+        if not before.is_leased or before.attempt.number != lease.attempt:
+            assert self.floor.job(lease.request.run_id) == before, "a dead lease moved the job"
+
+    @rule(run_id=runs, command=sampled_from([CancelRun, WithdrawRun]))
+    def steer(self, run_id, command):
+        with suppress(Refusal):
+            self.floor.when(command(run_id))
+
+    @rule(change=sampled_from(["active", "active", "off", "stop"]))
+    def operate(self, change):
+        version = self.floor.stream("routing/current").state.version
+        self.floor.when(
+            StopExecution(True) if change == "stop" else SetRouting(version, change, execution_enabled=True)
+        )
+
+    @rule(seconds=sampled_from([0, 2, 20, 31]))
+    def wait(self, seconds):
+        self.floor.wait(seconds)
+
+    @rule()
+    def restart(self):
+        floor = self.floor
+        floor.world = World(floor.world.position, floor.world.new_token)
+        for name, stream in sorted(fold_all(floor.log).items(), key=lambda pair: pair[1].position):
+            floor.world.install(name, stream, floor.moment.clock)
+        floor.world.review_jobs()
+        floor.when(Heartbeat("w1", EXECUTORS))
+
+    @invariant()
+    def the_log_keeps_the_promises(self):
+        """Read from the events alone, not through the fold that is under test."""
+        occupants, attempts, waiting, admitted, ended, started = {}, Counter(), {}, [], set(), set()
+        for recorded in self.floor.log:
+            event, stream = recorded.event, recorded.stream
+            assert stream not in ended, "terminal is final"
+            run_id = stream.partition("/")[2].partition(":")[0]
+            execution = self.requests[run_id].execution if run_id in self.requests else None
+            match event:
+                case jobs.JobLeased() | WorkspaceHeld():
+                    assert occupants.setdefault(execution.workspace, recorded) is recorded, "one at a time"
+                    attempts[run_id] += isinstance(event, jobs.JobLeased)
+                    assert attempts[run_id] <= execution.max_attempts
+                case jobs.JobStarted():
+                    assert occupants[execution.workspace].stream == stream
+                    started.add(run_id)
+                case jobs.AttemptEnded() | WorkspaceReleased():
+                    occupants = {place: who for place, who in occupants.items() if who.stream != stream}
+                    if not isinstance(event, jobs.JobRetryScheduled):
+                        ended.add(stream)
+                case RunAdmitted():
+                    waiting[run_id] = execution.subject
+                    admitted = [time for time in admitted if recorded.time - time < timedelta(minutes=1)]
+                    admitted.append(recorded.time)
+                    assert len(waiting) <= ACTIVE
+                    assert max(Counter(waiting.values()).values()) <= PER_SUBJECT
+                    assert len(admitted) <= PER_MINUTE
+                case RunFinalized():
+                    assert not (event.status == "declined" and run_id in started), "Native would run it again"
+                    assert run_id not in waiting or f"job/{run_id}:executor" in ended
+                    waiting.pop(run_id, None)
+                    ended.add(stream)
+
+    def teardown(self):
+        """Left alone, nothing is stranded."""
+        for _ in range(8):
+            self.floor.wait(400)
+        assert {self.floor.run(run_id).status for run_id in self.requests} <= {
+            "succeeded",
+            "failed",
+            "cancelled",
+            "declined",
+        }
+
+
+TestJobs = Jobs.TestCase
+TestJobs.settings = settings(max_examples=100, stateful_step_count=40)
