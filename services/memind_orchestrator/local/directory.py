@@ -16,7 +16,7 @@ from memind_schemas.errors import SetupError
 from memind_schemas.roles import ROLES
 
 HOST = "127.0.0.1"
-DEFAULT_PORTS = {"URL": 7420, "NATS_URL": 7422, "DATABASE_URL": 7432}
+DEFAULT_PORTS = {"URL": 7420, "NATS_URL": 7422, "DATABASE_URL": 0}
 
 
 @contextmanager
