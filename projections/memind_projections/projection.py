@@ -30,6 +30,8 @@ class Projection(ABC):
     tables: ClassVar[tuple[str, ...]]
     sees_private: ClassVar[bool] = False
     """The one exception is routing, whose user allowlist Portal needs."""
+    gathers: ClassVar[bool] = False
+    """A batch costs much the same whatever its size, so under load it pays to let events gather."""
 
     def __init__(self, schema: str = "memind_orchestrator") -> None:
         self.schema = schema
@@ -41,6 +43,10 @@ class Projection(ABC):
     @abstractmethod
     async def apply(self, db: Connection, events: Sequence[Recorded], histories: Histories) -> None:
         """Fold a batch, in the transaction that also moves the checkpoint."""
+
+
+class Keyed(Projection):
+    """One whose stream carries its rows. Any other has a reporter, which works out what to publish."""
 
     @abstractmethod
     async def updates(self, db: Connection, after: int, limit: int) -> list[Update[Raw]]:

@@ -9,7 +9,7 @@ from msgspec import Raw
 
 from memind_domain.fold import fold_all
 from memind_domain.stream import Stream
-from memind_projections.projection import Connection, Histories, Projection
+from memind_projections.projection import Connection, Histories, Keyed
 from memind_schemas.base import Record
 from memind_schemas.codec import encode
 from memind_schemas.feeds import Update
@@ -52,7 +52,7 @@ class Listing(NamedTuple):
     next_cursor: int | None
 
 
-class Snapshots(Projection):
+class Snapshots(Keyed):
     filters: ClassVar[tuple[str, ...]]
     """Fields of the snapshot, each also an optional field of the list's query."""
 

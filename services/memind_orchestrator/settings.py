@@ -17,6 +17,7 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from memind_orchestrator.thresholds import ReadinessSettings
 from memind_schemas.errors import SetupError
 from memind_schemas.roles import ROLES, Role
 from memind_schemas.routing import GatesConfigured, Users
@@ -136,12 +137,12 @@ class EngineSettings(ServerSettings):
         return GatesConfigured(**public, private=Users(self.allowed_users) if self.allowed_users else UNSET)
 
 
-class ProjectorSettings(ServerSettings):
+class ProjectorSettings(ServerSettings, ReadinessSettings):
     stream_max_age_hours: float = Field(24, gt=0, le=24 * 3650)
     stream_max_messages: int = Field(1_000_000, ge=1)
 
 
-class ApiSettings(ServerSettings, Tokens):
+class ApiSettings(ServerSettings, Tokens, ReadinessSettings):
     http_host: str = "127.0.0.1"
     http_port: int = Field(7420, ge=1, le=65535)
     read_wait_ms: int = Field(5000, ge=1)

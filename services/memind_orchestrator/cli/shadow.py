@@ -1,3 +1,179 @@
-import click
+"""`shadow` and `readiness`: the evidence, and the verdict on it."""
 
-COMMANDS: tuple[click.Command, ...] = ()
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING, Any
+
+import click
+from msgspec import structs
+
+from memind_orchestrator.cli import output
+from memind_orchestrator.cli.invocation import Verb, json_option, paging_options, with_client
+
+if TYPE_CHECKING:
+    from memind_orchestrator.client import Client
+    from memind_schemas.metrics import EngineFigures, Outcomes, Windowed
+
+_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
+_OUTCOMES = "TOTAL", "COMPLETED", "FAILED", "SKIPPED", "SUCCESS RATE"
+_REFUSED = {
+    "POSITION": "position",
+    "REFUSED": "refused_at",
+    "EVENT": "event_id",
+    "MENDED": "mended",
+    "ACKNOWLEDGED": "acknowledged",
+    "CAUSE": "cause",
+}
+
+
+def _seconds(ctx: click.Context, parameter: click.Parameter, text: str) -> int:
+    found = re.fullmatch(r"([0-9]{1,9}) *([smhd]?)", text.strip().lower())
+    if not found or not int(found[1]):
+        raise click.BadParameter("give a length of time, such as 90s, 15m, 24h or 7d")
+    return int(found[1]) * _UNITS[found[2]]
+
+
+def _window_options(verb: Verb) -> Verb:
+    window = click.option(
+        "--window", "window_seconds", default="24h", show_default=True, callback=_seconds, help="How far back, up to 30d."
+    )
+    return window(click.option("--task-type", help="Only this type of task.")(json_option(verb)))
+
+
+class _MetricsByDefault(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if not args or (args[0].startswith("-") and args[0] not in ctx.help_option_names):
+            args = ["metrics", *args]
+        return super().parse_args(ctx, args)
+
+
+@click.group(cls=_MetricsByDefault)
+def shadow() -> None:
+    """Show the evidence from Portal. By itself, it is `shadow metrics`."""
+
+
+@shadow.command()
+@_window_options
+@click.option("--series", is_flag=True, help="Add the time series.")
+@with_client()
+async def metrics(client: Client, as_json: bool, series: bool, **window: Any) -> None:
+    """Show how the shadow observations went."""
+    figures = await client.shadow_metrics(**window)
+    if as_json:
+        return output.json(figures)
+    _summary(figures, "error_codes", "task_types", "step_seconds", "series")
+    _section(("TASK TYPE", *_OUTCOMES), [_outcomes(*each) for each in figures.task_types.items()])
+    _section(("ERROR CODE", "RUNS"), list(figures.error_codes.items()))
+    return _section(("FROM", *_OUTCOMES), [_outcomes(point.start, point) for point in figures.series if series])
+
+
+@shadow.command("dry-run")
+@_window_options
+@with_client()
+async def dry_run(client: Client, as_json: bool, **window: Any) -> None:
+    """Show what routing decided, and would have handed over."""
+    figures = await client.dry_run_metrics(**window)
+    if as_json:
+        return output.json(figures)
+    _summary(figures, "reasons", "modes", "task_types")
+    _section(("REASON", "DECISIONS"), list(figures.reasons.items()))
+    _section(("MODE", "DECISIONS"), list(figures.modes.items()))
+    return _section(("TASK TYPE", "DECISIONS"), list(figures.task_types.items()))
+
+
+@shadow.command()
+@_window_options
+@with_client()
+async def canary(client: Client, as_json: bool, **window: Any) -> None:
+    """Show handed-off runs beside Native ones, by routing version."""
+    figures = await client.canary_metrics(**window)
+    if as_json:
+        return output.json(figures)
+    if not figures.versions:
+        return click.echo("No run ended in this window.", err=True)
+    output.table(
+        ("VERSION", "ENGINE", "RUNS", "FAILED", "CANCELLED", "SUCCESS RATE", "95% INTERVAL", "P50 MS", "P95 MS"),
+        (
+            (each.routing_version, engine, *_engine(getattr(each, engine)))
+            for each in figures.versions
+            for engine in ("orchestrator", "native")
+        ),
+    )
+    declined = [
+        (each.routing_version, each.declined, output.details(each.decline_reasons), output.details(each.closed_gates))
+        for each in figures.versions
+        if each.declined
+    ]
+    return _section(("VERSION", "DECLINED", "REASONS", "CLOSED GATES"), declined)
+
+
+@shadow.command()
+@paging_options
+@json_option
+@with_client()
+async def refused(client: Client, after: int | None, limit: int, as_json: bool) -> None:
+    """List the events of Portal's that were refused, newest first."""
+    page = await client.refused_events(after=after, limit=limit)
+    output.page(page, page.events, _REFUSED, as_json, nothing="No event was refused.")
+
+
+@shadow.command()
+@click.argument("position", type=click.IntRange(0))
+@json_option
+@with_client("admin")
+async def acknowledge(client: Client, position: int, as_json: bool) -> None:
+    """Accept the holes in the evidence that showed up to POSITION, which `readiness` prints."""
+    output.record(await client.acknowledge_evidence(through=position), as_json)
+
+
+@click.command()
+@json_option
+@with_client()
+async def readiness(client: Client, as_json: bool) -> None:
+    """Say whether the evidence supports a canary. Exits 0 only if it does."""
+    verdict = await client.canary_readiness()
+    if as_json:
+        output.json(verdict)
+    else:
+        wiring = verdict.wiring
+        heading = "Ready" if verdict.ready else "Not ready"
+        until = f", valid until {output.cell(verdict.valid_until)}" if verdict.ready else ""
+        click.echo(f"{heading}: {verdict.recommendation} (at position {verdict.position}{until})")
+        checks = [(each.id, each.passed, each.actual, each.required, each.missing) for each in verdict.checks]
+        _section(("CHECK", "PASSED", "ACTUAL", "REQUIRED", "MISSING"), checks)
+        _section(
+            ("MODE", "KILL SWITCH", "WIRING REQUESTED", "WIRING EFFECTIVE"),
+            [(wiring.mode, wiring.kill_switch, wiring.requested, wiring.effective)],
+        )
+        _section(
+            ("PORTAL", "HEARD", "SILENT", "SHADOW WIRING", "VALIDATION GATE", "HANDOFF"),
+            [structs.astuple(portal) for portal in wiring.portals],
+        )
+    if not verdict.ready:
+        raise click.exceptions.Exit(1)
+
+
+def _summary(figures: Windowed, *shown_apart: str) -> None:
+    left_out = {"evaluated_at", "window_seconds", "position", "revision", *shown_apart}
+    fields = (field for field in structs.fields(figures) if field.name not in left_out)
+    output.record({field.encode_name: getattr(figures, field.name) for field in fields}, as_json=False)
+
+
+def _section(headers: tuple[str, ...], rows: list[Any]) -> None:
+    if rows:
+        click.echo()
+        output.table(headers, rows)
+
+
+def _outcomes(name: object, each: Outcomes) -> tuple[object, ...]:
+    return name, each.total, each.completed, each.failed, each.skipped, each.success_rate
+
+
+def _engine(each: EngineFigures) -> tuple[object, ...]:
+    interval = " to ".join(map(output.cell, each.success_rate_interval or ()))
+    counts = each.total, each.failed, each.cancelled
+    return *counts, each.success_rate, interval, each.duration_p50_ms, each.duration_p95_ms
+
+
+COMMANDS = (shadow, readiness)

@@ -17,6 +17,8 @@ _MISSING = "select count(*) from unnest($1::text[]) as name where to_regclass(na
 class Progress(NamedTuple):
     position: int
     head: int
+    folded: int = 0
+    """How many events this step took in."""
 
 
 async def prepare(database: Database, projection: Projection) -> None:
@@ -46,4 +48,4 @@ async def fold_next(database: Database, projection: Projection) -> Progress:
         if events:
             earlier = partial(reading.histories, db, through=start, private=projection.sees_private)
             await projection.apply(db, events, earlier)
-    return Progress(end, head)
+    return Progress(end, head, len(events))

@@ -16,7 +16,7 @@ from memind_orchestrator.settings import ProjectorSettings
 from memind_orchestrator.store import checkpoints
 from memind_orchestrator.store.checkpoints import Published
 from memind_orchestrator.store.database import Database
-from memind_projections.projection import Projection
+from memind_projections.projection import Keyed
 from memind_schemas.codec import encode
 from memind_schemas.subjects import PROJECTION_STREAM, projection_subject
 
@@ -32,7 +32,7 @@ class Publisher:
         settings: ProjectorSettings,
         database: Database,
         link: Link,
-        projection: Projection,
+        projection: Keyed,
         holder: UUID,
     ) -> None:
         self._settings = settings

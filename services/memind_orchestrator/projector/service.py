@@ -13,16 +13,21 @@ from memind_orchestrator.probes import Pulse
 from memind_orchestrator.process import RETRY_SECONDS, background, log, persist, until, wait
 from memind_orchestrator.projector import folding
 from memind_orchestrator.projector.publisher import Publisher
+from memind_orchestrator.projector.reporter import REPORTERS
 from memind_orchestrator.settings import ProjectorSettings
 from memind_orchestrator.store import checkpoints
 from memind_orchestrator.store.database import Database
 from memind_orchestrator.store.migrate import migrate
 from memind_orchestrator.store.writing import LEASE
-from memind_projections.projection import Projection
+from memind_projections.projection import Keyed, Projection
 from memind_schemas.errors import Refusal
 
 POLL_SECONDS = 1.0
 """Wake-ups can be lost, so the log is also polled."""
+
+GATHER_FROM = 200
+GATHER_SECONDS = 0.2
+"""After a batch of that many events, a projection that gathers lets this long pass."""
 
 
 async def serve(settings: ProjectorSettings, projection: Projection, stop: asyncio.Event) -> None:
@@ -49,7 +54,11 @@ class Projector:
         self._database = database
         self._core = core
         self._holder = uuid4()
-        self._publisher = Publisher(settings, database, streams, projection, self._holder)
+        self._publisher = (
+            Publisher(settings, database, streams, projection, self._holder)
+            if isinstance(projection, Keyed)
+            else REPORTERS[projection.name](settings, database, core, streams)
+        )
         self._woken = asyncio.Event()
 
     async def run(self) -> None:
@@ -89,9 +98,12 @@ class Projector:
         await folding.prepare(self._database, self._projection)
         while True:
             self._woken.clear()
-            position, head = await folding.fold_next(self._database, self._projection)
+            position, head, folded = await folding.fold_next(self._database, self._projection)
             await self._core.send(internal.progress(self._projection.name), b"%d" % position)
-            self._publisher.changed.set()
+            if folded:
+                self._publisher.changed.set()
             pulse.beat(caught_up=position >= head)
             if position >= head:
+                if self._projection.gathers and folded >= GATHER_FROM:
+                    await asyncio.sleep(GATHER_SECONDS)
                 await wait(self._woken, POLL_SECONDS)

@@ -1,5 +1,6 @@
 """Where each projector stands: its lease, how far it has folded, and how far it has published."""
 
+from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple
 from uuid import UUID
 
@@ -68,6 +69,11 @@ async def release(db: Connection, name: str, holder: UUID) -> None:
 async def standing(db: Connection, projection: Projection) -> Standing:
     (row,) = await db.fetch(_STANDING, projection.name, projection.version)
     return Standing(*row)
+
+
+def snapshot(db: Connection) -> AbstractAsyncContextManager[object]:
+    """Within it, rows and checkpoints are all read as of one moment."""
+    return db.transaction(isolation="repeatable_read", readonly=True)
 
 
 async def advance(db: Connection, projection: Projection, start: int, end: int) -> bool:

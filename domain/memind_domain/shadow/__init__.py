@@ -1,0 +1,1 @@
+"""What is concluded from the evidence: samples, the figures over them, and readiness."""

@@ -1,0 +1,85 @@
+"""The tables of serials: the highest of each Portal process, and the gaps beneath it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import datetime
+
+from memind_domain.shadow.serials import Boot, Gap
+from memind_projections.projection import Connection
+from memind_schemas.portal import PortalEventRecorded
+
+_CREATE = """
+create table {schema}.readiness_boots (
+    boot_id text collate "C" primary key,
+    highest bigint not null
+);
+create table {schema}.readiness_gaps (
+    boot_id  text collate "C" not null,
+    first    bigint not null,
+    last     bigint not null,
+    position bigint not null,
+    before   timestamptz not null,
+    primary key (boot_id, last)
+);
+create index on {schema}.readiness_gaps (before)
+"""
+_HIGHEST = "select boot_id, highest from {schema}.readiness_boots where boot_id = any($1)"
+_SAVE_HIGHEST = """
+insert into {schema}.readiness_boots select * from unnest($1::text[], $2::bigint[])
+on conflict (boot_id) do update set highest = excluded.highest
+"""
+_TAKE_GAPS = """
+delete from {schema}.readiness_gaps where ctid = any(array(
+    select gap.ctid from unnest($1::text[], $2::bigint[]) as late (boot_id, serial), lateral (
+        select ctid, first from {schema}.readiness_gaps
+        where boot_id = late.boot_id and last >= late.serial order by last limit 1
+    ) as gap
+    where gap.first <= late.serial
+))
+returning boot_id, first, last, position, before
+"""
+_SAVE_GAPS = """
+insert into {schema}.readiness_gaps
+select * from unnest($1::text[], $2::bigint[], $3::bigint[], $4::bigint[], $5::timestamptz[])
+"""
+_LOST = """
+select coalesce(sum(last - first + 1), 0), min(before) from {schema}.readiness_gaps
+where before >= $1 and position > $2
+"""
+
+
+class Gaps:
+    def __init__(self, schema: str) -> None:
+        self._schema = schema
+
+    async def create(self, db: Connection) -> None:
+        await db.execute(_CREATE.format(schema=self._schema))
+
+    async def receive(self, db: Connection, events: Sequence[tuple[int, PortalEventRecorded]]) -> None:
+        numbered = [
+            (event.boot_id, event.serial, position, recorded.occurred_at)
+            for position, recorded in events
+            if (event := recorded.event).boot_id and event.serial
+        ]
+        if not numbered:
+            return
+        boots: defaultdict[str, Boot] = defaultdict(Boot)
+        for boot_id, highest in await db.fetch(
+            _HIGHEST.format(schema=self._schema), {each[0] for each in numbered}
+        ):
+            boots[boot_id].highest = highest
+        if late := [(boot_id, serial) for boot_id, serial, *_ in numbered if serial < boots[boot_id].highest]:
+            taken = await db.fetch(_TAKE_GAPS.format(schema=self._schema), *zip(*late, strict=True))
+            for boot_id, *gap in sorted(map(tuple, taken)):
+                boots[boot_id].gaps.append(Gap(*gap))
+        for boot_id, serial, position, time in numbered:
+            boots[boot_id].receive(serial, position, time)
+        highest = [boot.highest for boot in boots.values()]
+        await db.execute(_SAVE_HIGHEST.format(schema=self._schema), list(boots), highest)
+        if gaps := [(boot_id, *gap) for boot_id, boot in boots.items() for gap in boot.gaps]:
+            await db.execute(_SAVE_GAPS.format(schema=self._schema), *zip(*gaps, strict=True))
+
+    async def lost(self, db: Connection, since: datetime, acknowledged: int) -> tuple[int, datetime | None]:
+        """How many events are missing, and the time of the earliest gap."""
+        ((count, earliest),) = await db.fetch(_LOST.format(schema=self._schema), since, acknowledged)
+        return int(count), earliest

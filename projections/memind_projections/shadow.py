@@ -1,0 +1,131 @@
+"""The `shadow` read model: a dossier for each run that Portal reported, and the tallies over them."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
+from functools import cached_property
+from typing import NamedTuple
+
+from msgspec import msgpack
+
+from memind_domain import chain
+from memind_domain.shadow import dossier, marks
+from memind_domain.shadow.dossier import Dossier
+from memind_domain.shadow.tally import Key, Tally
+from memind_domain.shadow.window import LONGEST_WINDOW, Window
+from memind_projections.projection import Connection, Histories, Projection
+from memind_projections.tallies import Tallies
+from memind_schemas.portal import HandoffConcluded, PortalEventRecorded, WiringReported
+from memind_schemas.stored import Recorded
+
+MOST_UNANSWERED = 10_000
+"""Counting stops here. One is enough to block readiness."""
+
+# The three `owed` columns are null unless a shadow decision waits for its outcome.
+_CREATE = """
+create table {schema}.shadow_dossiers (
+    run_id        text collate "C" primary key,
+    dossier       bytea not null,
+    owed_first    bigint,
+    owed_last     bigint,
+    owed_position bigint
+) with (fillfactor = 80);
+create index on {schema}.shadow_dossiers (owed_first) include (owed_last, owed_position)
+where owed_first is not null
+"""
+_FIND = "select run_id, dossier from {schema}.shadow_dossiers where run_id = any($1)"
+_SAVE = """
+insert into {schema}.shadow_dossiers
+select * from unnest($1::text[], $2::bytea[], $3::bigint[], $4::bigint[], $5::bigint[])
+on conflict (run_id) do update
+set (dossier, owed_first, owed_last, owed_position)
+  = (excluded.dossier, excluded.owed_first, excluded.owed_last, excluded.owed_position)
+"""
+_UNANSWERED = f"""
+select count(*) filter (where owed_first <= $4), min(owed_first) filter (where owed_first > $4), min(owed_last)
+from (
+    select owed_first, owed_last from {{schema}}.shadow_dossiers
+    where owed_first >= $1 and owed_last >= $2 and owed_position > $3
+    order by owed_first limit {MOST_UNANSWERED}
+) as owed
+"""
+
+_pack = msgpack.Encoder().encode
+_unpack = msgpack.Decoder(Dossier).decode
+_BLANK = Dossier()
+
+
+class Unanswered(NamedTuple):
+    overdue: int
+    next_overdue: datetime | None
+    earliest: datetime | None
+
+
+class Shadow(Projection):
+    name = "shadow"
+    version = 1
+    kinds = ("portal", "handoff")
+    tables = ("shadow_dossiers", "shadow_tallies")
+    gathers = True
+
+    @cached_property
+    def tallies(self) -> Tallies:
+        return Tallies(f"{self.schema}.shadow_tallies")
+
+    async def create(self, db: Connection) -> None:
+        await db.execute(_CREATE.format(schema=self.schema))
+        await self.tallies.create(db)
+
+    async def apply(self, db: Connection, events: Sequence[Recorded], histories: Histories) -> None:
+        changes: defaultdict[Key, Tally] = defaultdict(Tally)
+        reports = defaultdict(list)
+        for recorded in events:
+            match event := recorded.event:
+                case PortalEventRecorded() if not isinstance(event.event, WiringReported):
+                    reports[event.event.run_id].append((event, recorded.position))
+                case HandoffConcluded():
+                    mark = marks.of_handoff(event, recorded.time)
+                    changes[mark.key].note(mark, 1)
+        if reports:
+            await self._merge(db, reports, changes)
+        if changes:
+            await self.tallies.add(db, changes)
+
+    async def _merge(
+        self,
+        db: Connection,
+        reports: Mapping[str, Sequence[tuple[PortalEventRecorded, int]]],
+        changes: defaultdict[Key, Tally],
+    ) -> None:
+        """Take back what each run had added to the tallies, and add what it does now."""
+        stored = {
+            run_id: _unpack(packed)
+            for run_id, packed in await db.fetch(_FIND.format(schema=self.schema), reports)
+        }
+        rows = []
+        for run_id, its_reports in reports.items():
+            before = after = stored.get(run_id, _BLANK)
+            for event, position in its_reports:
+                after = dossier.evolve(after, event, position)
+            for sign, state in (-1, before), (1, after):
+                for mark in marks.of_run(state):
+                    changes[mark.key].note(mark, sign)
+            rows.append((run_id, _pack(after), *_owed(after)))
+        await db.execute(_SAVE.format(schema=self.schema), *zip(*rows, strict=True))
+
+    async def unanswered(
+        self, db: Connection, window: Window, grace: timedelta, acknowledged: int
+    ) -> Unanswered:
+        oldest, since, due = map(
+            chain.epoch_ms, (window.now - LONGEST_WINDOW, window.since, window.now - grace)
+        )
+        sql = _UNANSWERED.format(schema=self.schema)
+        ((overdue, *times),) = await db.fetch(sql, oldest, since, acknowledged, due)
+        in_grace, earliest = (time and chain.EPOCH + timedelta(milliseconds=time) for time in times)
+        return Unanswered(overdue, in_grace and in_grace + grace, earliest)
+
+
+def _owed(state: Dossier) -> tuple[int | None, ...]:
+    if decision := state.unanswered:
+        return decision.seen.first, decision.seen.last, decision.observed_from
+    return None, None, None

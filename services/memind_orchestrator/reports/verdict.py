@@ -1,0 +1,108 @@
+"""Gathers what readiness is judged on. Whatever is down or behind becomes a failing check, not an error."""
+
+import asyncio
+from datetime import datetime, timedelta
+
+from memind_domain import routing
+from memind_domain.shadow import readiness
+from memind_domain.shadow.checks import Holes, Samples, Thresholds
+from memind_domain.shadow.readiness import HORIZON, Evidence
+from memind_domain.shadow.tally import facts_of, latencies_of, sessions_of
+from memind_domain.shadow.window import Window, at
+from memind_orchestrator import probes
+from memind_orchestrator.broker import internal
+from memind_orchestrator.broker.link import Link
+from memind_orchestrator.process import now
+from memind_orchestrator.store import checkpoints
+from memind_orchestrator.store.database import Database
+from memind_projections import readiness as read_model
+from memind_projections.projection import Connection
+from memind_projections.routing import Routing
+from memind_projections.shadow import Shadow
+from memind_schemas.codec import decoder
+from memind_schemas.errors import Refusal
+from memind_schemas.feeds import CURRENT
+from memind_schemas.health import Probe
+from memind_schemas.pages import Consistency
+from memind_schemas.readiness import Readiness
+from memind_schemas.routing import RoutingSnapshot
+
+_PATIENCE_SECONDS = 3.0
+_POLL_SECONDS = 0.01
+
+_DURABILITY = """
+select current_setting('fsync') as fsync, current_setting('synchronous_commit') as synchronous_commit
+"""
+
+_SHADOW, _HOLES, _ROUTING = _MODELS = Shadow(), read_model.Readiness(), Routing()
+
+
+async def judge(database: Database, link: Link, limits: Thresholds, consistency: Consistency) -> Readiness:
+    found = await probes.health(database, link)
+    ailing = [probe for probe in found.probes if not probe.ok]
+    evidence, durability, time = Evidence(), None, now()
+    try:
+        async with database.connection(_PATIENCE_SECONDS) as db:
+            durability = dict((await db.fetch(_DURABILITY))[0])
+        if found.ready and consistency == "strong":
+            ailing += await _lagging(database, link)
+        time = now()
+        async with database.connection(_PATIENCE_SECONDS) as db, checkpoints.snapshot(db):
+            evidence = await _evidence(db, limits, time)
+    except Refusal as refusal:
+        ailing.append(Probe("store of evidence", False, refusal.message))
+    return readiness.judge(evidence, ailing, durability, limits, time)
+
+
+async def _lagging(database: Database, link: Link) -> list[Probe]:
+    """The read models that do not reach the log's present head in time."""
+    head, behind = None, list(_MODELS)
+    deadline = asyncio.get_running_loop().time() + _PATIENCE_SECONDS
+    while behind and asyncio.get_running_loop().time() < deadline:
+        if head is not None:
+            await asyncio.sleep(_POLL_SECONDS)
+        async with database.connection(_PATIENCE_SECONDS) as db:
+            standings = [await checkpoints.standing(db, model) for model in behind]
+        head = standings[0].head if head is None else head
+        behind = [model for model, each in zip(behind, standings, strict=True) if (each.folded or 0) < head]
+        for model in behind:
+            await link.send(internal.wake(model.kinds[0]))
+    return [Probe(f"projector:{model.name}", False, "is behind the log") for model in behind]
+
+
+async def _evidence(db: Connection, limits: Thresholds, time: datetime) -> Evidence:
+    window = Window(time, limits.window_seconds)
+    stored = await _ROUTING.get(db, CURRENT)
+    config = decoder(RoutingSnapshot).decode(stored) if stored else routing.snapshot(None)
+    acknowledged = await _HOLES.acknowledged(db)
+    refused, first_refusal = await _HOLES.open_refusals(db, window.since, acknowledged)
+    lost, first_gap = await _HOLES.gaps.lost(db, window.since, acknowledged)
+    grace = timedelta(seconds=limits.outcome_grace_seconds)
+    unanswered = await _SHADOW.unanswered(db, window, grace, acknowledged)
+    newest = await _SHADOW.tallies.newest_sample(db, window)
+
+    holes = filter(None, (first_refusal, first_gap, unanswered.earliest))
+    shifts = [hole.replace(microsecond=0) + timedelta(seconds=window.seconds) for hole in holes]
+    spans = window, window.latest(limits.native_grace_seconds)
+    shifts += [at(first + span.seconds) for span in spans if (first := await _SHADOW.tallies.earliest_sample(db, span))]
+
+    # A silent Portal stays on the list for a while, so that an operator sees which one it was.
+    listed = max(timedelta(hours=1), timedelta(seconds=limits.portal_silence_seconds))
+    return Evidence(
+        position=min([(await checkpoints.standing(db, model)).folded or 0 for model in _MODELS]),
+        mode=config.mode,
+        kill_switch=config.kill_switch,
+        portals=await _HOLES.portals(db, time - listed),
+        samples=await _samples(db, window, limits),
+        samples_at_horizon=await _samples(db, window._replace(now=time + HORIZON), limits),
+        newest=None if newest is None else at(newest),
+        holes=Holes(refused, lost, unanswered.overdue),
+        next_overdue=unanswered.next_overdue,
+        next_shift=min(shifts, default=None),
+    )
+
+
+async def _samples(db: Connection, window: Window, limits: Thresholds) -> Samples:
+    parts = await _SHADOW.tallies.parts(db, ["sample"], window)
+    pending = await _SHADOW.tallies.pending(db, "sample", window.latest(limits.native_grace_seconds))
+    return Samples(facts_of(parts), latencies_of(parts), sessions_of(parts), pending)

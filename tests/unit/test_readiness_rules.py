@@ -1,0 +1,166 @@
+"""Every check, and that no contradiction can help one."""
+
+import math
+from collections import defaultdict
+from datetime import UTC, datetime, timedelta
+
+import msgspec
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from memind_domain import chain, evidence
+from memind_domain.shadow import checks, dossier, estimates, marks, readiness
+from memind_domain.shadow.checks import Holes, Samples, Thresholds
+from memind_domain.shadow.readiness import HORIZON, Evidence
+from memind_domain.shadow.serials import Boot
+from memind_domain.shadow.tally import Tally
+from memind_domain.shadow.window import Window
+from memind_schemas.health import Probe
+from memind_schemas.portal import PortalEvent
+from memind_schemas.readiness import PortalWiring
+from ops.reports import native, sample
+
+NOW = datetime(2027, 1, 1, 12, tzinfo=UTC)
+SECOND = timedelta(seconds=1)
+DURABLE = {"fsync": "on", "synchronous_commit": "remote_write"}
+
+
+def samples(count=100, latencies=None, sessions=10, pending=0, **facts):
+    clean = dict.fromkeys(["firm", "completed", "measured", "native:succeeded"], count)
+    return Samples(clean | facts, latencies or {12: count}, sessions, pending)
+
+
+def portal(enabled=True, seconds_ago=0):
+    return PortalWiring("p1", NOW - seconds_ago * SECOND, False, enabled, False, False)
+
+
+GOOD = Evidence(1, "shadow", False, [portal()], samples(), samples(), NOW, Holes())
+
+
+def judged(probes=(), durability=DURABLE, now=NOW, **changes):
+    return readiness.judge(GOOD._replace(**changes), probes, durability, Thresholds(), now)
+
+
+def missing(**changes):
+    return {check.id: check.missing for check in judged(**changes).checks if not check.passed}
+
+
+def test_good_evidence_recommends_a_review():
+    verdict = judged(samples=samples(latencies={estimates.bin_of(2000): 95, 9000: 5}, unjoined=50, pending=50))
+    assert (verdict.ready, verdict.recommendation) == (True, "manual_canary_review")
+
+
+def test_absent_evidence_fails_every_check():
+    verdict = readiness.judge(Evidence(), [Probe("database", False, "down")], None, Thresholds(), NOW)
+    assert [check.passed for check in verdict.checks] == [False] * 13
+    assert all(check.missing for check in verdict.checks)
+
+
+@pytest.mark.parametrize(
+    ("changes", "check", "words"),
+    [
+        ({"mode": "off"}, "shadow_wiring_enabled", "a routing mode other than off"),
+        ({"portals": [portal(seconds_ago=300)]}, "shadow_wiring_enabled", "a wiring report"),
+        ({"portals": [portal(), portal(False)]}, "shadow_wiring_enabled", "enabled on p1"),
+        ({"probes": [Probe("ingest", False, "does not answer")]}, "service_healthy", "a healthy ingest"),
+        ({"samples": samples(99)}, "sample_volume", "1 more sample"),
+        ({"samples": samples(sessions=7)}, "session_coverage", "3 more sessions"),
+        ({"samples": samples(completed=99, failed=1)}, "success_rate", "10 more clean samples"),
+        ({"samples": samples(1000, skipped=1)}, "skip_rate", "1 skipped observation"),
+        ({"samples": samples(measured=94, unmeasured=6)}, "latency_coverage", "20 more samples with a latency"),
+        ({"samples": samples(latencies={12: 94, 2050: 6})}, "latency_p95", "50 ms lower"),
+        ({"samples": samples(unjoined=7, pending=1)}, "native_terminal_coverage", "14 more samples"),
+        ({"holes": Holes(lost=2)}, "evidence_complete", "2 lost events"),
+        ({"newest": NOW - 3600 * SECOND}, "sample_freshness", "under 3600 s old"),
+    ],
+)
+def test_each_check_fails_alone_and_says_what_is_missing(changes, check, words):
+    assert list(missing(**changes)) == [check]
+    assert words in missing(**changes)[check]
+
+
+@pytest.mark.parametrize("setting", DURABLE)
+def test_durable_means_both_settings(setting):
+    assert list(missing(durability=DURABLE | {setting: "off"})) == ["durable_checkpoint", "durable_job_store"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "seconds"),
+    [
+        ({}, 60),
+        ({"portals": [portal(seconds_ago=290)]}, 10),
+        ({"newest": NOW - 3580 * SECOND}, 20),
+        ({"next_overdue": NOW + 30 * SECOND}, 30),
+        ({"next_shift": NOW + SECOND, "samples": samples(200)}, 60),
+        ({"next_shift": NOW + SECOND, "samples_at_horizon": samples(99)}, 1),
+        # The fast samples may leave before the slow ones do.
+        ({"next_shift": NOW + SECOND, "samples": samples(200, {12: 190, 9000: 10})}, 1),
+    ],
+)
+def test_ready_is_valid_only_while_time_cannot_undo_it(changes, seconds):
+    verdict = judged(**changes)
+    assert (verdict.ready, verdict.valid_until) == (True, NOW + seconds * SECOND)
+
+
+def test_only_a_change_or_a_renewal_is_news():
+    assert not readiness.is_news(judged(), judged(now=NOW + 5 * SECOND, position=99))
+    assert not readiness.is_news(judged(mode="off"), judged(mode="off", now=NOW + 2 * HORIZON))
+    assert readiness.is_news(judged(), judged(samples=samples(101)))
+    assert readiness.is_news(judged(), judged(now=NOW + HORIZON - SECOND))
+
+
+@given(st.floats(0, 86_400_000))
+def test_a_latency_is_rounded_up_by_no_more_than_the_bound(latency):
+    assert latency <= estimates.bin_of(latency) <= max(latency * 1.025, math.ceil(latency))
+
+
+@given(st.lists(st.integers(1, 20), min_size=1))
+def test_the_gaps_are_the_serials_not_received(serials):
+    boot = Boot()
+    for serial in serials:
+        boot.receive(serial, 1, NOW)
+    lost = [serial for gap in boot.gaps for serial in range(gap.first, gap.last + 1)]
+    assert lost == sorted(set(range(1, max(serials))) - set(serials))
+
+
+TIMES = st.sampled_from([chain.epoch_ms(NOW - age * SECOND) for age in (5, 2000, 100_000)])
+REPORTS = st.builds(
+    sample,
+    st.just("r"),
+    st.sampled_from(dossier.OUTCOMES),
+    TIMES,
+    latencyMs=st.sampled_from([None, 5, 9000]),
+    sessionBucket=st.sampled_from([None, 1, 2]),
+    synthetic=st.booleans(),
+)
+
+
+def merged(events):
+    state = dossier.Dossier()
+    for event in events:
+        state = dossier.evolve(state, evidence.record(msgspec.convert(event, PortalEvent), NOW), 1)
+    return state
+
+
+def scores(events):
+    """Each check's figure, higher being better, with the run among others that are on the edge."""
+    tallies = defaultdict(Tally)
+    for mark in marks.of_run(merged(events)):
+        for seconds in 86_400, 900:
+            if mark.key.start >= Window(NOW, seconds).start:
+                tallies[seconds].note(mark, 1)
+    whole = tallies[86_400]
+    whole.add(samples(18, failed=1, unmeasured=1, unjoined=1).facts, {12: 18, 3000: 1}, {})
+    seen = Samples(whole.facts, whole.latencies, sum(whole.sessions.values()), tallies[900].facts["excusable"])
+    found = {check.id: check.actual for check in checks.of_samples(seen, Thresholds())}
+    return found | {name: -found[name] for name in ("skip_rate", "latency_p95")}
+
+
+@settings(max_examples=400)
+@given(REPORTS, REPORTS, st.booleans())
+def test_a_contradiction_never_improves_a_check(one, other, ended):
+    rest = [native("r")] if ended else []
+    assert merged([one, other, *rest]) == merged([*rest, other, one, other])
+    alone, both = scores([one, *rest]), scores([one, other, *rest])
+    assert {name for name in alone if both[name] > alone[name]} == set()
