@@ -77,7 +77,9 @@ async def reads(bench: Bench, name: str, over_seconds: int) -> list[list[str]]:
         assert (await client.shadow_metrics()).total == SAMPLES
         for read, call in {
             "shadow metrics": client.shadow_metrics,
-            "shadow metrics, half of them": partial(client.shadow_metrics, window_seconds=over_seconds // 2 + 37),
+            "shadow metrics, half of them": partial(
+                client.shadow_metrics, window_seconds=over_seconds // 2 + 37
+            ),
             "readiness": client.canary_readiness,
         }.items():
             took = await drive(lambda _, call=call: call(), 1, bench.seconds / 4)

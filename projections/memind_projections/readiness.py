@@ -118,7 +118,7 @@ class Readiness(Projection):
     ) -> None:
         """The good event of the same id may have come first."""
         mendable = {evidence.stream_of(each.event_id): each.event_id for _, each in refused if each.event_id}
-        known = {mendable[recorded.stream] for recorded in await histories(mendable.keys())}
+        known = {mendable[recorded.stream] for recorded in await histories(list(mendable))}
         rows = [
             (
                 recorded.position,

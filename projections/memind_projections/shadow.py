@@ -100,7 +100,7 @@ class Shadow(Projection):
         """Take back what each run had added to the tallies, and add what it does now."""
         stored = {
             run_id: _unpack(packed)
-            for run_id, packed in await db.fetch(_FIND.format(schema=self.schema), reports)
+            for run_id, packed in await db.fetch(_FIND.format(schema=self.schema), list(reports))
         }
         rows = []
         for run_id, its_reports in reports.items():

@@ -33,9 +33,7 @@ async def missing(client):
 
 async def until(updates, ready):
     async with asyncio.timeout(30):
-        async for update in updates:
-            if update.state.ready == ready:
-                return update
+        return await anext(update async for update in updates if update.state.ready == ready)
 
 
 @pytest.fixture
@@ -86,7 +84,9 @@ async def test_an_acknowledgement_covers_only_what_showed_before_it(stack, clien
 
 
 async def test_requested_and_effective_wiring_are_shown_apart(stack, client, ready):
-    await deliver(stack, [wiring("p2", enabled=False), wiring("p2", at=ago(60)), wiring("p3", False, ago(400))])
+    await deliver(
+        stack, [wiring("p2", enabled=False), wiring("p2", at=ago(60)), wiring("p3", False, ago(400))]
+    )
     state = (await client.canary_readiness()).wiring
     assert (state.mode, state.requested, state.effective) == ("shadow", True, False)
     portals = [(each.portal_id, each.shadow_wiring_enabled, each.silent) for each in state.portals]
@@ -111,7 +111,9 @@ async def test_commits_that_skip_the_disk_are_not_durable(stack, client, ready):
         finally:
             await db.execute("alter system reset fsync")
             await db.execute("select pg_reload_conf()")
-    assert wanted == dict.fromkeys(["durable_checkpoint", "durable_job_store"], "fsync turned on in PostgreSQL")
+    assert wanted == dict.fromkeys(
+        ["durable_checkpoint", "durable_job_store"], "fsync turned on in PostgreSQL"
+    )
 
 
 async def test_time_alone_changes_the_verdict_on_the_stream(stack, client, ready):
@@ -124,7 +126,9 @@ async def test_time_alone_changes_the_verdict_on_the_stream(stack, client, ready
     assert cleared.revision > blocked.revision
 
 
-async def test_the_stream_says_nothing_twice_and_revisions_rise_across_a_rebuild(stack, client, admin, db, ready):
+async def test_the_stream_says_nothing_twice_and_revisions_rise_across_a_rebuild(
+    stack, client, admin, db, ready
+):
     async with client.subscribe(feeds.READINESS) as updates:
         await admin.set_routing(SetRouting((await admin.get_routing()).version, "off"))
         before = await until(updates, ready=False)

@@ -52,7 +52,9 @@ def reports_of(run, rng):
 
     task, time, session = rng.choice(TASKS), some_time(), rng.randrange(1024)
     selected = {"candidateEngine": "orchestrator", "reason": "rollout_percent"} if rng.random() < 0.3 else {}
-    yield decision(run, time, taskType=task, sessionBucket=session, configVersion=rng.randint(1, 2), **selected)
+    yield decision(
+        run, time, taskType=task, sessionBucket=session, configVersion=rng.randint(1, 2), **selected
+    )
     for _ in range(rng.choices((1, 2, 3), (8, 1, 1))[0]):
         yield some_sample()
     for _ in range(rng.choices((0, 1, 2), (2, 7, 1))[0]):
@@ -77,8 +79,12 @@ async def runs(stack, delivered):
         delivered += events
     by_run = defaultdict(lambda: defaultdict(list))
     for event in delivered:
-        kind = "sample" if "shadow" in event["type"] else "native" if "native" in event["type"] else "decision"
-        by_run[event["runId"]][kind].append({"at": event["timestamp"], "type": event["type"], **event["data"]})
+        kind = (
+            "sample" if "shadow" in event["type"] else "native" if "native" in event["type"] else "decision"
+        )
+        by_run[event["runId"]][kind].append(
+            {"at": event["timestamp"], "type": event["type"], **event["data"]}
+        )
     return list(by_run.values())
 
 
@@ -187,7 +193,12 @@ async def test_handoffs_are_counted_by_routing_version(db):
     heading = Windowed(since=now, window_seconds=60, task_type=None, evaluated_at=now, position=0)
     fourth, third = figures.canary(parts, heading).versions
     ours = third.orchestrator
-    assert (ours.total, ours.success_rate, ours.duration_p50_ms, ours.duration_p95_ms) == (10, 0.8, 4000, 60_000)
+    assert (ours.total, ours.success_rate, ours.duration_p50_ms, ours.duration_p95_ms) == (
+        10,
+        0.8,
+        4000,
+        60_000,
+    )
     assert ours.success_rate_interval == pytest.approx((0.4902, 0.9433), abs=1e-4)
     assert (third.declined, third.closed_gates) == (1, {"adapter": 1, "admission": 1})
     assert (fourth.orchestrator.success_rate, fourth.decline_reasons) == (None, {"withdrawn": 1})

@@ -47,7 +47,9 @@ def missing(**changes):
 
 
 def test_good_evidence_recommends_a_review():
-    verdict = judged(samples=samples(latencies={estimates.bin_of(2000): 95, 9000: 5}, unjoined=50, pending=50))
+    verdict = judged(
+        samples=samples(latencies={estimates.bin_of(2000): 95, 9000: 5}, unjoined=50, pending=50)
+    )
     assert (verdict.ready, verdict.recommendation) == (True, "manual_canary_review")
 
 
@@ -68,7 +70,11 @@ def test_absent_evidence_fails_every_check():
         ({"samples": samples(sessions=7)}, "session_coverage", "3 more sessions"),
         ({"samples": samples(completed=99, failed=1)}, "success_rate", "10 more clean samples"),
         ({"samples": samples(1000, skipped=1)}, "skip_rate", "1 skipped observation"),
-        ({"samples": samples(measured=94, unmeasured=6)}, "latency_coverage", "20 more samples with a latency"),
+        (
+            {"samples": samples(measured=94, unmeasured=6)},
+            "latency_coverage",
+            "20 more samples with a latency",
+        ),
         ({"samples": samples(latencies={12: 94, 2050: 6})}, "latency_p95", "50 ms lower"),
         ({"samples": samples(unjoined=7, pending=1)}, "native_terminal_coverage", "14 more samples"),
         ({"holes": Holes(lost=2)}, "evidence_complete", "2 lost events"),
@@ -152,7 +158,9 @@ def scores(events):
                 tallies[seconds].note(mark, 1)
     whole = tallies[86_400]
     whole.add(samples(18, failed=1, unmeasured=1, unjoined=1).facts, {12: 18, 3000: 1}, {})
-    seen = Samples(whole.facts, whole.latencies, sum(whole.sessions.values()), tallies[900].facts["excusable"])
+    seen = Samples(
+        whole.facts, whole.latencies, sum(whole.sessions.values()), tallies[900].facts["excusable"]
+    )
     found = {check.id: check.actual for check in checks.of_samples(seen, Thresholds())}
     return found | {name: -found[name] for name in ("skip_rate", "latency_p95")}
 

@@ -8,7 +8,10 @@ Z = 1.96
 
 # Each is at most 2.5% or 1 ms above the one before, and round figures such as 2,000 ms are among them.
 _MANTISSAS = (*range(100, 200, 2), *range(200, 500, 5), *range(500, 1000, 10))
-_BINS: tuple[int, ...] = (*range(100), *(mantissa * 10**power for power in range(11) for mantissa in _MANTISSAS))
+_BINS: tuple[int, ...] = (
+    *range(100),
+    *(mantissa * 10**power for power in range(11) for mantissa in _MANTISSAS),
+)
 
 
 def rate(part: int, whole: int) -> float | None:

@@ -36,7 +36,12 @@ def _seconds(ctx: click.Context, parameter: click.Parameter, text: str) -> int:
 
 def _window_options(verb: Verb) -> Verb:
     window = click.option(
-        "--window", "window_seconds", default="24h", show_default=True, callback=_seconds, help="How far back, up to 30d."
+        "--window",
+        "window_seconds",
+        default="24h",
+        show_default=True,
+        callback=_seconds,
+        help="How far back, up to 30d.",
     )
     return window(click.option("--task-type", help="Only this type of task.")(json_option(verb)))
 
@@ -65,7 +70,9 @@ async def metrics(client: Client, as_json: bool, series: bool, **window: Any) ->
     _summary(figures, "error_codes", "task_types", "step_seconds", "series")
     _section(("TASK TYPE", *_OUTCOMES), [_outcomes(*each) for each in figures.task_types.items()])
     _section(("ERROR CODE", "RUNS"), list(figures.error_codes.items()))
-    return _section(("FROM", *_OUTCOMES), [_outcomes(point.start, point) for point in figures.series if series])
+    return _section(
+        ("FROM", *_OUTCOMES), [_outcomes(point.start, point) for point in figures.series if series]
+    )
 
 
 @shadow.command("dry-run")
@@ -93,7 +100,17 @@ async def canary(client: Client, as_json: bool, **window: Any) -> None:
     if not figures.versions:
         return click.echo("No run ended in this window.", err=True)
     output.table(
-        ("VERSION", "ENGINE", "RUNS", "FAILED", "CANCELLED", "SUCCESS RATE", "95% INTERVAL", "P50 MS", "P95 MS"),
+        (
+            "VERSION",
+            "ENGINE",
+            "RUNS",
+            "FAILED",
+            "CANCELLED",
+            "SUCCESS RATE",
+            "95% INTERVAL",
+            "P50 MS",
+            "P95 MS",
+        ),
         (
             (each.routing_version, engine, *_engine(getattr(each, engine)))
             for each in figures.versions
@@ -101,7 +118,12 @@ async def canary(client: Client, as_json: bool, **window: Any) -> None:
         ),
     )
     declined = [
-        (each.routing_version, each.declined, output.details(each.decline_reasons), output.details(each.closed_gates))
+        (
+            each.routing_version,
+            each.declined,
+            output.details(each.decline_reasons),
+            output.details(each.closed_gates),
+        )
         for each in figures.versions
         if each.declined
     ]

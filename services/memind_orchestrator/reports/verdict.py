@@ -84,7 +84,11 @@ async def _evidence(db: Connection, limits: Thresholds, time: datetime) -> Evide
     holes = filter(None, (first_refusal, first_gap, unanswered.earliest))
     shifts = [hole.replace(microsecond=0) + timedelta(seconds=window.seconds) for hole in holes]
     spans = window, window.latest(limits.native_grace_seconds)
-    shifts += [at(first + span.seconds) for span in spans if (first := await _SHADOW.tallies.earliest_sample(db, span))]
+    shifts += [
+        at(first + span.seconds)
+        for span in spans
+        if (first := await _SHADOW.tallies.earliest_sample(db, span))
+    ]
 
     # A silent Portal stays on the list for a while, so that an operator sees which one it was.
     listed = max(timedelta(hours=1), timedelta(seconds=limits.portal_silence_seconds))
