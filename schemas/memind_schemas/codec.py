@@ -1,8 +1,10 @@
 """Turns untrusted bytes into a request, or into a refusal that names the field at fault."""
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Callable, Mapping
 from functools import cache
+from itertools import accumulate
 from typing import Any, TypeVar
 
 import msgspec
@@ -16,6 +18,11 @@ encode = msgspec.json.Encoder().encode
 decoder: Callable[[Any], msgspec.json.Decoder[Any]] = cache(msgspec.json.Decoder)
 
 TOO_LARGE = f"the message is over the limit of {MAX_MESSAGE_BYTES} bytes"
+
+_TOO_DEEP = f"the message is nested more than {MAX_NESTING} deep"
+_STEPS = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
+_NOT_BRACKETS = bytes(byte for byte in range(256) if byte not in _STEPS)
+_STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
 
 _LONGEST_EXPLANATION = 200
 _PATH = re.compile(r" - at `\$\.?([\w.\[\]]{0,200})`$", re.ASCII)
@@ -32,6 +39,7 @@ def check_size(size: int) -> None:
 
 def decode(body: bytes, kind: type[T]) -> T:
     check_size(len(body))
+    body = body.removeprefix(BOM_UTF8)
     try:
         request: T = decoder(kind).decode(body)
     except msgspec.ValidationError as error:
@@ -39,8 +47,15 @@ def decode(body: bytes, kind: type[T]) -> T:
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise Refusal("invalid_request", _locate(error, body)) from None
     except RecursionError:
-        raise Refusal("invalid_request", f"the message is nested more than {MAX_NESTING} deep") from None
+        raise Refusal("invalid_request", _TOO_DEEP) from None
+    if body.count(b"[") + body.count(b"{") > MAX_NESTING and _depth(body) > MAX_NESTING:
+        raise Refusal("invalid_request", _TOO_DEEP)
     return request
+
+
+def _depth(valid_json: bytes) -> int:
+    brackets = _STRING.sub(b"", valid_json).translate(None, _NOT_BRACKETS)
+    return max(accumulate(map(_STEPS.__getitem__, brackets)), default=0)
 
 
 def decode_parameters(parameters: Mapping[str, str], kind: type[T]) -> T:
@@ -53,10 +68,14 @@ def decode_parameters(parameters: Mapping[str, str], kind: type[T]) -> T:
 
 def decode_reply(body: bytes, kind: type[T]) -> T:
     """The service's own answer: its result, or the refusal that it holds."""
-    if body.startswith(b'{"error":'):
-        problem = decoder(Failure).decode(body).error
-        raise Refusal(problem.code, problem.message)
-    reply: T = decoder(kind).decode(body)
+    try:
+        if body.startswith(b'{"error":'):
+            problem = decoder(Failure).decode(body).error
+            raise Refusal(problem.code, problem.message)
+        reply: T = decoder(kind).decode(body)
+    except msgspec.DecodeError as error:
+        advice = "check the address, and that the service is not a newer release"
+        raise Refusal("internal_error", f"the reply is not understood ({error}); {advice}") from error
     return reply
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import logging
 import signal
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
@@ -54,6 +55,14 @@ def configure_logs(name: str) -> None:
         ],
         logger_factory=structlog.PrintLoggerFactory(sys.stderr),
     )
+    logging.getLogger("aiohttp.server").addFilter(_without_the_request)
+
+
+def _without_the_request(record: logging.LogRecord) -> bool:
+    """aiohttp's account of a malformed request quotes the bad line, which may hold a token."""
+    error = record.exc_info and record.exc_info[0]
+    log.warning("library_message", message=record.msg, error=error and error.__name__)
+    return False
 
 
 @asynccontextmanager

@@ -128,3 +128,25 @@ def test_it_runs_when_installed_outside_the_checkout(tmp_path, source):
     subprocess.run([*pip, *install, "--constraint", ROOT / "ops/constraints.txt", package], check=True)
     with Stack(tmp_path / "stack", tmp_path / "venv/bin/memind-orchestrator") as stack:
         assert "succeeded" in stack.cli("runs", "start", cwd=tmp_path).stdout
+
+
+def test_a_folder_of_other_things_is_left_alone(tmp_path):
+    tmp_path.chmod(0o755)
+    (tmp_path / "thesis.txt").touch()
+    assert "holds other files" in up(tmp_path, "--http-port=0", "--nats-port=0").stderr
+    assert stat.S_IMODE(tmp_path.stat().st_mode) == 0o755
+    assert [entry.name for entry in tmp_path.iterdir()] == ["thesis.txt"]
+
+
+def test_an_env_file_in_another_encoding_is_named(tmp_path):
+    (tmp_path / "env").write_text("MEMIND_ORCHESTRATOR_KILL_SWITCH=true\n", encoding="utf-16")
+    assert "save it as UTF-8" in up(tmp_path, "--http-port=0", "--nats-port=0").stderr
+
+
+def test_an_empty_variable_does_not_undo_a_saved_setting(new_stack):
+    stack = new_stack(kill_switch="")
+    stack.stop()
+    with (stack.data_dir / "env").open("a") as env:
+        env.write("MEMIND_ORCHESTRATOR_KILL_SWITCH=true\n")
+    stack.start()
+    assert stack.processes()["engine"].environ()["MEMIND_ORCHESTRATOR_KILL_SWITCH"] == "true"

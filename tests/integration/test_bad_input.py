@@ -1,10 +1,11 @@
 import asyncio
 import io
 import json
+from urllib.parse import urlsplit
 
 import pytest
 
-from tests.support import observing, run_json
+from tests.support import eventually, observing, run_json
 
 
 def body(**changes):
@@ -92,3 +93,16 @@ async def test_a_bad_url_is_refused_by_name(http, method, target, data, status, 
     response = await http.request(method, target, data=data)
     assert response.status == status
     assert named in (await response.json())["error"]["message"]
+
+
+async def test_a_malformed_header_does_not_put_its_token_in_the_log(stack):
+    token, url = stack.setting("service_token"), urlsplit(stack.setting("url"))
+    logged = stack.log_file.stat().st_size
+    reader, writer = await asyncio.open_connection(url.hostname, url.port)
+    writer.write(f"GET /v1/runs HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {token}\r\r\n\r\n".encode())
+    assert b" 400 " in await reader.readline()
+    writer.close()
+    await writer.wait_closed()
+    news = await eventually(lambda: stack.log_file.read_bytes()[logged:])
+    assert token.encode() not in news
+    assert "library_message" in [json.loads(line)["action"] for line in news.splitlines()]

@@ -3,6 +3,9 @@ import asyncio
 import asyncpg
 import pytest
 
+from memind_orchestrator.settings import DatabaseSettings
+from memind_orchestrator.store.database import Database
+from memind_orchestrator.store.migrate import migrate
 from tests.support import assert_chain_holds, database_of, observing, refused
 
 
@@ -59,3 +62,10 @@ async def test_a_database_from_a_newer_release_is_left_alone(stack, db):
         await db.execute("delete from memind_orchestrator.migrations where name = '999_future.sql'")
     assert done.returncode == 1
     assert "newer release" in done.stderr
+
+
+async def test_a_current_database_is_not_held_up_by_the_lock_on_migrations(stack, db):
+    settings = DatabaseSettings(database_url=stack.setting("database_url"))
+    async with db.transaction(), Database(settings, "test") as database:
+        await db.execute("select pg_advisory_xact_lock(hashtext('memind_orchestrator.migrations'))")
+        assert await asyncio.wait_for(migrate(database), 10) is None

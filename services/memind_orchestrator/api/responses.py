@@ -40,5 +40,6 @@ async def failures(request: web.Request, handler: Handler) -> web.StreamResponse
     except (web.RequestPayloadError, ConnectionError):
         return refuse(Refusal("invalid_request", "the body is cut off, or not in the encoding it declares"))
     except Exception:
-        log.exception("request_failed", route=request.match_info.route.name)
+        resource = request.match_info.route.resource
+        log.exception("request_failed", route=resource and resource.canonical)
         return refuse(Refusal("internal_error", "the request failed; see the api's log"))

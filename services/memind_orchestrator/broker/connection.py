@@ -6,6 +6,8 @@ their callers had given up, and it never reports a wrong password.
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from urllib.parse import urlsplit
 
 import nats.errors
 from nats.aio.client import Client as Nats
@@ -15,6 +17,26 @@ from memind_schemas.subjects import inbox_prefix
 
 OUTAGES = (nats.errors.Error, OSError)
 """What a call on a connection raises when the broker is gone or silent. `TimeoutError` is an `OSError`."""
+
+_FLUSH_SECONDS = 2
+
+
+class _Connection(Nats):
+    """The library flushes as it closes, even to a dead or frozen broker, and then never reports the end."""
+
+    async def close(self) -> None:
+        try:
+            if self.is_connected:
+                with suppress(*OUTAGES):
+                    await self.flush(_FLUSH_SECONDS)
+        finally:
+            await super().close()
+
+    async def _close(self, status: int, do_cbs: bool = True) -> None:
+        self._pending, self._pending_data_size = [], 0
+        if writer := getattr(self._transport, "_io_writer", None):
+            writer.transport.abort()
+        await super()._close(status, do_cbs)
 
 
 async def connect(
@@ -31,10 +53,11 @@ async def connect(
         if closed:
             closed.set()
 
-    connection = Nats()
+    servers = [server.strip() for server in url.split(",")]
+    connection = _Connection()
     try:
         await connection.connect(
-            [server.strip() for server in url.split(",")],
+            servers,
             user=user,
             password=token,
             inbox_prefix=inbox_prefix(user or "anonymous"),
@@ -42,23 +65,27 @@ async def connect(
             max_reconnect_attempts=1,
             reconnect_time_wait=0,
             ping_interval=5,
+            # By default a sender, or the ping that would notice, waits on a frozen broker for ever.
+            flush_timeout=_FLUSH_SECONDS,
+            flusher_queue_size=0,
             error_cb=on_error or _ignore,
             closed_cb=on_close,
         )
+    except asyncio.CancelledError:
+        await connection.close()
+        raise
     except OUTAGES as error:
         await connection.close()
         if "authorization violation" in str(error).lower():
             raise Refusal("unauthorized", f"NATS refused the token of the user {user}") from None
-        raise unavailable(error) from None
+        addresses = ", ".join(urlsplit(server).netloc.rpartition("@")[2] for server in servers)
+        raise Refusal("unavailable", f"{unavailable(error).message} ({addresses})") from None
     return connection
 
 
 async def close(connection: Nats) -> None:
     """Send what is buffered and hang up, even if the broker is frozen."""
-    try:
-        await asyncio.wait_for(connection.close(), 2)
-    except OUTAGES:
-        return
+    await connection.close()
 
 
 def unavailable(error: Exception) -> Refusal:

@@ -1,5 +1,6 @@
 """The calls of every area in one class, with the projection streams."""
 
+import re
 from collections.abc import AsyncIterator
 from functools import partial
 from typing import Any
@@ -13,6 +14,8 @@ from memind_orchestrator.client.workers import WorkerCalls
 from memind_schemas import pages
 from memind_schemas.errors import Refusal
 from memind_schemas.feeds import Feed, StateT, Update
+
+_POSSIBLE_KEY = re.compile(r"[^\ud800-\udfff]+")
 
 
 class Client(RunCalls, WorkerCalls, RoutingCalls, ShadowCalls, AuditCalls):
@@ -33,6 +36,8 @@ class Client(RunCalls, WorkerCalls, RoutingCalls, ShadowCalls, AuditCalls):
         """
         if self.role not in ("service", "admin"):
             raise Refusal("forbidden", f"projection streams are not open to the {self.role} role")
+        if key is not None and not _POSSIBLE_KEY.fullmatch(key):
+            raise Refusal("invalid_request", "key: must be text, and not empty")
         current = partial(self._current, feed, key) if from_current else None
         return Subscription(self.nats, feed, key, cursor, current, self.timeout)
 
@@ -54,4 +59,5 @@ class Client(RunCalls, WorkerCalls, RoutingCalls, ShadowCalls, AuditCalls):
             if refusal.code not in ("not_found", "run_deleted"):
                 raise
         else:
-            yield state.position, [feed.update(state)]
+            # Time alone can change a lone state, and that update has the same position.
+            yield state.position if feed.key_field else max(state.position - 1, 0), [feed.update(state)]

@@ -9,6 +9,7 @@ import msgspec
 from yarl import URL
 
 from memind_schemas.base import Request
+from memind_schemas.codec import decode
 from memind_schemas.errors import Refusal
 
 _PARAMETER = re.compile(r"\{(\w+)\}")
@@ -23,7 +24,7 @@ class HttpTransport:
     async def send(self, route: str, body: bytes, seconds: float) -> bytes:
         method, path = route.split()
         if "{" in path:
-            path = _fill(path, msgspec.json.decode(body))
+            path = _fill(path, decode(body, dict[str, Any]))
         return await self.call(method, path, body, seconds)
 
     async def get(self, path: str, query: Request, seconds: float) -> bytes:
@@ -62,8 +63,8 @@ def _fill(path: str, fields: dict[str, Any]) -> str:
     """Move the path's parameters out of `fields` and into it."""
 
     def segment(parameter: re.Match[str]) -> str:
-        if (value := fields.pop(parameter[1])) == "":
-            raise Refusal("invalid_request", f"{parameter[1]}: must not be empty")
+        if (value := fields.pop(parameter[1], "")) == "":
+            raise Refusal("invalid_request", f"{parameter[1]}: must not be missing or empty")
         return quote(str(value), safe="")
 
     return _PARAMETER.sub(segment, path)

@@ -3,9 +3,11 @@
 import asyncio
 
 from nats.aio.client import Client as Nats
+from nats.errors import NoRespondersError
 from nats.js import JetStreamContext
 
 from memind_orchestrator.broker.connection import OUTAGES, close, connect, unavailable
+from memind_schemas.errors import Refusal
 from memind_schemas.roles import Role
 from memind_schemas.subjects import COMMAND_PREFIX, jetstream_prefix
 
@@ -15,27 +17,44 @@ class NatsTransport:
         self._credentials = url, role, token
         self._jetstream_prefix = jetstream_prefix(role)
         self._connection: Nats | None = None
-        self._connecting = asyncio.Lock()
+        self._connecting: asyncio.Task[Nats | Refusal] | None = None
 
-    async def connection(self) -> Nats:
-        """The open connection, or a new one if it broke."""
+    async def connection(self, seconds: float | None = None) -> Nats:
+        """The open connection, or a new one if it broke. `seconds` includes the wait for other callers."""
         if self._connection and self._connection.is_connected:
             return self._connection
-        async with self._connecting:
-            if not (self._connection and self._connection.is_connected):
-                self._connection = await connect(*self._credentials)
-            return self._connection
+        # The attempt outlives its caller, or none would ever get past a cluster's silent first server.
+        if self._connecting is None or self._connecting.done():
+            self._connecting = asyncio.create_task(self._connect())
+        attempt = self._connecting
+        await asyncio.wait([attempt], timeout=seconds)
+        if not attempt.done() or attempt.cancelled():
+            raise Refusal("unavailable", "NATS: no connection in time")
+        if isinstance(outcome := attempt.result(), Refusal):
+            raise Refusal(outcome.code, outcome.message)
+        return outcome
+
+    async def _connect(self) -> Nats | Refusal:
+        try:
+            self._connection = await connect(*self._credentials)
+        except Refusal as refusal:
+            return refusal
+        return self._connection
 
     async def jetstream(self, seconds: float) -> JetStreamContext:
-        return (await self.connection()).jetstream(prefix=self._jetstream_prefix, timeout=seconds)
+        return (await self.connection(seconds)).jetstream(prefix=self._jetstream_prefix, timeout=seconds)
 
     async def send(self, command: str, body: bytes, seconds: float) -> bytes:
-        connection = await self.connection()
+        connection = await self.connection(seconds)
         try:
             return (await connection.request(f"{COMMAND_PREFIX}.{command}", body, seconds)).data
+        except (TimeoutError, NoRespondersError):
+            raise Refusal("unavailable", "no engine answered over NATS; send it again") from None
         except OUTAGES as error:
             raise unavailable(error) from None
 
     async def close(self) -> None:
+        if self._connecting and self._connecting.cancel():
+            await asyncio.wait([self._connecting])
         if self._connection:
             await close(self._connection)

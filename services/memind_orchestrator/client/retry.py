@@ -17,6 +17,7 @@ _LONGEST_PAUSE = 0.5
 async def retrying(attempt: Callable[[float], Awaitable[T]], timeout: float) -> T:
     """`attempt` is given the seconds that are left of `timeout`."""
     deadline, left, pause = time.monotonic() + timeout, timeout, _FIRST_PAUSE
+    previous: Refusal | None = None
     while True:
         try:
             return await attempt(left)
@@ -25,5 +26,11 @@ async def retrying(attempt: Callable[[float], Awaitable[T]], timeout: float) -> 
                 raise
             await asyncio.sleep(min(random.uniform(pause / 2, pause), deadline - time.monotonic()))
             left, pause = deadline - time.monotonic(), min(2 * pause, _LONGEST_PAUSE)
-            if left < _FIRST_PAUSE:
+            if previous is None or refusal.code != "unavailable":
+                previous = refusal
+            if left >= _FIRST_PAUSE:
+                continue
+            if previous.code == refusal.code:
                 raise
+            # The deadline may have cut the last attempt short, which says nothing about the cause.
+            raise Refusal(refusal.code, f"{refusal.message}; before that, {previous}") from None

@@ -45,6 +45,7 @@ class Session:
 
         A call is retried for up to `timeout` seconds. Nothing connects until the first one.
         """
+        token = token.strip()  # one read from a file ends in a newline
         self.role = role
         self.timeout = timeout
         self._http = HttpTransport(url, token) if url else None
@@ -93,6 +94,7 @@ class Session:
 
     async def send_json(self, command: Command[Any, ReplyT], body: bytes) -> ReplyT:
         """The same for a request that is JSON already."""
+        check_size(len(body))
         if self._nats:
             check_role(self.role, command.role)  # the broker would drop it without a word
 
@@ -106,7 +108,7 @@ class Session:
         return await retrying(attempt, self.timeout)
 
     async def read(self, read: Read[QueryT, ReplyT], query: QueryT) -> ReplyT:
-        _encode(query)
+        check_size(len(_encode(query)))
 
         async def attempt(left: float) -> ReplyT:
             return decode_reply(await self.http.get(read.path, query, left), read.reply)
@@ -116,8 +118,6 @@ class Session:
 
 def _encode(request: Request) -> bytes:
     try:
-        body = encode(request)
+        return encode(request)
     except UnicodeEncodeError:
         raise Refusal("invalid_request", "a field holds a lone surrogate, which is not text") from None
-    check_size(len(body))
-    return body

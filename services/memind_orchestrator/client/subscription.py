@@ -49,7 +49,7 @@ Current = Callable[[], AsyncIterator[tuple[int, list[Update[StateT]]]]]
 
 
 class Subscription(Generic[StateT]):
-    """Enter it to fix the starting point, then iterate. It waits out outages, and loses nothing to them."""
+    """Waits out outages, and loses nothing to them. Entering it, or the first read, fixes where it starts."""
 
     def __init__(
         self,
@@ -66,18 +66,20 @@ class Subscription(Generic[StateT]):
         self._resume_from = _Cursor.parse(cursor) if cursor else None
         self._current = None if cursor else current
         self._timeout = timeout
+        self._started = False
         self._revisions: OrderedDict[str, int] = OrderedDict()
         self._updates = self._read()
 
     @property
     def cursor(self) -> str | None:
-        """Resumes after the last update given. None while the current state is still being listed."""
-        return None if self._current else ".".join(map(str, self._at))
+        """Resumes after the last update given. None until it has started and listed the current state."""
+        return None if self._current or not self._started else ".".join(map(str, self._at))
 
     async def __aenter__(self) -> Self:
         stream = await retrying(self._describe, self._timeout)
         self._at = self._resume_from or _Cursor(identity(stream), stream.state.last_seq, 0)
         self._check(stream)
+        self._started = True
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -94,6 +96,8 @@ class Subscription(Generic[StateT]):
             raise
 
     async def _read(self) -> AsyncGenerator[Update[StateT]]:
+        if not self._started:
+            await self.__aenter__()
         if self._current:
             async for position, updates in self._current():
                 self._at = self._at._replace(floor=self._at.floor or position)
@@ -143,7 +147,7 @@ class Subscription(Generic[StateT]):
                         return
                     self._at = _Cursor(self._at.stream_id, numbers.stream, self._at.floor)
                     update = self._decode(message.data)
-                    if update.position > self._at.floor and self._is_news(update):
+                    if (not self._at.floor or update.position > self._at.floor) and self._is_news(update):
                         yield update
         finally:
             with suppress(*OUTAGES):

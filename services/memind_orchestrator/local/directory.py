@@ -18,12 +18,18 @@ from memind_schemas.roles import ROLES
 HOST = "127.0.0.1"
 DEFAULT_PORTS = {"URL": 7420, "NATS_URL": 7422, "DATABASE_URL": 0}
 
+_BEFORE_A_FIRST_START = {"logs", "lock", "lost+found", ".DS_Store"}
+
 
 @contextmanager
 def claim(data_dir: Path) -> Iterator[None]:
     """Make the directory, private, and hold it against a second `up`."""
     try:
-        (data_dir / "logs").mkdir(parents=True, exist_ok=True)
+        data_dir.mkdir(parents=True, exist_ok=True)
+        foreign = {entry.name for entry in data_dir.iterdir()} - _BEFORE_A_FIRST_START
+        if foreign and not (data_dir / "env").is_file():
+            raise SetupError(f"{data_dir} holds other files, and no `env`; give --data-dir a new folder")
+        (data_dir / "logs").mkdir(exist_ok=True)
         data_dir.chmod(0o700)
     except OSError as error:
         raise SetupError(f"cannot use {data_dir} as the data directory: {error.strerror}") from None
@@ -36,7 +42,10 @@ def claim(data_dir: Path) -> Iterator[None]:
 
 
 def read(data_dir: Path) -> dict[str, str]:
-    values = dotenv_values(data_dir / "env", encoding="utf-8-sig")
+    try:
+        values = dotenv_values(data_dir / "env", encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise SetupError(f"{data_dir / 'env'} cannot be read; save it as UTF-8") from None
     return {name.upper(): value for name, value in values.items() if value}
 
 

@@ -14,7 +14,7 @@ from memind_orchestrator.local import directory, nats_server
 from memind_orchestrator.local.child import Child
 from memind_orchestrator.local.postgres import Postgres
 from memind_orchestrator.process import background, stop_on_signals, until
-from memind_orchestrator.settings import PREFIX, ApiSettings, load
+from memind_orchestrator.settings import PREFIX, ApiSettings, from_environment, load
 from memind_projections.registry import PROJECTIONS
 
 SERVICES = [["engine"], ["api"], *(["projector", name] for name in PROJECTIONS)]
@@ -30,7 +30,8 @@ async def up(
         own = directory.addresses_and_tokens(saved, http_port, nats_port)
         url, nats_url = own[f"{PREFIX}URL"], own[f"{PREFIX}NATS_URL"]
         listen = {f"{PREFIX}HTTP_HOST": directory.HOST, f"{PREFIX}HTTP_PORT": str(urlsplit(url).port)}
-        os.environ.update({**saved, **os.environ, **own, **listen})
+        given = from_environment()
+        os.environ.update({name: given.get(name, value) for name, value in saved.items()} | own | listen)
         settings = load(ApiSettings)
         postgres = Postgres(data_dir, settings.database_url)
         broker = nats_server.child(data_dir, nats_url, settings)

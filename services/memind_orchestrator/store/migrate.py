@@ -17,6 +17,7 @@ create table if not exists memind_orchestrator.migrations (
     applied_at timestamptz not null default now()
 );
 """
+_PREPARED = "select to_regclass('memind_orchestrator.migrations') is not null"
 _APPLIED = "select name from memind_orchestrator.migrations"
 _RECORD = "insert into memind_orchestrator.migrations (name) values ($1)"
 
@@ -24,6 +25,10 @@ _RECORD = "insert into memind_orchestrator.migrations (name) values ($1)"
 async def migrate(database: Database) -> None:
     """Any number of processes may call this at once: one applies everything, in one transaction."""
     known = {file.name: file for file in (files(__package__) / "migrations").iterdir()}
+    # The usual case gets the usual deadline: the long one would let a dead connection hold up a takeover.
+    async with database.connection() as db:
+        if await db.fetchval(_PREPARED) and {row["name"] for row in await db.fetch(_APPLIED)} == known.keys():
+            return
     async with database.transaction(seconds=3600) as db:
         await db.execute(_PREPARE)
         applied = {row["name"] for row in await db.fetch(_APPLIED)}

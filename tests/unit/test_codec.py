@@ -1,0 +1,26 @@
+import codecs
+import json
+
+import pytest
+
+from memind_schemas.codec import decode
+from tests.support import refused
+
+
+def nested(depth):
+    return b'{"a":[' * (depth // 2) + (b"[]" if depth % 2 else b"") + b"]}" * (depth // 2)
+
+
+def test_the_nesting_limit_is_exact():
+    assert decode(nested(64), object)
+    with refused("invalid_request", "nested more than 64"):
+        decode(nested(65), object)
+
+
+@pytest.mark.parametrize("value", ["[" * 100, ['\\"' + "{" * 100, "\\"], [[]] * 100], ids=range(3))
+def test_brackets_in_text_or_side_by_side_are_not_nesting(value):
+    assert decode(json.dumps(value).encode(), object) == value
+
+
+def test_a_body_may_begin_with_a_byte_order_mark():
+    assert decode(codecs.BOM_UTF8 + b'{"a": 1}', dict) == {"a": 1}
