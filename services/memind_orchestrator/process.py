@@ -53,7 +53,7 @@ def configure_logs(name: str) -> None:
             lambda _logger, _level, entry: {"service": name, **entry},
             structlog.processors.JSONRenderer(),
         ],
-        logger_factory=structlog.PrintLoggerFactory(sys.stderr),
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),  # one write a line: processes share it
     )
     logging.getLogger("aiohttp.server").addFilter(_without_the_request)
 
