@@ -1,0 +1,44 @@
+"""The manual's examples, run as they are printed."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from memind_domain import chain
+from tests.support import observing
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def examples(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (DOCS / page).read_text(), re.DOTALL | re.MULTILINE)
+
+
+def output_of(stack, *argv):
+    return subprocess.check_output(argv, env=stack.environment, text=True, timeout=60)
+
+
+def test_the_curl_examples_start_and_observe_a_run(new_stack):
+    stack = new_stack()
+    start, observe, *_ = (script for script in examples("api.md", "sh") if script.startswith("curl"))
+    assert json.loads(output_of(stack, "sh", "-c", start))["created"]
+    assert json.loads(output_of(stack, "sh", "-c", observe))["validation"]["verdict"] == "failed"
+
+
+def test_the_first_client_example_prints_a_run_and_its_events(stack):
+    printed = output_of(stack, sys.executable, "-c", examples("client.md", "python")[0])
+    assert printed.splitlines()[:2] == ["succeeded True", "1 workflow_run_validated"]
+
+
+async def test_the_printed_hash_is_the_one_in_the_log(client, db):
+    printed = {}
+    exec(examples("architecture.md", "python")[0], printed)
+    await client.start_run(observing())
+    rows = await db.fetch("select * from memind_orchestrator.events order by position")
+    for previous, row in zip([bytes(32), *(row["hash"] for row in rows)], rows, strict=False):
+        if row["erased_by"] is None:
+            place = (row[name] for name in ("position", "stream", "sequence", "type", "version"))
+            rest = chain.epoch_ms(row["time"]), row["actor"], row["body"], row["private"]
+            assert printed["row_hash"](previous, *place, *rest) == row["hash"]
