@@ -58,6 +58,13 @@ def _depth(valid_json: bytes) -> int:
     return max(accumulate(map(_STEPS.__getitem__, brackets)), default=0)
 
 
+def held_seconds(body: bytes, kind: Any) -> float:
+    """How long this request lets the engine hold its reply back. Silence for that long is no outage."""
+    if "wait_ms" not in getattr(kind, "__struct_fields__", ()):
+        return 0
+    return float(decode(body, kind).wait_ms / 1000)
+
+
 def decode_parameters(parameters: Mapping[str, str], kind: type[T]) -> T:
     """The same for a URL's parameters, where every value is text."""
     try:

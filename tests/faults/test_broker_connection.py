@@ -11,6 +11,8 @@ import pytest
 from memind_orchestrator.broker import connection
 from memind_orchestrator.client import Client
 from memind_orchestrator.local import programs
+from memind_schemas.commands import Command
+from memind_schemas.runs import WaitForRun
 from tests.support import eventually, observing, refused
 
 
@@ -64,3 +66,18 @@ async def test_an_error_says_whether_the_broker_or_the_engine_is_missing(broker)
     broker.process.wait()
     with refused("unavailable", broker.url.removeprefix("nats://")):
         await connection.connect(broker.url.replace("//", "//user:secret@"), None, None)
+
+
+async def test_a_reply_that_may_be_held_back_is_waited_for(broker):
+    engine = await connection.connect(broker.url, None, None)
+    requests = await engine.subscribe("memind.cmd.held")
+    await engine.flush()
+    async with Client(token="unused", nats_url=broker.url, timeout=1) as client:
+        held = Command("held", WaitForRun, dict, "service", "POST /held")
+        call = asyncio.create_task(client.send(held, WaitForRun("r1", wait_ms=30_000)))
+        request = await requests.next_msg(10)
+        with pytest.raises(TimeoutError):
+            await requests.next_msg(2.5)
+        await request.respond(b"{}")
+        assert await call == {}
+    await engine.close()

@@ -41,11 +41,14 @@ async def test_an_answer_from_some_other_server_is_a_refusal(page):
             await client.list_runs()
 
 
-async def test_running_out_of_time_does_not_hide_the_cause():
+@pytest.mark.parametrize(
+    ("cause", "code"), [("overloaded", "unavailable"), ("projection_lagging", "projection_lagging")]
+)
+async def test_running_out_of_time_does_not_hide_the_cause(cause, code):
     async def attempt(seconds):
-        raise Refusal("overloaded", "full") if seconds == 0.5 else Refusal("unavailable", "cut short")
+        raise Refusal(cause, "the cause") if seconds == 0.5 else Refusal("unavailable", "cut short")
 
-    with refused("unavailable", "cut short; before that, overloaded: full"):
+    with refused(code, "the cause"):
         await retrying(attempt, 0.5)
 
 

@@ -11,7 +11,7 @@ from memind_orchestrator.api.access import Access
 from memind_orchestrator.broker import internal
 from memind_orchestrator.broker.link import Link
 from memind_schemas.base import Record
-from memind_schemas.codec import check_size, decode, decode_reply, encode
+from memind_schemas.codec import check_size, decode, decode_reply, encode, held_seconds
 from memind_schemas.commands import Command
 from memind_schemas.errors import Refusal
 
@@ -31,8 +31,9 @@ async def relay(link: Link, access: Access, command: Command[Any, Any], request:
     if request.match_info:
         body = _with_path_fields(body, request.match_info)
     check_size(len(body))
+    seconds = ENGINE_SECONDS + held_seconds(body, command.request)
     try:
-        reply = await link.ask(internal.intake(actor, command.name), body, ENGINE_SECONDS)
+        reply = await link.ask(internal.intake(actor, command.name), body, seconds)
     except Refusal as outage:
         raise Refusal("unavailable", f"no engine answered ({outage.message}); send it again") from None
     return responses.json(reply, 201 if decode_reply(reply, _Outcome).created else 200)

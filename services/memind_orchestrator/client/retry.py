@@ -33,4 +33,7 @@ async def retrying(attempt: Callable[[float], Awaitable[T]], timeout: float) -> 
             if previous.code == refusal.code:
                 raise
             # The deadline may have cut the last attempt short, which says nothing about the cause.
+            if previous.code == "projection_lagging":
+                raise previous from None
+            # A command cut short may have been committed, so its code stays `unavailable`.
             raise Refusal(refusal.code, f"{refusal.message}; before that, {previous}") from None

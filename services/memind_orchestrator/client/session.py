@@ -8,7 +8,7 @@ from memind_orchestrator.client.nats import NatsTransport
 from memind_orchestrator.client.retry import retrying
 from memind_orchestrator.settings import PREFIX, ClientSettings, load
 from memind_schemas.base import Request
-from memind_schemas.codec import check_size, decode_reply, encode
+from memind_schemas.codec import check_size, decode_reply, encode, held_seconds
 from memind_schemas.commands import Command, ReplyT, RequestT
 from memind_schemas.errors import Refusal, SetupError
 from memind_schemas.pages import Consistency
@@ -97,15 +97,16 @@ class Session:
         check_size(len(body))
         if self._nats:
             check_role(self.role, command.role)  # the broker would drop it without a word
+        held = held_seconds(body, command.request)
 
         async def attempt(left: float) -> ReplyT:
             if self._nats:
-                reply = await self._nats.send(command.name, body, min(left, _ATTEMPT_SECONDS))
+                reply = await self._nats.send(command.name, body, min(left, held + _ATTEMPT_SECONDS))
             else:
                 reply = await self.http.send(command.route, body, left)
             return decode_reply(reply, command.reply)
 
-        return await retrying(attempt, self.timeout)
+        return await retrying(attempt, held + self.timeout)
 
     async def read(self, read: Read[QueryT, ReplyT], query: QueryT) -> ReplyT:
         check_size(len(_encode(query)))
