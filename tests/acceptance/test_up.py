@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from memind_orchestrator.broker.connection import connect
-from memind_orchestrator.local import directory, programs
+from memind_orchestrator.local import programs
 from ops.harness import COMMAND, Stack, clean_environment
 from tests.support import beside, eventually, observing
 
@@ -150,10 +150,3 @@ def test_an_empty_variable_does_not_undo_a_saved_setting(new_stack):
         env.write("MEMIND_ORCHESTRATOR_KILL_SWITCH=true\n")
     stack.start()
     assert stack.processes()["engine"].environ()["MEMIND_ORCHESTRATOR_KILL_SWITCH"] == "true"
-
-
-def test_stacks_on_any_free_ports_do_not_race_for_the_usual_database_port(monkeypatch):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        usual = free.getsockname()[1]
-    monkeypatch.setitem(directory.DEFAULT_PORTS, "DATABASE_URL", usual)
-    assert f":{usual}/" not in directory.addresses_and_tokens({}, 0, 0)["MEMIND_ORCHESTRATOR_DATABASE_URL"]

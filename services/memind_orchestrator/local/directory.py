@@ -60,9 +60,7 @@ def addresses_and_tokens(
         for name in [f"{PREFIX}{user.upper()}_TOKEN"]
     }
     last = {name: urlsplit(saved.get(PREFIX + name, "")) for name in DEFAULT_PORTS}
-    # Stacks that start together would all find the usual port free: it stays so until initdb is done.
-    database_port = 0 if 0 in (http_port, nats_port) else None
-    asked = {"URL": http_port, "NATS_URL": nats_port, "DATABASE_URL": database_port}
+    asked = {"URL": http_port, "NATS_URL": nats_port, "DATABASE_URL": None}
     with ExitStack() as held:
         port = {
             name: _reserve(held, asked[name], last[name].port or DEFAULT_PORTS[name])
