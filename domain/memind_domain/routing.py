@@ -21,7 +21,7 @@ from memind_schemas.routing import (
     SetRouting,
     Users,
 )
-from memind_schemas.runs import CODE_RUN
+from memind_schemas.runs import CODE_RUN, Decision
 
 STREAM = "routing/current"
 
@@ -77,6 +77,40 @@ def select(config: Config, workflow: str, user_id: str) -> Selection:
     return Selection(False, "canary_not_selected")
 
 
+def nominate(config: Config, kill_switch: bool, workflow: str, user_id: str) -> Selection:
+    """`select`, under the switches that stand above all routing."""
+    if kill_switch:
+        return Selection(False, "kill_switch")
+    if config.stopped:
+        return Selection(False, "stopped")
+    return select(config, workflow, user_id)
+
+
+def observes(config: Config, kill_switch: bool, workflow: str) -> bool:
+    """Whether a run that stays Native is shadowed. Who its user is makes no difference."""
+    return records(config, kill_switch, workflow) and workflow in config.workflows
+
+
+def records(config: Config, kill_switch: bool, workflow: str) -> bool:
+    """Whether its decision is evidence. A code run's is even when it is not listed, or the rates would flatter."""
+    return not kill_switch and config.mode != "off" and (workflow == CODE_RUN or workflow in config.workflows)
+
+
+def dry_run(selection: Selection) -> Decision:
+    """Native runs the task, whichever engine is the candidate."""
+    return Decision(
+        engine="native",
+        candidate_engine="orchestrator" if selection.selected else "native",
+        dry_run=True,
+        handoff_allowed=False,
+        reason=selection.reason,
+    )
+
+
+def hands_over(config: Config) -> bool:
+    return config.mode in ("canary", "active") and config.execution_enabled
+
+
 def config_of(source: SetRouting | RoutingSnapshot) -> Config:
     return Config(
         mode=source.mode,
@@ -84,6 +118,7 @@ def config_of(source: SetRouting | RoutingSnapshot) -> Config:
         users=frozenset(source.user_allowlist),
         rollout_percent=source.rollout_percent,
         execution_enabled=source.execution_enabled,
+        stopped=isinstance(source, RoutingSnapshot) and source.stopped,
     )
 
 

@@ -1,0 +1,105 @@
+"""Hands a task over so that exactly one of Native and the orchestrator runs it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from memind_orchestrator.client import Client
+from memind_orchestrator.portal.log import log
+from memind_orchestrator.portal.task import Task
+from memind_schemas.errors import Refusal
+from memind_schemas.execution import ArtifactRef, Authorization, Execution, Subject
+from memind_schemas.runs import Decision, Engine, Policy, RunSnapshot, StartRun
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Work:
+    """What an executor needs. It leaves Portal only for a task that routing hands over."""
+
+    instruction: str
+    executor: str
+    workspace: str
+    tenant_id: str
+    authorized: bool
+    timeout_ms: int = 900_000
+    queue_timeout_ms: int = 300_000
+    max_attempts: int = 1
+    input_artifacts: tuple[ArtifactRef, ...] = ()
+
+
+class Handoff(NamedTuple):
+    decision: Decision
+    run: RunSnapshot | None
+    """How the orchestrator's run ended, if it was asked."""
+
+    @property
+    def engine(self) -> Engine:
+        """`native` is Portal's word to run the task itself: nothing started elsewhere, and nothing will."""
+        return self.decision.engine
+
+
+class HandoffInDoubt(Exception):
+    """The orchestrator may be running the task, so Native must not. Call `settle` until it answers."""
+
+
+async def offer(client: Client, task: Task, work: Work, config_version: int) -> RunSnapshot:
+    """The run, once it has ended or been declined."""
+    try:
+        run = await client.start_run(_request(task, work, config_version))
+    except Refusal as refusal:
+        # Even a plain refusal speaks only of the last attempt: an earlier one may have got through.
+        log.warning("a handoff is being withdrawn: %s", refusal)
+        return await withdraw(client, task)
+    return await _ending(client, task) if run.status == "waiting" else run
+
+
+async def withdraw(client: Client, task: Task) -> RunSnapshot:
+    """The same for a run whose fate is not known. If it has not started, it never will."""
+    try:
+        return await client.withdraw_run(task.run_id)
+    except Refusal as refusal:
+        if refusal.code != "already_started":
+            raise _in_doubt(refusal) from None
+    return await _ending(client, task)
+
+
+def conclude(run: RunSnapshot, planned: Decision) -> Handoff:
+    if run.status == "declined":
+        closed = run.decision.closed_gates if run.decision else ()
+        return Handoff(replace(planned, reason="declined", closed_gates=closed), run)
+    if run.decision and run.decision.dry_run:  # it was only ever observed
+        return Handoff(planned, run)
+    return Handoff(Decision("orchestrator", "orchestrator", False, True, planned.reason), run)
+
+
+async def _ending(client: Client, task: Task) -> RunSnapshot:
+    try:
+        return await client.wait_for_run(task.run_id)
+    except Refusal as refusal:
+        raise _in_doubt(refusal) from None
+
+
+def _in_doubt(refusal: Refusal) -> HandoffInDoubt:
+    return HandoffInDoubt(f"the run's fate is not known ({refusal}); do not run it, and call `settle` later")
+
+
+def _request(task: Task, work: Work, config_version: int) -> StartRun:
+    execution = Execution(
+        version="workflow-execution-request-v1",
+        executor=work.executor,
+        portal_gate_open=True,
+        subject=Subject(work.tenant_id, task.user_id),
+        workspace=work.workspace,
+        authorization=Authorization(work.authorized),
+        timeout_ms=work.timeout_ms,
+        queue_timeout_ms=work.queue_timeout_ms,
+        max_attempts=work.max_attempts,
+        input_artifacts=work.input_artifacts,
+    )
+    return replace(
+        task.observation(config_version),
+        instruction=work.instruction,
+        policy=Policy(side_effects_allowed=True),
+        execution=execution,
+    )

@@ -1,0 +1,101 @@
+"""Turns each of Portal's runs into evidence: its decision, its shadow outcome and its Native outcome."""
+
+import time
+from functools import partial
+from typing import Literal
+
+from memind_domain import routing
+from memind_orchestrator.client import Client
+from memind_orchestrator.portal.dispatcher import Dispatcher, Errand
+from memind_orchestrator.portal.follower import Rules
+from memind_orchestrator.portal.log import Trouble, log
+from memind_orchestrator.portal.outbox import Outbox
+from memind_orchestrator.portal.task import Task
+from memind_schemas import portal
+from memind_schemas.codec import decode, encode
+from memind_schemas.errors import Refusal
+from memind_schemas.runs import Decision, StartRun
+
+NativeStatus = Literal["succeeded", "failed", "cancelled"]
+
+ROUTING_UNKNOWN = routing.dry_run(routing.Selection(False, "routing_unavailable"))
+
+
+def decide(task: Task, rules: Rules | None) -> Decision:
+    if rules is None:
+        return ROUTING_UNKNOWN
+    return routing.dry_run(routing.nominate(rules.config, rules.kill_switch, task.workflow, task.user_id))
+
+
+def is_observed(task: Task, rules: Rules) -> bool:
+    return routing.observes(rules.config, rules.kill_switch, task.workflow)
+
+
+def _is_recorded(task: Task, rules: Rules) -> bool:
+    return routing.records(rules.config, rules.kill_switch, task.workflow)
+
+
+class Observer:
+    """Its methods may be called from any thread, and wait for nothing."""
+
+    def __init__(self, client: Client, dispatcher: Dispatcher, outbox: Outbox, secret: bytes) -> None:
+        self._client = client
+        self._dispatcher = dispatcher
+        self._outbox = outbox
+        self._secret = secret
+        self._trouble = Trouble("observations are failing")
+
+    def observe(self, task: Task, rules: Rules | None, decision: Decision, run_id: str | None = None) -> None:
+        """`run_id` names the observe-only run, when the task's own id is taken."""
+        if rules is None:
+            # It may have been due an observation. Saying nothing would leave an outage out of the figures.
+            self._skip(task, task.session_bucket(self._secret), ROUTING_UNKNOWN.reason)
+        elif _is_recorded(task, rules):
+            bucket = self.record(task, rules, decision)
+            if is_observed(task, rules):
+                call = partial(self._call, task, bucket, task.observation(rules.version, run_id))
+                self._dispatcher.submit(Errand(call, partial(self._skip, task, bucket)))
+
+    def record(self, task: Task, rules: Rules, decision: Decision) -> int | None:
+        """Returns the session's bucket."""
+        planned = portal.PlannedExecution(
+            task_type=task.task_type,
+            mode=rules.config.mode,
+            engine=decision.engine,
+            candidate_engine=decision.candidate_engine,
+            reason=decision.reason,
+            dry_run=decision.dry_run,
+            handoff_allowed=decision.handoff_allowed,
+            config_version=rules.version,
+            session_bucket=task.session_bucket(self._secret),
+            synthetic=task.synthetic,
+        )
+        self._outbox.add(portal.ExecutionPlanned, run_id=task.run_id, data=planned)
+        return planned.session_bucket
+
+    def finished(self, task: Task, rules: Rules | None, status: NativeStatus) -> None:
+        if rules is None or _is_recorded(task, rules):
+            outcome = decode(encode(portal.NativeOutcome(status)), portal.NativeOutcome)
+            self._outbox.add(portal.NativeRunFinished, run_id=task.run_id, data=outcome)
+
+    async def _call(self, task: Task, bucket: int | None, request: StartRun) -> None:
+        began = time.perf_counter()
+        error: str | None
+        try:
+            run = await self._client.start_run(request)
+            error = None if run.status == "succeeded" else f"run_{run.status}"
+            self._trouble.clear()
+        except Refusal as refusal:
+            self._trouble.note(refusal)
+            error = refusal.code
+        except Exception:
+            log.exception("an observation failed unexpectedly")
+            error = "internal_error"
+        latency_ms = round((time.perf_counter() - began) * 1000, 2)
+        outcome = portal.ShadowOutcome(task.task_type, latency_ms, error, bucket, task.synthetic)
+        kind = portal.ShadowFailed if error else portal.ShadowCompleted
+        self._outbox.add(kind, run_id=task.run_id, data=outcome)
+
+    def _skip(self, task: Task, bucket: int | None, cause: str) -> None:
+        outcome = portal.ShadowOutcome(task.task_type, None, cause, bucket, task.synthetic)
+        self._outbox.add(portal.ShadowSkipped, run_id=task.run_id, data=outcome)

@@ -1,0 +1,128 @@
+"""For tests of the Portal kit: its environment, a proxy that records or loses traffic, and the evidence."""
+
+import asyncio
+import json
+import os
+from contextlib import asynccontextmanager, suppress
+from unittest import mock
+
+from yarl import URL
+
+from memind_orchestrator.portal import PortalKit, Task
+from memind_schemas.routing import SetRouting
+from ops.harness import clean_environment
+from tests.support import database_of, new_id
+
+SECRET = "known-to-portal-alone"
+
+
+def kit_with(*, arguments=None, **settings):
+    settings = {"shadow_observation_enabled": 1, "session_secret": SECRET} | settings
+    with mock.patch.dict(os.environ, clean_environment(**settings), clear=True):
+        return PortalKit(**arguments or {})
+
+
+def kit_for(stack, **settings):
+    """`nats_url=""` leaves it only the api."""
+    settings = {"portal_state_dir": stack.data_dir.with_name(f"portal-{new_id()}")} | settings
+    return kit_with(**{name: stack.setting(name) for name in ("url", "nats_url", "service_token")} | settings)
+
+
+def task(**fields):
+    return Task(
+        **{"run_id": new_id(), "task_type": "page_data", "user_id": "u1", "session_id": "s1"} | fields
+    )
+
+
+def event_json(**changes):
+    return {
+        "version": "orchestrator-event-v1",
+        "eventId": new_id(),
+        "runId": new_id(),
+        "type": "workflow_shadow_completed",
+        "timestamp": "2027-01-01T10:00:00Z",
+        "data": {"latencyMs": 12, "taskType": "page_data"},
+    } | changes
+
+
+async def route(stack, mode, **fields):
+    async with stack.client("admin") as admin:
+        return await admin.set_routing(SetRouting((await admin.get_routing()).version, mode, **fields))
+
+
+async def logged(stack, event_type):
+    async with database_of(stack) as db:
+        query = "select body from memind_orchestrator.events where type = $1 order by position"
+        return [json.loads(row["body"]) for row in await db.fetch(query, event_type)]
+
+
+async def evidence(stack, of=None):
+    """Portal's events in the log, or those of one task."""
+    events = [body["event"] for body in await logged(stack, "portal_event_recorded")]
+    return [event for event in events if of is None or event.get("runId") == of.run_id]
+
+
+async def story(stack, of):
+    return {event["type"]: event["data"] for event in await evidence(stack, of)}
+
+
+class Proxy:
+    """Stands between the kit and one of the stack's loopback servers."""
+
+    def __init__(self, target):
+        self._target = URL(target)
+        self._writers = set()
+        self._connections = set()
+        self.sent = bytearray()
+        self.down = False
+        self.loses_request = lambda request: False
+        self.loses_answer_to = lambda request: False
+
+    def cut(self):
+        self.down = True
+        for writer in self._writers:
+            writer.close()
+
+    @asynccontextmanager
+    async def serving(self):
+        async with await asyncio.start_server(self._relay, "127.0.0.1", 0) as server:
+            self.url = str(self._target.with_port(server.sockets[0].getsockname()[1]))
+            try:
+                yield self
+            finally:
+                self.cut()
+                await asyncio.gather(*self._connections)
+
+    async def _relay(self, from_kit, to_kit):
+        if self.down:
+            return to_kit.close()
+        self._connections.add(asyncio.current_task())
+        from_server, to_server = await asyncio.open_connection(self._target.host, self._target.port)
+        self._writers |= {to_kit, to_server}
+        asked = bytearray()
+
+        async def pump(reader, writer, passes):
+            with suppress(OSError):
+                while not self.down and (data := await reader.read(2**16)) and passes(data):
+                    writer.write(data)
+            to_kit.close()
+            to_server.close()
+
+        def request_passes(data):
+            self.sent += data
+            asked.extend(data)
+            return not self.loses_request(asked)
+
+        def answer_passes(data):
+            lost = self.loses_answer_to(asked)
+            asked.clear()
+            return not lost
+
+        await asyncio.gather(
+            pump(from_kit, to_server, request_passes), pump(from_server, to_kit, answer_passes)
+        )
+        return None
+
+
+def proxy(stack, setting):
+    return Proxy(stack.setting(setting)).serving()
