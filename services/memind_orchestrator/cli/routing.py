@@ -1,3 +1,198 @@
-import click
+"""`routing` and `stop`: who may be handed over, and the emergency stop."""
 
-COMMANDS: tuple[click.Command, ...] = ()
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, get_args
+
+import click
+from msgspec.structs import asdict, replace
+
+from memind_orchestrator.cli import output
+from memind_orchestrator.cli.ingest import ingest
+from memind_orchestrator.cli.invocation import json_option, paging_options, with_client
+from memind_schemas.codec import decode, encode
+from memind_schemas.errors import Refusal
+from memind_schemas.routing import Mode, RoutingSnapshot, SetRouting
+
+if TYPE_CHECKING:
+    from memind_orchestrator.client import Client
+
+_LABELS = {
+    "mode": "mode",
+    "workflow_allowlist": "workflows",
+    "user_allowlist": "users",
+    "rollout_percent": "percent",
+    "execution_enabled": "execution",
+    "stopped": "emergency stop",
+}
+
+_expected_version_option = click.option(
+    "--expected-version", type=click.IntRange(0), help="Change nothing unless routing is at this version."
+)
+
+
+@click.group(invoke_without_command=True)
+@click.pass_context
+def routing(context: click.Context) -> None:
+    """Show and change which runs are observed or handed over."""
+    if context.invoked_subcommand is None:
+        context.invoke(show)
+
+
+@routing.command()
+@json_option
+@with_client()
+async def show(client: Client, as_json: bool) -> None:
+    """Show what routing asks for, and apart from that, what the Portals really do."""
+    current = await client.get_routing()
+    if as_json:
+        return output.json(current)
+    click.echo(f"Requested (version {current.version})")
+    output.table((), [(f"  {label}", _shown(current, name)) for name, label in _LABELS.items()])
+    click.echo("\nEffective")
+    try:
+        wiring = (await client.canary_readiness()).wiring
+    except Refusal as refusal:
+        return click.echo(f"  not known ({output.printable(str(refusal))})")
+    output.table((), [("  kill switch", current.kill_switch), ("  shadow wiring", wiring.effective)])
+    if not wiring.portals:
+        return click.echo(
+            "  No Portal has reported. Set MEMIND_ORCHESTRATOR_SHADOW_OBSERVATION_ENABLED=1 in it."
+        )
+    click.echo()
+    return output.table(
+        ("PORTAL", "HEARD", "SILENT", "SHADOW", "VALIDATION GATE", "HANDOFF"),
+        (
+            (
+                p.portal_id,
+                p.heard_at,
+                p.silent,
+                p.shadow_wiring_enabled,
+                p.validation_gate_enabled,
+                p.handoff_enabled,
+            )
+            for p in wiring.portals
+        ),
+    )
+
+
+@routing.command("set")
+@click.option("--mode", type=click.Choice(get_args(Mode), case_sensitive=False))
+@click.option(
+    "--percent", "rollout_percent", type=click.IntRange(0, 100), help="The share of users in a canary."
+)
+@click.option("--workflow", "workflows", multiple=True, help="Repeat it for each. Replaces the allowlist.")
+@click.option("--add-user", multiple=True, metavar="ID", help="Put a user in the canary. May be repeated.")
+@click.option("--remove-user", multiple=True, metavar="ID")
+@click.option("--clear-users", is_flag=True, help="Empty the user allowlist, before any --add-user.")
+@click.option(
+    "--execution/--no-execution", "execution_enabled", default=None, help="The admin switch for real handoff."
+)
+@_expected_version_option
+@click.option("--dry-run", is_flag=True, help="Show the change, and do not make it.")
+@json_option
+@with_client("admin")
+async def set_routing(
+    client: Client,
+    workflows: tuple[str, ...],
+    add_user: tuple[str, ...],
+    remove_user: tuple[str, ...],
+    clear_users: bool,
+    expected_version: int | None,
+    dry_run: bool,
+    as_json: bool,
+    **scalars: Any,
+) -> None:
+    """Change the options given, and leave the rest. It also ends an emergency stop."""
+    changes = {name: value for name, value in scalars.items() if value is not None}
+    if not (changes or workflows or add_user or remove_user or clear_users):
+        raise click.UsageError("say what to change, such as --mode shadow")
+    current = await _current(client, expected_version)
+    if workflows:
+        changes["workflow_allowlist"] = tuple(sorted({name.strip() for name in workflows}))
+    users = set() if clear_users else set(current.user_allowlist)
+    if strangers := {user.strip() for user in remove_user} - set(current.user_allowlist):
+        click.echo(f"Not in the allowlist: {output.cell(sorted(strangers))}", err=True)
+    users = (users | {user.strip() for user in add_user}) - {user.strip() for user in remove_user}
+    wanted = replace(current, **changes, user_allowlist=tuple(sorted(users)), stopped=False)
+
+    kept = {name: value for name, value in asdict(wanted).items() if name in SetRouting.__struct_fields__}
+    request = decode(encode(SetRouting(current.version, **kept)), SetRouting)
+    _compare(current, wanted, as_json)
+    if wanted == current or dry_run:
+        click.echo(f"Nothing was changed: routing is at version {current.version}.", err=as_json)
+        return output.json(wanted) if as_json else None
+    return _announce(await client.set_routing(request), as_json)
+
+
+@routing.command()
+@paging_options
+@json_option
+@with_client()
+async def history(client: Client, after: int | None, limit: int, as_json: bool) -> None:
+    """List every change to routing and to the engine's gates, oldest first."""
+    output.events(await client.routing_events(after=after, limit=limit), as_json)
+
+
+@routing.command()
+@click.argument("version", type=click.IntRange(0))
+@_expected_version_option
+@json_option
+@with_client("admin")
+async def rollback(client: Client, version: int, expected_version: int | None, as_json: bool) -> None:
+    """Bring back an earlier VERSION, as a new one. Version 0 is `off`."""
+    current = await _current(client, expected_version)
+    restored = await client.roll_back_routing(expected_version=current.version, to_version=version)
+    _compare(current, restored, as_json)
+    _announce(restored, as_json)
+
+
+@click.command()
+@click.option("--cancel-running", is_flag=True, help="Also cancel the runs that have started.")
+@json_option
+@with_client("admin")
+async def stop(client: Client, cancel_running: bool, as_json: bool) -> None:
+    """Emergency stop: give back to Native every run that has not started.
+
+    The services stay up. To resume, use `routing set --execution` or `routing rollback`.
+    """
+    stopped = await client.stop_execution(cancel_running=cancel_running)
+    if as_json:
+        return output.json(stopped)
+    running = "are being cancelled" if cancel_running else "go on, unless you add --cancel-running"
+    click.echo(
+        f"Execution is stopped, at routing version {stopped.version}. Runs that have started {running}."
+    )
+    return click.echo("To resume: memind-orchestrator routing set --execution")
+
+
+async def _current(client: Client, expected: int | None) -> RoutingSnapshot:
+    current = await client.get_routing()
+    if expected not in (None, current.version):
+        raise Refusal("version_conflict", f"--expected-version: routing is at version {current.version}")
+    return current
+
+
+def _shown(snapshot: RoutingSnapshot, name: str) -> str:
+    value = getattr(snapshot, name)
+    return f"{len(value)} listed" if name == "user_allowlist" else output.cell(value) or "-"
+
+
+def _compare(before: RoutingSnapshot, after: RoutingSnapshot, as_json: bool) -> None:
+    for name, label in _LABELS.items():
+        old, new = getattr(before, name), getattr(after, name)
+        if old != new:
+            moves = f" (+{len({*new} - {*old})} -{len({*old} - {*new})})" if name == "user_allowlist" else ""
+            click.echo(f"{label}: {_shown(before, name)} -> {_shown(after, name)}{moves}", err=as_json)
+
+
+def _announce(snapshot: RoutingSnapshot, as_json: bool) -> None:
+    if snapshot.kill_switch:
+        click.echo("The engine's kill switch is on, so every run stays Native regardless.", err=True)
+    if as_json:
+        output.json(snapshot)
+    else:
+        click.echo(f"Routing is at version {snapshot.version}.")
+
+
+COMMANDS = (routing, stop, ingest)

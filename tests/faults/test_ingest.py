@@ -1,0 +1,171 @@
+import json
+from collections import Counter
+
+import pytest
+from nats.js.errors import NotFoundError
+
+from memind_schemas.commands import RECORD_PORTAL_EVENT
+from memind_schemas.fields import MAX_MESSAGE_BYTES
+from memind_schemas.subjects import INGEST_STREAM, INGEST_SUBJECT
+from ops.harness import Stack
+from tests.portals import event_json, evidence, logged
+from tests.support import database_of, eventually, refused
+
+
+@pytest.fixture(scope="module")
+def stack(tmp_path_factory):
+    with Stack(tmp_path_factory.mktemp("ingest") / "stack") as stack:
+        yield stack
+
+
+@pytest.fixture
+async def jetstream(nats_as):
+    return (await nats_as("service")).jetstream()
+
+
+async def publish(jetstream, *events):
+    for event in events:
+        await jetstream.publish(
+            INGEST_SUBJECT, event if isinstance(event, bytes) else json.dumps(event).encode()
+        )
+
+
+async def waiting(jetstream):
+    try:
+        return (await jetstream.stream_info(INGEST_STREAM)).state.messages
+    except NotFoundError:
+        return None
+
+
+async def until_waiting(jetstream, count):
+    async def reached():
+        return await waiting(jetstream) == count
+
+    await eventually(reached, 60)
+
+
+async def times_recorded(stack, events):
+    counts = Counter(event["eventId"] for event in await evidence(stack))
+    return {counts[event["eventId"]] for event in events}
+
+
+async def test_an_event_is_acknowledged_only_after_its_commit_even_across_a_sigkill(stack, jetstream, db):
+    events = [event_json() for _ in range(50)]
+
+    async def being_committed():
+        return (await jetstream.consumer_info(INGEST_STREAM, "engine")).num_ack_pending
+
+    await until_waiting(jetstream, 0)
+    async with db.transaction():
+        await db.execute("select from memind_orchestrator.head for update")  # no batch can commit
+        await publish(jetstream, *events)
+        await eventually(being_committed)
+        engine = stack.processes()["engine"]
+        engine.kill()
+        await eventually(lambda: stack.processes().get("engine", engine) != engine)
+        assert (await waiting(jetstream), await times_recorded(stack, events)) == (50, {0})
+    await until_waiting(jetstream, 0)
+    assert await times_recorded(stack, events) == {1}
+
+
+@pytest.mark.parametrize("deleted", ["consumer", "stream"])
+async def test_ingest_goes_on_when_its_stream_or_consumer_is_deleted(stack, jetstream, deleted):
+    await until_waiting(jetstream, 0)
+    if deleted == "stream":
+        await jetstream.delete_stream(INGEST_STREAM)
+        await until_waiting(jetstream, 0)
+    else:
+        await jetstream.delete_consumer(INGEST_STREAM, "engine")
+    await publish(jetstream, *(events := [event_json() for _ in range(5)]))
+    await until_waiting(jetstream, 0)
+    assert await times_recorded(stack, events) == {1}
+
+
+async def test_a_repeat_counts_once_after_the_engine_and_the_broker_have_forgotten_it(
+    stack, jetstream, client
+):
+    event = event_json(timestamp="2026-12-31T10:00:00Z")
+    first = await client.send_json(RECORD_PORTAL_EVENT, json.dumps(event).encode())
+    stack.processes()["engine"].terminate()
+    respelled = [event | {"timestamp": time} for time in ("2026-12-31T12:00:00+02:00", 1_798_711_200_000)]
+    refusals = await logged(stack, "portal_event_refused")
+    await publish(jetstream, event, *respelled)
+    await until_waiting(jetstream, 0)
+    again = await client.send_json(RECORD_PORTAL_EVENT, json.dumps(event).encode())
+    assert (first.created, again.created, again.position) == (True, False, first.position)
+    assert await times_recorded(stack, [event]) == {1}
+    assert await logged(stack, "portal_event_refused") == refusals
+
+
+async def test_a_future_timestamp_counts_from_when_it_was_recorded(stack, client, db):
+    receipt = await client.send_json(
+        RECORD_PORTAL_EVENT, json.dumps(event_json(timestamp="9999-01-01T00:00:00Z")).encode()
+    )
+    row = await db.fetchrow(
+        "select time, body from memind_orchestrator.events where position = $1", receipt.position
+    )
+    assert json.loads(row["body"])["occurredAt"][:19] == row["time"].isoformat()[:19]
+
+
+async def test_bad_events_hold_nothing_up_and_their_content_is_stored_nowhere(stack, jetstream, client):
+    good, last = event_json(), event_json()
+    bad = [
+        b"PRIVATE and not JSON",
+        b'{"data": "PRIVATE\xff"}',
+        b"",
+        b'["PRIVATE", ' + b"[" * 5000,
+        event_json(prompt="PRIVATE"),
+        event_json(**{"PRIVATE words": 1}),
+        event_json(type="PRIVATE"),
+        event_json(timestamp="PRIVATE"),
+        event_json(data={"taskType": "PRIVATE words"}),
+        event_json(runId="PRIVATE" * (MAX_MESSAGE_BYTES // 6)),
+        good | {"runId": "PRIVATE"},
+    ]
+    before = len(await logged(stack, "portal_event_refused"))
+    await publish(jetstream, good, *bad, last)
+    await until_waiting(jetstream, 0)
+    assert await times_recorded(stack, [good, last]) == {1}
+    assert len(await logged(stack, "portal_event_refused")) == before + len(bad)
+    with refused("idempotency_conflict"):
+        await client.send_json(RECORD_PORTAL_EVENT, json.dumps(bad[-1]).encode())
+    assert "PRIVATE" not in stack.log_file.read_text()
+    assert await tables_holding(stack, "PRIVATE") == []
+    assert "events" in await tables_holding(stack, good["runId"])
+
+
+async def tables_holding(stack, text):
+    async with database_of(stack) as db:
+        tables = await db.fetch("select tablename from pg_tables where schemaname = 'memind_orchestrator'")
+        holds = "select count(*) from memind_orchestrator.{} t where t::text ~ $1"
+        return [
+            name
+            for (name,) in tables
+            if await db.fetchval(holds.format(name), f"{text}|{text.encode().hex()}")
+        ]
+
+
+async def test_a_file_is_ingested_once_and_its_bad_lines_are_named(stack, tmp_path):
+    events = [event_json() for _ in range(600)]
+    lines = [json.dumps(event) for event in events]
+    lines[2:2] = ["", "{oops", json.dumps(event_json(runId="x" * 3 * MAX_MESSAGE_BYTES))]
+    lines[500:500] = [json.dumps(event_json(data={}))]
+    file = tmp_path / "events.jsonl"
+    file.write_text("\n".join(lines), "utf-8-sig", newline="\r\n")
+    before = len(await logged(stack, "portal_event_refused"))
+
+    done = stack.cli("ingest", file)
+    assert (done.returncode, done.stdout) == (1, "600 recorded, 0 repeated, 3 refused\n")
+    assert [line.split(":")[0] for line in done.stderr.splitlines()] == ["line 4", "line 5", "line 501"]
+    assert len(await logged(stack, "portal_event_refused")) == before + 3
+
+    again = stack.cli("ingest", "-", "--json", input="\n".join(map(json.dumps, events)))
+    assert (again.returncode, json.loads(again.stdout)) == (0, {"recorded": 0, "repeated": 600, "refused": 0})
+    assert await times_recorded(stack, events) == {1}
+
+
+async def test_a_file_that_is_not_utf8_is_turned_away_before_it_spoils_the_evidence(stack, tmp_path):
+    (file := tmp_path / "events.jsonl").write_text(json.dumps(event_json()), "utf-16")
+    before = await logged(stack, "portal_event_refused")
+    assert "save it as UTF-8" in stack.cli("ingest", file).stderr
+    assert await logged(stack, "portal_event_refused") == before

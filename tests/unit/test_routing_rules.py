@@ -1,0 +1,106 @@
+import hashlib
+import json
+import re
+import subprocess
+from itertools import product
+from pathlib import Path
+
+import msgspec
+import pytest
+from hypothesis import given as for_any
+from hypothesis import strategies
+
+from memind_domain import routing
+from memind_domain.routing import Config, bucket, nominate, select
+from memind_schemas.routing import RollBackRouting, SetRouting, StopExecution
+from tests.support import refused
+from tests.unit.given import given
+
+ROOT = Path(__file__).parents[2]
+VECTORS = re.findall(
+    r"^\| `(.+)` \| `(.+)` \| `(\w{16})` \| (\d+) \|$",
+    (ROOT / "docs/routing.md").read_text("utf-8"),
+    re.MULTILINE,
+)
+CANARY = SetRouting(0, "canary", user_allowlist=("u1",), rollout_percent=5, execution_enabled=True)
+
+
+def in_node(function, calls):
+    program = f"""
+        import {{ {function} }} from "./examples/node/rollout.js";
+        console.log(JSON.stringify(JSON.parse(process.argv[1]).map((call) => {function}(...call))));
+    """
+    argv = ["node", "--input-type=module", "-e", program, msgspec.json.encode(calls)]
+    return json.loads(subprocess.check_output(argv, cwd=ROOT))
+
+
+def test_the_documented_vectors_hold_in_python_and_in_node():
+    assert len(VECTORS) >= 8
+    for workflow, user, prefix, expected in VECTORS:
+        assert hashlib.sha256(f"{workflow}:{user}".encode()).hexdigest().startswith(prefix)
+        assert bucket(workflow, user) == int(prefix, 16) % 100 == int(expected)
+    assert in_node("bucket", [vector[:2] for vector in VECTORS]) == [int(vector[3]) for vector in VECTORS]
+
+
+def test_the_node_example_decides_as_the_domain_does():
+    calls, expected = [], []
+    for mode, killed, stopped, workflow, user in product(
+        ["off", "shadow", "canary", "active"], [False, True], [False, True], ["code-run-v1", "chat"], "abcd"
+    ):
+        state = given().when(SetRouting(0, mode, user_allowlist=("a",), rollout_percent=50))
+        state = msgspec.structs.replace(state, kill_switch=killed, stopped=stopped)
+        selected, reason = nominate(routing.config_of(state), killed, workflow, user)
+        calls.append([state, workflow, user])
+        expected.append(["orchestrator" if selected else "native", reason])
+    assert len({reason for _, reason in expected}) == 8
+    assert in_node("nominate", calls) == expected
+
+
+@for_any(strategies.text(min_size=1))
+def test_raising_the_percentage_only_adds_users(user):
+    chosen = [select(Config("canary", rollout_percent=p), "code-run-v1", user).selected for p in range(101)]
+    assert chosen == sorted(chosen)
+    assert (chosen[0], chosen[100]) == (False, True)
+
+
+def test_the_percentage_is_about_that_share_of_users():
+    assert sum(bucket("code-run-v1", f"user-{n}") < 10 for n in range(10_000)) == pytest.approx(1000, abs=90)
+
+
+def test_the_switches_stand_above_a_listed_user():
+    listed = {"mode": "active", "users": frozenset({"u1"}), "rollout_percent": 100}
+    assert nominate(Config(**listed), True, "code-run-v1", "u1") == (False, "kill_switch")
+    assert nominate(Config(**listed, stopped=True), False, "code-run-v1", "u1") == (False, "stopped")
+
+
+def test_a_retry_makes_no_second_version():
+    scene = given(CANARY)
+    assert (scene.when(CANARY).version, scene.events) == (1, [])
+
+
+def test_a_change_to_a_version_that_has_passed_conflicts():
+    with refused("version_conflict", "at version 1"):
+        given(CANARY).when(SetRouting(0, "active"))
+
+
+def test_a_late_retry_cannot_undo_an_emergency_stop():
+    with refused("version_conflict"):
+        given(CANARY, StopExecution()).when(CANARY)
+
+
+def test_rollback_is_a_new_version_with_the_old_settings():
+    scene = given(CANARY, SetRouting(1, "off"))
+    restored = scene.when(RollBackRouting(2, 1))
+    assert (restored.version, routing.config_of(restored)) == (3, routing.config_of(CANARY))
+    assert scene.events[0].rolled_back_to == 1
+    assert (scene.when(RollBackRouting(2, 1)).version, scene.events) == (3, [])
+    with refused("not_found", "0 to 3"):
+        scene.when(RollBackRouting(3, 4))
+
+
+def test_a_stop_is_made_once_can_be_widened_and_leaves_execution_off():
+    scene = given(CANARY)
+    versions = [scene.when(StopExecution(cancel)).version for cancel in (False, False, True, False)]
+    assert versions == [2, 2, 3, 3]
+    restored = scene.when(RollBackRouting(3, 2))
+    assert (restored.stopped, restored.execution_enabled, restored.mode) == (False, False, "canary")
