@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from ops.harness import Stack
-from ops.tour import runs
+from ops.tour import runs, shadow
 from ops.tour.stage import heading, say
 
 if __name__ == "__main__":
@@ -13,6 +13,6 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, Stack(Path(scratch, "stack")) as stack:
         for name, process in stack.processes().items():
             say(f"{process.pid:>7}  {name}")
-        for chapter in (runs,):
+        for chapter in (runs, shadow):
             asyncio.run(chapter.play(stack))
     heading("Everything has stopped. For a stack that stays: .venv/bin/memind-orchestrator up")

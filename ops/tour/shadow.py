@@ -1,0 +1,67 @@
+"""A Portal earns `manual_canary_review` with evidence, and loses it to one skip."""
+
+import asyncio
+import os
+import secrets
+from unittest import mock
+
+from memind_orchestrator.client import Client
+from memind_orchestrator.portal import PortalKit, Task
+from memind_schemas.metrics import ShadowMetrics
+from ops.harness import Stack, clean_environment
+from ops.tour.stage import heading, say, show
+
+RUNS = 120
+ROOM = 2 + 100
+"""The observations that the kit runs at once, and those that may wait."""
+
+
+async def play(stack: Stack) -> None:
+    heading("Shadow mode is saved, but no Portal is wired: not ready")
+    show(stack, "routing", "set", "--mode", "shadow", "--percent", 10)
+    show(stack, "readiness", expect=1)
+
+    wiring = {
+        "shadow_observation_enabled": 1,
+        "session_secret": secrets.token_hex(),
+        "portal_id": "demo-portal",
+        "portal_state_dir": stack.data_dir.with_name("portal"),
+    }
+    with mock.patch.dict(os.environ, clean_environment(**wiring) | stack.env):
+        kit = PortalKit()
+    async with kit, stack.client() as client:
+        heading(f"A Portal with the kit runs {RUNS} tasks itself, and has each observed")
+        for first in range(0, RUNS, 20):
+            run_natively(kit, range(first, first + 20))
+            await recorded(client, first + 20)
+        await until_ready(client)
+        show(stack, "routing")
+        show(stack, "readiness")
+
+        heading(f"{ROOM + 1} tasks in one instant: one observation is skipped, and readiness is gone")
+        run_natively(kit, range(RUNS, RUNS + ROOM + 1))
+        metrics = await recorded(client, RUNS + ROOM + 1)
+        say(
+            f"{metrics.completed} completed, {metrics.skipped} skipped, and Native ran all {metrics.native.succeeded}"
+        )
+        show(stack, "readiness", expect=1)
+
+
+def run_natively(kit: PortalKit, numbers: range) -> None:
+    for number in numbers:
+        task = Task(f"portal-run-{number}", "page_data", f"user-{number % 30}", f"session-{number % 40}")
+        kit.observe(task)
+        kit.finished(task, "succeeded")
+
+
+async def recorded(client: Client, runs: int) -> ShadowMetrics:
+    async with asyncio.timeout(60):
+        while (metrics := await client.shadow_metrics()).native.succeeded < runs:  # noqa: ASYNC110
+            await asyncio.sleep(0.02)
+    return metrics
+
+
+async def until_ready(client: Client) -> None:
+    async with asyncio.timeout(60):
+        while not (await client.canary_readiness()).ready:  # noqa: ASYNC110
+            await asyncio.sleep(0.1)
