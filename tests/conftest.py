@@ -1,5 +1,7 @@
 """Real stacks, and plain connections to them."""
 
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import aiohttp
@@ -9,10 +11,10 @@ from hypothesis import settings
 
 from memind_orchestrator.broker import connection
 from ops.harness import Stack
+from tests.support import ACTIVE_ROUTING, OPEN_GATES
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
-pytest.register_assert_rewrite("tests.support")
 
 
 @pytest.fixture(scope="session")
@@ -25,6 +27,21 @@ def shared_stack(tmp_path_factory):
 def stack(shared_stack):
     """A stack with default settings. Tests share it, so one that harms it must use `new_stack`."""
     return shared_stack
+
+
+@pytest.fixture(scope="module")
+def open_stack(request, tmp_path_factory):
+    """A module's own stack with every gate open, and with the module's `SETTINGS` if it has any."""
+    settings = OPEN_GATES | getattr(request.module, "SETTINGS", {})
+    with Stack(tmp_path_factory.mktemp("open") / "stack", **settings) as stack:
+
+        async def route():
+            async with stack.client("admin") as admin:
+                await admin.set_routing(ACTIVE_ROUTING)
+
+        with ThreadPoolExecutor() as elsewhere:  # away from the tests' own event loops
+            elsewhere.submit(asyncio.run, route()).result()
+        yield stack
 
 
 @pytest.fixture

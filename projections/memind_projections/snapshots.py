@@ -12,18 +12,24 @@ from memind_domain.stream import Stream
 from memind_projections.projection import Connection, Histories, Keyed
 from memind_schemas.base import Record
 from memind_schemas.codec import encode
+from memind_schemas.erasure import Erased
+from memind_schemas.errors import Refusal
 from memind_schemas.feeds import Update
 from memind_schemas.pages import PageQuery
 from memind_schemas.stored import Recorded
 
+PAGE_BYTES = 4 * 2**20
+"""A page ends once it holds this much, whatever its limit."""
+
 _CREATE = """
 create table {table} (
-    created  bigint not null unique,
+    created  bigint not null,
     position bigint not null unique,
     revision integer not null,
     key      text collate "C" primary key,
-    state    bytea not null
-)
+    state    bytea -- null once deleted
+);
+create index on {table} (created) where state is not null
 """
 _ADD_FILTER = """
 alter table {table} add {column} text collate "C";
@@ -36,13 +42,23 @@ select * from unnest($1::text[], $2::bigint[], $3::bigint[], $4::integer[], $5::
 """
 _OR_UPDATE = """
 on conflict (key) do update
-set (position, revision, state, {columns})
-  = (excluded.position, excluded.revision, excluded.state, {excluded})
+set (created, position, revision, state, {columns})
+  = (excluded.created, excluded.position, excluded.revision, excluded.state, {excluded})
 """
 
-_UPDATES = "select key, position, revision, state from {table} where position > $1 order by position limit $2"
+_UPDATES = """
+select key, position, revision, state from (
+    select *, sum(size) over (order by position) - size as bytes_before
+    from {table}, coalesce(length(state), 0) as size where position > $1 order by position limit $2
+) as page where bytes_before < {page_bytes}
+"""
 _GET = "select state from {table} where key = $1"
-_LIST = "select created, state from {table} where created < $1 {filters} order by created desc limit $2"
+_LIST = """
+select created, case when sum(length(state)) over newer - length(state) < {page_bytes} then state end as state
+from {table} where created < $1 and state is not null {filters}
+window newer as (order by created desc)
+order by created desc limit $2
+"""
 
 _BEYOND_THE_LOG = 2**63 - 1
 
@@ -82,28 +98,44 @@ class Snapshots(Keyed):
         begun = {recorded.stream for recorded in events if recorded.sequence == 1}
         continued = {recorded.stream for recorded in events} - begun
         earlier = await histories(continued) if continued else []
-        rows = map(self._row, fold_all([*earlier, *events]).values())
-        # A plain insert is much cheaper than one that is ready for a conflict.
-        await db.execute(self._upsert if continued else self._insert, *zip(*rows, strict=True))
+        # A stream with no beginning was erased a moment ago, and only its tombstone is left to fold.
+        if blank := continued - {recorded.stream for recorded in earlier}:
+            events = [each for each in events if each.stream not in blank or isinstance(each.event, Erased)]
+        if rows := [self._row(stream) for stream in fold_all([*earlier, *events]).values()]:
+            # A plain insert is much cheaper than one that is ready for a conflict.
+            await db.execute(self._upsert if continued else self._insert, *zip(*rows, strict=True))
 
     def _row(self, stream: Stream[Any]) -> tuple[object, ...]:
+        if isinstance(stream.state, Erased):
+            return (
+                stream.key,
+                stream.position,
+                stream.position,
+                stream.sequence,
+                None,
+                *[None] * len(self.filters),
+            )
         snapshot = self.snapshot(stream)
         columns = [getattr(snapshot, column) for column in self.filters]
         return stream.key, stream.first_position, stream.position, stream.sequence, encode(snapshot), *columns
 
     async def updates(self, db: Connection, after: int, limit: int) -> list[Update[Raw]]:
-        rows = await db.fetch(_UPDATES.format(table=self._table), after, limit)
-        return [Update(key, position, revision, Raw(state)) for key, position, revision, state in rows]
+        rows = await db.fetch(_UPDATES.format(table=self._table, page_bytes=PAGE_BYTES), after, limit)
+        return [
+            Update(key, position, revision, state and Raw(state)) for key, position, revision, state in rows
+        ]
 
     async def get(self, db: Connection, key: str) -> bytes | None:
-        state: bytes | None = await db.fetchval(_GET.format(table=self._table), key)
-        return state
+        row = await db.fetchrow(_GET.format(table=self._table), key)
+        if row and row["state"] is None:
+            raise Refusal("run_deleted", "this was deleted; only its id and its tombstone are left")
+        return row["state"] if row else None
 
     async def page(self, db: Connection, query: PageQuery) -> Listing:
         wanted = {column: value for column in self.filters if (value := getattr(query, column)) is not None}
         filters = " ".join(f"and {column} = ${number}" for number, column in enumerate(wanted, 3))
-        sql = _LIST.format(table=self._table, filters=filters)
+        sql = _LIST.format(table=self._table, filters=filters, page_bytes=PAGE_BYTES)
         rows = await db.fetch(sql, query.after or _BEYOND_THE_LOG, query.limit + 1, *wanted.values())
-        shown = rows[: query.limit]
+        shown = [row for row in rows[: query.limit] if row["state"]]
         more = len(rows) > len(shown)
         return Listing([Raw(row["state"]) for row in shown], shown[-1]["created"] if more else None)

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import structlog
 import uvloop
 
-from memind_schemas.errors import Refusal
+from memind_schemas.errors import TRANSIENT, Refusal
 
 T = TypeVar("T")
 
@@ -100,13 +100,13 @@ async def _cancel(*tasks: asyncio.Task[Any]) -> None:
 
 
 async def persist(action: str, attempt: Callable[[], Awaitable[T]]) -> T:
-    """Try again for as long as a server is unavailable, logging each new cause once."""
+    """Try again for as long as a server is unavailable or overloaded, logging each new cause once."""
     cause = None
     while True:
         try:
             return await attempt()
         except Refusal as refusal:
-            if refusal.code != "unavailable":
+            if refusal.code not in TRANSIENT:
                 raise
             if refusal.message != cause:
                 log.warning(f"{action}_delayed", cause=(cause := refusal.message))

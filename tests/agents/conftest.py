@@ -12,7 +12,8 @@ import pytest
 from aiohttp.test_utils import TestServer, unused_port
 
 from tests.agents.scripted_model import ScriptedModel
-from tests.integration.worker.rig import Rig, artifact, until
+from tests.integration.worker.rig import Rig, until
+from tests.support import active
 
 AGENTS = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "memind-orchestrator" / "agents"
 MODEL_KEY = "the-scripted-model-key"
@@ -44,30 +45,38 @@ def installed(name):
 
 @pytest.fixture
 def rig(tmp_path):
-    rig = Rig(tmp_path)
+    rig = Rig(tmp_path, alias=tmp_path.name)
     rig.commit({"a.txt": "old\n"})
     return rig
 
 
-@pytest.fixture
-def run(rig):
-    """Runs an instruction with an agent to its end, cancelling it once `cancel_when()` holds.
+@pytest.fixture(scope="module")
+def stack(open_stack):
+    return open_stack
 
-    No test knows how a job gets to its adapter but through this.
-    """
+
+@pytest.fixture
+def run(stack, rig, client):
+    """Takes an instruction through a run and a real worker, cancelling it once `cancel_when()` holds."""
 
     async def run(agent, instruction, cancel_when=None):
-        rig.stop.clear()
-        job = asyncio.create_task(
-            rig.perform(rig.configure(agent.executor, **agent.table), instruction=instruction)
-        )
-        if cancel_when:
-            await until(lambda: job.done() or cancel_when(), 90)
-            rig.stop.set()
-        result = await job
-        diff, log = artifact(result, "diff"), artifact(result, "log")
-        print(log)
-        return Ending(result.outcome, result.error_code, result.confirmed_stopped, diff, log)
+        rig.configure(agent.executor, **agent.table)
+        async with rig.worker(stack):
+            started = await client.start_run(
+                active(None, instruction, executor=agent.executor, workspace=rig.alias)
+            )
+            ended = asyncio.create_task(client.wait_for_run(started.run_id))
+            if cancel_when:
+                await until(lambda: ended.done() or cancel_when(), 90)
+                await client.cancel_run(started.run_id)
+            status = (await ended).status
+        job = await client.get_job(started.job_id)
+        texts = {
+            each.name: (await client.fetch_artifact(each)).decode(errors="replace") for each in job.artifacts
+        }
+        print(texts.get("log"))
+        held = rig.alias in [hold.workspace for hold in (await client.get_fleet()).held_workspaces]
+        return Ending(status, job.reason, not held, texts.get("diff", ""), texts.get("log", ""))
 
     return run
 

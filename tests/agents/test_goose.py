@@ -30,7 +30,7 @@ async def test_a_model_failure_fails_the_job(run, goose, model, first, status, c
 async def test_it_is_cancelled_cleanly(run, goose, model, rig):
     model.script = [call("shell", command="touch started; exec sleep 100")]
     ending = await run(goose, "Wait.", cancel_when=(rig.workspace / "started").exists)
-    assert (ending.outcome, ending.confirmed_stopped) == ("stopped", True)
+    assert (ending.outcome, ending.confirmed_stopped) == ("cancelled", True)
     await until(lambda: [process.pid for process in rig.processes()] == [goose.server.pid], 2)
 
 
@@ -39,7 +39,7 @@ async def test_a_reply_that_comes_after_a_confirmed_cancel_does_nothing(run, goo
     model.script = [*first, HANG, say("Done.")]
     model.late_reply = EDIT
     ending = await run(goose, "Wait.", cancel_when=lambda: len(model.requests) > len(first))
-    assert (ending.outcome, ending.confirmed_stopped) == ("stopped", True)
+    assert (ending.outcome, ending.confirmed_stopped) == ("cancelled", True)
     model.released.set()
     assert (await run(goose, "Say that you are done.")).outcome == "succeeded"
     assert (rig.workspace / "a.txt").read_text() == "old\n"

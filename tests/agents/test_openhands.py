@@ -50,7 +50,7 @@ async def test_it_is_cancelled_cleanly_tmux_and_all(run, openhands, model, rig, 
     rig.confinement = confinement
     model.script = [terminal("touch started; sleep 100")]
     ending = await run(openhands, "Wait.", cancel_when=(rig.workspace / "started").exists)
-    assert (ending.outcome, ending.confirmed_stopped) == ("stopped", True)
+    assert (ending.outcome, ending.confirmed_stopped) == ("cancelled", True)
     assert rig.processes() == []
 
 

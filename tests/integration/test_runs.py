@@ -97,3 +97,19 @@ async def test_a_list_is_filtered_and_paged_newest_first_while_runs_arrive(clien
 async def test_an_unknown_id_is_not_found(client, call):
     with refused("not_found"):
         await getattr(client, call)(new_id())
+
+
+async def test_a_page_of_large_snapshots_ends_early_and_the_rest_follow(client):
+    task_type = new_id()
+    checks = tuple(Check(f"{number:0128}", "failed", error_code="x" * 128) for number in range(256))
+    async with client.subscribe(feeds.RUNS) as updates:
+        for _ in range(70):
+            run = await client.start_run(observing(task_type=task_type))
+            await client.observe_validation(
+                ObserveValidation("page-data-validation-observation-v1", run.run_id, "o", checks)
+            )
+        while (await take(updates, 1))[0].position <= run.position:
+            pass
+    first = await client.list_runs(task_type=task_type)
+    rest = await client.list_runs(task_type=task_type, after=first.next_cursor)
+    assert (len(first.runs) < 70, len(first.runs) + len(rest.runs), rest.next_cursor) == (True, 70, None)

@@ -1,7 +1,7 @@
 import pytest
 
 from memind_orchestrator.worker.config import load_config
-from memind_orchestrator.worker.settings import ConfigError
+from memind_schemas.errors import SetupError
 
 TOP = 'root = "root"\n'
 SITE = '[workspaces]\nsite = "site"\n'
@@ -31,7 +31,7 @@ def test_the_defaults_are_one_confined_job_at_a_time(load, tmp_path):
     assert config.workspaces == {"site": tmp_path / "root/site"}
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig"])
 def test_a_file_saved_on_windows_loads(load, encoding):
     assert load(VALID.replace("\n", "\r\n"), encoding) == load(VALID)
 
@@ -81,24 +81,29 @@ def test_an_adapter_that_is_off_needs_neither_program_nor_key(load):
     ],
 )
 def test_a_mistake_is_named_with_its_file_and_key(load, text, complaint):
-    with pytest.raises(ConfigError, match=rf"worker\.toml: .*{complaint}"):
+    with pytest.raises(SetupError, match=rf"worker\.toml: .*{complaint}"):
         load(text)
 
 
 @pytest.mark.parametrize("variable", ["MEMIND_ORCHESTRATOR_DATA_DIR", "XDG_DATA_HOME", "HOME"])
 def test_a_workspace_may_not_hold_the_data_directory(load, tmp_path, monkeypatch, variable):
     monkeypatch.setenv(variable, str(tmp_path / "root/site/inner"))
-    with pytest.raises(ConfigError, match=r"workspaces\.site: .* overlaps"):
+    with pytest.raises(SetupError, match=r"workspaces\.site: .* overlaps"):
         load(VALID)
 
 
 @pytest.mark.parametrize("key", ["sk-pasted-key", "gsk_pastedKey"])
 def test_a_key_pasted_in_place_of_its_name_is_not_echoed(load, key):
-    with pytest.raises(ConfigError) as refused:
+    with pytest.raises(SetupError) as refused:
         load(VALID + f'secret_env = ["{key}"]\n')
     assert key not in str(refused.value)
 
 
 def test_a_missing_file_is_named(tmp_path):
-    with pytest.raises(ConfigError, match=r"absent\.toml: No such file"):
+    with pytest.raises(SetupError, match=r"absent\.toml: No such file"):
         load_config(tmp_path / "absent.toml")
+
+
+def test_a_file_in_another_encoding_is_refused_by_name(load):
+    with pytest.raises(SetupError, match="not UTF-8"):
+        load(VALID, "utf-16")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import TYPE_CHECKING, get_args
 
 import click
@@ -69,3 +70,20 @@ async def events(client: Client, job_id: str, after: int | None, limit: int, as_
 async def watch_jobs(client: Client, job_id: str | None, current: bool, as_json: bool) -> None:
     """Print each change to any job, or to one."""
     await watch.follow(client, feeds.JOBS, job_id, current, as_json)
+
+
+@jobs.command()
+@click.argument("job_id")
+@click.argument("name")
+@with_client()
+async def artifact(client: Client, job_id: str, name: str) -> None:
+    """Write a job's artifact, such as `diff` or `log`, to standard output. The latest attempt's is taken."""
+    artifacts = {each.name: each for each in (await client.get_job(job_id)).artifacts}
+    if name not in artifacts:
+        raise click.ClickException(f"the job has no such artifact; it has: {', '.join(artifacts) or 'none'}")
+    content = await client.fetch_artifact(artifacts[name])
+    if sys.stdout.isatty():  # an agent wrote it, and a terminal would obey it
+        for line in content.decode(errors="replace").removesuffix("\n").split("\n"):
+            click.echo(output.printable(line.expandtabs()))
+    else:
+        sys.stdout.buffer.write(content)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, BinaryIO, get_args
 
 import click
 
-from memind_orchestrator.cli import output, watch
+from memind_orchestrator.cli import erasure, output, watch
 from memind_orchestrator.cli.invocation import json_option, paging_options, with_client
 from memind_schemas import feeds
 from memind_schemas.codec import decode
@@ -110,6 +110,27 @@ async def resume(client: Client, run_id: str, as_json: bool) -> None:
     output.record(await client.resume_run(run_id), as_json)
 
 
+@runs.command()
+@click.argument("run_id")
+@json_option
+@with_client()
+async def withdraw(client: Client, run_id: str, as_json: bool) -> None:
+    """Decline a run whose job has not started, so that Native may take over."""
+    output.record(await client.withdraw_run(run_id), as_json)
+
+
+@runs.command()
+@click.argument("run_id")
+@json_option
+@with_client()
+async def wait(client: Client, run_id: str, as_json: bool) -> None:
+    """Wait for a run to end or halt. The exit status is 0 only if it succeeded."""
+    run = await client.wait_for_run(run_id)
+    output.record(run, as_json)
+    if run.status != "succeeded":
+        raise SystemExit(1)
+
+
 @runs.command("watch")
 @click.argument("run_id", required=False)
 @watch.current_option
@@ -118,3 +139,7 @@ async def resume(client: Client, run_id: str, as_json: bool) -> None:
 async def watch_runs(client: Client, run_id: str | None, current: bool, as_json: bool) -> None:
     """Print each change to any run, or to one."""
     await watch.follow(client, feeds.RUNS, run_id, current, as_json)
+
+
+runs.add_command(erasure.delete)
+runs.add_command(erasure.purge)

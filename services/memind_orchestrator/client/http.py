@@ -24,16 +24,23 @@ class HttpTransport:
     async def send(self, route: str, body: bytes, seconds: float) -> bytes:
         method, path = route.split()
         if "{" in path:
-            path = _fill(path, decode(body, dict[str, Any]))
+            path = fill(path, decode(body, dict[str, Any]))
         return await self.call(method, path, body, seconds)
 
     async def get(self, path: str, query: Request, seconds: float) -> bytes:
         fields = msgspec.to_builtins(query)
-        path = _fill(path, fields)
+        path = fill(path, fields)
         parameters = urlencode({name: value for name, value in fields.items() if value is not None})
         return await self.call("GET", f"{path}?{parameters}", None, seconds)
 
-    async def call(self, method: str, target: str, body: bytes | None, seconds: float) -> bytes:
+    async def call(
+        self,
+        method: str,
+        target: str,
+        body: bytes | None,
+        seconds: float,
+        headers: dict[str, str] | None = None,
+    ) -> bytes:
         if self._session is None:
             self._session = aiohttp.ClientSession(
                 headers=self._headers, connector=aiohttp.TCPConnector(limit=0)
@@ -42,7 +49,7 @@ class HttpTransport:
         timeout = aiohttp.ClientTimeout(total=seconds)
         try:
             async with self._session.request(
-                method, url, data=body, timeout=timeout, allow_redirects=False
+                method, url, data=body, headers=headers, timeout=timeout, allow_redirects=False
             ) as response:
                 reply = await response.read()
         except (aiohttp.ClientError, TimeoutError) as error:
@@ -59,7 +66,7 @@ class HttpTransport:
             self._session = None
 
 
-def _fill(path: str, fields: dict[str, Any]) -> str:
+def fill(path: str, fields: dict[str, Any]) -> str:
     """Move the path's parameters out of `fields` and into it."""
 
     def segment(parameter: re.Match[str]) -> str:

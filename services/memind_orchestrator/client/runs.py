@@ -33,7 +33,7 @@ class RunCalls(Session):
         """The run, once it is no longer `waiting`. Raises `TimeoutError` after `timeout` seconds."""
         async with asyncio.timeout(timeout):
             while True:
-                run = await self.send(commands.WAIT_FOR_RUN, runs.WaitForRun(run_id, wait_ms=1500))
+                run = await self.send(commands.WAIT_FOR_RUN, runs.WaitForRun(run_id))
                 if run.status != "waiting":
                     return run
 

@@ -46,6 +46,7 @@ class Session:
         A call is retried for up to `timeout` seconds. Nothing connects until the first one.
         """
         token = token.strip()  # one read from a file ends in a newline
+        self.token = token
         self.role = role
         self.timeout = timeout
         self._http = HttpTransport(url, token) if url else None

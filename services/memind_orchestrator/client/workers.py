@@ -1,7 +1,15 @@
 """The calls that a worker makes, and those about workers and what they leave."""
 
+import hashlib
+
+from memind_orchestrator.client.http import fill
+from memind_orchestrator.client.retry import retrying
 from memind_orchestrator.client.session import Session
 from memind_schemas import commands, pages, reads, workers
+from memind_schemas.base import Record
+from memind_schemas.codec import decode_reply
+from memind_schemas.errors import Refusal
+from memind_schemas.execution import ARTIFACT_PATH, INPUT_PATH, LEASE_HEADER, UPLOAD_PATH, ArtifactRef
 from memind_schemas.jobs import JobSnapshot
 
 
@@ -28,3 +36,36 @@ class WorkerCalls(Session):
 
     async def get_fleet(self) -> workers.Fleet:
         return await self.read(reads.GET_FLEET, pages.GetFleet())
+
+    async def upload_artifact(
+        self, lease: workers.Lease, name: str, media_type: str, content: bytes
+    ) -> ArtifactRef:
+        path = fill(UPLOAD_PATH, {"jobId": lease.job_id, "name": name})
+        headers = {LEASE_HEADER: lease.lease_token, "Content-Type": media_type}
+
+        async def attempt(left: float) -> ArtifactRef:
+            return decode_reply(await self.http.call("PUT", path, content, left, headers), ArtifactRef)
+
+        return await retrying(attempt, self.timeout)
+
+    async def fetch_input(self, lease: workers.Lease, artifact: ArtifactRef) -> bytes:
+        return await self._download(
+            INPUT_PATH, lease.job_id, artifact.sha256, {LEASE_HEADER: lease.lease_token}
+        )
+
+    async def fetch_artifact(self, artifact: ArtifactRef) -> bytes:
+        """Its bytes, checked against its digest."""
+        return await self._download(ARTIFACT_PATH, artifact.job_id, artifact.sha256, {})
+
+    async def _download(self, route: str, job_id: str, sha256: str, headers: dict[str, str]) -> bytes:
+        path = fill(route, {"jobId": job_id, "sha256": sha256})
+
+        async def attempt(left: float) -> bytes:
+            content = await self.http.call("GET", path, None, left, headers)
+            if hashlib.sha256(content).hexdigest() == sha256:
+                return content
+            if content.startswith(b'{"error":'):
+                decode_reply(content, Record)
+            raise Refusal("internal_error", "sha256: the artifact's bytes do not match its digest")
+
+        return await retrying(attempt, self.timeout)

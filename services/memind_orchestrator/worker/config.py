@@ -1,6 +1,5 @@
 """Reads and checks the worker's TOML file."""
 
-import codecs
 import tempfile
 import tomllib
 from collections.abc import Iterable, Mapping
@@ -14,12 +13,12 @@ from pydantic_core import ErrorDetails
 from memind_orchestrator.worker.registry import adapter_class
 from memind_orchestrator.worker.settings import (
     AdapterSettings,
-    ConfigError,
     ExistingPath,
     Table,
     fold_keys,
 )
 from memind_orchestrator.worker.workspaces import check_workspace, data_directories
+from memind_schemas.errors import SetupError
 
 Confinement = Literal["bubblewrap", "container"]
 
@@ -29,7 +28,9 @@ class WorkerFile(Table):
     concurrency: int = Field(default=1, ge=1, le=1024, strict=True)
     root: ExistingPath
     confinement: Confinement = "bubblewrap"
-    workspaces: dict[Annotated[str, Field(min_length=1)], Path] = Field(min_length=1)
+    workspaces: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_.:-]{1,128}$")], Path] = Field(
+        min_length=1, max_length=4096
+    )
     adapters: Annotated[dict[str, dict[str, Any]], AfterValidator(fold_keys)] = Field(default_factory=dict)
 
 
@@ -47,7 +48,7 @@ class WorkerConfig:
 
 
 def load_config(file: Path, data_dir: Path | None = None) -> WorkerConfig:
-    """Raises ConfigError. `data_dir` is a data directory to keep from agents, beside the usual ones."""
+    """Raises SetupError. `data_dir` is a data directory to keep from agents, beside the usual ones."""
     file = file.expanduser().absolute()
     try:
         top = WorkerFile.model_validate(_read(file), context={"folder": file.parent})
@@ -58,9 +59,7 @@ def load_config(file: Path, data_dir: Path | None = None) -> WorkerConfig:
     tables = {name: _adapter(file, name, table) for name, table in top.adapters.items()}
     adapters = {name: settings for name, settings in tables.items() if settings and settings.enabled}
     if not adapters:
-        raise ConfigError(
-            f"{file}: adapters: none is enabled; set enabled = true in an [adapters.NAME] table"
-        )
+        raise SetupError(f"{file}: adapters: none is enabled; set enabled = true in an [adapters.NAME] table")
     return WorkerConfig(
         file=file,
         id=top.id,
@@ -74,15 +73,13 @@ def load_config(file: Path, data_dir: Path | None = None) -> WorkerConfig:
 
 def _read(file: Path) -> dict[str, Any]:
     try:
-        saved = file.read_bytes()
-        wide = saved.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return tomllib.loads(saved.decode("utf-16" if wide else "utf-8-sig"))
+        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except OSError as error:
-        raise ConfigError(f"{file}: {error.strerror}") from None
+        raise SetupError(f"{file}: {error.strerror}") from None
     except UnicodeDecodeError:
-        raise ConfigError(f"{file}: not UTF-8; save it in that encoding") from None
+        raise SetupError(f"{file}: not UTF-8; save it in that encoding") from None
     except tomllib.TOMLDecodeError as error:
-        raise ConfigError(f"{file}: not valid TOML: {error}") from None
+        raise SetupError(f"{file}: not valid TOML: {error}") from None
 
 
 def _workspaces(file: Path, top: WorkerFile, private: Iterable[Path]) -> dict[str, Path]:
@@ -99,7 +96,7 @@ def _workspaces(file: Path, top: WorkerFile, private: Iterable[Path]) -> dict[st
             checked[alias] = real
             fold_keys(checked)
         except (ValueError, RuntimeError, OSError) as error:
-            raise ConfigError(f"{file}: workspaces.{alias}: {error}") from None
+            raise SetupError(f"{file}: workspaces.{alias}: {error}") from None
     return checked
 
 
@@ -114,15 +111,15 @@ def _adapter(file: Path, name: str, table: dict[str, Any]) -> AdapterSettings | 
         if problems:
             raise _explain(file, problems, "adapters", name) from None
         return None
-    except ConfigError as error:
-        raise ConfigError(f"{file}: adapters.{name}: {error}") from None
+    except SetupError as error:
+        raise SetupError(f"{file}: adapters.{name}: {error}") from None
 
 
-def _explain(file: Path, problems: list[ErrorDetails], *table: str) -> ConfigError:
+def _explain(file: Path, problems: list[ErrorDetails], *table: str) -> SetupError:
     plainer = {"extra_forbidden": "unknown key", "missing": "is required"}
     lines = []
     for problem in problems:
         key = ".".join(str(part) for part in (*table, *problem["loc"]) if part != "[key]")
         message = plainer.get(problem["type"], problem["msg"].removeprefix("Value error, "))
         lines.append(": ".join(filter(None, [str(file), key, message])))
-    return ConfigError("\n".join(lines))
+    return SetupError("\n".join(lines))

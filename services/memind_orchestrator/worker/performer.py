@@ -11,18 +11,19 @@ from memind_orchestrator.worker.config import WorkerConfig
 from memind_orchestrator.worker.redaction import Redactor
 from memind_orchestrator.worker.registry import Adapter, adapter_class
 from memind_orchestrator.worker.sandbox import Sandbox
-from memind_orchestrator.worker.settings import ConfigError, our_secrets
+from memind_orchestrator.worker.settings import our_secrets
 from memind_orchestrator.worker.snapshot import Snapshot, SnapshotFailed
 from memind_orchestrator.worker.task import Task
 from memind_orchestrator.worker.transcript import Transcript
 from memind_orchestrator.worker.workspaces import Workspaces
+from memind_schemas.errors import SetupError
 
 # Redacting a longer log than this would hold up the worker's heartbeats.
 INLINE_LOG_BYTES = 64 * 1024
 
 
 class Performer:
-    """An async context manager. Making one raises ConfigError if an adapter cannot work here."""
+    """An async context manager. Making one raises SetupError if an adapter cannot work here."""
 
     def __init__(self, config: WorkerConfig, *secrets: str) -> None:
         """`secrets` are redacted along with the adapters' keys and the tokens in the environment."""
@@ -35,10 +36,10 @@ class Performer:
         for name, settings in config.adapters.items():
             try:
                 if settings.diff and shutil.which("git") is None:
-                    raise ConfigError("git was not found; install it, or set diff = false")
+                    raise SetupError("git was not found; install it, or set diff = false")
                 self.adapters[name] = adapter_class(name)(settings, self._sandbox)
-            except ConfigError as error:
-                raise ConfigError(f"{config.file}: adapters.{name}: {error}") from None
+            except SetupError as error:
+                raise SetupError(f"{config.file}: adapters.{name}: {error}") from None
 
     async def __aenter__(self) -> Self:
         return self

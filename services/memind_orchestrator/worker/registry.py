@@ -5,8 +5,9 @@ from typing import Any, ClassVar, Protocol
 
 from memind_orchestrator.worker.assignment import Result
 from memind_orchestrator.worker.sandbox import Sandbox
-from memind_orchestrator.worker.settings import AdapterSettings, ConfigError
+from memind_orchestrator.worker.settings import AdapterSettings
 from memind_orchestrator.worker.task import Task
+from memind_schemas.errors import SetupError
 
 GROUP = "memind_orchestrator.adapters"
 BUILT_IN = {
@@ -33,9 +34,9 @@ def adapter_class(name: str) -> type[Adapter]:
     known = {point.name.lower(): point for point in entry_points(group=GROUP)}
     known |= {built_in: EntryPoint(built_in, target, GROUP) for built_in, target in BUILT_IN.items()}
     if name not in known:
-        raise ConfigError(f"no such adapter; choose from {', '.join(sorted(known))}, or install its plug-in")
+        raise SetupError(f"no such adapter; choose from {', '.join(sorted(known))}, or install its plug-in")
     try:
         found: type[Adapter] = known[name].load()
     except (ImportError, AttributeError) as error:
-        raise ConfigError(f"cannot load {known[name].value}: {error}") from error
+        raise SetupError(f"cannot load {known[name].value}: {error}") from error
     return found

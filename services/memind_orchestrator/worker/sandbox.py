@@ -11,9 +11,10 @@ from pathlib import Path
 from memind_orchestrator.worker import guard, mounts
 from memind_orchestrator.worker.assignment import FENCED, STOPPED, JobEnded, Result, refusal
 from memind_orchestrator.worker.guards import GuardLost, Guards
-from memind_orchestrator.worker.settings import ConfigError, Limits, ProcessSettings
+from memind_orchestrator.worker.settings import Limits, ProcessSettings
 from memind_orchestrator.worker.task import Task
 from memind_orchestrator.worker.workspaces import overlap
+from memind_schemas.errors import SetupError
 
 MIB = 1024 * 1024
 MAX_LINE_BYTES = MIB
@@ -31,14 +32,14 @@ class Sandbox:
         self._data_directories = data_directories
 
     def prepare(self, program: str, settings: ProcessSettings) -> "Launcher":
-        """Raises ConfigError unless this machine can run `program` safely."""
+        """Raises SetupError unless this machine can run `program` safely."""
         if sys.platform != "linux":
-            raise ConfigError("process adapters need Linux; run this worker in a container")
+            raise SetupError("process adapters need Linux; run this worker in a container")
         if self._confined:
             return Launcher(self.guards, program, settings, self._bubblewrap(program, settings))
         for directory in self._data_directories:
             if os.access(directory, os.X_OK):
-                raise ConfigError(f"agents could read {directory}; keep it out of the worker's container")
+                raise SetupError(f"agents could read {directory}; keep it out of the worker's container")
         # Otherwise any process of the same user can read the worker's token from /proc.
         guard.prctl(guard.PR_SET_DUMPABLE, 0)
         return Launcher(self.guards, program, settings, [])
@@ -47,7 +48,7 @@ class Sandbox:
         advice = 'or set confinement = "container" if one already confines this worker'
         bwrap = shutil.which("bwrap")
         if bwrap is None:
-            raise ConfigError(f"bwrap was not found; install bubblewrap, {advice}")
+            raise SetupError(f"bwrap was not found; install bubblewrap, {advice}")
         argv = [bwrap, "--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
         argv += ["--share-net"] if settings.network else []
         argv += ["--dev", "/dev", "--proc", "/proc", "--tmpfs", "/tmp"]
@@ -59,11 +60,11 @@ class Sandbox:
         for path in mounts.outermost([*needed, *settings.read_only]):
             for directory in self._data_directories:
                 if overlap(path.resolve(), directory):
-                    raise ConfigError(f"{path} would show agents the data directory {directory}; move either")
+                    raise SetupError(f"{path} would show agents the data directory {directory}; move either")
             argv += ["--ro-bind", str(path), str(path)]
         trial = subprocess.run([*argv, "true"], env={"PATH": PATH}, capture_output=True, text=True)
         if trial.returncode != 0:
-            raise ConfigError(f"{trial.stderr.strip()}; allow user namespaces for bubblewrap, {advice}")
+            raise SetupError(f"{trial.stderr.strip()}; allow user namespaces for bubblewrap, {advice}")
         return argv
 
 

@@ -14,18 +14,14 @@ from pydantic import (
     model_validator,
 )
 
-OUR_PREFIX = "MEMIND_ORCHESTRATOR_"
-
-
-class ConfigError(Exception):
-    """The worker cannot start as configured."""
+from memind_orchestrator.settings import PREFIX
 
 
 def our_secrets() -> list[str]:
     return [
         value
         for name, value in os.environ.items()
-        if value and name.upper().startswith(OUR_PREFIX) and name.upper().endswith(("TOKEN", "_DATABASE_URL"))
+        if value and name.upper().startswith(PREFIX) and name.upper().endswith(("TOKEN", "_DATABASE_URL"))
     ]
 
 
@@ -57,8 +53,8 @@ def find_program(name: str, info: ValidationInfo) -> str:
 
 
 def _not_ours(name: str) -> str:
-    if name.upper().startswith(OUR_PREFIX):
-        raise ValueError(f"{OUR_PREFIX}* variables are never given to an agent")
+    if name.upper().startswith(PREFIX):
+        raise ValueError(f"{PREFIX}* variables are never given to an agent")
     return name
 
 

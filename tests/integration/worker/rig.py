@@ -5,6 +5,7 @@ import json
 import subprocess
 import time
 import uuid
+from contextlib import asynccontextmanager
 
 import psutil
 
@@ -12,6 +13,8 @@ from memind_orchestrator.worker.assignment import Assignment
 from memind_orchestrator.worker.config import load_config
 from memind_orchestrator.worker.fence import Fence
 from memind_orchestrator.worker.performer import Performer
+from ops.harness import clean_environment
+from tests.support import beside
 
 
 def toml(value):
@@ -31,7 +34,8 @@ async def until(condition, timeout=20):
 
 
 class Rig:
-    def __init__(self, folder):
+    def __init__(self, folder, alias="site"):
+        self.alias = alias
         self.folder = folder
         self.workspace = folder / "root" / "site"
         self.workspace.mkdir(parents=True)
@@ -43,7 +47,7 @@ class Rig:
 
     def configure(self, executor, **table):
         self.file.write_text(
-            f'root = "root"\nconfinement = "{self.confinement}"\nworkspaces.site = "site"\n'
+            f'root = "root"\nconfinement = "{self.confinement}"\nworkspaces.{self.alias} = "site"\n'
             f"adapters.{executor} = {toml({'enabled': True} | table)}\n"
         )
         return load_config(self.file)
@@ -55,7 +59,7 @@ class Rig:
         usual = {
             "job_id": "job-1",
             "attempt": 1,
-            "workspace": "site",
+            "workspace": self.alias,
             "instruction": "do it",
             "cancel_grace": 5,
             "progress": self.progress.append,
@@ -72,6 +76,24 @@ class Rig:
 
     async def shell(self, script, table=None, **changes):
         return await self.perform(self.shell_config(script, **table or {}), **changes)
+
+    @asynccontextmanager
+    async def worker(self, stack):
+        """A real worker on this rig's file, ready for jobs. It drains at the end, if it is still alive."""
+        log = self.folder / f"worker-{uuid.uuid4().hex}.log"
+        known = {name: stack.setting(name) for name in ("url", "nats_url", "worker_token")}
+        with (
+            log.open("wb") as output,
+            beside(
+                stack, "worker", "--config", self.file, env=clean_environment(**known), stderr=output
+            ) as worker,
+        ):
+            await until(lambda: "worker_ready" in log.read_text() or worker.poll() is not None, 60)
+            assert worker.poll() is None, log.read_text()
+            yield psutil.Process(worker.pid)
+            worker.terminate()
+            await until(lambda: worker.poll() is not None, 60)
+            assert "Traceback" not in log.read_text()
 
     def processes(self):
         """The live processes that inherited this rig's mark."""

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from memind_orchestrator.worker.performer import Performer
-from memind_orchestrator.worker.settings import ConfigError
+from memind_schemas.errors import SetupError
 from tests.integration.worker.rig import artifact
 
 FOUR_MIB = 4 * 1024 * 1024
@@ -122,11 +122,11 @@ async def test_an_unknown_name_fails_the_job(rig, field):
 def test_without_bubblewrap_the_worker_refuses_to_start(rig, monkeypatch):
     config = rig.configure("command", argv=[shutil.which("true")], diff=False)
     monkeypatch.setenv("PATH", str(rig.folder))
-    with pytest.raises(ConfigError, match=r"adapters\.command: bwrap was not found"):
+    with pytest.raises(SetupError, match=r"adapters\.command: bwrap was not found"):
         Performer(config)
 
 
 def test_the_data_directory_is_never_shown_to_a_program(either_rig):
     (either_rig.folder / "home/.local/share/memind-orchestrator").mkdir(parents=True)
-    with pytest.raises(ConfigError, match="share/memind-orchestrator"):
+    with pytest.raises(SetupError, match="share/memind-orchestrator"):
         Performer(either_rig.shell_config("true", read_only=["~"]))

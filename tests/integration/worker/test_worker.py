@@ -1,0 +1,163 @@
+"""A real worker process on a real stack."""
+
+import hashlib
+import signal
+
+import aiohttp
+import psutil
+import pytest
+
+from memind_schemas.execution import MAX_ARTIFACT_BYTES
+from memind_schemas.workers import ClaimJobs, Heartbeat, Lease, StartJob
+from tests.integration.worker.rig import Rig, until
+from tests.support import active, eventually, new_id, paused, refused
+
+SETTINGS = {"lease_ms": 3000}
+OBEY = 'sh "$MEMIND_JOB_INSTRUCTION_FILE"'
+WRITE_A_WHILE = "echo 2 >> writes; sleep 0.3; echo 2 >> writes"
+WRITE_FOREVER = "touch started; while :; do echo $MEMIND_JOB_ATTEMPT >> writes; sleep 0.02; done"
+
+
+@pytest.fixture(scope="module")
+def stack(open_stack):
+    return open_stack
+
+
+@pytest.fixture
+def rig(tmp_path):
+    rig = Rig(tmp_path, alias=new_id())
+    rig.shell_config(OBEY)
+    return rig
+
+
+@pytest.fixture
+def start(client, rig):
+    return lambda script, **terms: client.start_run(
+        active(None, script, executor="command", workspace=rig.alias, **terms)
+    )
+
+
+async def test_a_run_changes_a_workspace_and_its_diff_feeds_the_next(stack, client, rig, start):
+    async with rig.worker(stack):
+        run = await client.wait_for_run((await start("echo working; echo hello > a.txt")).run_id)
+        job = await client.get_job(run.job_id)
+        diff = next(each for each in job.artifacts if each.name == "diff")
+        content = await client.fetch_artifact(diff)
+        second = await start('cp "$MEMIND_JOB_INPUTS_DIR/diff" seen', input_artifacts=(diff,))
+        assert (run.status, (await client.wait_for_run(second.run_id)).status) == ("succeeded", "succeeded")
+    assert b"+hello" in content
+    assert (len(content), hashlib.sha256(content).hexdigest()) == (diff.size, diff.sha256)
+    assert (rig.workspace / "seen").read_bytes() == content
+    assert stack.cli("jobs", "artifact", run.job_id, "log").stdout == "working\n"
+    for role in ("worker", "agent"):
+        async with stack.client(role) as other:
+            with refused("forbidden"):
+                await other.fetch_artifact(diff)
+
+
+async def test_a_failure_that_may_be_retried_is(stack, client, rig, start):
+    async with rig.worker(stack):
+        run = await start('[ "$MEMIND_JOB_ATTEMPT" = 2 ] || exit 75', max_attempts=2)
+        assert (await client.wait_for_run(run.run_id)).status == "succeeded"
+    assert (await client.get_job(run.job_id)).attempt == 2
+
+
+@pytest.mark.parametrize(
+    ("timeout_ms", "expected"), [(60_000, ("cancelled", "cancel_requested")), (1500, ("failed", "timeout"))]
+)
+async def test_a_cancel_or_a_timeout_reaches_the_process(stack, client, rig, start, timeout_ms, expected):
+    async with rig.worker(stack):
+        run = await start("echo begun; " + WRITE_FOREVER, timeout_ms=timeout_ms)
+        if expected[0] == "cancelled":
+
+            async def has_progress():
+                return (await client.get_job(run.job_id)).progress
+
+            await eventually(has_progress)
+            await client.cancel_run(run.run_id)
+        run = await client.wait_for_run(run.run_id)
+        assert ((run.status, run.reason), rig.processes()) == (expected, [])
+
+
+@pytest.mark.parametrize("fate", [signal.SIGSTOP, signal.SIGKILL])
+async def test_the_agent_of_a_frozen_or_dead_worker_is_gone_before_the_next_attempt(
+    stack, client, rig, start, fate
+):
+    async with rig.worker(stack) as first:
+        script = f'[ "$MEMIND_JOB_ATTEMPT" = 1 ] && {{ {WRITE_FOREVER}; }}; {WRITE_A_WHILE}'
+        run = await start(script, max_attempts=2)
+        await rig.appeared("writes")
+        first.send_signal(fate)
+        async with rig.worker(stack):
+            assert (await client.wait_for_run(run.run_id)).status == "succeeded"
+        first.send_signal(signal.SIGCONT)
+    writes = (rig.workspace / "writes").read_text().split()
+    assert (writes, set(writes)) == (sorted(writes), {"1", "2"})
+    assert (await client.get_job(run.job_id)).status == "succeeded"
+
+
+async def test_a_worker_that_cannot_renew_stops_its_agent(stack, client, rig, start):
+    async with rig.worker(stack):
+        run = await start(WRITE_FOREVER)
+        await rig.appeared("started")
+        with paused(stack.processes()["nats-server"]):
+            await until(lambda: not rig.processes())
+        assert (await client.wait_for_run(run.run_id)).status == "failed"
+
+
+@pytest.mark.parametrize("signals", [1, 2])
+async def test_a_draining_worker_finishes_its_job_and_takes_no_other(stack, client, rig, start, signals):
+    async def is_draining():
+        return any(
+            each.jobs == (run.job_id,) and not each.executors for each in (await client.get_fleet()).workers
+        )
+
+    async with rig.worker(stack) as worker:
+        run = await start("touch started; until [ -e go ]; do sleep 0.02; done")
+        queued = await start("true")
+        await rig.appeared("started")
+        worker.terminate()
+        await eventually(is_draining)
+        assert (await start("true")).decision.closed_gates == ("worker_health",)
+        if signals == 1:
+            (rig.workspace / "go").touch()
+        else:
+            worker.terminate()
+        run = await client.wait_for_run(run.run_id)
+        await until(lambda: worker.status() == psutil.STATUS_ZOMBIE)
+    assert (run.status, run.reason) == (("succeeded", None) if signals == 1 else ("failed", "worker_stopped"))
+    assert (await client.get_job(queued.job_id)).attempt == 0
+
+
+async def test_artifacts_move_only_under_a_live_lease_and_within_bounds(stack, client):
+    async with stack.client("worker") as worker:
+        await worker.heartbeat(Heartbeat("by-hand", ("by-hand",)))
+        await client.start_run(active(executor="by-hand"))
+        (claimed,) = (await worker.claim_jobs(ClaimJobs("by-hand", "c", ("by-hand",)))).jobs
+        lease = Lease(claimed.job_id, claimed.lease_token)
+        await worker.start_job(StartJob(lease.job_id, lease.lease_token))
+        looks_like_a_failure = b'{"error":{"code":"not_found","message":""}}'
+        stored = await worker.upload_artifact(lease, "odd", "text/html", looks_like_a_failure)
+        with refused("lease_lost"):
+            await worker.upload_artifact(Lease(lease.job_id, "wrong"), "log", "text/plain", b"x")
+        with refused("not_found"):
+            await worker.fetch_input(lease, stored)
+        with refused("invalid_request", "name"):
+            await worker.upload_artifact(lease, "../x", "text/plain", b"x")
+    assert await client.fetch_artifact(stored) == looks_like_a_failure
+
+    async def too_much():
+        yield bytes(MAX_ARTIFACT_BYTES + 2)
+
+    headers = {
+        "Authorization": f"Bearer {stack.setting('worker_token')}",
+        "Memind-Lease-Token": lease.lease_token,
+    }
+    url = f"{stack.setting('url')}/v1/worker/jobs/{lease.job_id}/artifacts/big"
+    async with aiohttp.request("PUT", url, data=too_much(), headers=headers) as response:
+        assert response.status == 413
+
+
+def test_a_bad_file_is_named(stack, tmp_path):
+    done = stack.cli("worker", "--config", tmp_path / "missing.toml")
+    assert (done.returncode, "missing.toml" in done.stderr, "Traceback" in done.stderr) == (1, True, False)
