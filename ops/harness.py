@@ -6,6 +6,9 @@ import select
 import signal
 import subprocess
 import sys
+import uuid
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 import asyncpg
@@ -14,6 +17,9 @@ from dotenv import dotenv_values
 
 from memind_orchestrator.client import Client
 from memind_orchestrator.settings import PREFIX
+from memind_schemas.execution import Authorization, Execution, Subject
+from memind_schemas.routing import SetRouting
+from memind_schemas.runs import StartRun
 
 COMMAND = Path(sys.executable).with_name("memind-orchestrator")
 
@@ -25,6 +31,31 @@ select (select min(position) from memind_orchestrator.checkpoints) >= $1
    and (select published_position from memind_orchestrator.projectors where name = 'jobs')
        >= coalesce((select max(position) from memind_orchestrator.jobs), 0)
 """
+
+OPEN_GATES = {
+    "execution_enabled": 1,
+    "executors": "*",
+    "allowed_tenants": "*",
+    "allowed_users": "*",
+    "allowed_workspaces": "*",
+}
+ACTIVE_ROUTING = SetRouting(expected_version=0, mode="active", execution_enabled=True)
+
+
+def active(run_id=None, instruction="edit the site", *, tenant="t1", user="u1", **terms):
+    """An active run. Unless told otherwise, it has a workspace to itself."""
+    terms = {
+        "executor": "aider",
+        "workspace": new_id(),
+        "portal_gate_open": True,
+        "authorization": Authorization(granted=True),
+    } | terms
+    execution = Execution(version="workflow-execution-request-v1", subject=Subject(tenant, user), **terms)
+    return StartRun.active(run_id or new_id(), "page_data", instruction, execution)
+
+
+def new_id() -> str:
+    return str(uuid.uuid4())
 
 
 async def caught_up(db: asyncpg.Connection) -> None:
@@ -93,6 +124,28 @@ class Stack:
         return subprocess.run(
             argv, env=self.environment, capture_output=True, text=True, timeout=120, **options
         )
+
+    @asynccontextmanager
+    async def worker(self, config: Path, **environment: str) -> AsyncIterator[psutil.Process]:
+        """A real worker that holds only its own token, once it is ready for jobs. It drains at the end."""
+        log = config.with_name(f"worker-{new_id()}.log")
+        known = {name: self.setting(name) for name in ("url", "nats_url", "worker_token")}
+        with log.open("wb") as output:
+            argv = [self.command, "worker", "--config", config]
+            worker = subprocess.Popen(argv, env=clean_environment(**known) | environment, stderr=output)  # noqa: ASYNC220
+        try:
+            while "worker_ready" not in log.read_text():
+                if worker.poll() is not None:
+                    raise RuntimeError(f"the worker did not start:\n{log.read_text()}")
+                await asyncio.sleep(0.02)
+            yield psutil.Process(worker.pid)
+            worker.terminate()
+            await asyncio.to_thread(worker.wait, 60)
+            if "Traceback" in log.read_text():
+                raise RuntimeError(f"the worker met a bug:\n{log.read_text()}")
+        finally:
+            worker.kill()
+            worker.wait()
 
     def processes(self) -> dict[str, psutil.Process]:
         """The children of `up`, by names such as `postgres`, `engine` and `projector runs`."""

@@ -14,11 +14,10 @@ from memind_schemas.errors import Refusal
 from memind_schemas.execution import Authorization, Execution, Subject
 from memind_schemas.routing import SetRouting
 from memind_schemas.runs import StartRun
-from ops.harness import caught_up
+from ops.harness import ACTIVE_ROUTING, OPEN_GATES, active, caught_up, new_id
 
 
-def new_id():
-    return str(uuid.uuid4())
+__all__ = ["ACTIVE_ROUTING", "OPEN_GATES", "active", "new_id"]  # shared with the demo and the benchmark
 
 
 def observing(run_id=None, task_type="page_data"):
@@ -112,23 +111,3 @@ async def assert_chain_holds(db):
     assert tuple(head) == (len(rows), previous)
 
 
-OPEN_GATES = {
-    "execution_enabled": 1,
-    "executors": "*",
-    "allowed_tenants": "*",
-    "allowed_users": "*",
-    "allowed_workspaces": "*",
-}
-ACTIVE_ROUTING = SetRouting(expected_version=0, mode="active", execution_enabled=True)
-
-
-def active(run_id=None, instruction="edit the site", *, tenant="t1", user="u1", **terms):
-    """An active run. Unless told otherwise, it has a workspace to itself."""
-    terms = {
-        "executor": "aider",
-        "workspace": new_id(),
-        "portal_gate_open": True,
-        "authorization": Authorization(granted=True),
-    } | terms
-    execution = Execution(version="workflow-execution-request-v1", subject=Subject(tenant, user), **terms)
-    return StartRun.active(run_id or new_id(), "page_data", instruction, execution)

@@ -61,7 +61,7 @@ def run(stack, rig, client):
 
     async def run(agent, instruction, cancel_when=None):
         rig.configure(agent.executor, **agent.table)
-        async with rig.worker(stack):
+        async with stack.worker(rig.file):
             started = await client.start_run(
                 active(None, instruction, executor=agent.executor, workspace=rig.alias)
             )

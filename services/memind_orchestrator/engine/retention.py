@@ -4,6 +4,7 @@ import asyncio
 from datetime import datetime, timedelta
 
 from memind_domain.deciders.erasure import EraseEvidence, EraseRuns
+from memind_domain.shadow.window import LONGEST_WINDOW
 from memind_orchestrator import process
 from memind_orchestrator.engine.backlog import Backlog, Pending
 from memind_orchestrator.store.database import Database
@@ -11,7 +12,6 @@ from memind_schemas.base import Request
 from memind_schemas.erasure import PurgeRuns
 
 SWEEP_SIZE = 500
-LONGEST_WINDOW = timedelta(days=30)
 
 _OLD_RUNS = """
 from memind_orchestrator.events where type = 'workflow_run_finalized' and erased_by is null and time <= $1

@@ -77,24 +77,6 @@ class Rig:
     async def shell(self, script, table=None, **changes):
         return await self.perform(self.shell_config(script, **table or {}), **changes)
 
-    @asynccontextmanager
-    async def worker(self, stack):
-        """A real worker on this rig's file, ready for jobs. It drains at the end, if it is still alive."""
-        log = self.folder / f"worker-{uuid.uuid4().hex}.log"
-        known = {name: stack.setting(name) for name in ("url", "nats_url", "worker_token")}
-        with (
-            log.open("wb") as output,
-            beside(
-                stack, "worker", "--config", self.file, env=clean_environment(**known), stderr=output
-            ) as worker,
-        ):
-            await until(lambda: "worker_ready" in log.read_text() or worker.poll() is not None, 60)
-            assert worker.poll() is None, log.read_text()
-            yield psutil.Process(worker.pid)
-            worker.terminate()
-            await until(lambda: worker.poll() is not None, 60)
-            assert "Traceback" not in log.read_text()
-
     def processes(self):
         """The live processes that inherited this rig's mark."""
         everyone = psutil.process_iter(["environ"])

@@ -38,7 +38,7 @@ def start(client, rig):
 
 
 async def test_a_run_changes_a_workspace_and_its_diff_feeds_the_next(stack, client, rig, start):
-    async with rig.worker(stack):
+    async with stack.worker(rig.file):
         run = await client.wait_for_run((await start("echo working; echo hello > a.txt")).run_id)
         job = await client.get_job(run.job_id)
         diff = next(each for each in job.artifacts if each.name == "diff")
@@ -56,7 +56,7 @@ async def test_a_run_changes_a_workspace_and_its_diff_feeds_the_next(stack, clie
 
 
 async def test_a_failure_that_may_be_retried_is(stack, client, rig, start):
-    async with rig.worker(stack):
+    async with stack.worker(rig.file):
         run = await start('[ "$MEMIND_JOB_ATTEMPT" = 2 ] || exit 75', max_attempts=2)
         assert (await client.wait_for_run(run.run_id)).status == "succeeded"
     assert (await client.get_job(run.job_id)).attempt == 2
@@ -66,7 +66,7 @@ async def test_a_failure_that_may_be_retried_is(stack, client, rig, start):
     ("timeout_ms", "expected"), [(60_000, ("cancelled", "cancel_requested")), (1500, ("failed", "timeout"))]
 )
 async def test_a_cancel_or_a_timeout_reaches_the_process(stack, client, rig, start, timeout_ms, expected):
-    async with rig.worker(stack):
+    async with stack.worker(rig.file):
         run = await start("echo begun; " + WRITE_FOREVER, timeout_ms=timeout_ms)
         if expected[0] == "cancelled":
 
@@ -83,12 +83,12 @@ async def test_a_cancel_or_a_timeout_reaches_the_process(stack, client, rig, sta
 async def test_the_agent_of_a_frozen_or_dead_worker_is_gone_before_the_next_attempt(
     stack, client, rig, start, fate
 ):
-    async with rig.worker(stack) as first:
+    async with stack.worker(rig.file) as first:
         script = f'[ "$MEMIND_JOB_ATTEMPT" = 1 ] && {{ {WRITE_FOREVER}; }}; {WRITE_A_WHILE}'
         run = await start(script, max_attempts=2)
         await rig.appeared("writes")
         first.send_signal(fate)
-        async with rig.worker(stack):
+        async with stack.worker(rig.file):
             assert (await client.wait_for_run(run.run_id)).status == "succeeded"
         first.send_signal(signal.SIGCONT)
     writes = (rig.workspace / "writes").read_text().split()
@@ -97,7 +97,7 @@ async def test_the_agent_of_a_frozen_or_dead_worker_is_gone_before_the_next_atte
 
 
 async def test_a_worker_that_cannot_renew_stops_its_agent(stack, client, rig, start):
-    async with rig.worker(stack):
+    async with stack.worker(rig.file):
         run = await start(WRITE_FOREVER)
         await rig.appeared("started")
         with paused(stack.processes()["nats-server"]):
@@ -112,7 +112,7 @@ async def test_a_draining_worker_finishes_its_job_and_takes_no_other(stack, clie
             each.jobs == (run.job_id,) and not each.executors for each in (await client.get_fleet()).workers
         )
 
-    async with rig.worker(stack) as worker:
+    async with stack.worker(rig.file) as worker:
         run = await start("touch started; until [ -e go ]; do sleep 0.02; done")
         queued = await start("true")
         await rig.appeared("started")

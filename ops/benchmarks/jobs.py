@@ -1,0 +1,93 @@
+"""No-op jobs, from the start of a run to its end, through a real worker process."""
+
+import asyncio
+import os
+import statistics
+import time
+import uuid
+from collections import deque
+from pathlib import Path
+
+from memind_orchestrator.client import Client
+from memind_schemas.runs import StartRun
+from memind_schemas.workers import ClaimJobs, CompleteJob, Heartbeat
+from ops.benchmarks.bench import Bench, compare, report
+from ops.benchmarks.load import BUSY_CALLERS, Result, measure
+from ops.harness import ACTIVE_ROUTING, OPEN_GATES, active
+
+SETTINGS = OPEN_GATES | dict.fromkeys(("max_active_jobs", "max_active_jobs_per_subject", "max_jobs_per_minute"), 10**7)
+WORKSPACES = [f"w{number}" for number in range(BUSY_CALLERS)]
+
+_ADAPTERS = """
+adapters.noop = { enabled = true, diff = false }
+adapters.command = { enabled = true, diff = false, argv = ["true"] }
+"""
+
+
+def _install_worker(folder: Path) -> Path:
+    for workspace in WORKSPACES:
+        (folder / "root" / workspace).mkdir(parents=True)
+    plug_in = folder / "noop-0.dist-info"
+    plug_in.mkdir()
+    (plug_in / "METADATA").write_text("Name: noop\nVersion: 0\n")
+    (plug_in / "entry_points.txt").write_text("[memind_orchestrator.adapters]\nnoop = ops.benchmarks.noop_adapter:Noop\n")
+    aliases = "".join(f'workspaces.{name} = "{name}"\n' for name in WORKSPACES)
+    (folder / "worker.toml").write_text(f'root = "root"\nconcurrency = {BUSY_CALLERS}\n{aliases}{_ADAPTERS}')
+    return folder / "worker.toml"
+
+
+async def _through_a_worker(bench: Bench, client: Client, name: str, executor: str) -> Result:
+    free = deque(WORKSPACES)  # a workspace takes one job at a time, so each caller has its own
+
+    async def call(run_id: str) -> None:
+        workspace = free.popleft()
+        await client.start_run(active(run_id, executor=executor, workspace=workspace))
+        assert (await client.wait_for_run(run_id)).status == "succeeded"
+        free.append(workspace)
+
+    return await measure(name, call, bench.seconds, bench.caught_up)
+
+
+async def _claim_cost(bench: Bench, client: Client, worker: Client, more: int) -> float:
+    """The median milliseconds of a claim, after queueing `more` jobs over many tenants and workspaces."""
+    numbers = iter(range(more))
+
+    def request(number: int) -> StartRun:
+        terms = {"tenant": f"t{number % 100}", "workspace": f"q{number % 5000}", "queue_timeout_ms": 3_600_000}
+        return active(executor="idle", **terms)
+
+    async def fill() -> None:
+        for number in numbers:
+            if number % 1000 == 0:
+                await worker.heartbeat(Heartbeat("idle", ("idle",)))
+            assert (await client.start_run(request(number))).status == "waiting"
+
+    await worker.heartbeat(Heartbeat("idle", ("idle",)))
+    await asyncio.gather(*(fill() for _ in range(BUSY_CALLERS)))
+    await bench.caught_up()
+    times = []
+    for _ in range(300):
+        asked = time.perf_counter()
+        (job,) = (await worker.claim_jobs(ClaimJobs("idle", uuid.uuid4().hex, ("idle",)))).jobs
+        times.append(time.perf_counter() - asked)
+        await worker.complete_job(CompleteJob(job.job_id, job.lease_token, "failed"))
+    return statistics.median(times) * 1000
+
+
+async def suite(bench: Bench) -> None:
+    stack, peers = bench.stack, await bench.peer("dbos", "queued_jobs")
+    folder = stack.data_dir.with_name("worker")
+    config = _install_worker(folder)
+    async with stack.client("admin") as admin, stack.client() as client, stack.client("worker") as worker:
+        await admin.set_routing(ACTIVE_ROUTING)
+        async with stack.worker(config, PYTHONPATH=os.pathsep.join([str(folder), str(Path.cwd())])):
+            ours = [
+                await _through_a_worker(bench, client, "Memind, no-op plug-in adapter", "noop"),
+                await _through_a_worker(bench, client, "Memind, `true` under bubblewrap", "command"),
+            ]
+        compare("Jobs", "jobs", ours, peers)
+        costs = [
+            ["1,000", f"{await _claim_cost(bench, client, worker, 1000):.2f}"],
+            ["100,000", f"{await _claim_cost(bench, client, worker, 99_600):.2f}"],
+        ]
+    report("A claim", ["jobs queued", "p50 ms"], costs)
