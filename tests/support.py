@@ -3,7 +3,6 @@
 import asyncio
 import inspect
 import subprocess
-import uuid
 from contextlib import asynccontextmanager, contextmanager
 
 import asyncpg
@@ -11,11 +10,8 @@ import pytest
 
 from memind_domain import chain
 from memind_schemas.errors import Refusal
-from memind_schemas.execution import Authorization, Execution, Subject
-from memind_schemas.routing import SetRouting
 from memind_schemas.runs import StartRun
 from ops.harness import ACTIVE_ROUTING, OPEN_GATES, active, caught_up, new_id
-
 
 __all__ = ["ACTIVE_ROUTING", "OPEN_GATES", "active", "new_id"]  # shared with the demo and the benchmark
 
@@ -109,5 +105,3 @@ async def assert_chain_holds(db):
         previous = chain.link(previous, position, *columns, row["actor"], *digests)
         assert (row["position"], row["hash"]) == (position, previous)
     assert tuple(head) == (len(rows), previous)
-
-

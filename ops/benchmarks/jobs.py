@@ -15,7 +15,9 @@ from ops.benchmarks.bench import Bench, compare, report
 from ops.benchmarks.load import BUSY_CALLERS, Result, measure
 from ops.harness import ACTIVE_ROUTING, OPEN_GATES, active
 
-SETTINGS = OPEN_GATES | dict.fromkeys(("max_active_jobs", "max_active_jobs_per_subject", "max_jobs_per_minute"), 10**7)
+SETTINGS = OPEN_GATES | dict.fromkeys(
+    ("max_active_jobs", "max_active_jobs_per_subject", "max_jobs_per_minute"), 10**7
+)
 WORKSPACES = [f"w{number}" for number in range(BUSY_CALLERS)]
 
 _ADAPTERS = """
@@ -30,7 +32,9 @@ def _install_worker(folder: Path) -> Path:
     plug_in = folder / "noop-0.dist-info"
     plug_in.mkdir()
     (plug_in / "METADATA").write_text("Name: noop\nVersion: 0\n")
-    (plug_in / "entry_points.txt").write_text("[memind_orchestrator.adapters]\nnoop = ops.benchmarks.noop_adapter:Noop\n")
+    (plug_in / "entry_points.txt").write_text(
+        "[memind_orchestrator.adapters]\nnoop = ops.benchmarks.noop_adapter:Noop\n"
+    )
     aliases = "".join(f'workspaces.{name} = "{name}"\n' for name in WORKSPACES)
     (folder / "worker.toml").write_text(f'root = "root"\nconcurrency = {BUSY_CALLERS}\n{aliases}{_ADAPTERS}')
     return folder / "worker.toml"
@@ -53,7 +57,11 @@ async def _claim_cost(bench: Bench, client: Client, worker: Client, more: int) -
     numbers = iter(range(more))
 
     def request(number: int) -> StartRun:
-        terms = {"tenant": f"t{number % 100}", "workspace": f"q{number % 5000}", "queue_timeout_ms": 3_600_000}
+        terms = {
+            "tenant": f"t{number % 100}",
+            "workspace": f"q{number % 5000}",
+            "queue_timeout_ms": 3_600_000,
+        }
         return active(executor="idle", **terms)
 
     async def fill() -> None:

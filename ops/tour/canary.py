@@ -39,7 +39,9 @@ async def play(stack: Stack) -> None:
         await admin.set_routing(SetRouting(version, "canary", user_allowlist=("u1",), execution_enabled=True))
         for user in ("u2", "u1"):
             line = "<p>Now open on Sundays.</p>\n"
-            await client.start_run(active(f"task-of-{user}", line, user=user, executor="command", workspace="site-a"))
+            await client.start_run(
+                active(f"task-of-{user}", line, user=user, executor="command", workspace="site-a")
+            )
             run = await client.wait_for_run(f"task-of-{user}")
             say(f"{run.run_id}: {run.status} on {run.decision.engine}  {' '.join(run.gating.explanations)}")
     show(stack, "jobs", "artifact", run.job_id, "diff")

@@ -22,3 +22,6 @@ def test_a_node_program_starts_a_run_and_sees_it_on_the_stream(stack):
 def test_the_demo_plays_to_its_end():
     printed = output(sys.executable, "-m", "ops.tour")
     assert "holds 2000 of them, with 2000 distinct ids" in printed
+    if sys.platform == "linux":
+        assert "task-of-u2: declined on native" in printed
+        assert "+<p>Now open on Sundays.</p>" in printed

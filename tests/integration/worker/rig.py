@@ -5,7 +5,6 @@ import json
 import subprocess
 import time
 import uuid
-from contextlib import asynccontextmanager
 
 import psutil
 
@@ -13,8 +12,6 @@ from memind_orchestrator.worker.assignment import Assignment
 from memind_orchestrator.worker.config import load_config
 from memind_orchestrator.worker.fence import Fence
 from memind_orchestrator.worker.performer import Performer
-from ops.harness import clean_environment
-from tests.support import beside
 
 
 def toml(value):
