@@ -11,6 +11,8 @@ from itertools import count
 import msgspec
 
 from memind_domain import evidence
+from memind_orchestrator.settings import DatabaseSettings
+from memind_orchestrator.store.database import Database
 from memind_projections.shadow import Shadow
 from memind_schemas.portal import PortalEvent
 from memind_schemas.stored import Recorded
@@ -70,8 +72,12 @@ def _samples(over_seconds: int) -> Iterator[list[Recorded]]:
 async def reads(bench: Bench, name: str, over_seconds: int) -> list[list[str]]:
     """The samples go straight through the projection's fold: the reads never look at the log."""
     await bench.db.execute(f"truncate {', '.join(f'memind_orchestrator.{table}' for table in Shadow.tables)}")
-    for batch in _samples(over_seconds):
-        await Shadow().apply(bench.db, batch, None)
+    async with Database(
+        DatabaseSettings(database_url=bench.stack.setting("database_url")), "bench"
+    ) as database:
+        for batch in _samples(over_seconds):
+            async with database.transaction(seconds=60, durable=False) as db:
+                await Shadow().apply(db, batch, None)
     rows = []
     async with bench.stack.client() as client:
         assert (await client.shadow_metrics()).total == SAMPLES

@@ -99,10 +99,10 @@ class Tallies:
         return [Part(Key(*row[:4]), _unpack(row[4]), _unpack(row[5]), int.from_bytes(row[6])) for row in rows]
 
     async def pending(
-        self, db: Connection, measure: Measure, grace: Window, task_type: str | None = None
+        self, db: Connection, measures: Collection[Measure], grace: Window, task_type: str | None = None
     ) -> int:
         """How many runs in the grace period have no Native outcome."""
-        rows = await self._covering(db, "facts", [measure], grace, task_type)
+        rows = await self._covering(db, "facts", measures, grace, task_type)
         return sum(_unpack(facts).get("excusable", 0) for (facts,) in rows)
 
     async def earliest_sample(self, db: Connection, window: Window) -> int | None:

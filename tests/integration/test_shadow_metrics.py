@@ -13,7 +13,6 @@ from memind_orchestrator.store import reading
 from memind_projections.readiness import Readiness
 from memind_projections.shadow import Shadow
 from memind_schemas import feeds
-from memind_schemas.metrics import Windowed
 from memind_schemas.portal import HandoffConcluded
 from memind_schemas.stored import Recorded
 from ops.harness import Stack, caught_up
@@ -190,8 +189,7 @@ async def test_handoffs_are_counted_by_routing_version(db):
     await model.apply(db, [Recorded(n, f"handoff/{n}", 1, now, each) for n, each in enumerate(events)], None)
 
     parts = await model.tallies.parts(db, ["handoff"], Window(now, 60))
-    heading = Windowed(since=now, window_seconds=60, task_type=None, evaluated_at=now, position=0)
-    fourth, third = figures.canary(parts, heading).versions
+    fourth, third = figures.canary(figures.Reading(Window(now, 60), None, 0, parts, 0)).versions
     ours = third.orchestrator
     assert (ours.total, ours.success_rate, ours.duration_p50_ms, ours.duration_p95_ms) == (
         10,

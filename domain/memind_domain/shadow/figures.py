@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from msgspec.structs import asdict, replace
 
@@ -16,16 +16,35 @@ from memind_schemas import metrics
 K = TypeVar("K", str, int)
 
 
-def shadow(
-    parts: Sequence[Part], pending: int, window: Window, heading: metrics.Windowed
-) -> metrics.ShadowMetrics:
-    """`pending` is how many of the runs without a Native outcome are too young to be blamed for it."""
-    facts, latencies, step = facts_of(parts), latencies_of(parts), window.step
+class Reading(NamedTuple):
+    """The tallies that cover a window."""
+
+    window: Window
+    task_type: str | None
+    position: int
+    parts: Sequence[Part]
+    pending: int
+    """How many of the runs without a Native outcome are too young to be blamed for it."""
+
+    @property
+    def heading(self) -> metrics.Windowed:
+        return metrics.Windowed(
+            since=self.window.since,
+            window_seconds=self.window.seconds,
+            task_type=self.task_type,
+            evaluated_at=self.window.now,
+            position=self.position,
+        )
+
+
+def shadow(reading: Reading) -> metrics.ShadowMetrics:
+    parts, step = reading.parts, reading.window.step
+    facts, latencies = facts_of(parts), latencies_of(parts)
     whole = outcomes(facts)
     by_task = _grouped(parts, lambda part: part.key.task_type)
     by_step = _grouped(parts, lambda part: part.key.start // step * step)
     return metrics.ShadowMetrics(
-        **asdict(heading),
+        **asdict(reading.heading),
         **asdict(whole),
         success_rate_lower_bound=lower_bound(whole.completed, whole.total),
         skip_rate=rate(whole.skipped, whole.total),
@@ -34,7 +53,7 @@ def shadow(
         latency_p95_ms=percentile(latencies, 95),
         latency_p99_ms=percentile(latencies, 99),
         sessions=sessions_of(parts),
-        native=native_join(facts, pending),
+        native=native_join(facts, reading.pending),
         error_codes=named(facts, "error"),
         task_types=_outcomes_of_each(by_task),
         step_seconds=step,
@@ -42,15 +61,16 @@ def shadow(
             metrics.Point(**asdict(each), start=at(start))
             for start, each in _outcomes_of_each(by_step).items()
         ],
-        revision=chain.epoch_ms(window.now),
+        revision=chain.epoch_ms(reading.window.now),
     )
 
 
-def dry_run(parts: Sequence[Part], pending: int, heading: metrics.Windowed) -> metrics.DryRunMetrics:
+def dry_run(reading: Reading) -> metrics.DryRunMetrics:
+    parts = reading.parts
     facts = facts_of(parts)
     by_task = _grouped(parts, lambda part: part.key.task_type)
     return metrics.DryRunMetrics(
-        **asdict(heading),
+        **asdict(reading.heading),
         total=facts["firm"],
         candidates=facts["candidate"],
         candidate_rate=rate(facts["candidate"], facts["firm"]),
@@ -58,14 +78,14 @@ def dry_run(parts: Sequence[Part], pending: int, heading: metrics.Windowed) -> m
         modes=named(facts, "mode"),
         task_types={task: total for task, group in by_task.items() if (total := facts_of(group)["firm"])},
         sessions=sessions_of(parts),
-        native=native_join(facts, pending),
+        native=native_join(facts, reading.pending),
     )
 
 
-def canary(parts: Sequence[Part], heading: metrics.Windowed) -> metrics.CanaryMetrics:
-    by_version = _grouped(parts, lambda part: part.key.routing_version)
+def canary(reading: Reading) -> metrics.CanaryMetrics:
+    by_version = _grouped(reading.parts, lambda part: part.key.routing_version)
     versions = [_version(*each) for each in reversed(by_version.items())]
-    return metrics.CanaryMetrics(**asdict(heading), versions=versions)
+    return metrics.CanaryMetrics(**asdict(reading.heading), versions=versions)
 
 
 def is_news(told: metrics.ShadowMetrics, state: metrics.ShadowMetrics) -> bool:

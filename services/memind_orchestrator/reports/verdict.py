@@ -108,5 +108,5 @@ async def _evidence(db: Connection, limits: Thresholds, time: datetime) -> Evide
 
 async def _samples(db: Connection, window: Window, limits: Thresholds) -> Samples:
     parts = await _SHADOW.tallies.parts(db, ["sample"], window)
-    pending = await _SHADOW.tallies.pending(db, "sample", window.latest(limits.native_grace_seconds))
+    pending = await _SHADOW.tallies.pending(db, ["sample"], window.latest(limits.native_grace_seconds))
     return Samples(facts_of(parts), latencies_of(parts), sessions_of(parts), pending)

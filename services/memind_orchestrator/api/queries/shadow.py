@@ -27,7 +27,7 @@ async def dry_run_metrics(query: GetDryRunMetrics, source: Source) -> DryRunMetr
 
 
 async def canary_metrics(query: GetCanaryMetrics, source: Source) -> CanaryMetrics:
-    return await metrics.canary(query, source.database)
+    return await metrics.canary(query, source.database, source.settings.thresholds())
 
 
 async def canary_readiness(query: GetReadiness, source: Source) -> Readiness:
