@@ -10,6 +10,8 @@ from memind_schemas.readiness import GetReadiness, Readiness
 from memind_schemas.roles import Role
 from memind_schemas.routing import RoutingSnapshot
 from memind_schemas.runs import RunSnapshot
+from memind_schemas.search import FindJobs, FindRuns, FoundJobs, FoundRuns
+from memind_schemas.status import GetStatus, Status
 from memind_schemas.workers import Fleet
 
 QueryT = TypeVar("QueryT", bound=pages.Query)
@@ -52,5 +54,9 @@ CANARY_READINESS = Read("/v1/canary-readiness", GetReadiness, Readiness, "servic
 AUDIT_HEAD = Read("/v1/audit/head", audit.GetHead, audit.Anchor, "admin", None)
 AUDIT_EVENTS = Read("/v1/audit/events", audit.ListAuditEvents, audit.AuditPage, "admin", None)
 REPLAY_RUN = Read("/v1/audit/runs/{runId}/replay", audit.ReplayRun, audit.Replay, "admin", None)
+
+GET_STATUS = Read("/v1/status", GetStatus, Status, "service", None)
+FIND_RUNS = Read("/v1/search/runs", FindRuns, FoundRuns, "service", "runs")
+FIND_JOBS = Read("/v1/search/executor-jobs", FindJobs, FoundJobs, "service", "jobs")
 
 READS: tuple[Read[Any, Any], ...] = tuple(row for row in list(globals().values()) if isinstance(row, Read))

@@ -1,0 +1,79 @@
+"""The gates with no run in hand: which of them would let some run through, and which none."""
+
+from collections.abc import Collection
+
+from memind_domain.routing import Config, Routing
+from memind_schemas.execution import Gate
+from memind_schemas.status import GateStatus
+from memind_schemas.workers import WorkerStatus
+
+_PREFIX = "MEMIND_ORCHESTRATOR_"
+
+
+def of_gates(routing: Routing, workers: Collection[WorkerStatus], active_jobs: int) -> list[GateStatus]:
+    """In the contract's order."""
+    config, settings = routing.config, routing.gates
+    return [
+        _judged(
+            "kill_switch",
+            "not engaged",
+            (settings.kill_switch, f"{_PREFIX}KILL_SWITCH is on"),
+            (config.stopped, "an emergency stop is in force"),
+        ),
+        _routing(config),
+        _judged(
+            "admin_switch",
+            "execution is enabled in routing",
+            (not config.execution_enabled, "execution is disabled in routing"),
+        ),
+        GateStatus("portal_gate", "per_run", "each request says whether Portal's handoff gate is open"),
+        _judged(
+            "orchestrator_gate",
+            "the engine allows execution",
+            (not settings.execution_enabled, f"{_PREFIX}EXECUTION_ENABLED is off"),
+        ),
+        _judged(
+            "adapter",
+            "any executor" if "*" in settings.executors else ", ".join(settings.executors),
+            (not settings.executors, f"{_PREFIX}EXECUTORS is empty"),
+        ),
+        _workers(workers, settings.executors),
+        GateStatus("authorization", "per_run", "each request says whether it was granted"),
+        _judged(
+            "admission",
+            f"{active_jobs} of {settings.max_active_jobs} places are taken",
+            (not settings.allowed_tenants, f"{_PREFIX}ALLOWED_TENANTS is empty"),
+            (not routing.allowed_users, f"{_PREFIX}ALLOWED_USERS is empty"),
+            (not settings.allowed_workspaces, f"{_PREFIX}ALLOWED_WORKSPACES is empty"),
+            (active_jobs >= settings.max_active_jobs, f"{_PREFIX}MAX_ACTIVE_JOBS is reached"),
+            (not settings.max_active_jobs_per_subject, f"{_PREFIX}MAX_ACTIVE_JOBS_PER_SUBJECT is 0"),
+            (not settings.max_jobs_per_minute, f"{_PREFIX}MAX_JOBS_PER_MINUTE is 0"),
+        ),
+    ]
+
+
+def _routing(config: Config) -> GateStatus:
+    canary = config.mode == "canary"
+    return _judged(
+        "routing",
+        f"{config.rollout_percent}% of users, and {len(config.users)} by name" if canary else "every user",
+        (config.mode in ("off", "shadow"), f"the mode is {config.mode}"),
+        (not config.workflows, "no workflow is allowlisted"),
+        (canary and not config.rollout_percent and not config.users, "the canary selects nobody"),
+    )
+
+
+def _workers(workers: Collection[WorkerStatus], enabled: Collection[str]) -> GateStatus:
+    offered = {executor for worker in workers if worker.healthy for executor in worker.executors}
+    usable = offered if "*" in enabled else offered.intersection(enabled)
+    return _judged(
+        "worker_health",
+        f"healthy workers offer {', '.join(sorted(usable))}",
+        (not usable, "no healthy worker offers an enabled executor"),
+    )
+
+
+def _judged(gate: Gate, if_open: str, *obstacles: tuple[bool, str]) -> GateStatus:
+    if causes := [cause for stands, cause in obstacles if stands]:
+        return GateStatus(gate, "closed", "; ".join(causes))
+    return GateStatus(gate, "open", if_open)

@@ -1,0 +1,34 @@
+"""Finding runs and jobs by the start of their ids."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from memind_schemas.base import Record
+from memind_schemas.fields import Id
+from memind_schemas.jobs import JobSnapshot
+from memind_schemas.pages import DEFAULT_PAGE, LARGEST_PAGE, Query
+from memind_schemas.runs import RunSnapshot
+
+
+class Search(Query):
+    prefix: Id
+    limit: Annotated[int, Meta(ge=1, le=LARGEST_PAGE)] = DEFAULT_PAGE
+
+
+class FindRuns(Search):
+    """The runs whose ids begin with `prefix`, in the order of their ids. An exact match comes first."""
+
+
+class FindJobs(Search):
+    """The jobs whose ids begin with `prefix`, in the order of their ids. An exact match comes first."""
+
+
+class FoundRuns(Record):
+    runs: list[RunSnapshot]
+    more: bool
+
+
+class FoundJobs(Record):
+    jobs: list[JobSnapshot]
+    more: bool
