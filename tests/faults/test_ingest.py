@@ -164,8 +164,16 @@ async def test_a_file_is_ingested_once_and_its_bad_lines_are_named(stack, tmp_pa
     assert await times_recorded(stack, events) == {1}
 
 
-async def test_a_file_that_is_not_utf8_is_turned_away_before_it_spoils_the_evidence(stack, tmp_path):
-    (file := tmp_path / "events.jsonl").write_text(json.dumps(event_json()), "utf-16")
+@pytest.mark.parametrize(
+    ("content", "advice"),
+    [
+        (json.dumps(event_json()).encode("utf-16"), "save it as UTF-8"),
+        (json.dumps([event_json()], indent=2).encode(), "one event on each line"),
+    ],
+    ids=["utf-16", "array"],
+)
+async def test_the_wrong_kind_of_file_does_not_spoil_the_evidence(stack, tmp_path, content, advice):
+    (file := tmp_path / "events.jsonl").write_bytes(content)
     before = await logged(stack, "portal_event_refused")
-    assert "save it as UTF-8" in stack.cli("ingest", file).stderr
+    assert advice in stack.cli("ingest", file).stderr
     assert await logged(stack, "portal_event_refused") == before

@@ -81,13 +81,23 @@ async def _record(client: Client, body: bytes) -> str | Refusal:
 def _lines(text: io.TextIOWrapper) -> Iterator[_Line]:
     """Each line as it was written, for the engine to judge. Of one past the limit, just enough to show that."""
     for number, line in enumerate(iter(lambda: text.readline(MAX_MESSAGE_BYTES + 1), ""), 1):
-        if number == 1 and "\0" in line:  # every line would be refused, and each refusal blocks readiness
-            raise click.ClickException("the file is not UTF-8 text; unpack it, or save it as UTF-8")
+        if number == 1:
+            _check_kind_of_file(line)
         rest = line
         while rest and not rest.endswith("\n"):
             rest = text.readline(MAX_MESSAGE_BYTES)
         if line.strip():
             yield _Line(number, line.rstrip("\n").encode(errors="surrogateescape")[: MAX_MESSAGE_BYTES + 1])
+
+
+def _check_kind_of_file(first_line: str) -> None:
+    """Of the wrong kind every line would be refused, and each refusal blocks readiness."""
+    if "\0" in first_line:
+        raise click.ClickException("the file is not UTF-8 text; unpack it, or save it as UTF-8")
+    if first_line.strip() == "{" or first_line.lstrip().startswith("["):
+        raise click.ClickException(
+            "the file is not JSON Lines; put one event on each line, as `jq -c '.[]'` does for an array"
+        )
 
 
 def _batch(lines: Iterator[_Line]) -> list[_Line]:
