@@ -11,6 +11,7 @@ import click
 
 from memind_orchestrator.cli import output
 from memind_orchestrator.cli.invocation import json_option, with_client
+from memind_schemas.codec import TOO_LARGE
 from memind_schemas.errors import Refusal
 from memind_schemas.fields import MAX_MESSAGE_BYTES
 
@@ -72,6 +73,11 @@ async def ingest(client: Client, file: BinaryIO, as_json: bool) -> None:
 async def _record(client: Client, body: bytes) -> str | Refusal:
     from memind_schemas.commands import RECORD_PORTAL_EVENT
 
+    if len(body) > MAX_MESSAGE_BYTES:
+        # It cannot be sent, yet its loss must show: a stump that is no event gets the refusal recorded.
+        outcome = await _record(client, b"{")
+        noted = isinstance(outcome, Refusal) and outcome.code == "invalid_request"
+        return Refusal("too_large", TOO_LARGE) if noted else outcome
     try:
         return "recorded" if (await client.send_json(RECORD_PORTAL_EVENT, body)).created else "repeated"
     except Refusal as refusal:
