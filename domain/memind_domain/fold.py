@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import Any
 
-from memind_domain import hold, job, routing, run
+from memind_domain import hold, job, person, routing, run
 from memind_domain.stream import Stream
 from memind_schemas.base import Event
 from memind_schemas.erasure import Erased
@@ -22,6 +22,7 @@ _EVOLVE: dict[str, Callable[[Any, Any, datetime], Any]] = {
     "routing": routing.evolve,
     "admission": _latest,
     "hold": hold.evolve,
+    "person": person.evolve,
     "portal": _latest,
     "refusal": _latest,
     "acknowledgement": _latest,

@@ -45,13 +45,14 @@ class Row(NamedTuple):
 
 def own_streams(run_id: str) -> set[str]:
     """Those that a run's id alone gives, and so can still be found once their bodies are erased."""
-    preview_id, _ = job.preview(run_id)
+    (preview_id, _), (job_id, _) = job.preview(run_id), job.names(run_id, ":executor")
     return {
         run.stream_of(run_id),
         evidence.handoff_stream(run_id),
-        f"admission/{run_id}",
+        run.admission_stream(run_id),
         f"execution/{run_id}",
         job.stream_of(preview_id),
+        job.stream_of(job_id),
     }
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, cast
 
-from memind_schemas import erasure, portal, routing, runs, validation, workers
+from memind_schemas import erasure, people, portal, routing, runs, validation, workers
 from memind_schemas.base import Record, Request
 from memind_schemas.execution import ArtifactRef
 from memind_schemas.jobs import JobSnapshot
@@ -119,6 +119,13 @@ STOP_EXECUTION = Command(
     "admin",
     "POST /v1/routing/stop",
     urgent=True,
+)
+
+ISSUE_TOKEN = Command(
+    "token.issue", people.IssueToken, people.Person, "admin", "POST /v1/people/{name}/token"
+)
+REVOKE_TOKEN = Command(
+    "token.revoke", people.RevokeToken, people.Person, "admin", "DELETE /v1/people/{name}/token", urgent=True
 )
 
 COMMANDS: dict[str, Command[Any, Any]] = {

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from memind_schemas import audit, metrics, pages
+from memind_schemas import audit, metrics, pages, people
 from memind_schemas.commands import ReplyT
 from memind_schemas.jobs import JobSnapshot
 from memind_schemas.readiness import GetReadiness, Readiness
@@ -27,33 +27,34 @@ class Read(Generic[QueryT, ReplyT]):
     """The read model that must have caught up before the answer is given."""
 
 
-LIST_RUNS = Read("/v1/runs", pages.ListRuns, pages.RunPage, "service", "runs")
-GET_RUN = Read("/v1/runs/{runId}", pages.GetRun, RunSnapshot, "service", "runs")
-RUN_EVENTS = Read("/v1/runs/{runId}/events", pages.ListRunEvents, pages.EventPage, "service", "runs")
-LIST_JOBS = Read("/v1/executor-jobs", pages.ListJobs, pages.JobPage, "service", "jobs")
-GET_JOB = Read("/v1/executor-jobs/{jobId}", pages.GetJob, JobSnapshot, "service", "jobs")
-JOB_EVENTS = Read("/v1/executor-jobs/{jobId}/events", pages.ListJobEvents, pages.EventPage, "service", "jobs")
-GET_FLEET = Read("/v1/workers", pages.GetFleet, Fleet, "service", None)
+LIST_RUNS = Read("/v1/runs", pages.ListRuns, pages.RunPage, "reader", "runs")
+GET_RUN = Read("/v1/runs/{runId}", pages.GetRun, RunSnapshot, "reader", "runs")
+RUN_EVENTS = Read("/v1/runs/{runId}/events", pages.ListRunEvents, pages.EventPage, "reader", "runs")
+LIST_JOBS = Read("/v1/executor-jobs", pages.ListJobs, pages.JobPage, "reader", "jobs")
+GET_JOB = Read("/v1/executor-jobs/{jobId}", pages.GetJob, JobSnapshot, "reader", "jobs")
+JOB_EVENTS = Read("/v1/executor-jobs/{jobId}/events", pages.ListJobEvents, pages.EventPage, "reader", "jobs")
+GET_FLEET = Read("/v1/workers", pages.GetFleet, Fleet, "reader", None)
 GET_ROUTING = Read("/v1/routing", pages.GetRouting, RoutingSnapshot, "service", "routing")
-ROUTING_EVENTS = Read("/v1/routing/events", pages.ListRoutingEvents, pages.EventPage, "service", None)
+ROUTING_EVENTS = Read("/v1/routing/events", pages.ListRoutingEvents, pages.EventPage, "reader", None)
 SHADOW_METRICS = Read(
-    "/v1/shadow-metrics", metrics.GetShadowMetrics, metrics.ShadowMetrics, "service", "shadow"
+    "/v1/shadow-metrics", metrics.GetShadowMetrics, metrics.ShadowMetrics, "reader", "shadow"
 )
 DRY_RUN_METRICS = Read(
-    "/v1/dry-run-metrics", metrics.GetDryRunMetrics, metrics.DryRunMetrics, "service", "shadow"
+    "/v1/dry-run-metrics", metrics.GetDryRunMetrics, metrics.DryRunMetrics, "reader", "shadow"
 )
 CANARY_METRICS = Read(
-    "/v1/canary-metrics", metrics.GetCanaryMetrics, metrics.CanaryMetrics, "service", "shadow"
+    "/v1/canary-metrics", metrics.GetCanaryMetrics, metrics.CanaryMetrics, "reader", "shadow"
 )
 REFUSED_EVENTS = Read(
-    "/v1/portal-events/refused", metrics.ListRefusedEvents, metrics.RefusedPage, "service", "readiness"
+    "/v1/portal-events/refused", metrics.ListRefusedEvents, metrics.RefusedPage, "reader", "readiness"
 )
 # It does its own waiting: a projector that lags is a reason to answer "not ready", not to fail.
-CANARY_READINESS = Read("/v1/canary-readiness", GetReadiness, Readiness, "service", None)
+CANARY_READINESS = Read("/v1/canary-readiness", GetReadiness, Readiness, "reader", None)
 
-AUDIT_HEAD = Read("/v1/audit/head", audit.GetHead, audit.Anchor, "admin", None)
-AUDIT_EVENTS = Read("/v1/audit/events", audit.ListAuditEvents, audit.AuditPage, "admin", None)
-REPLAY_RUN = Read("/v1/audit/runs/{runId}/replay", audit.ReplayRun, audit.Replay, "admin", None)
+AUDIT_HEAD = Read("/v1/audit/head", audit.GetHead, audit.Anchor, "auditor", None)
+AUDIT_EVENTS = Read("/v1/audit/events", audit.ListAuditEvents, audit.AuditPage, "auditor", None)
+REPLAY_RUN = Read("/v1/audit/runs/{runId}/replay", audit.ReplayRun, audit.Replay, "auditor", None)
+LIST_PEOPLE = Read("/v1/people", people.ListPeople, people.People, "auditor", None)
 
 GET_STATUS = Read("/v1/status", GetStatus, Status, "service", None)
 FIND_RUNS = Read("/v1/search/runs", FindRuns, FoundRuns, "service", "runs")

@@ -1,13 +1,45 @@
-"""Who a caller can be. Each role has its own token and its own NATS account."""
+"""Who a caller can be, and what each may do."""
 
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, Self, cast, get_args
 
 from memind_schemas.errors import Refusal
 
-Role = Literal["service", "worker", "agent", "admin"]
-ROLES: tuple[Role, ...] = get_args(Role)
+SharedRole = Literal["service", "worker", "agent", "admin"]
+ROLES: tuple[SharedRole, ...] = get_args(SharedRole)
+"""Each has one token, from the settings, and a NATS account of its own."""
 
-_ALSO_ACTS_AS: dict[Role, tuple[Role, ...]] = {"admin": ("service", "agent")}
+PersonRole = Literal["admin", "reviewer", "auditor"]
+"""What a named token may carry. People use HTTP."""
+
+Role = Literal[SharedRole, PersonRole, "reader"]
+"""Nobody holds `reader`. It marks the reads that show nothing private, which Portal and people share."""
+
+_ALSO_ACTS_AS: dict[Role, tuple[Role, ...]] = {
+    "admin": ("service", "agent", "reviewer", "auditor", "reader"),
+    "reviewer": ("auditor", "reader"),
+    "auditor": ("reader",),
+    "service": ("reader",),
+}
+
+
+class Caller(NamedTuple):
+    role: Role
+    person: str | None = None
+
+    @property
+    def actor(self) -> str:
+        """Who the log says it was."""
+        return self.person or self.role
+
+    @property
+    def token(self) -> str:
+        """As one token of a subject, where a name's dots cannot stand."""
+        return f"{self.role}:{self.person.replace('.', '/')}" if self.person else self.role
+
+    @classmethod
+    def from_token(cls, token: str) -> Self:
+        role, _, person = token.partition(":")
+        return cls(cast(Role, role), person.replace("/", ".") or None)
 
 
 def may_act_as(role: Role, required: Role) -> bool:
@@ -16,4 +48,5 @@ def may_act_as(role: Role, required: Role) -> bool:
 
 def check_role(role: Role, required: Role) -> None:
     if not may_act_as(role, required):
-        raise Refusal("forbidden", f"this needs the {required} role, and the token is {role}'s")
+        needed = "service or auditor" if required == "reader" else required
+        raise Refusal("forbidden", f"this needs the {needed} role, and the token is {role}'s")

@@ -10,6 +10,7 @@ from memind_schemas.base import Event, Record
 from memind_schemas.codec import decoder
 from memind_schemas.erasure import Erased
 from memind_schemas.jobs import JobEvent
+from memind_schemas.people import PersonEvent
 from memind_schemas.portal import EvidenceEvent
 from memind_schemas.routing import RoutingEvent
 from memind_schemas.runs import RunAdmitted, RunEvent
@@ -17,7 +18,9 @@ from memind_schemas.workers import HoldEvent
 
 T = TypeVar("T")
 
-StoredEvent = RunEvent | RunAdmitted | JobEvent | HoldEvent | RoutingEvent | EvidenceEvent | Erased
+StoredEvent = (
+    RunEvent | RunAdmitted | JobEvent | HoldEvent | RoutingEvent | EvidenceEvent | PersonEvent | Erased
+)
 
 EVENT_TYPES: dict[tuple[str, int], type[Event]] = {
     (kind.TYPE, kind.VERSION): kind for kind in get_args(StoredEvent)

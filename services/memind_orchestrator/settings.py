@@ -82,6 +82,10 @@ class ClientSettings(Settings):
         return token.get_secret_value() if token else None
 
 
+class PersonSettings(Settings):
+    token: Token | None = None
+
+
 class Tokens(Settings):
     """Every role's token, and the one that the services use among themselves."""
 

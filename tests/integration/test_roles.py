@@ -11,10 +11,10 @@ from memind_schemas.roles import ROLES
 from tests.support import eventually, observing, refused, run_json, take
 
 MAY_ACT_AS = {
-    "service": {"service"},
+    "service": {"service", "reader"},
     "worker": {"worker"},
     "agent": {"agent"},
-    "admin": {"admin", "service", "agent"},
+    "admin": {"admin", "service", "agent", "reviewer", "auditor", "reader"},
 }
 ROUTES = [(*row.route.split(), row.role) for row in COMMANDS.values() if row.route]
 ROUTES += [("GET", row.path, row.role) for row in READS]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from memind_domain.deciders import erasure, jobs, portal, routing, runs
+from memind_domain.deciders import erasure, jobs, people, portal, routing, runs
 from memind_domain.deciders.decider import Decider
 
 DECIDERS: dict[type, Decider[Any]] = {
@@ -11,4 +11,5 @@ DECIDERS: dict[type, Decider[Any]] = {
     **erasure.DECIDERS,
     **routing.DECIDERS,
     **portal.DECIDERS,
+    **people.DECIDERS,
 }

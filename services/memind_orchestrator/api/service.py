@@ -52,11 +52,13 @@ class Api:
         self._settings = settings
         self._database = database
         self._link = link
-        self._access = Access(settings)
+        self._access = Access(settings, database)
         self.barrier = consistency.Barrier(database, link, settings.read_wait_ms / 1000)
 
     def application(self) -> web.Application:
-        app = web.Application(middlewares=[responses.failures], client_max_size=MAX_MESSAGE_BYTES + 1)
+        app = web.Application(
+            middlewares=[responses.failures, self._access.identify], client_max_size=MAX_MESSAGE_BYTES + 1
+        )
         for command in COMMANDS.values():
             if command.route:
                 method, path = command.route.split()

@@ -113,5 +113,5 @@ async def open_log(data_dir: Path | None) -> AsyncIterator[Log]:
     else:
         from memind_orchestrator.client import Client
 
-        async with Client.from_env("admin", data_dir=data_dir) as client:
+        async with Client.from_env("auditor", data_dir=data_dir) as client:
             yield RemoteLog(client)

@@ -1,11 +1,15 @@
 """The calls about the log, and about the people who may act on it."""
 
+import secrets
 from datetime import datetime
 from typing import Unpack
 
+from memind_domain import person
 from memind_orchestrator.client.session import Paging, Session
-from memind_schemas import reads
+from memind_schemas import commands, reads
 from memind_schemas.audit import Anchor, AuditPage, GetHead, ListAuditEvents, Replay, ReplayRun
+from memind_schemas.people import IssueToken, ListPeople, People, Person, RevokeToken
+from memind_schemas.roles import PersonRole
 
 
 class AuditCalls(Session):
@@ -19,3 +23,15 @@ class AuditCalls(Session):
 
     async def replay_run(self, run_id: str, *, at: int | None = None, time: datetime | None = None) -> Replay:
         return await self.read(reads.REPLAY_RUN, ReplayRun(run_id, at, time))
+
+    async def issue_token(self, name: str, role: PersonRole) -> str:
+        """The token is made here. The service learns only its hash, so nobody can show it again."""
+        token = person.token(name, secrets.token_bytes(32))
+        await self.send(commands.ISSUE_TOKEN, IssueToken(name, role, person.digest(token)))
+        return token
+
+    async def revoke_token(self, name: str) -> Person:
+        return await self.send(commands.REVOKE_TOKEN, RevokeToken(name))
+
+    async def list_people(self) -> People:
+        return await self.read(reads.LIST_PEOPLE, ListPeople())

@@ -6,7 +6,7 @@ from typing import Any, Self, TypedDict
 from memind_orchestrator.client.http import HttpTransport
 from memind_orchestrator.client.nats import NatsTransport
 from memind_orchestrator.client.retry import retrying
-from memind_orchestrator.settings import PREFIX, ClientSettings, load
+from memind_orchestrator.settings import PREFIX, ClientSettings, PersonSettings, load
 from memind_schemas.base import Request
 from memind_schemas.codec import check_size, decode_reply, encode, held_seconds
 from memind_schemas.commands import Command, ReplyT, RequestT
@@ -60,12 +60,16 @@ class Session:
         settings = load(ClientSettings, data_dir)
         if not (settings.url or settings.nats_url):
             raise SetupError(f"no deployment is known: run `memind-orchestrator up`, or set {PREFIX}URL")
+        # A person's token comes first, so that the log names them. No worker or agent may pass for them.
+        if role not in ("worker", "agent") and (own := load(PersonSettings, data_dir).token):
+            return cls(token=own.get_secret_value(), url=settings.url, role=role, timeout=timeout)
         for held in ROLES:
             if may_act_as(held, role) and (token := settings.token(held)):
                 return cls(
                     token=token, url=settings.url, nats_url=settings.nats_url, role=held, timeout=timeout
                 )
-        raise SetupError(f"{PREFIX}{role.upper()}_TOKEN: is not set")
+        wanted = next(held for held in ROLES if may_act_as(held, role))
+        raise SetupError(f"{PREFIX}{wanted.upper()}_TOKEN: is not set")
 
     async def __aenter__(self) -> Self:
         return self

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from functools import partial
-from typing import cast
 from uuid import uuid4
 
 from nats.aio.msg import Msg
@@ -16,7 +15,7 @@ from memind_schemas.codec import decode, encode
 from memind_schemas.commands import COMMANDS, RECORD_PORTAL_EVENT
 from memind_schemas.errors import Refusal
 from memind_schemas.fields import Id
-from memind_schemas.roles import Role, check_role
+from memind_schemas.roles import Caller, check_role
 from memind_schemas.subjects import inbox_prefix
 
 SUBJECT = internal.intake("*", ">")
@@ -30,19 +29,20 @@ class _Identified(Record):
 
 
 async def receive(link: Link, backlog: Backlog, message: Msg) -> None:
-    _, _, actor, name = message.subject.split(".", 3)
+    _, _, sender, name = message.subject.split(".", 3)
+    caller = Caller.from_token(sender)
     heard = message.reply.startswith(_REPLY_PREFIXES)
     answer: Answer = partial(link.send, message.reply) if heard else unheard
     try:
         command = COMMANDS.get(name)
         if command is None:
             raise Refusal("not_found", "there is no such command")
-        check_role(cast(Role, actor), command.role)
+        check_role(caller.role, command.role)
         if command is RECORD_PORTAL_EVENT:
             request = portal_event(message.data)
         else:
             request = decode(message.data, command.request)
-        backlog.add(Pending(request, actor, len(message.data), answer), urgent=command.urgent)
+        backlog.add(Pending(request, caller.actor, len(message.data), answer), urgent=command.urgent)
     except Refusal as refusal:
         await answer(encode(refusal.failure))
 

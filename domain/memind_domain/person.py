@@ -1,0 +1,98 @@
+"""A person: a name that cannot be mistaken for another, and at most one live token."""
+
+import hashlib
+import re
+from datetime import datetime
+from typing import get_args
+
+from msgspec.structs import replace
+
+from memind_domain.stream import Stream
+from memind_schemas.base import Record
+from memind_schemas.errors import Refusal
+from memind_schemas.people import Credential, IssueToken, Person, PersonEvent, TokenIssued, TokenRevoked
+from memind_schemas.roles import PersonRole, Role
+
+KIND = "person"
+
+_NAME = re.compile(r"[a-z][a-z0-9._@+-]{0,63}")
+_TOKEN = re.compile(rf"person_({_NAME.pattern})_[0-9a-f]{{64}}")
+_LOOKALIKES = str.maketrans("01", "ol", "._@+-")
+_NOT_PEOPLE = {*get_args(Role), "engine", "internal", "streams", "portal", "orchestrator", "native", "system"}
+
+
+class Holder(Record):
+    name: str
+    role: PersonRole
+    issued_at: datetime
+    digests: tuple[str, ...]
+    """Of every token that they ever had, the latest last. Empty where private bodies are not read."""
+    revoked_at: datetime | None = None
+
+    def holds(self, digest: str) -> bool:
+        return self.revoked_at is None and self.digests[-1:] == (digest,)
+
+
+def token(name: str, secret: bytes) -> str:
+    """A token names its holder, so that the api finds it with one look-up and needs no cache."""
+    return f"person_{name}_{secret.hex()}"
+
+
+def claimed_by(token: str) -> str | None:
+    found = _TOKEN.fullmatch(token)
+    return found[1] if found else None
+
+
+def digest(token: str) -> str:
+    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
+
+
+def stream_of(name: str) -> str:
+    """Names that look alike share a stream, so only the first of them can be taken."""
+    return f"{KIND}/{_shape(name)}"
+
+
+def _shape(name: str) -> str:
+    return re.sub("[^a-z0-9]", "", name.translate(_LOOKALIKES)).replace("rn", "m")
+
+
+def issue(holder: Holder | None, request: IssueToken) -> list[PersonEvent]:
+    name = request.name
+    if not _NAME.fullmatch(name):
+        raise Refusal("invalid_request", "name: use a-z, digits and . _ @ + -, and begin with a letter")
+    if {_shape(name), _shape(name.replace("1", "i"))} & set(map(_shape, _NOT_PEOPLE)):
+        raise Refusal(
+            "invalid_request", f'name: "{name}" would pass for a role or a service; use a person\'s'
+        )
+    if holder is not None:
+        if holder.name != name:
+            raise Refusal(
+                "idempotency_conflict", f'name: "{name}" would pass for "{holder.name}"; use another'
+            )
+        if holder.holds(request.token_sha256) and holder.role == request.role:
+            return []
+        if holder.revoked_at is None:
+            raise Refusal("idempotency_conflict", f'name: "{name}" has a token; revoke it first')
+        if request.token_sha256 in holder.digests:
+            raise Refusal("idempotency_conflict", "tokenSha256: this token was revoked; make a new one")
+    return [TokenIssued(name, request.role, Credential(request.token_sha256))]
+
+
+def revoke(holder: Holder | None, name: str) -> list[PersonEvent]:
+    if holder is None or holder.name != name:
+        raise Refusal("not_found", "name: nobody of this name has had a token")
+    return [] if holder.revoked_at else [TokenRevoked(name)]
+
+
+def evolve(holder: Holder | None, event: PersonEvent, time: datetime) -> Holder:
+    if isinstance(event, TokenIssued):
+        new = (event.private.sha256,) if isinstance(event.private, Credential) else ()
+        return Holder(event.name, event.role, time, (*(holder.digests if holder else ()), *new))
+    assert holder is not None
+    return replace(holder, revoked_at=time)
+
+
+def snapshot(stream: Stream[Holder]) -> Person:
+    holder = stream.state
+    active = holder.revoked_at is None
+    return Person(holder.name, holder.role, active, holder.issued_at, holder.revoked_at, stream.position)
