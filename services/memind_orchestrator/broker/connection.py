@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 import nats.errors
 from nats.aio.client import Client as Nats
 
+from memind_orchestrator.broker import tls
 from memind_schemas.errors import Refusal
 from memind_schemas.subjects import inbox_prefix
 
@@ -23,6 +24,10 @@ _FLUSH_SECONDS = 2
 
 class _Connection(Nats):
     """The library flushes as it closes, even to a dead or frozen broker, and then never reports the end."""
+
+    @property
+    def asks_for_certificate(self) -> bool:
+        return bool(self._server_info.get("tls_verify"))
 
     async def close(self) -> None:
         try:
@@ -54,12 +59,14 @@ async def connect(
             closed.set()
 
     servers = [server.strip() for server in url.split(",")]
+    context = tls.context()
     connection = _Connection()
     try:
         await connection.connect(
             servers,
             user=user,
             password=token,
+            tls=context,
             inbox_prefix=inbox_prefix(user or "anonymous"),
             allow_reconnect=False,
             max_reconnect_attempts=1,
@@ -79,7 +86,8 @@ async def connect(
         if "authorization violation" in str(error).lower():
             raise Refusal("unauthorized", f"NATS refused the token of the user {user}") from None
         addresses = ", ".join(urlsplit(server).netloc.rpartition("@")[2] for server in servers)
-        raise Refusal("unavailable", f"{unavailable(error).message} ({addresses})") from None
+        advice = tls.advice(error, asks_for_certificate=connection.asks_for_certificate)
+        raise Refusal("unavailable", f"{unavailable(error).message} ({addresses}){advice}") from None
     return connection
 
 

@@ -21,6 +21,7 @@ class Link:
     """Run `keep` in the background. Subscriptions last through outages; messages do not."""
 
     def __init__(self, settings: ServerSettings, user: str) -> None:
+        self.settings = settings
         self._credentials = settings.nats_url, user, settings.internal_token.get_secret_value()
         self._connection: Nats | None = None
         self._connected = asyncio.Event()

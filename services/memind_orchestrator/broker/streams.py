@@ -1,4 +1,4 @@
-"""The projection stream: making it, telling one incarnation from the next, and publishing in bulk."""
+"""JetStream streams: making them, telling one incarnation from the next, and publishing in bulk."""
 
 import asyncio
 import secrets
@@ -8,9 +8,10 @@ from contextlib import suppress
 import nats.js.errors
 from nats.aio.client import Client as Nats
 from nats.aio.msg import Msg
+from nats.js import JetStreamContext
 from nats.js.api import StreamConfig, StreamInfo
 
-from memind_orchestrator.settings import ProjectorSettings
+from memind_orchestrator.settings import ProjectorSettings, ServerSettings
 from memind_schemas.base import Record
 from memind_schemas.codec import decoder
 from memind_schemas.errors import Refusal
@@ -30,20 +31,30 @@ def identity(stream: StreamInfo) -> str:
 
 
 async def ensure(connection: Nats, settings: ProjectorSettings) -> StreamInfo:
-    jetstream = connection.jetstream()
+    """The projection stream."""
+    config = StreamConfig(PROJECTION_STREAM, secrets.token_hex(8), [f"{PROJECTION_PREFIX}.>"])
     limits = {"max_age": settings.stream_max_age_hours * 3600, "max_msgs": settings.stream_max_messages}
+    return await declare(connection.jetstream(), config, settings, **limits)
+
+
+async def declare(
+    jetstream: JetStreamContext, config: StreamConfig, settings: ServerSettings, **wanted: float
+) -> StreamInfo:
+    """Make the stream if it is missing. Of one that exists, change only its replicas and what is `wanted`."""
+    assert config.name
+    if settings.stream_replicas:
+        wanted["num_replicas"] = settings.stream_replicas
     try:
-        stream = await jetstream.stream_info(PROJECTION_STREAM)
+        stream = await jetstream.stream_info(config.name)
     except nats.js.errors.NotFoundError:
-        config = StreamConfig(PROJECTION_STREAM, secrets.token_hex(8), [f"{PROJECTION_PREFIX}.>"])
         try:
-            return await jetstream.add_stream(config, **limits)
+            return await jetstream.add_stream(config, **wanted)
         except nats.js.errors.APIError as error:
             if error.err_code != _NAME_IN_USE:
                 raise
-            return await jetstream.stream_info(PROJECTION_STREAM)  # another projector was quicker
-    if any(getattr(stream.config, name) != limit for name, limit in limits.items()):
-        return await jetstream.update_stream(stream.config, **limits)
+            return await jetstream.stream_info(config.name)  # another process was quicker
+    if any(getattr(stream.config, name) != value for name, value in wanted.items()):
+        return await jetstream.update_stream(stream.config, **wanted)
     return stream
 
 
