@@ -2,7 +2,7 @@
 
 import click
 
-from memind_orchestrator.cli import audit, jobs, routing, runs, servers, shadow, workers
+from memind_orchestrator.cli import audit, doctor, jobs, routing, runs, servers, shadow, workers
 from memind_orchestrator.cli.invocation import Group
 
 
@@ -17,6 +17,7 @@ def main() -> None:
 
 for command in (
     *servers.COMMANDS,
+    doctor.doctor,
     runs.runs,
     jobs.jobs,
     *routing.COMMANDS,

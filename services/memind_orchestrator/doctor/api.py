@@ -1,0 +1,59 @@
+"""What the api shows: each service's probe, its own clock, and which tokens it knows."""
+
+from collections.abc import AsyncIterator
+from datetime import timedelta
+from email.utils import parsedate_to_datetime
+
+import aiohttp
+import msgspec
+
+from memind_orchestrator import process
+from memind_orchestrator.doctor.configuration import token_setting
+from memind_orchestrator.doctor.findings import PATIENCE_SECONDS, Finding, clock
+from memind_orchestrator.settings import PREFIX
+from memind_schemas.health import Health, Probe
+from memind_schemas.reads import GET_FLEET
+from memind_schemas.roles import ROLES
+
+_REMEDIES = {
+    "broker": f"start NATS, or correct the api's {PREFIX}NATS_URL",
+    "database": f"start PostgreSQL, or correct the api's {PREFIX}DATABASE_URL",
+    "ingest": "the engine does this work: read its log, and see that JetStream is on",
+}
+
+
+async def examine(url: str, tokens: dict[str, str]) -> AsyncIterator[Finding]:
+    remedy = f"start `memind-orchestrator api`, or correct {PREFIX}URL"
+    try:
+        async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(PATIENCE_SECONDS)) as http:
+            asked = process.now() - timedelta(seconds=1)  # the header has whole seconds
+            async with http.get(f"{url}/readyz", allow_redirects=False) as response:
+                health = msgspec.json.decode(await response.read(), type=Health)
+            yield Finding("api", "ok", f"answers at {response.url.origin()}")
+            if date := response.headers.get("Date"):
+                yield clock("api:clock", parsedate_to_datetime(date), asked, process.now())
+            for probe in health.probes:
+                yield _finding(probe)
+            for role in ROLES:
+                if role in tokens:
+                    yield await _token(http, url, role, tokens[role])
+    except (aiohttp.ClientError, TimeoutError) as error:
+        yield Finding("api", "failed", str(error) or "no answer in time", remedy)
+    except msgspec.DecodeError:
+        yield Finding("api", "failed", "something else answers at that address", remedy)
+
+
+def _finding(probe: Probe) -> Finding:
+    if probe.ok:
+        return Finding(f"probe:{probe.name}", "ok", probe.detail)
+    start = f"start `memind-orchestrator {probe.name.replace(':', ' ')}`, or read its log"
+    return Finding(f"probe:{probe.name}", "failed", probe.detail, _REMEDIES.get(probe.name, start))
+
+
+async def _token(http: aiohttp.ClientSession, url: str, role: str, token: str) -> Finding:
+    headers = {"Authorization": f"Bearer {token}"}
+    async with http.get(url + GET_FLEET.path, headers=headers, allow_redirects=False) as response:
+        if response.status == 401:
+            remedy = f"give {token_setting(role)} the value that the api has"
+            return Finding(f"api:{role}", "failed", "the api does not know this token", remedy)
+    return Finding(f"api:{role}", "ok", "the api knows this token")

@@ -1,0 +1,133 @@
+"""NATS: its accounts and permissions, its limit on a message, and the two streams."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, suppress
+
+import nats.js.errors
+from nats.aio.client import Client as Nats
+from nats.js.api import StorageType, StreamInfo
+
+from memind_orchestrator.broker import internal
+from memind_orchestrator.broker.connection import OUTAGES, connect, unavailable
+from memind_orchestrator.doctor.configuration import token_setting
+from memind_orchestrator.doctor.findings import PATIENCE_SECONDS, Finding
+from memind_orchestrator.settings import PREFIX
+from memind_schemas.commands import COMMANDS, RECORD_PORTAL_EVENT
+from memind_schemas.errors import Refusal, SetupError
+from memind_schemas.fields import MAX_MESSAGE_BYTES
+from memind_schemas.roles import ROLES, may_act_as
+from memind_schemas.subjects import COMMAND_PREFIX, INGEST_STREAM, PROJECTION_STREAM, jetstream_prefix
+
+LEAST_MAX_PAYLOAD = 2 * MAX_MESSAGE_BYTES
+"""The broker's default. A reply may be larger than any request."""
+
+_RECONFIGURE = "give NATS what `memind-orchestrator broker-config` prints, and reload it"
+_MADE_BY = {PROJECTION_STREAM: "a projector", INGEST_STREAM: "the engine"}
+
+
+async def examine(url: str, tokens: dict[str, str], replicas: int | None) -> AsyncIterator[Finding]:
+    yield (door := await _door(url))
+    if door.status != "ok":
+        return
+    if "internal" in tokens:
+        tokens = {**tokens, internal.STREAMS_USER: tokens["internal"]}
+    async with AsyncExitStack() as opened:
+        accounts = await asyncio.gather(*(_log_in(opened, url, *held) for held in tokens.items()))
+        for finding, _ in accounts:
+            yield finding
+        connections = {user: each for user, (_, each) in zip(tokens, accounts, strict=True) if each}
+        if connections:
+            yield _payload(next(iter(connections.values())))
+        for name in _MADE_BY:
+            readers = (internal.STREAMS_USER, "service", *(["admin"] if name == PROJECTION_STREAM else []))
+            if user := next((user for user in readers if user in connections), None):
+                yield await _stream(connections[user], user, name, replicas)
+            else:
+                yield Finding(f"stream:{name}", "skipped", f"needs {token_setting('service')}")
+
+
+async def _door(url: str) -> Finding:
+    try:
+        anonymous = await connect(url, None, None)
+    except SetupError as error:
+        return Finding("broker", "failed", str(error), "correct it; see docs/operations.md")
+    except Refusal as refusal:
+        if refusal.code == "unauthorized":
+            return Finding("broker", "ok", "answers, and asks for credentials")
+        return Finding("broker", "failed", refusal.message, f"start it, or correct {PREFIX}NATS_URL")
+    await anonymous.close()
+    return Finding("broker", "failed", "accepts connections without credentials", _RECONFIGURE)
+
+
+async def _log_in(opened: AsyncExitStack, url: str, user: str, token: str) -> tuple[Finding, Nats | None]:
+    check, objections = f"broker:{user}", []
+
+    async def note(error: Exception) -> None:
+        objections.append(str(error).lower())
+
+    try:
+        connection = await connect(url, user, token, on_error=note)
+    except Refusal as refusal:
+        setting = token_setting("internal" if user == internal.STREAMS_USER else user)
+        return Finding(check, "failed", refusal.message, f"correct {setting}, or {_RECONFIGURE}"), None
+    opened.push_async_callback(connection.close)
+
+    # No command takes a JSON array, so each is refused. Only Portal's events leave a refusal in the log.
+    names = [
+        row.name
+        for role in ROLES
+        for row in COMMANDS.values()
+        if role == user and may_act_as(role, row.role) and row is not RECORD_PORTAL_EVENT
+    ]
+    answered = await asyncio.gather(*(_is_answered(connection, name) for name in names))
+    if barred := [name for name in names if any(f'{COMMAND_PREFIX}.{name}"' in each for each in objections)]:
+        return Finding(check, "failed", f"may not send {', '.join(barred)}", _RECONFIGURE), connection
+    if not all(answered):
+        remedy = f"start the engine; if it is running, {_RECONFIGURE}"
+        return Finding(check, "failed", "logs in, but no engine answers its commands", remedy), connection
+    return Finding(check, "ok", "logs in" + (", and reaches the engine" if names else "")), connection
+
+
+async def _is_answered(connection: Nats, command: str) -> bool:
+    with suppress(*OUTAGES):
+        return bool(await connection.request(f"{COMMAND_PREFIX}.{command}", b"[]", PATIENCE_SECONDS))
+    return False
+
+
+def _payload(connection: Nats) -> Finding:
+    detail = f"is {connection.max_payload} bytes"
+    if connection.max_payload < LEAST_MAX_PAYLOAD:
+        return Finding("broker:max_payload", "failed", detail, f"raise it to {LEAST_MAX_PAYLOAD} or more")
+    return Finding("broker:max_payload", "ok", detail)
+
+
+async def _stream(connection: Nats, user: str, name: str, replicas: int | None) -> Finding:
+    jetstream = connection.jetstream(prefix=jetstream_prefix(user), timeout=PATIENCE_SECONDS)
+    try:
+        return _judge_stream(f"stream:{name}", await jetstream.stream_info(name), replicas)
+    except nats.js.errors.NotFoundError:
+        remedy = f"start {_MADE_BY[name]}, which makes it; {PREFIX}STREAM_REPLICAS above 1 needs a cluster"
+        return Finding(f"stream:{name}", "failed", "does not exist", remedy)
+    except OUTAGES as error:
+        remedy = "turn JetStream on; on a cluster, bring up most of its servers"
+        return Finding(f"stream:{name}", "failed", unavailable(error).message, remedy)
+
+
+def _judge_stream(check: str, stream: StreamInfo, replicas: int | None) -> Finding:
+    config, held = stream.config, stream.state.messages
+    followers = (stream.cluster and stream.cluster.replicas) or []
+    copies = 1 + len(followers)
+    if config.discard == "new" and held >= (config.max_msgs or 0) > 0:
+        return Finding(check, "failed", "is full, and turns events away", "start the engine, which drains it")
+    if config.storage == StorageType.MEMORY:
+        return Finding(check, "failed", "is kept in memory", "delete it once it is drained; it is made again")
+    if replicas and copies != replicas:
+        remedy = f"give the engine and the projectors this {PREFIX}STREAM_REPLICAS, on a cluster that large"
+        return Finding(check, "failed", f"has {copies} of the {replicas} copies that are set", remedy)
+    if ailing := [str(peer.name) for peer in followers if peer.offline or not peer.current]:
+        detail = f"its copy on {', '.join(ailing)} is offline or behind"
+        return Finding(check, "warning", detail, "bring that server back before another fails")
+    if copies == 1 and stream.cluster and stream.cluster.name:
+        return Finding(check, "warning", "has one copy, on a cluster", f"set {PREFIX}STREAM_REPLICAS=3")
+    return Finding(check, "ok", f"messages: {held}, copies: {copies}")

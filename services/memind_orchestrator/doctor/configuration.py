@@ -1,0 +1,81 @@
+"""The settings: whether each is valid and known, and which credentials they give the doctor."""
+
+from collections.abc import Iterator
+from difflib import get_close_matches
+from itertools import combinations
+from pathlib import Path
+
+from pydantic import Field, SecretStr, ValidationError
+
+from memind_orchestrator.doctor.findings import Finding
+from memind_orchestrator.known_settings import settings_classes
+from memind_orchestrator.local import directory
+from memind_orchestrator.settings import (
+    PREFIX,
+    SHORTEST_TOKEN,
+    ClientSettings,
+    DatabaseUrl,
+    Token,
+    env_file,
+    explain,
+    from_environment,
+)
+from memind_schemas.roles import ROLES
+
+
+class Credentials(ClientSettings):
+    """All optional: what is missing is not examined."""
+
+    database_url: DatabaseUrl | None = Field(None, repr=False)
+    internal_token: Token | None = None
+    stream_replicas: int | None = None
+
+    def tokens(self) -> dict[str, str]:
+        held: dict[str, SecretStr | None] = {
+            user: getattr(self, f"{user}_token") for user in (*ROLES, "internal")
+        }
+        return {user: token.get_secret_value() for user, token in held.items() if token}
+
+
+def token_setting(user: str) -> str:
+    return f"{PREFIX}{user.upper()}_TOKEN"
+
+
+def examine_settings(data_dir: Path | None) -> list[Finding]:
+    file = env_file(data_dir)
+    names = {*from_environment(), *(directory.read(file.parent) if file else ())}
+    given = sorted(name for name in names if name.startswith(PREFIX))
+    problems = [*_invalid(file), *_unknown(given)]
+    source = f"the environment and {file}" if file and file.exists() else "the environment"
+    return list(dict.fromkeys(problems)) or [Finding("settings", "ok", f"{len(given)} set in {source}")]
+
+
+def _invalid(file: Path | None) -> Iterator[Finding]:
+    for kind in settings_classes():
+        try:
+            kind(_env_file=file)
+        except ValidationError as error:
+            for problem in error.errors():
+                if problem["type"] != "missing":  # this machine may run none of the services
+                    yield Finding("settings", "failed", explain(problem), "correct it; see docs/settings.md")
+
+
+def _unknown(given: list[str]) -> Iterator[Finding]:
+    known = {"DATA_DIR", *(name.upper() for kind in settings_classes() for name in kind.model_fields)}
+    for name in given:
+        if (bare := name.removeprefix(PREFIX)) not in known:
+            similar = get_close_matches(bare, known, n=1)
+            remedy = f"did you mean {PREFIX}{similar[0]}?" if similar else "remove it"
+            yield Finding("settings", "warning", f"{name} is not a setting, and has no effect", remedy)
+
+
+def examine_tokens(tokens: dict[str, str]) -> list[Finding]:
+    faults = [
+        f"{token_setting(one)} and {token_setting(other)} are equal"
+        for one, other in combinations(tokens, 2)
+        if tokens[one] == tokens[other]
+    ]
+    faults += [f"{token_setting(user)} is short" for user in tokens if len(tokens[user]) < SHORTEST_TOKEN]
+    if faults:
+        return [Finding("tokens", "failed", fault, "use `openssl rand -hex 32` for each") for fault in faults]
+    return [Finding("tokens", "ok" if tokens else "skipped", f"held for: {', '.join(tokens) or 'no role'}")]

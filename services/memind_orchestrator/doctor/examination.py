@@ -1,0 +1,46 @@
+"""Runs every examination that the settings allow, side by side."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from memind_orchestrator.doctor import api, broker, database, execution
+from memind_orchestrator.doctor.configuration import Credentials, examine_settings, examine_tokens
+from memind_orchestrator.doctor.findings import Finding
+from memind_orchestrator.settings import PREFIX, load
+from memind_schemas.errors import SetupError
+
+
+async def examine(data_dir: Path | None) -> list[Finding]:
+    try:
+        findings = examine_settings(data_dir)
+    except SetupError as error:
+        return [Finding("settings", "failed", str(error), "correct it, and run this again")]
+    try:
+        held = load(Credentials, data_dir)
+    except SetupError:
+        return [*findings, Finding("deployment", "skipped", "an address or a token is not valid")]
+    if not (held.url or held.nats_url or held.database_url):
+        remedy = f"run `memind-orchestrator up`, or set {PREFIX}URL, NATS_URL or DATABASE_URL"
+        return [*findings, Finding("deployment", "failed", "none is known", remedy)]
+
+    tokens = held.tokens()
+    parts = await asyncio.gather(
+        _all(database.examine(held.database_url))
+        if held.database_url
+        else _without("database", "DATABASE_URL"),
+        _all(broker.examine(held.nats_url, tokens, held.stream_replicas))
+        if held.nats_url
+        else _without("broker", "NATS_URL"),
+        _all(api.examine(held.url, tokens)) if held.url else _without("api", "URL"),
+        _all(execution.examine(data_dir)),
+    )
+    return [*findings, *examine_tokens(tokens), *(finding for part in parts for finding in part)]
+
+
+async def _all(findings: AsyncIterator[Finding]) -> list[Finding]:
+    return [finding async for finding in findings]
+
+
+async def _without(check: str, setting: str) -> list[Finding]:
+    return [Finding(check, "skipped", f"needs {PREFIX}{setting}")]

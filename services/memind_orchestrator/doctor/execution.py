@@ -1,0 +1,86 @@
+"""Whether the work that routing hands over can run: the gates, the workers and their workspaces."""
+
+from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
+
+import msgspec
+
+from memind_orchestrator.client import Client
+from memind_orchestrator.doctor.findings import PATIENCE_SECONDS, Finding
+from memind_orchestrator.settings import PREFIX
+from memind_schemas.errors import Refusal, SetupError
+from memind_schemas.pages import LARGEST_PAGE
+from memind_schemas.routing import GatesConfigured, RoutingSnapshot
+from memind_schemas.workers import Fleet
+
+_CLOSED_WHEN_UNSET = (
+    "execution_enabled",
+    "executors",
+    "allowed_tenants",
+    "allowed_workspaces",
+    "max_active_jobs",
+    "max_active_jobs_per_subject",
+    "max_jobs_per_minute",
+)
+
+
+async def examine(data_dir: Path | None) -> AsyncIterator[Finding]:
+    try:
+        async with Client.from_env(data_dir=data_dir, timeout=PATIENCE_SECONDS) as client:
+            routing, gates, fleet = await client.get_routing(), await _gates(client), await client.get_fleet()
+    except (Refusal, SetupError) as error:
+        yield Finding("gates and workers", "skipped", str(error))
+        return
+    yield _judge_gates(routing, gates)
+    for finding in _judge_workers(routing, gates, fleet):
+        yield finding
+
+
+async def _gates(client: Client) -> GatesConfigured:
+    """The leading engine's settings, which need not be this machine's."""
+    gates, after = GatesConfigured(), None
+    while True:
+        page = await client.routing_events(after=after, limit=LARGEST_PAGE)
+        for event in page.events:
+            if event.type == GatesConfigured.TYPE:
+                gates = msgspec.convert(event.data, GatesConfigured)
+        if (after := page.next_cursor) is None:
+            return gates
+
+
+def _hands_over(routing: RoutingSnapshot) -> bool:
+    return routing.mode in ("canary", "active") and routing.execution_enabled
+
+
+def _judge_gates(routing: RoutingSnapshot, gates: GatesConfigured) -> Finding:
+    if gates.kill_switch:
+        remedy = f"when it is safe, restart the engine without {PREFIX}KILL_SWITCH"
+        return Finding("gates", "warning", "the kill switch forces Native", remedy)
+    if routing.stopped:
+        return Finding(
+            "gates", "warning", "an emergency stop is in force", "when it is safe, set routing again"
+        )
+    if not _hands_over(routing):
+        return Finding("gates", "ok", f"routing is {routing.mode}, and hands nothing over")
+    if closed := [PREFIX + name.upper() for name in _CLOSED_WHEN_UNSET if not getattr(gates, name)]:
+        detail = f"routing is {routing.mode}, but the engine declines every run"
+        return Finding("gates", "failed", detail, f"restart the engine with {', '.join(closed)} set")
+    return Finding("gates", "ok", f"routing is {routing.mode}, and open to {', '.join(gates.executors)}")
+
+
+def _judge_workers(routing: RoutingSnapshot, gates: GatesConfigured, fleet: Fleet) -> Iterator[Finding]:
+    healthy = [worker for worker in fleet.workers if worker.healthy and worker.executors]
+    served = {executor for worker in healthy for executor in worker.executors}
+    unserved = [name for name in gates.executors if not (served if name == "*" else name in served)]
+    if unserved and _hands_over(routing):
+        detail = f"no healthy worker runs {', '.join(unserved).replace('*', 'any executor')}"
+        yield Finding(
+            "workers", "failed", detail, "start `memind-orchestrator worker` with that adapter enabled"
+        )
+    else:
+        yield Finding("workers", "ok", f"{len(healthy)} healthy")
+    for hold in fleet.held_workspaces:
+        detail = f"{hold.workspace} is held: the agent of job {hold.job_id} may still be at work"
+        yield Finding(
+            "workspaces", "warning", detail, "stop it, then run `memind-orchestrator workers release`"
+        )

@@ -1,0 +1,177 @@
+"""`doctor`, against deployments that are really broken."""
+
+import asyncio
+import json
+from contextlib import asynccontextmanager
+from datetime import timedelta
+
+import pytest
+
+from memind_orchestrator import process
+from memind_orchestrator.broker import accounts
+from memind_orchestrator.doctor.examination import examine
+from memind_orchestrator.settings import PREFIX, Tokens
+from memind_schemas.routing import SetRouting
+from memind_schemas.subjects import PROJECTION_STREAM
+from ops.harness import Stack
+from tests.deployment.servers import TOKENS, Deployment, cli, free_ports
+from tests.support import eventually, observing, paused
+
+
+@pytest.fixture(scope="module")
+def stack(tmp_path_factory):
+    with Stack(tmp_path_factory.mktemp("doctor") / "stack", executors="aider") as stack:
+        yield stack
+
+
+def settings_of(stack, *names):
+    everything = {name.removeprefix(PREFIX).lower(): value for name, value in stack.env.items()}
+    return {name: everything[name] for name in names or everything}
+
+
+def troubles(**settings):
+    """What is wrong and how to mend it, by check."""
+    ended = cli("doctor", "--json", **settings)
+    report = json.loads(ended.stdout)
+    assert report["healthy"] == all(each["status"] != "failed" for each in report["findings"])
+    assert ended.returncode == (not report["healthy"])
+    found = {}
+    for each in report["findings"]:
+        if each["status"] in ("warning", "failed"):
+            assert each["remedy"]
+            said = f"{each['status']}: {each['detail']}; {each['remedy']}"
+            found[each["check"]] = found.get(each["check"], "") + said
+    return found
+
+
+@asynccontextmanager
+async def altered(db, harm, mend):
+    await db.execute(harm)
+    try:
+        yield
+    finally:
+        await db.execute(mend)
+
+
+async def test_a_sound_stack_passes_shows_no_secret_and_is_left_as_it_was(stack, db):
+    head = "select position from memind_orchestrator.head"
+    before = await db.fetchval(head)
+    ended = stack.cli("doctor", "--strict")
+    assert ended.returncode == 0, ended.stdout
+    assert {line.split()[0] for line in ended.stdout.splitlines()} == {"ok"}
+    assert not any(value in ended.stdout for name, value in stack.env.items() if "TOKEN" in name)
+    assert await db.fetchval(head) == before
+
+
+@pytest.mark.parametrize("held", ["database_url", "url", "nats_url worker_token", "url nats_url admin_token"])
+def test_it_makes_do_with_the_credentials_that_it_has(stack, held):
+    assert troubles(**settings_of(stack, *held.split())) == {}
+
+
+def test_bad_and_misspelt_settings_are_named(stack):
+    settings = settings_of(stack, "url")
+    found = troubles(**settings, lease_ms="soon", kill_swich=1, service_token="same", admin_token="same")
+    assert "LEASE_MS: Input should be a valid integer" in found["settings"]
+    assert f"did you mean {PREFIX}KILL_SWITCH?" in found["settings"]
+    assert "are equal" in found["tokens"]
+    assert [cli("doctor", *flags, **settings, kill_swich=1).returncode for flags in ([], ["--strict"])] == [
+        0,
+        1,
+    ]
+    assert "must start with http://" in troubles(url="localhost:7420")["settings"]
+
+
+def test_without_a_deployment_it_fails(tmp_path):
+    assert "memind-orchestrator up" in troubles(data_dir=tmp_path)["deployment"]
+
+
+def test_servers_that_are_down_are_named_without_their_passwords():
+    (port,) = free_ports(1)
+    found = troubles(
+        url=f"http://127.0.0.1:{port}",
+        nats_url=f"nats://127.0.0.1:{port}",
+        database_url=f"postgresql://memind:hush-hush@127.0.0.1:{port}/memind",
+    )
+    assert found.keys() == {"api", "broker", "database"}
+    assert "hush" not in str(found)
+
+
+def test_a_wrong_token_and_a_wrong_count_of_replicas_are_found(stack):
+    found = troubles(**settings_of(stack) | {"worker_token": "not-the-workers-token", "stream_replicas": 3})
+    assert "WORKER_TOKEN" in found["api:worker"] and "WORKER_TOKEN" in found["broker:worker"]
+    assert "1 of the 3 copies" in found[f"stream:{PROJECTION_STREAM}"]
+
+
+async def test_a_database_that_is_unsafe_or_unguarded_is_found(stack, db):
+    settings, events = settings_of(stack, "database_url"), "alter table memind_orchestrator.events"
+    async with (
+        altered(db, "alter role memind set synchronous_commit = off", "alter role memind reset all"),
+        altered(db, f"{events} disable trigger only_erasure", f"{events} enable trigger only_erasure"),
+    ):
+        found = troubles(**settings)
+    assert "synchronous_commit = off" in found["database:durability"]
+    assert f"`{events} enable trigger only_erasure`" in found["database:append-only"]
+
+    rename = "alter trigger {} on memind_orchestrator.head rename to {}".format
+    async with altered(db, rename("keep_head", "other"), rename("other", "keep_head")):
+        assert "keep_head on memind_orchestrator.head is missing" in str(troubles(**settings))
+
+
+async def test_migrations_that_are_missing_or_newer_are_found(stack, db):
+    url, table = stack.setting("database_url"), "memind_orchestrator.migrations"
+    async with altered(
+        db, f"insert into {table} values ('999.sql')", f"delete from {table} where name = '999.sql'"
+    ):
+        assert "a newer release" in troubles(database_url=url)["database:migrations"]
+    empty = url.removesuffix("memind") + "postgres"
+    assert "001_log.sql is not applied" in troubles(database_url=empty)["database:migrations"]
+
+
+async def test_a_clock_that_is_off_is_found(stack, monkeypatch):
+    now = process.now
+    monkeypatch.setattr(process, "now", lambda: now() + timedelta(hours=1))
+    warnings = {each.check: each.detail for each in await examine(stack.data_dir) if each.status == "warning"}
+    assert warnings.keys() == {"api:clock", "database:clock"}
+    assert "3600 s behind" in warnings["database:clock"]
+
+
+async def test_a_broker_that_is_open_or_out_of_date_is_found(tmp_path):
+    open_port, stale_port = free_ports(2)
+    stale = accounts.render(Tokens(**TOKENS)).replace('"memind.cmd.run.cancel",', "")
+    async with Deployment(tmp_path) as deployment:
+        await deployment.nats(open_port, "")
+        await deployment.nats(stale_port, f"max_payload: 65536\n{deployment.jetstream('one')}{stale}")
+        assert "without credentials" in troubles(nats_url=f"nats://127.0.0.1:{open_port}")["broker"]
+        found = troubles(nats_url=f"nats://127.0.0.1:{stale_port}", **TOKENS)
+    assert "may not send run.cancel;" in found["broker:service"]
+    assert "no engine answers" in found["broker:worker"]
+    assert "65536 bytes" in found["broker:max_payload"]
+    assert "does not exist" in found[f"stream:{PROJECTION_STREAM}"]
+
+
+async def test_routing_that_hands_over_to_closed_gates_and_no_worker_is_found(stack, admin):
+    settings, version = settings_of(stack, "url", "service_token"), (await admin.get_routing()).version
+    await admin.set_routing(SetRouting(expected_version=version, mode="active", execution_enabled=True))
+    found = troubles(**settings)
+    assert "EXECUTION_ENABLED" in found["gates"] and "EXECUTORS" not in found["gates"]
+    assert "no healthy worker runs aider" in found["workers"]
+    stopped = await admin.stop_execution()
+    assert "emergency stop" in troubles(**settings)["gates"]
+    await admin.set_routing(SetRouting(expected_version=stopped.version, mode="off"))
+
+
+async def test_frozen_services_are_found(stack, client):
+    settings, processes = settings_of(stack, "url", "database_url"), stack.processes()
+
+    async def leases_lapsed():
+        found = await asyncio.to_thread(troubles, **settings)
+        return {"log", "lag:runs"} <= found.keys() and found
+
+    with paused(processes["projector runs"]):
+        await client.start_run(observing())
+        with paused(processes["engine"]):
+            found = await eventually(leases_lapsed, 60)
+    assert "`memind-orchestrator projector runs`" in found["probe:projector:runs"]
+    assert "`memind-orchestrator engine`" in found["probe:engine"]
+    assert "events behind" in found["lag:runs"] and "failed: 0 events" not in found["lag:runs"]
+    await eventually(lambda: not troubles(**settings), 60)
