@@ -1,0 +1,187 @@
+"""compose/, without a Docker engine: what the file promises, and its own command lines as plain processes."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from dotenv import dotenv_values
+
+from memind_orchestrator.client import Client
+from memind_orchestrator.local import programs
+from memind_orchestrator.local.stack import SERVICES
+from memind_orchestrator.settings import PREFIX
+from ops.harness import COMMAND, clean_environment
+from tests.deployment.servers import Deployment, cli, free_ports, listening
+from tests.support import eventually, observing
+
+ROOT = Path(__file__).parents[2]
+WORKERS = ("aider", "openhands")
+_VARIABLE = re.compile(r"\$\{(\w+):([-?])([^}]*)\}")
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """A fresh copy, after `./init`."""
+    own = shutil.ignore_patterns(".env*", "settings.env", "workspaces")
+    folder = shutil.copytree(ROOT / "compose", tmp_path / "compose", ignore=own)
+    subprocess.run([folder / "init"], check=True)
+    return folder
+
+
+def services_of(folder, moved=(), **variables):
+    """As Compose reads them. `moved` gives the containers' addresses and paths a place on this machine."""
+    variables = dotenv_values(folder / ".env") | variables
+
+    def value(found):
+        return variables[found[1]] if found[2] == "?" else variables.get(found[1]) or found[3]
+
+    text = (folder / "compose.yaml").read_text()
+    for inside, outside in dict(moved).items():
+        assert inside in text
+        text = text.replace(inside, outside)
+    return yaml.safe_load(_VARIABLE.sub(value, text))["services"]
+
+
+def test_the_file_meets_the_compose_specification():
+    check = [sys.executable, "-m", "check_jsonschema", "--builtin-schema", "vendor.compose-spec"]
+    subprocess.run([*check, ROOT / "compose" / "compose.yaml"], check=True)
+
+
+def test_it_has_every_service_that_up_runs(folder):
+    commands = [service.get("command") for service in services_of(folder).values()]
+    assert [words for words in SERVICES if words not in commands] == [], "run ops/generate"
+
+
+def test_every_container_is_confined(folder):
+    for name, service in services_of(folder).items():
+        assert service["user"].split(":")[0] not in ("0", "root"), name
+        assert service["read_only"] and service["cap_drop"] == ["ALL"], name
+        assert service["mem_limit"] and service["pids_limit"], name
+        assert not {"privileged", "cap_add", "pid", "init"} & service.keys(), name
+        assert all(port.startswith("127.0.0.1:") for port in service.get("ports", ())), name
+        assert not any(volume.startswith("/") for volume in service.get("volumes", ())), name
+
+
+def test_each_service_gets_only_the_secrets_that_it_needs(folder):
+    secrets = {
+        name.removeprefix(PREFIX).split("_")[0].lower(): value
+        for name, value in dotenv_values(folder / ".env").items()
+        if name.endswith(("_TOKEN", "_PASSWORD"))
+    }
+    tokens = {"service", "worker", "agent", "admin", "internal"}
+    needed = {
+        "postgres": {"postgres", "database"},
+        "broker-config": tokens,
+        "nats": set(),
+        "api": {*tokens, "database"},
+        **{worker: {"worker"} for worker in WORKERS},
+    }
+    services = services_of(folder)
+    for name, service in services.items():
+        held = {secret for secret, value in secrets.items() if value in json.dumps(service)}
+        assert held == needed.get(name, {"database", "internal"}), name
+    for worker in WORKERS:
+        assert not {*services[worker]["networks"]} & {*services["postgres"]["networks"]}
+
+
+def test_secrets_are_private_made_once_and_have_no_default(folder):
+    written = (folder / ".env").read_text()
+    assert len(set(re.findall(r"=([0-9a-f]{64})$", written, re.MULTILINE))) == 7
+    assert (folder / ".env").stat().st_mode & 0o077 == 0
+    subprocess.run([folder / "init"], check=True)
+    assert (folder / ".env").read_text() == written
+    uses = _VARIABLE.findall((folder / "compose.yaml").read_text())
+    assert {kind for name, kind, _ in uses if name.endswith(("_TOKEN", "_PASSWORD"))} == {"?"}
+
+
+def test_the_images_have_the_agents_that_are_tested():
+    tested = re.findall(r"^[A-Z]+=(\S+==\S+)$", (ROOT / "ops" / "install-agents").read_text(), re.MULTILINE)
+    assert sorted(tested) == sorted(re.findall(r"\S+==\S+", (ROOT / "compose" / "Dockerfile").read_text()))
+
+
+async def start_postgres(deployment, service, port):
+    """What the official image does: a superuser, the scripts of its first start, and then the command."""
+    url = f"postgresql://postgres:{service['environment']['POSTGRES_PASSWORD']}@127.0.0.1:{port}/postgres"
+    await deployment.postgres(url, *service["command"][1:])
+    server = programs.find("postgres")
+    script = [
+        server.path.with_name("psql"),
+        url,
+        "-v",
+        "ON_ERROR_STOP=1",
+        "-f",
+        ROOT / "compose/database.sql",
+    ]
+    run(script, service["environment"] | server.environment)
+
+
+def run(argv, environment):
+    subprocess.run(argv, env=environment, check=True, timeout=60)
+
+
+def environment_of(service, folder):
+    own = {"PATH": f"{COMMAND.parent}:{clean_environment()['PATH']}", "HOME": str(folder)}
+    for file in service.get("env_file", ()):
+        own |= dotenv_values(folder / file)
+    return own | service["environment"]
+
+
+def write_worker_file(folder, worker):
+    """Aider and OpenHands themselves are run in tests/agents. Here a worker only has to start and be seen."""
+    text = (folder / "workers" / f"{worker}.toml").read_text()
+    text = text.replace('"/workspaces"', f'"{folder}/workspaces"')
+    (folder / f"{worker}.toml").write_text(text.replace(f"/opt/{worker}/bin/{worker}", shutil.which("true")))
+    return str(folder / f"{worker}.toml")
+
+
+async def test_its_command_lines_make_a_working_deployment(folder, tmp_path):
+    http, nats, postgres = free_ports(3)
+    moved = {
+        "postgres:5432": f"127.0.0.1:{postgres}",
+        "nats:4222": f"127.0.0.1:{nats}",
+        "--port=4222": f"--port={nats}, --addr=127.0.0.1",
+        "api:7420": f"127.0.0.1:{http}",
+        "127.0.0.1:7420": f"127.0.0.1:{http}",
+        '"7420"': f'"{http}"',
+        "0.0.0.0": "127.0.0.1",
+        "/var/lib/nats": str(tmp_path),
+    }
+    services = services_of(folder, moved, AIDER_API_KEY="a-model-key", OPENHANDS_API_KEY="a-model-key")
+    settings = folder / "settings.env"
+    settings.write_text(settings.read_text().replace(f"# {PREFIX}", PREFIX))
+    api = services["api"]
+    operator = {name.removeprefix(PREFIX): value for name, value in api["environment"].items()}
+
+    async with Deployment(tmp_path) as deployment:
+        await start_postgres(deployment, services.pop("postgres"), postgres)
+        configure, broker = services.pop("broker-config"), programs.find("nats-server")
+        run(configure["entrypoint"], environment_of(configure, folder))
+        await deployment.start(
+            "nats", [broker.path, *services.pop("nats")["command"][1:]], broker.environment
+        )
+        await listening(nats)
+        for name, service in services.items():
+            words = [
+                write_worker_file(folder, name) if ".toml" in word else word for word in service["command"]
+            ]
+            await deployment.start(name, [COMMAND, *words], environment_of(service, folder))
+        await deployment.ready(operator["URL"])
+        run(api["healthcheck"]["test"][1:], environment_of(api, folder))
+
+        async with Client(token=operator["SERVICE_TOKEN"], url=operator["URL"]) as client:
+            started = await client.start_run(observing())
+            assert (await client.get_run(started.run_id)).status == "succeeded"
+
+            async def both_workers_are_seen():
+                return sorted(each.executors for each in (await client.get_fleet()).workers) == [
+                    *zip(WORKERS)
+                ]
+
+            await eventually(both_workers_are_seen)
+        examined = cli("doctor", "--strict", **operator)
+        assert examined.returncode == 0, examined.stdout
