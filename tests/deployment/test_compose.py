@@ -52,11 +52,6 @@ def test_the_file_meets_the_compose_specification():
     subprocess.run([*check, ROOT / "compose" / "compose.yaml"], check=True)
 
 
-def test_it_has_every_service_that_up_runs(folder):
-    commands = [service.get("command") for service in services_of(folder).values()]
-    assert [words for words in SERVICES if words not in commands] == [], "run ops/generate"
-
-
 def test_every_container_is_confined(folder):
     for name, service in services_of(folder).items():
         assert service["user"].split(":")[0] not in ("0", "root"), name
@@ -152,6 +147,8 @@ async def test_its_command_lines_make_a_working_deployment(folder, tmp_path):
         "/var/lib/nats": str(tmp_path),
     }
     services = services_of(folder, moved, AIDER_API_KEY="a-model-key", OPENHANDS_API_KEY="a-model-key")
+    commands = [service.get("command") for service in services.values()]
+    assert [words for words in SERVICES if words not in commands] == [], "run ops/generate"
     settings = folder / "settings.env"
     settings.write_text(settings.read_text().replace(f"# {PREFIX}", PREFIX))
     api = services["api"]

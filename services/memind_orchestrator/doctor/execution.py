@@ -29,7 +29,12 @@ async def examine(data_dir: Path | None) -> AsyncIterator[Finding]:
         async with Client.from_env(data_dir=data_dir, timeout=PATIENCE_SECONDS) as client:
             routing, gates, fleet = await client.get_routing(), await _gates(client), await client.get_fleet()
     except (Refusal, SetupError) as error:
-        yield Finding("gates and workers", "skipped", str(error))
+        if isinstance(error, Refusal) and error.code == "unauthorized":
+            yield Finding(
+                "gates and workers", "failed", error.message, f"correct {PREFIX}TOKEN or the shared token"
+            )
+        else:
+            yield Finding("gates and workers", "skipped", str(error))
         return
     yield _judge_gates(routing, gates)
     for finding in _judge_workers(routing, gates, fleet):
