@@ -76,7 +76,7 @@ async def reads(bench: Bench, name: str, over_seconds: int) -> list[list[str]]:
         DatabaseSettings(database_url=bench.stack.setting("database_url")), "bench"
     ) as database:
         for batch in _samples(over_seconds):
-            async with database.transaction(seconds=60, durable=False) as db:
+            async with database.connection(seconds=60) as db:
                 await Shadow().apply(db, batch, None)
     rows = []
     async with bench.stack.client() as client:
