@@ -63,7 +63,7 @@ async def discard(connection: Nats) -> None:
         await connection.jetstream().delete_stream(PROJECTION_STREAM)
 
 
-async def publish(connection: Nats, messages: Sequence[tuple[str, bytes]]) -> int:
+async def publish(connection: Nats, messages: Sequence[tuple[str, bytes]], last_headers: dict[str, str] | None = None) -> int:
     """Store every message, in order, and return the sequence number of the last.
 
     The library's `publish_async` makes a future and parses a reply for each message, which would cost
@@ -81,8 +81,9 @@ async def publish(connection: Nats, messages: Sequence[tuple[str, bytes]]) -> in
     subscription = await connection.subscribe(inbox, cb=on_ack)
     try:
         async with asyncio.timeout(_ACK_SECONDS):
-            for subject, body in messages:
+            for subject, body in messages[:-1]:
                 await connection.publish(subject, body, inbox)
+            await connection.publish(*messages[-1], inbox, last_headers)
             await complete.wait()
     finally:
         await subscription.unsubscribe()

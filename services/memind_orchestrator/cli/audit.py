@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import click
 
-from memind_orchestrator.cli import files, output, people, progress, timeline
+from memind_orchestrator.cli import backups, files, output, people, progress, projections, timeline
 from memind_orchestrator.cli.invocation import data_dir_option, json_option
 from memind_schemas.audit import Anchor, Header, Replay, ReplayRun, Selection
 from memind_schemas.codec import decode_parameters
@@ -242,4 +242,4 @@ def _replay_export(file: BufferedReader, run_id: str, at: int | None, time: date
         raise click.ClickException(output.printable(str(broken))) from None
 
 
-COMMANDS: tuple[click.Command, ...] = (audit, people.tokens)
+COMMANDS: tuple[click.Command, ...] = (audit, people.tokens, projections.projections, backups.backup, backups.restore)

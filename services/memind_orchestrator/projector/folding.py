@@ -5,13 +5,11 @@ from typing import NamedTuple
 
 from memind_orchestrator.store import checkpoints, reading
 from memind_orchestrator.store.database import Database
-from memind_projections.projection import Projection
+from memind_projections.projection import Connection, Projection
 from memind_schemas.errors import Refusal
 
 SPAN = 4000
-"""The most positions that one transaction folds."""
-
-_MISSING = "select count(*) from unnest($1::text[]) as name where to_regclass(name) is null"
+"""The most positions that are folded at once."""
 
 
 class Progress(NamedTuple):
@@ -21,31 +19,37 @@ class Progress(NamedTuple):
     """How many events this step took in."""
 
 
-async def prepare(database: Database, projection: Projection) -> None:
-    """Start from nothing if the read model is missing, or was made by another version of its code."""
-    tables = [f"{projection.schema}.{table}" for table in projection.tables]
-    async with database.transaction() as db:
-        standing = await checkpoints.standing(db, projection)
-        if standing.folded is None or await db.fetchval(_MISSING, tables):
-            await checkpoints.reset(db, projection)
-            await db.execute(f"drop table if exists {', '.join(tables)}")
-            await projection.create(db)
-
-
-async def fold_next(database: Database, projection: Projection) -> Progress:
-    """Fold the next span of the log, if there is one."""
+async def fold_next(database: Database, projection: Projection, through: int | None = None) -> Progress:
+    """Fold the next span of the log, if there is one. `through` stands in for the head."""
     async with database.connection() as db:
-        start, head = await checkpoints.standing(db, projection)
-        if start is None:
-            raise Refusal("unavailable", f"the {projection.name} read model is gone, or of another version")
-        if start >= head:
-            return Progress(start, head)
-        end = min(head, start + SPAN)
-        events = await reading.span(db, start, end, projection.kinds, private=projection.sees_private)
+        start, head = await standing(db, projection)
+    head = head if through is None else through
+    if start >= head:
+        return Progress(start, head)
+    end = min(head, start + SPAN)
     async with database.transaction(durable=False) as db:
+        # Otherwise a deletion could blank a stream's history after its latest events were read.
+        await db.execute(checkpoints.ONE_SNAPSHOT)
         if not await checkpoints.advance(db, projection, start, end):
             return Progress(start, head)
-        if events:
-            earlier = partial(reading.histories, db, through=start, private=projection.sees_private)
-            await projection.apply(db, events, earlier)
-    return Progress(end, head, len(events))
+        folded = await fold_between(db, projection, start, end)
+    return Progress(end, head, folded)
+
+
+async def fold_between(db: Connection, projection: Projection, after: int, through: int) -> int:
+    """The rows only: the checkpoint is the caller's to move. Returns how many events it took in."""
+    folded, private = 0, projection.sees_private
+    for start in range(after, through, SPAN):
+        if events := await reading.span(db, start, min(through, start + SPAN), projection.kinds, private=private):
+            await projection.apply(db, events, partial(reading.histories, db, through=start, private=private))
+            folded += len(events)
+    return folded
+
+
+async def standing(db: Connection, projection: Projection) -> tuple[int, int]:
+    """The read model's position, and the log's."""
+    folded, head = await checkpoints.standing(db, projection)
+    if folded is None:
+        where = f"{projection.schema}.{projection.name}"
+        raise Refusal("unavailable", f"the read model {where} is gone, or of another version")
+    return folded, head

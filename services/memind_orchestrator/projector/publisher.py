@@ -13,15 +13,23 @@ from memind_orchestrator.broker.connection import OUTAGES, unavailable
 from memind_orchestrator.broker.link import Link
 from memind_orchestrator.process import log, persist, wait
 from memind_orchestrator.settings import ProjectorSettings
-from memind_orchestrator.store import checkpoints
+from memind_orchestrator.store import checkpoints, reading
 from memind_orchestrator.store.checkpoints import Published
 from memind_orchestrator.store.database import Database
 from memind_projections.projection import Keyed
-from memind_schemas.codec import encode
+from memind_schemas.base import Record
+from memind_schemas.codec import decoder, encode
 from memind_schemas.subjects import PROJECTION_STREAM, projection_subject
 
 BATCH = 1000
 CHECK_SECONDS = 1.0
+
+LOG_HASH = "Memind-Log-Hash"
+"""On a batch's last update: the log's hash at its position. It tells this history from one that was lost."""
+
+
+class _Positioned(Record):
+    position: int
 
 
 class Publisher:
@@ -51,6 +59,9 @@ class Publisher:
         async with self._database.connection() as db:
             mark = await checkpoints.published(db, self._projection.name)
         try:
+            if await self._is_ahead_of_the_log(connection):
+                log.warning("stream_ahead_of_log")
+                await streams.discard(connection)
             while True:
                 mark = await self._confirmed(connection, mark)
                 next_check = time.monotonic() + CHECK_SECONDS
@@ -64,16 +75,27 @@ class Publisher:
         self.changed.clear()
         async with self._database.connection() as db:
             updates = await self._projection.updates(db, mark.position, BATCH)
-        if updates:
+            log_hash = await reading.hash_at(db, updates[-1].position) if updates else None
+        if log_hash:
             messages = [(projection_subject(name, update.key), encode(update)) for update in updates]
-            mark = Published(
-                updates[-1].position, mark.stream_id, await streams.publish(connection, messages)
-            )
+            sequence = await streams.publish(connection, messages, {LOG_HASH: log_hash})
+            mark = Published(updates[-1].position, mark.stream_id, sequence)
             async with self._database.connection() as db:
                 await checkpoints.save_published(db, name, self._holder, mark)
         if len(updates) < BATCH:
             await wait(self.changed, CHECK_SECONDS)
         return mark
+
+    async def _is_ahead_of_the_log(self, connection: Nats) -> bool:
+        """After a restore, the stream tells of events that the log has lost, or has since put others in place of."""
+        subjects = projection_subject(self._projection.name)
+        try:
+            last = await connection.jetstream().get_last_msg(PROJECTION_STREAM, subjects)
+        except nats.js.errors.NotFoundError:
+            return False
+        async with self._database.connection() as db:
+            log_hash = await reading.hash_at(db, decoder(_Positioned).decode(last.data or b"").position)
+        return log_hash is None or (last.headers or {}).get(LOG_HASH, log_hash) != log_hash
 
     async def _confirmed(self, connection: Nats, mark: Published) -> Published:
         """`mark`, if the stream still holds what it says. Otherwise the start: publish it all again."""

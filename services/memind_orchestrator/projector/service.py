@@ -11,7 +11,7 @@ from memind_orchestrator.broker import internal
 from memind_orchestrator.broker.link import Link
 from memind_orchestrator.probes import Pulse
 from memind_orchestrator.process import RETRY_SECONDS, background, log, persist, until, wait
-from memind_orchestrator.projector import folding
+from memind_orchestrator.projector import folding, rebuilding
 from memind_orchestrator.projector.publisher import Publisher
 from memind_orchestrator.projector.reporter import REPORTERS
 from memind_orchestrator.settings import ProjectorSettings
@@ -79,13 +79,12 @@ class Projector:
 
     async def _lead(self) -> None:
         log.info("projector_leading")
-        await persist("folding", partial(folding.prepare, self._database, self._projection))
         async with AsyncExitStack() as stack:
             for kind in self._projection.kinds:
                 await stack.enter_async_context(self._core.listening(internal.wake(kind), self._wake))
             pulse = await stack.enter_async_context(Pulse(self._core, self._projection.name))
             await stack.enter_async_context(
-                background(persist("folding", partial(self._fold, pulse)), self._publisher.run())
+                background(persist("folding", partial(self._work, pulse)))
             )
             while await persist("lease", self._hold):  # noqa: ASYNC110 - a lease is renewed by the clock
                 await asyncio.sleep(LEASE.total_seconds() / 4)
@@ -94,8 +93,12 @@ class Projector:
     async def _wake(self, message: Msg) -> None:
         self._woken.set()
 
+    async def _work(self, pulse: Pulse) -> None:
+        await rebuilding.prepare(self._database, self._projection)
+        async with background(self._publisher.run()):
+            await self._fold(pulse)
+
     async def _fold(self, pulse: Pulse) -> None:
-        await folding.prepare(self._database, self._projection)
         while True:
             self._woken.clear()
             position, head, folded = await folding.fold_next(self._database, self._projection)

@@ -7,6 +7,8 @@ from uuid import UUID
 from memind_orchestrator.store.writing import LEASE
 from memind_projections.projection import Connection, Projection
 
+ONE_SNAPSHOT = "set transaction isolation level repeatable read"
+
 _HOLD = """
 insert into memind_orchestrator.projectors as held (name, holder, lease_until)
 values ($1, $2, clock_timestamp() + $3)
@@ -17,19 +19,21 @@ returning true
 _RELEASE = """
 update memind_orchestrator.projectors set lease_until = '-infinity' where name = $1 and holder = $2
 """
+_IS_HELD = "select lease_until > clock_timestamp() from memind_orchestrator.projectors where name = $1"
 
+_VERSION = "select version from memind_orchestrator.checkpoints where name = $1"
 _STANDING = """
-select (select position from memind_orchestrator.checkpoints where name = $1 and version = $2), position
+select (select position from {schema}.checkpoints where name = $1 and version = $2), position
 from memind_orchestrator.head
 """
 _ADVANCE = """
-update memind_orchestrator.checkpoints set position = $4
+update {schema}.checkpoints set position = $4
 where name = $1 and version = $2 and position = $3
 returning true
 """
 _RESET = """
-insert into memind_orchestrator.checkpoints (name, version, position) values ($1, $2, 0)
-on conflict (name) do update set version = excluded.version, position = 0
+insert into {schema}.checkpoints (name, version, position) values ($1, $2, $3)
+on conflict (name) do update set version = excluded.version, position = excluded.position
 """
 
 _PUBLISHED = """
@@ -62,12 +66,16 @@ async def hold(db: Connection, name: str, holder: UUID) -> bool:
     return bool(await db.fetchval(_HOLD, name, holder, LEASE))
 
 
+async def is_held(db: Connection, name: str) -> bool:
+    return bool(await db.fetchval(_IS_HELD, name))
+
+
 async def release(db: Connection, name: str, holder: UUID) -> None:
     await db.execute(_RELEASE, name, holder)
 
 
 async def standing(db: Connection, projection: Projection) -> Standing:
-    (row,) = await db.fetch(_STANDING, projection.name, projection.version)
+    (row,) = await db.fetch(_STANDING.format(schema=projection.schema), projection.name, projection.version)
     return Standing(*row)
 
 
@@ -78,11 +86,18 @@ def snapshot(db: Connection) -> AbstractAsyncContextManager[object]:
 
 async def advance(db: Connection, projection: Projection, start: int, end: int) -> bool:
     """Move the checkpoint, unless another process has."""
-    return bool(await db.fetchval(_ADVANCE, projection.name, projection.version, start, end))
+    sql = _ADVANCE.format(schema=projection.schema)
+    return bool(await db.fetchval(sql, projection.name, projection.version, start, end))
 
 
-async def reset(db: Connection, projection: Projection) -> None:
-    await db.execute(_RESET, projection.name, projection.version)
+async def reset(db: Connection, projection: Projection, position: int = 0) -> None:
+    await db.execute(_RESET.format(schema=projection.schema), projection.name, projection.version, position)
+
+
+async def version(db: Connection, name: str) -> int | None:
+    """That of the code which made the read model in use."""
+    found: int | None = await db.fetchval(_VERSION, name)
+    return found
 
 
 async def published(db: Connection, name: str) -> Published:

@@ -9,6 +9,7 @@ from memind_projections.projection import Connection
 from memind_schemas.stored import Recorded, decode_event
 
 _HEAD = "select position from memind_orchestrator.head"
+_HASH = "select encode(hash, 'hex') from memind_orchestrator.events where position = $1"
 
 _PUBLIC = "position, stream, sequence, time, type, version, body"
 _WHOLE = f"{_PUBLIC}, private"
@@ -36,6 +37,11 @@ order by sequence limit $3
 async def head_position(db: Connection) -> int:
     position: int = await db.fetchval(_HEAD)
     return position
+
+
+async def hash_at(db: Connection, position: int) -> str | None:
+    found: str | None = await db.fetchval(_HASH, position)
+    return found
 
 
 async def span(

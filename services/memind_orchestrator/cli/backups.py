@@ -1,0 +1,52 @@
+"""`backup` and `restore`."""
+
+from io import BufferedReader
+from pathlib import Path
+
+import click
+
+from memind_orchestrator.cli import files, progress
+from memind_orchestrator.cli.invocation import data_dir_option
+
+
+@click.command()
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+@data_dir_option
+def backup(file: Path, data_dir: Path | None) -> None:
+    """Copy the database to a new FILE with pg_dump, while the service runs. It holds private bodies."""
+    from memind_orchestrator import settings
+    from memind_orchestrator.store import backups
+
+    url = settings.load(settings.DatabaseSettings, data_dir).database_url
+    with files.created(file) as created, progress.bar("Backing up", None, "B") as bar:
+        for chunk in backups.dump(url):
+            bar.update(created.write(chunk))
+    click.echo(f"Wrote {file}")
+
+
+@click.command()
+@click.argument("file", type=click.File("rb"))
+@click.option("--replace", is_flag=True, help="Drop the database that the stack has, once the backup verifies.")
+@data_dir_option
+def restore(file: BufferedReader, replace: bool, data_dir: Path | None) -> None:
+    """Restore a backup into the local stack, which must be stopped."""
+    import asyncio
+
+    from memind_orchestrator import settings
+    from memind_orchestrator.local import programs, restoring
+
+    if not file.peek(5).startswith(b"PGDMP"):
+        raise click.ClickException("this file was not made by `backup`, or by `pg_dump --format=custom`")
+    directory = (data_dir or settings.default_data_dir()).resolve()
+    with files.watched(file, "Restoring") as watched, progress.bar("Verifying", None) as bar:
+
+        def verifying(count: int, total: int) -> None:
+            bar.total = total
+            bar.update(count)
+
+        try:
+            head = asyncio.run(restoring.restore(directory, watched, replace, verifying))
+        except programs.MissingProgram as missing:
+            raise click.ClickException(str(missing)) from None
+    click.echo(f"Restored {directory} to {head}")
+    click.echo("Jobs queued in it may have run since. To decline them, start `up` with MEMIND_ORCHESTRATOR_KILL_SWITCH=1.", err=True)

@@ -1,0 +1,131 @@
+"""`projections`: status, check and rebuild."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+import click
+
+from memind_orchestrator.cli import output, progress
+from memind_orchestrator.cli.invocation import data_dir_option, json_option
+
+if TYPE_CHECKING:
+    from memind_orchestrator.projector.folding import Progress
+    from memind_orchestrator.projector.rebuilding import Checked, OnProgress
+    from memind_orchestrator.store.database import Database
+    from memind_projections.projection import Projection
+
+T = TypeVar("T")
+
+
+def _for_each(
+    name: str,
+    data_dir: Path | None,
+    doing: str,
+    work: Callable[[Database, Projection, OnProgress], Awaitable[T]],
+) -> dict[str, T]:
+    """Side by side, so that one is folded while another is written."""
+    import asyncio
+    import gc
+
+    import uvloop
+
+    from memind_orchestrator import process, settings
+    from memind_orchestrator.store.database import Database
+    from memind_projections.registry import PROJECTIONS
+
+    name = click.Choice([*PROJECTIONS, "all"], case_sensitive=False)(name.strip())
+    names = list(PROJECTIONS) if name == "all" else [name]
+
+    async def one(database: Database, name: str) -> T:
+        with progress.bar(f"{doing} {name}", None) as bar:
+
+            def show(reached: Progress) -> None:
+                bar.total = reached.head
+                bar.update(reached.position - bar.n)
+
+            return await work(database, PROJECTIONS[name](), show)
+
+    async def run() -> dict[str, T]:
+        configured = settings.load(settings.DatabaseSettings, data_dir)
+        async with Database(configured, "projections", size=len(names)) as database:
+            try:
+                async with asyncio.TaskGroup() as group:
+                    tasks = {name: group.create_task(one(database, name)) for name in names}
+            except ExceptionGroup as failures:
+                raise failures.exceptions[0] from None
+        return {name: task.result() for name, task in tasks.items()}
+
+    process.configure_logs("projections")
+    gc.set_threshold(50_000)  # a batch is thousands of short-lived objects
+    return uvloop.run(run())
+
+
+@click.group()
+def projections() -> None:
+    """See to the read models. These verbs need database credentials."""
+
+
+@projections.command()
+@json_option
+@data_dir_option
+def status(as_json: bool, data_dir: Path | None) -> None:
+    """Show how far each read model has folded the log."""
+    from memind_orchestrator.projector import rebuilding
+
+    found = _for_each("all", data_dir, "Reading", lambda database, live, _: rebuilding.status(database, live))
+    if as_json:
+        output.json({"projections": list(found.values())})
+    else:
+        output.table(
+            ("NAME", "VERSION", "POSITION", "BEHIND", "RUNNING", "REBUILT TO"),
+            (
+                (each.name, each.version, each.position, each.behind, each.running, each.rebuilt_to)
+                for each in found.values()
+            ),
+        )
+
+
+@projections.command()
+@click.argument("name", default="all", metavar="[NAME|all]")
+@json_option
+@data_dir_option
+def check(name: str, as_json: bool, data_dir: Path | None) -> None:
+    """Compare read models with a fresh fold of the log. Exits with 1 if any differs."""
+    from memind_orchestrator.projector import rebuilding
+
+    found = _for_each(name, data_dir, "Checking", rebuilding.check)
+    if as_json:
+        output.json({"projections": list(found.values())})
+    else:
+        output.table(
+            ("NAME", "POSITION", "RESULT"), ((n, each.position, _result(each)) for n, each in found.items())
+        )
+    if wrong := [each.name for each in found.values() if each.differences and each.conclusive]:
+        mend = wrong[0] if len(wrong) == 1 else "all"
+        raise click.ClickException(
+            f"{', '.join(wrong)}: not what the log says; run `projections rebuild {mend}`"
+        )
+
+
+def _result(checked: Checked) -> str:
+    if not checked.conclusive:
+        return "cannot tell: it still counts events that retention has erased"
+    tables = [
+        f"{each.table}: {each.missing} rows missing, {each.unexpected} unexpected"
+        for each in checked.differences
+    ]
+    return "; ".join(tables) or "matches the log"
+
+
+@projections.command()
+@click.argument("name", metavar="NAME|all")
+@data_dir_option
+def rebuild(name: str, data_dir: Path | None) -> None:
+    """Fold the log afresh and swap the result in, while reads and writes go on."""
+    from memind_orchestrator.projector import rebuilding
+
+    for rebuilt, position in _for_each(name, data_dir, "Rebuilding", rebuilding.rebuild).items():
+        click.echo(f"Rebuilt {rebuilt} to position {position}")

@@ -1,0 +1,55 @@
+"""pg_dump and pg_restore. The one schema that they copy holds everything."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO, Any
+from urllib.parse import unquote, urlsplit
+
+from memind_orchestrator.local import programs
+from memind_schemas.errors import SetupError
+
+
+def dump(url: str) -> Iterator[bytes]:
+    """One snapshot, taken while the service runs."""
+    options = "--format=custom", "--compress=1", "--schema=memind_orchestrator"
+    with _running("pg_dump", url, *options, stdout=subprocess.PIPE) as output:
+        yield from iter(partial(output.read1, 2**20), b"")
+
+
+def load(url: str, backup: IO[bytes]) -> None:
+    options = "--single-transaction", "--no-owner", "--no-privileges"
+    # If it stops reading, its own complaint says more than the broken pipe does.
+    with _running("pg_restore", url, *options, stdin=subprocess.PIPE) as pipe, suppress(BrokenPipeError), pipe:
+        shutil.copyfileobj(backup, pipe)
+
+
+@contextmanager
+def _running(tool: str, url: str, *options: str, **pipe: Any) -> Iterator[Any]:
+    program, parts = _find(tool), urlsplit(url)
+    environment = os.environ | program.environment
+    if parts.password:  # anyone on the machine can read a command line
+        environment["PGPASSWORD"] = unquote(parts.password)
+        url = url.replace(f":{parts.password}@", "@", 1)
+    argv = [str(program.path), "--no-password", f"--dbname={url}", *options]
+    with TemporaryFile() as errors:
+        with subprocess.Popen(argv, env=environment, stderr=errors, **pipe) as process:
+            yield process.stdout or process.stdin
+        if process.returncode:
+            errors.seek(0)
+            raise SetupError(errors.read(2000).decode(errors="replace").strip() or f"{tool} was killed")
+
+
+def _find(tool: str) -> programs.Program:
+    """Beside the newest server, or on PATH where only PostgreSQL's clients are installed."""
+    with suppress(programs.MissingProgram):
+        server = programs.find("postgres")
+        return programs.Program(server.path.with_name(tool), server.environment)
+    if path := shutil.which(tool):
+        return programs.Program(Path(path))
+    raise SetupError(f"{tool} is not on this machine; install postgresql-client, or libpq with Homebrew")
