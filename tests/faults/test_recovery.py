@@ -100,7 +100,9 @@ async def streamed(stack):
     await published(stack)
     async with jetstream(stack) as js:
         info = await js.stream_info(PROJECTION_STREAM, subjects_filter="memind.proj.runs.*")
-        last = [json.loads((await js.get_last_msg(PROJECTION_STREAM, each)).data) for each in info.state.subjects]
+        last = [
+            json.loads((await js.get_last_msg(PROJECTION_STREAM, each)).data) for each in info.state.subjects
+        ]
     return info.config.description, {update["key"]: update["state"] for update in last}
 
 

@@ -63,7 +63,9 @@ async def discard(connection: Nats) -> None:
         await connection.jetstream().delete_stream(PROJECTION_STREAM)
 
 
-async def publish(connection: Nats, messages: Sequence[tuple[str, bytes]], last_headers: dict[str, str] | None = None) -> int:
+async def publish(
+    connection: Nats, messages: Sequence[tuple[str, bytes]], last_headers: dict[str, str] | None = None
+) -> int:
     """Store every message, in order, and return the sequence number of the last.
 
     The library's `publish_async` makes a future and parses a reply for each message, which would cost

@@ -242,4 +242,10 @@ def _replay_export(file: BufferedReader, run_id: str, at: int | None, time: date
         raise click.ClickException(output.printable(str(broken))) from None
 
 
-COMMANDS: tuple[click.Command, ...] = (audit, people.tokens, projections.projections, backups.backup, backups.restore)
+COMMANDS: tuple[click.Command, ...] = (
+    audit,
+    people.tokens,
+    projections.projections,
+    backups.backup,
+    backups.restore,
+)

@@ -26,7 +26,9 @@ def backup(file: Path, data_dir: Path | None) -> None:
 
 @click.command()
 @click.argument("file", type=click.File("rb"))
-@click.option("--replace", is_flag=True, help="Drop the database that the stack has, once the backup verifies.")
+@click.option(
+    "--replace", is_flag=True, help="Drop the database that the stack has, once the backup verifies."
+)
 @data_dir_option
 def restore(file: BufferedReader, replace: bool, data_dir: Path | None) -> None:
     """Restore a backup into the local stack, which must be stopped."""
@@ -49,4 +51,7 @@ def restore(file: BufferedReader, replace: bool, data_dir: Path | None) -> None:
         except programs.MissingProgram as missing:
             raise click.ClickException(str(missing)) from None
     click.echo(f"Restored {directory} to {head}")
-    click.echo("Jobs queued in it may have run since. To decline them, start `up` with MEMIND_ORCHESTRATOR_KILL_SWITCH=1.", err=True)
+    click.echo(
+        "Jobs queued in it may have run since. To decline them, start `up` with MEMIND_ORCHESTRATOR_KILL_SWITCH=1.",
+        err=True,
+    )

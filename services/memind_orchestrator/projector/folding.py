@@ -40,7 +40,9 @@ async def fold_between(db: Connection, projection: Projection, after: int, throu
     """The rows only: the checkpoint is the caller's to move. Returns how many events it took in."""
     folded, private = 0, projection.sees_private
     for start in range(after, through, SPAN):
-        if events := await reading.span(db, start, min(through, start + SPAN), projection.kinds, private=private):
+        if events := await reading.span(
+            db, start, min(through, start + SPAN), projection.kinds, private=private
+        ):
             await projection.apply(db, events, partial(reading.histories, db, through=start, private=private))
             folded += len(events)
     return folded

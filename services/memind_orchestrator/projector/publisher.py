@@ -76,9 +76,9 @@ class Publisher:
         async with self._database.connection() as db:
             updates = await self._projection.updates(db, mark.position, BATCH)
             log_hash = await reading.hash_at(db, updates[-1].position) if updates else None
-        if log_hash:
+        if updates:
             messages = [(projection_subject(name, update.key), encode(update)) for update in updates]
-            sequence = await streams.publish(connection, messages, {LOG_HASH: log_hash})
+            sequence = await streams.publish(connection, messages, {LOG_HASH: log_hash or ""})
             mark = Published(updates[-1].position, mark.stream_id, sequence)
             async with self._database.connection() as db:
                 await checkpoints.save_published(db, name, self._holder, mark)

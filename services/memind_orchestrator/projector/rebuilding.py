@@ -9,9 +9,9 @@ from collections.abc import Callable
 
 from memind_orchestrator.process import RETRY_SECONDS, log
 from memind_orchestrator.projector import folding
-from memind_orchestrator.store import checkpoints, reading, staging
+from memind_orchestrator.store import checkpoints, staging
 from memind_orchestrator.store.database import Database
-from memind_projections.projection import Connection, Keyed, Projection
+from memind_projections.projection import Keyed, Projection
 from memind_schemas.base import Record
 from memind_schemas.errors import Refusal
 

@@ -83,9 +83,7 @@ class Projector:
             for kind in self._projection.kinds:
                 await stack.enter_async_context(self._core.listening(internal.wake(kind), self._wake))
             pulse = await stack.enter_async_context(Pulse(self._core, self._projection.name))
-            await stack.enter_async_context(
-                background(persist("folding", partial(self._work, pulse)))
-            )
+            await stack.enter_async_context(background(persist("folding", partial(self._work, pulse))))
             while await persist("lease", self._hold):  # noqa: ASYNC110 - a lease is renewed by the clock
                 await asyncio.sleep(LEASE.total_seconds() / 4)
         log.warning("projector_replaced")

@@ -25,7 +25,11 @@ def dump(url: str) -> Iterator[bytes]:
 def load(url: str, backup: IO[bytes]) -> None:
     options = "--single-transaction", "--no-owner", "--no-privileges"
     # If it stops reading, its own complaint says more than the broken pipe does.
-    with _running("pg_restore", url, *options, stdin=subprocess.PIPE) as pipe, suppress(BrokenPipeError), pipe:
+    with (
+        _running("pg_restore", url, *options, stdin=subprocess.PIPE) as pipe,
+        suppress(BrokenPipeError),
+        pipe,
+    ):
         shutil.copyfileobj(backup, pipe)
 
 
