@@ -3,12 +3,14 @@
 import asyncio
 import codecs
 import json
+import re
 import subprocess
+import sys
 import uuid
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from hashlib import sha256
 from io import BytesIO
+from pathlib import Path
 
 import pytest
 
@@ -28,6 +30,7 @@ from memind_schemas.runs import Requester, RunFinalized, RunValidated, Workflow
 from memind_schemas.stored import Recorded
 from ops.harness import COMMAND, clean_environment
 
+MANUAL = Path(__file__).parents[2] / "docs" / "audit.md"
 START = datetime(2027, 1, 1, tzinfo=UTC)
 EVENTS = "memind_orchestrator.events"
 
@@ -236,20 +239,20 @@ async def test_a_partial_export_says_what_it_cannot_prove(log):
     assert verify(await log.export(run_id="b")).erased == 2
 
 
-async def test_the_documented_recipe_verifies_an_export_without_our_code(log):
-    first, *lines, last = (await log.cli("export", "--private")).stdout.split(b"\n")[:-1]
-    previous, seal = bytes(32), sha256(first)
-    for entry in map(json.loads, lines):
-        ms = round(datetime.fromisoformat(entry["timestamp"]).timestamp() * 1000)
-        columns = [entry[name] for name in ("position", "stream", "sequence", "type", "typeVersion")]
-        text = "".join(f"{column}\n" for column in [*columns, ms, entry["actor"]]).encode()
-        for name in ("body", "private"):
-            digest = sha256(entry[name].encode()).hexdigest() if name in entry else entry.get(f"{name}Digest")
-            text += bytes.fromhex(digest or "")
-        previous = sha256(previous + text).digest()
-        assert previous.hex() == entry["hash"]
-        seal.update(previous)
-    assert json.loads(last) == {"events": 12, "seal": seal.hexdigest()}
+async def test_the_manuals_program_verifies_an_export_without_our_code(log, tmp_path):
+    (program,) = re.findall(r"^```python\n(.*?)^```", MANUAL.read_text(), re.DOTALL | re.MULTILINE)
+
+    def output_for(data):
+        (tmp_path / "export").write_bytes(data)
+        return subprocess.run(
+            [sys.executable, "-c", program, tmp_path / "export"], capture_output=True
+        ).stdout
+
+    for data in (await log.export(), (await log.cli("export", "--private")).stdout):
+        assert output_for(data).decode().strip() == str(log.anchor)
+        assert not output_for(data.replace(b"run/c", b"run/x"))
+    await log.tamper(TAMPERING["a blank under another stream's tombstone"][0])
+    assert not output_for(await log.export())
 
 
 async def test_private_bodies_leave_only_on_request(log, tmp_path):
