@@ -49,7 +49,7 @@ class Scratch:
         recorded = Recorded(position, stream, sequence, time, event)
         rows = seal([recorded], "service", chain.epoch_ms(time), self.head.hash)
         async with self.database.connection() as db:
-            self.head = await writing.append(db, self.head, time, rows)
+            self.head = await writing.append(db, self.head, time, rows, (), ())
 
     async def tamper(self, sql):
         async with self.database.transaction() as db:

@@ -1,5 +1,6 @@
 """An export file: a header, a line for each row, and a trailer that seals them. docs/audit.md specifies it."""
 
+import asyncio
 from collections.abc import AsyncIterable, Awaitable, Callable, Collection, Iterator
 from functools import partial
 from hashlib import sha256
@@ -41,7 +42,8 @@ async def write(
                 entries.append(entry_of(row, follows=follows, private=private.get(row.position)))
                 seal.update(row.hash)
                 last = row.position
-            file.write(_encode_lines(entries))
+            # A pager may block this for long, and the next batch has a deadline to keep.
+            await asyncio.to_thread(file.write, _encode_lines(entries))
         count += len(batch)
     file.write(_encode_lines([Trailer(count, seal.hexdigest())]))
     return count

@@ -68,8 +68,7 @@ class DirectLog(Log):
     ) -> tuple[list[Row], bool]:
         through = selection.through
         if selection.run_id is None:
-            # The deadline also runs while the batch before is written, perhaps to a pager.
-            async with self._database.connection(seconds=3600) as db:
+            async with self._database.connection() as db:
                 rows = await auditing.span(db, after, through, limit)
             return rows, len(rows) == limit
         rows = [
