@@ -56,8 +56,8 @@ AUDIT_EVENTS = Read("/v1/audit/events", audit.ListAuditEvents, audit.AuditPage, 
 REPLAY_RUN = Read("/v1/audit/runs/{runId}/replay", audit.ReplayRun, audit.Replay, "auditor", None)
 LIST_PEOPLE = Read("/v1/people", people.ListPeople, people.People, "auditor", None)
 
-GET_STATUS = Read("/v1/status", GetStatus, Status, "service", None)
-FIND_RUNS = Read("/v1/search/runs", FindRuns, FoundRuns, "service", "runs")
-FIND_JOBS = Read("/v1/search/executor-jobs", FindJobs, FoundJobs, "service", "jobs")
+GET_STATUS = Read("/v1/status", GetStatus, Status, "reader", None)
+FIND_RUNS = Read("/v1/search/runs", FindRuns, FoundRuns, "reader", "runs")
+FIND_JOBS = Read("/v1/search/executor-jobs", FindJobs, FoundJobs, "reader", "jobs")
 
 READS: tuple[Read[Any, Any], ...] = tuple(row for row in list(globals().values()) if isinstance(row, Read))
