@@ -1,4 +1,4 @@
-"""The api process: a route for each row of the tables of commands and reads."""
+"""The api process: a route for each row of the tables of commands, reads and feeds, and the console."""
 
 import asyncio
 from functools import partial
@@ -10,10 +10,15 @@ from memind_orchestrator import probes
 from memind_orchestrator.api import commands, consistency, responses
 from memind_orchestrator.api.access import Access
 from memind_orchestrator.api.artifacts import Artifacts
+from memind_orchestrator.api.credentials import Credentials
 from memind_orchestrator.api.queries import ANSWERS
 from memind_orchestrator.api.queries.source import Source
+from memind_orchestrator.api.sse import Channels
+from memind_orchestrator.api.streams import Insider, Streams
 from memind_orchestrator.broker import internal
 from memind_orchestrator.broker.link import Link
+from memind_orchestrator.console.app import Console
+from memind_orchestrator.console.sessions import Sessions
 from memind_orchestrator.process import background, log
 from memind_orchestrator.settings import ApiSettings
 from memind_orchestrator.store.database import Database
@@ -23,6 +28,7 @@ from memind_schemas.commands import COMMANDS
 from memind_schemas.errors import Refusal, SetupError
 from memind_schemas.fields import MAX_MESSAGE_BYTES
 from memind_schemas.reads import READS, Read
+from memind_schemas.sse import STREAM_PATH
 
 
 async def serve(settings: ApiSettings, stop: asyncio.Event) -> None:
@@ -37,6 +43,7 @@ async def serve(settings: ApiSettings, stop: asyncio.Event) -> None:
                 await stop.wait()
         finally:
             await runner.cleanup()
+            await api.insider.close()
 
 
 async def _listen(runner: web.AppRunner, host: str, port: int) -> None:
@@ -54,22 +61,31 @@ class Api:
         self._link = link
         self._access = Access(settings, database)
         self.barrier = consistency.Barrier(database, link, settings.read_wait_ms / 1000)
+        self.insider = Insider(settings, self._answer)
 
     def application(self) -> web.Application:
         app = web.Application(
             middlewares=[responses.failures, self._access.identify], client_max_size=MAX_MESSAGE_BYTES + 1
         )
+        relay = partial(commands.relay, self._link, self._access)
         for command in COMMANDS.values():
             if command.route:
                 method, path = command.route.split()
-                relay = partial(commands.relay, self._link, self._access, command)
-                app.router.add_route(method, _pattern(path), relay)
+                app.router.add_route(method, _pattern(path), partial(relay, command))
         for method, path, handler in Artifacts(self._database, self._link, self._access).routes:
             app.router.add_route(method, _pattern(path), handler)
         for read in READS:
             app.router.add_get(_pattern(read.path), partial(self._read, read))
         app.router.add_get("/healthz", self._alive)
         app.router.add_get("/readyz", self._ready)
+
+        credentials, channels = Credentials(self._settings, self._database), Channels()
+        app.on_shutdown.append(channels.close)
+        streams = Streams(self.insider, self._access, credentials, channels)
+        for feed in streams.feeds:
+            app.router.add_route("GET", STREAM_PATH.format(feed=feed.name), partial(streams.follow, feed))
+        sessions = Sessions(self._database, credentials)
+        Console(self._database, self._access, sessions, channels).mount(app, self._read, relay)
         return app
 
     async def _read(self, read: Read[Any, Any], request: web.Request) -> web.Response:
@@ -78,12 +94,14 @@ class Api:
         for name, value in request.query.items():
             if parameters.setdefault(name, value) != value:
                 raise Refusal("invalid_request", f"{name!r} is given twice")
-        query = decode_parameters(parameters, read.query)
+        return responses.json(await self._answer(read, decode_parameters(parameters, read.query)))
+
+    async def _answer(self, read: Read[Any, Any], query: Any) -> bytes:
         position = 0
         if read.projection:
             position = await self.barrier.reach(PROJECTIONS[read.projection](), query.consistency)
         source = Source(self._settings, self._database, self._link, position)
-        return responses.json(encode(await ANSWERS[read.query](query, source)))
+        return encode(await ANSWERS[read.query](query, source))
 
     async def _alive(self, request: web.Request) -> web.Response:
         return responses.json(b'{"alive":true}')

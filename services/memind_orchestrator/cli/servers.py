@@ -1,5 +1,6 @@
 """The verbs that run a deployment: all of it at once, or one service."""
 
+import shlex
 from functools import partial
 from pathlib import Path
 
@@ -24,7 +25,11 @@ def up(data_dir: Path | None, http_port: int | None, nats_port: int | None) -> N
     directory = (data_dir or settings.default_data_dir()).resolve()
 
     def announce(url: str, nats_url: str) -> None:
-        click.echo(f"ready  api {url}  broker {nats_url}  tokens in {directory / 'env'}")
+        env = directory / "env"
+        click.echo(  # in one write: a script may stop reading after the first line
+            f"ready  api {url}  broker {nats_url}  tokens in {env}\n"
+            f"console {url}/console/  log in with what this prints: grep ADMIN_TOKEN {shlex.quote(str(env))}"
+        )
 
     process.configure_logs("up")
     try:

@@ -1,0 +1,77 @@
+"""Server-sent events: their framing, and the life of a response that carries them."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
+from typing import Any
+
+from aiohttp import web
+
+from memind_orchestrator.process import background, until
+from memind_schemas.codec import encode
+from memind_schemas.errors import Refusal
+
+MAX_STREAMS = 256
+BEAT_SECONDS = 2.0
+STALL_SECONDS = 30.0
+
+_UNREAD_BYTES = 16 * 1024
+_HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+
+
+class Channel:
+    def __init__(self) -> None:
+        self.response = web.StreamResponse(headers=_HEADERS)
+
+    async def send(self, event: str, data: object, cursor: str | None = None) -> None:
+        """Waits for a slow reader, so nothing piles up here. Raises `TimeoutError` once it has stalled."""
+        resume = b"id: %b\n" % cursor.encode() if cursor else b""
+        async with asyncio.timeout(STALL_SECONDS):
+            await self.response.write(b"event: %b\n%bdata: %b\n\n" % (event.encode(), resume, encode(data)))
+
+
+class Channels:
+    """The streams that one api process has open."""
+
+    def __init__(self) -> None:
+        self._open = 0
+        self._closing = asyncio.Event()
+
+    async def close(self, app: web.Application) -> None:
+        self._closing.set()
+
+    async def serve(
+        self,
+        request: web.Request,
+        produce: Callable[[Channel], Coroutine[Any, Any, None]],
+        beat: Callable[[Channel], Awaitable[None]],
+    ) -> web.StreamResponse:
+        """Until the reader leaves, the api stops, or either callback is refused.
+
+        `beat` is called now and then, and must send something: only a write shows that the reader has left.
+        """
+        if self._open >= MAX_STREAMS:
+            raise Refusal(
+                "overloaded", f"this api serves {MAX_STREAMS} streams already; try another, or later"
+            )
+        channel = Channel()
+
+        async def beating() -> None:
+            while True:
+                await asyncio.sleep(BEAT_SECONDS)
+                await beat(channel)
+
+        self._open += 1
+        try:
+            with suppress(ConnectionError, TimeoutError):
+                await channel.response.prepare(request)
+                try:
+                    async with background(beating()):
+                        await until(self._closing, produce(channel))
+                except Refusal as refusal:
+                    await channel.send("failure", refusal.failure)
+        finally:
+            self._open -= 1
+        if request.transport and request.transport.get_write_buffer_size() > _UNREAD_BYTES:
+            request.transport.abort()  # an orderly end would wait for the stalled reader
+        return channel.response

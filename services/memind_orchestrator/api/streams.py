@@ -1,0 +1,80 @@
+"""The projection streams over server-sent events: the client's own subscription, relayed."""
+
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from aiohttp import web
+
+from memind_orchestrator.api.access import Access
+from memind_orchestrator.api.credentials import Credentials
+from memind_orchestrator.api.sse import Channel, Channels
+from memind_orchestrator.client import Client
+from memind_orchestrator.client.subscription import CursorExpired
+from memind_orchestrator.settings import ApiSettings
+from memind_schemas import feeds
+from memind_schemas.codec import decode_parameters, decode_reply
+from memind_schemas.commands import ReplyT
+from memind_schemas.errors import Refusal
+from memind_schemas.reads import QueryT, Read
+from memind_schemas.roles import Caller
+from memind_schemas.sse import Follow
+
+Answer = Callable[[Read[Any, Any], Any], Awaitable[bytes]]
+
+_BROKER_SECONDS = 2.0
+
+
+class Insider(Client):
+    """A client within the api. It asks the api's own answers for the current state."""
+
+    def __init__(self, settings: ApiSettings, answer: Answer) -> None:
+        super().__init__(
+            token=settings.of("admin"), nats_url=settings.nats_url, role="admin", timeout=_BROKER_SECONDS
+        )
+        self._answer = answer
+
+    async def read(self, read: Read[QueryT, ReplyT], query: QueryT) -> ReplyT:
+        return decode_reply(await self._answer(read, query), read.reply)
+
+
+class Streams:
+    def __init__(self, client: Client, access: Access, credentials: Credentials, channels: Channels) -> None:
+        self._client = client
+        self._access = access
+        self._credentials = credentials
+        self._channels = channels
+        self.feeds = [row for row in vars(feeds).values() if isinstance(row, feeds.Feed)]
+
+    async def follow(self, feed: feeds.Feed[Any], request: web.Request) -> web.StreamResponse:
+        caller = Caller.from_token(self._access.admit(request, feed.single.role))
+        admitted_with = await self._credentials.digest(caller)
+        query = decode_parameters(dict(request.query), Follow)
+        if not feed.key_field and query.key not in (None, feeds.CURRENT):
+            raise Refusal("invalid_request", f'key: the {feed.name} stream has only "{feeds.CURRENT}"')
+        # A reconnecting reader repeats its first URL, so the header is the newer of the two.
+        cursor = request.headers.get("Last-Event-ID") or query.cursor
+        updates = self._client.subscribe(feed, query.key, cursor=cursor, from_current=query.current)
+
+        async def relay(channel: Channel) -> None:
+            await channel.send("cursor", {}, updates.cursor)
+            with _expiry_refused():
+                async for update in updates:
+                    await channel.send("update", update, updates.cursor)
+
+        async def beat(channel: Channel) -> None:
+            if admitted_with is None or await self._credentials.digest(caller) != admitted_with:
+                raise Refusal("unauthorized", "the token was revoked")
+            await channel.send("cursor", {}, updates.cursor)
+
+        with _expiry_refused():
+            async with updates:
+                return await self._channels.serve(request, relay, beat)
+
+
+@contextmanager
+def _expiry_refused() -> Iterator[None]:
+    try:
+        yield
+    except CursorExpired as cause:
+        raise Refusal("cursor_expired", f"{cause}; start again with ?current=true and no cursor") from None

@@ -1,0 +1,34 @@
+// Hears when the log grows. A hidden tab lets go, since a browser has only six connections to a host.
+
+const RETRY_MS = 2000;
+
+export class Changes {
+  #source = null;
+  #retry = null;
+  #onChange;
+
+  constructor(onChange) {
+    this.#onChange = onChange;
+  }
+
+  listen(wanted) {
+    if (!wanted) return this.#close();
+    if (this.#source) return;
+    this.#source = new EventSource("api/changes");
+    this.#source.addEventListener("change", this.#onChange);
+    this.#source.onerror = () => {
+      this.#source.close(); // a browser would give up for good after an error status
+      this.#retry = setTimeout(() => {
+        this.#close();
+        this.listen(true);
+      }, RETRY_MS);
+      this.#onChange();
+    };
+  }
+
+  #close() {
+    clearTimeout(this.#retry);
+    this.#source?.close();
+    this.#source = null;
+  }
+}

@@ -1,0 +1,41 @@
+// Numbers, times and codes, as words.
+
+export const NOTHING = "–";
+
+const ACRONYMS = /\bp(?=\d)|\bnative\b|\bportal\b/g;
+
+export const count = (number) => number?.toLocaleString("en") ?? NOTHING;
+export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+export const onOff = (flag) => (flag ? "on" : "off");
+export const listed = (names) => names.join(", ") || "none";
+
+/** Rounded down, so that a rate just short of its threshold never seems to meet it. */
+export function percent(rate) {
+  if (rate == null) return NOTHING;
+  return rate > 0 && rate < 0.001 ? "<0.1%" : `${Math.floor(rate * 1000 + 1e-9) / 10}%`;
+}
+
+export const milliseconds = (number) => (number == null ? NOTHING : `${count(number)} ms`);
+
+export function duration(seconds) {
+  if (seconds == null) return NOTHING;
+  const [size, unit] = [[86_400, "d"], [3600, "h"], [60, "min"]].find(([size]) => seconds >= size) ?? [1, "s"];
+  return `${Math.floor(seconds / size)} ${unit}`;
+}
+
+/** `latency_p95` is "Latency P95". */
+export function words(code) {
+  const text = code.replaceAll("_", " ");
+  return text.replace(ACRONYMS, capitalised).replace(/^./, capitalised);
+}
+
+const capitalised = (word) => word[0].toUpperCase() + word.slice(1);
+
+export const clock = (time) => new Date(time).toLocaleTimeString("en-GB");
+
+/** In the reader's time zone, with the date unless it is today's. */
+export function moment(time) {
+  const date = new Date(time);
+  const today = date.toDateString() === new Date().toDateString();
+  return today ? clock(date) : `${date.toLocaleDateString("en-GB", { dateStyle: "medium" })} ${clock(date)}`;
+}

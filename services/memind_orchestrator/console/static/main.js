@@ -1,0 +1,95 @@
+// Shows the page that the address names, and keeps it current.
+
+import { here } from "./lib/address.js";
+import { resume, session } from "./lib/api.js";
+import { Changes } from "./lib/changes.js";
+import { patch } from "./lib/dom.js";
+import { job, jobs } from "./pages/jobs.js";
+import { login } from "./pages/login.js";
+import { overview } from "./pages/overview.js";
+import { routing } from "./pages/routing.js";
+import { run } from "./pages/run.js";
+import { runs } from "./pages/runs.js";
+import { shell } from "./parts/shell.js";
+
+// A page has a `title`, a `section` of the navigation, `load(parameters)` and `view(data, parameters)`.
+const PAGES = new Map(Object.entries({ overview, runs, run, jobs, job, routing }));
+
+const TICK_MS = 250;
+const QUIET_MS = 5000; // heartbeats and readiness change without a word in the log
+const REST_FACTOR = 4; // a page that is slow to read is read less often
+
+const app = document.getElementById("app");
+const changes = new Changes(() => (changed = true));
+const canHover = matchMedia("(hover: hover)");
+
+let shown = {};
+let latest = 0;
+let loading = false;
+let changed = false;
+let paused = false;
+let loadedAt = 0;
+let restUntil = 0;
+
+async function load() {
+  if (!session) return draw();
+  const { page: name, parameters } = here();
+  const page = PAGES.get(name) ?? overview;
+  const [mine, began, hash] = [++latest, performance.now(), location.hash];
+  [loading, changed] = [true, false];
+  const outcome = await page.load(parameters).then(
+    (data) => ({ data, error: null, readAt: new Date() }),
+    // What was last read stays through an outage, marked as such.
+    (error) => ({ ...(shown.hash === hash && isOutage(error) ? shown : {}), error }),
+  );
+  if (mine !== latest) return;
+  loading = false;
+  loadedAt = performance.now();
+  restUntil = loadedAt + Math.min((loadedAt - began) * REST_FACTOR, QUIET_MS);
+  const arrived = shown.page && shown.page !== page;
+  shown = { ...outcome, page, parameters, hash };
+  draw();
+  if (arrived) {
+    scrollTo(0, 0);
+    document.querySelector("main")?.focus({ preventScroll: true });
+  }
+}
+
+const isOutage = (error) => ["unavailable", "overloaded", "projection_lagging"].includes(error.code);
+
+/** Rows must not slide away from under the pointer or the keyboard. */
+function isHeld() {
+  return Boolean(app.querySelector(`.moving :focus-visible${canHover.matches ? ", .moving:hover" : ""}`));
+}
+
+function draw() {
+  changes.listen(session && !document.hidden);
+  if (!session) {
+    shown = {};
+    document.title = "Log in · Memind Orchestrator";
+    document.querySelector("dialog")?.close();
+    return patch(app, login());
+  }
+  if (!shown.page) return;
+  document.title = `${shown.page.title} · Memind Orchestrator`;
+  patch(app, shell({ ...shown, paused, togglePause }));
+}
+
+function togglePause() {
+  paused = !paused;
+  if (paused) draw();
+  else load();
+}
+
+function tick() {
+  const now = performance.now();
+  const due = (changed && now > restUntil) || now > loadedAt + QUIET_MS;
+  if (due && session && !loading && !paused && !document.hidden && !isHeld()) load();
+}
+
+await resume().catch(() => {}); // without a session, the log-in page follows
+addEventListener("hashchange", load);
+addEventListener("reload", load);
+document.addEventListener("visibilitychange", draw);
+setInterval(tick, TICK_MS);
+load();

@@ -1,0 +1,113 @@
+// One plan: its graph beside its prose and its authority, the decision on it, and its run's progress.
+
+import { may, send } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { counted, words } from "../lib/format.js";
+import { ask } from "../parts/dialog.js";
+import { badge, button, card, facts, field, heading, id, link, notice, table, time } from "../parts/elements.js";
+import { graph } from "../parts/graph.js";
+import { STAGES } from "./plans.js";
+
+const MODIFYING = ["create", "update", "delete"];
+
+// A document is costly to make, and changes only with its plan.
+let kept = {};
+
+export const plan = {
+  title: "Plan",
+  section: "plans",
+
+  async load({ id: planId }) {
+    const status = await send("plan.status", { planId });
+    const version = JSON.stringify([planId, status.revision, status.state, status.updatedAt]);
+    if (kept.version !== version) kept = { version, paper: await send("plan.get", { planId }) };
+    return { status, paper: kept.paper };
+  },
+
+  view({ status, paper }) {
+    const { review, execution } = status;
+    const open = status.state === "reviewable" && status.digest === paper.digest;
+    return [
+      heading(
+        ["Plan ", id(status.planId)],
+        badge(status.state, STAGES[status.state]),
+        open && may("review.reject") && button("Reject", () => reject(paper), "warning"),
+        open && may("review.approve") && button("Approve", () => approve(paper), "primary"),
+      ),
+      issues(paper),
+      h(
+        "div.columns",
+        h(
+          "div.stack",
+          execution && progress(status.runId, execution),
+          card({ title: "Graph", aside: `revision ${paper.content.revision}` }, graph(paper.content.graph, execution?.nodes)),
+        ),
+        h(
+          "div.stack",
+          review && verdict(review, paper),
+          card({ title: "Authority" }, authority(paper)),
+          card({ title: "In words" }, h("pre", paper.prose)),
+        ),
+      ),
+    ];
+  },
+};
+
+function issues(paper) {
+  const text = paper.issues.length > 0 && `${counted(paper.issues.length, "issue")}, listed at the end of the prose`;
+  return text && notice("warn", text, paper.issues[0].message);
+}
+
+function authority({ authoritySet }) {
+  const columns = {
+    May: ({ verb }) => h(`span.badge.${MODIFYING.includes(verb) ? "warn" : "idle"}`, words(verb)),
+    Scope: ({ scope }) => h("span.whole", id(scope)),
+    Capability: ({ capability }) => h("span.whole", capability),
+  };
+  return table(columns, authoritySet, { none: "It asks for no authority." });
+}
+
+function verdict(review, paper) {
+  return card(
+    { title: "Review", aside: badge(review.disposition) },
+    facts({
+      By: review.decidedBy,
+      When: time(review.decidedAt),
+      Reason: paper.reviewReason || null,
+      Digest: review.digest !== paper.digest && [id(review.digest), " (the plan has changed since)"],
+    }),
+  );
+}
+
+function progress(runId, { status, cause, steps, blocked }) {
+  const stuck = (frame) => h("div", id(frame.node), ` ${frame.status}`, frame.failure && `: ${frame.failure}`);
+  return card(
+    { title: "Progress", aside: badge(status) },
+    facts({ Run: link("run", runId), Steps: steps, Halted: cause && words(cause), "Blocked at": blocked.length > 0 && blocked.map(stuck) }),
+  );
+}
+
+function approve(paper) {
+  const { content, digest, authoritySet } = paper;
+  ask({
+    title: "Approve this plan?",
+    body: [
+      h("p", "It may then run once, with this authority. The approval holds for this digest only:"),
+      h("p.muted", id(digest)),
+      authority(paper),
+      field("Reason, if any", h("input", { name: "reason", maxlength: 4096 })),
+    ],
+    confirm: "Approve",
+    act: ({ reason }) => send("review.approve", { planId: content.planId, digest, authoritySet, reason }),
+  });
+}
+
+function reject({ content, digest }) {
+  ask({
+    title: "Reject this plan?",
+    body: field("Reason", h("textarea", { name: "reason", required: true, maxlength: 4096 }), "It goes back to its author with this."),
+    confirm: "Reject",
+    danger: true,
+    act: ({ reason }) => send("review.reject", { planId: content.planId, digest, reason }),
+  });
+}

@@ -1,0 +1,53 @@
+// The state of a run or a job, and the way to cancel it.
+
+import { may, send } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { counted, words } from "../lib/format.js";
+import { ask } from "./dialog.js";
+import { badge, button, empty, facts, id, link, time } from "./elements.js";
+
+export function runFacts(run) {
+  if (!run) return empty("There is no run at this point.");
+  return facts({
+    Status: badge(run.status),
+    Reason: run.reason,
+    Workflow: run.workflow?.name,
+    "Task type": run.taskType,
+    Engine: run.decision && `${words(run.decision.engine)}${run.decision.dryRun ? ", observed only" : ""}`,
+    Candidate: run.decision && words(run.decision.candidateEngine),
+    Validation: run.validation && badge(run.validation.verdict),
+    Request: run.requestId && id(run.requestId),
+    Started: time(run.createdAt),
+    Updated: time(run.updatedAt),
+  });
+}
+
+export function jobFacts(job) {
+  if (!job) return empty("There is no job at this point.");
+  const { dispatch, progress } = job;
+  return facts({
+    Status: badge(job.status),
+    Reason: job.reason,
+    Run: link("run", job.runId),
+    Executor: dispatch?.executor,
+    Tenant: dispatch && id(dispatch.tenantId),
+    Workspace: dispatch?.workspace,
+    Attempt: dispatch && `${job.attempt} of ${dispatch.maxAttempts}`,
+    Worker: job.workerId && id(job.workerId),
+    Progress: progress && [progress.stage, progress.percent != null && h("progress", { max: 100, value: progress.percent })],
+    "Asked to stop": job.stopRequested && words(job.stopRequested),
+    Artifacts: job.artifacts.length > 0 && job.artifacts.map(({ name, size }) => h("div", `${name}, ${counted(size, "byte")}`)),
+  });
+}
+
+export function cancelButton(runId) {
+  const cancel = () =>
+    ask({
+      title: "Cancel this run?",
+      body: h("p", id(runId), " is stopped. What its agent has already done is not undone, and Native does not take over."),
+      confirm: "Cancel the run",
+      danger: true,
+      act: () => send("run.cancel", { runId }),
+    });
+  return may("run.cancel") && button("Cancel run", cancel, "warning");
+}
