@@ -1,0 +1,184 @@
+"""The console as an operator uses it, in Chromium."""
+
+import asyncio
+from urllib.parse import urlencode
+
+import pytest
+from playwright.async_api import expect
+
+from memind_schemas.routing import SetRouting
+from memind_schemas.workers import Heartbeat
+from ops import reports
+from ops.browser import log_in
+from tests.support import active, new_id, observing, paused
+
+MARKUP = "<img src=x onerror=alert(1)><b>&amp;\"'"
+HOSTILE = {
+    MARKUP: MARKUP,
+    "safe\u202egpj.exe\u200b": "safe⟨U+202E⟩gpj.exe⟨U+200B⟩",
+    "W" * 512: "W" * 512,
+    "..": "..",
+    "a/b?c=d&e#f%20+ שלום": "a/b?c=d&e#f%20+ שלום",
+}
+
+
+@pytest.fixture
+async def operator(stack, page, console):
+    await log_in(page, console, stack.setting("admin_token"))
+    return page
+
+
+def card(page, title):
+    return page.get_by_role("region", name=title, exact=True)
+
+
+def press(within, label):
+    return within.get_by_role("button", name=label, exact=True).click()
+
+
+async def route(admin, mode, **settings):
+    return await admin.set_routing(SetRouting((await admin.get_routing()).version, mode, **settings))
+
+
+async def test_logging_in_and_out_leaves_the_token_nowhere(stack, page, console):
+    token, asked = stack.setting("admin_token"), []
+    page.on("request", lambda request: asked.append(request.url))
+    await page.goto(f"{console}#/jobs")
+    await page.get_by_label("Token").fill("wrong")
+    await press(page, "Log in")
+    await expect(page.get_by_role("alert")).to_contain_text("not known")
+
+    await log_in(page, f"{console}#/jobs", f" MEMIND_ORCHESTRATOR_ADMIN_TOKEN='{token}' ")
+    await page.reload()
+    await expect(page.get_by_role("heading", level=1)).to_have_text("Jobs")
+    assert await page.evaluate("[document.cookie, localStorage.length, sessionStorage.length]") == ["", 0, 0]
+    assert all(url.startswith(console) and token not in url for url in asked)
+    await press(page, "Log out")
+    await expect(page.get_by_label("Token")).to_have_value("")
+
+
+async def test_an_auditor_is_offered_no_commands_and_is_out_once_revoked(page, console, admin):
+    await route(admin, "shadow", user_allowlist=("private-user",))
+    await log_in(page, f"{console}#/routing", await admin.issue_token("onlooker", "auditor"))
+    await expect(card(page, "History")).to_contain_text("1 named user")
+    await expect(page.locator("main button")).to_have_count(0)
+    assert "private-user" not in await page.content()
+    await admin.revoke_token("onlooker")
+    await expect(page.get_by_label("Token")).to_be_visible()
+
+
+async def test_the_verdict_follows_the_evidence_and_a_dead_projector(stack, operator, admin):
+    verdict = card(operator, "Verdict")
+    await route(admin, "shadow")
+    await expect(verdict).to_contain_text("Not ready to hand over")
+    await expect(card(operator, "Readiness")).to_contain_text("Needs 100 more samples")
+
+    runs = [new_id() for _ in range(120)]
+    samples = (reports.sample(run, sessionBucket=number) for number, run in enumerate(runs))
+    await reports.deliver(stack, [reports.wiring(MARKUP), *samples, *map(reports.native, runs)])
+    await expect(verdict).to_contain_text("Ready for a canary review")
+    await expect(operator.get_by_role("img", name="120 completed, 0 failed")).to_be_visible()
+    await expect(card(operator, "Shadow wiring")).to_contain_text(MARKUP)
+
+    with paused(stack.processes()["projector shadow"]):
+        await reports.deliver(stack, [reports.wiring("second")])
+        await expect(verdict).to_contain_text("Not ready to hand over")
+        await expect(card(operator, "Projectors")).to_contain_text("behind")
+
+
+async def test_hostile_ids_stay_text_and_fit_a_phone(operator, console, client):
+    await operator.set_viewport_size({"width": 360, "height": 740})
+    for run_id, shown in HOSTILE.items():
+        await client.start_run(observing(run_id))
+        await operator.goto(f"{console}#/runs")
+        await operator.get_by_label("Id, or its start").fill(run_id[:-1])
+        await operator.keyboard.press("Enter")
+        await expect(operator.locator("tbody tr")).to_have_count(1)
+        assert await operator.evaluate("document.documentElement.scrollWidth") == 360
+        await operator.get_by_role("link", name=shown).click()
+        await expect(operator.get_by_role("heading", level=1)).to_have_text(f"Run {shown}")
+        assert await operator.evaluate("document.documentElement.scrollWidth") == 360
+        await expect(operator.locator("main :is(img, b)")).to_have_count(0)
+
+
+async def test_a_list_stays_live_through_a_flood_and_keeps_what_is_typed(operator, console, client):
+    await operator.goto(f"{console}#/runs?taskType=flood")
+    await operator.get_by_label("Id, or its start").fill("half-typed")
+    reads = []
+    operator.on("request", reads.append)
+    await asyncio.gather(*(client.start_run(observing(task_type="flood")) for _ in range(1000)))
+    last = await client.start_run(observing(task_type="flood"))
+    await expect(operator.locator("tbody tr").first).to_contain_text(last.run_id)
+    assert len(reads) < 100
+    await expect(operator.get_by_label("Id, or its start")).to_have_value("half-typed")
+    await expect(operator.get_by_label("Id, or its start")).to_be_focused()
+
+    await operator.get_by_role("link", name="Older").click()
+    await expect(operator.get_by_role("link", name="Newest")).to_be_visible()
+    await expect(operator.locator("tbody")).not_to_contain_text(last.run_id)
+
+
+async def test_a_person_cancels_a_run_and_replays_it_by_keyboard(stack, page, console, admin):
+    await route(admin, "active", execution_enabled=True)
+    async with stack.client("worker") as worker:
+        await worker.heartbeat(Heartbeat("w1", ("aider",)))
+    run = await admin.start_run(active(instruction="private words"))
+    await log_in(
+        page, f"{console}#/run?{urlencode({'id': run.run_id})}", await admin.issue_token("ada", "admin")
+    )
+    await press(page, "Cancel run")
+    await press(page.get_by_role("dialog"), "Cancel the run")
+    await expect(card(page, "Run")).to_contain_text("Cancelled")
+    await expect(card(page, "Timeline")).to_contain_text("· ada ·")
+    assert "private words" not in await page.content()
+
+    await page.get_by_role("slider").press("Home")
+    await expect(page.get_by_role("region", name="Run at position")).to_contain_text("Waiting")
+    await expect(page.get_by_role("slider")).to_be_focused()
+    await page.get_by_role("link", name="Back to now").click()
+    await card(page, "Job").get_by_role("link").first.click()
+    await expect(card(page, "Timeline")).to_contain_text("Job cancelled")
+
+
+async def test_routing_is_previewed_applied_rolled_back_and_stopped(operator, console, admin):
+    first = await route(admin, "shadow", user_allowlist=(" spaced ",))
+    dialog = operator.get_by_role("dialog")
+    await operator.goto(f"{console}#/routing")
+    await press(operator, "Edit")
+    await dialog.get_by_label("Mode").select_option("canary")
+    await dialog.get_by_label("Rollout percent").fill("15")
+    await dialog.get_by_label("Execution enabled").check()
+    await expect(dialog).to_contain_text("15% of users and 1 named user are handed over")
+    assert await admin.get_routing() == first
+    await press(dialog, "Apply")
+    await expect(card(operator, "In force")).to_contain_text("Canary")
+    applied = await admin.get_routing()
+    assert (applied.rollout_percent, applied.user_allowlist) == (15, (" spaced ",))
+
+    await operator.get_by_role("button", name="Roll back to this").first.click()
+    await press(dialog, "Roll back")
+    await expect(card(operator, "History")).to_contain_text(f"back to version {first.version}")
+    assert (await admin.get_routing()).mode == "shadow"
+
+    await press(operator, "Emergency stop")
+    await press(dialog, "Stop")
+    await expect(operator.get_by_text("An emergency stop is in force", exact=True)).to_be_visible()
+
+
+async def test_an_edit_does_not_overwrite_a_change_made_meanwhile(operator, console, admin):
+    await operator.goto(f"{console}#/routing")
+    await press(operator, "Edit")
+    await operator.get_by_label("Named users").fill(" new-user \n\n")
+    await expect(operator.get_by_role("row", name="Users added")).to_contain_text("new-user")
+    theirs = await route(admin, "off")
+    await press(operator, "Apply")
+    await expect(operator.get_by_role("dialog")).to_contain_text(f"routing is at version {theirs.version}")
+    assert await admin.get_routing() == theirs
+
+
+async def test_a_page_says_when_it_is_stale_and_recovers(operator):
+    await operator.context.set_offline(True)
+    await expect(operator.get_by_role("alert")).to_contain_text("Not current")
+    await expect(card(operator, "Gates")).to_be_visible()
+    await operator.context.set_offline(False)
+    await expect(operator.get_by_role("button", name="Live")).to_be_visible()
