@@ -26,7 +26,7 @@ def of_gates(routing: Routing, workers: Collection[WorkerStatus], active_jobs: i
             "execution is enabled in routing",
             (not config.execution_enabled, "execution is disabled in routing"),
         ),
-        GateStatus("portal_gate", "per_run", "each request says whether Portal's handoff gate is open"),
+        GateStatus("portal_gate", "per_run", "Portal says so in each request"),
         _judged(
             "orchestrator_gate",
             "the engine allows execution",
@@ -38,7 +38,7 @@ def of_gates(routing: Routing, workers: Collection[WorkerStatus], active_jobs: i
             (not settings.executors, f"{_PREFIX}EXECUTORS is empty"),
         ),
         _workers(workers, settings.executors),
-        GateStatus("authorization", "per_run", "each request says whether it was granted"),
+        GateStatus("authorization", "per_run", "Portal grants it in each request"),
         _judged(
             "admission",
             f"{active_jobs} of {settings.max_active_jobs} places are taken",

@@ -28,6 +28,7 @@ let latest = 0;
 let loading = false;
 let changed = false;
 let paused = false;
+let held = false;
 let loadedAt = 0;
 let restUntil = 0;
 
@@ -72,7 +73,7 @@ function draw() {
   }
   if (!shown.page) return;
   document.title = `${shown.page.title} · Memind Orchestrator`;
-  patch(app, shell({ ...shown, paused, togglePause }));
+  patch(app, shell({ ...shown, paused, held, togglePause }));
 }
 
 function togglePause() {
@@ -82,9 +83,13 @@ function togglePause() {
 }
 
 function tick() {
+  if (held !== isHeld()) {
+    held = !held;
+    draw();
+  }
   const now = performance.now();
   const due = (changed && now > restUntil) || now > loadedAt + QUIET_MS;
-  if (due && session && !loading && !paused && !document.hidden && !isHeld()) load();
+  if (due && session && !loading && !paused && !document.hidden && !held) load();
 }
 
 await resume().catch(() => {}); // without a session, the log-in page follows

@@ -42,7 +42,8 @@ export function patch(parent, children) {
   wanted.forEach((next, place) => {
     const present = parent.childNodes[place];
     if (!present) parent.append(next);
-    else if (present.nodeName !== next.nodeName || present.dataset?.key !== next.dataset?.key) present.replaceWith(next);
+    else if (present.nodeName !== next.nodeName || present.dataset?.key !== next.dataset?.key)
+      present.replaceWith(next);
     else if (next instanceof Element) update(present, next);
     else if (present.data !== next.data) present.data = next.data;
   });
@@ -51,7 +52,7 @@ export function patch(parent, children) {
 
 function update(present, next) {
   for (const name of present.getAttributeNames()) {
-    if (!next.hasAttribute(name) && name !== "open") present.removeAttribute(name);
+    if (!next.hasAttribute(name)) present.removeAttribute(name);
   }
   for (const { name, value } of next.attributes) {
     if (present.getAttribute(name) !== value) present.setAttribute(name, value);

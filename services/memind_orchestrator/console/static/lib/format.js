@@ -19,7 +19,11 @@ export const milliseconds = (number) => (number == null ? NOTHING : `${count(num
 
 export function duration(seconds) {
   if (seconds == null) return NOTHING;
-  const [size, unit] = [[86_400, "d"], [3600, "h"], [60, "min"]].find(([size]) => seconds >= size) ?? [1, "s"];
+  const [size, unit] = [
+    [86_400, "d"],
+    [3600, "h"],
+    [60, "min"],
+  ].find(([size]) => seconds >= size) ?? [1, "s"];
   return `${Math.floor(seconds / size)} ${unit}`;
 }
 

@@ -15,7 +15,10 @@ let problem = null;
 
 /** People paste the whole line of an env file as often as the token alone. */
 function tokenIn(pasted) {
-  return pasted.trim().replace(/^(export\s+)?\w+_TOKEN\s*=\s*|^Bearer\s+/i, "").replace(/^(["'])(.*)\1$/, "$2");
+  return pasted
+    .trim()
+    .replace(/^(export\s+)?\w+_TOKEN\s*=\s*|^Bearer\s+/i, "")
+    .replace(/^(["'])(.*)\1$/, "$2");
 }
 
 async function onsubmit(event) {
@@ -35,7 +38,13 @@ export function login() {
       h("h1", brand()),
       field(
         "Token",
-        h("input", { type: "password", name: "token", required: true, autofocus: true, autocomplete: "current-password" }),
+        h("input", {
+          type: "password",
+          name: "token",
+          required: true,
+          autofocus: true,
+          autocomplete: "current-password",
+        }),
         "Your own, or the admin token in the data directory's env file.",
       ),
       h("div", { role: "alert" }, problem && notice("bad", "Not logged in", problem)),

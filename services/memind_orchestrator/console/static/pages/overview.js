@@ -35,8 +35,8 @@ export const overview = {
       verdict(readiness, status),
       h(
         "div.board",
-        h("div.stack", checks(readiness), workers(status.fleet.workers)),
-        h("div.stack", shadow(metrics, limit), wiring(readiness.wiring), queues(status)),
+        h("div.stack", checks(readiness), queues(status)),
+        h("div.stack", shadow(metrics, limit), wiring(readiness.wiring), workers(status.fleet.workers)),
         h("div.stack", gates(status.gates), projectors(status)),
       ),
     ];
@@ -44,12 +44,20 @@ export const overview = {
 };
 
 function shadow(metrics, limit) {
-  const tab = (seconds) => [duration(seconds), address("overview", { windowSeconds: seconds }), seconds === metrics.windowSeconds];
+  const tab = (seconds) => [
+    duration(seconds),
+    address("overview", { windowSeconds: seconds }),
+    seconds === metrics.windowSeconds,
+  ];
   const header = { title: "Shadow runs", aside: tabs("Window", WINDOWS.map(tab)) };
   if (metrics.error) return card(header, empty(metrics.error.message));
   return card(
     header,
-    figures({ Observed: count(metrics.total), Completed: percent(metrics.successRate), Sessions: count(metrics.sessions) }),
+    figures({
+      Observed: count(metrics.total),
+      Completed: percent(metrics.successRate),
+      Sessions: count(metrics.sessions),
+    }),
     outcomes(metrics),
     h("h3", "Latency"),
     latency(metrics, limit),

@@ -40,7 +40,10 @@ export const plan = {
         h(
           "div.stack",
           execution && progress(status.runId, execution),
-          card({ title: "Graph", aside: `revision ${paper.content.revision}` }, graph(paper.content.graph, execution?.nodes)),
+          card(
+            { title: "Graph", aside: `revision ${paper.content.revision}` },
+            graph(paper.content.graph, execution?.nodes),
+          ),
         ),
         h(
           "div.stack",
@@ -83,7 +86,12 @@ function progress(runId, { status, cause, steps, blocked }) {
   const stuck = (frame) => h("div", id(frame.node), ` ${frame.status}`, frame.failure && `: ${frame.failure}`);
   return card(
     { title: "Progress", aside: badge(status) },
-    facts({ Run: link("run", runId), Steps: steps, Halted: cause && words(cause), "Blocked at": blocked.length > 0 && blocked.map(stuck) }),
+    facts({
+      Run: link("run", runId),
+      Steps: steps,
+      Halted: cause && words(cause),
+      "Blocked at": blocked.length > 0 && blocked.map(stuck),
+    }),
   );
 }
 
@@ -105,7 +113,11 @@ function approve(paper) {
 function reject({ content, digest }) {
   ask({
     title: "Reject this plan?",
-    body: field("Reason", h("textarea", { name: "reason", required: true, maxlength: 4096 }), "It goes back to its author with this."),
+    body: field(
+      "Reason",
+      h("textarea", { name: "reason", required: true, maxlength: 4096 }),
+      "It goes back to its author with this.",
+    ),
     confirm: "Reject",
     danger: true,
     act: ({ reason }) => send("review.reject", { planId: content.planId, digest, reason }),

@@ -33,27 +33,31 @@ export const routing = {
       heading("Routing", stopButton(), may("routing.set") && button("Edit", edit, "primary")),
       overrides(current),
       h(
-        "div.columns",
-        card(
-          { title: "In force", aside: `version ${current.version}` },
-          h("p.lead", effect(current)),
-          facts({
-            Mode: badge(current.mode),
-            Execution: badge(onOff(current.executionEnabled)),
-            Rollout: `${current.rolloutPercent}%`,
-            Workflows: listed(current.workflowAllowlist),
-            "Named users": current.userCount,
-          }),
+        "div.columns.uneven",
+        h(
+          "div.stack",
+          card(
+            { title: "In force", aside: `version ${current.version}` },
+            h("p.lead", effect(current)),
+            facts({
+              Mode: badge(current.mode),
+              Execution: badge(onOff(current.executionEnabled)),
+              Rollout: `${current.rolloutPercent}%`,
+              Workflows: listed(current.workflowAllowlist),
+              "Named users": current.userCount,
+            }),
+          ),
+          card({ title: "History", aside }, history(events, current)),
         ),
         gates(status.gates),
       ),
-      card({ title: "History", aside }, history(events, current)),
     ];
   },
 };
 
 function history(events, current) {
-  const restorable = ({ type, data }) => type === "routing_set" && data.version !== current.version && may("routing.rollback");
+  const restorable = ({ type, data }) =>
+    type === "routing_set" && data.version !== current.version && may("routing.rollback");
   return table(
     {
       Version: ({ data }) => data.version,

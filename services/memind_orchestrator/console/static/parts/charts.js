@@ -4,7 +4,8 @@ import { h, svg } from "../lib/dom.js";
 import { count, duration, milliseconds, moment, words } from "../lib/format.js";
 import { empty } from "./elements.js";
 
-const OUTCOMES = { completed: "good", failed: "bad", skipped: "warn" };
+// Blue, because not everyone can tell green from red.
+const OUTCOMES = { completed: "busy", failed: "bad", skipped: "warn" };
 const MOST_BARS = 48;
 const LEAST_HEIGHT = 2; // one failure among thousands must still show
 
@@ -16,7 +17,11 @@ function bars({ series, stepSeconds, since, evaluatedAt }) {
   const width = step * Math.ceil((end - Date.parse(since)) / step / MOST_BARS);
   const start = Math.floor(Date.parse(since) / width) * width;
   const all = Array.from({ length: Math.floor((end - start) / width) + 1 }, (_, place) => ({
-    start: start + place * width, total: 0, completed: 0, failed: 0, skipped: 0,
+    start: start + place * width,
+    total: 0,
+    completed: 0,
+    failed: 0,
+    skipped: 0,
   }));
   for (const point of series) {
     const bar = all[Math.max(0, Math.min(Math.floor((Date.parse(point.start) - start) / width), all.length - 1))];
@@ -29,16 +34,31 @@ export function outcomes(metrics) {
   if (!metrics.total) return empty("No shadow observations in this window.");
   const all = bars(metrics);
   const [tallest, slot] = [Math.max(1, ...all.map((bar) => bar.total)), 100 / all.length];
-  const summary = (of) => Object.keys(OUTCOMES).map((name) => `${count(of[name])} ${name}`).join(", ");
+  const summary = (of) =>
+    Object.keys(OUTCOMES)
+      .map((name) => `${count(of[name])} ${name}`)
+      .join(", ");
 
   const column = (bar, place) => {
     let top = 100;
     const piece = ([name, tone]) => {
       const height = Math.max((bar[name] / tallest) * (100 - 2 * LEAST_HEIGHT), LEAST_HEIGHT);
       top -= height;
-      return svg(`rect.${tone}`, { x: share((place + 0.12) * slot), width: share(slot * 0.76), y: share(top), height: share(height), rx: 1.5 });
+      return svg(`rect.${tone}`, {
+        x: share((place + 0.12) * slot),
+        width: share(slot * 0.76),
+        y: share(top),
+        height: share(height),
+        rx: 1.5,
+      });
     };
-    return svg("g", svg("title", `${moment(bar.start)}: ${summary(bar)}`), Object.entries(OUTCOMES).filter(([name]) => bar[name]).map(piece));
+    return svg(
+      "g",
+      svg("title", `${moment(bar.start)}: ${summary(bar)}`),
+      Object.entries(OUTCOMES)
+        .filter(([name]) => bar[name])
+        .map(piece),
+    );
   };
 
   return h(
@@ -46,7 +66,12 @@ export function outcomes(metrics) {
     h("div.axis", `up to ${count(tallest)} a bar`),
     svg("svg.columns-chart", { role: "img", "aria-label": summary(metrics) }, all.map(column)),
     h("div.axis", h("span", `${duration(metrics.windowSeconds)} ago`), h("span", "now")),
-    h("figcaption", Object.entries(OUTCOMES).map(([name, tone]) => h("span", h(`span.dot.${tone}`), `${words(name)} ${count(metrics[name])}`))),
+    h(
+      "figcaption",
+      Object.entries(OUTCOMES).map(([name, tone]) =>
+        h("span", h(`span.dot.${tone}`), `${words(name)} ${count(metrics[name])}`),
+      ),
+    ),
   );
 }
 
@@ -63,11 +88,20 @@ export function latency(metrics, limit) {
         "svg",
         { "aria-hidden": "true" },
         svg("rect.track", { width: "100%", y: 5, height: 8, rx: 4 }),
-        svg(`rect.${value > limit ? "warn" : "busy"}`, { width: share(Math.max((value / widest) * 100, 1)), y: 5, height: 8, rx: 4 }),
+        svg(`rect.${value > limit ? "warn" : "busy"}`, {
+          width: share(Math.max((value / widest) * 100, 1)),
+          y: 5,
+          height: 8,
+          rx: 4,
+        }),
         name === "P95" && svg("line", { x1: edge, x2: edge, y1: 0, y2: "100%" }),
       ),
       h("span.measure", milliseconds(value)),
     ];
   };
-  return h("figure.chart", h("div.bars-chart", ["P50", "P95", "P99"].map(row)), h("figcaption", `The mark is the limit for P95, ${milliseconds(limit)}.`));
+  return h(
+    "figure.chart",
+    h("div.bars-chart", ["P50", "P95", "P99"].map(row)),
+    h("figcaption", `The mark is the limit for P95, ${milliseconds(limit)}.`),
+  );
 }

@@ -26,7 +26,15 @@ export function ask({ title, body, preview, confirm, danger = false, act }) {
   }
 
   const back = button("Back", () => dialog.close());
-  const form = h("form.stack", { oninput, onsubmit }, h("h2", title), body, previewed, problem, h("div.actions", back, submit));
+  const form = h(
+    "form.stack",
+    { oninput, onsubmit },
+    h("h2", title),
+    body,
+    previewed,
+    problem,
+    h("div.actions", back, submit),
+  );
   const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.remove() }, form);
   oninput();
   document.body.append(dialog);

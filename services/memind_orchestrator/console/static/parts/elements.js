@@ -38,11 +38,17 @@ export function card({ title, aside }, ...body) {
 /** Pairs of name and value. Those without a value are left out. */
 export function facts(pairs) {
   const given = Object.entries(pairs).filter(([, value]) => value != null && value !== false);
-  return h("dl.facts", given.map(([name, value]) => [h("dt", name), h("dd", value)]));
+  return h(
+    "dl.facts",
+    given.map(([name, value]) => [h("dt", name), h("dd", value)]),
+  );
 }
 
 export function figures(pairs) {
-  return h("dl.figures", Object.entries(pairs).map(([name, value]) => h("div", h("dt", name), h("dd", value))));
+  return h(
+    "dl.figures",
+    Object.entries(pairs).map(([name, value]) => h("div", h("dt", name), h("dd", value))),
+  );
 }
 
 /** `columns` maps each heading to the function that fills its cell. */
@@ -53,8 +59,18 @@ export function table(columns, rows, { none = "None.", moving = false } = {}) {
     "div.scroll",
     h(
       "table",
-      h("thead", h("tr", Object.keys(columns).map((name) => h("th", { scope: "col" }, name)))),
-      h("tbody", { class: moving && "moving" }, rows.map((row) => h("tr", cells(row)))),
+      h(
+        "thead",
+        h(
+          "tr",
+          Object.keys(columns).map((name) => h("th", { scope: "col" }, name)),
+        ),
+      ),
+      h(
+        "tbody",
+        { class: moving && "moving" },
+        rows.map((row) => h("tr", cells(row))),
+      ),
     ),
   );
 }
@@ -67,4 +83,5 @@ export function tabs(label, choices) {
 
 export const field = (label, control, hint) => h("label.field", h("span", label), control, hint && h("small", hint));
 
-export const checkbox = (name, label, checked) => h("label.check", h("input", { type: "checkbox", name, checked }), label);
+export const checkbox = (name, label, checked) =>
+  h("label.check", h("input", { type: "checkbox", name, checked }), label);

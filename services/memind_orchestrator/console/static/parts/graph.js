@@ -41,7 +41,11 @@ function line({ edge, points }) {
     const middle = (start + end) / 2;
     return `${place ? "L" : "M"}${from.x} ${start} C${from.x} ${middle} ${to.x} ${middle} ${to.x} ${end}`;
   });
-  return svg("path.edge", { d: legs.join(" "), class: edge.handle === "error" && "error", "marker-end": "url(#arrow)" });
+  return svg("path.edge", {
+    d: legs.join(" "),
+    class: edge.handle === "error" && "error",
+    "marker-end": "url(#arrow)",
+  });
 }
 
 /** Edges between the same two nodes lie on top of each other, so they share one label. */

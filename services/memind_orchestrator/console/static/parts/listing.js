@@ -29,7 +29,11 @@ export function listing({ section, list, find, statuses, filter, columns }) {
 
   function view(data, { after, ...chosen }) {
     const searching = chosen.prefix || chosen[filter.name];
-    const tab = (status) => [words(status ?? "all"), address(section, { status }), !searching && chosen.status === status];
+    const tab = (status) => [
+      words(status ?? "all"),
+      address(section, { status }),
+      !searching && chosen.status === status,
+    ];
     return [
       heading(
         title,

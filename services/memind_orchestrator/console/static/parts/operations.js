@@ -5,7 +5,7 @@ import { may, send } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { count, counted, duration, listed, words } from "../lib/format.js";
 import { ask } from "./dialog.js";
-import { badge, button, card, figures, id, link, table, time } from "./elements.js";
+import { badge, button, card, id, link, table, time } from "./elements.js";
 
 const WORKERS_SHOWN = 20;
 
@@ -18,8 +18,14 @@ export function gates(all) {
 }
 
 export function queues({ runs, jobs, fleet }) {
-  const linked = (page, counts) =>
-    Object.entries(counts).map(([status, number]) => [words(status), h("a.plain", { href: address(page, { status }) }, count(number))]);
+  const rows = (page, counts) =>
+    Object.entries(counts).map(([status, number]) =>
+      h(
+        "li",
+        h("a.plain", { href: address(page, { status }) }, `${words(status)} ${page}`),
+        h("strong.measure", count(number)),
+      ),
+    );
   const holds = {
     "Held workspace": (hold) => hold.workspace,
     "By job": (hold) => link("job", hold.jobId),
@@ -27,10 +33,7 @@ export function queues({ runs, jobs, fleet }) {
   };
   return card(
     { title: "Queues" },
-    h("h3", "Jobs"),
-    figures(Object.fromEntries(linked("jobs", jobs))),
-    h("h3", "Runs"),
-    figures(Object.fromEntries(linked("runs", runs))),
+    h("div.pair", h("ul.rows", rows("jobs", jobs)), h("ul.rows", rows("runs", runs))),
     fleet.heldWorkspaces.length > 0 && table(holds, fleet.heldWorkspaces, { moving: true }),
   );
 }
@@ -38,7 +41,12 @@ export function queues({ runs, jobs, fleet }) {
 function release({ workspace, jobId }) {
   ask({
     title: `Release ${workspace}?`,
-    body: h("p", "The agent of ", id(jobId), " may still be writing there. Release it only once you know that it has stopped."),
+    body: h(
+      "p",
+      "The agent of ",
+      id(jobId),
+      " may still be writing there. Release it only once you know that it has stopped.",
+    ),
     confirm: "Release",
     danger: true,
     act: () => send("workspace.release", { workspace, jobId }),
@@ -54,7 +62,11 @@ export function workers(all) {
       h(
         "div",
         h("span.clip", id(worker.workerId)),
-        h("small", `${listed(worker.executors)} · ${counted(worker.jobs.length, "job")} · heard `, time(worker.lastSeenAt)),
+        h(
+          "small",
+          `${listed(worker.executors)} · ${counted(worker.jobs.length, "job")} · heard `,
+          time(worker.lastSeenAt),
+        ),
       ),
       badge(worker.healthy ? "healthy" : "silent"),
     );
@@ -67,6 +79,12 @@ export function workers(all) {
 
 export function projectors({ projectors: all, position }) {
   const row = ({ name, lag, lagSeconds }) =>
-    h("li", words(name), lagSeconds < 2 ? badge("healthy", "Current") : badge("silent", `${counted(lag, "event")}, ${duration(lagSeconds)} behind`));
+    h(
+      "li",
+      words(name),
+      lagSeconds < 2
+        ? badge("healthy", "Current")
+        : badge("silent", `${counted(lag, "event")}, ${duration(lagSeconds)} behind`),
+    );
   return card({ title: "Projectors", aside: `log at ${count(position)}` }, h("ul.rows", all.map(row)));
 }

@@ -4,7 +4,7 @@ import { h } from "../lib/dom.js";
 import { clock, count, counted, duration, milliseconds, onOff, percent, words } from "../lib/format.js";
 import { badge, card, figures, id, table } from "./elements.js";
 import { closedAmong } from "./operations.js";
-import { effect } from "./routing-effects.js";
+import { effect, handsOver } from "./routing-effects.js";
 
 // How a check's figures read, and which side of its threshold passes.
 const UNITS = {
@@ -19,14 +19,26 @@ const UNITS = {
   sample_freshness: [duration, "<"],
 };
 
-const mark = (passed) => h(`span.mark.${passed ? "good" : "bad"}`, { role: "img", "aria-label": passed ? "passed" : "failed" }, passed ? "✓" : "✕");
+const TITLES = { success_rate: "Success rate, lower bound" };
+
+const mark = (passed) =>
+  h(
+    `span.mark.${passed ? "good" : "bad"}`,
+    { role: "img", "aria-label": passed ? "passed" : "failed" },
+    passed ? "✓" : "✕",
+  );
 
 export function verdict(readiness, { routing, gates }) {
   const failing = readiness.checks.filter((check) => !check.passed);
   const closed = closedAmong(gates).length;
+  const advice = handsOver(routing) ? "Routing hands over all the same." : "Keep runs on Native.";
   const [tone, title, text] = readiness.ready
     ? ["good", "Ready for a canary review", "Every check passes. The decision to hand over is yours."]
-    : ["warn", "Not ready to hand over", `${counted(failing.length, "check")} of ${readiness.checks.length} ${failing.length === 1 ? "fails" : "fail"}. Keep to shadow mode.`];
+    : [
+        "warn",
+        "Not ready to hand over",
+        `${counted(failing.length, "check")} of ${readiness.checks.length} ${failing.length === 1 ? "fails" : "fail"}. ${advice}`,
+      ];
   return h(
     `section.verdict.${tone}`,
     { "aria-label": "Verdict" },
@@ -34,7 +46,12 @@ export function verdict(readiness, { routing, gates }) {
     h("div", { role: "status" }, h("h2", title), h("p", text)),
     h(
       "div.standing",
-      h("p", badge(routing.mode), " ", closed ? badge("closed", `${counted(closed, "gate")} closed`) : badge("open", "Gates open")),
+      h(
+        "p",
+        badge(routing.mode),
+        " ",
+        closed ? badge("closed", `${counted(closed, "gate")} closed`) : badge("open", "Gates open"),
+      ),
       h("p.muted", effect(routing)),
     ),
   );
@@ -46,7 +63,7 @@ export function checks({ checks: all, evaluatedAt, windowSeconds }) {
     return h(
       "li",
       mark(check.passed),
-      h("div", h("span", words(check.id)), check.missing && h("small", `Needs ${check.missing}.`)),
+      h("div", h("span", TITLES[check.id] ?? words(check.id)), check.missing && h("small", `Needs ${check.missing}.`)),
       show && h("span.measure", show(check.actual), h("small", ` ${side} ${show(check.required)}`)),
     );
   };
@@ -55,7 +72,8 @@ export function checks({ checks: all, evaluatedAt, windowSeconds }) {
 }
 
 export function wiring({ requested, effective, portals }) {
-  const flag = (name) => (portal) => (portal.silent ? h("span.muted", onOff(portal[name])) : badge(onOff(portal[name])));
+  const flag = (name) => (portal) =>
+    portal.silent ? h("span.muted", onOff(portal[name])) : badge(onOff(portal[name]));
   const columns = {
     Portal: (portal) => [h("span.clip", id(portal.portalId)), portal.silent && badge("silent")],
     Shadow: flag("shadowWiringEnabled"),
@@ -64,7 +82,10 @@ export function wiring({ requested, effective, portals }) {
   };
   return card(
     { title: "Shadow wiring" },
-    figures({ Requested: badge(onOff(requested)), Effective: badge(requested && !effective ? "failed" : onOff(effective), words(onOff(effective))) }),
+    figures({
+      Requested: badge(onOff(requested)),
+      Effective: badge(requested && !effective ? "failed" : onOff(effective), words(onOff(effective))),
+    }),
     table(columns, portals, { none: "No Portal has reported its wiring." }),
   );
 }

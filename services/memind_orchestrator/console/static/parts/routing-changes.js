@@ -10,7 +10,8 @@ import { differences, effect, handsOver } from "./routing-effects.js";
 const MODES = ["off", "shadow", "canary", "active"];
 const USERS_SHOWN = 20;
 
-const names = (text, separator) => [...new Set(text.split(separator).map((name) => name.trim()))].filter(Boolean).sort();
+const names = (text, separator) =>
+  [...new Set(text.split(separator).map((name) => name.trim()))].filter(Boolean).sort();
 
 /** Null if it cannot be judged, which must not stand in the way of a change. */
 const readiness = () => read("GetReadiness", { consistency: "eventual" }).catch(() => null);
@@ -61,7 +62,11 @@ export async function edit() {
   ask({
     title: `Edit routing, from version ${saved.version}`,
     body: [
-      h("div.pair", field("Mode", h("select", { name: "mode" }, MODES.map(option))), field("Rollout percent", h("input", percent))),
+      h(
+        "div.pair",
+        field("Mode", h("select", { name: "mode" }, MODES.map(option))),
+        field("Rollout percent", h("input", percent)),
+      ),
       checkbox("execution", "Execution enabled", saved.executionEnabled),
       field("Workflows", h("input", { name: "workflows", value: saved.workflowAllowlist.join(", ") })),
       field("Named users", users, "One id a line. A canary always selects them."),
@@ -79,7 +84,10 @@ export async function rollBack(current, earlier) {
   const verdict = await readiness();
   ask({
     title: `Roll back to version ${earlier.version}?`,
-    body: h("p", `Its settings and its ${counted(earlier.userCount, "named user")} become version ${current.version + 1}.`),
+    body: h(
+      "p",
+      `Its settings and its ${counted(earlier.userCount, "named user")} become version ${current.version + 1}.`,
+    ),
     preview: () => consequences(current, earlier, verdict),
     confirm: "Roll back",
     act: () => send("routing.rollback", { expectedVersion: current.version, toVersion: earlier.version }),
@@ -91,7 +99,10 @@ export function stopButton() {
     ask({
       title: "Stop all handovers?",
       body: [
-        h("p", "Runs that have not started are declined and go back to Native. No more are taken until routing is set."),
+        h(
+          "p",
+          "Runs that have not started are declined and go back to Native. No more are taken until routing is set.",
+        ),
         checkbox("cancelRunning", "Cancel the jobs that are running, too", false),
       ],
       confirm: "Stop",

@@ -6,14 +6,15 @@ import { h } from "../lib/dom.js";
 import { clock, words } from "../lib/format.js";
 import { notice } from "./elements.js";
 
+const TONES = { Live: "good", Held: "idle", Paused: "idle", Stale: "bad" };
 const SECTIONS = ["overview", "runs", "jobs", "routing"];
 
 export function brand() {
   return h("span.brand", h("img", { src: "icon.svg", alt: "", width: 24, height: 24 }), "Memind Orchestrator");
 }
 
-export function shell({ page, parameters, data, error, readAt, paused, togglePause }) {
-  const [state, tone] = paused ? ["Paused", "idle"] : error && data ? ["Stale", "bad"] : ["Live", "good"];
+export function shell({ page, parameters, data, error, readAt, paused, held, togglePause }) {
+  const state = paused ? "Paused" : held ? "Held" : error && data ? "Stale" : "Live";
   const link = (section) =>
     h("a", { href: address(section), "aria-current": section === page.section && "page" }, words(section));
   return [
@@ -23,7 +24,12 @@ export function shell({ page, parameters, data, error, readAt, paused, togglePau
       h("nav", { "aria-label": "Sections" }, SECTIONS.map(link)),
       h(
         "div.account",
-        h("button.quiet", { onclick: togglePause, title: "Pause or resume live updates" }, h(`span.dot.${tone}`), state),
+        h(
+          "button.quiet",
+          { onclick: togglePause, title: "Pause or resume live updates" },
+          h(`span.dot.${TONES[state]}`),
+          state,
+        ),
         h("span.who", session.name, session.name !== session.role && h("small", ` ${session.role}`)),
         h("button.quiet", { onclick: () => logOut().finally(reload) }, "Log out"),
       ),

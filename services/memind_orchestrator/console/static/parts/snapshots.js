@@ -34,9 +34,13 @@ export function jobFacts(job) {
     Workspace: dispatch?.workspace,
     Attempt: dispatch && `${job.attempt} of ${dispatch.maxAttempts}`,
     Worker: job.workerId && id(job.workerId),
-    Progress: progress && [progress.stage, progress.percent != null && h("progress", { max: 100, value: progress.percent })],
+    Progress: progress && [
+      progress.stage,
+      progress.percent != null && h("progress", { max: 100, value: progress.percent }),
+    ],
     "Asked to stop": job.stopRequested && words(job.stopRequested),
-    Artifacts: job.artifacts.length > 0 && job.artifacts.map(({ name, size }) => h("div", `${name}, ${counted(size, "byte")}`)),
+    Artifacts:
+      job.artifacts.length > 0 && job.artifacts.map(({ name, size }) => h("div", `${name}, ${counted(size, "byte")}`)),
   });
 }
 
@@ -44,7 +48,11 @@ export function cancelButton(runId) {
   const cancel = () =>
     ask({
       title: "Cancel this run?",
-      body: h("p", id(runId), " is stopped. What its agent has already done is not undone, and Native does not take over."),
+      body: h(
+        "p",
+        id(runId),
+        " is stopped. What its agent has already done is not undone, and Native does not take over.",
+      ),
       confirm: "Cancel the run",
       danger: true,
       act: () => send("run.cancel", { runId }),

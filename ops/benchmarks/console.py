@@ -1,0 +1,102 @@
+"""What each page of the console asks of the api, with `STORED_RUNS` runs stored: by default, a million."""
+
+import asyncio
+import os
+import statistics
+import time
+from uuid import UUID, uuid5
+
+import aiohttp
+
+from memind_schemas.runs import StartRun
+from ops import reports
+from ops.benchmarks.bench import Bench, report
+
+STORED_RUNS = int(os.environ.get("STORED_RUNS", 1_000_000))
+TARGET_MS = 200
+
+_CALLERS = 256
+_VISITS = 30
+_SAMPLES = 10_000
+"""The `shadow` suite reads a million."""
+
+
+def _run_id(number: int) -> str:
+    return str(uuid5(UUID(int=0), str(number)))
+
+
+async def store(bench: Bench) -> None:
+    """Through the engine, as Portal would. Only the oldest run has the rare task type."""
+    numbers = iter(range(STORED_RUNS))
+    async with bench.stack.client() as client:
+
+        async def caller() -> None:
+            for number in numbers:
+                await client.start_run(StartRun.observing(_run_id(number), "common" if number else "rare"))
+
+        await asyncio.gather(*(caller() for _ in range(_CALLERS)))
+    observed = map(_run_id, range(min(_SAMPLES, STORED_RUNS)))
+    await reports.deliver(
+        bench.stack, (reports.sample(run, at=reports.ago(8 * age)) for age, run in enumerate(observed))
+    )
+    await bench.caught_up()
+    await bench.db.execute("analyze")  # as autovacuum soon would
+    assert await bench.db.fetchval("select count(*) from memind_orchestrator.runs") == STORED_RUNS
+
+
+def pages(run_id: str, job_id: str, position: int) -> dict[str, list[str]]:
+    replay = f"ReplayRun?runId={run_id}"
+    return {
+        "overview": [
+            "GetStatus",
+            "GetReadiness?consistency=eventual",
+            "GetShadowMetrics?consistency=eventual",
+        ],
+        "runs": ["ListRuns?limit=50"],
+        "runs, far back": [f"ListRuns?limit=50&after={position}"],
+        "runs in the commonest status": ["ListRuns?limit=50&status=succeeded"],
+        "runs in a status that none has": ["ListRuns?limit=50&status=failed"],
+        "runs of the commonest task type": ["ListRuns?limit=50&taskType=common"],
+        "runs of a rare task type": ["ListRuns?limit=50&taskType=rare"],
+        "runs by prefix": ["FindRuns?limit=50&prefix=a"],
+        "runs by a prefix that none has": ["FindRuns?limit=50&prefix=0-"],
+        "a run, replayed": [replay, f"{replay}&at={position}"],
+        "jobs": ["ListJobs?limit=50"],
+        "jobs in a status that none has": ["ListJobs?limit=50&status=failed"],
+        "jobs of a run": [f"ListJobs?limit=50&runId={run_id}"],
+        "jobs by prefix": ["FindJobs?limit=50&prefix=a"],
+        "a job": [f"GetJob?jobId={job_id}", replay],
+        "routing": ["GetStatus", "ListRoutingEvents?limit=25"],
+    }
+
+
+async def visit(http: aiohttp.ClientSession, reads: list[str]) -> float:
+    """One request after the other, although a browser sends most of them at once."""
+    start = time.perf_counter()
+    for read in reads:
+        async with http.get(f"reads/{read}") as response:
+            await response.read()
+    return (time.perf_counter() - start) * 1000
+
+
+async def suite(bench: Bench) -> None:
+    await store(bench)
+    async with bench.stack.client() as client:
+        run = await client.get_run(_run_id(STORED_RUNS // 2))
+    async with aiohttp.ClientSession(
+        f"{bench.stack.setting('url')}/console/api/",
+        cookie_jar=aiohttp.CookieJar(unsafe=True),  # the host is an IP address
+        raise_for_status=True,
+    ) as http:
+        token = bench.stack.setting("admin_token")
+        await http.post("session", headers={"Memind-Console": "1", "Authorization": f"Bearer {token}"})
+        rows = []
+        for page, reads in pages(run.run_id, run.job_id, run.position).items():
+            took = [await visit(http, reads) for _ in range(_VISITS)]
+            within = "yes" if max(took) < TARGET_MS else "NO"
+            rows.append([page, f"{statistics.median(took):.1f}", f"{max(took):.1f}", within])
+    report(
+        f"Console pages with {STORED_RUNS:,} runs stored",
+        ["page", "p50 ms", "slowest ms", f"under {TARGET_MS} ms"],
+        rows,
+    )
