@@ -16,7 +16,7 @@ export const runs = listing({
     Run: (run) => link("run", run.runId),
     Status: (run) => badge(run.status),
     "Task type": ({ taskType }) => taskType && h("a.clip.plain", { href: address("runs", { taskType }) }, taskType),
-    Engine: ({ decision }) => decision && (decision.dryRun ? "Native, observed" : words(decision.engine)),
+    Engine: ({ decision }) => decision && h("span.clip", decision.dryRun ? "Native, observed" : words(decision.engine)),
     Reason: (run) => run.reason && h("span.clip", run.reason),
     Started: (run) => time(run.createdAt),
   },

@@ -1,0 +1,15 @@
+"""Leaves the stack up, so that what the other chapters did can be looked at."""
+
+import shlex
+from contextlib import suppress
+
+from ops.harness import Stack
+from ops.tour.stage import heading, say
+
+
+def stay(stack: Stack) -> None:
+    heading("The stack stays up until Ctrl-C")
+    say(f"console  {stack.setting('url')}/console/")
+    say(f"log in with what this prints: grep ADMIN_TOKEN {shlex.quote(str(stack.data_dir / 'env'))}")
+    with suppress(KeyboardInterrupt):
+        stack.up.wait()
