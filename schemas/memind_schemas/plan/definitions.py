@@ -1,0 +1,119 @@
+"""What each kind of node must say about itself by the time its plan is frozen."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, field
+
+from memind_schemas.base import Request
+from memind_schemas.fields import Count, Id, Label
+from memind_schemas.plan.authority import Claim
+from memind_schemas.plan.graph import Kind
+from memind_schemas.plan.values import Json, JsonObject
+
+FieldType = Literal["string", "number", "boolean", "enum", "json"]
+
+
+class Field(Request, omit_defaults=True):
+    """A value that every item of an output, or of an input, is sure to have."""
+
+    path: Id
+    type: FieldType
+    max_bytes: Count | None = None
+    values: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if bool(self.values) != (self.type == "enum"):
+            raise ValueError("an enum lists its `values`, and no other type does")
+        if self.max_bytes is not None and self.type != "string":
+            raise ValueError("only a string has `maxBytes`")
+
+
+class Index(Request):
+    index: Count
+
+
+class Reference(Request, omit_defaults=True):
+    """Part of an earlier node's output. It is written `{"$ref": {...}}`."""
+
+    node: str
+    select: Literal["first", "last", "all"] | Index = "first"
+    path: str | None = None
+    branch_id: str | None = None
+
+
+class Source(Request):
+    reference: Reference = field(name="$ref")
+
+
+class Entry(Request):
+    input: tuple[Field, ...] = ()
+
+
+class Call(Request):
+    tool: str
+    args: JsonObject = field(default_factory=dict)
+    output: tuple[Field, ...] = ()
+    authority: tuple[Claim, ...] = ()
+    on_missing_value: Literal["fail", "omit"] = "fail"
+    declassifies: tuple[str, ...] = ()
+    # These two have no default. `None` lets freeze name each one that is missing.
+    replay_safe: bool | None = None
+    on_indeterminate: Literal["retry", "halt", "skip"] | None = None
+
+
+class Reason(Request):
+    prompt: Annotated[tuple[Json, ...], Meta(min_length=1)]
+    output_schema: JsonObject
+    max_attempts: Annotated[int, Meta(ge=1, le=10)] = 3
+
+
+class Operation(Request):
+    """One step of a transform: a verb and its named arguments."""
+
+    name: str
+    args: JsonObject = field(default_factory=dict)
+
+
+class EmitRows(Request, tag_field="as", tag="rows"):
+    """One item for each element of the result."""
+
+
+class EmitValue(Request, tag_field="as", tag="value"):
+    """One item, with the result as text in `field`."""
+
+    field: Id = "value"
+
+
+class Transform(Request):
+    source: Source
+    steps: Annotated[tuple[Operation, ...], Meta(max_length=32)]
+    emit: EmitRows | EmitValue
+    output: tuple[Field, ...] = ()
+
+
+class Branch(Request):
+    evaluator: str
+    predicate: Json
+
+
+class Select(Request):
+    evaluator: str
+    predicate: Json
+    cases: Annotated[tuple[Label, ...], Meta(min_length=1)]
+
+
+class Join(Request):
+    """A barrier. Its incoming edges say all there is to say."""
+
+
+Definition = Entry | Call | Reason | Transform | Branch | Select | Join
+
+DEFINITIONS: dict[Kind, type[Definition]] = {
+    "entry": Entry,
+    "call": Call,
+    "reason": Reason,
+    "transform": Transform,
+    "branch": Branch,
+    "select": Select,
+    "join": Join,
+}

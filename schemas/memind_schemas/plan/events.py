@@ -1,0 +1,88 @@
+"""The events of a plan, from its creation to its one run."""
+
+from msgspec import UNSET, UnsetType
+
+from memind_schemas.base import Event, Record
+from memind_schemas.plan.authority import Claim
+from memind_schemas.plan.content import Content, Lineage, Provenance
+from memind_schemas.plan.graph import Target
+from memind_schemas.plan.ops import Op
+
+
+class Origin(Record):
+    target: Target
+    provenance: Provenance
+    ops: tuple[Op, ...]
+
+
+class Ops(Record):
+    ops: tuple[Op, ...]
+
+
+class Frozen(Record):
+    content: Content
+    authority_set: tuple[Claim, ...]
+
+
+class Remark(Record):
+    reason: str
+
+
+class PlanCreated(Event):
+    TYPE = "plan_created"
+
+    plan_id: str
+    revision: int
+    lineage: Lineage | None = None
+    private: Origin | UnsetType = UNSET
+
+
+class PlanEdited(Event):
+    TYPE = "plan_edited"
+
+    revision: int
+    private: Ops | UnsetType = UNSET
+
+
+class PlanFrozen(Event):
+    TYPE = "plan_frozen"
+
+    digest: str
+    private: Frozen | UnsetType = UNSET
+
+
+class PlanUnfrozen(Event):
+    """The plan is editable again, and any approval is gone."""
+
+    TYPE = "plan_unfrozen"
+
+    digest: str
+
+
+class PlanApproved(Event):
+    TYPE = "plan_approved"
+
+    digest: str
+    decided_by: str
+    private: Remark | UnsetType = UNSET
+
+
+class PlanRejected(Event):
+    """The plan goes back to its author, editable."""
+
+    TYPE = "plan_rejected"
+
+    digest: str
+    decided_by: str
+    private: Remark | UnsetType = UNSET
+
+
+class PlanRunClaimed(Event):
+    TYPE = "plan_run_claimed"
+
+    run_id: str
+
+
+PlanEvent = (
+    PlanCreated | PlanEdited | PlanFrozen | PlanUnfrozen | PlanApproved | PlanRejected | PlanRunClaimed
+)

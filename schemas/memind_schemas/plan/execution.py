@@ -1,0 +1,179 @@
+"""The events and snapshot of a plan's run. Frames are numbered as they open, so no event holds a route."""
+
+from typing import Literal
+
+from msgspec import UNSET, UnsetType
+
+from memind_schemas.base import Event, Record, Request
+from memind_schemas.fields import Label
+from memind_schemas.plan.content import Content
+from memind_schemas.plan.events import Remark
+from memind_schemas.plan.steps import FailureCode
+from memind_schemas.plan.values import JsonObject
+from memind_schemas.runs import RunStatus
+
+PLAN_RUN = "plan-run-v1"
+
+FrameStatus = Literal["waiting", "pending", "running", "indeterminate", "done", "failed", "skipped"]
+HaltCause = Literal[
+    "node_failed",
+    "process_death",
+    "budget_exhausted",
+    "join_unsatisfiable",
+    "gate_closed",
+    "authority_revoked",
+    "operator_stop",
+]
+
+
+class PlanInvocation(Request):
+    """What a `plan-run-v1` run is started with."""
+
+    plan_id: Label
+    digest: Label
+    input: JsonObject
+
+
+class FrameSnapshot(Record):
+    frame: int
+    node: str
+    status: FrameStatus
+    attempt: int
+    failure: FailureCode | None
+
+
+class ExecutionSnapshot(Record):
+    plan_id: str
+    digest: str
+    status: RunStatus
+    cause: HaltCause | None
+    steps: int
+    nodes: dict[str, FrameStatus]
+    blocked: tuple[FrameSnapshot, ...]
+    """The frames that keep the run from going on."""
+
+
+class Barrier(Record):
+    fork: int
+    """The frame of the fork: each execution of a fork has a barrier of its own."""
+    awaits: int
+
+
+class EdgeTaken(Record, omit_defaults=True):
+    edge: str
+    to: str
+    barrier: Barrier | None = None
+
+
+class Output(Record, omit_defaults=True):
+    items: tuple[JsonObject, ...] = ()
+    artifact: str | None = None
+    verdict: str | None = None
+    """The handle that a branch or a select chose."""
+
+
+class ExecutionStarted(Event):
+    """It holds the plan, so a run replays from its own stream alone."""
+
+    TYPE = "plan_execution_started"
+
+    run_id: str
+    plan_id: str
+    digest: str
+    entry: str
+    private: Content | UnsetType = UNSET
+
+
+class StepDispatched(Event):
+    TYPE = "plan_step_dispatched"
+
+    frame: int
+
+
+class StepLost(Event):
+    TYPE = "plan_step_lost"
+
+    frame: int
+    status: Literal["pending", "indeterminate"]
+
+
+class FrameSucceeded(Event):
+    TYPE = "plan_frame_succeeded"
+
+    frame: int
+    edges: tuple[EdgeTaken, ...]
+    size: int
+    private: Output | UnsetType = UNSET
+
+
+class FrameFailed(Event):
+    """Without an edge to take, the failure blocks the run."""
+
+    TYPE = "plan_frame_failed"
+
+    frame: int
+    edges: tuple[EdgeTaken, ...]
+    code: FailureCode
+    private: Remark | UnsetType = UNSET
+
+
+class FrameSkipped(Event):
+    TYPE = "plan_frame_skipped"
+
+    frame: int
+    edges: tuple[EdgeTaken, ...]
+
+
+class CallResolved(Event):
+    TYPE = "plan_call_resolved"
+
+    frame: int
+    resolution: Literal["retry", "skip", "fail"]
+    decided_by: str
+    private: Remark | UnsetType = UNSET
+
+
+class HaltRequested(Event):
+    """Nothing more is dispatched. The run halts once its running steps have ended."""
+
+    TYPE = "plan_halt_requested"
+
+    cause: HaltCause
+
+
+class CancelRequested(Event):
+    TYPE = "plan_cancel_requested"
+
+
+class ExecutionHalted(Event):
+    TYPE = "plan_execution_halted"
+
+    cause: HaltCause
+
+
+class ExecutionResumed(Event):
+    TYPE = "plan_execution_resumed"
+
+    retried: tuple[int, ...]
+
+
+class ExecutionEnded(Event):
+    TYPE = "plan_execution_ended"
+
+    status: Literal["succeeded", "failed", "cancelled"]
+
+
+ExecutionEvent = (
+    ExecutionStarted
+    | StepDispatched
+    | StepLost
+    | FrameSucceeded
+    | FrameFailed
+    | FrameSkipped
+    | CallResolved
+    | HaltRequested
+    | CancelRequested
+    | ExecutionHalted
+    | ExecutionResumed
+    | ExecutionEnded
+)

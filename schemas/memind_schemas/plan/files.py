@@ -1,0 +1,41 @@
+"""Plans and catalogues as people write them: one YAML or JSON document."""
+
+from typing import TypeVar
+
+import msgspec
+from ruamel.yaml import YAML, AliasEvent
+from ruamel.yaml.error import YAMLError
+
+from memind_schemas.codec import check_size, decode, encode
+from memind_schemas.errors import Refusal
+from memind_schemas.fields import MAX_NESTING
+from memind_schemas.plan.values import Json, check_json
+
+T = TypeVar("T")
+
+
+def parse_file(body: bytes, kind: type[T]) -> T:
+    """`kind` is `CreatePlan` for a plan, and `UpdateCatalogue` for tools and templates."""
+    check_size(len(body))
+    try:
+        document = _load(body)
+    except (YAMLError, ValueError) as error:
+        raise Refusal("invalid_request", f"the file is neither JSON nor YAML: {error}") from None
+    except RecursionError:
+        raise Refusal("invalid_request", f"the file is nested more than {MAX_NESTING} deep") from None
+    check_json(document, "the file")
+    return decode(encode(document), kind)
+
+
+def _load(body: bytes) -> Json:
+    try:
+        return msgspec.json.decode(body)
+    except msgspec.DecodeError:
+        return load_yaml(body.decode())
+
+
+def load_yaml(text: str) -> Json:
+    """YAML 1.2, where `no` is a word. An alias could contain itself, or expand without limit."""
+    if any(isinstance(event, AliasEvent) for event in YAML(typ="safe", pure=True).parse(text)):
+        raise Refusal("invalid_request", "the YAML uses an alias; write the value out in full")
+    return YAML(typ="safe", pure=True).load(text)

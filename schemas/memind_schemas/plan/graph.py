@@ -1,0 +1,49 @@
+"""A plan's graph. Definitions stay loose JSON here, because a draft may be half written."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, field
+
+from memind_schemas.base import Record, Request
+from memind_schemas.fields import Id
+from memind_schemas.plan.values import JsonObject
+
+Kind = Literal["entry", "call", "reason", "transform", "branch", "select", "join"]
+
+
+class Node(Request):
+    id: Id
+    kind: Kind
+    definition: JsonObject = field(default_factory=dict)
+    phase: Id | None = None
+    """A heading for readers. It has no effect on a run."""
+
+
+class Edge(Request):
+    id: Id
+    source: Id = field(name="from")
+    to: Id
+    handle: Id = "always"
+
+
+class Bounds(Request):
+    max_nodes: Annotated[int, Meta(ge=1, le=1024)] = 256
+    max_edges: Annotated[int, Meta(ge=0, le=2048)] = 512
+    max_steps: Annotated[int, Meta(ge=1, le=16384)] = 4096
+    max_concurrent_frames: Annotated[int, Meta(ge=1, le=256)] = 32
+    max_encoded_bytes: Annotated[int, Meta(ge=1, le=4 * 1024 * 1024)] = 1024 * 1024
+
+
+class Target(Request):
+    """Where a plan acts, and which model its reason nodes ask."""
+
+    tenant_id: Id
+    workspace: Id
+    model: Id | None = None
+
+
+class Graph(Record):
+    target: Target
+    nodes: tuple[Node, ...] = ()
+    edges: tuple[Edge, ...] = ()
+    bounds: Bounds = Bounds()

@@ -1,0 +1,103 @@
+"""The plan and review commands."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, field
+
+from memind_schemas.base import Request
+from memind_schemas.fields import Count, Id, Label
+from memind_schemas.plan.authority import Claim
+from memind_schemas.plan.graph import Bounds, Edge, Node, Target
+from memind_schemas.plan.ops import Edit
+from memind_schemas.plan.values import JsonObject
+
+Audience = Literal["operator", "model"]
+Explanation = Annotated[str, Meta(max_length=4096)]
+
+
+class CreatePlan(Request):
+    """Create a plan, empty or whole. This is also the form of a plan file."""
+
+    plan_id: Label
+    target: Target
+    request: str | None = None
+    nodes: tuple[Node, ...] = ()
+    edges: tuple[Edge, ...] = ()
+    bounds: Bounds | None = None
+
+
+class InstantiatePlan(Request):
+    plan_id: Label
+    target: Target
+    template_id: Label
+    args: JsonObject = field(default_factory=dict)
+
+
+class ClonePlan(Request):
+    """Copy a plan up to `revision`, by default its latest, into a new and editable one."""
+
+    plan_id: Label
+    parent_id: Label
+    revision: Count | None = None
+
+
+class EditPlan(Request):
+    plan_id: Label
+    edits: Annotated[tuple[Edit, ...], Meta(min_length=1)]
+    expected_revision: Count | None = None
+
+
+class FreezePlan(Request):
+    """Submit a plan for review. One with errors stays editable, and the reply lists them all."""
+
+    plan_id: Label
+    expected_revision: Count | None = None
+
+
+class UnfreezePlan(Request):
+    plan_id: Label
+    digest: Label
+
+
+class ApprovePlan(Request):
+    """Approve exactly this content and exactly this authority."""
+
+    plan_id: Label
+    digest: Label
+    authority_set: tuple[Claim, ...]
+    reason: Explanation = ""
+
+
+class RejectPlan(Request):
+    plan_id: Label
+    digest: Label
+    reason: Explanation
+
+
+class ResolveCall(Request):
+    """Settle, or try again, a call that halted its run. The run's snapshot gives frame and attempt."""
+
+    run_id: Id
+    frame: Count
+    attempt: Count
+    resolution: Literal["retry", "skip", "fail"]
+    reason: Explanation = ""
+
+
+class GetPlan(Request):
+    plan_id: Label
+    revision: Count | None = None
+    audience: Audience = "operator"
+
+
+class ReadPlan(Request):
+    """Read the node, or else the phase, of this name."""
+
+    plan_id: Label
+    name: Id
+
+
+class DiffPlan(Request):
+    plan_id: Label
+    from_revision: Count
+    to_revision: Count | None = None

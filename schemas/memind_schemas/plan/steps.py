@@ -1,0 +1,107 @@
+"""The work that a plan run hands to a worker, and what comes of it."""
+
+from typing import Literal, Self
+
+from memind_schemas.base import Record, Request
+from memind_schemas.codec import encode
+from memind_schemas.plan.catalogue import Returns
+from memind_schemas.plan.definitions import Operation
+from memind_schemas.plan.values import Json, JsonObject, flaw_in, storable
+from memind_schemas.plan.verbs import ArtifactFormat
+
+# Both leave room for an envelope within one message.
+MAX_STEP_BYTES = 384 * 1024
+MAX_RESULT_BYTES = 256 * 1024
+_LONGEST_MESSAGE = 2000
+
+FailureCode = Literal[
+    "missing_value",
+    "outside_authority",
+    "invalid_arguments",
+    "unavailable",
+    "tool_error",
+    "model_error",
+    "transform_error",
+    "predicate_unevaluatable",
+    "output_schema_violation",
+    "timeout",
+    "too_large",
+    "failed_by_operator",
+]
+
+
+class CallTool(Record, tag_field="kind", tag="call"):
+    tool: str
+    args: JsonObject
+    schema: JsonObject
+    """The approved schema of the arguments, which may be narrower than the tool's own."""
+    returns: Returns
+
+
+class AskModel(Record, tag_field="kind", tag="reason"):
+    model: str
+    prompt: str
+    output_schema: JsonObject
+    max_attempts: int
+
+
+class ReadArtifact(Record, tag_field="kind", tag="transform"):
+    text: str
+    format: ArtifactFormat
+    operations: tuple[Operation, ...]
+
+
+class Evaluate(Record, tag_field="kind", tag="predicate"):
+    cell: str
+    source: str
+    outputs: dict[str, tuple[JsonObject, ...]]
+    """Items by output key."""
+    cases: tuple[str, ...] | None = None
+    """With cases the answer is one of them, or null. Without, it is true or false."""
+
+
+Task = CallTool | AskModel | ReadArtifact | Evaluate
+
+
+class Step(Record):
+    frame: int
+    attempt: int
+    node: str
+    idempotency_key: str
+    """The same for every attempt at this node on this route."""
+    timeout_ms: int
+    task: Task
+
+
+class StepSucceeded(Request, tag_field="outcome", tag="succeeded"):
+    value: Json
+
+
+class StepFailed(Request, tag_field="outcome", tag="failed"):
+    code: FailureCode
+    message: str
+
+
+StepResult = StepSucceeded | StepFailed
+
+
+class NodeFailure(Exception):
+    """Ends one execution of a node, and nothing more."""
+
+    def __init__(self, code: FailureCode, message: str) -> None:
+        self.result = StepFailed(code, storable(message[:_LONGEST_MESSAGE]))
+        super().__init__(code, self.result.message)
+
+    @classmethod
+    def of(cls, code: FailureCode, error: BaseException) -> Self:
+        return cls(code, f"{type(error).__name__}: {error}")
+
+
+def measure_result(value: Json) -> int:
+    """Its size in bytes, if it is fit to be kept."""
+    if flaw := flaw_in(value):
+        raise NodeFailure("output_schema_violation", f"the result {flaw}")
+    size = len(encode(value))
+    if size > MAX_RESULT_BYTES:
+        raise NodeFailure("too_large", f"the result is {size} bytes; return at most {MAX_RESULT_BYTES}")
+    return size
