@@ -1,0 +1,1 @@
+"""The rules of plans: how one is written, checked, approved, run and explained."""

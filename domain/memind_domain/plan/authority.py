@@ -1,0 +1,57 @@
+"""The authority that a call needs, and whether what was claimed covers it."""
+
+import re
+from collections.abc import Iterable
+from urllib.parse import unquote
+
+from memind_domain.plan.paths import lookup
+from memind_domain.plan.quoting import quote
+from memind_schemas.plan.authority import Claim
+from memind_schemas.plan.catalogue import Tool
+from memind_schemas.plan.steps import NodeFailure
+from memind_schemas.plan.values import JsonObject
+
+_ARGUMENT = re.compile(r"\{([^{}]+)\}")
+_PARENT_SEGMENT = re.compile(r"(^|[/\\:])\.\.($|[/\\])")
+
+
+def arguments_named(need: Claim) -> list[str]:
+    return _ARGUMENT.findall(need.scope)
+
+
+def bind(need: Claim, args: JsonObject) -> Claim | None:
+    """The catalogue's claim with the arguments filled in, if each is text or a whole number."""
+    if any(type(lookup(args, path)) not in (str, int) for path in arguments_named(need)):
+        return None
+    return Claim(
+        need.capability, _ARGUMENT.sub(lambda name: str(lookup(args, name[1])), need.scope), need.verb
+    )
+
+
+def same_power(one: Claim, other: Claim) -> bool:
+    return one.capability == other.capability and one.verb == other.verb
+
+
+def covers(claim: Claim, need: Claim) -> bool:
+    if not same_power(claim, need):
+        return False
+    if claim.scope == need.scope:
+        return True
+    # `docs/../secrets` begins with `docs/`, but is not in it.
+    climbs = _PARENT_SEGMENT.search(unquote(need.scope))
+    return claim.scope.endswith("*") and need.scope.startswith(claim.scope[:-1]) and not climbs
+
+
+def check_authority(tool: Tool, args: JsonObject, approved: Iterable[Claim]) -> None:
+    """The last check before a call is dispatched, on the arguments that it will really get."""
+    for need in tool.authority:
+        bound = bind(need, args)
+        if bound is None:
+            message = f"the arguments in the scope {quote(need.scope)} must be text or whole numbers"
+            raise NodeFailure("outside_authority", message)
+        if not any(covers(claim, bound) for claim in approved):
+            raise NodeFailure("outside_authority", f"{describe(bound)} was not approved for this call")
+
+
+def describe(claim: Claim) -> str:
+    return f"{claim.verb} {claim.capability} {quote(claim.scope)}"

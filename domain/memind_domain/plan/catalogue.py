@@ -1,0 +1,71 @@
+"""The operator's catalogue: its state, and what may go into it."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from msgspec import field, to_builtins
+
+from memind_domain.plan.digest import canonical
+from memind_domain.plan.freeze.draft import Checks
+from memind_domain.plan.quoting import choices, quote
+from memind_domain.plan.templates import check_template
+from memind_domain.stream import Stream
+from memind_schemas.base import Record
+from memind_schemas.plan.catalogue import CatalogueSnapshot, CatalogueUpdated, Template, Tool, UpdateCatalogue
+from memind_schemas.plan.content import Content
+from memind_schemas.plan.issues import PlanRefusal
+from memind_schemas.plan.values import check_json
+
+STREAM = "catalogue/current"
+
+
+class Catalogue(Record):
+    tools: dict[str, Tool] = field(default_factory=dict)
+    templates: dict[str, Template] = field(default_factory=dict)
+
+
+def update(catalogue: Catalogue, request: UpdateCatalogue, checks: Checks) -> list[CatalogueUpdated]:
+    check_json(to_builtins(request), "the catalogue")
+    for tool in request.tools:
+        if problems := list(_problems(tool, checks)):
+            raise PlanRefusal("invalid_tool", f"{tool.name}: {'; '.join(problems)}")
+    updated = _updated(catalogue, request)
+    for template in updated.templates.values():
+        check_template(template, updated.tools)
+    return [] if canonical(updated) == canonical(catalogue) else [CatalogueUpdated(request)]
+
+
+def _problems(tool: Tool, checks: Checks) -> Iterator[str]:
+    if problem := checks.schema(tool.arguments):
+        yield f"`arguments` must be a self-contained JSON Schema: {quote(problem)}"
+    if undeclared := set(tool.declassifies) - {output.path for output in tool.outputs}:
+        yield f"it declassifies {choices(undeclared)}, so list that in `outputs`"
+    if tool.returns == "text" and len(tool.outputs) > 1:
+        yield "text fills one field, so list at most one in `outputs`"
+    if tool.returns not in ("text", "json") and tool.outputs:
+        yield f"it returns {tool.returns}, which has no fields, so remove `outputs`"
+
+
+def _updated(catalogue: Catalogue, request: UpdateCatalogue) -> Catalogue:
+    tools = {name: tool for name, tool in catalogue.tools.items() if name not in request.remove_tools}
+    kept = {name: each for name, each in catalogue.templates.items() if name not in request.remove_templates}
+    return Catalogue(
+        tools | {tool.name: tool for tool in request.tools},
+        kept | {template.id: template for template in request.templates},
+    )
+
+
+def evolve(catalogue: Catalogue | None, event: CatalogueUpdated, time: datetime) -> Catalogue:
+    return _updated(catalogue or Catalogue(), event.update)
+
+
+def changed_tools(content: Content, catalogue: Catalogue) -> list[str]:
+    """The tools of a frozen plan that the operator has since redefined or removed."""
+    return [tool.name for tool in content.tools if catalogue.tools.get(tool.name) != tool]
+
+
+def snapshot(stream: Stream[Catalogue]) -> CatalogueSnapshot:
+    tools, templates = stream.state.tools, stream.state.templates
+    return CatalogueSnapshot(
+        tuple(tools.values()), tuple(templates.values()), stream.sequence, stream.position
+    )

@@ -1,0 +1,1 @@
+"""A plan's run, as a decider: results go in, and events and steps come out."""

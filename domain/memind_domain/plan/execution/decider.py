@@ -1,0 +1,250 @@
+"""The rules of a plan's run. Each takes one thing that happened, and goes as far as it can from there."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from memind_domain.plan import handles
+from memind_domain.plan.execution.results import output_of
+from memind_domain.plan.execution.state import Execution, Frame, evolve
+from memind_domain.plan.execution.tasks import local_output, step_for
+from memind_schemas.base import Record
+from memind_schemas.codec import encode
+from memind_schemas.plan.content import Content
+from memind_schemas.plan.definitions import Call
+from memind_schemas.plan.events import Remark
+from memind_schemas.plan.execution import (
+    Barrier,
+    CallResolved,
+    CancelRequested,
+    EdgeTaken,
+    ExecutionEnded,
+    ExecutionEvent,
+    ExecutionHalted,
+    ExecutionResumed,
+    ExecutionStarted,
+    FrameFailed,
+    FrameSkipped,
+    FrameSucceeded,
+    HaltCause,
+    HaltRequested,
+    Output,
+    PlanInvocation,
+    StepDispatched,
+    StepLost,
+)
+from memind_schemas.plan.graph import Edge
+from memind_schemas.plan.issues import PlanRefusal
+from memind_schemas.plan.requests import ResolveCall
+from memind_schemas.plan.steps import NodeFailure, Step, StepFailed, StepResult, measure_result
+from memind_schemas.plan.values import check_json
+from memind_schemas.runs import TERMINAL_RUN_STATUSES
+
+MAX_OUTPUT_BYTES = 64 * 1024 * 1024
+"""A run's outputs stay in the engine's memory, so together they are part of its budget."""
+ATTEMPTS_BEFORE_HALT = 3
+"""A step that kills its worker must not go on to kill every worker."""
+
+Loss = Literal["lost_before_start", "lost_after_start"]
+
+
+class Progress(Record):
+    """Record the events and queue the steps in one commit."""
+
+    events: tuple[ExecutionEvent, ...] = ()
+    steps: tuple[Step, ...] = ()
+
+
+def start(run_id: str, invocation: PlanInvocation, content: Content) -> Progress:
+    entry = next(node.id for node in content.graph.nodes if node.kind == "entry")
+    started = ExecutionStarted(run_id, invocation.plan_id, invocation.digest, entry, content)
+    move = _Move(evolve(None, started), started)
+    move.succeed(move.run.frames[0], Output((invocation.input,)))
+    return move.advance()
+
+
+def report(run: Execution, frame_number: int, attempt: int, outcome: StepResult | Loss) -> Progress:
+    """A step has ended. A repeated report, or one of an earlier attempt, changes nothing."""
+    if frame_number not in run.running or run.frames[frame_number].attempt != attempt:
+        return Progress()
+    move, frame = _Move(run), run.frames[frame_number]
+    if isinstance(outcome, str):
+        move.lose(frame, started=outcome == "lost_after_start")
+    else:
+        move.accept(frame, outcome)
+    return move.advance()
+
+
+def halt(run: Execution, cause: HaltCause) -> Progress:
+    if run.status != "waiting" or run.cause or run.cancel_requested:
+        return Progress()
+    return _Move(run).record(HaltRequested(cause)).advance()
+
+
+def cancel(run: Execution) -> Progress:
+    """The run ends once each of its running steps has been reported."""
+    if run.status in TERMINAL_RUN_STATUSES or run.cancel_requested:
+        return Progress()
+    return _Move(run).record(CancelRequested()).advance()
+
+
+def resume(run: Execution | None) -> Progress:
+    """Try again whatever failed and is safe to repeat. Anything else still blocks, and halts the run anew."""
+    if run is None:
+        raise PlanRefusal("run_not_found", "runId: no plan run has this id")
+    if run.status in TERMINAL_RUN_STATUSES:
+        raise PlanRefusal("run_already_settled", f"the run has {run.status}; clone its plan to run again")
+    if run.status != "halted":
+        return Progress()
+    move = _Move(run)
+    retried = tuple(number for number in sorted(run.blocked) if move.may_repeat(run.frames[number]))
+    return move.record(ExecutionResumed(retried)).advance()
+
+
+def resolve(run: Execution, request: ResolveCall, operator: str) -> Progress:
+    """The run stays halted until it is resumed, unless its call is failed with no error edge to take."""
+    check_json(request.reason, "reason")
+    move, frame = _Move(run), run.frames.get(request.frame)
+    if frame and frame.resolved == (request.attempt, request.resolution):
+        return Progress()
+    if not (
+        frame
+        and run.status == "halted"
+        and frame.number in run.blocked
+        and frame.attempt == request.attempt
+        and move.call_of(frame)
+    ):
+        raise PlanRefusal(
+            "nothing_to_resolve", "name the frame and attempt of a call that blocks a halted run"
+        )
+    move.record(CallResolved(frame.number, request.resolution, operator, Remark(request.reason)))
+    if request.resolution == "skip":
+        move.skip(frame)
+    elif request.resolution == "fail":
+        move.fail(frame, StepFailed("failed_by_operator", request.reason))
+        if frame.number in move.run.blocked:
+            move.record(ExecutionEnded("failed"))
+    return move.advance()
+
+
+def running_step(run: Execution, frame_number: int) -> Step:
+    """The step that a running frame was dispatched as, for a claim that comes after a restart."""
+    assert run.program is not None
+    frame = run.frames[frame_number]
+    return step_for(run, run.program, frame, frame.attempt)
+
+
+class _Move:
+    """The events of one decision, folded as they are made."""
+
+    def __init__(self, run: Execution, *already_folded: ExecutionEvent) -> None:
+        assert run.program is not None
+        self.run = run
+        self.program = run.program
+        self.events = list(already_folded)
+        self.steps: list[Step] = []
+
+    def record(self, event: ExecutionEvent) -> "_Move":
+        self.events.append(event)
+        self.run = evolve(self.run, event)
+        return self
+
+    def advance(self) -> Progress:
+        while self._may_enter():
+            self._enter(self.run.frames[self.run.pending.peek])
+        if not self.run.running:
+            self._come_to_rest()
+        return Progress(tuple(self.events), tuple(self.steps))
+
+    def _may_enter(self) -> bool:
+        run = self.run
+        has_room = len(run.running) < self.program.bounds.max_concurrent_frames
+        is_live = run.status == "waiting" and not run.cancel_requested
+        return bool(run.pending) and has_room and is_live and not self._obstacle()
+
+    def _obstacle(self) -> HaltCause | None:
+        run = self.run
+        if run.cause:
+            return run.cause
+        if run.blocked:
+            unknown = any(run.frames[number].status == "indeterminate" for number in run.blocked)
+            return "process_death" if unknown else "node_failed"
+        if run.steps > self.program.bounds.max_steps or run.output_bytes > MAX_OUTPUT_BYTES:
+            return "budget_exhausted"
+        return None
+
+    def _come_to_rest(self) -> None:
+        if self.run.cancel_requested:
+            self.record(ExecutionEnded("cancelled"))
+        elif self.run.status == "waiting":
+            cause = self._obstacle() or ("join_unsatisfiable" if self.run.barriers else None)
+            self.record(ExecutionHalted(cause) if cause else ExecutionEnded("succeeded"))
+
+    def _enter(self, frame: Frame) -> None:
+        if output := local_output(self.run, self.program, frame):
+            self.succeed(frame, output)
+            return
+        try:
+            self.steps.append(step_for(self.run, self.program, frame, frame.attempt + 1))
+        except NodeFailure as failure:
+            self.fail(frame, failure.result)
+        else:
+            self.record(StepDispatched(frame.number))
+
+    def accept(self, frame: Frame, result: StepResult) -> None:
+        try:
+            if isinstance(result, StepFailed):
+                raise NodeFailure(result.code, result.message)
+            measure_result(result.value)
+            output = output_of(self.program, frame.node, result.value)
+        except NodeFailure as failure:
+            self.fail(frame, failure.result)
+        else:
+            self.succeed(frame, output)
+
+    def lose(self, frame: Frame, *, started: bool) -> None:
+        call = self.call_of(frame)
+        if not (started and call):
+            policy: str | None = "retry"
+        else:
+            policy = "halt" if self.run.cancel_requested else call.on_indeterminate
+        if policy == "skip":
+            self.skip(frame)
+        elif policy == "halt":
+            self.record(StepLost(frame.number, "indeterminate"))
+        else:
+            self.record(StepLost(frame.number, "pending"))
+            if frame.attempt % ATTEMPTS_BEFORE_HALT == 0 and not self.run.cause:
+                self.record(HaltRequested("process_death"))
+
+    def succeed(self, frame: Frame, output: Output) -> None:
+        edges = handles.on_success(self.program.shape.outgoing[frame.node], output.verdict)
+        self.record(FrameSucceeded(frame.number, self._take(frame, edges), len(encode(output)), output))
+
+    def fail(self, frame: Frame, failure: StepFailed) -> None:
+        edges = handles.on_failure(self.program.shape.outgoing[frame.node])
+        self.record(
+            FrameFailed(frame.number, self._take(frame, edges), failure.code, Remark(failure.message))
+        )
+
+    def skip(self, frame: Frame) -> None:
+        edges = handles.on_success(self.program.shape.outgoing[frame.node], None)
+        self.record(FrameSkipped(frame.number, self._take(frame, edges)))
+
+    def _take(self, frame: Frame, edges: Iterable[Edge]) -> tuple[EdgeTaken, ...]:
+        return tuple(EdgeTaken(edge.id, edge.to, self._barrier(frame, edge.to)) for edge in edges)
+
+    def _barrier(self, frame: Frame, node: str) -> Barrier | None:
+        fork = self.program.forks.get(node)
+        if fork is None:
+            return None
+        fork_frame = frame.number if fork == frame.node else frame.scope[fork]
+        return Barrier(fork_frame, len(self.program.shape.incoming[node]))
+
+    def call_of(self, frame: Frame) -> Call | None:
+        definition = self.program.definitions[frame.node]
+        return definition if isinstance(definition, Call) else None
+
+    def may_repeat(self, frame: Frame) -> bool:
+        """A call that failed may have done half its work first."""
+        call = self.call_of(frame)
+        return frame.status == "failed" and (call is None or bool(call.replay_safe) or frame.attempt == 0)

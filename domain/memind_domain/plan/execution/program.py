@@ -1,0 +1,23 @@
+"""A frozen plan, parsed once for its run."""
+
+import msgspec
+
+from memind_domain.plan.shape import Shape
+from memind_schemas.plan.content import Content
+from memind_schemas.plan.definitions import DEFINITIONS, Definition
+
+
+class Program:
+    def __init__(self, content: Content) -> None:
+        graph = content.graph
+        self.content = content
+        self.bounds = graph.bounds
+        self.shape = Shape(graph.nodes, graph.edges)
+        self.tools = {tool.name: tool for tool in content.tools}
+        self.definitions: dict[str, Definition] = {
+            node.id: msgspec.convert(node.definition, DEFINITIONS[node.kind]) for node in graph.nodes
+        }
+        self.forks = {node.id: self.shape.fork_of(node.id) for node in graph.nodes if node.kind == "join"}
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Program) and self.content == other.content

@@ -1,0 +1,131 @@
+"""What a frame has to do: a step for a worker, or an answer that needs none."""
+
+import hashlib
+import re
+
+from memind_domain.plan import predicates
+from memind_domain.plan.authority import check_authority
+from memind_domain.plan.execution.program import Program
+from memind_domain.plan.execution.results import as_text
+from memind_domain.plan.execution.scope import Scope
+from memind_domain.plan.execution.state import Execution, Frame
+from memind_domain.plan.handles import verdict_of
+from memind_domain.plan.paths import MISSING
+from memind_domain.plan.references import provenance, substitute
+from memind_schemas.codec import encode
+from memind_schemas.plan.definitions import Branch, Call, Join, Reason, Reference, Select, Transform
+from memind_schemas.plan.execution import Output
+from memind_schemas.plan.steps import (
+    MAX_STEP_BYTES,
+    AskModel,
+    CallTool,
+    Evaluate,
+    NodeFailure,
+    ReadArtifact,
+    Step,
+    Task,
+)
+from memind_schemas.plan.values import Json, flaw_in
+
+PREDICATE_TIMEOUT_MS = 5_000
+TRANSFORM_TIMEOUT_MS = 30_000
+MODEL_TIMEOUT_MS = 120_000
+"""For each attempt that a reason node is allowed."""
+
+_NAME = re.compile(r"\w+")
+
+
+def local_output(run: Execution, program: Program, frame: Frame) -> Output | None:
+    """The output of a join or a structured predicate."""
+    match program.definitions[frame.node]:
+        case Join():
+            sources = ((edge, run.frames[number]) for edge, number in sorted(frame.arrivals))
+            return Output(tuple({"via": edge, "from": at.node, "branch": at.route} for edge, at in sources))
+        case Branch(evaluator=predicates.STRUCTURED) | Select(evaluator=predicates.STRUCTURED) as definition:
+            read = Scope(run, frame).read_merged
+            cases = predicates.parse_cases(definition).items()
+            answer = next((label for label, predicate in cases if predicates.holds(predicate, read)), None)
+            return Output(verdict=verdict_of(definition, answer))
+    return None
+
+
+def step_for(run: Execution, program: Program, frame: Frame, attempt: int) -> Step:
+    """The same step however often it is asked for, so the log need not hold it."""
+    task, timeout_ms = _task(program, Scope(run, frame), frame.node)
+    if (size := len(encode(task))) > MAX_STEP_BYTES:
+        raise NodeFailure("too_large", f"its inputs come to {size} bytes; pass at most {MAX_STEP_BYTES}")
+    key = hashlib.sha256(encode([run.run_id, run.digest, frame.node, frame.route])).hexdigest()
+    return Step(frame.number, attempt, frame.node, key, timeout_ms, task)
+
+
+def _task(program: Program, scope: Scope, node: str) -> tuple[Task, int]:
+    match definition := program.definitions[node]:
+        case Call():
+            return _call(program, scope, definition), program.tools[definition.tool].timeout_ms
+        case Reason():
+            return _question(program, scope, definition), MODEL_TIMEOUT_MS * definition.max_attempts
+        case Transform():
+            return _reading(program, scope, definition), TRANSFORM_TIMEOUT_MS
+        case Branch() | Select():
+            return _evaluation(scope, definition), PREDICATE_TIMEOUT_MS
+    raise TypeError(f"{node} needs no worker")
+
+
+class _Allowance:
+    """Stops many references to one large output before they are multiplied out."""
+
+    def __init__(self) -> None:
+        self._left = MAX_STEP_BYTES
+
+    def spend(self, value: Json) -> Json:
+        self._left -= len(encode(value))
+        if self._left < 0:
+            raise NodeFailure("too_large", f"what it refers to is over {MAX_STEP_BYTES} bytes; pass less")
+        return value
+
+
+def _call(program: Program, scope: Scope, call: Call) -> CallTool:
+    allowance = _Allowance()
+
+    def read(reference: Reference) -> Json:
+        if (value := scope.read(reference)) is not MISSING:
+            return allowance.spend(value)
+        if call.on_missing_value == "fail":
+            raise NodeFailure("missing_value", f"there is no value for {provenance(reference)}")
+        return MISSING
+
+    tool, args = program.tools[call.tool], substitute(call.args, read)
+    if flaw := flaw_in(args):
+        raise NodeFailure("invalid_arguments", f"`args` {flaw}")
+    check_authority(tool, args, call.authority)
+    return CallTool(tool.name, args, tool.arguments, tool.returns)
+
+
+def _question(program: Program, scope: Scope, reason: Reason) -> AskModel:
+    allowance = _Allowance()
+
+    def read(reference: Reference) -> Json:
+        value = scope.read(reference)
+        return f"[unresolved: {reference.node}]" if value is MISSING else allowance.spend(value)
+
+    model = program.content.graph.target.model
+    assert model is not None
+    prompt = "".join(as_text(substitute(part, read)) for part in reason.prompt)
+    return AskModel(model, prompt, reason.output_schema, reason.max_attempts)
+
+
+def _reading(program: Program, scope: Scope, transform: Transform) -> ReadArtifact:
+    source = transform.source.reference
+    output, call = scope.output(source), program.definitions[source.node]
+    if output is None or output.artifact is None:
+        raise NodeFailure("missing_value", f"step {source.node} left no artifact on this route")
+    assert isinstance(call, Call)
+    return ReadArtifact(output.artifact, program.tools[call.tool].artifact_format, transform.steps)
+
+
+def _evaluation(scope: Scope, definition: Branch | Select) -> Evaluate:
+    """A script is sent the outputs of the nodes that it names, not all that came before it."""
+    named = (scope.frame_of(name) for name in sorted(set(_NAME.findall(definition.predicate))))
+    outputs = {frame.key: frame.output.items for frame in named if frame and frame.output}
+    cases = definition.cases if isinstance(definition, Select) else None
+    return Evaluate(definition.evaluator, definition.predicate, outputs, cases)

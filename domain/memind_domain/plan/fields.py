@@ -1,0 +1,46 @@
+"""Holds a record to the fields that were declared for it."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from memind_domain.plan.paths import MISSING, lookup, within
+from memind_domain.plan.quoting import choices, word
+from memind_schemas.plan.definitions import Field, FieldType
+from memind_schemas.plan.values import Json, JsonObject
+
+_PYTHON_TYPES: dict[FieldType, tuple[type, ...]] = {
+    "string": (str,),
+    "number": (int, float),
+    "boolean": (bool,),
+}
+
+
+def violations(record: JsonObject, fields: Iterable[Field]) -> Iterator[str]:
+    for field in fields:
+        if problem := _violation(lookup(record, field.path), field):
+            yield f"{word(field.path)} {problem}"
+
+
+def _violation(value: Json, field: Field) -> str | None:
+    if value is MISSING:
+        return "is missing"
+    if field.type == "enum":
+        return None if value in field.values else f"must be one of {choices(field.values)}"
+    if field.type != "json" and type(value) not in _PYTHON_TYPES[field.type]:
+        return f"must be a {field.type}"
+    if field.max_bytes is not None and len(value.encode()) > field.max_bytes:
+        return f"must be at most {field.max_bytes} bytes"
+    return None
+
+
+def closed_violations(record: JsonObject, fields: Sequence[Field]) -> list[str]:
+    """For what a caller sends, which must have these fields and no others."""
+    return [*violations(record, fields), *_strays(record, [field.path for field in fields], "")]
+
+
+def _strays(record: JsonObject, declared: list[str], prefix: str) -> Iterator[str]:
+    for key, value in record.items():
+        path = prefix + key
+        if "." in key or not any(within(other, path) for other in declared):
+            yield f"{word(path)} is not declared"
+        elif path not in declared and isinstance(value, dict):
+            yield from _strays(value, declared, path + ".")

@@ -1,0 +1,1 @@
+"""Everything that is checked before a plan can be reviewed."""

@@ -1,0 +1,83 @@
+"""Checks that every reference names something that will be there to read."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from memind_domain.plan import predicates
+from memind_domain.plan.freeze.draft import Draft, dotted
+from memind_domain.plan.paths import within
+from memind_domain.plan.quoting import choices, quote, word
+from memind_domain.plan.routes import Routes
+from memind_schemas.plan.definitions import Branch, Call, Entry, Join, Reason, Reference, Select, Transform
+from memind_schemas.plan.issues import IssueCode
+
+Problems = Iterator[tuple[IssueCode, str]]
+
+
+def check_references(draft: Draft) -> None:
+    routes = Routes(draft.shape)
+    for node, definition in draft.definitions.items():
+        reads = draft.reads.get(node, [])
+        if isinstance(definition, Branch | Select):
+            reads = [(("predicate",), subject) for subject in _subjects(definition)]
+        for place, reference in reads:
+            for code, message in _problems(draft, routes, node, reference):
+                draft.error(code, f"{dotted(place)}: {message}", node)
+
+
+def _subjects(definition: Branch | Select) -> Iterator[Reference]:
+    if definition.evaluator == predicates.STRUCTURED:
+        with suppress(ValueError):  # A malformed predicate is an issue of its own.
+            for predicate in predicates.parse_cases(definition).values():
+                yield from predicates.subjects(predicate)
+
+
+def _problems(draft: Draft, routes: Routes, reader: str, reference: Reference) -> Problems:
+    shape, target = draft.shape, reference.node
+    if target not in shape.nodes:
+        yield "missing_reference", f"there is no node {word(target)}; use {choices(shape.ancestors(reader))}"
+        return
+    if reader in shape.reachable and not shape.precedes(target, reader):
+        earlier = choices(shape.ancestors(reader))
+        yield "reference_not_ancestor", f"{word(target)} does not run first; connect it, or use {earlier}"
+
+    kind = shape.nodes[reader].kind
+    if reference.branch_id is not None:
+        if not routes.leads_to(target, reference.branch_id):
+            yield (
+                "unknown_branch",
+                f"that is no route to {word(target)}; one is {quote(routes.example(target))}",
+            )
+    elif shape.paths[target] > 1 and kind not in ("branch", "select"):
+        example = quote(routes.example(target))
+        yield "ambiguous_reference", f"several paths reach {word(target)}; set branchId, such as {example}"
+    if kind != "transform":
+        yield from _item_problems(draft, reference)
+
+
+def _item_problems(draft: Draft, reference: Reference) -> Problems:
+    target, path = reference.node, reference.path
+    tool = draft.tool_of(target)
+    if draft.shape.nodes[target].kind in ("branch", "select"):
+        yield "reference_without_output", f"{word(target)} only chooses edges; read what it reads"
+    elif tool and tool.returns == "artifact":
+        yield "reference_without_output", f"{word(target)} returns an artifact; read it through a transform"
+    if reference.select in ("first", "last") and draft.shape.is_or_follows_join(target):
+        yield "first_last_across_join", f'{word(target)} is or follows a join; select "all" or {{"index": n}}'
+    declared = _declared_paths(draft, target)
+    if path is not None and declared and not any(within(path, at) or within(at, path) for at in declared):
+        yield "undeclared_field", f"{word(target)} declares no {word(path)}; use one of {choices(declared)}"
+
+
+def _declared_paths(draft: Draft, node: str) -> list[str]:
+    match draft.definitions.get(node):
+        case Entry(input=fields) | Transform(output=fields):
+            return [field.path for field in fields]
+        case Call(output=fields):
+            tool = draft.tool_of(node)
+            return [field.path for field in fields or (tool.outputs if tool else ())]
+        case Reason(output_schema={"properties": dict(properties)}):
+            return list(properties)
+        case Join():
+            return ["via", "from", "branch"]
+    return []

@@ -1,0 +1,115 @@
+"""A plan under inspection: its definitions parsed once, and the issues found so far."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+
+import msgspec
+
+from memind_domain.plan import predicates
+from memind_domain.plan.quoting import choices, quote, word
+from memind_domain.plan.references import Place, parse_reference, references_in
+from memind_domain.plan.shape import Shape
+from memind_schemas.base import Request
+from memind_schemas.codec import encode
+from memind_schemas.plan.catalogue import Tool
+from memind_schemas.plan.definitions import DEFINITIONS, Call, Definition, Reason, Reference, Transform
+from memind_schemas.plan.graph import Graph, Node
+from memind_schemas.plan.issues import Issue, IssueCode
+from memind_schemas.plan.values import JsonObject, flaw_in
+
+_PLACEHOLDER = "lorem ipsum"
+
+
+@dataclass(frozen=True)
+class Checks:
+    """What only a library can judge. Each answers with what is wrong, or with nothing."""
+
+    schema: Callable[[JsonObject], str | None]
+    arguments: Callable[[JsonObject, JsonObject], Iterable[tuple[Place, str]]]
+    """Given a schema and arguments: where they break it, and how. References are not held against them."""
+    verb_arguments: Callable[[Request], str | None]
+    scripts: Mapping[str, Callable[[str], str | None]]
+    """The cells that are on and take source text, each with its syntax check."""
+    structured: bool
+
+    @property
+    def cells(self) -> list[str]:
+        return [*self.scripts, predicates.STRUCTURED] if self.structured else [*self.scripts]
+
+
+class Draft:
+    def __init__(self, graph: Graph, tools: Mapping[str, Tool]) -> None:
+        self.graph = graph
+        self.tools = tools
+        self.shape = Shape(graph.nodes, graph.edges)
+        self.issues: list[Issue] = []
+        self.definitions: dict[str, Definition] = {}
+        """A node whose definition is malformed is not here."""
+        self.reads: dict[str, list[tuple[Place, Reference]]] = {}
+        """The references that carry data into a node, and so carry taint."""
+        for node in graph.nodes:
+            self._parse(node)
+
+    def error(self, code: IssueCode, message: str, node: str | None = None, edge: str | None = None) -> None:
+        self.issues.append(Issue(code, "error", message, node, edge))
+
+    def warn(self, code: IssueCode, message: str, node: str | None = None) -> None:
+        self.issues.append(Issue(code, "warning", message, node))
+
+    def tool_of(self, node: str) -> Tool | None:
+        definition = self.definitions.get(node)
+        return self.tools.get(definition.tool) if isinstance(definition, Call) else None
+
+    def _parse(self, node: Node) -> None:
+        if flaw := flaw_in(node.definition):
+            self.error("unencodable_value", f"the definition {flaw}", node.id)
+            return
+        if _has_placeholder(node.definition):
+            self.error("scaffold_placeholder", f'replace "{_PLACEHOLDER}" with the real value', node.id)
+        try:
+            definition = self.definitions[node.id] = msgspec.convert(node.definition, DEFINITIONS[node.kind])
+        except msgspec.ValidationError:
+            for problem in _problems(node):
+                self.error("invalid_definition", problem, node.id)
+            return
+        match definition:
+            case Call():
+                self._collect(node.id, "args", definition.args)
+            case Reason():
+                self._collect(node.id, "prompt", definition.prompt)
+            case Transform():
+                self.reads[node.id] = [(("source",), definition.source.reference)]
+
+    def _collect(self, node: str, field: str, value: object) -> None:
+        reads = self.reads[node] = []
+        for place, written in references_in(value, (field,)):
+            try:
+                reads.append((place, parse_reference(written)))
+            except msgspec.ValidationError as error:
+                form = "write {node, select, path, branchId}"
+                self.error("invalid_reference", f"{dotted(place)}: {quote(str(error))}; {form}", node)
+
+
+def dotted(place: Place) -> str:
+    return word(".".join(map(str, place)))
+
+
+def _has_placeholder(definition: JsonObject) -> bool:
+    # A quote inside a string is escaped, so only a whole string can follow one of these.
+    encoded, placeholder = encode(definition), encode(_PLACEHOLDER)
+    return placeholder in encoded and any(mark + placeholder in encoded for mark in (b":", b",", b"["))
+
+
+def _problems(node: Node) -> Iterable[str]:
+    """msgspec stops at the first problem, so ask it about each field in turn."""
+    fields = {field.encode_name: field for field in msgspec.structs.fields(DEFINITIONS[node.kind])}
+    for name in sorted(node.definition.keys() - fields.keys()):
+        yield f"a {node.kind} has no {word(name)}; its fields are {choices(fields)}"
+    for name, field in fields.items():
+        if name in node.definition:
+            try:
+                msgspec.convert(node.definition[name], field.type)
+            except msgspec.ValidationError as error:
+                yield f"{name}: {quote(str(error))}"
+        elif field.required:
+            yield f"a {node.kind} needs `{name}`; set it"

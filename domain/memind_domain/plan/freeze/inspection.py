@@ -1,0 +1,42 @@
+"""The slow half of a freeze. It reads only immutable values, so it can run beside the engine's loop."""
+
+from memind_domain.plan.catalogue import Catalogue
+from memind_domain.plan.digest import digest_of
+from memind_domain.plan.freeze.dataflow import check_references
+from memind_domain.plan.freeze.draft import Checks, Draft
+from memind_domain.plan.freeze.nodes import check_nodes
+from memind_domain.plan.freeze.structure import check_structure
+from memind_domain.plan.freeze.taint import check_taint
+from memind_domain.plan.state import Plan, content_at
+from memind_schemas.base import Record
+from memind_schemas.plan.authority import Claim
+from memind_schemas.plan.content import Content
+from memind_schemas.plan.definitions import Call
+from memind_schemas.plan.issues import Issue
+
+
+class Inspection(Record):
+    content: Content
+    digest: str
+    authority_set: tuple[Claim, ...]
+    issues: tuple[Issue, ...]
+
+    @property
+    def passed(self) -> bool:
+        return all(issue.severity != "error" for issue in self.issues)
+
+
+def inspect(plan: Plan, catalogue: Catalogue, checks: Checks, revision: int | None = None) -> Inspection:
+    content, advice = content_at(plan, catalogue.tools, revision)
+    draft = Draft(content.graph, {**catalogue.tools, **{tool.name: tool for tool in content.tools}})
+    check_structure(draft)
+    check_nodes(draft, checks)
+    check_references(draft)
+    check_taint(draft)
+    claims = {
+        claim
+        for node, definition in draft.definitions.items()
+        if isinstance(definition, Call) and node in draft.shape.reachable
+        for claim in definition.authority
+    }
+    return Inspection(content, digest_of(content), tuple(sorted(claims)), (*draft.issues, *advice))

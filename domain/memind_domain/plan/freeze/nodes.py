@@ -1,0 +1,99 @@
+"""Checks on what each node says of itself."""
+
+import msgspec
+
+from memind_domain.plan import predicates
+from memind_domain.plan.freeze.calls import check_call
+from memind_domain.plan.freeze.draft import Checks, Draft
+from memind_domain.plan.quoting import choices, quote, word
+from memind_schemas.plan.definitions import Branch, Call, Reason, Select, Transform
+from memind_schemas.plan.verbs import VERBS, ArtifactFormat
+
+_READABLE_AS: dict[ArtifactFormat, str] = {
+    "text": "text",
+    "json": "json",
+    "json5": "json",
+    "jsonl": "json",
+    "markdown": "markdown",
+}
+
+
+def check_nodes(draft: Draft, checks: Checks) -> None:
+    for node, definition in draft.definitions.items():
+        match definition:
+            case Call():
+                check_call(draft, node, definition, checks)
+            case Reason():
+                _check_reason(draft, node, definition, checks)
+            case Transform():
+                _check_operations(draft, node, definition, _source_format(draft, node, definition), checks)
+            case Branch() | Select():
+                _check_predicate(draft, node, definition, checks)
+
+
+def _check_reason(draft: Draft, node: str, reason: Reason, checks: Checks) -> None:
+    if draft.graph.target.model is None:
+        draft.error("missing_model", "name the model that reason nodes ask, in the plan's target", node)
+    if reason.output_schema.get("type") != "object":
+        draft.error(
+            "invalid_output_schema", 'the answer is a record; set the schema\'s type to "object"', node
+        )
+    elif problem := checks.schema(reason.output_schema):
+        draft.error("invalid_output_schema", f"write a self-contained JSON Schema: {quote(problem)}", node)
+
+
+def _source_format(draft: Draft, node: str, transform: Transform) -> ArtifactFormat | None:
+    name = transform.source.reference.node
+    source, tool = draft.definitions.get(name), draft.tool_of(name)
+    if source is None:
+        return None  # That it is absent or malformed is an issue of its own.
+    if not isinstance(source, Call):
+        draft.error("transform_source_not_call", f"{word(name)} is not a call; read a call's artifact", node)
+    elif tool is None:
+        draft.error("transform_undeclared_tool", f"have {word(name)} call a tool in the catalogue", node)
+    elif tool.returns != "artifact":
+        message = f"{tool.name} returns {tool.returns}, not an artifact; refer to its output directly"
+        draft.error("transform_source_not_artifact", message, node)
+    else:
+        return tool.artifact_format
+    return None
+
+
+def _check_operations(
+    draft: Draft, node: str, transform: Transform, artifact: ArtifactFormat | None, checks: Checks
+) -> None:
+    readable = {"text", _READABLE_AS[artifact]} if artifact else set(_READABLE_AS.values())
+    for operation in transform.steps:
+        verb = VERBS.get(operation.name)
+        if verb is None or verb.reads not in readable:
+            available = (name for name, other in VERBS.items() if other.reads in readable)
+            message = f"{word(operation.name)} is not available at this step; use one of {choices(available)}"
+            draft.error("transform_unknown_step", message, node)
+            continue
+        try:
+            problem = checks.verb_arguments(msgspec.convert(operation.args, verb.arguments))
+        except msgspec.ValidationError as error:
+            problem = str(error)
+        if problem:
+            takes = choices(verb.arguments.__struct_encode_fields__)
+            draft.error("transform_step_args", f"{operation.name} takes {takes}: {quote(problem)}", node)
+        if not verb.keeps_format:
+            readable = {"text", "json"}
+
+
+def _check_predicate(draft: Draft, node: str, definition: Branch | Select, checks: Checks) -> None:
+    cell = definition.evaluator
+    if cell not in checks.cells:
+        message = (
+            f"the {word(cell)} cell is off; ask the operator for it, or use one of {choices(checks.cells)}"
+        )
+        draft.error("unwired_evaluator", message, node)
+    elif cell == predicates.STRUCTURED:
+        try:
+            predicates.parse_cases(definition)
+        except ValueError as error:
+            draft.error("evaluator_error", str(error), node)
+    elif not isinstance(definition.predicate, str) or not definition.predicate.strip():
+        draft.error("evaluator_error", f"write the predicate as {cell} source text", node)
+    elif problem := checks.scripts[cell](definition.predicate):
+        draft.error("evaluator_error", f"correct the {cell} source: {quote(problem)}", node)

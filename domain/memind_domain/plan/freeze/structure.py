@@ -1,0 +1,118 @@
+"""Checks on the graph itself: its entry, ids, edges, joins and bounds."""
+
+import re
+from collections import defaultdict
+
+from memind_domain.plan import handles
+from memind_domain.plan.freeze.draft import Draft
+from memind_domain.plan.quoting import choices, word
+from memind_schemas.codec import encode
+from memind_schemas.plan.definitions import Select
+
+_NODE_ID = re.compile(r"[a-z0-9_]{1,64}")
+_EDGE_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+
+def check_structure(draft: Draft) -> None:
+    _check_entry(draft)
+    _check_nodes(draft)
+    _check_edges(draft)
+    _check_bounds(draft)
+    for node in draft.graph.nodes:
+        if node.kind == "join":
+            _check_join(draft, node.id)
+
+
+def _check_entry(draft: Draft) -> None:
+    entries = draft.shape.entries
+    if not entries:
+        draft.error("no_entry", "add one node of kind entry, and connect it to the first steps")
+    for extra in entries[1:]:
+        draft.error("multiple_entries", f"{word(entries[0])} is already the entry; remove one of them", extra)
+
+
+def _check_nodes(draft: Draft) -> None:
+    shape = draft.shape
+    for node in draft.graph.nodes:
+        if not _NODE_ID.fullmatch(node.id):
+            draft.error("invalid_node_id", "use 1 to 64 lower-case letters, digits and underscores", node.id)
+        if shape.entries and node.id not in shape.reachable:
+            message = "no route from the entry reaches this node; connect it or remove it"
+            draft.error("unreachable_call" if node.kind == "call" else "unreachable_node", message, node.id)
+        if isinstance(draft.definitions.get(node.id), Select) and all(
+            edge.handle != "default" for edge in shape.outgoing[node.id]
+        ):
+            draft.error("select_missing_default", "add an edge from it with the handle default", node.id)
+
+
+def _check_edges(draft: Draft) -> None:
+    for edge in draft.shape.closing_edges:
+        message = (
+            f"it leads from {word(edge.source)} back to {word(edge.to)}; a plan cannot loop, so remove it"
+        )
+        draft.error("cycle", message, edge=edge.id)
+    legal = {node: handles.legal_handles(definition) for node, definition in draft.definitions.items()}
+    for edge in draft.graph.edges:
+        if not _EDGE_ID.fullmatch(edge.id):
+            draft.error(
+                "invalid_edge_id", "use 1 to 64 letters, digits, underscores and dashes", edge=edge.id
+            )
+        if draft.shape.nodes[edge.to].kind == "entry":
+            draft.error("entry_has_incoming", "nothing comes before the entry; remove it", edge.to, edge.id)
+        if edge.source in legal and edge.handle not in legal[edge.source]:
+            message = f"{word(edge.handle)} cannot leave this node; use one of {choices(legal[edge.source])}"
+            draft.error("invalid_handle", message, edge.source, edge.id)
+
+
+def _check_bounds(draft: Draft) -> None:
+    graph, bounds = draft.graph, draft.graph.bounds
+    for name, actual, limit in (
+        ("maxNodes", len(graph.nodes), bounds.max_nodes),
+        ("maxEdges", len(graph.edges), bounds.max_edges),
+        ("maxEncodedBytes", len(encode(graph)), bounds.max_encoded_bytes),
+    ):
+        if actual > limit:
+            draft.error(
+                "bound_exceeded", f"{name} is {limit}, and the plan has {actual}; split it or raise that"
+            )
+    if 1 + sum(draft.shape.executions[edge.source] for edge in graph.edges) > bounds.max_steps:
+        message = (
+            f"if every edge fires, a run halts at maxSteps ({bounds.max_steps}); add joins or raise that"
+        )
+        draft.warn("may_exhaust_budget", message)
+
+
+def _check_join(draft: Draft, join: str) -> None:
+    shape = draft.shape
+    fork = shape.fork_of(join)
+    if fork is None:
+        draft.error("join_no_fork", "no node leads to it on every route; connect two arms of one fork", join)
+    elif len(shape.incoming[join]) < 2:
+        draft.error("join_not_diamond", "it has one arm; connect another, or remove the join", join)
+    elif tangles := [node for node in shape.between(fork, join) if len(shape.incoming[node]) > 1]:
+        if inner := [node for node in tangles if shape.nodes[node].kind == "join"]:
+            message = (
+                f"the join {choices(inner)} lies between it and its fork {word(fork)}; use one join for all"
+            )
+            draft.error("nested_join", message, join)
+        if merges := [node for node in tangles if shape.nodes[node].kind != "join"]:
+            message = (
+                f"its arms meet earlier, at {choices(merges)}; give each node on an arm one edge in"
+            )
+            draft.error("join_reconvergence", message, join)
+    else:
+        _warn_of_starvation(draft, fork, join)
+
+
+def _warn_of_starvation(draft: Draft, fork: str, join: str) -> None:
+    needed: dict[str, set[str]] = defaultdict(set)
+    for node in (join, *draft.shape.between(fork, join)):
+        for edge in draft.shape.incoming[node]:
+            needed[edge.source].add(edge.handle)
+    for node, fired in needed.items():
+        if handles.exclusive(fired):
+            message = (
+                f"it awaits {choices(fired)} from {word(node)}, which never fire together, so a run that gets "
+                "there halts; lead those arms to an ordinary node"
+            )
+            draft.warn("join_starves", message, join)

@@ -1,0 +1,44 @@
+"""Keeps what a stranger may have written out of the arguments of calls."""
+
+from collections.abc import Iterable
+
+from memind_domain.plan.freeze.draft import Draft, dotted
+from memind_domain.plan.paths import within
+from memind_domain.plan.quoting import choices, word
+from memind_domain.plan.references import provenance
+from memind_schemas.plan.definitions import Call, Reference
+
+
+def check_taint(draft: Draft, also_tainted: Iterable[str] = ()) -> None:
+    """Taint follows data, never control flow."""
+    origins = {node: node for node in (*draft.shape.entries, *also_tainted)}
+    for node in draft.shape.order:
+        tainted = [read for read in draft.reads.get(node, ()) if _is_tainted(draft, read[1], origins)]
+        tool = draft.tool_of(node)
+        if tainted:
+            origins[node] = origins[tainted[0][1].node]
+        elif tool and tool.untrusted:
+            origins[node] = node
+        if draft.shape.nodes[node].kind == "call" and not declassified(draft, node):
+            for place, reference in tainted:
+                sanitisers = choices(name for name, other in draft.tools.items() if other.declassifies)
+                message = (
+                    f"{dotted(place)}: {provenance(reference)} carries untrusted data from "
+                    f"{word(origins[reference.node])}; declassify it first, with one of {sanitisers}"
+                )
+                draft.error("tainted_call_arg", message, node)
+
+
+def declassified(draft: Draft, node: str) -> list[str]:
+    """The outputs that a call says it cleans, and that the catalogue agrees it does."""
+    call, tool = draft.definitions.get(node), draft.tool_of(node)
+    if not isinstance(call, Call) or tool is None:
+        return []
+    return [path for path in call.declassifies if path in tool.declassifies]
+
+
+def _is_tainted(draft: Draft, reference: Reference, origins: dict[str, str]) -> bool:
+    if reference.node not in origins:
+        return False
+    path = reference.path
+    return path is None or not any(within(path, clean) for clean in declassified(draft, reference.node))

@@ -1,0 +1,38 @@
+"""Which edges may leave a node, and which of them fire."""
+
+from collections.abc import Sequence
+
+from memind_schemas.plan.definitions import Branch, Definition, Entry, Select
+from memind_schemas.plan.graph import Edge
+
+
+def legal_handles(definition: Definition) -> tuple[str, ...]:
+    match definition:
+        case Entry():
+            return ("always",)
+        case Branch():
+            return ("match", "no_match", "default", "always", "error")
+        case Select():
+            return (*(f"case_{label}" for label in definition.cases), "default", "always", "error")
+    return ("always", "error")
+
+
+def verdict_of(definition: Branch | Select, answer: object) -> str:
+    if isinstance(definition, Branch):
+        return "match" if answer else "no_match"
+    return f"case_{answer}" if answer in definition.cases else "default"
+
+
+def on_success(edges: Sequence[Edge], verdict: str | None) -> list[Edge]:
+    if verdict and all(edge.handle != verdict for edge in edges):
+        verdict = "default"
+    return [edge for edge in edges if edge.handle in ("always", verdict)]
+
+
+def on_failure(edges: Sequence[Edge]) -> list[Edge]:
+    return [edge for edge in edges if edge.handle == "error"]
+
+
+def exclusive(handles: set[str]) -> bool:
+    """Whether no single execution of a node can fire all of these."""
+    return len(handles if "error" in handles else handles - {"always"}) > 1

@@ -1,0 +1,51 @@
+"""Dotted paths into JSON."""
+
+from enum import Enum
+from typing import Final
+
+from memind_schemas.plan.values import Json
+
+
+class _Absent(Enum):
+    MISSING = "missing"
+
+
+MISSING: Final = _Absent.MISSING
+"""No value at all, which is not the same as null."""
+
+# Harmless here, but a tool or a subscriber may be written in JavaScript.
+_NEVER_PRESENT = frozenset({"", "__proto__", "prototype", "constructor"})
+
+
+def _index(container: Json, segment: str) -> int | None:
+    is_number = segment.isascii() and segment.isdigit() and len(segment) < 10
+    return (
+        int(segment) if isinstance(container, list) and is_number and int(segment) < len(container) else None
+    )
+
+
+def lookup(value: Json, path: str | None) -> Json:
+    if path is None:
+        return value
+    for segment in path.split("."):
+        if isinstance(value, dict) and segment in value and segment not in _NEVER_PRESENT:
+            value = value[segment]
+        elif (index := _index(value, segment)) is not None:
+            value = value[index]
+        else:
+            return MISSING
+    return value
+
+
+def assign(container: Json, path: str, value: Json) -> Json:
+    """A copy of `container` with `value` at `path`, whose parents are made where they are missing."""
+    segment, more, rest = path.partition(".")
+    if (index := _index(container, segment)) is not None:
+        member = assign(container[index], rest, value) if more else value
+        return [*container[:index], member, *container[index + 1 :]]
+    record = container if isinstance(container, dict) else {}
+    return {**record, segment: assign(record.get(segment), rest, value) if more else value}
+
+
+def within(path: str, parent: str) -> bool:
+    return path == parent or path.startswith(parent + ".")

@@ -1,0 +1,39 @@
+"""Shows what an author wrote, so that it stays on its line and hides nothing."""
+
+import json
+import re
+from collections.abc import Iterable
+
+from memind_schemas.plan.values import Json
+
+_WORD = re.compile(r"[A-Za-z0-9_.:-]+")
+_BEYOND_ASCII = re.compile(r"[^ -~]")
+# Unicode counts these as printable, yet they draw nothing.
+_BLANK = re.compile(
+    r"[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
+)
+_MOST_CHOICES = 20
+
+
+def quote(value: Json) -> str:
+    """JSON on one line, with control characters, bidirectional marks and invisible ones escaped."""
+    return _BEYOND_ASCII.sub(_visible, json.dumps(value, ensure_ascii=False, sort_keys=True))
+
+
+def _visible(found: re.Match[str]) -> str:
+    character = found[0]
+    if character.isprintable() and not _BLANK.match(character):
+        return character
+    return json.dumps(character)[1:-1]
+
+
+def word(text: str) -> str:
+    """A name: bare if it is plain, and otherwise quoted."""
+    return text if _WORD.fullmatch(text) else quote(text)
+
+
+def choices(names: Iterable[str]) -> str:
+    """The legal alternatives, for a message."""
+    listed = sorted(names)
+    more = f" and {len(listed) - _MOST_CHOICES} more" if len(listed) > _MOST_CHOICES else ""
+    return (", ".join(map(word, listed[:_MOST_CHOICES])) or "(none)") + more

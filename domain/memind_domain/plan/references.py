@@ -1,0 +1,73 @@
+"""Finds the references in a staged value, and replaces them with what they name."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import msgspec
+
+from memind_domain.plan.paths import MISSING, lookup
+from memind_domain.plan.quoting import quote, word
+from memind_schemas.plan.definitions import Index, Reference
+from memind_schemas.plan.values import Json, JsonObject
+
+Place = tuple[str | int, ...]
+
+
+def is_reference(value: Json) -> bool:
+    """A record with other keys, or whose `$ref` is text as in a JSON Schema, is a literal."""
+    return isinstance(value, dict) and len(value) == 1 and isinstance(value.get("$ref"), dict)
+
+
+def parse_reference(value: JsonObject) -> Reference:
+    return msgspec.convert(value["$ref"], Reference)
+
+
+def references_in(value: Json, place: Place = ()) -> Iterator[tuple[Place, JsonObject]]:
+    if is_reference(value):
+        yield place, value
+    elif isinstance(value, dict | list | tuple):
+        for key, member in value.items() if isinstance(value, dict) else enumerate(value):
+            if isinstance(member, dict | list):
+                yield from references_in(member, (*place, key))
+
+
+def substitute(value: Json, read: Callable[[Reference], Json]) -> Json:
+    """A reference that reads as `MISSING` is left out of its record or list. What is read is only data."""
+    if is_reference(value):
+        return read(parse_reference(value))
+    if isinstance(value, dict):
+        members = ((key, substitute(member, read)) for key, member in value.items())
+        return {key: member for key, member in members if member is not MISSING}
+    if isinstance(value, list):
+        return [member for each in value if (member := substitute(each, read)) is not MISSING]
+    return value
+
+
+def pick(items: Sequence[JsonObject], reference: Reference) -> Json:
+    match reference.select:
+        case "all":
+            values = [lookup(item, reference.path) for item in items]
+            return MISSING if any(value is MISSING for value in values) else values
+        case Index(index):
+            chosen = items[index : index + 1]
+        case "first":
+            chosen = items[:1]
+        case "last":
+            chosen = items[-1:]
+    return lookup(chosen[0], reference.path) if chosen else MISSING
+
+
+def provenance(reference: Reference) -> str:
+    """Where a value will come from. It does not exist yet, so there is nothing to preview."""
+    match reference.select:
+        case Index(index):
+            items = f"item {index}"
+        case "all":
+            items = "every item"
+        case end:
+            items = f"the {end} item"
+    field = "" if reference.path is None else f"{word(reference.path)} of "
+    return f"{field}{items} of step {word(reference.node)}{on_route(reference)}"
+
+
+def on_route(reference: Reference) -> str:
+    return "" if reference.branch_id is None else f" on route {quote(reference.branch_id)}"

@@ -1,0 +1,124 @@
+"""A plan's state, as the fold of its events."""
+
+from collections.abc import Mapping
+from datetime import datetime
+
+from msgspec.structs import replace
+
+from memind_domain.plan.oplog import fold_ops
+from memind_domain.stream import Stream
+from memind_schemas.base import Record
+from memind_schemas.codec import encode
+from memind_schemas.plan.catalogue import Tool
+from memind_schemas.plan.content import Content, Lineage
+from memind_schemas.plan.events import (
+    Frozen,
+    Origin,
+    PlanApproved,
+    PlanCreated,
+    PlanEdited,
+    PlanEvent,
+    PlanFrozen,
+    PlanRejected,
+    PlanRunClaimed,
+    PlanUnfrozen,
+)
+from memind_schemas.plan.issues import Issue, PlanRefusal
+from memind_schemas.plan.ops import Op
+from memind_schemas.plan.replies import PlanSnapshot, PlanState, Review
+
+
+class Plan(Record):
+    id: str
+    revision: int
+    lineage: Lineage | None
+    state: PlanState = "editable"
+    digest: str | None = None
+    review: Review | None = None
+    run_id: str | None = None
+
+    # The rest is private, and stays empty in a fold of public bodies.
+    origin: Origin | None = None
+    ops: tuple[Op, ...] = ()
+    """In the order they were recorded, so that a revision always names the same prefix."""
+    ops_bytes: int = 0
+    frozen: Frozen | None = None
+    review_reason: str | None = None
+
+
+def stream_of(plan_id: str) -> str:
+    return f"plan/{plan_id}"
+
+
+def evolve(plan: Plan | None, event: PlanEvent, time: datetime) -> Plan:
+    if isinstance(event, PlanCreated):
+        plan = Plan(event.plan_id, event.revision, event.lineage, origin=event.private or None)
+        return _with_ops(plan, event.private.ops) if event.private else plan
+    assert plan is not None
+    match event:
+        case PlanEdited():
+            plan = replace(plan, revision=event.revision)
+            return _with_ops(plan, event.private.ops) if event.private else plan
+        case PlanFrozen():
+            plan = replace(plan, review=None, review_reason=None)
+            return replace(plan, state="reviewable", digest=event.digest, frozen=event.private or None)
+        case PlanUnfrozen():
+            return replace(_thawed(plan), review=None, review_reason=None)
+        case PlanApproved():
+            review = Review("approved", event.digest, event.decided_by, time)
+            return replace(plan, state="executable", review=review, review_reason=_reason(event))
+        case PlanRejected():
+            review = Review("rejected", event.digest, event.decided_by, time)
+            return replace(_thawed(plan), review=review, review_reason=_reason(event))
+        case PlanRunClaimed():
+            return replace(plan, run_id=event.run_id)
+
+
+def _with_ops(plan: Plan, ops: tuple[Op, ...]) -> Plan:
+    return replace(plan, ops=plan.ops + ops, ops_bytes=plan.ops_bytes + len(encode(ops)))
+
+
+def _thawed(plan: Plan) -> Plan:
+    return replace(plan, state="editable", digest=None, frozen=None)
+
+
+def _reason(event: PlanApproved | PlanRejected) -> str | None:
+    return event.private.reason if event.private else None
+
+
+def ops_at(plan: Plan, revision: int | None) -> tuple[Op, ...]:
+    if revision is not None and revision > plan.revision:
+        raise PlanRefusal("unknown_revision", f"the plan has revisions 0 to {plan.revision}")
+    return plan.ops[:revision]
+
+
+def content_at(
+    plan: Plan, tools: Mapping[str, Tool], revision: int | None = None
+) -> tuple[Content, list[Issue]]:
+    """With the op log's advice. A frozen plan keeps the tools it was frozen with."""
+    assert plan.origin is not None
+    ops = ops_at(plan, revision)
+    graph, advice = fold_ops(plan.origin.target, ops)
+    if plan.frozen and len(ops) == plan.revision:
+        return plan.frozen.content, advice
+    named = (node.definition.get("tool") for node in graph.nodes if node.kind == "call")
+    used = sorted({name for name in named if isinstance(name, str) and name in tools})
+    return Content(
+        plan.id, len(ops), graph, plan.origin.provenance, tuple(tools[name] for name in used)
+    ), advice
+
+
+def snapshot(stream: Stream[Plan]) -> PlanSnapshot:
+    plan = stream.state
+    return PlanSnapshot(
+        plan_id=plan.id,
+        state=plan.state,
+        revision=plan.revision,
+        digest=plan.digest,
+        review=plan.review,
+        run_id=plan.run_id,
+        lineage=plan.lineage,
+        created_at=stream.created_at,
+        updated_at=stream.updated_at,
+        position=stream.position,
+    )

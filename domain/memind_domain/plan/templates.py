@@ -1,0 +1,116 @@
+"""Fills a template's holes, without letting it launder its own parameters."""
+
+from collections.abc import Mapping
+
+from msgspec import to_builtins
+from msgspec.structs import replace
+
+from memind_domain.plan.fields import closed_violations
+from memind_domain.plan.freeze.draft import Draft, dotted
+from memind_domain.plan.freeze.taint import check_taint
+from memind_domain.plan.paths import assign, lookup
+from memind_domain.plan.quoting import choices, quote, word
+from memind_domain.plan.references import Place
+from memind_domain.plan.routes import Routes
+from memind_domain.plan.shape import Shape
+from memind_schemas.errors import Refusal
+from memind_schemas.plan.catalogue import Template, Tool
+from memind_schemas.plan.definitions import Field, Index, Reference
+from memind_schemas.plan.graph import Graph, Node, Target
+from memind_schemas.plan.issues import PlanRefusal
+from memind_schemas.plan.values import Json, JsonObject, flaw_in
+
+_SAMPLES: dict[str, Json] = {"string": "", "number": 0, "boolean": False}
+_MAY_READ_UNSAFE = ("prompt", "predicate", "steps")
+
+
+def check_template(template: Template, tools: Mapping[str, Tool]) -> None:
+    names = {node.id for node in template.nodes}
+    if len(names) < len(template.nodes) or any({edge.source, edge.to} - names for edge in template.edges):
+        raise Refusal("invalid_request", f"{template.id}: give each node its own id, and each edge two nodes")
+    sample: JsonObject = {}
+    for param in template.params:
+        if param.type == "json":
+            raise Refusal("invalid_request", f"{template.id}: give {word(param.path)} a type other than json")
+        sample = assign(sample, param.path, param.values[0] if param.values else _SAMPLES[param.type])
+    if unknown := set(template.safe) - {param.path for param in template.params}:
+        raise PlanRefusal("unknown_param", f"{template.id}: `safe` names {choices(unknown)}; declare that")
+    instantiate(template, sample, tools)
+
+
+def instantiate(template: Template, args: JsonObject, tools: Mapping[str, Tool]) -> list[Node]:
+    flaw = flaw_in(args)
+    if problems := [f"args {flaw}"] if flaw else closed_violations(args, template.params):
+        raise PlanRefusal("invalid_args", "; ".join(problems))
+    filling = _Filling(template, args, tools)
+    nodes = [replace(node, definition=filling.fill(node, node.definition, ())) for node in template.nodes]
+
+    # From here on a parameter is an ordinary literal, so this is the last chance to follow it.
+    draft = Draft(Graph(Target("", ""), tuple(nodes), template.edges), tools)
+    for node in nodes:
+        if node.kind == "call" and (name := node.definition.get("tool")) not in list(tools):
+            raise PlanRefusal(
+                "unknown_tool", f"{template.id} calls {quote(name)}; use one of {choices(tools)}"
+            )
+    check_taint(draft, also_tainted=filling.tainted)
+    for issue in draft.issues:
+        where = f"{template.id}, node {word(issue.node or '')}: {issue.message}"
+        if issue.code == "tainted_call_arg":
+            raise PlanRefusal("param_not_declassified", where)
+        if issue.code != "scaffold_placeholder":  # Taint cannot be followed through a malformed node.
+            raise Refusal("invalid_request", where)
+    return nodes
+
+
+class _Filling:
+    def __init__(self, template: Template, args: JsonObject, tools: Mapping[str, Tool]) -> None:
+        self.template = template
+        self.args = args
+        self.tools = tools
+        self.params = {param.path: param for param in template.params}
+        self.shape = Shape(template.nodes, template.edges)
+        self.tainted: list[str] = []
+        """The nodes that were given an unsafe parameter as it is."""
+
+    def fill(self, node: Node, value: Json, place: Place) -> Json:
+        match value:
+            case {"$param": str(path)} if len(value) == 1 and place:
+                return self._value_for(node, path, place)
+            case dict():
+                return {key: self.fill(node, member, (*place, key)) for key, member in value.items()}
+            case list():
+                return [self.fill(node, member, (*place, index)) for index, member in enumerate(value)]
+        return value
+
+    def _value_for(self, node: Node, path: str, place: Place) -> Json:
+        where = f"{self.template.id}, node {word(node.id)}, {dotted(place)}"
+        if path not in self.params:
+            raise PlanRefusal("unknown_param", f"{where}: use one of {choices(self.params)}")
+        if self._is_safe(self.params[path]):
+            return lookup(self.args, path)
+        if "$ref" not in place:
+            if place[0] == "args" and (sanitiser := self._sanitiser_of(path, node)):
+                return self._output_of(sanitiser, path)
+            if place[0] in _MAY_READ_UNSAFE or (place[0] == "args" and self._declassified_by(node)):
+                self.tainted.append(node.id)
+                return lookup(self.args, path)
+        fix = "make it an enum, bound it and list it in `safe`, or declassify it earlier on every route"
+        raise PlanRefusal("param_not_declassified", f"{where}: {word(path)} cannot go here; {fix}")
+
+    def _is_safe(self, param: Field) -> bool:
+        bounded = param.type != "string" or param.max_bytes is not None
+        return param.type == "enum" or (bounded and param.path in self.template.safe)
+
+    def _declassified_by(self, node: Node) -> list[str]:
+        match node.definition:
+            case {"tool": str(name), "declassifies": [*claimed]} if name in self.tools:
+                return [path for path in self.tools[name].declassifies if path in claimed]
+        return []
+
+    def _sanitiser_of(self, path: str, node: Node) -> str | None:
+        earlier = self.shape.dominators(node.id)
+        return next((name for name in earlier if path in self._declassified_by(self.shape.nodes[name])), None)
+
+    def _output_of(self, sanitiser: str, path: str) -> Json:
+        route = Routes(self.shape).example(sanitiser) if self.shape.paths[sanitiser] > 1 else None
+        return {"$ref": to_builtins(Reference(sanitiser, Index(0), path, route))}

@@ -1,0 +1,37 @@
+"""A plan's graph as a Mermaid flowchart."""
+
+import re
+
+from memind_domain.plan.quoting import word
+from memind_schemas.plan.graph import Graph, Kind
+
+_BRACKETS: dict[Kind, tuple[str, str]] = {
+    "entry": ("([", "])"),
+    "call": ("[", "]"),
+    "reason": ("(", ")"),
+    "transform": ("[/", "/]"),
+    "branch": ("{", "}"),
+    "select": ("{{", "}}"),
+    "join": ("((", "))"),
+}
+_SYNTAX = re.compile(r"[^A-Za-z0-9_ .:-]")
+
+
+def mermaid(graph: Graph) -> str:
+    # Numbered, since a node may be called `end` or `style`, which Mermaid reserves.
+    names = {node.id: f"n{place}" for place, node in enumerate(graph.nodes)}
+    lines = ["flowchart TD"]
+    for node in graph.nodes:
+        opening, closing = _BRACKETS[node.kind]
+        tool = node.definition.get("tool")
+        label = _label(f"{word(node.id)}: {word(tool) if isinstance(tool, str) else node.kind}")
+        lines.append(f"  {names[node.id]}{opening}{label}{closing}")
+    for edge in graph.edges:
+        arrow = "-.->" if edge.handle == "error" else "-->"
+        label = "" if edge.handle == "always" else f"|{_label(word(edge.handle))}|"
+        lines.append(f"  {names[edge.source]} {arrow}{label} {names[edge.to]}")
+    return "\n".join(lines) + "\n"
+
+
+def _label(text: str) -> str:
+    return '"' + _SYNTAX.sub(lambda found: f"#{ord(found[0])};", text) + '"'

@@ -1,0 +1,95 @@
+"""The text that a person approves. Whatever an author wrote enters it through `quote` or `word`."""
+
+from collections.abc import Iterator
+from itertools import groupby
+
+from memind_domain.plan.execution.state import Execution
+from memind_domain.plan.freeze.draft import Draft
+from memind_domain.plan.freeze.inspection import Inspection
+from memind_domain.plan.quoting import quote, word
+from memind_domain.plan.views.history import history, outcome
+from memind_domain.plan.views.wording import describe_node, describe_tool
+from memind_schemas.plan.authority import Claim
+from memind_schemas.plan.content import Content
+from memind_schemas.plan.graph import Edge
+from memind_schemas.plan.issues import Issue
+from memind_schemas.plan.requests import Audience
+
+_WHEN = {
+    "always": "on success",
+    "match": "if it holds",
+    "no_match": "if it does not hold",
+    "default": "if no edge fits the verdict",
+    "error": "on failure, the run goes on",
+}
+
+
+def prose(inspection: Inspection, audience: Audience, run: Execution | None = None) -> str:
+    """As planned or, given its run, as executed."""
+    content = inspection.content
+    draft = Draft(content.graph, {tool.name: tool for tool in content.tools})
+    executed = history(run, draft) if run else {}
+    sections = [[*_heading(content, inspection.digest), *(outcome(run) if run else ())]]
+    for number, node in enumerate(draft.shape.depth_first, 1):
+        title, *details = _node(draft, node)
+        if run:
+            details += executed.get(node, ["Did not run."])
+        sections.append([f"{number}. {title}", *(f"   {line}" for line in details)])
+    sections += [[*describe_tool(tool)] for tool in content.tools]
+    if inspection.issues:
+        sections.append(["Issues", *(f"   {_issue(issue)}" for issue in inspection.issues)])
+    if audience == "operator":
+        sections.append([*_authority_total(inspection.authority_set)])
+    return "\n\n".join("\n".join(lines) for lines in sections) + "\n"
+
+
+def _heading(content: Content, digest: str) -> Iterator[str]:
+    target, bounds, origin = content.graph.target, content.graph.bounds, content.provenance
+    yield f"Plan {word(content.plan_id)}, revision {content.revision}"
+    yield f"Digest {digest}"
+    yield f"Acts for tenant {quote(target.tenant_id)} in workspace {quote(target.workspace)}."
+    if target.model is not None:
+        yield f"Reason steps ask the model {quote(target.model)}."
+    yield (
+        f"At most {bounds.max_nodes} nodes, {bounds.max_edges} edges, {bounds.max_encoded_bytes} bytes "
+        f"and {bounds.max_steps} steps, {bounds.max_concurrent_frames} at a time."
+    )
+    if origin.request is not None:
+        yield f"Its author says it was asked for: {quote(origin.request)}"
+    if origin.template:
+        yield f"Began as the template {word(origin.template.template_id)} with {quote(origin.template.args)}."
+    if lineage := origin.lineage:
+        yield f"Cloned from {word(lineage.parent_id)}, revision {lineage.revision}, digest {lineage.digest}."
+        if lineage.completed_at_clone:
+            repeated = ", ".join(map(word, lineage.completed_at_clone))
+            yield f"WARNING: these completed there, and run again if they are still here: {repeated}."
+
+
+def _node(draft: Draft, name: str) -> Iterator[str]:
+    shape, node = draft.shape, draft.shape.nodes[name]
+    yield f"{word(name)} ({node.kind})" + ("" if node.phase is None else f", in phase {quote(node.phase)}")
+    if name not in shape.reachable:
+        yield "UNREACHABLE: no route leads here."
+    elif shape.executions[name] > 1:
+        yield f"Can run more than once: {shape.executions[name]} routes lead here; each one taken runs it."
+    yield from describe_node(draft, name)
+    edges = shape.outgoing[name]
+    yield from map(_edge, edges)
+    if node.kind not in ("entry", "join") and all(edge.handle != "error" for edge in edges):
+        yield "On failure, the run halts."
+
+
+def _edge(edge: Edge) -> str:
+    return f"→ {word(edge.to)} by edge {word(edge.id)}: {_WHEN.get(edge.handle) or 'on ' + word(edge.handle)}"
+
+
+def _issue(issue: Issue) -> str:
+    places = (f" at {kind} {word(at)}" for kind, at in (("node", issue.node), ("edge", issue.edge)) if at)
+    return f"{issue.severity} {issue.code}{''.join(places)}: {issue.message}"
+
+
+def _authority_total(claims: tuple[Claim, ...]) -> Iterator[str]:
+    yield "Approving this plan grants" + (":" if claims else " no declared authority.")
+    for capability, group in groupby(claims, key=lambda claim: claim.capability):
+        yield f"   {capability}"
+        yield from (f"      {claim.verb} {quote(claim.scope)}" for claim in group)
