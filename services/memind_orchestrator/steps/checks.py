@@ -1,0 +1,58 @@
+"""The freeze checks that rest on the libraries that run steps. Each loads when a plan first needs it."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from memind_domain.plan.freeze.draft import Checks
+from memind_domain.plan.references import Place, references_in
+from memind_orchestrator.steps.cells import Cells
+from memind_orchestrator.steps.validators import schema_problem, validator
+from memind_schemas.base import Request
+from memind_schemas.plan.values import JsonObject
+from memind_schemas.plan.verbs import Pattern, Query
+
+# These judge a container by its members' values, so a reference inside leaves them undecided.
+_DEPENDS_ON_MEMBERS = frozenset({"anyOf", "oneOf", "not", "enum", "const", "contains", "uniqueItems"})
+
+
+def freeze_checks(cells: Cells) -> Checks:
+    scripts: dict[str, Callable[[str], str | None]] = {"jexl": partial(_jexl, cells), "lua": _lua}
+    return Checks(
+        schema=schema_problem,
+        arguments=_staged_arguments,
+        verb_arguments=_verb_arguments,
+        scripts={cell: check for cell, check in scripts.items() if cell in cells.enabled},
+        structured="structured" in cells.enabled,
+    )
+
+
+def _staged_arguments(schema: JsonObject, args: JsonObject) -> Iterator[tuple[Place, str]]:
+    """What a reference will be is unknown until the run, when the worker checks everything again."""
+    for error in validator(schema).iter_errors(args):
+        place = tuple(error.instance_path)
+        undecided = bool(error.schema_path) and error.schema_path[-1] in _DEPENDS_ON_MEMBERS
+        if not any(
+            place[: len(at)] == at or (undecided and at[: len(place)] == place)
+            for at, _ in references_in(args)
+        ):
+            yield place, error.message
+
+
+def _verb_arguments(arguments: Request) -> str | None:
+    if not isinstance(arguments, Pattern | Query):
+        return None
+    from memind_orchestrator.steps import patterns
+
+    return patterns.syntax_problem(arguments)
+
+
+def _jexl(cells: Cells, source: str) -> str | None:
+    from memind_orchestrator.steps import jexl_syntax
+
+    return jexl_syntax.syntax_problem(source, cells.jexl_transforms)
+
+
+def _lua(source: str) -> str | None:
+    from memind_orchestrator.steps import lua
+
+    return lua.syntax_problem(source)

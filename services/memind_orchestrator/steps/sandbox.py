@@ -1,0 +1,93 @@
+"""Runs a predicate or a transform in a process of its own, so that a runaway takes down nothing else."""
+
+import asyncio
+import math
+import os
+import resource
+import sys
+
+import msgspec
+
+from memind_orchestrator.steps.cells import Cells
+from memind_schemas.base import Record
+from memind_schemas.codec import encode
+from memind_schemas.plan.steps import (
+    Evaluate,
+    FailureCode,
+    NodeFailure,
+    ReadArtifact,
+    StepFailed,
+    StepResult,
+    StepSucceeded,
+    measure_result,
+)
+from memind_schemas.plan.values import Json
+
+_MAX_MEMORY_BYTES = 1024**3
+_FAILS_AS: dict[type, FailureCode] = {Evaluate: "predicate_unevaluatable", ReadArtifact: "transform_error"}
+
+
+class _Order(Record):
+    task: Evaluate | ReadArtifact
+    cells: Cells
+    cpu_seconds: int
+
+
+async def run(task: Evaluate | ReadArtifact, cells: Cells, timeout_ms: int) -> Json:
+    """Cancelling this kills the process, which sees none of the worker's environment."""
+    process = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-P", "-m", __name__),
+        stdin=asyncio.subprocess.PIPE,
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.DEVNULL,
+        env={"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+    )
+    try:
+        reply, _ = await process.communicate(encode(_Order(task, cells, math.ceil(timeout_ms / 1000) + 1)))
+    finally:
+        if process.returncode is None:
+            process.kill()
+            await process.wait()
+    if process.returncode:
+        raise NodeFailure(_FAILS_AS[type(task)], f"its process ended with status {process.returncode}")
+    result: StepResult = msgspec.json.decode(reply, type=StepResult)
+    if isinstance(result, StepFailed):
+        raise NodeFailure(result.code, result.message)
+    return result.value
+
+
+def _perform(order: _Order) -> Json:
+    match order.task:
+        case ReadArtifact():
+            from memind_orchestrator.steps import transforms
+
+            return transforms.apply(order.task)
+        case Evaluate(cell="lua"):
+            from memind_orchestrator.steps import lua
+
+            return lua.decide(order.task)
+        case Evaluate():
+            from memind_orchestrator.steps import jexl
+
+            return jexl.decide(order.task, order.cells.jexl_transforms)
+
+
+def _serve() -> None:
+    order = msgspec.json.decode(sys.stdin.buffer.read(), type=_Order)
+    # The kernel ends a runaway even if its worker died first.
+    resource.setrlimit(resource.RLIMIT_CPU, (order.cpu_seconds, order.cpu_seconds))
+    if sys.platform == "linux":
+        resource.setrlimit(resource.RLIMIT_AS, (_MAX_MEMORY_BYTES, _MAX_MEMORY_BYTES))
+    result: StepResult
+    try:
+        result = StepSucceeded(_perform(order))
+        measure_result(result.value)
+    except NodeFailure as failure:
+        result = failure.result
+    except Exception as error:
+        result = NodeFailure.of(_FAILS_AS[type(order.task)], error).result
+    sys.stdout.buffer.write(encode(result))
+
+
+if __name__ == "__main__":
+    _serve()
