@@ -10,7 +10,7 @@ from memind_schemas.codec import encode
 
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 _with_canonical_floats = msgspec.json.Decoder(float_hook=lambda text: msgspec.Raw(rfc8785.dumps(float(text))))
-_ASTRAL = re.compile(rb"[\xf0-\xf4]")
+_ASTRAL_IN_KEY = re.compile(rb'[\xf0-\xf4](?:[^"\\\xf0-\xf4]|\\.)*+":')
 
 
 def canonical(value: object) -> bytes:
@@ -19,7 +19,7 @@ def canonical(value: object) -> bytes:
     They differ in how they spell floats, and in how keys beyond U+FFFF sort.
     """
     encoded = encode(value)
-    if _ASTRAL.search(encoded):
+    if _ASTRAL_IN_KEY.search(encoded):
         return rfc8785.dumps(msgspec.json.decode(encoded))
     return _encode_sorted(_with_canonical_floats.decode(encoded))
 

@@ -5,6 +5,7 @@ from typing import Any
 from lupa.lua54 import LuaRuntime
 
 from memind_schemas.plan.steps import Evaluate
+from memind_schemas.plan.values import Json
 
 MAX_INSTRUCTIONS = 10_000_000
 MAX_MEMORY_BYTES = 64 * 1024 * 1024
@@ -41,12 +42,17 @@ def syntax_problem(source: str) -> str | None:
 
 def decide(task: Evaluate) -> bool | str | None:
     lua = _runtime()
-    ctx = {
-        name: [{"json": item} for item in items]
-        for key, items in task.outputs.items()
-        for name in (key, key.partition(":")[0])
-    }
-    truthy, label = lua.execute(_RUN, task.source, lua.table_from(ctx, recursive=True), MAX_INSTRUCTIONS)
+    ctx = lua.table()
+    for key, items in task.outputs.items():
+        ctx[key] = ctx[key.partition(":")[0]] = _table(lua, [{"json": item} for item in items])
+    truthy, label = lua.execute(_RUN, task.source, ctx, MAX_INSTRUCTIONS)
     if task.cases is None:
         return bool(truthy)
     return label if label in task.cases else None
+
+
+def _table(lua: Any, value: Json) -> Any:
+    """Not lupa's own recursive conversion, which puts the wrong table where one object appears twice."""
+    if isinstance(value, dict):
+        return lua.table_from({key: _table(lua, member) for key, member in value.items()})
+    return lua.table(*(_table(lua, member) for member in value)) if isinstance(value, list) else value

@@ -150,7 +150,7 @@ class _Move:
 
     def advance(self) -> Progress:
         while self._may_enter():
-            self._enter(self.run.frames[self.run.pending.peek])
+            self._enter(self.run.frames[self.run.pending[self.run.served]])
         if not self.run.running:
             self._come_to_rest()
         return Progress(tuple(self.events), tuple(self.steps))

@@ -1,9 +1,11 @@
 """A plan run's state, as the fold of its events. Its collections are persistent, so no event copies one."""
 
+from __future__ import annotations  # rpds is generic only to a type checker.
+
 from datetime import datetime
 
 from msgspec.structs import replace
-from rpds import HashTrieMap, HashTrieSet, Queue
+from rpds import HashTrieMap, HashTrieSet
 
 from memind_domain.plan.execution.program import Program
 from memind_domain.plan.routes import edge_segment, join_segment, output_key
@@ -76,7 +78,8 @@ class Execution(Record):
     program: Program | None
     """Private, as are each frame's `output` and `error`."""
     frames: HashTrieMap[int, Frame]
-    pending: Queue[int]
+    pending: HashTrieMap[int, int]
+    """A queue of frames, by their place in it. `served` is the place at its head."""
     running: HashTrieSet[int]
     blocked: HashTrieSet[int]
     """Frames that failed with no edge to take, or whose outcome nobody knows."""
@@ -88,6 +91,7 @@ class Execution(Record):
     steps: int = 1
     """The entry, and every edge taken."""
     output_bytes: int = 0
+    served: int = 0
 
 
 def stream_of(run_id: str) -> str:
@@ -140,7 +144,7 @@ def _started(event: ExecutionStarted) -> Execution:
         event.digest,
         Program(event.private) if event.private else None,
         frames=HashTrieMap({0: Frame(0, event.entry, "", HashTrieMap())}),
-        pending=Queue([0]),
+        pending=HashTrieMap({0: 0}),
         running=HashTrieSet(),
         blocked=HashTrieSet(),
         barriers=HashTrieMap(),
@@ -154,18 +158,18 @@ def _reopened(frame: Frame) -> Frame:
 def _move(run: Execution, frame: Frame) -> Execution:
     """Store a frame, in the collection that its status calls for and in no other."""
     number, status = frame.number, frame.status
-    pending, running, blocked = run.pending, run.running.discard(number), run.blocked.discard(number)
-    if pending and pending.peek == number:  # Frames leave the queue only at its head.
-        pending = pending.dequeue()  # type: ignore[call-arg]  # Its stub asks for an argument.
+    pending, served = run.pending, run.served
+    running, blocked = run.running.discard(number), run.blocked.discard(number)
+    if pending.get(served) == number:  # Frames leave the queue only at its head.
+        pending, served = pending.remove(served), served + 1
     if status == "pending":
-        pending = pending.enqueue(number)
+        pending = pending.insert(served + len(pending), number)
     elif status == "running":
         running = running.insert(number)
     elif status == "indeterminate" or (status == "failed" and not frame.edges):
         blocked = blocked.insert(number)
-    return replace(
-        run, frames=run.frames.insert(number, frame), pending=pending, running=running, blocked=blocked
-    )
+    frames = run.frames.insert(number, frame)
+    return replace(run, frames=frames, pending=pending, served=served, running=running, blocked=blocked)
 
 
 def _settle(run: Execution, frame: Frame) -> Execution:

@@ -4,12 +4,17 @@ from memind_domain.plan import authority
 from memind_domain.plan.freeze.draft import Checks, Draft, dotted
 from memind_domain.plan.paths import within
 from memind_domain.plan.quoting import choices, quote, word
+from memind_domain.plan.references import is_reference
 from memind_schemas.plan.catalogue import Tool
 from memind_schemas.plan.definitions import Call
 
 
 def check_call(draft: Draft, node: str, call: Call, checks: Checks) -> None:
     _check_interruption_policy(draft, node, call)
+    if is_reference(call.args):
+        draft.error(
+            "invalid_reference", "args: name each argument, and give the reference as its value", node
+        )
     tool = draft.tools.get(call.tool)
     if tool is None:
         message = f"{word(call.tool)} is not in the catalogue; use one of {choices(draft.tools)}"

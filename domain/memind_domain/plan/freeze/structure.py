@@ -91,14 +91,10 @@ def _check_join(draft: Draft, join: str) -> None:
         draft.error("join_not_diamond", "it has one arm; connect another, or remove the join", join)
     elif tangles := [node for node in shape.between(fork, join) if len(shape.incoming[node]) > 1]:
         if inner := [node for node in tangles if shape.nodes[node].kind == "join"]:
-            message = (
-                f"the join {choices(inner)} lies between it and its fork {word(fork)}; use one join for all"
-            )
+            message = f"the join {choices(inner)} is between it and the fork {word(fork)}; merge them"
             draft.error("nested_join", message, join)
         if merges := [node for node in tangles if shape.nodes[node].kind != "join"]:
-            message = (
-                f"its arms meet earlier, at {choices(merges)}; give each node on an arm one edge in"
-            )
+            message = f"its arms meet earlier, at {choices(merges)}; give each node on an arm one edge in"
             draft.error("join_reconvergence", message, join)
     else:
         _warn_of_starvation(draft, fork, join)
@@ -112,7 +108,7 @@ def _warn_of_starvation(draft: Draft, fork: str, join: str) -> None:
     for node, fired in needed.items():
         if handles.exclusive(fired):
             message = (
-                f"it awaits {choices(fired)} from {word(node)}, which never fire together, so a run that gets "
-                "there halts; lead those arms to an ordinary node"
+                f"it awaits {choices(fired)} from {word(node)}, which never fire together, so a run that "
+                "gets there halts; lead those arms to an ordinary node"
             )
             draft.warn("join_starves", message, join)
