@@ -1,0 +1,119 @@
+import asyncio
+import sys
+import threading
+from pathlib import Path
+
+import msgspec
+import pytest
+from mcp import StdioServerParameters
+
+from memind_domain.plan.catalogue import Catalogue
+from memind_orchestrator.steps.mcp_tools import mcp_tools
+from memind_orchestrator.steps.runner import StepRunner
+from memind_orchestrator.steps.tools import tool
+from memind_schemas.plan.authority import Claim
+from memind_schemas.plan.definitions import Field
+from memind_schemas.plan.steps import CallTool, StepSucceeded
+from tests.unit.plan import given
+
+
+class Page(msgspec.Struct):
+    title: str
+    words: int
+
+
+@tool(replay_safe=True)
+async def pages(count: int, title: str = "x", *, idempotency_key: str) -> list[Page]:
+    """List some pages."""
+    return [Page(title + idempotency_key, words) for words in range(count)]
+
+
+def calling(served, **args):
+    return CallTool(served.definition.name, args, served.definition.arguments, served.definition.returns)
+
+
+async def test_a_typed_function_describes_itself_and_is_given_its_key(perform):
+    described = pages.definition
+    assert (described.description, described.arguments["required"]) == ("List some pages.", ["count"])
+    assert described.outputs == (Field("title", "string"), Field("words", "number"))
+    assert await perform(calling(pages, count=1), pages) == StepSucceeded([{"title": "xkey-1", "words": 0}])
+    assert (await perform(calling(pages, count="1"), pages)).code == "invalid_arguments"
+    assert (await perform(calling(pages, count=1))).code == "unavailable"
+
+
+@pytest.mark.parametrize(
+    ("behaviour", "code"),
+    [
+        (lambda: 1 / 0, "tool_error"),
+        (sys.exit, "tool_error"),
+        (lambda: next(iter(())), "tool_error"),
+        (lambda: 7, "output_schema_violation"),
+        (lambda: "\ud800", "output_schema_violation"),
+        (lambda: "x" * 4_000_000, "too_large"),
+    ],
+)
+async def test_a_misbehaving_function_fails_its_node(perform, behaviour, code):
+    @tool()
+    def misbehave() -> str:
+        return behaviour()
+
+    assert (await perform(calling(misbehave), misbehave)).code == code
+
+
+async def test_a_function_that_blocks_or_ignores_cancellation_times_out(perform):
+    thread_released, task_released = threading.Event(), asyncio.Event()
+
+    @tool()
+    def block() -> bool:
+        return thread_released.wait()
+
+    @tool()
+    async def linger() -> bool:
+        try:
+            return await task_released.wait()
+        except asyncio.CancelledError:
+            return await task_released.wait()
+
+    codes = [(await perform(calling(each), each, timeout_ms=20)).code for each in (block, linger)]
+    thread_released.set()
+    task_released.set()
+    assert codes == ["timeout", "timeout"]
+
+
+async def test_the_tools_of_an_mcp_server_are_served_and_granted_nothing(perform):
+    server = StdioServerParameters(
+        command=sys.executable, args=[str(Path(__file__).with_name("mcp_server.py"))]
+    )
+    async with mcp_tools(server, prefix="ex.") as (add, behave):
+        assert (add.definition.name, add.definition.untrusted, add.definition.replay_safe) == (
+            "ex.add",
+            True,
+            False,
+        )
+        assert await perform(calling(add, a=1, b=2), add) == StepSucceeded({"result": 3})
+        assert (await perform(calling(behave, how="raise"), behave)).code == "tool_error"
+        assert (await perform(calling(behave, how="hang"), behave, timeout_ms=50)).code == "timeout"
+        assert await perform(calling(behave, how="well"), behave) == StepSucceeded("well")
+        assert (await perform(calling(behave, how="die"), behave)).code == "tool_error"
+
+
+async def test_an_approved_plan_changes_a_real_file(tmp_path):
+    @tool(artifact="json")
+    def load() -> str:
+        return '{"pages": [{"name": "docs/home"}]}'
+
+    @tool(authority=[Claim("files", "{path}", "update")])
+    def write(path: str) -> int:
+        return (tmp_path / Path(path).name).write_text("published")
+
+    plan = given.draft(
+        given.call("a", "load"),
+        given.transform("t", "a", ("json_get", {"path": "$.pages[*]"})),
+        given.branch("b", "return #ctx.t == 1", "lua"),
+        given.write("w", given.ref("t", "name")),
+        wiring="start>a a>t t>b b>w:match",
+    )
+    run = given.Running(plan, Catalogue({"load": load.definition, "write": write.definition}))
+    while run.out:
+        run.report(run.out[0], await StepRunner([load, write], given.CELLS).run(run.out[0]))
+    assert (run.state.status, (tmp_path / "home").read_text()) == ("succeeded", "published")

@@ -1,0 +1,202 @@
+"""Plans and runs to begin a test from. Every event passes through its stored form."""
+
+from datetime import UTC, datetime
+from itertools import pairwise
+
+import msgspec
+from msgspec.structs import replace
+
+from memind_domain.plan import authoring, lifecycle, state
+from memind_domain.plan.catalogue import Catalogue
+from memind_domain.plan.execution import decider
+from memind_domain.plan.execution import state as execution
+from memind_domain.plan.freeze.inspection import inspect
+from memind_orchestrator.steps.cells import Cells
+from memind_orchestrator.steps.checks import freeze_checks
+from memind_schemas.plan.authority import Claim
+from memind_schemas.plan.catalogue import Tool
+from memind_schemas.plan.definitions import Field
+from memind_schemas.plan.execution import PlanInvocation
+from memind_schemas.plan.graph import Edge, Node, Target
+from memind_schemas.plan.ops import Edit
+from memind_schemas.plan.requests import ApprovePlan, CreatePlan, EditPlan, FreezePlan, ResolveCall
+from memind_schemas.plan.steps import StepFailed, StepSucceeded
+
+NOW = datetime(2027, 1, 1, tzinfo=UTC)
+TARGET = Target("t1", "site-a", "a-model")
+CELLS = Cells(frozenset({"structured", "jexl", "lua"}))
+CHECKS = freeze_checks(CELLS)
+PATH = {"type": "object", "properties": {"path": {"type": "string"}}, "required": ["path"]}
+TOOLS = (
+    Tool("echo", returns="json", replay_safe=True),
+    Tool("say"),
+    Tool("write", arguments=PATH, authority=(Claim("files", "{path}", "update"),)),
+    Tool("browse", returns="json", untrusted=True),
+    Tool(
+        "clean",
+        returns="json",
+        outputs=(Field("path", "string"), Field("raw", "string")),
+        declassifies=("path",),
+    ),
+    Tool("load", returns="artifact", artifact_format="json"),
+    Tool("photo", returns="media"),
+)
+CATALOGUE = Catalogue({tool.name: tool for tool in TOOLS})
+ENTRY = Node("start", "entry")
+ASKS_PATH = Node("start", "entry", {"input": [{"path": "path", "type": "string"}]})
+BROKEN = StepFailed("tool_error", "it broke")
+
+
+def ref(node, path=None, **more):
+    return {"$ref": {"node": node, **({"path": path} if path else {}), **more}}
+
+
+def call(name, tool="echo", args=None, **more):
+    return Node(
+        name,
+        "call",
+        {"tool": tool, "args": args or {}, "replaySafe": False, "onIndeterminate": "halt", **more},
+    )
+
+
+def write(name, path, scope="docs/*", **more):
+    return call(
+        name,
+        "write",
+        {"path": path},
+        authority=[{"capability": "files", "scope": scope, "verb": "update"}],
+        **more,
+    )
+
+
+def reason(name, *prompt, **more):
+    return Node(name, "reason", {"prompt": list(prompt), "outputSchema": {"type": "object"}, **more})
+
+
+def transform(name, source, *steps, emit="rows"):
+    steps = [{"name": f"artifact_{verb}", "args": args} for verb, args in steps]
+    return Node(name, "transform", {"source": ref(source), "steps": steps, "emit": {"as": emit}})
+
+
+def branch(name, predicate, evaluator="structured"):
+    return Node(name, "branch", {"evaluator": evaluator, "predicate": predicate})
+
+
+def select(name, **cases):
+    return Node(name, "select", {"evaluator": "structured", "predicate": cases, "cases": list(cases)})
+
+
+def join(name):
+    return Node(name, "join")
+
+
+def edges(wiring):
+    """`a>b b>c:error` makes the edges `a-b` and `b-c`."""
+    for link in wiring.split():
+        ends, _, handle = link.partition(":")
+        yield Edge(ends.replace(">", "-"), *ends.split(">"), handle or "always")
+
+
+def stored(event):
+    return msgspec.json.decode(msgspec.json.encode(event), type=type(event))
+
+
+def public(event):
+    return replace(event, private=msgspec.UNSET) if hasattr(event, "private") else event
+
+
+def after(plan, events):
+    for event in events:
+        plan = state.evolve(plan, stored(event), NOW)
+    return plan
+
+
+def draft(*nodes, wiring=None, bounds=None, target=TARGET):
+    """Without an entry it gets one, and without wiring its nodes run in a line."""
+    nodes = nodes if any(node.kind == "entry" for node in nodes) else (ENTRY, *nodes)
+    if wiring is None:
+        wiring = " ".join(f"{one.id}>{other.id}" for one, other in pairwise(nodes))
+    return created(CreatePlan("p1", target, None, nodes, tuple(edges(wiring)), bounds))
+
+
+def created(request):
+    return after(
+        None, authoring.create(None, request.plan_id, authoring.origin_of_request(request, "agent", NOW))
+    )
+
+
+def edited(plan, *changes):
+    edits = tuple(Edit(f"op{plan.revision + place}", change) for place, change in enumerate(changes))
+    return after(plan, authoring.edit(plan, EditPlan(plan.id, edits), "agent", NOW))
+
+
+def inspected(plan):
+    return inspect(plan, CATALOGUE, CHECKS)
+
+
+def frozen(plan, catalogue=CATALOGUE):
+    inspection = inspect(plan, catalogue, CHECKS)
+    assert inspection.passed, inspection.issues
+    return after(plan, lifecycle.freeze(plan, FreezePlan(plan.id), inspection, catalogue))
+
+
+def approval(plan):
+    return ApprovePlan(plan.id, plan.digest, plan.frozen.authority_set)
+
+
+def approved(plan, catalogue=CATALOGUE):
+    plan = frozen(plan, catalogue)
+    return after(plan, lifecycle.approve(plan, approval(plan), "ada", catalogue))
+
+
+class Running:
+    """A plan's run, with the test in the place of the engine and its workers."""
+
+    def __init__(self, plan, catalogue=CATALOGUE, **values):
+        plan = approved(plan, catalogue)
+        invocation = PlanInvocation(plan.id, plan.digest, values)
+        self.plan = after(plan, lifecycle.claim_run(plan, "r1", invocation, catalogue))
+        self.state, self.events, self.out, self.dispatched = None, [], [], []
+        self.apply(decider.start("r1", invocation, plan.frozen.content))
+
+    def apply(self, progress):
+        for event in progress.events:
+            self.state = execution.evolve(self.state, stored(event), NOW)
+        self.events += progress.events
+        self.out += progress.steps
+        self.dispatched += [step.node for step in progress.steps]
+        return self
+
+    def step(self, node):
+        return next(step for step in self.out if step.node == node)
+
+    def report(self, step, outcome):
+        self.out.remove(step)
+        return self.apply(decider.report(self.state, step.frame, step.attempt, outcome))
+
+    def end(self, node, outcome):
+        return self.report(self.step(node), outcome)
+
+    def answer(self, node, value):
+        return self.end(node, StepSucceeded(value))
+
+    def finish(self):
+        while self.out:
+            self.answer(self.out[0].node, "done")
+        return self
+
+    def resume(self):
+        return self.apply(decider.resume(self.state))
+
+    def resolve(self, resolution):
+        blocked = self.snapshot.blocked[0]
+        request = ResolveCall("r1", blocked.frame, blocked.attempt, resolution, "checked")
+        return self.apply(decider.resolve(self.state, request, "ada"))
+
+    @property
+    def snapshot(self):
+        return execution.snapshot(self.state)
+
+    @property
+    def standing(self):
+        return self.state.status, self.state.cause

@@ -1,0 +1,93 @@
+import pytest
+from msgspec.structs import replace
+
+from memind_domain.plan.views import reading
+from memind_domain.plan.views.diff import diff
+from memind_domain.plan.views.mermaid import mermaid
+from memind_domain.plan.views.prose import prose
+from memind_schemas.errors import Refusal
+from memind_schemas.plan.ops import Edit, RemoveEdge, SetNodeField, SetNodePhase
+from memind_schemas.plan.replies import Difference
+from tests.unit.plan.given import BROKEN, Running, branch, call, draft, edited, inspected, reason, ref, write
+
+PLAN = draft(
+    call("a", args={"n": 1}), write("w", ref("a", "path")), call("z"), wiring="start>a a>w w>z:error a>z"
+)
+
+
+def test_the_prose_says_what_is_being_approved():
+    text = prose(inspected(PLAN), "operator")
+    for expected in (
+        f"Digest {inspected(PLAN).digest}",
+        'tenant "t1" in workspace "site-a"',
+        'the model "a-model"',
+        "4096 steps, 32 at a time",
+        "path = (← path of the first item of step a)",
+        "MODIFIES data; NOT safe to repeat.",
+        "→ z by edge w-z: on failure, the run goes on",
+        "Can run more than once: 2 routes",
+    ):
+        assert expected in text
+    assert text.endswith('Approving this plan grants:\n   files\n      update "docs/*"\n')
+    assert "Approving" not in prose(inspected(PLAN), "model")
+
+
+def test_the_prose_as_executed_shows_what_was_resolved_and_taken():
+    run = Running(PLAN).answer("a", {"path": "docs/a"}).end("w", BROKEN).finish()
+    text = reading.document(run.plan, inspected(run.plan), "operator", run.state).prose
+    for expected in (
+        'Run "r1": succeeded',
+        'args.path was "docs/a"',
+        'tool_error: "it broke"',
+        "Took edge w-z",
+    ):
+        assert expected in text
+
+
+@pytest.mark.parametrize(
+    "mark", ["\n", "\r", "\x1b", "\x7f", "\x85", "\u2028", "\u202e", "\u200b", "\ufe0f", "\U000e0041"]
+)
+def test_nothing_an_author_writes_can_forge_a_line_or_hide(mark):
+    forged = f"x{mark}FORGED"
+    nodes = [
+        replace(write("w", forged, scope=forged, declassifies=[forged]), phase=forged[-6:]),
+        call(
+            "a", forged, {forged: [{forged: ref(forged, forged, branchId=forged)}, ref("w", **{forged: 1})]}
+        ),
+        reason("r", forged, outputSchema={"type": "object", "title": forged}),
+        branch("b", forged, forged),
+        call("m", **{forged: forged}),
+    ]
+    inspection = inspected(draft(*nodes))
+    for text in (prose(inspection, "operator"), mermaid(inspection.content.graph)):
+        assert "FORGED" in text
+        assert f"{mark}FORGED" not in text
+
+
+def test_mermaid_draws_every_node_and_edge():
+    plan = draft(call("end"), branch("b", {"all": []}), wiring="start>end end>b:error")
+    assert mermaid(inspected(plan).content.graph).splitlines() == [
+        "flowchart TD",
+        '  n0(["start: entry"])',
+        '  n1["end: echo"]',
+        '  n2{"b: branch"}',
+        "  n0 --> n1",
+        '  n1 -.->|"error"| n2',
+    ]
+
+
+def test_a_diff_is_the_net_change():
+    plan = edited(PLAN, SetNodeField("a", "args.n", 5), SetNodeField("a", "args.n", True), RemoveEdge("a-z"))
+    assert diff(plan, PLAN.revision).differences == (
+        Difference("removed", ("edges", "a-z"), {"id": "a-z", "from": "a", "to": "z", "handle": "always"}),
+        Difference("changed", ("nodes", "a", "definition", "args", "n"), 1, True),
+    )
+
+
+def test_an_agent_reads_by_phase_or_by_node():
+    inspection = inspected(edited(PLAN, SetNodePhase("a", "work"), SetNodePhase("z", "work")))
+    assert [entry.node for entry in reading.outline(inspection).entries] == ["start", "w", "a", "z"]
+    assert [node.id for node in reading.read(inspection, "work").nodes] == ["a", "z"]
+    assert reading.touched(inspection, [Edit("o", SetNodePhase("w", None))]).neighbours == ("a", "z")
+    with pytest.raises(Refusal, match="a, start, w, z, and the phases work"):
+        reading.read(inspection, "ghost")
