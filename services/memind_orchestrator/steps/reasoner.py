@@ -5,7 +5,7 @@ import asyncio
 import aiohttp
 import msgspec
 
-from memind_orchestrator.steps.validators import violations
+from memind_orchestrator.steps import sandbox
 from memind_schemas.plan.steps import AskModel, NodeFailure
 from memind_schemas.plan.values import Json, JsonObject, flaw_in
 
@@ -36,7 +36,7 @@ class Reasoner:
         for attempt in range(1, question.max_attempts + 1):
             try:
                 arguments = _arguments_in(await self._complete(question, messages))
-                return _answer(arguments, question.output_schema)
+                return await _answer(arguments, question.output_schema)
             except _Unusable as problem:
                 failure = NodeFailure("output_schema_violation", f"attempt {attempt}: {problem}")
                 # Some servers demand that roles alternate, so feedback extends the one message.
@@ -99,9 +99,9 @@ def _arguments_in(reply: bytes) -> Json:
     raise _Unusable(f"it did not call `{_ANSWER}`")
 
 
-def _answer(arguments: Json, schema: JsonObject) -> Json:
+async def _answer(arguments: Json, schema: JsonObject) -> Json:
     if flaw := flaw_in(arguments):
         raise _Unusable(f"it {flaw}")
-    if problems := violations(schema, arguments):
+    if problems := await sandbox.violations(schema, arguments):
         raise _Unusable("; ".join(problems))
     return arguments

@@ -1,4 +1,4 @@
-"""Runs a predicate or a transform in a process of its own, so that a runaway takes down nothing else."""
+"""Runs what a plan's author wrote in a process of its own, so that a runaway takes down nothing else."""
 
 import asyncio
 import math
@@ -21,19 +21,38 @@ from memind_schemas.plan.steps import (
     StepSucceeded,
     measure_result,
 )
-from memind_schemas.plan.values import Json
+from memind_schemas.plan.values import Json, JsonObject
 
 _MAX_MEMORY_BYTES = 1024**3
-_FAILS_AS: dict[type, FailureCode] = {Evaluate: "predicate_unevaluatable", ReadArtifact: "transform_error"}
+_VALIDATION_TIMEOUT_MS = 5_000
+
+
+class _Validate(Record, tag_field="kind", tag="validate"):
+    schema: JsonObject
+    value: Json
+
+
+_Task = Evaluate | ReadArtifact | _Validate
+_FAILS_AS: dict[type, FailureCode] = {
+    Evaluate: "predicate_unevaluatable",
+    ReadArtifact: "transform_error",
+    _Validate: "output_schema_violation",
+}
 
 
 class _Order(Record):
-    task: Evaluate | ReadArtifact
+    task: _Task
     cells: Cells
     cpu_seconds: int
 
 
-async def run(task: Evaluate | ReadArtifact, cells: Cells, timeout_ms: int) -> Json:
+async def violations(schema: JsonObject, value: Json) -> list[str]:
+    """For an author's schema, whose references can make validation take exponential time."""
+    problems: list[str] = await run(_Validate(schema, value), Cells(), _VALIDATION_TIMEOUT_MS)
+    return problems
+
+
+async def run(task: _Task, cells: Cells, timeout_ms: int) -> Json:
     """Cancelling this kills the process, which sees none of the worker's environment."""
     process = await asyncio.create_subprocess_exec(
         *(sys.executable, "-P", "-m", __name__),
@@ -58,6 +77,10 @@ async def run(task: Evaluate | ReadArtifact, cells: Cells, timeout_ms: int) -> J
 
 def _perform(order: _Order) -> Json:
     match order.task:
+        case _Validate(schema, value):
+            from memind_orchestrator.steps import validators
+
+            return validators.violations(schema, value)
         case ReadArtifact():
             from memind_orchestrator.steps import transforms
 

@@ -56,3 +56,12 @@ async def test_a_schema_never_follows_a_reference_out_of_the_process(tmp_path, m
     assert schema_problem({"$ref": (tmp_path / "schema.json").as_uri()})
     assert schema_problem({"$ref": f"{model.url}/chat/completions"})
     assert model.requests == []
+
+
+async def test_a_schema_that_takes_for_ever_does_not_hang_the_worker(perform, model):
+    doubling = {f"d{level}": {"allOf": [{"$ref": f"#/$defs/d{level + 1}"}] * 2} for level in range(60)}
+    schema = {"type": "object", "$ref": "#/$defs/d0", "$defs": {**doubling, "d60": {"type": "object"}}}
+    model.script = ["{}"]
+    assert schema_problem(schema) is None
+    result = await perform(AskModel("a-model", "?", schema, 1), reasoner=model.reasoner, timeout_ms=500)
+    assert result.code == "timeout"
