@@ -157,3 +157,4 @@ services:
   projector-routing: { <<: *service, command: [projector, routing] }
   projector-shadow: { <<: *service, command: [projector, shadow] }
   projector-readiness: { <<: *service, command: [projector, readiness] }
+  projector-plans: { <<: *service, command: [projector, plans] }

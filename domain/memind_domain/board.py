@@ -1,12 +1,14 @@
 """What the engine keeps beside the open jobs, to find them fast: the queue, the claims and the timers."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime
+from itertools import chain
 
 from memind_domain import leases
 from memind_domain.deadlines import Deadlines
 from memind_domain.job import Job, current
-from memind_domain.queue import Queue
+from memind_domain.occupancy import Occupancy
+from memind_domain.queue import Place, Queue
 from memind_domain.stream import Stream
 
 SNOOZE_SECONDS = 1.0
@@ -16,6 +18,7 @@ SNOOZE_SECONDS = 1.0
 class Board:
     def __init__(self) -> None:
         self.queue = Queue()
+        self.occupancy = Occupancy(self.queue)
         self.claims: dict[tuple[str, str], list[str]] = {}
         """The jobs still leased to each worker's claim."""
         self._lease_seconds: dict[str, float] = {}
@@ -24,13 +27,16 @@ class Board:
         self._job_timers = Deadlines()
         self._to_review: dict[str, None] = {}
 
+    def offers(self, executors: Collection[str], workspaces: Collection[str] | None) -> Iterator[Place]:
+        return chain(self.occupancy.offers(executors, workspaces), self.queue.offers(executors, workspaces))
+
     def track(self, before: Job | None, stream: Stream[Job], clock: float) -> None:
         job_id, job = stream.key, stream.state
         was_queued, was_leased = (before.status == "queued", before.is_leased) if before else (False, False)
         if was_queued and job.status != "queued":
-            self.queue.leave(job_id, served=job.is_leased)
+            self._leave(job_id, job)
         if job.status == "queued" and not was_queued:
-            self.queue.join(job_id, job.dispatch, stream.position)
+            self._join(job_id, job, stream.position)
         if job.is_leased and not was_leased:
             self._lease(job_id, job, clock)
         if job.status == "running" and before and before.status == "leased":
@@ -69,16 +75,30 @@ class Board:
             return 0
         return min(self._lease_timers.earliest - clock, self._job_timers.earliest - now.timestamp())
 
+    def _join(self, job_id: str, job: Job, position: int) -> None:
+        if job.dispatch.step:
+            self.occupancy.join(job_id, job, position)
+        else:
+            self.queue.join(job_id, job.dispatch, position)
+
+    def _leave(self, job_id: str, job: Job) -> None:
+        if job.dispatch.step:
+            self.occupancy.leave(job_id, job)
+        else:
+            self.queue.leave(job_id, served=job.is_leased)
+
     def _lease(self, job_id: str, job: Job, clock: float) -> None:
         attempt = current(job)
-        self.queue.hold(job.dispatch.workspace, job_id)
+        if not job.dispatch.step:
+            self.queue.hold(job.dispatch.workspace, job_id)
         self.claims.setdefault((attempt.worker_id, attempt.claim_id), []).append(job_id)
         self._lease_seconds[job_id] = attempt.lease_ms / 1000
         self.renew(job_id, clock)
 
     def _unlease(self, job_id: str, job: Job) -> None:
         claim = current(job).worker_id, current(job).claim_id
-        self.queue.release(job.dispatch.workspace, job_id)
+        if not job.dispatch.step:
+            self.queue.release(job.dispatch.workspace, job_id)
         self.claims[claim].remove(job_id)
         if not self.claims[claim]:
             del self.claims[claim]

@@ -5,6 +5,9 @@ from datetime import datetime
 from typing import Any
 
 from memind_domain import hold, job, person, routing, run
+from memind_domain.plan import catalogue
+from memind_domain.plan import state as plan
+from memind_domain.plan.execution import state as execution
 from memind_domain.stream import Stream
 from memind_schemas.base import Event
 from memind_schemas.erasure import Erased
@@ -23,6 +26,9 @@ _EVOLVE: dict[str, Callable[[Any, Any, datetime], Any]] = {
     "admission": _latest,
     "hold": hold.evolve,
     "person": person.evolve,
+    "plan": plan.evolve,
+    "catalogue": catalogue.evolve,
+    "execution": execution.evolve,
     "portal": _latest,
     "refusal": _latest,
     "acknowledgement": _latest,

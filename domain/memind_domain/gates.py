@@ -1,10 +1,14 @@
 """The gates between an active run and a worker. Each rule names a closed gate, and says how to open it."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple, get_args
 
 from memind_domain.routing import Routing, select
-from memind_schemas.execution import Execution, Gate
+from memind_schemas.execution import Authorization, Execution, Gate
+from memind_schemas.runs import PLAN_RUN
+
+PLAN_EXECUTOR = "plan"
+"""What the adapter gate calls every step of a plan."""
 
 _PREFIX = "MEMIND_ORCHESTRATOR_"
 
@@ -34,10 +38,11 @@ def standing(routing: Routing, task: Task) -> Closed:
         yield "kill_switch", f"{_PREFIX}KILL_SWITCH is on"
     if config.stopped:
         yield "kill_switch", "an emergency stop is in force; set routing to end it"
-    if config.mode not in ("canary", "active"):
-        yield "routing", f"the mode is {config.mode}; only canary and active hand work over"
-    elif not (selection := select(config, task.workflow, task.user_id)).selected:
-        yield "routing", f"routing does not select this task: {selection.reason}"
+    if task.workflow != PLAN_RUN:  # a plan's approval stands in for routing
+        if config.mode not in ("canary", "active"):
+            yield "routing", f"the mode is {config.mode}; only canary and active hand work over"
+        elif not (selection := select(config, task.workflow, task.user_id)).selected:
+            yield "routing", f"routing does not select this task: {selection.reason}"
     if not config.execution_enabled:
         yield "admin_switch", "executionEnabled is off in routing"
     if not settings.execution_enabled:
@@ -59,14 +64,18 @@ def vouched(execution: Execution) -> Closed:
     """The gates that Portal answers for."""
     if not execution.portal_gate_open:
         yield "portal_gate", "the request says that Portal's handoff gate is closed"
-    if not execution.authorization.granted:
+    yield from authorized(execution.authorization)
+
+
+def authorized(authorization: Authorization) -> Closed:
+    if not authorization.granted:
         yield "authorization", "the request says that authorization was not granted"
 
 
-def capacity(routing: Routing, task: Task, load: Load, worker_is_healthy: bool) -> Closed:
+def capacity(routing: Routing, task: Task, load: Load, unserved: Iterable[str]) -> Closed:
     """The gates that are judged once, as a run arrives."""
-    if not worker_is_healthy:
-        yield "worker_health", f'no healthy worker offers "{task.executor}" in workspace "{task.workspace}"'
+    for executor in unserved:
+        yield "worker_health", f'no healthy worker offers "{executor}" in workspace "{task.workspace}"'
     limits = (
         (load.active, routing.gates.max_active_jobs, "MAX_ACTIVE_JOBS"),
         (load.active_for_subject, routing.gates.max_active_jobs_per_subject, "MAX_ACTIVE_JOBS_PER_SUBJECT"),

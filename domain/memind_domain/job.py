@@ -79,6 +79,10 @@ def names(run_id: str, suffix: str) -> tuple[str, str]:
     return prefix + suffix, f"{prefix}:build_plan:v1"
 
 
+def step_id(run_id: str, frame: int, attempt: int) -> str:
+    return names(run_id, f":step-{frame}-{attempt}")[0]
+
+
 def preview(run_id: str) -> tuple[str, jobs.JobBlocked]:
     """The id and only event of the job that an observe-only run leaves behind."""
     job_id, key = names(run_id, _PREVIEW)

@@ -11,6 +11,7 @@ from memind_schemas import jobs
 from memind_schemas.errors import Refusal
 from memind_schemas.execution import MAX_ARTIFACTS, ArtifactRef, Gate
 from memind_schemas.jobs import JobEvent, StopCause
+from memind_schemas.plan.steps import TOOL_PREFIX, StepSucceeded
 from memind_schemas.workers import MAX_PROGRESS_REPORTS, CompleteJob, ReportProgress, StartJob
 
 _MS = timedelta(milliseconds=1)
@@ -48,7 +49,9 @@ def start(job: Job, request: StartJob) -> list[JobEvent]:
     check_lease(job, request.lease_token)
     if job.status == "running":
         return []
-    return [jobs.JobStarted(job.dispatch.executor != "goosed" if request.fenced is None else request.fenced)]
+    executor = job.dispatch.executor
+    can_be_killed = executor != "goosed" and not executor.startswith(TOOL_PREFIX)
+    return [jobs.JobStarted(can_be_killed if request.fenced is None else request.fenced)]
 
 
 def report(job: Job, request: ReportProgress) -> list[JobEvent]:
@@ -79,6 +82,8 @@ def complete(job: Job, request: CompleteJob, now: datetime) -> list[JobEvent]:
     check_lease(job, request.lease_token)
     if not set(request.artifacts) <= set(current(job).attached):
         raise Refusal("invalid_request", "artifacts: name only those that were uploaded under this lease")
+    if request.result or job.dispatch.step:
+        _check_result(job, request)
     ending: jobs.JobEnd
     if request.outcome == "succeeded":
         _running(job, request.lease_token)
@@ -155,6 +160,15 @@ def _running(job: Job, token: str) -> Attempt:
     if job.status != "running":
         raise Refusal("invalid_request", "jobId: the job has not started; send worker.start first")
     return current(job)
+
+
+def _check_result(job: Job, request: CompleteJob) -> None:
+    if not job.dispatch.step:
+        raise Refusal("invalid_request", "result: only a plan's step has one")
+    if isinstance(request.result, StepSucceeded) != (request.outcome == "succeeded"):
+        raise Refusal("invalid_request", "result: it must have succeeded if, and only if, the job has")
+    if request.result:
+        _running(job, request.lease_token)
 
 
 def _has_attempts_left(job: Job) -> bool:

@@ -8,27 +8,35 @@ from msgspec.structs import replace
 
 from memind_domain.gates import Task
 from memind_domain.job import Job
+from memind_domain.plan.digest import digest_of
 from memind_domain.stream import Stream
 from memind_schemas.base import Record
 from memind_schemas.codec import encode
 from memind_schemas.errors import Refusal
 from memind_schemas.fields import MAX_INSTRUCTION_BYTES
 from memind_schemas.jobs import AttemptEnded
+from memind_schemas.plan.values import check_json
 from memind_schemas.runs import (
     CONTROL_PLANE_ONLY,
+    PLAN_RUN,
     TERMINAL_RUN_STATUSES,
     Decision,
     Gating,
     PlanBuilt,
+    PlanTerms,
     Requester,
+    RunBegan,
     RunEvent,
     RunFinalized,
+    RunHalted,
+    RunResumed,
     RunSnapshot,
     RunStatus,
     RunValidated,
     RunWithdrawn,
     StartRun,
     ValidationObserved,
+    WorkspaceTaken,
 )
 from memind_schemas.validation import Validation
 
@@ -48,6 +56,18 @@ class Run(Record):
     gating: Gating | None = None
     job_id: str | None = None
     validations: tuple[Validation, ...] = ()
+    has_workspace: bool = False
+    began: bool = False
+    """Like `has_workspace`, of a plan run. For a code run, its job says."""
+
+    @property
+    def plan(self) -> PlanTerms | None:
+        return (self.request.plan or None) if self.request else None
+
+    @property
+    def has_steps(self) -> bool:
+        """Whether it is a plan run that got through the gates."""
+        return self.plan is not None and self.gating is not None and not self.gating.explanations
 
     @property
     def is_open(self) -> bool:
@@ -77,6 +97,8 @@ def admission_stream(run_id: str) -> str:
 
 def validate(request: StartRun) -> RunValidated:
     validated = RunValidated(request.request_id, request.workflow, request.task_type, request.config_version)
+    if request.plan or request.workflow.name == PLAN_RUN:
+        return _validate_plan_run(request, validated)
     if request.policy.side_effects_allowed != (request.execution is not None):
         raise Refusal(
             "invalid_request", "execution: send it if, and only if, policy.sideEffectsAllowed is true"
@@ -94,6 +116,22 @@ def validate(request: StartRun) -> RunValidated:
         raise Refusal("invalid_request", "instruction: an active run needs its real instruction, without NUL")
     fingerprint = hashlib.sha256(encode(request)).hexdigest()
     return replace(validated, private=Requester(request.execution.subject.user_id, fingerprint))
+
+
+def _validate_plan_run(request: StartRun, validated: RunValidated) -> RunValidated:
+    plan = request.plan
+    if not plan or request.workflow.name != PLAN_RUN or request.execution:
+        raise Refusal("invalid_request", f"plan: send it, and no execution, if the workflow is {PLAN_RUN}")
+    if not request.policy.side_effects_allowed:
+        raise Refusal("invalid_request", "policy.sideEffectsAllowed: a plan has no dry run; send true")
+    if request.instruction != CONTROL_PLANE_ONLY:
+        raise Refusal(
+            "invalid_request",
+            f'instruction: a plan run does only what was approved; send "{CONTROL_PLANE_ONLY}"',
+        )
+    check_json(plan.input, "plan.input")
+    terms = PlanTerms(plan.plan_id, plan.digest, plan.queue_timeout_ms)
+    return replace(validated, plan=terms, private=Requester(plan.user_id, digest_of(request)))
 
 
 def check_repeat(run: Run, request: RunValidated) -> None:
@@ -149,6 +187,14 @@ def evolve(run: Run | None, event: RunEvent, time: datetime) -> Run:
             return replace(run, status=event.status, reason=event.reason)
         case ValidationObserved():
             return replace(run, validations=(*run.validations, event.validation))
+        case WorkspaceTaken():
+            return replace(run, has_workspace=True)
+        case RunBegan():
+            return replace(run, began=True)
+        case RunHalted():
+            return replace(run, status="halted", reason=event.cause)
+        case RunResumed():
+            return replace(run, status="waiting", reason=None)
 
 
 def snapshot(stream: Stream[Run]) -> RunSnapshot:
@@ -169,4 +215,5 @@ def snapshot(stream: Stream[Run]) -> RunSnapshot:
         updated_at=stream.updated_at,
         revision=stream.sequence,
         position=stream.position,
+        plan=request.plan if request else UNSET,
     )

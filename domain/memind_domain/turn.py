@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from memind_domain import routing
 from memind_domain.fold import fold
+from memind_domain.plan import catalogue
 from memind_domain.stream import Stream
 from memind_domain.world import World
 from memind_schemas.base import Event
@@ -43,6 +44,10 @@ class Turn:
     @property
     def routing(self) -> routing.Routing:
         return routing.state_of(self.find(routing.STREAM))
+
+    @property
+    def catalogue(self) -> catalogue.Catalogue:
+        return catalogue.state_of(self.find(catalogue.STREAM))
 
     def need(self, *names: str) -> None:
         """Say it for many streams at once, and they are loaded in one query."""

@@ -9,10 +9,13 @@ from memind_domain.admission import Admissions
 from memind_domain.board import Board
 from memind_domain.hold import Hold
 from memind_domain.job import Job
+from memind_domain.plan import catalogue
 from memind_domain.run import Run
 from memind_domain.stream import Stream
 from memind_schemas.runs import RunAdmitted
 from memind_schemas.workers import Worker
+
+_ALWAYS_OPEN = frozenset({routing.STREAM, catalogue.STREAM})
 
 
 class World:
@@ -29,7 +32,7 @@ class World:
         self.workers: dict[str, Worker] = {}
 
     def knows(self, name: str) -> bool:
-        return name in self.open or name in self.recalled or name == routing.STREAM
+        return name in self.open or name in self.recalled or name in _ALWAYS_OPEN
 
     def install(self, name: str, stream: Stream[Any], clock: float) -> None:
         state, before = stream.state, self.open.get(name)
@@ -48,11 +51,15 @@ class World:
         match state := stream.state:
             case Job():
                 self.board.track(before, stream, clock)
-            case Run() if before is None or not state.is_open:
-                self.admissions.count(state.task, 1 if state.is_open else -1)
+            case Run():
+                if before is None or not state.is_open:
+                    self.admissions.count(state.task, 1 if state.is_open else -1)
+                if state.has_workspace:
+                    occupancy = self.board.occupancy
+                    (occupancy.begin if state.is_open else occupancy.end)(stream.key, state.task.workspace)
             case Hold():
                 (self.board.queue.hold if state.is_open else self.board.queue.release)(state.workspace, name)
-            case routing.Routing():
+            case routing.Routing() | catalogue.Catalogue():
                 self.review_jobs()
 
     def review_jobs(self) -> None:
@@ -64,7 +71,10 @@ class World:
                 self.workers = {name: old for name, old in self.workers.items() if old.healthy_until > now}
             self.workers[worker.worker_id] = worker
 
-    def has_healthy_worker(self, executor: str, workspace: str, now: datetime) -> bool:
+    def unserved(self, executors: Iterable[str], workspace: str, now: datetime) -> list[str]:
+        return [executor for executor in executors if not self._has_healthy_worker(executor, workspace, now)]
+
+    def _has_healthy_worker(self, executor: str, workspace: str, now: datetime) -> bool:
         return any(
             worker.healthy_until > now
             and executor in worker.executors

@@ -7,6 +7,8 @@ from memind_schemas import erasure, people, portal, routing, runs, validation, w
 from memind_schemas.base import Record, Request
 from memind_schemas.execution import ArtifactRef
 from memind_schemas.jobs import JobSnapshot
+from memind_schemas.plan import catalogue, replies, requests
+from memind_schemas.plan.execution import ExecutionSnapshot
 from memind_schemas.roles import Role
 
 RequestT = TypeVar("RequestT", bound=Request)
@@ -126,6 +128,86 @@ ISSUE_TOKEN = Command(
 )
 REVOKE_TOKEN = Command(
     "token.revoke", people.RevokeToken, people.Person, "admin", "DELETE /v1/people/{name}/token", urgent=True
+)
+
+CREATE_PLAN = Command("plan.create", requests.CreatePlan, replies.CreatedPlan, "agent", "POST /v1/plans")
+INSTANTIATE_PLAN = Command(
+    "plan.instantiate",
+    requests.InstantiatePlan,
+    replies.CreatedPlan,
+    "agent",
+    "POST /v1/plans/{planId}/instantiate",
+)
+CLONE_PLAN = Command(
+    "plan.clone", requests.ClonePlan, replies.CreatedPlan, "agent", "POST /v1/plans/{parentId}/clones"
+)
+EDIT_PLAN = Command("plan.edit", requests.EditPlan, replies.Excerpt, "agent", "POST /v1/plans/{planId}/edits")
+FREEZE_PLAN = Command(
+    "plan.freeze", requests.FreezePlan, replies.CheckedPlan, "agent", "POST /v1/plans/{planId}/freeze"
+)
+UNFREEZE_PLAN = Command(
+    "plan.unfreeze", requests.UnfreezePlan, replies.PlanSnapshot, "agent", "POST /v1/plans/{planId}/unfreeze"
+)
+GET_PLAN = Command(
+    "plan.get", requests.GetPlan, replies.PlanDocument, "plan_reader", "POST /v1/plans/{planId}/document"
+)
+PLAN_STATUS = Command(
+    "plan.status", requests.GetPlanStatus, replies.PlanStatus, "plan_reader", "POST /v1/plans/{planId}/status"
+)
+VALIDATE_PLAN = Command(
+    "plan.validate",
+    requests.ValidatePlan,
+    replies.CheckedPlan,
+    "plan_reader",
+    "POST /v1/plans/{planId}/validate",
+)
+OUTLINE_PLAN = Command(
+    "plan.outline", requests.OutlinePlan, replies.Outline, "plan_reader", "POST /v1/plans/{planId}/outline"
+)
+READ_PLAN = Command(
+    "plan.read", requests.ReadPlan, replies.Excerpt, "plan_reader", "POST /v1/plans/{planId}/read"
+)
+DIFF_PLAN = Command(
+    "plan.diff", requests.DiffPlan, replies.PlanDiff, "plan_reader", "POST /v1/plans/{planId}/diff"
+)
+PLAN_OPS = Command(
+    "plan.ops", requests.ListPlanOps, replies.OpPage, "plan_reader", "POST /v1/plans/{planId}/ops"
+)
+PLAN_RESULTS = Command(
+    "plan.results",
+    requests.ListPlanResults,
+    replies.ResultPage,
+    "plan_reader",
+    "POST /v1/plans/{planId}/results",
+)
+PLAN_HISTORY = Command(
+    "plan.history",
+    requests.GetPlanHistory,
+    replies.HistoryPage,
+    "plan_reader",
+    "POST /v1/plans/{planId}/history",
+)
+APPROVE_PLAN = Command(
+    "review.approve",
+    requests.ApprovePlan,
+    replies.PlanSnapshot,
+    "reviewer",
+    "POST /v1/plans/{planId}/approve",
+)
+REJECT_PLAN = Command(
+    "review.reject", requests.RejectPlan, replies.PlanSnapshot, "reviewer", "POST /v1/plans/{planId}/reject"
+)
+DELETE_PLAN = Command(
+    "review.delete", requests.DeletePlan, erasure.Deleted, "admin", "DELETE /v1/plans/{planId}"
+)
+RESOLVE_CALL = Command(
+    "run.resolve", requests.ResolveCall, ExecutionSnapshot, "admin", "POST /v1/runs/{runId}/resolve"
+)
+GET_CATALOGUE = Command(
+    "plan.catalogue", catalogue.GetCatalogue, catalogue.CatalogueSnapshot, "plan_reader", "GET /v1/catalogue"
+)
+UPDATE_CATALOGUE = Command(
+    "catalogue.update", catalogue.UpdateCatalogue, catalogue.CatalogueSnapshot, "admin", "POST /v1/catalogue"
 )
 
 COMMANDS: dict[str, Command[Any, Any]] = {

@@ -2,10 +2,11 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 from memind_schemas.base import Request
 from memind_schemas.fields import Id, Label, Sha256
+from memind_schemas.plan.values import JsonObject
 
 MAX_ARTIFACT_BYTES = 8 * 2**20
 MAX_ARTIFACTS = 16
@@ -17,6 +18,7 @@ ARTIFACT_PATH = "/v1/executor-jobs/{jobId}/artifacts/{sha256}"
 LEASE_HEADER = "Memind-Lease-Token"
 
 _DAY_MS = 86_400_000
+_QueueTimeoutMs = Annotated[int, Meta(ge=1, le=7 * _DAY_MS)]
 
 Gate = Literal[
     "kill_switch",
@@ -66,4 +68,19 @@ class Execution(Request, kw_only=True):
     fallback: Literal["native"] = "native"
     input_artifacts: Artifacts = ()
     cancel_grace_ms: Annotated[int, Meta(ge=0, le=300_000)] = 5000
-    queue_timeout_ms: Annotated[int, Meta(ge=1, le=7 * _DAY_MS)] = 300_000
+    queue_timeout_ms: _QueueTimeoutMs = 300_000
+
+
+class PlanInvocation(Request):
+    plan_id: Label
+    digest: Label
+    input: JsonObject = field(default_factory=dict)
+
+
+class PlanExecution(PlanInvocation, kw_only=True):
+    """What a `plan-run-v1` run is started with. Its tenant and workspace are those that were approved."""
+
+    user_id: Id
+    authorization: Authorization
+    queue_timeout_ms: _QueueTimeoutMs = 300_000
+    """A step that no worker has started by then halts the run."""

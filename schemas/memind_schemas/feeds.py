@@ -7,6 +7,7 @@ from memind_schemas import reads
 from memind_schemas.base import Record
 from memind_schemas.jobs import JobSnapshot
 from memind_schemas.metrics import ShadowMetrics
+from memind_schemas.plan.replies import PlanSummary
 from memind_schemas.readiness import Readiness
 from memind_schemas.routing import RoutingSnapshot
 from memind_schemas.runs import RunSnapshot
@@ -43,6 +44,7 @@ class Feed(Generic[StateT]):
 
 RUNS = Feed("runs", RunSnapshot, reads.GET_RUN, reads.LIST_RUNS, "run_id")
 JOBS = Feed("jobs", JobSnapshot, reads.GET_JOB, reads.LIST_JOBS, "job_id")
+PLANS = Feed("plans", PlanSummary, reads.PLAN_SUMMARY, reads.LIST_PLANS, "plan_id")
 ROUTING = Feed("routing", RoutingSnapshot, reads.GET_ROUTING)
 SHADOW = Feed("shadow", ShadowMetrics, reads.SHADOW_METRICS)
 READINESS = Feed("readiness", Readiness, reads.CANARY_READINESS)

@@ -14,6 +14,14 @@ JobStatus = Literal[
 StopCause = Literal["cancel_requested", "emergency_stop", "timeout"]
 
 
+class StepRef(Record):
+    """The step of a plan run that a job carries out."""
+
+    node: str
+    frame: int
+    attempt: int
+
+
 class Dispatch(Record):
     """Where a job was sent, and on what terms."""
 
@@ -26,6 +34,7 @@ class Dispatch(Record):
     max_attempts: int
     input_artifacts: tuple[ArtifactRef, ...] = ()
     version: Literal["executor-dispatch-decision-v1"] = "executor-dispatch-decision-v1"
+    step: StepRef | UnsetType = UNSET
 
 
 class Progress(Record):

@@ -3,11 +3,12 @@
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 from memind_schemas.base import Record, Request
 from memind_schemas.fields import Count, Id, Label
 from memind_schemas.jobs import JobSnapshot, JobStatus
+from memind_schemas.plan.replies import PlanState, PlanSummary
 from memind_schemas.runs import RunSnapshot, RunStatus
 
 Consistency = Literal["strong", "eventual"]
@@ -71,6 +72,39 @@ class ListJobEvents(PageQuery):
     """A job's events, oldest first. The cursor is an event's `sequence`."""
 
     job_id: Id
+
+
+class GetExecution(Query):
+    """How far a plan run has come: each node's status, and the frames that block it."""
+
+    run_id: Id
+
+
+class ListExecutionEvents(PageQuery):
+    """A plan run's steps as events, oldest first. The cursor is an event's `sequence`."""
+
+    run_id: Id
+
+
+class GetPlanSummary(Query):
+    plan_id: Label
+
+
+class ListPlans(PageQuery):
+    """Plans, newest first."""
+
+    stage: PlanState | None = field(default=None, name="state")
+
+
+class PlanPage(Page):
+    plans: list[PlanSummary]
+    position: int
+
+
+class ListPlanEvents(PageQuery):
+    """A plan's events, oldest first. The cursor is an event's `sequence`."""
+
+    plan_id: Label
 
 
 class GetRouting(Query):

@@ -6,6 +6,8 @@ from typing import Any, Generic, TypeVar
 from memind_schemas import audit, metrics, pages, people
 from memind_schemas.commands import ReplyT
 from memind_schemas.jobs import JobSnapshot
+from memind_schemas.plan.execution import ExecutionSnapshot
+from memind_schemas.plan.replies import PlanSummary
 from memind_schemas.readiness import GetReadiness, Readiness
 from memind_schemas.roles import Role
 from memind_schemas.routing import RoutingSnapshot
@@ -59,5 +61,14 @@ LIST_PEOPLE = Read("/v1/people", people.ListPeople, people.People, "auditor", No
 GET_STATUS = Read("/v1/status", GetStatus, Status, "reader", None)
 FIND_RUNS = Read("/v1/search/runs", FindRuns, FoundRuns, "reader", "runs")
 FIND_JOBS = Read("/v1/search/executor-jobs", FindJobs, FoundJobs, "reader", "jobs")
+
+LIST_PLANS = Read("/v1/plans", pages.ListPlans, pages.PlanPage, "plan_lister", "plans")
+PLAN_SUMMARY = Read("/v1/plans/{planId}", pages.GetPlanSummary, PlanSummary, "plan_lister", "plans")
+PLAN_EVENTS = Read("/v1/plans/{planId}/events", pages.ListPlanEvents, pages.EventPage, "plan_lister", "plans")
+GET_EXECUTION = Read("/v1/runs/{runId}/execution", pages.GetExecution, ExecutionSnapshot, "reader", "runs")
+EXECUTION_EVENTS = Read(
+    "/v1/runs/{runId}/execution/events", pages.ListExecutionEvents, pages.EventPage, "reader", "runs"
+)
+
 
 READS: tuple[Read[Any, Any], ...] = tuple(row for row in list(globals().values()) if isinstance(row, Read))

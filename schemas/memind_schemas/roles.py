@@ -11,14 +11,24 @@ ROLES: tuple[SharedRole, ...] = get_args(SharedRole)
 PersonRole = Literal["admin", "reviewer", "auditor"]
 """What a named token may carry. People use HTTP."""
 
-Role = Literal[SharedRole, PersonRole, "reader"]
-"""Nobody holds `reader`. It marks the reads that show nothing private, which Portal and people share."""
+Role = Literal[SharedRole, PersonRole, "reader", "plan_reader", "plan_lister"]
+"""Nobody holds `reader`. It marks the reads that show nothing private, which Portal and people share.
+
+Nor does anybody hold the other two. A `plan_reader` sees what plans contain, as their authors and reviewers
+must, and a `plan_lister` only which plans there are.
+"""
 
 _ALSO_ACTS_AS: dict[Role, tuple[Role, ...]] = {
-    "admin": ("service", "agent", "reviewer", "auditor", "reader"),
-    "reviewer": ("auditor", "reader"),
-    "auditor": ("reader",),
-    "service": ("reader",),
+    "admin": ("service", "agent", "reviewer", "auditor", "reader", "plan_reader", "plan_lister"),
+    "reviewer": ("auditor", "reader", "plan_reader", "plan_lister"),
+    "auditor": ("reader", "plan_lister"),
+    "service": ("reader", "plan_lister"),
+    "agent": ("plan_reader", "plan_lister"),
+}
+_HOLDERS: dict[Role, str] = {
+    "reader": "service or auditor",
+    "plan_reader": "agent or reviewer",
+    "plan_lister": "service, agent or auditor",
 }
 
 
@@ -48,5 +58,5 @@ def may_act_as(role: Role, required: Role) -> bool:
 
 def check_role(role: Role, required: Role) -> None:
     if not may_act_as(role, required):
-        needed = "service or auditor" if required == "reader" else required
+        needed = _HOLDERS.get(required, required)
         raise Refusal("forbidden", f"this needs the {needed} role, and the token is {role}'s")

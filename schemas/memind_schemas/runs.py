@@ -7,13 +7,14 @@ from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 
 from memind_schemas.base import Event, Record, Request
-from memind_schemas.execution import Execution, Gate
+from memind_schemas.execution import Execution, Gate, PlanExecution
 from memind_schemas.fields import Count, Id, Label, WaitMs
 from memind_schemas.validation import Validation
 
 CODE_RUN = "code-run-v1"
+PLAN_RUN = "plan-run-v1"
 CONTROL_PLANE_ONLY = "[control-plane-only-v1]"
-"""The instruction of every observe-only run: a fixed marker in place of the user's words."""
+"""The instruction of every observe-only run and plan run: a fixed marker in place of the user's words."""
 
 Engine = Literal["native", "orchestrator"]
 RunStatus = Literal["waiting", "halted", "succeeded", "failed", "cancelled", "declined"]
@@ -41,6 +42,7 @@ class StartRun(Request):
     instruction: str
     policy: Policy
     execution: Execution | None = None
+    plan: PlanExecution | UnsetType = UNSET
 
     @classmethod
     def observing(
@@ -75,6 +77,12 @@ class StartRun(Request):
             policy=Policy(side_effects_allowed=True),
             execution=execution,
         )
+
+    @classmethod
+    def of_plan(cls, run_id: str, plan: PlanExecution, task_type: str = "plan", **options: Any) -> Self:
+        """An approved plan's one run. `options` are those of `observing`."""
+        observing = cls.observing(run_id, task_type, workflow=PLAN_RUN, **options)
+        return replace(observing, policy=Policy(side_effects_allowed=True), plan=plan)
 
 
 class ResumeRun(Request):
@@ -127,6 +135,12 @@ class Gating(Record):
     """For each closed gate, why it is closed."""
 
 
+class PlanTerms(Record):
+    plan_id: str
+    digest: str
+    queue_timeout_ms: int
+
+
 class RunSnapshot(Record):
     run_id: str
     status: RunStatus
@@ -145,9 +159,11 @@ class RunSnapshot(Record):
     updated_at: datetime
     revision: int
     position: int
+    plan: PlanTerms | UnsetType = UNSET
+    """Only a plan run has it. Its `jobId` is null, since each step is a job."""
 
 
-class StartedRun(RunSnapshot):
+class StartedRun(RunSnapshot, kw_only=True):
     created: bool
 
 
@@ -171,6 +187,7 @@ class RunValidated(Event):
     task_type: str
     config_version: int
     node: Literal["validate_run"] = "validate_run"
+    plan: PlanTerms | UnsetType = UNSET
     private: Requester | UnsetType = UNSET
 
 
@@ -183,6 +200,28 @@ class PlanBuilt(Event):
     job_id: str | None
     node: Literal["build_plan"] = "build_plan"
     gating: Gating | UnsetType = UNSET
+
+
+class WorkspaceTaken(Event):
+    """A plan run's first step was leased. The workspace is the run's until it ends."""
+
+    TYPE = "workflow_workspace_taken"
+
+
+class RunBegan(Event):
+    """A plan run's first step started, so it can no longer be withdrawn."""
+
+    TYPE = "workflow_run_began"
+
+
+class RunHalted(Event):
+    TYPE = "workflow_run_halted"
+
+    cause: str
+
+
+class RunResumed(Event):
+    TYPE = "workflow_run_resumed"
 
 
 class RunFinalized(Event):
@@ -215,4 +254,14 @@ class ValidationObserved(Event):
     validation: Validation
 
 
-RunEvent = RunValidated | PlanBuilt | RunFinalized | RunWithdrawn | ValidationObserved
+RunEvent = (
+    RunValidated
+    | PlanBuilt
+    | WorkspaceTaken
+    | RunBegan
+    | RunHalted
+    | RunResumed
+    | RunFinalized
+    | RunWithdrawn
+    | ValidationObserved
+)

@@ -11,6 +11,9 @@ from memind_schemas.codec import decoder
 from memind_schemas.erasure import Erased
 from memind_schemas.jobs import JobEvent
 from memind_schemas.people import PersonEvent
+from memind_schemas.plan.catalogue import CatalogueUpdated
+from memind_schemas.plan.events import PlanEvent
+from memind_schemas.plan.execution import ExecutionEvent
 from memind_schemas.portal import EvidenceEvent
 from memind_schemas.routing import RoutingEvent
 from memind_schemas.runs import RunAdmitted, RunEvent
@@ -19,7 +22,17 @@ from memind_schemas.workers import HoldEvent
 T = TypeVar("T")
 
 StoredEvent = (
-    RunEvent | RunAdmitted | JobEvent | HoldEvent | RoutingEvent | EvidenceEvent | PersonEvent | Erased
+    RunEvent
+    | RunAdmitted
+    | JobEvent
+    | HoldEvent
+    | RoutingEvent
+    | EvidenceEvent
+    | PersonEvent
+    | PlanEvent
+    | CatalogueUpdated
+    | ExecutionEvent
+    | Erased
 )
 
 EVENT_TYPES: dict[tuple[str, int], type[Event]] = {

@@ -3,18 +3,19 @@
 from datetime import datetime
 from typing import Annotated, Literal
 
-from msgspec import Meta
+from msgspec import UNSET, Meta, UnsetType
 
 from memind_schemas.base import Event, Record, Request
 from memind_schemas.execution import ArtifactRef, Artifacts, Subject
 from memind_schemas.fields import Count, Id, Label, Sha256, WaitMs
+from memind_schemas.plan.steps import Step, StepResult
 
 MAX_PROGRESS_REPORTS = 100
 """For each attempt."""
 MAX_PROGRESS_CHARACTERS = 1000
 MAX_CLAIM = 256
 
-Executors = Annotated[tuple[Label, ...], Meta(max_length=256)]
+Executors = Annotated[tuple[Label, ...], Meta(max_length=2048)]
 Workspaces = Annotated[tuple[Label, ...], Meta(max_length=4096)]
 Outcome = Literal["succeeded", "failed", "cancelled", "timed_out"]
 
@@ -69,6 +70,8 @@ class JobRequest(Record):
     cancel_grace_ms: int
     max_attempts: int
     version: Literal["executor-job-request-v1"] = "executor-job-request-v1"
+    step: Step | UnsetType = UNSET
+    """What to do, in place of an instruction, when the job is a step of a plan."""
 
 
 class ClaimedJob(Record):
@@ -88,7 +91,7 @@ class StartJob(Lease):
     """Ask to launch a leased job. A worker launches nothing until this is acknowledged."""
 
     fenced: bool | None = None
-    """Whether the agent dies before the lease can expire. Unless told, all but `goosed` are taken to."""
+    """Whether the agent dies before the lease can expire. Unless told, all but `goosed` and tools are taken to."""
 
 
 class ReportProgress(Lease):
@@ -110,6 +113,8 @@ class CompleteJob(Lease):
     artifacts: Artifacts = ()
     confirmed_stopped: bool = True
     """False when the agent may still be writing, which keeps its workspace held."""
+    result: StepResult | UnsetType = UNSET
+    """What came of a plan's step. A step that ends without one is taken to have been cut short."""
 
 
 class AttachArtifact(Lease):

@@ -18,6 +18,7 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from memind_orchestrator.steps.cells import Cell, Cells, JexlTransform
 from memind_orchestrator.thresholds import ReadinessSettings
 from memind_schemas.errors import SetupError
 from memind_schemas.roles import ROLES, Role
@@ -58,6 +59,10 @@ def _with_readable_files(url: str) -> str:
 
 def _split(listed: Any) -> Any:
     return sorted({name.strip() for name in listed.split(",")} - {""}) if isinstance(listed, str) else listed
+
+
+def _split_lower(listed: Any) -> Any:
+    return _split(listed.lower() if isinstance(listed, str) else listed)
 
 
 _CLOSED = GatesConfigured()
@@ -194,6 +199,13 @@ class EngineSettings(ServerSettings):
     """How long a silent worker still counts as healthy."""
     retention_days: float = Field(0, ge=0, le=36_500)
     """Terminal runs older than this are erased. 0 keeps them."""
+    cells: Annotated[tuple[Cell, ...], NoDecode, BeforeValidator(_split_lower)] = ()
+    """The predicate cells that plans may use: `structured`, `jexl` and `lua`."""
+    jexl_transforms: Annotated[tuple[JexlTransform, ...], NoDecode, BeforeValidator(_split_lower)] = ()
+    """The pipe transforms that jexl predicates may use: `length`, `lower`, `upper` and `trim`."""
+
+    def plan_cells(self) -> Cells:
+        return Cells(frozenset(self.cells), frozenset(self.jexl_transforms))
 
     def gates(self) -> GatesConfigured:
         public = self.model_dump(include=set(GatesConfigured.__struct_fields__))

@@ -44,9 +44,12 @@ async def test_an_auditor_only_reads_and_a_reviewer_also_reviews(admin, http, na
 
     for command in COMMANDS.values():
         if command.route:
-            assert await admitted(*command.route.split()) == (command.role == role), command.name
+            allowed = role == "reviewer" and command.role in ("reviewer", "plan_reader")
+            assert await admitted(*command.route.split()) == allowed, command.name
     for read in READS:
-        assert await admitted("GET", read.path) == (read.role in ("reader", "auditor", role)), read.path
+        assert await admitted("GET", read.path) == (
+            read.role in ("reader", "plan_lister", "auditor", role)
+        ), read.path
     assert await admitted("GET", "/v1/runs")
     assert not await admitted("GET", GET_ROUTING.path)
     assert not await admitted("GET", f"/v1/executor-jobs/j/artifacts/{'0' * 64}")

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from memind_domain.deciders import erasure, jobs, people, portal, routing, runs
+from memind_domain.deciders import erasure, jobs, people, plans, portal, routing, runs
 from memind_domain.deciders.decider import Decider
 
 DECIDERS: dict[type, Decider[Any]] = {
@@ -10,6 +10,7 @@ DECIDERS: dict[type, Decider[Any]] = {
     **jobs.DECIDERS,
     **erasure.DECIDERS,
     **routing.DECIDERS,
+    **plans.DECIDERS,
     **portal.DECIDERS,
     **people.DECIDERS,
 }

@@ -3,17 +3,26 @@
 from datetime import timedelta
 
 from memind_domain import evidence, gates, hold, job, leases, run
+from memind_domain.deciders import steps
 from memind_domain.job import Job
 from memind_domain.run import Run
 from memind_domain.stream import Stream
 from memind_domain.turn import Turn
 from memind_schemas.jobs import AttemptEnded, JobEvent
+from memind_schemas.plan.steps import StepResult
 from memind_schemas.portal import HandoffConcluded
 from memind_schemas.runs import RunFinalized
 from memind_schemas.workers import WorkspaceHeld
 
 
-def move_job(before: Stream[Job], events: list[JobEvent], turn: Turn, *, stopped: bool = True) -> Stream[Job]:
+def move_job(
+    before: Stream[Job],
+    events: list[JobEvent],
+    turn: Turn,
+    *,
+    stopped: bool = True,
+    result: StepResult | None = None,
+) -> Stream[Job]:
     """`stopped` is false when these events end an attempt whose agent may still be at work."""
     if not events:
         return before
@@ -21,7 +30,9 @@ def move_job(before: Stream[Job], events: list[JobEvent], turn: Turn, *, stopped
     if not stopped and before.state.status == "running" and not after.state.is_leased:
         held = WorkspaceHeld(after.state.dispatch.workspace, after.key)
         turn.begin(hold.stream_of(after.key, job.current(after.state).number), held)
-    if not after.state.is_open:
+    if after.state.dispatch.step:
+        steps.follow(after, result, turn)
+    elif not after.state.is_open:
         assert isinstance(events[-1], AttemptEnded)
         finalize(after.state.run_id, run.conclusion(after.state, events[-1]), turn)
     return after
@@ -31,6 +42,9 @@ def apply_gates(stream: Stream[Job], turn: Turn) -> Stream[Job]:
     """End a job that waits behind a gate that has closed since it was admitted."""
     if not stream.state.is_open or stream.state.status == "running":
         return stream
+    if stream.state.dispatch.step:
+        steps.apply_gates(stream.state.run_id, turn)
+        return turn.get(job.stream_of(stream.key))
     task = turn.get(run.stream_of(stream.state.run_id)).state.task
     closed = gates.named(list(gates.standing(turn.routing, task)))
     return move_job(stream, leases.close_gates(stream.state, closed), turn)

@@ -2,11 +2,18 @@
 
 from memind_domain import job, run
 from memind_domain.deciders.decider import Decider, Deciders
+from memind_domain.deciders.plans import its_plan
+from memind_domain.plan import state as plans
+from memind_domain.plan.execution import state as execution
 from memind_domain.run import Run
 from memind_domain.turn import Turn
 from memind_schemas.base import Record, Request
 from memind_schemas.erasure import Deleted, DeleteRun, Erased, Purged
 from memind_schemas.errors import Refusal
+from memind_schemas.plan.requests import DeletePlan
+
+_PLAN_RUNS_AT_ONCE = 25
+"""Each is loaded whole, with a job for every step. A purge leaves the rest to its next call."""
 
 
 class EraseRuns(Request):
@@ -36,6 +43,22 @@ def delete(request: DeleteRun, turn: Turn) -> Deleted:
     return Deleted(bool(deleted), turn.position)
 
 
+def delete_plan(request: DeletePlan, turn: Turn) -> Deleted:
+    """Its run goes too, because that holds a copy of it."""
+    name = plans.stream_of(request.plan_id)
+    if (stream := turn.find(name)) and isinstance(stream.state, Erased):
+        return Deleted(False, turn.position)
+    plan = plans.existing(stream).state
+    for run_id in plan.run_ids:
+        delete(DeleteRun(run_id), turn)
+    facts = {
+        f"approval {number}": f"{review.digest} by {review.decided_by}"
+        for number, review in enumerate(plan.approvals, 1)
+    }
+    turn.record(name, Erased("deleted", facts))
+    return Deleted(True, turn.position)
+
+
 def erase_runs(request: EraseRuns, turn: Turn) -> Purged:
     if not request.apply:
         return Purged(False, request.matched, 0, request.run_ids, turn.position)
@@ -55,17 +78,26 @@ def _erase_runs(run_ids: list[str], cause: str, turn: Turn) -> list[str]:
     ended = {
         run_id: state for run_id, state in states.items() if isinstance(state, Run) and not state.is_open
     }
-    parts = {run_id: _parts(run_id, state) for run_id, state in ended.items()}
+    with_steps = [run_id for run_id, state in ended.items() if state.has_steps]
+    for run_id in with_steps[_PLAN_RUNS_AT_ONCE:]:
+        del ended[run_id]
+    turn.need(*map(execution.stream_of, with_steps[:_PLAN_RUNS_AT_ONCE]))
+    parts = {run_id: _parts(run_id, state, turn) for run_id, state in ended.items()}
     turn.need(*(name for names in parts.values() for name in names))
     for run_id, state in ended.items():
         for name in parts[run_id]:
             turn.record(name, Erased(cause, {}))
-        turn.record(run.stream_of(run_id), Erased(cause, {"outcome": state.status}))
+        ran = {"planId": state.plan.plan_id, "digest": state.plan.digest} if state.plan else {}
+        turn.record(run.stream_of(run_id), Erased(cause, {"outcome": state.status, **ran}))
     return list(ended)
 
 
-def _parts(run_id: str, state: Run) -> list[str]:
+def _parts(run_id: str, state: Run, turn: Turn) -> list[str]:
     """The other streams that go with a run. Its Portal events and its part in canary figures stay."""
+    if state.has_steps:
+        frames = execution.frames_in_order(turn.get(execution.stream_of(run_id)).state)
+        jobs = (job.step_id(run_id, each.number, n) for each in frames for n in range(1, each.attempt + 1))
+        return [*map(job.stream_of, jobs), execution.stream_of(run_id), run.admission_stream(run_id)]
     if state.job_id is None:
         return []
     return [job.stream_of(state.job_id), *([run.admission_stream(run_id)] if state.gating else [])]
@@ -73,6 +105,7 @@ def _parts(run_id: str, state: Run) -> list[str]:
 
 DECIDERS: Deciders = {
     DeleteRun: Decider(delete, lambda request: [run.stream_of(request.run_id)]),
+    DeletePlan: Decider(delete_plan, its_plan),
     EraseRuns: Decider(
         erase_runs, lambda request: map(run.stream_of, request.run_ids if request.apply else ())
     ),

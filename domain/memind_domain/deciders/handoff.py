@@ -9,7 +9,7 @@ from memind_domain.turn import Turn
 from memind_schemas import runs
 from memind_schemas.codec import encode
 from memind_schemas.errors import Refusal
-from memind_schemas.execution import Execution
+from memind_schemas.execution import Execution, Gate
 from memind_schemas.jobs import Dispatch, JobQueued
 
 _ENVELOPE_BYTES = 1024
@@ -17,18 +17,42 @@ _ENVELOPE_BYTES = 1024
 
 def build_plan(request: runs.StartRun, execution: Execution, turn: Turn) -> Stream[Run]:
     _check_inputs(execution, turn)
-    name, rules, world = run.stream_of(request.run_id), turn.routing, turn.world
-    subject = execution.subject
+    name, subject = run.stream_of(request.run_id), execution.subject
     task = gates.Task(
         request.workflow.name, execution.executor, subject.tenant_id, subject.user_id, execution.workspace
     )
-    healthy = world.has_healthy_worker(task.executor, task.workspace, turn.now)
-    closed = [
-        *gates.standing(rules, task),
-        *gates.vouched(execution),
-        *gates.capacity(rules, task, world.admissions.load(task, turn.now), healthy),
-    ]
-    selection = routing.select(rules.config, task.workflow, task.user_id)
+    closed = closed_gates(task, [task.executor], gates.vouched(execution), turn)
+    selection = routing.select(turn.routing.config, task.workflow, task.user_id)
+    if closed:
+        turn.record(name, verdict(task, closed, selection, None, turn))
+        return finalize(request.run_id, runs.RunFinalized("declined", "gate_closed"), turn)
+
+    job_id, key = job.names(request.run_id, ":executor")
+    turn.begin(run.admission_stream(request.run_id), runs.RunAdmitted(runs.Instruction(request.instruction)))
+    queued = JobQueued(request.run_id, key, _dispatch(execution), len(encode(request)) + _ENVELOPE_BYTES)
+    turn.begin(job.stream_of(job_id), queued)
+    return turn.record(name, verdict(task, closed, selection, job_id, turn))
+
+
+def closed_gates(
+    task: gates.Task, executors: list[str], unvouched: gates.Closed, turn: Turn
+) -> list[tuple[Gate, str]]:
+    """Of a run that arrives, and needs a worker for each of `executors`."""
+    rules, world = turn.routing, turn.world
+    load, unserved = (
+        world.admissions.load(task, turn.now),
+        world.unserved(executors, task.workspace, turn.now),
+    )
+    return [*gates.standing(rules, task), *unvouched, *gates.capacity(rules, task, load, unserved)]
+
+
+def verdict(
+    task: gates.Task,
+    closed: list[tuple[Gate, str]],
+    selection: routing.Selection,
+    job_id: str | None,
+    turn: Turn,
+) -> runs.PlanBuilt:
     decision = runs.Decision(
         engine="native" if closed else "orchestrator",
         candidate_engine="orchestrator" if selection.selected else "native",
@@ -38,22 +62,14 @@ def build_plan(request: runs.StartRun, execution: Execution, turn: Turn) -> Stre
         closed_gates=gates.named(closed),
     )
     gating = runs.Gating(
-        routing_version=rules.version,
+        routing_version=turn.routing.version,
         routing_position=last.position if (last := turn.find(routing.STREAM)) else 0,
         executor=task.executor,
         tenant_id=task.tenant_id,
         workspace=task.workspace,
         explanations=tuple(f"{gate}: {why}" for gate, why in closed),
     )
-    if closed:
-        turn.record(name, runs.PlanBuilt(decision, None, gating=gating))
-        return finalize(request.run_id, runs.RunFinalized("declined", "gate_closed"), turn)
-
-    job_id, key = job.names(request.run_id, ":executor")
-    turn.begin(run.admission_stream(request.run_id), runs.RunAdmitted(runs.Instruction(request.instruction)))
-    queued = JobQueued(request.run_id, key, _dispatch(execution), len(encode(request)) + _ENVELOPE_BYTES)
-    turn.begin(job.stream_of(job_id), queued)
-    return turn.record(name, runs.PlanBuilt(decision, job_id, gating=gating))
+    return runs.PlanBuilt(decision, job_id, gating=gating)
 
 
 def _dispatch(execution: Execution) -> Dispatch:

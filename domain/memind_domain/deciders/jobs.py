@@ -57,7 +57,8 @@ def progress(request: workers.ReportProgress, turn: Turn) -> JobSnapshot:
 def complete(request: workers.CompleteJob, turn: Turn) -> JobSnapshot:
     stream = _leased_job(request, turn)
     events = leases.complete(stream.state, request, turn.now)
-    return job.snapshot(apply_gates(move_job(stream, events, turn, stopped=request.confirmed_stopped), turn))
+    stream = move_job(stream, events, turn, stopped=request.confirmed_stopped, result=request.result or None)
+    return job.snapshot(apply_gates(stream, turn))
 
 
 def attach(request: workers.AttachArtifact, turn: Turn) -> ArtifactRef:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import datetime
+from typing import ClassVar
 
 from msgspec import field, to_builtins
 
@@ -17,9 +18,13 @@ from memind_schemas.plan.issues import PlanRefusal
 from memind_schemas.plan.values import check_json
 
 STREAM = "catalogue/current"
+LONGEST_TOOL_NAME = 120
+"""With its prefix, it is the name of an executor."""
 
 
 class Catalogue(Record):
+    is_open: ClassVar[bool] = True
+
     tools: dict[str, Tool] = field(default_factory=dict)
     templates: dict[str, Template] = field(default_factory=dict)
 
@@ -36,6 +41,8 @@ def update(catalogue: Catalogue, request: UpdateCatalogue, checks: Checks) -> li
 
 
 def _problems(tool: Tool, checks: Checks) -> Iterator[str]:
+    if len(tool.name) > LONGEST_TOOL_NAME:
+        yield f"its name is over {LONGEST_TOOL_NAME} characters"
     if problem := checks.schema(tool.arguments):
         yield f"`arguments` must be a self-contained JSON Schema: {quote(problem)}"
     if undeclared := set(tool.declassifies) - {output.path for output in tool.outputs}:
@@ -64,7 +71,13 @@ def changed_tools(content: Content, catalogue: Catalogue) -> list[str]:
     return [tool.name for tool in content.tools if catalogue.tools.get(tool.name) != tool]
 
 
-def snapshot(stream: Stream[Catalogue]) -> CatalogueSnapshot:
+def state_of(stream: Stream[Catalogue] | None) -> Catalogue:
+    return stream.state if stream else Catalogue()
+
+
+def snapshot(stream: Stream[Catalogue] | None) -> CatalogueSnapshot:
+    if stream is None:
+        return CatalogueSnapshot((), (), 0, 0)
     tools, templates = stream.state.tools, stream.state.templates
     return CatalogueSnapshot(
         tuple(tools.values()), tuple(templates.values()), stream.sequence, stream.position

@@ -8,6 +8,7 @@ from memind_domain.plan.fields import closed_violations
 from memind_domain.plan.freeze.inspection import Inspection
 from memind_domain.plan.quoting import choices, word
 from memind_domain.plan.state import Plan
+from memind_schemas.execution import PlanInvocation
 from memind_schemas.plan.content import Content
 from memind_schemas.plan.definitions import Entry
 from memind_schemas.plan.events import (
@@ -20,7 +21,6 @@ from memind_schemas.plan.events import (
     PlanUnfrozen,
     Remark,
 )
-from memind_schemas.plan.execution import PlanInvocation
 from memind_schemas.plan.issues import PlanRefusal
 from memind_schemas.plan.requests import ApprovePlan, FreezePlan, RejectPlan, UnfreezePlan
 from memind_schemas.plan.values import check_json

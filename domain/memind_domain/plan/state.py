@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import datetime
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -9,6 +10,8 @@ from memind_domain.plan.oplog import fold_ops
 from memind_domain.stream import Stream
 from memind_schemas.base import Record
 from memind_schemas.codec import encode
+from memind_schemas.erasure import Erased
+from memind_schemas.errors import Refusal
 from memind_schemas.plan.catalogue import Tool
 from memind_schemas.plan.content import Content, Lineage
 from memind_schemas.plan.events import (
@@ -21,6 +24,7 @@ from memind_schemas.plan.events import (
     PlanFrozen,
     PlanRejected,
     PlanRunClaimed,
+    PlanRunReleased,
     PlanUnfrozen,
 )
 from memind_schemas.plan.issues import Issue, PlanRefusal
@@ -36,6 +40,10 @@ class Plan(Record):
     digest: str | None = None
     review: Review | None = None
     run_id: str | None = None
+    run_ids: tuple[str, ...] = ()
+    """With those that were withdrawn."""
+    approvals: tuple[Review, ...] = ()
+    """Every one that it has had, for its tombstone."""
 
     # The rest is private, and stays empty in a fold of public bodies.
     origin: Origin | None = None
@@ -66,12 +74,15 @@ def evolve(plan: Plan | None, event: PlanEvent, time: datetime) -> Plan:
             return replace(_thawed(plan), review=None, review_reason=None)
         case PlanApproved():
             review = Review("approved", event.digest, event.decided_by, time)
+            plan = replace(plan, approvals=(*plan.approvals, review))
             return replace(plan, state="executable", review=review, review_reason=_reason(event))
         case PlanRejected():
             review = Review("rejected", event.digest, event.decided_by, time)
             return replace(_thawed(plan), review=review, review_reason=_reason(event))
         case PlanRunClaimed():
-            return replace(plan, run_id=event.run_id)
+            return replace(plan, run_id=event.run_id, run_ids=(*plan.run_ids, event.run_id))
+        case PlanRunReleased():
+            return replace(plan, run_id=None)
 
 
 def _with_ops(plan: Plan, ops: tuple[Op, ...]) -> Plan:
@@ -84,6 +95,18 @@ def _thawed(plan: Plan) -> Plan:
 
 def _reason(event: PlanApproved | PlanRejected) -> str | None:
     return event.private.reason if event.private else None
+
+
+def present(stream: Stream[Any] | None) -> Stream[Plan] | None:
+    if stream and isinstance(stream.state, Erased):
+        raise Refusal("run_deleted", "planId: this plan was deleted, and its id cannot be used again")
+    return stream
+
+
+def existing(stream: Stream[Any] | None) -> Stream[Plan]:
+    if found := present(stream):
+        return found
+    raise Refusal("not_found", "planId: no plan has this id")
 
 
 def ops_at(plan: Plan, revision: int | None) -> tuple[Op, ...]:

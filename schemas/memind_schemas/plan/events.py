@@ -83,6 +83,19 @@ class PlanRunClaimed(Event):
     run_id: str
 
 
+class PlanRunReleased(Event):
+    """Its run was withdrawn before anything had started, so the plan may still have one."""
+
+    TYPE = "plan_run_released"
+
+
 PlanEvent = (
-    PlanCreated | PlanEdited | PlanFrozen | PlanUnfrozen | PlanApproved | PlanRejected | PlanRunClaimed
+    PlanCreated
+    | PlanEdited
+    | PlanFrozen
+    | PlanUnfrozen
+    | PlanApproved
+    | PlanRejected
+    | PlanRunClaimed
+    | PlanRunReleased
 )

@@ -4,15 +4,12 @@ from typing import Literal
 
 from msgspec import UNSET, UnsetType
 
-from memind_schemas.base import Event, Record, Request
-from memind_schemas.fields import Label
+from memind_schemas.base import Event, Record
 from memind_schemas.plan.content import Content
 from memind_schemas.plan.events import Remark
 from memind_schemas.plan.steps import FailureCode
 from memind_schemas.plan.values import JsonObject
 from memind_schemas.runs import RunStatus
-
-PLAN_RUN = "plan-run-v1"
 
 FrameStatus = Literal["waiting", "pending", "running", "indeterminate", "done", "failed", "skipped"]
 HaltCause = Literal[
@@ -23,15 +20,8 @@ HaltCause = Literal[
     "gate_closed",
     "authority_revoked",
     "operator_stop",
+    "queue_timeout",
 ]
-
-
-class PlanInvocation(Request):
-    """What a `plan-run-v1` run is started with."""
-
-    plan_id: Label
-    digest: Label
-    input: JsonObject
 
 
 class FrameSnapshot(Record):
@@ -43,6 +33,7 @@ class FrameSnapshot(Record):
 
 
 class ExecutionSnapshot(Record):
+    run_id: str
     plan_id: str
     digest: str
     status: RunStatus
@@ -51,6 +42,7 @@ class ExecutionSnapshot(Record):
     nodes: dict[str, FrameStatus]
     blocked: tuple[FrameSnapshot, ...]
     """The frames that keep the run from going on."""
+    position: int = 0
 
 
 class Barrier(Record):
@@ -88,6 +80,7 @@ class StepDispatched(Event):
     TYPE = "plan_step_dispatched"
 
     frame: int
+    job_id: str
 
 
 class StepLost(Event):

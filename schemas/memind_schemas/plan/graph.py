@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, field
 
 from memind_schemas.base import Record, Request
-from memind_schemas.fields import Id
+from memind_schemas.fields import Id, Label
 from memind_schemas.plan.values import JsonObject
 
 Kind = Literal["entry", "call", "reason", "transform", "branch", "select", "join"]
@@ -38,7 +38,7 @@ class Target(Request):
     """Where a plan acts, and which model its reason nodes ask."""
 
     tenant_id: Id
-    workspace: Id
+    workspace: Label
     model: Id | None = None
 
 

@@ -82,6 +82,7 @@ REFUSALS: dict[str, Code] = {
     "transition_rejected": "version_conflict",
     "digest_mismatch": "version_conflict",
     "catalogue_changed": "version_conflict",
+    "gate_closed": "version_conflict",
     "run_already_settled": "version_conflict",
     "nothing_to_resolve": "version_conflict",
     "run_not_found": "not_found",

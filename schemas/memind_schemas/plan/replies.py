@@ -1,4 +1,4 @@
-"""What the plan and review commands answer with. Only the snapshot is free of private content."""
+"""What the plan and review commands answer with. Only snapshots and summaries are free of private content."""
 
 from datetime import datetime
 from typing import Literal
@@ -6,9 +6,15 @@ from typing import Literal
 from memind_schemas.base import Record
 from memind_schemas.plan.authority import Claim
 from memind_schemas.plan.content import Content, Lineage
+from memind_schemas.plan.execution import ExecutionSnapshot, FrameStatus, Output
 from memind_schemas.plan.graph import Edge, Kind, Node
 from memind_schemas.plan.issues import Issue
+from memind_schemas.plan.ops import Op
+from memind_schemas.plan.steps import FailureCode
 from memind_schemas.plan.values import Json
+
+MAX_REPLY_BYTES = 1000 * 1024
+"""Within the 1 MiB that the broker carries."""
 
 PlanState = Literal["editable", "reviewable", "executable"]
 
@@ -34,13 +40,41 @@ class PlanSnapshot(Record):
     position: int
 
 
+class PlanSummary(Record):
+    """All that the read model and the projection stream say of a plan."""
+
+    plan_id: str
+    state: PlanState
+    digest: str | None
+    revision: int
+    """The stream's, which rises with every event. The plan's own counts its ops."""
+    position: int
+
+    @property
+    def stage(self) -> PlanState:
+        """The read model's name for `state`, since its column of that name holds the whole summary."""
+        return self.state
+
+
+class CreatedPlan(PlanSnapshot):
+    created: bool
+
+
+class PlanStatus(PlanSnapshot):
+    execution: ExecutionSnapshot | None
+
+
 class CheckedPlan(PlanSnapshot):
     """The reply to a freeze or a validation."""
 
     issues: tuple[Issue, ...]
 
 
-class PlanDocument(Record):
+class View(Record, kw_only=True):
+    position: int = 0
+
+
+class PlanDocument(View):
     """What a reviewer reads, with the digest and authority set that approving it must name."""
 
     content: Content
@@ -52,7 +86,7 @@ class PlanDocument(Record):
     review_reason: str | None
 
 
-class Excerpt(Record):
+class Excerpt(View):
     """Some nodes in full, with their surroundings. It is also the reply to an edit."""
 
     revision: int
@@ -71,7 +105,7 @@ class OutlineEntry(Record):
     issues: int
 
 
-class Outline(Record):
+class Outline(View):
     revision: int
     entries: tuple[OutlineEntry, ...]
 
@@ -83,7 +117,32 @@ class Difference(Record):
     after: Json = None
 
 
-class PlanDiff(Record):
+class PlanDiff(View):
     from_revision: int
     to_revision: int
     differences: tuple[Difference, ...]
+
+
+class OpPage(View):
+    ops: tuple[Op, ...]
+    next_cursor: int | None
+
+
+class FrameResult(Record):
+    node: str
+    key: str
+    """The node and its route."""
+    status: FrameStatus
+    output: Output | None
+    failure: FailureCode | None
+    error: str | None
+
+
+class ResultPage(View):
+    results: tuple[FrameResult, ...]
+    next_cursor: int | None
+
+
+class HistoryPage(View):
+    prose: str
+    next_cursor: int | None

@@ -75,7 +75,7 @@ class RejectPlan(Request):
 
 
 class ResolveCall(Request):
-    """Settle, or try again, a call that halted its run. The run's snapshot gives frame and attempt."""
+    """Settle, or try again, a call that halted its run. The run's execution gives frame and attempt."""
 
     run_id: Id
     frame: Count
@@ -84,7 +84,54 @@ class ResolveCall(Request):
     reason: Explanation = ""
 
 
+class DeletePlan(Request):
+    """Erase a plan, and its run with it. Who approved which digest is kept."""
+
+    plan_id: Label
+
+
+class GetPlanStatus(Request):
+    """Where a plan stands, and how far its run has come."""
+
+    plan_id: Label
+
+
+class ValidatePlan(Request):
+    """Every issue that a freeze would report."""
+
+    plan_id: Label
+
+
+class OutlinePlan(Request):
+    plan_id: Label
+
+
+class ListPlanOps(Request):
+    """The ops that follow revision `after`."""
+
+    plan_id: Label
+    after: Count = 0
+
+
+class ListPlanResults(Request):
+    """What each node of the plan's run gave, or why it failed."""
+
+    plan_id: Label
+    after: Count = 0
+
+
+class GetPlanHistory(Request):
+    """The prose as executed. For a later page, send the first one's `position` as `through`."""
+
+    plan_id: Label
+    audience: Audience = "operator"
+    after: Count = 0
+    through: Count | None = None
+
+
 class GetPlan(Request):
+    """A plan whole, with the prose that a reviewer approves."""
+
     plan_id: Label
     revision: Count | None = None
     audience: Audience = "operator"

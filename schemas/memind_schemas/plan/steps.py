@@ -14,6 +14,12 @@ MAX_STEP_BYTES = 384 * 1024
 MAX_RESULT_BYTES = 256 * 1024
 _LONGEST_MESSAGE = 2000
 
+# What a worker lists among its executors, to be sent the steps that it can do.
+TOOL_PREFIX = "tool:"
+CELL_PREFIX = "cell:"
+REASON_EXECUTOR = "step:reason"
+TRANSFORM_EXECUTOR = "step:transform"
+
 FailureCode = Literal[
     "missing_value",
     "outside_authority",

@@ -2,7 +2,18 @@
 
 import click
 
-from memind_orchestrator.cli import audit, doctor, jobs, routing, runs, servers, shadow, workers
+from memind_orchestrator.cli import (
+    audit,
+    catalogue,
+    doctor,
+    jobs,
+    plans,
+    routing,
+    runs,
+    servers,
+    shadow,
+    workers,
+)
 from memind_orchestrator.cli.invocation import Group
 
 
@@ -23,6 +34,8 @@ for command in (
     *routing.COMMANDS,
     *shadow.COMMANDS,
     *workers.COMMANDS,
+    plans.plans,
+    *catalogue.COMMANDS,
     *audit.COMMANDS,
 ):
     main.add_command(command)

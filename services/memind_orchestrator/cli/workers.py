@@ -15,15 +15,18 @@ if TYPE_CHECKING:
     from memind_orchestrator.client import Client
 
 
-@click.command()
-@click.option(
+config_option = click.option(
     "--config",
     "-c",
     type=click.Path(dir_okay=False, path_type=Path),
     default="worker.toml",
     show_default=True,
-    help="Its workspaces and adapters.",
+    help="The worker's file.",
 )
+
+
+@click.command()
+@config_option
 @data_dir_option
 def worker(config: Path, data_dir: Path | None) -> None:
     """Run a worker. SIGTERM or Ctrl-C lets its jobs finish, and a second one stops them."""

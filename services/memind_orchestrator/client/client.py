@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from memind_orchestrator.client.audit import AuditCalls
+from memind_orchestrator.client.plans import PlanCalls
 from memind_orchestrator.client.routing import RoutingCalls
 from memind_orchestrator.client.runs import RunCalls
 from memind_orchestrator.client.shadow import ShadowCalls
@@ -18,7 +19,7 @@ from memind_schemas.feeds import Feed, StateT, Update
 _POSSIBLE_KEY = re.compile(r"[^\ud800-\udfff]+")
 
 
-class Client(RunCalls, WorkerCalls, RoutingCalls, ShadowCalls, AuditCalls):
+class Client(RunCalls, WorkerCalls, RoutingCalls, ShadowCalls, PlanCalls, AuditCalls):
     """A method for each command and read. A failure raises `Refusal`, with the contract's code."""
 
     def subscribe(

@@ -54,6 +54,12 @@ class Backlog:
             await self._taken.wait()
         self.add(pending)
 
+    async def ask(self, request: Request, actor: str) -> bytes:
+        """For the engine's own commands: the reply, once it is committed."""
+        answers: asyncio.Queue[bytes] = asyncio.Queue()
+        await self.add_when_there_is_room(Pending(request, actor, 0, answers.put))
+        return await answers.get()
+
     def _is_full(self, room: int) -> bool:
         return len(self._waiting) >= room * self._capacity or self._bytes >= room * MAX_BYTES
 

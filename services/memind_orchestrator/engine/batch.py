@@ -23,6 +23,8 @@ BUG = encode(
     Refusal("internal_error", "the command failed, and changed nothing; see the engine's log").failure
 )
 
+_MAY_FREE_WORK = (ANY_JOB, hold.KIND, "execution/")
+
 
 class Batch:
     def __init__(self, db: Connection, world: World, room: WaitingRoom, head: Head, moment: Moment) -> None:
@@ -56,7 +58,7 @@ class Batch:
 
     def topics(self) -> Iterator[str]:
         """What has changed that a waiting command could care about."""
-        if any(name.startswith((ANY_JOB, hold.KIND)) for name in self.was_open):
+        if any(name.startswith(_MAY_FREE_WORK) for name in self.was_open):
             yield ANY_JOB
         yield from self.was_open
 

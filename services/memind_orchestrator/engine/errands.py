@@ -1,48 +1,56 @@
-"""Slow preparation for a command, done beside the writer's loop. What it yields joins the backlog."""
+"""Slow commands, done beside the writer's loop. Whatever they change still goes through the backlog."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
-from memind_orchestrator.engine.backlog import Backlog, Pending
+from memind_orchestrator.engine.backlog import Pending
 from memind_orchestrator.engine.batch import BUG
 from memind_orchestrator.process import log
-from memind_schemas.base import Request
 from memind_schemas.codec import encode
 from memind_schemas.errors import Refusal
 
-CAPACITY = 64
+CAPACITY = 256
+MAX_BYTES = 16 * 2**20
+AT_ONCE = 4
 
-Preparers = Mapping[type, Callable[[Any], Awaitable[Request]]]
+Errand = Callable[[Any, str], Awaitable[bytes]]
+"""From a request and its actor to the reply."""
 
 
 class Errands:
-    def __init__(self, backlog: Backlog, preparers: Preparers) -> None:
-        self._backlog = backlog
-        self._preparers = preparers
+    def __init__(self, errands: Mapping[type, Errand]) -> None:
+        self._errands = errands
         self._waiting: asyncio.Queue[Pending] = asyncio.Queue(CAPACITY)
+        self._bytes = 0
 
     async def divert(self, commands: list[Pending]) -> list[Pending]:
-        """Take the commands that need preparing, and return the rest."""
+        """Take the commands that are errands, and return the rest."""
         ready = []
         for pending in commands:
-            if type(pending.request) not in self._preparers:
+            if type(pending.request) not in self._errands:
                 ready.append(pending)
-            elif self._waiting.full():
+            elif self._waiting.full() or self._bytes >= MAX_BYTES:
                 busy = Refusal("overloaded", "too many such commands are waiting; send it again shortly")
                 await pending.answer(encode(busy.failure))
             else:
                 self._waiting.put_nowait(pending)
+                self._bytes += pending.size
         return ready
 
     async def run(self) -> None:
+        async with asyncio.TaskGroup() as runners:
+            for _ in range(AT_ONCE):
+                runners.create_task(self._run_one_by_one())
+
+    async def _run_one_by_one(self) -> None:
         while pending := await self._waiting.get():
+            self._bytes -= pending.size
             try:
-                prepared = await self._preparers[type(pending.request)](pending.request)
+                reply = await self._errands[type(pending.request)](pending.request, pending.actor)
             except Refusal as refusal:
-                await pending.answer(encode(refusal.failure))
+                reply = encode(refusal.failure)
             except Exception:
                 log.exception("command_failed", command=type(pending.request).__name__)
-                await pending.answer(BUG)
-            else:
-                await self._backlog.add_when_there_is_room(pending._replace(request=prepared))
+                reply = BUG
+            await pending.answer(reply)

@@ -6,9 +6,8 @@ from datetime import datetime, timedelta
 from memind_domain.deciders.erasure import EraseEvidence, EraseRuns
 from memind_domain.shadow.window import LONGEST_WINDOW
 from memind_orchestrator import process
-from memind_orchestrator.engine.backlog import Backlog, Pending
+from memind_orchestrator.engine.backlog import Backlog
 from memind_orchestrator.store.database import Database
-from memind_schemas.base import Request
 from memind_schemas.erasure import PurgeRuns
 
 SWEEP_SIZE = 500
@@ -26,11 +25,12 @@ limit {SWEEP_SIZE}
 """
 
 
-async def prepare_purge(database: Database, request: PurgeRuns) -> EraseRuns:
+async def purge(database: Database, backlog: Backlog, request: PurgeRuns, actor: str) -> bytes:
     cutoff = process.now() - timedelta(days=request.older_than_days)
     async with database.connection() as db:
         matched = await db.fetchval(_COUNT_RUNS, cutoff)
-    return EraseRuns(await _find(database, _OLDEST_RUNS, cutoff), matched, request.apply, "purged")
+    run_ids = await _find(database, _OLDEST_RUNS, cutoff)
+    return await backlog.ask(EraseRuns(run_ids, matched, request.apply, "purged"), actor)
 
 
 async def sweep_forever(database: Database, backlog: Backlog, days: float) -> None:
@@ -42,9 +42,9 @@ async def sweep_forever(database: Database, backlog: Backlog, days: float) -> No
     evidence_kept = max(kept, LONGEST_WINDOW + timedelta(days=1))
     while True:
         if run_ids := await _find(database, _OLDEST_RUNS, process.now() - kept):
-            await _commit(backlog, EraseRuns(run_ids, len(run_ids), True, "retention"))
+            await backlog.ask(EraseRuns(run_ids, len(run_ids), True, "retention"), "engine")
         if streams := await _find(database, _OLD_EVIDENCE, process.now() - evidence_kept):
-            await _commit(backlog, EraseEvidence(streams))
+            await backlog.ask(EraseEvidence(streams), "engine")
         more_to_do = SWEEP_SIZE in (len(run_ids), len(streams))
         await asyncio.sleep(0.1 if more_to_do else min(60, max(1, kept.total_seconds())))
 
@@ -52,13 +52,3 @@ async def sweep_forever(database: Database, backlog: Backlog, days: float) -> No
 async def _find(database: Database, query: str, cutoff: datetime) -> list[str]:
     async with database.connection() as db:
         return [row[0] for row in await db.fetch(query, cutoff)]
-
-
-async def _commit(backlog: Backlog, request: Request) -> None:
-    answered = asyncio.Event()
-
-    async def answer(reply: bytes) -> None:
-        answered.set()
-
-    await backlog.add_when_there_is_room(Pending(request, "engine", 0, answer))
-    await answered.wait()

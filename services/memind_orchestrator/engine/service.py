@@ -10,7 +10,8 @@ from memind_orchestrator.broker.link import Link
 from memind_orchestrator.engine import intake, retention
 from memind_orchestrator.engine.announcer import Announcer
 from memind_orchestrator.engine.backlog import Backlog, Pending
-from memind_orchestrator.engine.errands import Errands
+from memind_orchestrator.engine.clerk import Clerk
+from memind_orchestrator.engine.errands import AT_ONCE, Errands
 from memind_orchestrator.engine.ingest import Ingest
 from memind_orchestrator.engine.writer import IN_DOUBT, Writer
 from memind_orchestrator.probes import Pulse
@@ -32,7 +33,7 @@ async def serve(settings: EngineSettings, stop: asyncio.Event) -> None:
 class Engine:
     def __init__(self, settings: EngineSettings, stop: asyncio.Event) -> None:
         self._settings = settings
-        self.database = Database(settings, "engine")
+        self.database = Database(settings, "engine", size=AT_ONCE + 2)  # errands leave the writer its own
         self.core = Link(settings, internal.CORE_USER)
         self.streams = Link(settings, internal.STREAMS_USER)
         self._stop = stop
@@ -69,7 +70,8 @@ class Engine:
         """Serve until told to stop. Only the leader subscribes, so a standby never answers."""
         link, database, backlog = self.core, self.database, Backlog(self._settings.max_backlog)
         writer, announcer = Writer(database, head), Announcer(link)
-        errands = Errands(backlog, {PurgeRuns: partial(retention.prepare_purge, database)})
+        clerk = Clerk(database, backlog, writer, self._settings.plan_cells())
+        errands = Errands({PurgeRuns: partial(retention.purge, database, backlog), **clerk.errands})
         await writer.load()
         await writer.commit([Pending(ConfigureGates(self._settings.gates()), "engine", 0)])
         try:

@@ -37,6 +37,11 @@ class Writer:
         self.world = World(head.position, lambda: secrets.token_hex(16))
         self.room = WaitingRoom()
 
+    @property
+    def position(self) -> int:
+        """The last that is committed."""
+        return self._head.position
+
     async def load(self) -> None:
         await memory.load(self._database, self.world, self._renew_lease)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from memind_orchestrator.steps import sandbox
 from memind_orchestrator.steps.cells import Cells
+from memind_orchestrator.steps.occasion import Occasion
 from memind_orchestrator.steps.reasoner import Reasoner
 from memind_orchestrator.steps.tools import ServedTool
 from memind_orchestrator.steps.validators import violations
@@ -32,15 +33,16 @@ class StepRunner:
         self._cells = cells or Cells()
         self._reasoner = reasoner
 
-    async def run(self, step: Step) -> StepResult:
+    async def run(self, step: Step, occasion: Occasion) -> StepResult:
         """Whatever the step does is a result. Only cancellation is raised."""
         # Not `asyncio.timeout`, which would wait for ever on a tool that swallows its cancellation.
-        work = asyncio.create_task(self._attempt(step))
+        work = asyncio.create_task(self._attempt(step, occasion))
+        occasion.activities.append(work)
         try:
             finished, _ = await asyncio.wait([work], timeout=step.timeout_ms / 1000)
         finally:
             if work.cancel():
-                await asyncio.wait([work], timeout=_GRACE_SECONDS)
+                await occasion.stopped(_GRACE_SECONDS)
         if not finished:
             return NodeFailure("timeout", f"no result came within {step.timeout_ms} ms").result
         return (
@@ -49,9 +51,9 @@ class StepRunner:
             else work.result()
         )
 
-    async def _attempt(self, step: Step) -> StepResult:
+    async def _attempt(self, step: Step, occasion: Occasion) -> StepResult:
         try:
-            value = await self._perform(step)
+            value = await self._perform(step, occasion)
             measure_result(value)
         except NodeFailure as failure:
             return failure.result
@@ -61,7 +63,7 @@ class StepRunner:
             ).result
         return StepSucceeded(value)
 
-    async def _perform(self, step: Step) -> Json:
+    async def _perform(self, step: Step, occasion: Occasion) -> Json:
         match task := step.task:
             case CallTool():
                 if task.tool not in self._tools:
@@ -70,7 +72,7 @@ class StepRunner:
                     )
                 if problems := violations(task.schema, task.args):
                     raise NodeFailure("invalid_arguments", "; ".join(problems))
-                return await self._tools[task.tool].invoke(task, step.idempotency_key)
+                return await self._tools[task.tool].invoke(task, occasion)
             case AskModel():
                 if self._reasoner is None:
                     raise NodeFailure("unavailable", "this worker has no model endpoint; give it one")

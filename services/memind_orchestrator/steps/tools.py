@@ -11,6 +11,7 @@ from typing import Any, get_type_hints
 
 import msgspec
 
+from memind_orchestrator.steps.occasion import Occasion
 from memind_schemas.plan.authority import Claim
 from memind_schemas.plan.catalogue import DEFAULT_TOOL_TIMEOUT_MS, Returns, Tool
 from memind_schemas.plan.definitions import Field, FieldType
@@ -18,7 +19,8 @@ from memind_schemas.plan.steps import CallTool, NodeFailure
 from memind_schemas.plan.values import Json, JsonObject
 from memind_schemas.plan.verbs import ArtifactFormat
 
-_KEY_PARAMETER = "idempotency_key"
+_GIVEN = ("idempotency_key", "workspace")
+"""The parameters that come from the occasion, and never from a plan."""
 _RETURNS: dict[Any, Returns] = {str: "text", bytes: "bytes"}
 _FIELD_TYPES: dict[str, FieldType] = {
     "string": "string",
@@ -28,12 +30,11 @@ _FIELD_TYPES: dict[str, FieldType] = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ServedTool:
     definition: Tool
     """What to put in the catalogue."""
-    invoke: Callable[[CallTool, str], Awaitable[Json]]
-    """Given the call and its idempotency key."""
+    invoke: Callable[[CallTool, Occasion], Awaitable[Json]]
 
 
 def tool(
@@ -48,8 +49,8 @@ def tool(
 ) -> Callable[[Callable[..., Any]], ServedTool]:
     """The function's annotations become the tool's schemas, and its docstring the description.
 
-    A parameter named `idempotency_key` is given the step's key. With `artifact`, the text that
-    the function returns is kept for transforms.
+    A parameter named `idempotency_key` is given the step's key, and one named `workspace` the directory
+    of the plan's workspace. With `artifact`, the text that the function returns is kept for transforms.
     """
 
     def serve(function: Callable[..., Any]) -> ServedTool:
@@ -59,10 +60,10 @@ def tool(
         definition = Tool(
             name=name or function.__name__,
             description=inspect.getdoc(function) or "",
-            arguments=_schema_of(typed.arguments),
+            arguments=schema_of(typed.arguments),
             returns="artifact" if artifact else _RETURNS.get(typed.result, "json"),
             artifact_format=artifact or "text",
-            outputs=output_fields(_schema_of(typed.result)),
+            outputs=output_fields(schema_of(typed.result)),
             authority=tuple(authority),
             replay_safe=replay_safe,
             declassifies=tuple(declassifies),
@@ -83,23 +84,27 @@ class _TypedFunction:
         fields: list[Any] = [
             (name, hints[name], msgspec.NODEFAULT if each.default is each.empty else each.default)
             for name, each in parameters.items()
-            if name != _KEY_PARAMETER
+            if name not in _GIVEN
         ]
         self.function = function
-        self.takes_key = _KEY_PARAMETER in parameters
+        self.given = [name for name in _GIVEN if name in parameters]
         self.arguments = msgspec.defstruct("Arguments", fields, kw_only=True, forbid_unknown_fields=True)
         self.result = hints["return"]
 
-    async def invoke(self, call: CallTool, idempotency_key: str) -> Json:
+    async def invoke(self, call: CallTool, occasion: Occasion) -> Json:
         try:
             arguments = msgspec.structs.asdict(msgspec.convert(call.args, self.arguments))
         except msgspec.ValidationError as error:
             raise NodeFailure("invalid_arguments", str(error)) from None
-        if self.takes_key:
-            arguments[_KEY_PARAMETER] = idempotency_key
+        arguments |= {name: getattr(occasion, name) for name in self.given}
         if inspect.iscoroutinefunction(self.function):
             return self._as_json(await self.function(**arguments))
-        return self._as_json(await _in_thread(lambda: self.function(**arguments)))
+        occasion.activities.append(thread := _in_thread(lambda: self.function(**arguments)))
+        await asyncio.wait([thread])  # unlike awaiting it, this leaves it running when cancelled
+        result, failure = thread.result()
+        if failure:
+            raise failure
+        return self._as_json(result)
 
     def _as_json(self, result: object) -> Json:
         if self.result is bytes and isinstance(result, bytes):
@@ -112,22 +117,21 @@ class _TypedFunction:
         return value
 
 
-async def _in_thread(work: Callable[[], Any]) -> Any:
+def _in_thread(work: Callable[[], Any]) -> asyncio.Future[tuple[Any, NodeFailure | None]]:
     """A daemon thread of its own: one that never returns must neither fill a pool nor hold up exit."""
     outcome: Future[Any] = Future()
 
     def run() -> None:
-        if outcome.set_running_or_notify_cancel():
-            try:
-                outcome.set_result(work())
-            except BaseException as error:
-                outcome.set_exception(NodeFailure.of("tool_error", error))
+        try:
+            outcome.set_result((work(), None))
+        except BaseException as error:
+            outcome.set_result((None, NodeFailure.of("tool_error", error)))
 
     threading.Thread(target=run, daemon=True).start()
-    return await asyncio.wrap_future(outcome)
+    return asyncio.wrap_future(outcome)
 
 
-def _schema_of(annotation: Any) -> JsonObject:
+def schema_of(annotation: Any) -> JsonObject:
     """With its properties at the top, where a reader looks for them."""
     schema = msgspec.json.schema(annotation)
     if "$ref" not in schema:

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field, ValidationError
 from pydantic_core import ErrorDetails
 
+from memind_orchestrator.worker.plan_settings import PlanSettings
 from memind_orchestrator.worker.registry import adapter_class
 from memind_orchestrator.worker.settings import (
     AdapterSettings,
@@ -32,6 +33,7 @@ class WorkerFile(Table):
         min_length=1, max_length=4096
     )
     adapters: Annotated[dict[str, dict[str, Any]], AfterValidator(fold_keys)] = Field(default_factory=dict)
+    plans: PlanSettings | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +46,7 @@ class WorkerConfig:
     """Aliases as written, and their directories with every link resolved."""
     adapters: Mapping[str, AdapterSettings]
     """The enabled ones only."""
+    plans: PlanSettings | None
     data_directories: tuple[Path, ...]
 
 
@@ -55,11 +58,14 @@ def load_config(file: Path, data_dir: Path | None = None) -> WorkerConfig:
     except ValidationError as error:
         raise _explain(file, error.errors()) from None
     private = (*data_directories(), *([data_dir.resolve()] if data_dir else []))
-    workspaces = _workspaces(file, top, private)
+    tool_files = [path.resolve() for path in top.plans.tool_files] if top.plans else []
+    workspaces = _workspaces(file, top, (*private, *tool_files))
     tables = {name: _adapter(file, name, table) for name, table in top.adapters.items()}
     adapters = {name: settings for name, settings in tables.items() if settings and settings.enabled}
-    if not adapters:
-        raise SetupError(f"{file}: adapters: none is enabled; set enabled = true in an [adapters.NAME] table")
+    if not adapters and top.plans is None:
+        raise SetupError(
+            f"{file}: adapters: none is enabled; set enabled = true in an [adapters.NAME] table, or add [plans]"
+        )
     return WorkerConfig(
         file=file,
         id=top.id,
@@ -67,6 +73,7 @@ def load_config(file: Path, data_dir: Path | None = None) -> WorkerConfig:
         confinement=top.confinement,
         workspaces=workspaces,
         adapters=adapters,
+        plans=top.plans,
         data_directories=private,
     )
 

@@ -3,7 +3,7 @@
 import asyncio
 import socket
 import time
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from functools import partial
 from pathlib import Path
 from uuid import uuid4
@@ -12,11 +12,13 @@ from msgspec.structs import replace
 
 from memind_orchestrator.client import Client
 from memind_orchestrator.process import background, log, persist, until
+from memind_orchestrator.worker.agents import AgentTenure
 from memind_orchestrator.worker.config import WorkerConfig, load_config
 from memind_orchestrator.worker.performer import Performer
+from memind_orchestrator.worker.steps import StepService, StepTenure, serving_steps
 from memind_orchestrator.worker.tenure import Tenure
 from memind_schemas.errors import TRANSIENT, Refusal
-from memind_schemas.workers import MAX_CLAIM, Claim, ClaimJobs, Heartbeat
+from memind_schemas.workers import MAX_CLAIM, Claim, ClaimedJob, ClaimJobs, Heartbeat
 
 BEAT_SECONDS = 0.4
 """While it has jobs. A cancel comes with a heartbeat's reply, and must reach the agent within a second."""
@@ -32,18 +34,25 @@ async def serve(file: Path, data_dir: Path | None, stop: asyncio.Event) -> None:
     async with (
         Client.from_env("worker", data_dir=data_dir) as client,
         Performer(config, client.token) as performer,
+        AsyncExitStack() as serving,
     ):
         _ = client.http  # artifacts need the api, so say now if it is not configured
-        await Worker(config, client, performer).run(stop)
+        steps = (
+            await serving.enter_async_context(serving_steps(config, client.token)) if config.plans else None
+        )
+        await Worker(config, client, performer, steps).run(stop)
 
 
 class Worker:
-    def __init__(self, config: WorkerConfig, client: Client, performer: Performer) -> None:
+    def __init__(
+        self, config: WorkerConfig, client: Client, performer: Performer, steps: StepService | None
+    ) -> None:
         self._client = client
         self._performer = performer
+        self._steps = steps
         self._concurrency = config.concurrency
         self._id = config.id or f"{socket.gethostname()}-{uuid4().hex[:8]}"
-        self._executors = tuple(performer.adapters)
+        self._executors = (*performer.adapters, *(steps.executors if steps else ()))
         self._workspaces = tuple(config.workspaces)
         self._tenures: set[Tenure] = set()
         self._job_ended = asyncio.Event()
@@ -93,8 +102,13 @@ class Worker:
     def _begin(self, claim: Claim, jobs: asyncio.TaskGroup) -> None:
         for claimed in claim.jobs:
             self._unanswered = None
-            self._tenures.add(tenure := Tenure(self._client, self._performer, claimed))
+            self._tenures.add(tenure := self._tenure_of(claimed))
             jobs.create_task(self._see_through(tenure))
+
+    def _tenure_of(self, claimed: ClaimedJob) -> Tenure:
+        if self._steps and claimed.request.step:
+            return StepTenure(self._client, self._steps, claimed, claimed.request.step)
+        return AgentTenure(self._client, self._performer, claimed)
 
     async def _see_through(self, tenure: Tenure) -> None:
         try:

@@ -1,14 +1,15 @@
 import pytest
 
 from memind_orchestrator.steps.cells import Cells
+from memind_orchestrator.steps.occasion import Occasion
 from memind_orchestrator.steps.runner import StepRunner
 from memind_schemas.plan.steps import Step
 
 
 @pytest.fixture
-def perform():
+def perform(tmp_path):
     async def perform(task, *tools, timeout_ms=30_000, cells=("jexl", "lua"), reasoner=None):
         runner = StepRunner(tools, Cells(frozenset(cells)), reasoner)
-        return await runner.run(Step(1, 1, "node", "key-1", timeout_ms, task))
+        return await runner.run(Step(1, 1, "node", "key-1", timeout_ms, task), Occasion("key-1", tmp_path))
 
     return perform

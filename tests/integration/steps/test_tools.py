@@ -9,6 +9,7 @@ from mcp import StdioServerParameters
 
 from memind_domain.plan.catalogue import Catalogue
 from memind_orchestrator.steps.mcp_tools import mcp_tools
+from memind_orchestrator.steps.occasion import Occasion
 from memind_orchestrator.steps.runner import StepRunner
 from memind_orchestrator.steps.tools import tool
 from memind_schemas.plan.authority import Claim
@@ -115,5 +116,8 @@ async def test_an_approved_plan_changes_a_real_file(tmp_path):
     )
     run = given.Running(plan, Catalogue({"load": load.definition, "write": write.definition}))
     while run.out:
-        run.report(run.out[0], await StepRunner([load, write], given.CELLS).run(run.out[0]))
+        run.report(
+            run.out[0],
+            await StepRunner([load, write], given.CELLS).run(run.out[0], Occasion("key", tmp_path)),
+        )
     assert (run.state.status, (tmp_path / "home").read_text()) == ("succeeded", "published")

@@ -13,10 +13,10 @@ from memind_domain.plan.execution import state as execution
 from memind_domain.plan.freeze.inspection import inspect
 from memind_orchestrator.steps.cells import Cells
 from memind_orchestrator.steps.checks import freeze_checks
+from memind_schemas.execution import PlanInvocation
 from memind_schemas.plan.authority import Claim
 from memind_schemas.plan.catalogue import Tool
 from memind_schemas.plan.definitions import Field
-from memind_schemas.plan.execution import PlanInvocation
 from memind_schemas.plan.graph import Edge, Node, Target
 from memind_schemas.plan.ops import Edit
 from memind_schemas.plan.requests import ApprovePlan, CreatePlan, EditPlan, FreezePlan, ResolveCall

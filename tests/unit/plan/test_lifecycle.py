@@ -7,10 +7,10 @@ from memind_domain.plan import authoring, catalogue, lifecycle
 from memind_domain.plan.freeze.inspection import inspect
 from memind_schemas.codec import encode
 from memind_schemas.errors import Refusal
+from memind_schemas.execution import PlanInvocation
 from memind_schemas.plan.authority import Claim
 from memind_schemas.plan.catalogue import Template, Tool, UpdateCatalogue
 from memind_schemas.plan.definitions import Field
-from memind_schemas.plan.execution import PlanInvocation
 from memind_schemas.plan.files import parse_file
 from memind_schemas.plan.ops import Edit, SetNodeField, SetTarget
 from memind_schemas.plan.requests import (

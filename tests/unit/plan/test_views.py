@@ -34,7 +34,7 @@ def test_the_prose_says_what_is_being_approved():
 
 def test_the_prose_as_executed_shows_what_was_resolved_and_taken():
     run = Running(PLAN).answer("a", {"path": "docs/a"}).end("w", BROKEN).finish()
-    text = reading.document(run.plan, inspected(run.plan), "operator", run.state).prose
+    text = prose(inspected(run.plan), "operator", run.state)
     for expected in (
         'Run "r1": succeeded',
         'args.path was "docs/a"',

@@ -3,12 +3,14 @@
 from collections.abc import Iterable
 from typing import Literal
 
+from memind_domain import job
 from memind_domain.plan import handles
 from memind_domain.plan.execution.results import output_of
 from memind_domain.plan.execution.state import Execution, Frame, evolve
 from memind_domain.plan.execution.tasks import local_output, step_for
 from memind_schemas.base import Record
 from memind_schemas.codec import encode
+from memind_schemas.execution import PlanInvocation
 from memind_schemas.plan.content import Content
 from memind_schemas.plan.definitions import Call
 from memind_schemas.plan.events import Remark
@@ -28,7 +30,6 @@ from memind_schemas.plan.execution import (
     HaltCause,
     HaltRequested,
     Output,
-    PlanInvocation,
     StepDispatched,
     StepLost,
 )
@@ -37,7 +38,6 @@ from memind_schemas.plan.issues import PlanRefusal
 from memind_schemas.plan.requests import ResolveCall
 from memind_schemas.plan.steps import NodeFailure, Step, StepFailed, StepResult, measure_result
 from memind_schemas.plan.values import check_json
-from memind_schemas.runs import TERMINAL_RUN_STATUSES
 
 MAX_OUTPUT_BYTES = 64 * 1024 * 1024
 """A run's outputs stay in the engine's memory, so together they are part of its budget."""
@@ -82,7 +82,7 @@ def halt(run: Execution, cause: HaltCause) -> Progress:
 
 def cancel(run: Execution) -> Progress:
     """The run ends once each of its running steps has been reported."""
-    if run.status in TERMINAL_RUN_STATUSES or run.cancel_requested:
+    if not run.is_open or run.cancel_requested:
         return Progress()
     return _Move(run).record(CancelRequested()).advance()
 
@@ -91,7 +91,7 @@ def resume(run: Execution | None) -> Progress:
     """Try again whatever failed and is safe to repeat. Anything else still blocks, and halts the run anew."""
     if run is None:
         raise PlanRefusal("run_not_found", "runId: no plan run has this id")
-    if run.status in TERMINAL_RUN_STATUSES:
+    if not run.is_open:
         raise PlanRefusal("run_already_settled", f"the run has {run.status}; clone its plan to run again")
     if run.status != "halted":
         return Progress()
@@ -188,7 +188,9 @@ class _Move:
         except NodeFailure as failure:
             self.fail(frame, failure.result)
         else:
-            self.record(StepDispatched(frame.number))
+            self.record(
+                StepDispatched(frame.number, job.step_id(self.run.run_id, frame.number, frame.attempt + 1))
+            )
 
     def accept(self, frame: Frame, result: StepResult) -> None:
         try:

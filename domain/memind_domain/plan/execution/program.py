@@ -2,6 +2,7 @@
 
 import msgspec
 
+from memind_domain.plan.execution.executors import executor_of
 from memind_domain.plan.shape import Shape
 from memind_schemas.plan.content import Content
 from memind_schemas.plan.definitions import DEFINITIONS, Definition
@@ -16,6 +17,9 @@ class Program:
         self.tools = {tool.name: tool for tool in content.tools}
         self.definitions: dict[str, Definition] = {
             node.id: msgspec.convert(node.definition, DEFINITIONS[node.kind]) for node in graph.nodes
+        }
+        self.executors = {
+            node: name for node, each in self.definitions.items() if (name := executor_of(each))
         }
         self.forks = {node.id: self.shape.fork_of(node.id) for node in graph.nodes if node.kind == "join"}
 

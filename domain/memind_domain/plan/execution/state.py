@@ -33,7 +33,7 @@ from memind_schemas.plan.execution import (
     StepLost,
 )
 from memind_schemas.plan.steps import FailureCode
-from memind_schemas.runs import RunStatus
+from memind_schemas.runs import TERMINAL_RUN_STATUSES, RunStatus
 
 _PRECEDENCE: tuple[FrameStatus, ...] = (
     "running",
@@ -92,6 +92,10 @@ class Execution(Record):
     """The entry, and every edge taken."""
     output_bytes: int = 0
     served: int = 0
+
+    @property
+    def is_open(self) -> bool:
+        return self.status not in TERMINAL_RUN_STATUSES
 
 
 def stream_of(run_id: str) -> str:
@@ -218,7 +222,7 @@ def completed_nodes(run: Execution) -> set[str]:
     return {frame.node for frame in run.frames.values() if frame.status == "done"} - {run.frames[0].node}
 
 
-def snapshot(run: Execution) -> ExecutionSnapshot:
+def snapshot(run: Execution, position: int = 0) -> ExecutionSnapshot:
     nodes: dict[str, FrameStatus] = {}
     for frame in frames_in_order(run):
         nodes[frame.node] = min(frame.status, nodes.get(frame.node, "done"), key=_PRECEDENCE.index)
@@ -226,4 +230,6 @@ def snapshot(run: Execution) -> ExecutionSnapshot:
         FrameSnapshot(frame.number, frame.node, frame.status, frame.attempt, frame.failure)
         for frame in (run.frames[number] for number in sorted(run.blocked))
     )
-    return ExecutionSnapshot(run.plan_id, run.digest, run.status, run.cause, run.steps, nodes, blocked)
+    return ExecutionSnapshot(
+        run.run_id, run.plan_id, run.digest, run.status, run.cause, run.steps, nodes, blocked, position
+    )

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Collection, Iterable
 
-from memind_domain.plan.execution.state import Execution
 from memind_domain.plan.freeze.inspection import Inspection
 from memind_domain.plan.quoting import choices
 from memind_domain.plan.shape import Shape
@@ -16,15 +15,13 @@ from memind_schemas.plan.replies import Excerpt, Outline, OutlineEntry, PlanDocu
 from memind_schemas.plan.requests import Audience
 
 
-def document(
-    plan: Plan, inspection: Inspection, audience: Audience, run: Execution | None = None
-) -> PlanDocument:
+def document(plan: Plan, inspection: Inspection, audience: Audience) -> PlanDocument:
     return PlanDocument(
         content=inspection.content,
         digest=inspection.digest,
         authority_set=inspection.authority_set,
         issues=inspection.issues,
-        prose=prose(inspection, audience, run if run and run.digest == inspection.digest else None),
+        prose=prose(inspection, audience),
         mermaid=mermaid(inspection.content.graph),
         review_reason=plan.review_reason,
     )

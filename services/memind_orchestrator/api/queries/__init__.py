@@ -1,6 +1,6 @@
 """The answer to each read. Each area's module has a table of its own queries."""
 
-from memind_orchestrator.api.queries import audit, routing, runs, search, shadow, status, workers
+from memind_orchestrator.api.queries import audit, plans, routing, runs, search, shadow, status, workers
 from memind_orchestrator.api.queries.source import Answers
 
 ANSWERS: Answers = {
@@ -8,6 +8,7 @@ ANSWERS: Answers = {
     **routing.ANSWERS,
     **shadow.ANSWERS,
     **workers.ANSWERS,
+    **plans.ANSWERS,
     **audit.ANSWERS,
     **status.ANSWERS,
     **search.ANSWERS,

@@ -1,0 +1,43 @@
+"""What grows with a plan's edits or its run, a page at a time: no reply may outgrow the broker's limit."""
+
+from collections.abc import Iterable
+from typing import TypeVar
+
+from memind_domain.plan.execution.state import Execution, frames_in_order
+from memind_domain.plan.state import Plan
+from memind_schemas.codec import encode
+from memind_schemas.plan.replies import FrameResult, HistoryPage, OpPage, ResultPage
+
+T = TypeVar("T")
+
+_PAGE_BYTES = 512 * 1024
+_PAGE_CHARACTERS = _PAGE_BYTES // 4
+
+
+def ops(plan: Plan, after: int) -> OpPage:
+    return OpPage(*_page(plan.ops[after:], after))
+
+
+def results(run: Execution, after: int) -> ResultPage:
+    each = (
+        FrameResult(frame.node, frame.key, frame.status, frame.output, frame.failure, frame.error)
+        for frame in frames_in_order(run)[after:]
+    )
+    return ResultPage(*_page(each, after))
+
+
+def history(prose: str, after: int) -> HistoryPage:
+    end = after + _PAGE_CHARACTERS
+    return HistoryPage(prose[after:end], end if end < len(prose) else None)
+
+
+def _page(entries: Iterable[T], after: int) -> tuple[tuple[T, ...], int | None]:
+    """As many as fit, and always one, with the cursor of the rest."""
+    page: list[T] = []
+    size = 0
+    for entry in entries:
+        size += len(encode(entry))
+        if page and size > _PAGE_BYTES:
+            return tuple(page), after + len(page)
+        page.append(entry)
+    return tuple(page), None

@@ -1,0 +1,51 @@
+"""Reads of plans and of their runs' progress. What is private in either comes from the engine alone."""
+
+from functools import partial
+
+from msgspec import Raw
+
+from memind_domain.fold import fold_all
+from memind_domain.plan import state as plans
+from memind_domain.plan.execution import state as execution
+from memind_orchestrator.api.queries import events, runs
+from memind_orchestrator.api.queries.source import Answers, Source
+from memind_orchestrator.store import reading
+from memind_projections.plans import Plans
+from memind_schemas import pages
+from memind_schemas.errors import Refusal
+from memind_schemas.plan.execution import ExecutionSnapshot
+
+_PLANS = Plans()
+
+
+async def get_summary(query: pages.GetPlanSummary | pages.ListPlanEvents, source: Source) -> Raw:
+    return await runs.snapshot(_PLANS, "plan", query.plan_id, source)
+
+
+async def plan_events(query: pages.ListPlanEvents, source: Source) -> pages.EventPage:
+    await get_summary(query, source)
+    return await events.page(source, plans.stream_of(query.plan_id), query)
+
+
+async def get_execution(query: pages.GetExecution, source: Source) -> ExecutionSnapshot:
+    await runs.get_run(pages.GetRun(query.run_id), source)
+    name = execution.stream_of(query.run_id)
+    async with source.database.connection() as db:
+        stream = fold_all(await reading.histories(db, [name], await reading.head_position(db))).get(name)
+    if stream is None or not isinstance(stream.state, execution.Execution):
+        raise Refusal("not_found", "runId: this run has no steps of a plan")
+    return execution.snapshot(stream.state, stream.position)
+
+
+async def execution_events(query: pages.ListExecutionEvents, source: Source) -> pages.EventPage:
+    await runs.get_run(pages.GetRun(query.run_id), source)
+    return await events.page(source, execution.stream_of(query.run_id), query, query.run_id)
+
+
+ANSWERS: Answers = {
+    pages.ListPlans: partial(runs.listing, _PLANS),
+    pages.GetPlanSummary: get_summary,
+    pages.ListPlanEvents: plan_events,
+    pages.GetExecution: get_execution,
+    pages.ListExecutionEvents: execution_events,
+}

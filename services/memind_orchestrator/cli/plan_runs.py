@@ -1,0 +1,111 @@
+"""`plans run`, `plans resume` and `plans resolve`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, BinaryIO, Literal
+
+import click
+
+from memind_orchestrator.cli import output, plan_files
+from memind_orchestrator.cli.invocation import json_option, with_client
+
+if TYPE_CHECKING:
+    from memind_orchestrator.client import Client
+    from memind_schemas.runs import RunSnapshot
+
+wait_option = click.option(
+    "--wait/--no-wait", default=True, help="Wait for the run to end or halt.  [default: wait]"
+)
+
+
+@click.command()
+@click.argument("plan_id")
+@click.option("--user", required=True, help="Whom it runs for, as the admission gate knows them.")
+@click.option(
+    "--input", "input_file", type=click.File("rb"), help="Its input, in YAML or JSON; - is standard input."
+)
+@click.option("--digest", help="Run only if the plan has this digest.")
+@click.option("--run-id", help="By default, one is made up.")
+@wait_option
+@json_option
+@with_client()
+async def run(
+    client: Client,
+    plan_id: str,
+    user: str,
+    input_file: BinaryIO | None,
+    digest: str | None,
+    run_id: str | None,
+    wait: bool,
+    as_json: bool,
+) -> None:
+    """Start an approved plan's one run. The exit status is 1 if it is declined, halts or fails."""
+    from uuid import uuid4
+
+    from memind_schemas.execution import Authorization, PlanExecution
+    from memind_schemas.runs import StartRun
+
+    values = plan_files.read(input_file, dict[str, Any]) if input_file else {}
+    digest = digest.strip().lower() if digest else (await client.get_plan_summary(plan_id)).digest
+    if digest is None:
+        raise click.ClickException(f"{plan_id} is still editable; it must be frozen and approved first")
+    plan = PlanExecution(plan_id, digest, values, user_id=user, authorization=Authorization(granted=True))
+    await _follow(
+        client, await client.start_run(StartRun.of_plan(run_id or str(uuid4()), plan)), wait, as_json
+    )
+
+
+@click.command()
+@click.argument("run_id")
+@wait_option
+@json_option
+@with_client()
+async def resume(client: Client, run_id: str, wait: bool, as_json: bool) -> None:
+    """Resume a halted run. Only what is safe to repeat is tried again."""
+    await _follow(client, await client.resume_run(run_id), wait, as_json)
+
+
+@click.command()
+@click.argument("run_id")
+@click.argument("resolution", type=click.Choice(["retry", "skip", "fail"], case_sensitive=False))
+@click.option("--frame", type=click.IntRange(0), help="Which call, when several block the run.")
+@click.option("--reason", default="", help="Kept with the decision.")
+@json_option
+@with_client("admin")
+async def resolve(
+    client: Client,
+    run_id: str,
+    resolution: Literal["retry", "skip", "fail"],
+    frame: int | None,
+    reason: str,
+    as_json: bool,
+) -> None:
+    """Decide a call that halted its run. Find out first what it did; afterwards, resume the run."""
+    from memind_schemas.plan.requests import ResolveCall
+
+    blocked = (await client.get_execution(run_id)).blocked
+    chosen = [each for each in blocked if frame in (None, each.frame)]
+    if len(chosen) != 1:
+        frames = ", ".join(f"{each.frame} ({each.node})" for each in blocked)
+        raise click.ClickException(
+            f"choose with --frame among {frames}" if blocked else "no call blocks this run"
+        )
+    request = ResolveCall(run_id, chosen[0].frame, chosen[0].attempt, resolution, reason)
+    output.record(await client.resolve_call(request), as_json)
+
+
+async def _follow(client: Client, run: RunSnapshot, wait: bool, as_json: bool) -> None:
+    if wait:
+        run = await client.wait_for_run(run.run_id)
+    if as_json:
+        output.json(run)
+    else:
+        click.echo(
+            f"Run {output.cell(run.run_id)}: {run.status}" + (f" ({run.reason})" if run.reason else "")
+        )
+        for why in run.gating.explanations if run.gating else ():
+            click.echo(f"  {output.printable(why)}")
+        for each in (await client.get_execution(run.run_id)).blocked if run.status == "halted" else ():
+            click.echo(f"  frame {each.frame}, {each.node}: {each.failure or each.status}")
+    if run.status not in ("waiting", "succeeded"):
+        raise SystemExit(1)

@@ -1,0 +1,27 @@
+"""Prints a plan's prose so that a reader can tell where each of its lines begins."""
+
+import shutil
+from collections.abc import Iterator
+
+import click
+
+CONTINUED = "  ↪ "
+
+
+def show(prose: str) -> None:
+    """A terminal's own wrapping would let padding in an argument pass for a line of the plan."""
+    width = shutil.get_terminal_size(fallback=(120, 0)).columns
+    for line in prose.splitlines():
+        click.echo(f"\n{CONTINUED}".join(_pieces(line, max(width - 1, 20))))
+
+
+def _pieces(line: str, width: int) -> Iterator[str]:
+    start = used = 0
+    for index, character in enumerate(line):
+        # A character that any terminal may draw wide counts as wide.
+        cells = 1 if character.isascii() else 2
+        if used + cells > width:
+            yield line[start:index]
+            start, used = index, len(CONTINUED) + 1
+        used += cells
+    yield line[start:]
