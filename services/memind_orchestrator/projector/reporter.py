@@ -67,8 +67,9 @@ class Reporter(ABC, Generic[StateT]):
     async def _report(self) -> float:
         connection = await self._link.connected()
         try:
-            await streams.ensure(connection, self._settings)
-            revision, told = await self._last(connection)
+            stream = await streams.ensure(connection, self._settings)
+            # NATS 2.9.10 crashes if it is asked for a message of a stream that it is still making.
+            revision, told = await self._last(connection) if stream.state.messages else (0, None)
             state = await self.present()
             if told is None or self.is_news(told, state):
                 # A read's revision is the time before it looked, and this is the time after. So a
