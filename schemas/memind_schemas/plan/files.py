@@ -21,6 +21,12 @@ def parse_file(body: bytes, kind: type[T]) -> T:
         document = _load(body)
     except (YAMLError, ValueError) as error:
         raise Refusal("invalid_request", f"the file is neither JSON nor YAML: {error}") from None
+    except (
+        LookupError,
+        TypeError,
+        AssertionError,
+    ):  # how the library meets `!!bool maybe`, or a list as a key
+        raise Refusal("invalid_request", "the YAML has a key or a `!!` tag that JSON cannot hold") from None
     except RecursionError:
         raise Refusal("invalid_request", f"the file is nested more than {MAX_NESTING} deep") from None
     check_json(document, "the file")
