@@ -4,17 +4,18 @@ import asyncio
 from contextlib import suppress
 from functools import partial
 
-import nats.js.errors
 from nats.aio.msg import Msg
 from nats.js import JetStreamContext
 from nats.js.api import ConsumerConfig, DiscardPolicy, RetentionPolicy, StreamConfig
 
 from memind_orchestrator.broker.connection import OUTAGES, unavailable
 from memind_orchestrator.broker.link import Link
+from memind_orchestrator.broker.streams import declare
 from memind_orchestrator.engine.backlog import Backlog, Pending
 from memind_orchestrator.engine.intake import portal_event
 from memind_orchestrator.probes import Pulse
 from memind_orchestrator.process import persist
+from memind_orchestrator.settings import ServerSettings
 from memind_schemas.codec import decode_reply
 from memind_schemas.errors import TRANSIENT, Refusal
 from memind_schemas.subjects import INGEST_STREAM, INGEST_SUBJECT
@@ -46,7 +47,7 @@ class Ingest:
 
     async def _consume(self) -> None:
         try:
-            consumer = await _bind((await self._streams.connected()).jetstream())
+            consumer = await _bind((await self._streams.connected()).jetstream(), self._streams.settings)
             try:
                 async with Pulse(self._core, "ingest") as pulse:
                     while True:
@@ -89,10 +90,7 @@ def _may_be_uncommitted(reply: bytes) -> bool:
     return False
 
 
-async def _bind(jetstream: JetStreamContext) -> JetStreamContext.PullSubscription:
-    try:
-        await jetstream.stream_info(INGEST_STREAM)
-    except nats.js.errors.NotFoundError:
-        await jetstream.add_stream(_STREAM)
+async def _bind(jetstream: JetStreamContext, settings: ServerSettings) -> JetStreamContext.PullSubscription:
+    await declare(jetstream, _STREAM, settings)
     config = ConsumerConfig(ack_wait=5, max_ack_pending=20 * BATCH)
     return await jetstream.pull_subscribe(INGEST_SUBJECT, _CONSUMER, INGEST_STREAM, config)

@@ -1,0 +1,99 @@
+"""Both streams on a real cluster of three, and the loss of the server that leads one."""
+
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import msgspec
+
+from memind_orchestrator.broker import accounts, connection, streams
+from memind_orchestrator.client import Client
+from memind_orchestrator.settings import ProjectorSettings, Tokens
+from memind_schemas import feeds
+from memind_schemas.subjects import INGEST_STREAM, INGEST_SUBJECT, PROJECTION_STREAM
+from tests.deployment.servers import TOKENS, Deployment, cli, free_ports
+from tests.support import eventually, new_id, observing, take
+
+
+def shadow_event():
+    return {
+        "version": "orchestrator-event-v1",
+        "eventId": new_id(),
+        "runId": new_id(),
+        "type": "workflow_shadow_completed",
+        "timestamp": datetime.now(UTC),
+        "data": {"taskType": "page_data"},
+    }
+
+
+def doctor(nats_url):
+    return cli("doctor", nats_url=nats_url, internal_token=TOKENS["internal_token"]).stdout
+
+
+async def start_cluster(deployment):
+    ports = free_ports(6)
+    routes = ", ".join(f'"nats://127.0.0.1:{port}"' for port in ports[3:])
+    servers = {}
+    for name, port, route in zip("abc", ports[:3], ports[3:], strict=True):
+        cluster = f'cluster {{ name: memind, listen: "127.0.0.1:{route}", routes: [{routes}] }}\n'
+        configuration = deployment.jetstream(name) + cluster + accounts.render(Tokens(**TOKENS))
+        servers[name] = await deployment.nats(port, configuration)
+    return servers, ",".join(f"nats://127.0.0.1:{port}" for port in ports[:3])
+
+
+async def on_jetstream(url, call):
+    """A cluster answers nothing while it elects a leader."""
+
+    async def attempt():
+        nats = await connection.connect(url, "streams", TOKENS["internal_token"])
+        try:
+            with suppress(*connection.OUTAGES):
+                return await call(nats)
+        finally:
+            await nats.close()
+
+    return await eventually(attempt, 60)
+
+
+async def leader_with_two_followers(url, name):
+    async def leader(nats):
+        cluster = (await nats.jetstream(timeout=1).stream_info(name)).cluster
+        return [peer.current for peer in cluster.replicas or ()] == [True, True] and cluster.leader
+
+    return await on_jetstream(url, leader)
+
+
+async def test_streams_are_replicated_and_outlive_a_server(tmp_path):
+    http, postgres = free_ports(2)
+    async with Deployment(tmp_path) as deployment:
+        servers, nats_url = await start_cluster(deployment)
+        addresses = {"url": f"http://127.0.0.1:{http}", "nats_url": nats_url}
+        database_url = f"postgresql://memind:secret@127.0.0.1:{postgres}/memind"
+        settings = {**TOKENS, **addresses, "http_port": http, "database_url": database_url}
+        await deployment.postgres(database_url)
+
+        # One stream is there already, with a single copy, and the other is new.
+        unset = ProjectorSettings(**settings)
+        await on_jetstream(nats_url, lambda nats: streams.ensure(nats, unset))
+        assert "has one copy, on a cluster" in doctor(nats_url)
+        await deployment.services(**settings, stream_replicas=3)
+        await leader_with_two_followers(nats_url, INGEST_STREAM)
+        leader = await leader_with_two_followers(nats_url, PROJECTION_STREAM)
+        kept = await on_jetstream(nats_url, lambda nats: streams.ensure(nats, unset))
+        assert kept.config.num_replicas == 3
+
+        async with Client(token=TOKENS["admin_token"], role="admin", **addresses) as client:
+            before = await client.start_run(observing())
+            async with client.subscribe(feeds.RUNS, from_current=True) as updates:
+                assert (await take(updates, 1))[0].key == before.run_id
+                await servers[leader].stop()
+                after = await client.start_run(observing())
+                assert (await take(updates, 1))[0].key == after.run_id
+
+            event = msgspec.json.encode(shadow_event())
+            await on_jetstream(nats_url, lambda nats: nats.jetstream().publish(INGEST_SUBJECT, event))
+
+            async def counted():
+                return (await client.shadow_metrics()).total == 1
+
+            await eventually(counted, 60)
+        await eventually(lambda: f"its copy on {leader} is offline or behind" in doctor(nats_url), 60)
