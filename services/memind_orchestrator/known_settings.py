@@ -1,7 +1,7 @@
-"""Every class of settings, wherever in the package it is defined."""
+"""Every class of settings: those in `settings.py`, and in any subpackage's file of that name."""
 
-from collections.abc import Iterator
 from importlib import import_module
+from inspect import isclass
 from pathlib import Path
 
 from memind_orchestrator.settings import Settings
@@ -9,14 +9,11 @@ from memind_orchestrator.settings import Settings
 
 def settings_classes() -> list[type[Settings]]:
     """In the order of their modules' names, and then of their definitions."""
-    package = Path(__file__).parent
-    for file in package.glob("*/settings.py"):
-        import_module(f"{__package__}.{file.parent.name}.settings")
-    found = dict.fromkeys(_descendants(Settings))
-    return sorted(found, key=lambda kind: (kind.__module__ != Settings.__module__, kind.__module__))
-
-
-def _descendants(kind: type[Settings]) -> Iterator[type[Settings]]:
-    for child in kind.__subclasses__():
-        yield child
-        yield from _descendants(child)
+    beneath = sorted(f".{file.parent.name}.settings" for file in Path(__file__).parent.glob("*/settings.py"))
+    modules = [import_module(name, __package__) for name in (".settings", *beneath)]
+    return [
+        kind
+        for module in modules
+        for kind in vars(module).values()
+        if isclass(kind) and kind.__module__ == module.__name__ and issubclass(kind, Settings)
+    ]

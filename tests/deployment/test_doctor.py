@@ -8,11 +8,11 @@ from datetime import timedelta
 import pytest
 
 from memind_orchestrator import process
-from memind_orchestrator.broker import accounts
+from memind_orchestrator.broker import accounts, connection
 from memind_orchestrator.doctor.examination import examine
 from memind_orchestrator.settings import PREFIX, Tokens
 from memind_schemas.routing import SetRouting
-from memind_schemas.subjects import PROJECTION_STREAM
+from memind_schemas.subjects import INGEST_STREAM, INGEST_SUBJECT, PROJECTION_STREAM
 from ops.harness import Stack
 from tests.deployment.servers import TOKENS, Deployment, cli, free_ports
 from tests.support import eventually, observing, paused
@@ -147,6 +147,22 @@ async def test_a_broker_that_is_open_or_out_of_date_is_found(tmp_path):
     assert "no engine answers" in found["broker:worker"]
     assert "65536 bytes" in found["broker:max_payload"]
     assert "does not exist" in found[f"stream:{PROJECTION_STREAM}"]
+
+
+@pytest.mark.parametrize(
+    ("config", "fault"),
+    [({"storage": "memory"}, "kept in memory"), ({"max_msgs": 1, "discard": "new"}, "is full")],
+)
+async def test_a_stream_that_would_lose_or_refuse_events_is_found(tmp_path, config, fault):
+    (port,) = free_ports(1)
+    url, token = f"nats://127.0.0.1:{port}", TOKENS["internal_token"]
+    async with Deployment(tmp_path) as deployment:
+        await deployment.nats(port, deployment.jetstream("one") + accounts.render(Tokens(**TOKENS)))
+        nats = await connection.connect(url, "streams", token)
+        deployment.push_async_callback(nats.close)
+        await nats.jetstream().add_stream(name=INGEST_STREAM, subjects=[INGEST_SUBJECT], **config)
+        await nats.jetstream().publish(INGEST_SUBJECT, b"{}")
+        assert fault in troubles(nats_url=url, internal_token=token)[f"stream:{INGEST_STREAM}"]
 
 
 async def test_routing_that_hands_over_to_closed_gates_and_no_worker_is_found(stack, admin):
