@@ -68,9 +68,18 @@ def held_seconds(body: bytes, kind: Any) -> float:
 def decode_parameters(parameters: Mapping[str, str], kind: type[T]) -> T:
     """The same for a URL's parameters, where every value is text."""
     try:
-        return msgspec.convert(parameters, kind, strict=False)
+        request = msgspec.convert(parameters, kind, strict=False)
     except msgspec.ValidationError as error:
         raise Refusal("invalid_request", _explain(error)) from None
+    # msgspec reads "null" as no value, so a pager that passed on its last cursor would start again, for ever.
+    for name, value in parameters.items():
+        if (
+            isinstance(value, str)
+            and value.lower() == "null"
+            and msgspec.to_builtins(request).get(name) is None
+        ):
+            raise Refusal("invalid_request", f"{name}: leave it out instead of sending null")
+    return request
 
 
 def decode_reply(body: bytes, kind: type[T]) -> T:

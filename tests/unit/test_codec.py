@@ -3,7 +3,8 @@ import json
 
 import pytest
 
-from memind_schemas.codec import decode
+from memind_schemas.codec import decode, decode_parameters
+from memind_schemas.pages import ListJobs
 from tests.support import refused
 
 
@@ -24,3 +25,9 @@ def test_brackets_in_text_or_side_by_side_are_not_nesting(value):
 
 def test_a_body_may_begin_with_a_byte_order_mark():
     assert decode(codecs.BOM_UTF8 + b'{"a": 1}', dict) == {"a": 1}
+
+
+def test_null_in_a_url_is_text_or_a_mistake_but_never_no_value():
+    assert decode_parameters({"runId": "null"}, ListJobs).run_id == "null"
+    with refused("invalid_request", "after: leave it out"):
+        decode_parameters({"after": "null"}, ListJobs)
