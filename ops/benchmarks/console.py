@@ -67,6 +67,7 @@ def pages(run_id: str, job_id: str, position: int) -> dict[str, list[str]]:
         "jobs by prefix": ["FindJobs?limit=50&prefix=a"],
         "a job": [f"GetJob?jobId={job_id}", replay],
         "routing": ["GetStatus", "ListRoutingEvents?limit=25"],
+        "plans": ["ListPlans?limit=50&state=reviewable"],
     }
 
 

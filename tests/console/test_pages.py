@@ -6,13 +6,12 @@ from urllib.parse import urlencode
 import pytest
 from playwright.async_api import expect
 
-from memind_schemas.routing import SetRouting
 from memind_schemas.workers import Heartbeat
 from ops import reports
 from ops.browser import log_in
+from tests.console.actions import MARKUP, card, press, route
 from tests.support import active, new_id, observing, paused
 
-MARKUP = "<img src=x onerror=alert(1)><b>&amp;\"'"
 HOSTILE = {
     MARKUP: MARKUP,
     "safe\u202egpj.exe\u200b": "safe⟨U+202E⟩gpj.exe⟨U+200B⟩",
@@ -26,18 +25,6 @@ HOSTILE = {
 async def operator(stack, page, console):
     await log_in(page, console, stack.setting("admin_token"))
     return page
-
-
-def card(page, title):
-    return page.get_by_role("region", name=title, exact=True)
-
-
-def press(within, label):
-    return within.get_by_role("button", name=label, exact=True).click()
-
-
-async def route(admin, mode, **settings):
-    return await admin.set_routing(SetRouting((await admin.get_routing()).version, mode, **settings))
 
 
 async def test_logging_in_and_out_leaves_the_token_nowhere(stack, page, console):

@@ -30,7 +30,16 @@ OWN_HEADER = "Memind-Console"
 CHANGE_SECONDS = 0.5
 
 # Only what the pages do. Above all, a session cannot issue a token that would outlive it.
-_OFFERED = ("run.cancel", "run.resume", "routing.", "review.", "workspace.release")
+_OFFERED = (
+    "run.cancel",
+    "run.resume",
+    "routing.",
+    "plan.get",
+    "plan.status",
+    "review.approve",
+    "review.reject",
+    "workspace.release",
+)
 _COMMANDS = {name: row for name, row in COMMANDS.items() if name.startswith(_OFFERED)}
 _READS = {row.query.__name__: row for row in READS}
 

@@ -7,13 +7,15 @@ import { patch } from "./lib/dom.js";
 import { job, jobs } from "./pages/jobs.js";
 import { login } from "./pages/login.js";
 import { overview } from "./pages/overview.js";
+import { plan } from "./pages/plan.js";
+import { plans } from "./pages/plans.js";
 import { routing } from "./pages/routing.js";
 import { run } from "./pages/run.js";
 import { runs } from "./pages/runs.js";
 import { shell } from "./parts/shell.js";
 
 // A page has a `title`, a `section` of the navigation, `load(parameters)` and `view(data, parameters)`.
-const PAGES = new Map(Object.entries({ overview, runs, run, jobs, job, routing }));
+const PAGES = new Map(Object.entries({ overview, runs, run, jobs, job, routing, plans, plan }));
 
 const TICK_MS = 250;
 const QUIET_MS = 5000; // heartbeats and readiness change without a word in the log

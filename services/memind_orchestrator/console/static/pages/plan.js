@@ -1,6 +1,6 @@
 // One plan: its graph beside its prose and its authority, the decision on it, and its run's progress.
 
-import { may, send } from "../lib/api.js";
+import { may, read, send } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { counted, words } from "../lib/format.js";
 import { ask } from "../parts/dialog.js";
@@ -18,6 +18,7 @@ export const plan = {
   section: "plans",
 
   async load({ id: planId }) {
+    if (!may("plan.get")) return { status: await read("GetPlanSummary", { planId }) };
     const status = await send("plan.status", { planId });
     const version = JSON.stringify([planId, status.revision, status.state, status.updatedAt]);
     if (kept.version !== version) kept = { version, paper: await send("plan.get", { planId }) };
@@ -25,12 +26,13 @@ export const plan = {
   },
 
   view({ status, paper }) {
+    const title = [["Plan ", id(status.planId)], badge(status.state, STAGES[status.state])];
+    if (!paper) return [heading(...title), notice("idle", "Its content is private", "Reviewers and admins may read it.")];
     const { review, execution } = status;
     const open = status.state === "reviewable" && status.digest === paper.digest;
     return [
       heading(
-        ["Plan ", id(status.planId)],
-        badge(status.state, STAGES[status.state]),
+        ...title,
         open && may("review.reject") && button("Reject", () => reject(paper), "warning"),
         open && may("review.approve") && button("Approve", () => approve(paper), "primary"),
       ),

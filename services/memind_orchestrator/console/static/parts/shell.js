@@ -7,7 +7,7 @@ import { clock, words } from "../lib/format.js";
 import { notice } from "./elements.js";
 
 const TONES = { Live: "good", Held: "idle", Paused: "idle", Stale: "bad" };
-const SECTIONS = ["overview", "runs", "jobs", "routing"];
+const SECTIONS = ["overview", "runs", "jobs", "routing", "plans"];
 
 export function brand() {
   return h("span.brand", h("img", { src: "icon.svg", alt: "", width: 24, height: 24 }), "Memind Orchestrator");

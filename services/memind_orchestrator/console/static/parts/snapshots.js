@@ -11,6 +11,7 @@ export function runFacts(run) {
   return facts({
     Status: badge(run.status),
     Reason: run.reason,
+    Plan: run.plan && link("plan", run.plan.planId),
     Workflow: run.workflow?.name,
     "Task type": run.taskType,
     Engine: run.decision && `${words(run.decision.engine)}${run.decision.dryRun ? ", observed only" : ""}`,
@@ -29,6 +30,7 @@ export function jobFacts(job) {
     Status: badge(job.status),
     Reason: job.reason,
     Run: link("run", job.runId),
+    Step: dispatch?.step && id(dispatch.step.node),
     Executor: dispatch?.executor,
     Tenant: dispatch && id(dispatch.tenantId),
     Workspace: dispatch?.workspace,
