@@ -1,13 +1,15 @@
-"""LangGraph with its PostgreSQL checkpointer, doing what an observe-only run does."""
+"""LangGraph with its PostgreSQL checkpointer, doing what an observe-only run and a plan do."""
 
-from typing import TypedDict
+import operator
+from typing import Annotated, TypedDict
 
 from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from langgraph.graph import START, StateGraph
 from psycopg.types.json import Jsonb
 from psycopg_pool import AsyncConnectionPool
 
-from ops.benchmarks.load import Result, measure
+from ops.benchmarks.forks import CALLS, STAGES
+from ops.benchmarks.load import BUSY_CALLERS, Figures, Result, drive, measure
 
 _TABLES = """
 create table if not exists preview_jobs (job_id text primary key, snapshot jsonb);
@@ -59,3 +61,31 @@ async def shadow_runs(database_url: str, seconds: float) -> list[Result]:
             await measure("LangGraph, checkpoint at exit", call_with("exit"), seconds),
             await measure("LangGraph, checkpoint each step", call_with("async"), seconds),
         ]
+
+
+class Calls(TypedDict):
+    results: Annotated[list[str], operator.add]
+
+
+async def forked_graphs(database_url: str, seconds: float) -> list[tuple[str, Figures]]:
+    async def noop(state: Calls) -> Calls:
+        return {"results": ["done"]}
+
+    nodes, before = StateGraph(Calls), START
+    for fork, arms in STAGES:
+        nodes.add_node(fork, noop).add_edge(before, fork)
+        for arm in arms:
+            nodes.add_node(arm, noop).add_edge(fork, arm)
+        before = arms
+
+    async with AsyncConnectionPool(database_url, min_size=8, open=False, kwargs={"autocommit": True}) as pool:
+        checkpointer = AsyncPostgresSaver(pool)
+        await checkpointer.setup()
+        graph = nodes.compile(checkpointer)
+
+        async def call(run_id: str) -> None:
+            thread = {"configurable": {"thread_id": run_id}}
+            assert len((await graph.ainvoke({"results": []}, thread, durability="async"))["results"]) == CALLS
+
+        await drive(call, 8, 1)
+        return [("LangGraph in process, checkpoint each step", await drive(call, BUSY_CALLERS, seconds))]

@@ -8,7 +8,7 @@ from ops.tour.stage import heading, say, show
 
 SETTINGS = {
     "execution_enabled": 1,
-    "executors": "command",
+    "executors": "command,plan",
     "allowed_tenants": "*",
     "allowed_users": "*",
     "allowed_workspaces": "*",

@@ -1,0 +1,37 @@
+"""A plan is staged, read, approved, and only then run."""
+
+import shutil
+from pathlib import Path
+
+from memind_schemas.routing import SetRouting
+from ops.harness import Stack
+from ops.tour.stage import heading, say, show
+
+EXAMPLES = Path("examples/plans")
+
+_WORKER = """
+root = "sites"
+workspaces.site-a = "a"
+plans.tool_files = ["tools.py"]
+"""
+
+
+async def play(stack: Stack) -> None:
+    heading("Plans: an agent stages its calls, a person approves exactly those, and then they run")
+    config = stack.data_dir.with_name("plans") / "worker.toml"
+    site = config.with_name("sites") / "a"
+    site.mkdir(parents=True)
+    (site / "draft.md").write_text("# Now open on Sundays\n\nFrom ten till four.\n")
+    config.write_text(_WORKER)
+    shutil.copy(EXAMPLES / "tools.py", config.parent)
+
+    async with stack.client("admin") as admin, stack.worker(config):
+        version = (await admin.get_routing()).version
+        await admin.set_routing(SetRouting(version, "shadow", execution_enabled=True))
+        show(stack, "catalogue", "import", "--config", config)
+        show(stack, "plans", "create", EXAMPLES / "announce.yaml")
+        show(stack, "plans", "freeze", "announce")
+        show(stack, "plans", "run", "announce", "--user", "u1", expect=1)
+        show(stack, "plans", "approve", "announce", "--digest", (await admin.plan_status("announce")).digest)
+        show(stack, "plans", "run", "announce", "--user", "u1")
+    say(f"news.txt now holds {(site / 'news.txt').read_text()!r}")
