@@ -107,5 +107,10 @@ async def _follow(client: Client, run: RunSnapshot, wait: bool, as_json: bool) -
             click.echo(f"  {output.printable(why)}")
         for each in (await client.get_execution(run.run_id)).blocked if run.status == "halted" else ():
             click.echo(f"  frame {each.frame}, {each.node}: {each.failure or each.status}")
+        workspace = run.gating and run.gating.workspace
+        if any(hold.workspace == workspace for hold in (await client.get_fleet()).held_workspaces):
+            click.echo(
+                f"  A tool may still be at work in {workspace}. Once none is, run `workers release {workspace}`."
+            )
     if run.status not in ("waiting", "succeeded"):
         raise SystemExit(1)

@@ -155,6 +155,8 @@ async def unfreeze(client: Client, plan_id: str, as_json: bool) -> None:
 async def approve(client: Client, plan_id: str, digest: str | None, reason: str) -> None:
     """Read a plan, and approve exactly what was shown."""
 
+    import signal
+
     if (await client.plan_status(plan_id)).state == "editable":
         raise click.ClickException(f"{plan_id} is still editable; its author must freeze it first")
     document = await client.get_plan(plan_id)
@@ -163,6 +165,7 @@ async def approve(client: Client, plan_id: str, digest: str | None, reason: str)
     prose.show(document.prose)
     if digest is None:
         await client.close()  # a reader may take longer than an idle connection lasts
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # asyncio's would not interrupt the prompt
         click.confirm(f"\nApprove digest {document.digest}?", abort=True)
     approved = await client.approve_plan(document, reason)
     assert approved.review is not None

@@ -20,6 +20,8 @@ class Inspection(Record):
     digest: str
     authority_set: tuple[Claim, ...]
     issues: tuple[Issue, ...]
+    draft: Draft
+    """The graph as parsed, which the prose would otherwise parse again."""
 
     @property
     def passed(self) -> bool:
@@ -39,4 +41,4 @@ def inspect(plan: Plan, catalogue: Catalogue, checks: Checks, revision: int | No
         if isinstance(definition, Call) and node in draft.shape.reachable
         for claim in definition.authority
     }
-    return Inspection(content, digest_of(content), tuple(sorted(claims)), (*draft.issues, *advice))
+    return Inspection(content, digest_of(content), tuple(sorted(claims)), (*draft.issues, *advice), draft)

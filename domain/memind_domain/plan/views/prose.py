@@ -26,8 +26,7 @@ _WHEN = {
 
 def prose(inspection: Inspection, audience: Audience, run: Execution | None = None) -> str:
     """As planned or, given its run, as executed."""
-    content = inspection.content
-    draft = Draft(content.graph, {tool.name: tool for tool in content.tools})
+    content, draft = inspection.content, inspection.draft
     executed = history(run, draft) if run else {}
     sections = [[*_heading(content, inspection.digest), *(outcome(run) if run else ())]]
     for number, node in enumerate(draft.shape.depth_first, 1):

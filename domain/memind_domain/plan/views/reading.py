@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterable
 
 from memind_domain.plan.freeze.inspection import Inspection
 from memind_domain.plan.quoting import choices
-from memind_domain.plan.shape import Shape
 from memind_domain.plan.state import Plan
 from memind_domain.plan.views.mermaid import mermaid
 from memind_domain.plan.views.prose import prose
@@ -29,8 +28,7 @@ def document(plan: Plan, inspection: Inspection, audience: Audience) -> PlanDocu
 
 def outline(inspection: Inspection) -> Outline:
     """One line a node, with each phase's nodes together."""
-    graph = inspection.content.graph
-    shape = Shape(graph.nodes, graph.edges)
+    shape = inspection.draft.shape
     issues = Counter(issue.node for issue in inspection.issues)
     phases: dict[str | None, list[OutlineEntry]] = {}
     for name in shape.depth_first:

@@ -1,0 +1,158 @@
+"""Plan runs and code runs on one floor, in any order of what workers, operators and time can do."""
+
+from contextlib import suppress
+
+from hypothesis import given as for_any
+from hypothesis import settings
+from hypothesis import strategies as st
+
+from memind_domain.deciders import authoring
+from memind_domain.deciders.plans import RecordDecided
+from memind_domain.desk import Desk
+from memind_domain.fold import fold_all
+from memind_domain.job import Job
+from memind_domain.plan import catalogue
+from memind_domain.world import World
+from memind_schemas.errors import Refusal
+from memind_schemas.plan.catalogue import UpdateCatalogue
+from memind_schemas.plan.requests import ApprovePlan, CreatePlan, FreezePlan
+from memind_schemas.plan.steps import StepSucceeded
+from memind_schemas.routing import SetRouting, StopExecution
+from memind_schemas.runs import CancelRun, ResumeRun, WithdrawRun
+from memind_schemas.workers import ClaimJobs, Heartbeat, StartJob
+from tests.integration.plans.site import invocation
+from tests.support import active, new_id, refused
+from tests.unit.jobs import LEASE, Floor
+from tests.unit.plan import given
+
+EXECUTORS = ("aider", "tool:echo")
+RUNS = ("p1", "p2", "code")
+
+
+class PlanFloor(Floor):
+    def __init__(self, **settings):
+        super().__init__(Heartbeat("w1", EXECUTORS), **settings)
+        self.at_a_desk(UpdateCatalogue(given.TOOLS))
+
+    def at_a_desk(self, request):
+        names = (catalogue.STREAM, f"plan/{getattr(request, 'plan_id', '')}")
+        desk = Desk({name: self.stream(name) for name in names}, 0, "agent", self.now, given.CHECKS)
+        reply = authoring.decide(request, desk)
+        self.when(RecordDecided(desk.changed, desk.events, desk.rests_on))
+        return reply
+
+    def start_plan(self, name):
+        safe = given.call("a", replaySafe=True, onIndeterminate="retry")
+        nodes = (given.ENTRY, safe, given.call("b"), given.call("c"), given.join("j"), given.call("d"))
+        edges = tuple(given.edges("start>a start>b start>c a>j b>j c>j j>d"))
+        self.at_a_desk(CreatePlan(name, given.TARGET, None, nodes, edges))
+        plan = self.when(ApprovePlan(name, self.at_a_desk(FreezePlan(name)).digest, ()))
+        return self.when(invocation(plan, name))
+
+    def claim(self, limit=1):
+        return self.when(ClaimJobs("w1", new_id(), EXECUTORS, limit)).jobs
+
+    def succeed(self, claimed):
+        return self.complete(claimed, **{"result": StepSucceeded({})} if claimed.request.step else {})
+
+    def restart(self):
+        workers = self.world.workers
+        self.world = World(self.world.position, self.world.new_token)
+        self.world.workers = workers
+        for name, stream in sorted(fold_all(self.log).items(), key=lambda pair: pair[1].position):
+            if getattr(stream.state, "is_open", False):
+                self.world.install(name, stream, self.moment.clock)
+
+
+def test_admission_counts_a_plan_run_once_however_many_steps_it_has_out():
+    floor = PlanFloor(max_active_jobs=2)
+    assert [floor.start_plan(name).status for name in ("p1", "p2", "p3")] == [
+        "waiting",
+        "waiting",
+        "declined",
+    ]
+    assert floor.stream("plan/p3").state.run_id is None
+
+
+def test_an_emergency_stop_that_cancels_leaves_the_run_halted_and_its_call_in_doubt():
+    floor = PlanFloor()
+    floor.start_plan("p1")
+    floor.claim()
+    unsafe = floor.begin()
+    floor.when(StopExecution(cancel_running=True))
+    floor.wait()
+    assert floor.beat(unsafe).cancel == [unsafe.job_id]
+    floor.complete(unsafe, "cancelled")
+    assert floor.outcome("p1") == ("halted", "gate_closed")
+    assert floor.stream("execution/p1").state.frames[unsafe.request.step.frame].status == "indeterminate"
+
+
+def test_a_step_cannot_succeed_without_its_result():
+    floor = PlanFloor()
+    floor.start_plan("p1")
+    with refused("invalid_request", "result"):
+        floor.complete(floor.begin())
+
+
+ACTIONS = ["claim", "claim", "start", "start", "start", "succeed", "succeed", "succeed", "drop", "expire"]
+ACTIONS += ["restart", "stop", "reopen", "resume", "cancel", "withdraw"]
+
+
+@settings(max_examples=150)
+@for_any(st.lists(st.tuples(st.sampled_from(ACTIONS), st.integers(0, 5)), min_size=15, max_size=60))
+def test_one_run_at_a_time_has_the_workspace_and_no_unsafe_call_starts_twice(actions):
+    floor, held = PlanFloor(), []
+    floor.start_plan("p1")
+    floor.when(active("code", workspace=given.TARGET.workspace))
+    floor.start_plan("p2")
+    for action, number in actions:
+        with suppress(Refusal):
+            act(floor, action, number, held)
+        jobs = [stream.state for stream in floor.world.open.values() if isinstance(stream.state, Job)]
+        assert len({job.run_id for job in jobs if job.is_leased}) <= 1
+        for run_id in RUNS:
+            assert (floor.run(run_id).status == "waiting") == any(job.run_id == run_id for job in jobs)
+
+    jobs = [stream.state for stream in fold_all(floor.log).values() if isinstance(stream.state, Job)]
+    unsafe = [
+        job.idempotency_key
+        for job in jobs
+        if job.ever_started and job.dispatch.step and job.dispatch.step.node != "a"
+    ]
+    assert len(unsafe) == len(set(unsafe))
+
+    for run_id in RUNS:
+        floor.when(CancelRun(run_id))
+    floor.wait(LEASE + 1)
+    assert all(name.startswith(("routing/", "catalogue/", "hold/")) for name in floor.world.open)
+    assert all(name.startswith("hold/") for name in floor.world.board.queue.holders(given.TARGET.workspace))
+
+
+def act(floor, action, number, held):
+    run_id, claimed = RUNS[number % len(RUNS)], held[number % len(held)] if held else None
+    match action:
+        case "claim":
+            held += floor.claim(number + 1)
+        case "start" if claimed:
+            floor.when(StartJob(claimed.job_id, claimed.lease_token))
+        case "succeed" if claimed:
+            floor.when(StartJob(claimed.job_id, claimed.lease_token))
+            held.remove(claimed)
+            floor.succeed(claimed)
+        case "drop" if claimed:
+            held.remove(claimed)
+            floor.complete(claimed, "cancelled")
+        case "expire":
+            held.clear()
+            floor.wait(LEASE + 1)
+        case "restart":
+            floor.restart()
+        case "stop":
+            floor.when(StopExecution(cancel_running=number > 2))
+            floor.wait()
+        case "reopen":
+            floor.when(
+                SetRouting(floor.stream("routing/current").state.version, "active", execution_enabled=True)
+            )
+        case "resume" | "cancel" | "withdraw":
+            floor.when({"resume": ResumeRun, "cancel": CancelRun, "withdraw": WithdrawRun}[action](run_id))
