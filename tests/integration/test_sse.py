@@ -2,7 +2,9 @@
 
 import asyncio
 import json
+import subprocess
 from contextlib import asynccontextmanager
+from pathlib import Path
 from typing import NamedTuple
 
 import aiohttp
@@ -108,3 +110,15 @@ class TestOnAStackOfItsOwn:
             stack.processes()["api"].terminate()
             await stream.content.read()  # raises if the response is cut off, and not ended
             assert stream.content.at_eof()
+
+
+def test_the_manuals_curl_example_prints_the_current_routing(stack):
+    script = (Path(__file__).parents[2] / "docs/sse.md").read_text().split("```")[1].removeprefix("sh\n")
+    with subprocess.Popen(
+        ["sh", "-c", f"exec {script}"], env=stack.environment, stdout=subprocess.PIPE, text=True
+    ) as curl:
+        try:
+            update = next(line for line in curl.stdout if '"state"' in line)
+        finally:
+            curl.terminate()
+    assert json.loads(update.removeprefix("data: "))["key"] == "current"

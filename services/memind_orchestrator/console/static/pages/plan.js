@@ -1,5 +1,6 @@
 // One plan: its graph beside its prose and its authority, the decision on it, and its run's progress.
 
+import { reload } from "../lib/address.js";
 import { may, read, send } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { counted, words } from "../lib/format.js";
@@ -13,6 +14,9 @@ const MODIFYING = ["create", "update", "delete"];
 // A document is costly to make, and changes only with its plan.
 let kept = {};
 
+// The digest of each plan as its reader began to review it. An author must not swap a plan unnoticed.
+const begun = new Map();
+
 export const plan = {
   title: "Plan",
   section: "plans",
@@ -22,25 +26,30 @@ export const plan = {
     const status = await send("plan.status", { planId });
     const version = JSON.stringify([planId, status.revision, status.state, status.updatedAt]);
     if (kept.version !== version) kept = { version, paper: await send("plan.get", { planId }) };
+    if (status.state === "reviewable" && !begun.has(planId)) begun.set(planId, kept.paper.digest);
     return { status, paper: kept.paper };
   },
 
   view({ status, paper }) {
     const title = [["Plan ", id(status.planId)], badge(status.state, STAGES[status.state])];
-    if (!paper) return [heading(...title), notice("idle", "Its content is private", "Reviewers and admins may read it.")];
+    if (!paper)
+      return [heading(...title), notice("idle", "Its content is private", "Reviewers and admins may read it.")];
     const { review, execution } = status;
     const open = status.state === "reviewable" && status.digest === paper.digest;
+    const swapped = open && begun.get(status.planId) !== paper.digest;
     return [
       heading(
         ...title,
         open && may("review.reject") && button("Reject", () => reject(paper), "warning"),
-        open && may("review.approve") && button("Approve", () => approve(paper), "primary"),
+        swapped && button("Review the new version", () => beginAgain(paper)),
+        open && !swapped && may("review.approve") && button("Approve", () => approve(paper), "primary"),
       ),
+      swapped && notice("bad", "The plan changed after you opened it", "Read it again from the top."),
       issues(paper),
       h(
         "div.columns",
         h(
-          "div.stack",
+          "div.stack.pinned",
           execution && progress(status.runId, execution),
           card(
             { title: "Graph", aside: `revision ${paper.content.revision}` },
@@ -51,12 +60,28 @@ export const plan = {
           "div.stack",
           review && verdict(review, paper),
           card({ title: "Authority" }, authority(paper)),
-          card({ title: "In words" }, h("pre", paper.prose)),
+          card({ title: "In words" }, prose(paper)),
         ),
       ),
     ];
   },
 };
+
+function beginAgain({ content, digest }) {
+  begun.set(content.planId, digest);
+  reload();
+}
+
+/** A line that wraps is indented, so that an author's long text cannot pass for a line of its own. */
+function prose(paper) {
+  return h(
+    "pre.prose",
+    paper.prose
+      .trimEnd()
+      .split("\n")
+      .map((line) => h("span", line, "\n")),
+  );
+}
 
 function issues(paper) {
   const text = paper.issues.length > 0 && `${counted(paper.issues.length, "issue")}, listed at the end of the prose`;
@@ -69,7 +94,7 @@ function authority({ authoritySet }) {
     Scope: ({ scope }) => h("span.whole", id(scope)),
     Capability: ({ capability }) => h("span.whole", capability),
   };
-  return table(columns, authoritySet, { none: "It asks for no authority." });
+  return table(columns, authoritySet, { none: "It declares none. The prose says what is known of each call." });
 }
 
 function verdict(review, paper) {
