@@ -68,6 +68,24 @@ async def test_an_event_is_acknowledged_only_after_its_commit_even_across_a_sigk
     assert await times_recorded(stack, events) == {1}
 
 
+async def test_a_new_engine_is_not_healthy_until_it_has_what_the_outage_left_waiting(stack, jetstream, http):
+    events = [event_json(type="workflow_shadow_failed") for _ in range(300)]
+
+    async def healthy():
+        async with http.get("/readyz") as response:
+            return response.ok
+
+    await eventually(healthy)
+    (engine := stack.processes()["engine"]).suspend()
+    await publish(jetstream, *events)
+    taken = await jetstream.pull_subscribe_bind("engine", INGEST_STREAM)
+    [message] = await taken.fetch(1)
+    await message.nak(delay=8)  # as if the old engine had died holding it
+    engine.kill()
+    await eventually(healthy, 60)
+    assert await times_recorded(stack, events) == {1}
+
+
 @pytest.mark.parametrize("deleted", ["consumer", "stream"])
 async def test_ingest_goes_on_when_its_stream_or_consumer_is_deleted(stack, jetstream, deleted):
     await until_waiting(jetstream, 0)

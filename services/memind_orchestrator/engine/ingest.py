@@ -47,8 +47,13 @@ class Ingest:
 
     async def _consume(self) -> None:
         try:
-            consumer = await _bind((await self._streams.connected()).jetstream(), self._streams.settings)
+            jetstream = (await self._streams.connected()).jetstream()
+            consumer = await _bind(jetstream, self._streams.settings)
             try:
+                # What waited out an outage is the evidence of it, so no ping is answered until that is in.
+                waiting_through = (await jetstream.stream_info(INGEST_STREAM)).state.last_seq
+                while await _holds(jetstream, waiting_through):
+                    await self._ingest_next(consumer)
                 async with Pulse(self._core, "ingest") as pulse:
                     while True:
                         pulse.beat(caught_up=await self._ingest_next(consumer))
@@ -80,6 +85,12 @@ class Ingest:
         answered.release()
         if not _may_be_uncommitted(reply):
             await self._streams.send(message.reply)
+
+
+async def _holds(jetstream: JetStreamContext, through: int) -> bool:
+    """Whether a message up to this one is not yet acknowledged."""
+    state = (await jetstream.stream_info(INGEST_STREAM)).state
+    return state.messages > 0 and state.first_seq <= through
 
 
 def _may_be_uncommitted(reply: bytes) -> bool:
