@@ -7,11 +7,13 @@ from datetime import datetime
 from memind_domain.shadow.serials import Boot, Gap
 from memind_projections.projection import Connection
 from memind_schemas.portal import PortalEventRecorded
+from memind_schemas.stored import Recorded
 
 _CREATE = """
 create table {schema}.readiness_boots (
-    boot_id text collate "C" primary key,
-    highest bigint not null
+    boot_id  text collate "C" primary key,
+    highest  bigint not null,
+    heard_on date not null
 );
 create table {schema}.readiness_gaps (
     boot_id  text collate "C" not null,
@@ -25,8 +27,8 @@ create index on {schema}.readiness_gaps (before)
 """
 _HIGHEST = "select boot_id, highest from {schema}.readiness_boots where boot_id = any($1)"
 _SAVE_HIGHEST = """
-insert into {schema}.readiness_boots select * from unnest($1::text[], $2::bigint[])
-on conflict (boot_id) do update set highest = excluded.highest
+insert into {schema}.readiness_boots select * from unnest($1::text[], $2::bigint[], $3::date[])
+on conflict (boot_id) do update set (highest, heard_on) = (excluded.highest, excluded.heard_on)
 """
 _TAKE_GAPS = """
 delete from {schema}.readiness_gaps where ctid = any(array(
@@ -42,6 +44,10 @@ _SAVE_GAPS = """
 insert into {schema}.readiness_gaps
 select * from unnest($1::text[], $2::bigint[], $3::bigint[], $4::bigint[], $5::timestamptz[])
 """
+_FORGET = """
+with boots as (delete from {schema}.readiness_boots where heard_on < $1)
+delete from {schema}.readiness_gaps where before < $2
+"""
 _LOST = """
 select coalesce(sum(last - first + 1), 0), min(before) from {schema}.readiness_gaps
 where before >= $1 and position > $2
@@ -55,11 +61,11 @@ class Gaps:
     async def create(self, db: Connection) -> None:
         await db.execute(_CREATE.format(schema=self._schema))
 
-    async def receive(self, db: Connection, events: Sequence[tuple[int, PortalEventRecorded]]) -> None:
+    async def receive(self, db: Connection, events: Sequence[tuple[Recorded, PortalEventRecorded]]) -> None:
         numbered = [
-            (event.boot_id, event.serial, position, recorded.occurred_at)
-            for position, recorded in events
-            if (event := recorded.event).boot_id and event.serial
+            (event.boot_id, event.serial, recorded, report.occurred_at)
+            for recorded, report in events
+            if (event := report.event).boot_id and event.serial
         ]
         if not numbered:
             return
@@ -72,12 +78,16 @@ class Gaps:
             taken = await db.fetch(_TAKE_GAPS.format(schema=self._schema), *zip(*late, strict=True))
             for boot_id, *gap in sorted(map(tuple, taken)):
                 boots[boot_id].gaps.append(Gap(*gap))
-        for boot_id, serial, position, time in numbered:
-            boots[boot_id].receive(serial, position, time)
-        highest = [boot.highest for boot in boots.values()]
-        await db.execute(_SAVE_HIGHEST.format(schema=self._schema), list(boots), highest)
+        for boot_id, serial, recorded, time in numbered:
+            boots[boot_id].receive(serial, recorded.position, time)
+        latest = {boot_id: recorded for boot_id, _, recorded, _ in numbered}
+        rows = [(boot_id, boot.highest, latest[boot_id].time.date()) for boot_id, boot in boots.items()]
+        await db.execute(_SAVE_HIGHEST.format(schema=self._schema), *zip(*rows, strict=True))
         if gaps := [(boot_id, *gap) for boot_id, boot in boots.items() for gap in boot.gaps]:
             await db.execute(_SAVE_GAPS.format(schema=self._schema), *zip(*gaps, strict=True))
+
+    async def forget(self, db: Connection, before: datetime) -> None:
+        await db.execute(_FORGET.format(schema=self._schema), before.date(), before)
 
     async def lost(self, db: Connection, since: datetime, acknowledged: int) -> tuple[int, datetime | None]:
         """How many events are missing, and the time of the earliest gap."""

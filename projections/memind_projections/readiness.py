@@ -5,8 +5,10 @@ from datetime import datetime
 from functools import cached_property
 
 from memind_domain import evidence
+from memind_domain.shadow.window import NEEDED_FOR
 from memind_projections.gaps import Gaps
 from memind_projections.projection import Connection, Histories, Projection
+from memind_schemas.erasure import Erased
 from memind_schemas.metrics import RefusedEvent, RefusedPage
 from memind_schemas.pages import PageQuery
 from memind_schemas.portal import (
@@ -37,7 +39,7 @@ create table {schema}.readiness_refusals (
     mended     boolean not null
 );
 create index on {schema}.readiness_refusals (event_id) where not (mended or conflict);
-create index on {schema}.readiness_refusals (refused_at) include (position) where not mended;
+create index on {schema}.readiness_refusals (refused_at) include (position, mended);
 
 create table {schema}.readiness_acknowledged (through bigint primary key);
 insert into {schema}.readiness_acknowledged values (0)
@@ -59,6 +61,10 @@ _MEND = """
 update {schema}.readiness_refusals set mended = true where event_id = any($1) and not (mended or conflict)
 """
 _ACKNOWLEDGE = "update {schema}.readiness_acknowledged set through = greatest(through, $1)"
+_FORGET = """
+with portals as (delete from {schema}.readiness_portals where heard_at < $1)
+delete from {schema}.readiness_refusals where refused_at < $1
+"""
 
 _ACKNOWLEDGED = "select max(through) from {schema}.readiness_acknowledged"
 _PORTALS = """
@@ -77,7 +83,7 @@ where position <= $1 and refused_at >= $4 order by position desc limit $2
 
 class Readiness(Projection):
     name = "readiness"
-    version = 1
+    version = 2
     kinds = ("portal", "refusal", "acknowledgement", "routing")  # routing only wakes it, to judge again
     tables = (
         "readiness_portals",
@@ -97,21 +103,26 @@ class Readiness(Projection):
         await self.gaps.create(db)
 
     async def apply(self, db: Connection, events: Sequence[Recorded], histories: Histories) -> None:
-        good, refused = [], []
+        good, refused, swept_at = [], [], None
         for recorded in events:
             match event := recorded.event:
                 case PortalEventRecorded():
-                    good.append((recorded.position, event))
+                    good.append((recorded, event))
                 case PortalEventRefused():
                     refused.append((recorded, event))
                 case EvidenceAcknowledged():
                     await db.execute(_ACKNOWLEDGE.format(schema=self.schema), event.through)
+                case Erased():
+                    swept_at = recorded.time
         if refused:
             await self._refuse(db, refused, histories)
         if good:
             await db.execute(_MEND.format(schema=self.schema), [each.event.event_id for _, each in good])
             await self._report(db, [each for _, each in good])
             await self.gaps.receive(db, good)
+        if swept_at:
+            await db.execute(_FORGET.format(schema=self.schema), swept_at - NEEDED_FOR)
+            await self.gaps.forget(db, swept_at - NEEDED_FOR)
 
     async def _refuse(
         self, db: Connection, refused: Sequence[tuple[Recorded, PortalEventRefused]], histories: Histories

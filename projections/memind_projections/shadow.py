@@ -12,9 +12,10 @@ from memind_domain import chain
 from memind_domain.shadow import dossier, marks
 from memind_domain.shadow.dossier import Dossier
 from memind_domain.shadow.tally import Key, Tally
-from memind_domain.shadow.window import LONGEST_WINDOW, Window
+from memind_domain.shadow.window import LONGEST_WINDOW, NEEDED_FOR, Window
 from memind_projections.projection import Connection, Histories, Projection
 from memind_projections.tallies import Tallies
+from memind_schemas.erasure import Erased
 from memind_schemas.portal import HandoffConcluded, PortalEventRecorded, WiringReported
 from memind_schemas.stored import Recorded
 
@@ -22,25 +23,29 @@ MOST_UNANSWERED = 10_000
 """Counting stops here. One is enough to block readiness."""
 
 # The three `owed` columns are null unless a shadow decision waits for its outcome.
+# `reported_on` is a date so that a run's later reports seldom touch its index.
 _CREATE = """
 create table {schema}.shadow_dossiers (
     run_id        text collate "C" primary key,
     dossier       bytea not null,
+    reported_on   date not null,
     owed_first    bigint,
     owed_last     bigint,
     owed_position bigint
 ) with (fillfactor = 80);
+create index on {schema}.shadow_dossiers (reported_on);
 create index on {schema}.shadow_dossiers (owed_first) include (owed_last, owed_position)
 where owed_first is not null
 """
 _FIND = "select run_id, dossier from {schema}.shadow_dossiers where run_id = any($1)"
 _SAVE = """
 insert into {schema}.shadow_dossiers
-select * from unnest($1::text[], $2::bytea[], $3::bigint[], $4::bigint[], $5::bigint[])
+select * from unnest($1::text[], $2::bytea[], $3::date[], $4::bigint[], $5::bigint[], $6::bigint[])
 on conflict (run_id) do update
-set (dossier, owed_first, owed_last, owed_position)
-  = (excluded.dossier, excluded.owed_first, excluded.owed_last, excluded.owed_position)
+set (dossier, reported_on, owed_first, owed_last, owed_position)
+  = (excluded.dossier, excluded.reported_on, excluded.owed_first, excluded.owed_last, excluded.owed_position)
 """
+_FORGET = "delete from {schema}.shadow_dossiers where reported_on < $1"
 _UNANSWERED = f"""
 select count(*) filter (where owed_first <= $4), min(owed_first) filter (where owed_first > $4), min(owed_last)
 from (
@@ -63,7 +68,7 @@ class Unanswered(NamedTuple):
 
 class Shadow(Projection):
     name = "shadow"
-    version = 1
+    version = 2
     kinds = ("portal", "handoff")
     tables = ("shadow_dossiers", "shadow_tallies")
     gathers = True
@@ -78,23 +83,32 @@ class Shadow(Projection):
 
     async def apply(self, db: Connection, events: Sequence[Recorded], histories: Histories) -> None:
         changes: defaultdict[Key, Tally] = defaultdict(Tally)
-        reports = defaultdict(list)
+        reports, swept_at = defaultdict(list), None
         for recorded in events:
             match event := recorded.event:
                 case PortalEventRecorded() if not isinstance(event.event, WiringReported):
-                    reports[event.event.run_id].append((event, recorded.position))
+                    reports[event.event.run_id].append((event, recorded))
                 case HandoffConcluded():
                     mark = marks.of_handoff(event, recorded.time)
                     changes[mark.key].note(mark, 1)
+                case Erased():
+                    swept_at = recorded.time
         if reports:
             await self._merge(db, reports, changes)
         if changes:
             await self.tallies.add(db, changes)
+        if swept_at:
+            await self._forget(db, swept_at - NEEDED_FOR)
+
+    async def _forget(self, db: Connection, before: datetime) -> None:
+        """A tombstone does not say what it erased, so all that no window needs goes with it."""
+        await db.execute(_FORGET.format(schema=self.schema), before.date())
+        await self.tallies.forget(db, before)
 
     async def _merge(
         self,
         db: Connection,
-        reports: Mapping[str, Sequence[tuple[PortalEventRecorded, int]]],
+        reports: Mapping[str, Sequence[tuple[PortalEventRecorded, Recorded]]],
         changes: defaultdict[Key, Tally],
     ) -> None:
         """Take back what each run had added to the tallies, and add what it does now."""
@@ -105,12 +119,12 @@ class Shadow(Projection):
         rows = []
         for run_id, its_reports in reports.items():
             before = after = stored.get(run_id, _BLANK)
-            for event, position in its_reports:
-                after = dossier.evolve(after, event, position)
+            for event, recorded in its_reports:
+                after = dossier.evolve(after, event, recorded.position)
             for sign, state in (-1, before), (1, after):
                 for mark in marks.of_run(state):
                     changes[mark.key].note(mark, sign)
-            rows.append((run_id, _pack(after), *_owed(after)))
+            rows.append((run_id, _pack(after), recorded.time.date(), *_owed(after)))
         await db.execute(_SAVE.format(schema=self.schema), *zip(*rows, strict=True))
 
     async def unanswered(

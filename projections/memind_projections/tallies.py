@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from typing import Any
+from datetime import datetime
+from typing import Any, get_args
 
 from msgspec import msgpack
 
@@ -49,6 +50,7 @@ set (firm, facts, latencies, sessions, session_bits)
   = (excluded.firm, excluded.facts, excluded.latencies, excluded.sessions, excluded.session_bits)
 """
 _DELETE = f"delete from {{table}} where ({_KEY}) = ($1, $2, $3, $4, $5)"
+_FORGET = "delete from {table} where measure = any($1) and width = any($2) and start < $3"
 
 _COVERING = """
 select found.* from unnest($1::integer[], $2::bigint[], $3::bigint[]) as stretch (width, start, stop), lateral (
@@ -91,6 +93,11 @@ class Tallies:
             await db.execute(_SAVE.format(table=self._table), *zip(*kept, strict=True))
         if emptied:
             await db.executemany(_DELETE.format(table=self._table), emptied)
+
+    async def forget(self, db: Connection, before: datetime) -> None:
+        await db.execute(
+            _FORGET.format(table=self._table), get_args(Measure), WIDTHS, int(before.timestamp())
+        )
 
     async def parts(
         self, db: Connection, measures: Collection[Measure], window: Window, task_type: str | None = None

@@ -6,6 +6,7 @@ from memind_domain import evidence
 from memind_domain.deciders.decider import Decider, Deciders
 from memind_domain.turn import Turn
 from memind_schemas.base import Request
+from memind_schemas.erasure import Erased
 from memind_schemas.errors import Failure, Problem, Refusal
 from memind_schemas.portal import (
     AcknowledgeEvidence,
@@ -30,7 +31,7 @@ def record(event: PortalEvent, turn: Turn) -> Receipt | Failure:
     first = turn.find(name)
     if first is None:
         return Receipt(event.event_id, True, turn.record(name, recorded).position)
-    if first.state.event == recorded.event:
+    if isinstance(first.state, Erased) or first.state.event == recorded.event:
         return Receipt(event.event_id, False, first.position)
     problem = Problem("idempotency_conflict", "eventId: this id was recorded with other content")
     return _note(

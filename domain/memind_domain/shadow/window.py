@@ -8,7 +8,9 @@ from memind_domain import chain
 from memind_schemas.errors import Refusal
 
 LONGEST_WINDOW = timedelta(days=30)
-"""No answer depends on evidence older than this, so retention may erase it."""
+
+NEEDED_FOR = LONGEST_WINDOW + timedelta(days=1)
+"""No answer depends on older evidence. A sample may be joined to an event from a little before its window."""
 
 WIDTHS = (1, 10, 60, 600, 3600, 86_400)
 """In seconds. Each divides the next."""

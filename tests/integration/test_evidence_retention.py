@@ -1,0 +1,110 @@
+"""The evidence outlives the runs it speaks of, and goes only once no window needs it."""
+
+from datetime import timedelta
+
+import msgspec
+import pytest
+
+from memind_domain import chain, evidence
+from memind_orchestrator.store import rows, writing
+from memind_projections.readiness import Readiness
+from memind_projections.shadow import Shadow
+from memind_schemas import commands
+from memind_schemas.codec import encode
+from memind_schemas.portal import HandoffConcluded, PortalEvent, PortalEventRefused
+from memind_schemas.stored import Recorded
+from memind_schemas.workers import ClaimJobs, CompleteJob, Heartbeat, StartJob
+from ops.reports import ago, decision, deliver, native, sample, wiring
+from tests.support import active, database_of, eventually, new_id, paused
+
+SETTINGS = {"retention_days": 5 / 86_400, "worker_timeout_ms": 600_000}
+LONG_AGO = timedelta(days=40)
+ERASED = "select count(*) from memind_orchestrator.events where erased_by is not null and stream = any($1)"
+
+
+@pytest.fixture
+def stack(open_stack):
+    return open_stack
+
+
+async def append_long_ago(stack, streams, time):
+    """As an earlier engine would have. The present one finds itself fenced, and takes over again."""
+    async with database_of(stack) as db:
+        head = await writing.take_over(db, await db.fetchval("select epoch from memind_orchestrator.head"))
+        numbered = enumerate(streams.items(), head.position + 1)
+        events = [Recorded(position, name, 1, time, event) for position, (name, event) in numbered]
+        await writing.append(
+            db, head, time, rows.seal(events, "service", chain.epoch_ms(time), head.hash), [], []
+        )
+
+
+async def sizes(db):
+    tables = *Shadow.tables, *Readiness.tables
+    return {table: await db.fetchval(f"select count(*) from memind_orchestrator.{table}") for table in tables}
+
+
+async def figures(client):
+    shadow, canary = await client.shadow_metrics(), await client.canary_metrics()
+    checks = (await client.canary_readiness()).checks
+    lasting = [check for check in checks if check.id not in ("sample_freshness", "service_healthy")]
+    return shadow.task_types, canary.versions, lasting
+
+
+async def test_old_evidence_leaves_the_read_models_and_is_still_a_repeat(stack, client, db):
+    await deliver(stack, [wiring("p1") | {"bootId": "new", "serial": 2}, sample("new"), {"eventId": "bad"}])
+    before = await figures(client), await sizes(db)
+
+    at = ago(LONG_AGO.total_seconds())
+    time = chain.EPOCH + timedelta(milliseconds=at)
+    old = [decision("old", at), sample("old", "skipped", at), native("old", at=at)]
+    old.append(wiring("gone", at=at) | {"bootId": "old", "serial": 9})
+    streams = {
+        evidence.stream_of(each["eventId"]): evidence.record(msgspec.convert(each, PortalEvent), time)
+        for each in old
+    }
+    streams[evidence.refusal_stream("event/old")] = PortalEventRefused("a cause", "old")
+    streams[evidence.handoff_stream("old")] = HandoffConcluded(1, "page_data", "failed", None, (), 5)
+
+    async def all_have_grown():
+        grown = {table for table, size in (await sizes(db)).items() if size > before[1][table]}
+        return grown == before[1].keys() - {"readiness_acknowledged"}
+
+    async def all_are_erased():
+        return await db.fetchval(ERASED, list(streams)) == len(streams)
+
+    with paused(stack.processes()["engine"]):
+        await append_long_ago(stack, streams, time)
+        await eventually(all_have_grown)
+    await eventually(all_are_erased)
+    await deliver(stack, old)
+    assert not (await client.send_json(commands.RECORD_PORTAL_EVENT, encode(old[1]))).created
+    assert (await figures(client), await sizes(db)) == before
+
+    for name in "shadow", "readiness":
+        assert stack.cli("projections", "rebuild", name).returncode == 0
+    assert (await figures(client), await sizes(db)) == before
+
+
+async def test_handoffs_reach_the_canary_figures_and_stay_when_their_runs_are_deleted(stack, client):
+    ran, declined = active(), active(portal_gate_open=False)
+    async with stack.client("worker") as worker:
+        await worker.send(commands.COMMANDS["worker.heartbeat"], Heartbeat("w1", ("aider",)))
+        for run in ran, declined:
+            await client.start_run(run)
+        [job] = (
+            await worker.send(commands.COMMANDS["worker.claim"], ClaimJobs("w1", new_id(), ("aider",)))
+        ).jobs
+        await worker.send(commands.COMMANDS["worker.start"], StartJob(job.job_id, job.lease_token))
+        await deliver(stack, [decision(declined.run_id), sample(declined.run_id), native(declined.run_id)])
+        await worker.send(
+            commands.COMMANDS["worker.complete"], CompleteJob(job.job_id, job.lease_token, "failed")
+        )
+    before = _, [version], _ = await figures(client)
+    assert (version.routing_version, version.orchestrator.failed, version.native.succeeded) == (1, 1, 1)
+    assert (version.declined, version.closed_gates) == (1, {"portal_gate": 1})
+
+    for run in ran, declined:
+        await client.delete_run(run.run_id)
+    assert await figures(client) == before
+    assert stack.cli("projections", "rebuild", "shadow").returncode == 0
+    assert await figures(client) == before
