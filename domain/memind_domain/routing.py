@@ -81,7 +81,8 @@ def nominate(config: Config, kill_switch: bool, workflow: str, user_id: str) -> 
     """`select`, under the switches that stand above all routing."""
     if kill_switch:
         return Selection(False, "kill_switch")
-    if config.stopped:
+    # Of a run that is not observed, the reason must say so: no outcome is awaited for it.
+    if config.stopped and observes(config, kill_switch, workflow):
         return Selection(False, "stopped")
     return select(config, workflow, user_id)
 

@@ -7,9 +7,9 @@ export function bucket(workflow, userId) {
 
 export function nominate(routing, workflow, userId) {
   if (routing.killSwitch) return ["native", "kill_switch"];
-  if (routing.stopped) return ["native", "stopped"];
   if (routing.mode === "off") return ["native", "mode_off"];
   if (!routing.workflowAllowlist.includes(workflow)) return ["native", "workflow_not_allowlisted"];
+  if (routing.stopped) return ["native", "stopped"];
   if (routing.mode === "active") return ["orchestrator", "active"];
   if (routing.userAllowlist.includes(userId)) return ["orchestrator", "user_allowlisted"];
   if (bucket(workflow, userId) < routing.rolloutPercent) return ["orchestrator", "rollout_percent"];

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from memind_domain import chain, evidence
+from memind_domain import chain, evidence, routing
 from memind_domain.shadow import checks, dossier, estimates, marks, readiness
 from memind_domain.shadow.checks import Holes, Samples, Thresholds
 from memind_domain.shadow.readiness import HORIZON, Evidence
@@ -19,7 +19,7 @@ from memind_domain.shadow.window import Window
 from memind_schemas.health import Probe
 from memind_schemas.portal import PortalEvent
 from memind_schemas.readiness import PortalWiring
-from ops.reports import native, sample
+from ops.reports import decision, native, sample
 
 NOW = datetime(2027, 1, 1, 12, tzinfo=UTC)
 SECOND = timedelta(seconds=1)
@@ -63,6 +63,7 @@ def test_absent_evidence_fails_every_check():
     ("changes", "check", "words"),
     [
         ({"mode": "off"}, "shadow_wiring_enabled", "a routing mode other than off"),
+        ({"kill_switch": True}, "shadow_wiring_enabled", "the kill switch turned off"),
         ({"portals": [portal(seconds_ago=300)]}, "shadow_wiring_enabled", "a wiring report"),
         ({"portals": [portal(), portal(False)]}, "shadow_wiring_enabled", "enabled on p1"),
         ({"probes": [Probe("ingest", False, "does not answer")]}, "service_healthy", "a healthy ingest"),
@@ -139,6 +140,7 @@ REPORTS = st.builds(
     latencyMs=st.sampled_from([None, 5, 9000]),
     sessionBucket=st.sampled_from([None, 1, 2]),
     synthetic=st.booleans(),
+    taskType=st.sampled_from(["page_data", "refactor"]),
 )
 
 
@@ -147,6 +149,23 @@ def merged(events):
     for event in events:
         state = dossier.evolve(state, evidence.record(msgspec.convert(event, PortalEvent), NOW), 1)
     return state
+
+
+@pytest.mark.parametrize("killed", [False, True])
+@pytest.mark.parametrize("stopped", [False, True])
+@pytest.mark.parametrize("workflows", [(), ("code-run-v1",)])
+def test_a_decision_awaits_an_outcome_only_if_its_run_is_observed(killed, stopped, workflows):
+    config = routing.Config("shadow", frozenset(workflows), stopped=stopped)
+    planned = decision("r", reason=routing.nominate(config, killed, "code-run-v1", "u1").reason)
+    assert bool(merged([planned]).unanswered) == routing.observes(config, killed, "code-run-v1")
+
+
+@pytest.mark.parametrize(
+    "other", [{"reason": "workflow_not_allowlisted"}, {"mode": "canary"}, {"synthetic": True}]
+)
+def test_another_decision_does_not_excuse_a_missing_outcome(other):
+    both = [decision("r", **other), decision("r")]
+    assert merged(both).unanswered == merged(both[::-1]).unanswered is not None
 
 
 def scores(events):

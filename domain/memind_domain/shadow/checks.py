@@ -52,6 +52,8 @@ def of_wiring(wiring: WiringState, limits: Thresholds) -> Check:
     wanted = []
     if not wiring.requested:
         wanted.append("a routing mode other than off")
+    if wiring.kill_switch:
+        wanted.append("the kill switch turned off")
     if not heard:
         wanted.append(f"a wiring report from a Portal in the last {limits.portal_silence_seconds} s")
     if closed:

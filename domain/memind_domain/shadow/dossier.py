@@ -22,6 +22,9 @@ NATIVE_STATUSES = ("succeeded", "cancelled", "failed")
 
 _RANKS = {ShadowCompleted: 0, ShadowFailed: 1, ShadowSkipped: 2}
 
+_NOT_OBSERVED = ("workflow_not_allowlisted", "kill_switch")
+"""The reasons for which routing tells Portal not to shadow a run, so that no outcome will come."""
+
 
 class _Packed(Record, array_like=True):
     """There is a dossier for every run, so it is stored without the names of its fields."""
@@ -143,9 +146,8 @@ def _decision(data: PlannedExecution, time: int, position: int) -> Decision:
         reason=data.reason,
         task_type=data.task_type,
     )
-    return Decision(
-        _seen(data, time), choice, position if data.mode == "shadow" and not data.synthetic else None
-    )
+    owed = data.mode == "shadow" and not data.synthetic and data.reason not in _NOT_OBSERVED
+    return Decision(_seen(data, time), choice, position if owed else None)
 
 
 def _seen(data: ShadowOutcome | PlannedExecution, time: int) -> Seen:

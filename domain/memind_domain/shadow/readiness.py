@@ -85,9 +85,8 @@ def _wiring(evidence: Evidence, limits: Thresholds, now: datetime) -> WiringStat
     portals = [replace(portal, silent=portal.heard_at <= cutoff) for portal in evidence.portals]
     reports = {portal.shadow_wiring_enabled for portal in portals if not portal.silent}
     requested = evidence.mode != "off"
-    return WiringState(
-        evidence.mode, evidence.kill_switch, requested, requested and reports == {True}, portals
-    )
+    effective = requested and not evidence.kill_switch and reports == {True}
+    return WiringState(evidence.mode, evidence.kill_switch, requested, effective, portals)
 
 
 def _valid_until(evidence: Evidence, ready: bool, limits: Thresholds, now: datetime) -> datetime:
