@@ -112,9 +112,10 @@ async def test_past_the_backlog_callers_are_overloaded_but_a_cancel_gets_through
         await db.execute("select from memind_orchestrator.head for update")
         await eventually(lambda: db.fetchval("select count(*) from pg_locks where not granted"))
         starts = [send("run.start", run_json()) for _ in range(150)]
-        cancel = send("run.cancel", {"runId": run.run_id})
         last = await send("run.start", run_json())
         assert json.loads(last.data)["error"]["code"] == "overloaded"
+        cancel = send("run.cancel", {"runId": run.run_id})
+        await send("run.cancel", {})  # refused at once, and after the first was taken in
     replies = [json.loads(reply.data) for reply in await asyncio.gather(*starts)]
     outcomes = Counter(reply.get("status") or reply["error"]["code"] for reply in replies)
     assert outcomes == {"succeeded": 100, "overloaded": 50}

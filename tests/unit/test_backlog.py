@@ -1,5 +1,6 @@
 from memind_orchestrator.engine import backlog as limits
 from memind_orchestrator.engine.backlog import Backlog, Pending
+from memind_schemas.workers import Heartbeat
 from tests.support import refused
 
 
@@ -15,6 +16,13 @@ async def test_a_full_backlog_still_takes_urgent_commands_in_order():
         backlog.add(pending("c"))
     backlog.add(pending("cancel"), urgent=True)
     assert [each.request for each in await backlog.take(0)] == ["a", "b", "cancel"]
+
+
+async def test_a_heartbeat_goes_to_the_front():
+    backlog, heartbeat = Backlog(1), Heartbeat("w1", ())
+    backlog.add(pending("a"))
+    backlog.add(pending(heartbeat), urgent=True)
+    assert [each.request for each in await backlog.take(0)] == [heartbeat, "a"]
 
 
 async def test_the_backlog_and_its_batches_are_bounded_in_bytes():

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from memind_orchestrator.process import wait
 from memind_schemas.base import Request
 from memind_schemas.errors import Refusal
+from memind_schemas.workers import Heartbeat
 
 MAX_BYTES = 16 * 2**20
 BATCH_COMMANDS = 512
@@ -43,7 +44,12 @@ class Backlog:
         """Urgent commands keep their place in line, but have as much room again to themselves."""
         if self._is_full(2 if urgent else 1):
             raise Refusal("overloaded", "the engine's backlog is full; send the command again shortly")
-        self._waiting.append(pending)
+        if (
+            type(pending.request) is Heartbeat
+        ):  # its worker cannot wait out a full line, and it follows from nothing
+            self._waiting.appendleft(pending)
+        else:
+            self._waiting.append(pending)
         self._bytes += pending.size
         self._arrived.set()
 

@@ -1,6 +1,7 @@
 """From a NATS message to a decoded, authorised command in the backlog."""
 
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from uuid import uuid4
 
@@ -18,8 +19,6 @@ from memind_schemas.fields import Id
 from memind_schemas.roles import Caller, check_role
 from memind_schemas.subjects import inbox_prefix
 
-SUBJECT = internal.intake("*", ">")
-
 # The broker rewrites a reply subject from another account to `_R_.…`. No other is ours to publish to.
 _REPLY_PREFIXES = ("_R_.", f"{inbox_prefix(internal.CORE_USER)}.")
 
@@ -28,15 +27,23 @@ class _Identified(Record):
     event_id: Id
 
 
+@asynccontextmanager
+async def listening(urgent: Link, ordinary: Link, backlog: Backlog) -> AsyncIterator[None]:
+    """A flood queues in the broker, on its connection. Heartbeats would wait there too, so they have their own."""
+    async with AsyncExitStack() as subscriptions:
+        for command in COMMANDS.values():
+            link, subject = urgent if command.urgent else ordinary, internal.intake("*", command.name)
+            await subscriptions.enter_async_context(link.listening(subject, partial(receive, link, backlog)))
+        yield
+
+
 async def receive(link: Link, backlog: Backlog, message: Msg) -> None:
     _, _, sender, name = message.subject.split(".", 3)
     caller = Caller.from_token(sender)
     heard = message.reply.startswith(_REPLY_PREFIXES)
     answer: Answer = partial(link.send, message.reply) if heard else unheard
     try:
-        command = COMMANDS.get(name)
-        if command is None:
-            raise Refusal("not_found", "there is no such command")
+        command = COMMANDS[name]
         check_role(caller.role, command.role)
         if command is RECORD_PORTAL_EVENT:
             request = portal_event(message.data)

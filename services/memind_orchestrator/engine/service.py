@@ -26,7 +26,7 @@ from memind_schemas.errors import Refusal, SetupError
 
 async def serve(settings: EngineSettings, stop: asyncio.Event) -> None:
     engine = Engine(settings, stop)
-    async with engine.database, background(engine.core.keep(), engine.streams.keep()):
+    async with engine.database, background(engine.core.keep(), engine.bulk.keep(), engine.streams.keep()):
         await engine.run()
 
 
@@ -35,6 +35,7 @@ class Engine:
         self._settings = settings
         self.database = Database(settings, "engine", size=AT_ONCE + 2)  # errands leave the writer its own
         self.core = Link(settings, internal.CORE_USER)
+        self.bulk = Link(settings, internal.CORE_USER)
         self.streams = Link(settings, internal.STREAMS_USER)
         self._stop = stop
         self._epoch: int | None = None
@@ -63,6 +64,7 @@ class Engine:
 
     async def _try_takeover(self) -> writing.Head | None:
         await self.core.connected()
+        await self.bulk.connected()
         async with self.database.connection() as db:
             return await writing.take_over(db, self._epoch)
 
@@ -82,7 +84,7 @@ class Engine:
                     Ingest(link, self.streams, backlog).run(),
                     retention.sweep_forever(database, backlog, self._settings.retention_days),
                 ),
-                link.listening(intake.SUBJECT, partial(intake.receive, link, backlog)),
+                intake.listening(link, self.bulk, backlog),
                 Pulse(link, "engine") as pulse,
             ):
                 # An engine that cannot hear commands lets its lease lapse, in favour of one that can.

@@ -26,6 +26,7 @@ BEAT_SECONDS = 0.4
 CLAIM_WAIT_MS = 5000
 """Also how long after its death a worker can still be leased a job."""
 
+_REPLY_SECONDS = 2
 _FAREWELL_SECONDS = 5
 
 
@@ -118,20 +119,31 @@ class Worker:
             self._job_ended.set()
 
     async def _beat_forever(self) -> None:
+        """A heartbeat does not wait for the last one's reply, which a busy engine may be slow to give."""
         next_idle_beat = 0.0
-        while True:
-            await asyncio.sleep(min([BEAT_SECONDS, *(tenure.lease_seconds / 5 for tenure in self._tenures)]))
-            if self._tenures or time.monotonic() >= next_idle_beat:
-                try:
-                    async with asyncio.timeout(1 if self._tenures else None):
-                        next_idle_beat = await self._beat()
-                except TimeoutError:
-                    pass  # a fresh heartbeat earns a later fence than a retried one
-                except Refusal as refusal:
-                    if refusal.code not in TRANSIENT:
-                        raise
-            for tenure in self._tenures:
-                tenure.check_fence()
+
+        async def beat() -> None:
+            nonlocal next_idle_beat
+            try:
+                async with asyncio.timeout(_REPLY_SECONDS):
+                    next_idle_beat = await self._beat()
+            except TimeoutError:
+                pass  # a fresh heartbeat earns a later fence than a retried one
+            except Refusal as refusal:
+                if refusal.code not in TRANSIENT:
+                    raise
+
+        try:
+            async with asyncio.TaskGroup() as beats:
+                while True:
+                    fifths = (tenure.lease_seconds / 5 for tenure in self._tenures)
+                    await asyncio.sleep(min([BEAT_SECONDS, *fifths]))
+                    if self._tenures or time.monotonic() >= next_idle_beat:
+                        beats.create_task(beat())
+                    for tenure in self._tenures:
+                        tenure.check_fence()
+        except ExceptionGroup as failures:
+            raise failures.exceptions[0] from None
 
     async def _beat(self) -> float:
         """Returns when an idle worker should next be heard from."""
