@@ -97,7 +97,10 @@ class Proxy:
         if self.down:
             return to_kit.close()
         self._connections.add(asyncio.current_task())
-        from_server, to_server = await asyncio.open_connection(self._target.host, self._target.port)
+        try:
+            from_server, to_server = await asyncio.open_connection(self._target.host, self._target.port)
+        except OSError:
+            return to_kit.close()
         self._writers |= {to_kit, to_server}
         asked = bytearray()
 
