@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from memind_domain.shadow.serials import Boot, Gap
+from memind_projections.forgetting import forget
 from memind_projections.projection import Connection
 from memind_schemas.portal import PortalEventRecorded
 from memind_schemas.stored import Recorded
@@ -43,10 +44,6 @@ returning boot_id, first, last, position, before
 _SAVE_GAPS = """
 insert into {schema}.readiness_gaps
 select * from unnest($1::text[], $2::bigint[], $3::bigint[], $4::bigint[], $5::timestamptz[])
-"""
-_FORGET = """
-with boots as (delete from {schema}.readiness_boots where heard_on < $1)
-delete from {schema}.readiness_gaps where before < $2
 """
 _LOST = """
 select coalesce(sum(last - first + 1), 0), min(before) from {schema}.readiness_gaps
@@ -87,7 +84,8 @@ class Gaps:
             await db.execute(_SAVE_GAPS.format(schema=self._schema), *zip(*gaps, strict=True))
 
     async def forget(self, db: Connection, before: datetime) -> None:
-        await db.execute(_FORGET.format(schema=self._schema), before.date(), before)
+        await forget(db, f"{self._schema}.readiness_boots", "heard_on < $1", before.date())
+        await forget(db, f"{self._schema}.readiness_gaps", "before < $1", before)
 
     async def lost(self, db: Connection, since: datetime, acknowledged: int) -> tuple[int, datetime | None]:
         """How many events are missing, and the time of the earliest gap."""

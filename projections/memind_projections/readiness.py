@@ -6,6 +6,7 @@ from functools import cached_property
 
 from memind_domain import evidence
 from memind_domain.shadow.window import NEEDED_FOR
+from memind_projections.forgetting import forget
 from memind_projections.gaps import Gaps
 from memind_projections.projection import Connection, Histories, Projection
 from memind_schemas.erasure import Erased
@@ -61,10 +62,6 @@ _MEND = """
 update {schema}.readiness_refusals set mended = true where event_id = any($1) and not (mended or conflict)
 """
 _ACKNOWLEDGE = "update {schema}.readiness_acknowledged set through = greatest(through, $1)"
-_FORGET = """
-with portals as (delete from {schema}.readiness_portals where heard_at < $1)
-delete from {schema}.readiness_refusals where refused_at < $1
-"""
 
 _ACKNOWLEDGED = "select max(through) from {schema}.readiness_acknowledged"
 _PORTALS = """
@@ -121,8 +118,12 @@ class Readiness(Projection):
             await self._report(db, [each for _, each in good])
             await self.gaps.receive(db, good)
         if swept_at:
-            await db.execute(_FORGET.format(schema=self.schema), swept_at - NEEDED_FOR)
-            await self.gaps.forget(db, swept_at - NEEDED_FOR)
+            await self._forget(db, swept_at - NEEDED_FOR)
+
+    async def _forget(self, db: Connection, before: datetime) -> None:
+        await forget(db, f"{self.schema}.readiness_portals", "heard_at < $1", before)
+        await forget(db, f"{self.schema}.readiness_refusals", "refused_at < $1", before)
+        await self.gaps.forget(db, before)
 
     async def _refuse(
         self, db: Connection, refused: Sequence[tuple[Recorded, PortalEventRefused]], histories: Histories

@@ -13,6 +13,7 @@ from memind_domain.shadow import dossier, marks
 from memind_domain.shadow.dossier import Dossier
 from memind_domain.shadow.tally import Key, Tally
 from memind_domain.shadow.window import LONGEST_WINDOW, NEEDED_FOR, Window
+from memind_projections.forgetting import forget
 from memind_projections.projection import Connection, Histories, Projection
 from memind_projections.tallies import Tallies
 from memind_schemas.erasure import Erased
@@ -45,7 +46,6 @@ on conflict (run_id) do update
 set (dossier, reported_on, owed_first, owed_last, owed_position)
   = (excluded.dossier, excluded.reported_on, excluded.owed_first, excluded.owed_last, excluded.owed_position)
 """
-_FORGET = "delete from {schema}.shadow_dossiers where reported_on < $1"
 _UNANSWERED = f"""
 select count(*) filter (where owed_first <= $4), min(owed_first) filter (where owed_first > $4), min(owed_last)
 from (
@@ -102,7 +102,7 @@ class Shadow(Projection):
 
     async def _forget(self, db: Connection, before: datetime) -> None:
         """A tombstone does not say what it erased, so all that no window needs goes with it."""
-        await db.execute(_FORGET.format(schema=self.schema), before.date())
+        await forget(db, f"{self.schema}.shadow_dossiers", "reported_on < $1", before.date())
         await self.tallies.forget(db, before)
 
     async def _merge(

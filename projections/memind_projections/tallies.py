@@ -9,6 +9,7 @@ from msgspec import msgpack
 
 from memind_domain.shadow.tally import Key, Measure, Part, Tally
 from memind_domain.shadow.window import WIDTHS, Window
+from memind_projections.forgetting import forget
 from memind_projections.projection import Connection
 from memind_schemas.portal import SESSION_BUCKETS
 
@@ -50,7 +51,6 @@ set (firm, facts, latencies, sessions, session_bits)
   = (excluded.firm, excluded.facts, excluded.latencies, excluded.sessions, excluded.session_bits)
 """
 _DELETE = f"delete from {{table}} where ({_KEY}) = ($1, $2, $3, $4, $5)"
-_FORGET = "delete from {table} where measure = any($1) and width = any($2) and start < $3"
 
 _COVERING = """
 select found.* from unnest($1::integer[], $2::bigint[], $3::bigint[]) as stretch (width, start, stop), lateral (
@@ -95,9 +95,8 @@ class Tallies:
             await db.executemany(_DELETE.format(table=self._table), emptied)
 
     async def forget(self, db: Connection, before: datetime) -> None:
-        await db.execute(
-            _FORGET.format(table=self._table), get_args(Measure), WIDTHS, int(before.timestamp())
-        )
+        old = "measure = any($1) and width = any($2) and start < $3"
+        await forget(db, self._table, old, get_args(Measure), WIDTHS, int(before.timestamp()))
 
     async def parts(
         self, db: Connection, measures: Collection[Measure], window: Window, task_type: str | None = None

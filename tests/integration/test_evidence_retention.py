@@ -7,6 +7,7 @@ import pytest
 
 from memind_domain import chain, evidence
 from memind_orchestrator.store import rows, writing
+from memind_projections.forgetting import MOST_AT_ONCE, forget
 from memind_projections.readiness import Readiness
 from memind_projections.shadow import Shadow
 from memind_schemas import commands
@@ -83,6 +84,13 @@ async def test_old_evidence_leaves_the_read_models_and_is_still_a_repeat(stack, 
     for name in "shadow", "readiness":
         assert stack.cli("projections", "rebuild", name).returncode == 0
     assert (await figures(client), await sizes(db)) == before
+
+
+async def test_a_long_history_is_forgotten_in_bounded_steps(db):
+    await db.execute(f"create temporary table days as select generate_series(0, {MOST_AT_ONCE + 10}) as day")
+    for left in 11, 1:
+        await forget(db, "days", "day > $1", 0)
+        assert await db.fetchval("select count(*) from days") == left
 
 
 async def test_handoffs_reach_the_canary_figures_and_stay_when_their_runs_are_deleted(stack, client):
