@@ -3,6 +3,7 @@
 import re
 from codecs import BOM_UTF8
 from collections.abc import Callable, Mapping
+from datetime import datetime
 from functools import cache
 from itertools import accumulate
 from typing import Any, TypeVar
@@ -13,6 +14,7 @@ from memind_schemas.errors import Failure, Refusal
 from memind_schemas.fields import MAX_MESSAGE_BYTES, MAX_NESTING, PATTERNS_IN_WORDS
 
 T = TypeVar("T")
+StructT = TypeVar("StructT", bound=msgspec.Struct)
 
 encode = msgspec.json.Encoder().encode
 decoder: Callable[[Any], msgspec.json.Decoder[Any]] = cache(msgspec.json.Decoder)
@@ -65,21 +67,24 @@ def held_seconds(body: bytes, kind: Any) -> float:
     return float(decode(body, kind).wait_ms / 1000)
 
 
-def decode_parameters(parameters: Mapping[str, str], kind: type[T]) -> T:
+def decode_parameters(parameters: Mapping[str, str], kind: type[StructT]) -> StructT:
     """The same for a URL's parameters, where every value is text."""
     try:
         request = msgspec.convert(parameters, kind, strict=False)
     except msgspec.ValidationError as error:
         raise Refusal("invalid_request", _explain(error)) from None
-    # msgspec reads "null" as no value, so a pager that passed on its last cursor would start again, for ever.
-    for name, value in parameters.items():
-        if (
-            isinstance(value, str)
-            and value.lower() == "null"
-            and msgspec.to_builtins(request).get(name) is None
-        ):
-            raise Refusal("invalid_request", f"{name}: leave it out instead of sending null")
+    for name, value in zip(kind.__struct_encode_fields__, msgspec.structs.astuple(request), strict=True):
+        if isinstance(text := parameters.get(name), str):
+            _refuse_a_guess(name, text, value)
     return request
+
+
+def _refuse_a_guess(name: str, text: str, value: object) -> None:
+    """msgspec takes "null" for no value, which sends a pager back to its first page, and 20270101 for seconds."""
+    if value is None:
+        raise Refusal("invalid_request", f"{name}: leave it out instead of sending null")
+    if isinstance(value, datetime) and ":" not in text:
+        raise Refusal("invalid_request", f"{name}: write it as in 2027-01-01T10:00:00Z")
 
 
 def decode_reply(body: bytes, kind: type[T]) -> T:

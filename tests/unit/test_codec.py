@@ -3,6 +3,7 @@ import json
 
 import pytest
 
+from memind_schemas.audit import GetHead
 from memind_schemas.codec import decode, decode_parameters
 from memind_schemas.pages import ListJobs
 from tests.support import refused
@@ -31,3 +32,9 @@ def test_null_in_a_url_is_text_or_a_mistake_but_never_no_value():
     assert decode_parameters({"runId": "null"}, ListJobs).run_id == "null"
     with refused("invalid_request", "after: leave it out"):
         decode_parameters({"after": "null"}, ListJobs)
+
+
+def test_a_number_in_a_url_is_not_taken_for_a_time():
+    assert decode_parameters({"time": "2027-01-01T10:00:00Z"}, GetHead).time.year == 2027
+    with refused("invalid_request", "time: write it as"):
+        decode_parameters({"time": "20270101"}, GetHead)
