@@ -1,6 +1,7 @@
 """What people set in the environment, or in the `env` file of a data directory."""
 
 import os
+import re
 from itertools import combinations
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
@@ -27,6 +28,8 @@ from memind_schemas.routing import GatesConfigured, Users
 PREFIX = "MEMIND_ORCHESTRATOR_"
 SHORTEST_TOKEN = 16
 
+_HOST_AND_PORT = re.compile(r"(\[.*\]|[^:]*)(:[0-9]{0,5})? *")
+
 
 def _fit_for_a_header(token: SecretStr) -> SecretStr:
     if not all("!" <= character <= "~" for character in token.get_secret_value()):
@@ -38,6 +41,9 @@ def _url(*schemes: str) -> AfterValidator:
     def check(url: str) -> str:
         if url.partition("://")[0].lower() not in schemes:
             raise ValueError(f"must start with {schemes[0]}://")
+        hosts = re.split("[/?#]", url.partition("://")[2])[0].rpartition("@")[2]
+        if not all(map(_HOST_AND_PORT.fullmatch, hosts.split(","))):
+            raise ValueError("has a port that is not a number; in a password, percent-encode / ? # and @")
         return url.rstrip("/")
 
     return AfterValidator(check)
@@ -51,7 +57,10 @@ def _readable(file: Path) -> Path:
 
 def _with_readable_files(url: str) -> str:
     """The driver opens them only as it connects, and then does not say which one is missing."""
-    for name, file in parse_qsl(url.partition("?")[2]):
+    query = url.partition("?")[2]
+    if query and not all("=" in parameter for parameter in query.split("&")):
+        raise ValueError("write each parameter after the ? as name=value")
+    for name, file in parse_qsl(query):
         if name in ("sslrootcert", "sslcert", "sslkey"):
             _readable(Path(file))
     return url

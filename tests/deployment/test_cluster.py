@@ -4,11 +4,13 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 import msgspec
+import pytest
 
 from memind_orchestrator.broker import accounts, connection, streams
 from memind_orchestrator.client import Client
 from memind_orchestrator.settings import ProjectorSettings, Tokens
 from memind_schemas import feeds
+from memind_schemas.errors import SetupError
 from memind_schemas.subjects import INGEST_STREAM, INGEST_SUBJECT, PROJECTION_STREAM
 from tests.deployment.servers import TOKENS, Deployment, cli, free_ports
 from tests.support import eventually, new_id, observing, take
@@ -97,3 +99,16 @@ async def test_streams_are_replicated_and_outlive_a_server(tmp_path):
 
             await eventually(counted, 60)
         await eventually(lambda: f"its copy on {leader} is offline or behind" in doctor(nats_url), 60)
+
+
+async def test_a_lone_server_refuses_copies_that_it_cannot_keep(tmp_path):
+    (port,) = free_ports(1)
+    settings = {**TOKENS, "nats_url": f"nats://127.0.0.1:{port}", "database_url": "postgresql://"}
+    async with Deployment(tmp_path) as deployment:
+        await deployment.nats(port, deployment.jetstream("alone") + accounts.render(Tokens(**TOKENS)))
+        nats = await connection.connect(settings["nats_url"], "streams", TOKENS["internal_token"])
+        deployment.push_async_callback(nats.close)
+        for _ in ("a new stream", "one that exists"):
+            with pytest.raises(SetupError, match="needs a cluster"):
+                await streams.ensure(nats, ProjectorSettings(**settings, stream_replicas=3))
+            assert (await streams.ensure(nats, ProjectorSettings(**settings))).config.num_replicas == 1

@@ -11,14 +11,16 @@ from nats.aio.msg import Msg
 from nats.js import JetStreamContext
 from nats.js.api import StreamConfig, StreamInfo
 
-from memind_orchestrator.settings import ProjectorSettings, ServerSettings
+from memind_orchestrator.settings import PREFIX, ProjectorSettings, ServerSettings
 from memind_schemas.base import Record
 from memind_schemas.codec import decoder
-from memind_schemas.errors import Refusal
+from memind_schemas.errors import Refusal, SetupError
 from memind_schemas.subjects import PROJECTION_PREFIX, PROJECTION_STREAM
 
 _ACK_SECONDS = 10
 _NAME_IN_USE = 10058
+_NOT_CLUSTERED = 10074
+_NEEDS_A_CLUSTER = f"{PREFIX}STREAM_REPLICAS: above 1 it needs a cluster, and this NATS server is alone"
 
 
 class _Ack(Record):
@@ -28,6 +30,10 @@ class _Ack(Record):
 def identity(stream: StreamInfo) -> str:
     """Changes when the stream is made anew, which voids every sequence number in it."""
     return stream.config.description or ""
+
+
+def is_clustered(stream: StreamInfo) -> bool:
+    return bool(stream.cluster and stream.cluster.name)
 
 
 async def ensure(connection: Nats, settings: ProjectorSettings) -> StreamInfo:
@@ -50,9 +56,14 @@ async def declare(
         try:
             return await jetstream.add_stream(config, **wanted)
         except nats.js.errors.APIError as error:
+            if error.err_code == _NOT_CLUSTERED:
+                raise SetupError(_NEEDS_A_CLUSTER) from None
             if error.err_code != _NAME_IN_USE:
                 raise
             return await jetstream.stream_info(config.name)  # another process was quicker
+    # A lone server would accept the number, and keep one copy.
+    if wanted.get("num_replicas", 1) > (stream.config.num_replicas or 1) and not is_clustered(stream):
+        raise SetupError(_NEEDS_A_CLUSTER)
     if any(getattr(stream.config, name) != value for name, value in wanted.items()):
         return await jetstream.update_stream(stream.config, **wanted)
     return stream

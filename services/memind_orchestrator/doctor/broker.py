@@ -10,6 +10,7 @@ from nats.js.api import StorageType, StreamInfo
 
 from memind_orchestrator.broker import internal
 from memind_orchestrator.broker.connection import OUTAGES, connect, unavailable
+from memind_orchestrator.broker.streams import is_clustered
 from memind_orchestrator.doctor.configuration import token_setting
 from memind_orchestrator.doctor.findings import PATIENCE_SECONDS, Finding
 from memind_orchestrator.settings import PREFIX
@@ -128,6 +129,6 @@ def _judge_stream(check: str, stream: StreamInfo, replicas: int | None) -> Findi
     if ailing := [str(peer.name) for peer in followers if peer.offline or not peer.current]:
         detail = f"its copy on {', '.join(ailing)} is offline or behind"
         return Finding(check, "warning", detail, "bring that server back before another fails")
-    if copies == 1 and stream.cluster and stream.cluster.name:
+    if copies == 1 and is_clustered(stream):
         return Finding(check, "warning", "has one copy, on a cluster", f"set {PREFIX}STREAM_REPLICAS=3")
     return Finding(check, "ok", f"messages: {held}, copies: {copies}")

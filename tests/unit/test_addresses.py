@@ -1,0 +1,43 @@
+import pytest
+
+from memind_orchestrator.settings import ServerSettings, load_file
+from memind_schemas.errors import SetupError
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(database_url="postgresql://db/memind", nats_url="nats://broker"):
+        values = {"DATABASE_URL": database_url, "NATS_URL": nats_url, "INTERNAL_TOKEN": "token"}
+        (tmp_path / "env").write_text("".join(f"MEMIND_ORCHESTRATOR_{n}={v}\n" for n, v in values.items()))
+        return load_file(ServerSettings, tmp_path / "env")
+
+    return load
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "postgresql://memind:a:b%2F@[::1]:5432/memind?sslmode=require",
+        "postgres://one:5432,two:5433/memind?target_session_attrs=primary",
+        "postgresql:///memind?host=/run/postgresql",
+    ],
+)
+def test_the_forms_of_a_database_url_pass_as_they_are(load, url):
+    assert load(url).database_url == url
+
+
+def test_a_cluster_is_a_list_with_or_without_spaces(load):
+    assert load(nats_url="tls://a:4222 , tls://b:4222,tls://c").nats_url.count("tls://") == 3
+
+
+@pytest.mark.parametrize(
+    ("url", "advice"),
+    [
+        ("postgresql://memind:hush/up@db/memind", "percent-encode"),
+        ("postgresql://db/memind?hush", "name=value"),
+    ],
+)
+def test_a_url_that_the_driver_would_choke_on_is_refused_unquoted(load, url, advice):
+    with pytest.raises(SetupError, match=advice) as caught:
+        load(url)
+    assert "hush" not in str(caught.value)
