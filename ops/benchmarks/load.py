@@ -52,3 +52,9 @@ async def measure(name: str, call: Call, seconds: float, settle: Settle | None =
     await drive(call, 8, 1, settle)  # warm up
     lone = await drive(call, 1, seconds / 2, settle)
     return Result(name, lone, await drive(call, BUSY_CALLERS, seconds, settle))
+
+
+def best_of(results: list[Result]) -> Result:
+    """A peer's best figures under each load, from several of its settings."""
+    lone = min((result.lone for result in results), key=lambda each: each.p50_ms)
+    return Result(results[0].name, lone, max(result.busy for result in results))

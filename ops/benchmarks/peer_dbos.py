@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from dbos import DBOS, SetWorkflowID
 
-from ops.benchmarks.load import Result, measure
+from ops.benchmarks.load import Result, best_of, measure
 
 
 @DBOS.step()
@@ -56,5 +56,4 @@ async def queued_jobs(database_url: str, seconds: float) -> list[Result]:
 
             results.append(await measure("DBOS queue", call, seconds))
             await DBOS.delete_queue_async(queue.name)
-    lone = min((result.lone for result in results), key=lambda figures: figures.p50_ms)
-    return [Result("DBOS queue", lone, max(result.busy for result in results))]
+    return [best_of(results)]

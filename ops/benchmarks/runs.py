@@ -1,8 +1,13 @@
 """Durable three-node runs, ours and the peers'."""
 
+import asyncio
+import time
+
+from memind_schemas import feeds
 from memind_schemas.runs import StartRun
-from ops.benchmarks.bench import Bench, compare
-from ops.benchmarks.load import Result, measure
+from ops.benchmarks.bench import Bench, compare, report
+from ops.benchmarks.load import BUSY_CALLERS, Figures, Result, figures, measure
+from ops.harness import new_id
 
 
 async def ours(bench: Bench, name: str, *, nats: bool) -> Result:
@@ -15,10 +20,40 @@ async def ours(bench: Bench, name: str, *, nats: bool) -> Result:
         return await measure(name, call, bench.seconds, bench.caught_up)
 
 
+async def stream_delay(bench: Bench, per_second: float) -> Figures:
+    """From a run's reply to its update at a subscriber, under a steady load."""
+    replied, streamed = {}, {}
+    async with bench.stack.client() as client, client.subscribe(feeds.RUNS) as updates:
+
+        async def caller(offset: float) -> None:
+            for tick in range(int(bench.seconds * per_second / BUSY_CALLERS)):
+                await asyncio.sleep(begun + (tick + offset) * BUSY_CALLERS / per_second - time.perf_counter())
+                run = await client.start_run(StartRun.observing(new_id(), "page_data"))
+                replied[run.run_id] = time.perf_counter()
+
+        async def listen() -> None:
+            async for update in updates:
+                streamed[update.key] = time.perf_counter()
+
+        listening, begun = asyncio.create_task(listen()), time.perf_counter()
+        await asyncio.gather(*(caller(number / BUSY_CALLERS) for number in range(BUSY_CALLERS)))
+        seconds = time.perf_counter() - begun
+        async with asyncio.timeout(60):
+            while len(streamed) < len(replied):  # noqa: ASYNC110
+                await asyncio.sleep(0.01)
+        listening.cancel()
+        await asyncio.wait([listening])
+    return figures([streamed[run_id] - at for run_id, at in replied.items()], seconds)
+
+
 async def suite(bench: Bench) -> None:
-    peers = [*await bench.peer("langgraph", "shadow_runs"), *await bench.peer("dbos", "shadow_runs")]
-    results = [
-        await ours(bench, "Memind over NATS", nats=True),
-        await ours(bench, "Memind over HTTP", nats=False),
+    peers = [
+        result
+        for peer in ("restate", "langgraph", "dbos")
+        for result in await bench.peer(peer, "shadow_runs")
     ]
-    compare("Shadow runs", "runs", results, peers)
+    over_nats = await ours(bench, "Memind over NATS", nats=True)
+    compare("Shadow runs", "runs", [over_nats, await ours(bench, "Memind over HTTP", nats=False)], peers)
+    delay = await stream_delay(bench, over_nats.busy.per_second / 2)
+    row = [f"{delay.per_second:,.0f}", f"{delay.p50_ms:.1f}", f"{delay.p99_ms:.1f}"]
+    report("From reply to projection stream, at half of capacity", ["runs/s", "p50 ms", "p99 ms"], [row])

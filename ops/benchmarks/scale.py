@@ -1,0 +1,96 @@
+"""What a million finished runs do to throughput, start-up, memory, reads and the command line."""
+
+import asyncio
+import os
+import statistics
+import subprocess
+import time
+from collections.abc import Awaitable, Callable
+
+from memind_orchestrator.client import Client
+from memind_schemas.runs import StartRun
+from ops.benchmarks.bench import Bench, report
+from ops.benchmarks.load import BUSY_CALLERS, drive
+
+RUNS = int(os.environ.get("BENCH_RUNS", 1_000_000))
+
+_SIZE = """
+select sum(pg_total_relation_size(oid)) filter (where relname = 'events'), sum(pg_total_relation_size(oid))
+from pg_class where relnamespace = 'memind_orchestrator'::regnamespace and relkind = 'r'
+"""
+
+
+async def median_ms(call: Callable[[], Awaitable[object]], times: int = 100) -> float:
+    took = []
+    for _ in range(times):
+        start = time.perf_counter()
+        await call()
+        took.append(time.perf_counter() - start)
+    return statistics.median(took) * 1000
+
+
+async def _engine_start_seconds(bench: Bench) -> float:
+    """From a clean stop to the new engine's first answer, with `up` as the supervisor."""
+    old = bench.stack.processes()["engine"]
+    old.terminate()
+    await asyncio.to_thread(old.wait)
+    start = time.perf_counter()
+    async with bench.stack.client(nats=False) as over_http:  # the api knows at once that no engine listens
+        while True:
+            reply = await over_http.http.call("POST", "/v1/runs/first/cancel", b"", 5)
+            if b'"unavailable"' not in reply:
+                return time.perf_counter() - start
+            await asyncio.sleep(0.01)
+
+
+async def _figures(bench: Bench, client: Client, start: Callable[[str], Awaitable[object]]) -> dict[str, str]:
+    stack = bench.stack
+    await drive(start, 8, 1, bench.caught_up)
+    busy = await drive(start, BUSY_CALLERS, bench.seconds, bench.caught_up)
+    memory = stack.processes()["engine"].memory_info().rss
+    middle = (await client.list_runs(limit=1)).position // 2
+
+    async def command_line(*arguments: str) -> None:
+        done: subprocess.CompletedProcess[str] = await asyncio.to_thread(stack.cli, *arguments)
+        assert done.returncode == 0, done.stderr
+
+    return {
+        "Shadow runs/s, 64 callers": f"{busy.per_second:,.0f}",
+        "Engine's memory under that load, MB": f"{memory / 1e6:.0f}",
+        "Engine's start, s": f"{await _engine_start_seconds(bench):.2f}",
+        "A run by id, ms": f"{await median_ms(lambda: client.get_run('first')):.2f}",
+        "Its events, ms": f"{await median_ms(lambda: client.run_events('first')):.2f}",
+        "100 runs from the middle of the list, ms": f"{await median_ms(lambda: client.list_runs(after=middle)):.2f}",
+        "The runs of a rare task type, ms": f"{await median_ms(lambda: client.list_runs(task_type='rare')):.2f}",
+        "`--help`, ms": f"{await median_ms(lambda: command_line('--help'), 9):.0f}",
+        "`runs list`, ms": f"{await median_ms(lambda: command_line('runs', 'list'), 9):.0f}",
+    }
+
+
+async def suite(bench: Bench) -> None:
+    stored = 0
+    async with bench.stack.client() as client:
+
+        async def start(run_id: str) -> None:
+            nonlocal stored
+            await client.start_run(StartRun.observing(run_id, "page_data"))
+            stored += 1
+
+        await client.start_run(StartRun.observing("first", "rare"))
+        empty = await _figures(bench, client, start)
+        while stored < RUNS:
+            await drive(start, 256, 2)
+        await bench.caught_up()
+        count = stored
+        full = await _figures(bench, client, start)
+    log_bytes, all_bytes = await bench.db.fetchrow(_SIZE)
+    bench.stack.stop()
+    begun = time.perf_counter()
+    bench.stack.start()
+    rows = [[name, empty[name], full[name]] for name in empty]
+    rows += [
+        ["`up` until ready, s", "", f"{time.perf_counter() - begun:.1f}"],
+        ["Bytes a run: the log, with its indexes", "", f"{log_bytes / stored:,.0f}"],
+        ["Bytes a run: the whole database", "", f"{all_bytes / stored:,.0f}"],
+    ]
+    report("As history grows", ["", "new store", f"{count:,} runs"], rows)
