@@ -21,6 +21,7 @@ class Board:
         self.occupancy = Occupancy(self.queue)
         self.claims: dict[tuple[str, str], list[str]] = {}
         """The jobs still leased to each worker's claim."""
+        self._executors: set[str] = set()
         self._lease_seconds: dict[str, float] = {}
         self._expiries: dict[str, float] = {}
         self._lease_timers = Deadlines()
@@ -30,12 +31,16 @@ class Board:
     def offers(self, executors: Collection[str], workspaces: Collection[str] | None) -> Iterator[Place]:
         return chain(self.occupancy.offers(executors, workspaces), self.queue.offers(executors, workspaces))
 
+    def claimable(self) -> int:
+        return sum(1 for _ in self.offers(self._executors, None))
+
     def track(self, before: Job | None, stream: Stream[Job], clock: float) -> None:
         job_id, job = stream.key, stream.state
         was_queued, was_leased = (before.status == "queued", before.is_leased) if before else (False, False)
         if was_queued and job.status != "queued":
             self._leave(job_id, job)
         if job.status == "queued" and not was_queued:
+            self._executors.add(job.dispatch.executor)
             self._join(job_id, job, stream.position)
         if job.is_leased and not was_leased:
             self._lease(job_id, job, clock)

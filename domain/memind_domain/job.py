@@ -13,6 +13,7 @@ from memind_schemas.execution import ArtifactRef
 from memind_schemas.jobs import Dispatch, JobSnapshot, JobStatus, Progress, StopCause
 from memind_schemas.subjects import is_safe_token
 
+EXECUTOR = ":executor"
 _PREVIEW = ":executor-preview"
 _DERIVED_PREFIX = re.compile(r"sha256-[0-9a-f]{64}")
 

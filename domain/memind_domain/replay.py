@@ -45,7 +45,7 @@ class Row(NamedTuple):
 
 def own_streams(run_id: str) -> set[str]:
     """Those that a run's id alone gives, and so can still be found once their bodies are erased."""
-    (preview_id, _), (job_id, _) = job.preview(run_id), job.names(run_id, ":executor")
+    (preview_id, _), (job_id, _) = job.preview(run_id), job.names(run_id, job.EXECUTOR)
     return {
         run.stream_of(run_id),
         evidence.handoff_stream(run_id),

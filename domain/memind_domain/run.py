@@ -55,6 +55,7 @@ class Run(Record):
     decision: Decision | None = None
     gating: Gating | None = None
     job_id: str | None = None
+    traceparent: str | None = None
     validations: tuple[Validation, ...] = ()
     has_workspace: bool = False
     began: bool = False
@@ -172,7 +173,13 @@ def evolve(run: Run | None, event: RunEvent, time: datetime) -> Run:
     assert run is not None
     match event:
         case PlanBuilt():
-            return replace(run, decision=event.decision, job_id=event.job_id, gating=event.gating or None)
+            return replace(
+                run,
+                decision=event.decision,
+                job_id=event.job_id,
+                gating=event.gating or None,
+                traceparent=event.traceparent or None,
+            )
         case RunFinalized(status="declined") if run.decision:
             closed = event.closed_gates or run.decision.closed_gates
             back_to_native = replace(

@@ -29,12 +29,23 @@ class NotRecalled(Exception):
 class Turn:
     """The events of one command. The world is untouched until `settle`, so a failure costs nothing."""
 
-    __slots__ = ("actor", "changed", "clock", "events", "heartbeat", "now", "position", "world")
+    __slots__ = (
+        "actor",
+        "changed",
+        "clock",
+        "events",
+        "heartbeat",
+        "now",
+        "position",
+        "traceparent",
+        "world",
+    )
 
-    def __init__(self, world: World, moment: Moment, actor: str) -> None:
+    def __init__(self, world: World, moment: Moment, actor: str, traceparent: str | None = None) -> None:
         self.world = world
         self.now, self.clock = moment
         self.actor = actor
+        self.traceparent = traceparent
         self.position = world.position
         self.events: list[Recorded] = []
         self.changed: dict[str, Stream[Any]] = {}

@@ -200,6 +200,8 @@ class PlanBuilt(Event):
     job_id: str | None
     node: Literal["build_plan"] = "build_plan"
     gating: Gating | UnsetType = UNSET
+    traceparent: str | UnsetType = UNSET
+    """The trace that the run's workers continue."""
 
 
 class WorkspaceTaken(Event):

@@ -72,6 +72,7 @@ class JobRequest(Record):
     version: Literal["executor-job-request-v1"] = "executor-job-request-v1"
     step: Step | UnsetType = UNSET
     """What to do, in place of an instruction, when the job is a step of a plan."""
+    traceparent: str | None = None
 
 
 class ClaimedJob(Record):

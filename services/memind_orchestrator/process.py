@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import structlog
 import uvloop
 
+from memind_orchestrator import tracing
 from memind_schemas.errors import TRANSIENT, Refusal
 
 T = TypeVar("T")
@@ -25,6 +26,7 @@ log = structlog.get_logger()
 def run(name: str, serve: Callable[[asyncio.Event], Coroutine[Any, Any, None]]) -> None:
     """Run `serve` until it returns. SIGINT and SIGTERM set the event that asks it to."""
     configure_logs(name)
+    tracing.configure(name)
     # A batch is thousands of short-lived objects; the default threshold would scan them again and again.
     gc.freeze()
     gc.set_threshold(50_000)

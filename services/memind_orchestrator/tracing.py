@@ -51,17 +51,23 @@ def begin(name: str, kind: Literal["SERVER", "CONSUMER"], parent: str | None) ->
     from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
     assert _tracer is not None
-    return _tracer.start_span(name, TraceContextTextMapPropagator().extract({HEADER: parent or ""}), SpanKind[kind])
+    return _tracer.start_span(
+        name, TraceContextTextMapPropagator().extract({HEADER: parent or ""}), SpanKind[kind]
+    )
 
 
-def within(name: str, kind: Literal["SERVER", "CONSUMER"], parent: str | None) -> AbstractContextManager[Span | None]:
+def within(
+    name: str, kind: Literal["SERVER", "CONSUMER"], parent: str | None
+) -> AbstractContextManager[Span | None]:
     """A span that is current for a block, so that the commands sent there are its children."""
     if _tracer is None:
         return nullcontext()
     from opentelemetry.trace import use_span
 
     # An exception's text could hold a user's.
-    return use_span(begin(name, kind, parent), end_on_exit=True, record_exception=False, set_status_on_exception=False)
+    return use_span(
+        begin(name, kind, parent), end_on_exit=True, record_exception=False, set_status_on_exception=False
+    )
 
 
 def fail(span: Span, code: str) -> None:
@@ -79,5 +85,5 @@ def headers(span: Span | None = None) -> dict[str, str] | None:
     from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
     carrier: dict[str, str] = {}
-    TraceContextTextMapPropagator().inject(carrier, span and set_span_in_context(span))
+    TraceContextTextMapPropagator().inject(carrier, set_span_in_context(span) if span else None)
     return {HEADER: carrier[HEADER]} if carrier else None

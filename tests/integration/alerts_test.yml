@@ -1,6 +1,7 @@
 rule_files: [../../ops/alerts.yml]
 tests:
   - name: a healthy deployment raises nothing
+    interval: 1m
     input_series:
       - {series: 'up{job="memind"}', values: 1x30}
       - {series: 'memind_probe_up{probe="engine"}', values: 1x30}
@@ -14,6 +15,7 @@ tests:
       - {expr: ALERTS, eval_time: 30m, exp_samples: []}
 
   - name: a broken one raises every alert
+    interval: 1m
     input_series:
       - {series: 'up{job="memind"}', values: 0x30}
       - {series: 'memind_probe_up{probe="engine"}', values: 0x30}

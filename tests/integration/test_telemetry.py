@@ -27,7 +27,9 @@ def stack(open_stack):
 async def scrape(http):
     text = await (await http.get("/metrics", headers={"Authorization": ""})).text()
     families = text_string_to_metric_families(text)
-    return text, {(each.name, *each.labels.values()): each.value for family in families for each in family.samples}
+    return text, {
+        (each.name, *each.labels.values()): each.value for family in families for each in family.samples
+    }
 
 
 async def test_metrics_count_what_happens_and_hold_nothing_private(stack, client, http):
@@ -62,7 +64,10 @@ async def test_metrics_count_what_happens_and_hold_nothing_private(stack, client
 async def test_metrics_show_a_part_that_is_down(stack, client, http):
     async def shows_it():
         _, figures = await scrape(http)
-        return not figures["memind_probe_up", "projector:runs"] and figures["memind_projector_lag_events", "runs"]
+        return (
+            not figures["memind_probe_up", "projector:runs"]
+            and figures["memind_projector_lag_events", "runs"]
+        )
 
     with paused(stack.processes()["projector runs"]):
         await client.start_run(observing())
@@ -70,7 +75,10 @@ async def test_metrics_show_a_part_that_is_down(stack, client, http):
 
 
 def test_the_alert_rules_fire_when_they_should():
-    for arguments in (["check", "rules", "ops/alerts.yml"], ["test", "rules", "tests/integration/alerts_test.yml"]):
+    for arguments in (
+        ["check", "rules", "ops/alerts.yml"],
+        ["test", "rules", "tests/integration/alerts_test.yml"],
+    ):
         done = subprocess.run([PROMTOOL, *arguments], cwd=ROOT, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
 
@@ -81,7 +89,9 @@ def test_every_log_line_is_json_with_an_action(stack):
     assert all({"time", "level", "service", "action"} <= entry.keys() for entry in entries)
 
 
-async def test_one_trace_goes_from_the_caller_through_api_and_engine_to_the_worker(new_stack, tmp_path, monkeypatch):
+async def test_one_trace_goes_from_the_caller_through_api_and_engine_to_the_worker(
+    new_stack, tmp_path, monkeypatch
+):
     exports = []
 
     async def collect(request):
@@ -119,7 +129,10 @@ async def test_one_trace_goes_from_the_caller_through_api_and_engine_to_the_work
                 with TracerProvider().get_tracer("portal").start_as_current_span("task") as task:
                     request = active(None, "SECRET task", user="SECRET", executor="command", workspace="site")
                     await client.start_run(request)
-                trace_id, expected = task.get_span_context().trace_id, [*first, "run.start", "job command", "worker.complete"]
+                trace_id, expected = (
+                    task.get_span_context().trace_id,
+                    [*first, "run.start", "job command", "worker.complete"],
+                )
                 await eventually(lambda trace_id=trace_id, expected=expected: lineage(trace_id) == expected)
         await asyncio.to_thread(stack.stop)
     assert b"SECRET" not in b"".join(export.SerializeToString() for export in exports)

@@ -83,6 +83,7 @@ def _reply(
             cancel_grace_ms=dispatch.cancel_grace_ms,
             max_attempts=dispatch.max_attempts,
             step=step,
+            traceparent=its_run.traceparent,
         )
         claimed.append(ClaimedJob(stream.key, attempt.number, attempt.token, attempt.lease_ms, request))
     return Claim(claimed, position)

@@ -1,5 +1,7 @@
 """An active run's `build_plan`: through every gate to a queued job, or declined with nothing started."""
 
+from msgspec import UNSET
+
 from memind_domain import gates, job, routing, run
 from memind_domain.deciders.endings import finalize
 from memind_domain.job import Job
@@ -27,7 +29,7 @@ def build_plan(request: runs.StartRun, execution: Execution, turn: Turn) -> Stre
         turn.record(name, verdict(task, closed, selection, None, turn))
         return finalize(request.run_id, runs.RunFinalized("declined", "gate_closed"), turn)
 
-    job_id, key = job.names(request.run_id, ":executor")
+    job_id, key = job.names(request.run_id, job.EXECUTOR)
     turn.begin(run.admission_stream(request.run_id), runs.RunAdmitted(runs.Instruction(request.instruction)))
     queued = JobQueued(request.run_id, key, _dispatch(execution), len(encode(request)) + _ENVELOPE_BYTES)
     turn.begin(job.stream_of(job_id), queued)
@@ -69,7 +71,7 @@ def verdict(
         workspace=task.workspace,
         explanations=tuple(f"{gate}: {why}" for gate, why in closed),
     )
-    return runs.PlanBuilt(decision, job_id, gating=gating)
+    return runs.PlanBuilt(decision, job_id, gating=gating, traceparent=turn.traceparent or UNSET)
 
 
 def _dispatch(execution: Execution) -> Dispatch:

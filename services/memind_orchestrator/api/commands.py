@@ -6,6 +6,7 @@ from typing import Any
 from aiohttp import web
 from msgspec import Raw
 
+from memind_orchestrator import tracing
 from memind_orchestrator.api import responses
 from memind_orchestrator.api.access import Access
 from memind_orchestrator.broker import internal
@@ -33,7 +34,7 @@ async def relay(link: Link, access: Access, command: Command[Any, Any], request:
     check_size(len(body))
     seconds = ENGINE_SECONDS + held_seconds(body, command.request)
     try:
-        reply = await link.ask(internal.intake(actor, command.name), body, seconds)
+        reply = await link.ask(internal.intake(actor, command.name), body, seconds, tracing.headers())
     except Refusal as outage:
         raise Refusal("unavailable", f"no engine answered ({outage.message}); send it again") from None
     return responses.json(reply, 201 if decode_reply(reply, _Outcome).created else 200)

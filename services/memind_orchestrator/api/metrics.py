@@ -34,7 +34,9 @@ class Metrics:
             if time.monotonic() >= self._stale_at:
                 self._text = await self._look()
                 self._stale_at = time.monotonic() + _FRESH_SECONDS
-        return web.Response(body=self._text, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
+        return web.Response(
+            body=self._text, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
+        )
 
     async def _look(self) -> bytes:
         """A part that does not answer has no figures, and its probe says so."""

@@ -6,11 +6,12 @@ from typing import Any
 
 from aiohttp import web
 
-from memind_orchestrator import probes
-from memind_orchestrator.api import commands, consistency, responses
+from memind_orchestrator import probes, tracing
+from memind_orchestrator.api import commands, consistency, responses, spans
 from memind_orchestrator.api.access import Access
 from memind_orchestrator.api.artifacts import Artifacts
 from memind_orchestrator.api.credentials import Credentials
+from memind_orchestrator.api.metrics import Metrics
 from memind_orchestrator.api.queries import ANSWERS
 from memind_orchestrator.api.queries.source import Source
 from memind_orchestrator.api.sse import Channels
@@ -67,6 +68,8 @@ class Api:
         app = web.Application(
             middlewares=[responses.failures, self._access.identify], client_max_size=MAX_MESSAGE_BYTES + 1
         )
+        if tracing.is_on():
+            app.middlewares.insert(0, spans.traced)
         relay = partial(commands.relay, self._link, self._access)
         for command in COMMANDS.values():
             if command.route:
@@ -78,6 +81,7 @@ class Api:
             app.router.add_get(_pattern(read.path), partial(self._read, read))
         app.router.add_get("/healthz", self._alive)
         app.router.add_get("/readyz", self._ready)
+        app.router.add_get("/metrics", Metrics(Source(self._settings, self._database, self._link, 0)).serve)
 
         credentials, channels = Credentials(self._settings, self._database), Channels()
         app.on_shutdown.append(channels.close)

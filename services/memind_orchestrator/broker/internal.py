@@ -8,6 +8,9 @@ STREAMS_USER = "streams"
 
 INTAKE_PREFIX = "memind.in"
 
+METRICS = "memind.metrics"
+"""Answered by the engine, in Prometheus's text format."""
+
 
 def intake(actor: str, command: str) -> str:
     """Where a command reaches the engine. The broker or the api names the actor; the caller cannot."""

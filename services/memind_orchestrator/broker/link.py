@@ -83,11 +83,13 @@ class Link:
             except OUTAGES:
                 pass
 
-    async def ask(self, subject: str, body: bytes, seconds: float) -> bytes:
+    async def ask(
+        self, subject: str, body: bytes, seconds: float, headers: dict[str, str] | None = None
+    ) -> bytes:
         if self._connection is None:
             raise Refusal("unavailable", "NATS: not connected")
         try:
-            return (await self._connection.request(subject, body, seconds)).data
+            return (await self._connection.request(subject, body, seconds, headers=headers)).data
         except OUTAGES as error:
             raise unavailable(error) from None
 

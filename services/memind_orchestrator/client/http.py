@@ -8,6 +8,7 @@ import aiohttp
 import msgspec
 from yarl import URL
 
+from memind_orchestrator import tracing
 from memind_schemas.base import Request
 from memind_schemas.codec import decode
 from memind_schemas.errors import Refusal
@@ -47,6 +48,7 @@ class HttpTransport:
             )
         url = URL(self._base + target, encoded=True)  # as it is: an id may be `..`
         timeout = aiohttp.ClientTimeout(total=seconds)
+        headers = {**(tracing.headers() or {}), **(headers or {})}
         try:
             async with self._session.request(
                 method, url, data=body, headers=headers, timeout=timeout, allow_redirects=False

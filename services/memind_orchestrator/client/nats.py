@@ -6,6 +6,7 @@ from nats.aio.client import Client as Nats
 from nats.errors import NoRespondersError
 from nats.js import JetStreamContext
 
+from memind_orchestrator import tracing
 from memind_orchestrator.broker.connection import OUTAGES, close, connect, unavailable
 from memind_schemas.errors import Refusal
 from memind_schemas.roles import Role
@@ -47,7 +48,8 @@ class NatsTransport:
     async def send(self, command: str, body: bytes, seconds: float) -> bytes:
         connection = await self.connection(seconds)
         try:
-            return (await connection.request(f"{COMMAND_PREFIX}.{command}", body, seconds)).data
+            subject = f"{COMMAND_PREFIX}.{command}"
+            return (await connection.request(subject, body, seconds, headers=tracing.headers())).data
         except (TimeoutError, NoRespondersError):
             raise Refusal("unavailable", "no engine answered over NATS; send it again") from None
         except OUTAGES as error:

@@ -26,6 +26,7 @@ class Pending(NamedTuple):
     actor: str
     size: int
     answer: Answer = unheard
+    traceparent: str | None = None
     waits_until: float | None = None
 
 

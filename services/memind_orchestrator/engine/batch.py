@@ -67,7 +67,7 @@ class Batch:
 
     def _decide(self, pending: Pending) -> None:
         """Whatever goes wrong, the command fails alone."""
-        turn = Turn(self._world, self._moment, pending.actor)
+        turn = Turn(self._world, self._moment, pending.actor, pending.traceparent)
         try:
             decided: Any = DECIDERS[type(pending.request)].decide(pending.request, turn)
             kind = type(decided)

@@ -5,16 +5,24 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, disable_created_metrics, generate_latest
+from nats.aio.msg import Msg
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    disable_created_metrics,
+    generate_latest,
+)
 
 from memind_domain.world import World
 from memind_orchestrator import tracing
+from memind_orchestrator.broker.link import Link
 from memind_orchestrator.engine.backlog import Answer, Backlog
 from memind_orchestrator.store.rows import Row
 from memind_schemas.codec import decoder
 from memind_schemas.commands import COMMANDS
 from memind_schemas.errors import Failure
-from memind_schemas.jobs import JobLeased
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span
@@ -34,26 +42,36 @@ class Meter:
             registry=registry,
         )
         self._seconds = {name: seconds.labels(name) for name in COMMANDS}
-        self._refusals = Counter("memind_refusals", "Commands that failed.", ["command", "code"], registry=registry)
-        self._expiries = Counter("memind_leases_expired", "Leases that were not renewed in time.", registry=registry)
+        self._refusals = Counter(
+            "memind_refusals", "Commands that failed.", ["command", "code"], registry=registry
+        )
+        self._expiries = Counter(
+            "memind_leases_expired", "Leases that were not renewed in time.", registry=registry
+        )
         waiting = Gauge("memind_backlog_commands", "Commands that wait for the writer.", registry=registry)
         waiting.set_function(backlog.__len__)
-        claimable = Gauge("memind_jobs_claimable", "Queued jobs that a worker could lease now.", registry=registry)
-        claimable.set_function(world.board.queue.claimable)
+        claimable = Gauge(
+            "memind_jobs_claimable", "Queued jobs that a worker could lease now.", registry=registry
+        )
+        claimable.set_function(world.board.claimable)
 
-    def timing(self, command: str, answer: Answer, headers: Mapping[str, str] | None) -> tuple[Answer, str | None]:
+    def timing(
+        self, command: str, answer: Answer, headers: Mapping[str, str] | None
+    ) -> tuple[Answer, str | None]:
         """An answer that also takes the measurements, and the `traceparent` of the command's span."""
         span = tracing.begin(command, "SERVER", tracing.parent_in(headers)) if tracing.is_on() else None
         trace = tracing.parent_in(tracing.headers(span)) if span else None
         return partial(self._answer, command, time.perf_counter(), span, answer), trace
 
     def note(self, rows: Iterable[Row]) -> None:
-        self._expiries.inc(sum(row.actor == "engine" and b'"reason":"lease_expired"' in row.body for row in rows if row.stream.startswith("job/")))
+        self._expiries.inc(sum(_is_expiry(row) for row in rows if row.actor == "engine"))
 
-    def exposition(self) -> bytes:
-        return generate_latest(self._registry)
+    async def report(self, link: Link, question: Msg) -> None:
+        await link.send(question.reply, generate_latest(self._registry))
 
-    async def _answer(self, command: str, since: float, span: "Span | None", answer: Answer, reply: bytes) -> None:
+    async def _answer(
+        self, command: str, since: float, span: "Span | None", answer: Answer, reply: bytes
+    ) -> None:
         await answer(reply)
         self._seconds[command].observe(time.perf_counter() - since)
         if reply.startswith(b'{"error":'):
@@ -63,3 +81,7 @@ class Meter:
                 tracing.fail(span, code)
         if span:
             span.end()
+
+
+def _is_expiry(row: Row) -> bool:
+    return row.stream.startswith("job/") and b'"reason":"lease_expired"' in row.body

@@ -13,6 +13,7 @@ from memind_orchestrator.engine.backlog import Backlog, Pending
 from memind_orchestrator.engine.clerk import Clerk
 from memind_orchestrator.engine.errands import AT_ONCE, Errands
 from memind_orchestrator.engine.ingest import Ingest
+from memind_orchestrator.engine.meter import Meter
 from memind_orchestrator.engine.writer import IN_DOUBT, Writer
 from memind_orchestrator.probes import Pulse
 from memind_orchestrator.process import RETRY_SECONDS, background, log, persist, until
@@ -72,6 +73,7 @@ class Engine:
         """Serve until told to stop. Only the leader subscribes, so a standby never answers."""
         link, database, backlog = self.core, self.database, Backlog(self._settings.max_backlog)
         writer, announcer = Writer(database, head), Announcer(link)
+        meter = Meter(writer.world, backlog)
         clerk = Clerk(database, backlog, writer, self._settings.plan_cells())
         errands = Errands({PurgeRuns: partial(retention.purge, database, backlog), **clerk.errands})
         await writer.load()
@@ -84,13 +86,15 @@ class Engine:
                     Ingest(link, self.streams, backlog).run(),
                     retention.sweep_forever(database, backlog, self._settings.retention_days),
                 ),
-                intake.listening(link, self.bulk, backlog),
+                intake.listening(link, self.bulk, backlog, meter),
+                link.listening(internal.METRICS, partial(meter.report, link)),
                 Pulse(link, "engine") as pulse,
             ):
                 # An engine that cannot hear commands lets its lease lapse, in favour of one that can.
                 while link.is_up and not self._stop.is_set():
                     commands = await errands.divert(await backlog.take(writer.patience()))
-                    announcer.note(await writer.commit(commands))
+                    announcer.note(rows := await writer.commit(commands))
+                    meter.note(rows)
                     pulse.beat(caught_up=True)
             while backlog:
                 await writer.commit(await errands.divert(await backlog.take(0)))

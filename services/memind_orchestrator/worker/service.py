@@ -10,6 +10,7 @@ from uuid import uuid4
 
 from msgspec.structs import replace
 
+from memind_orchestrator import tracing
 from memind_orchestrator.client import Client
 from memind_orchestrator.process import background, log, persist, until
 from memind_orchestrator.worker.agents import AgentTenure
@@ -18,7 +19,7 @@ from memind_orchestrator.worker.performer import Performer
 from memind_orchestrator.worker.steps import StepService, StepTenure, serving_steps
 from memind_orchestrator.worker.tenure import Tenure
 from memind_schemas.errors import TRANSIENT, Refusal
-from memind_schemas.workers import MAX_CLAIM, Claim, ClaimedJob, ClaimJobs, Heartbeat
+from memind_schemas.workers import MAX_CLAIM, Claim, ClaimedJob, ClaimJobs, Heartbeat, JobRequest
 
 BEAT_SECONDS = 0.4
 """While it has jobs. A cancel comes with a heartbeat's reply, and must reach the agent within a second."""
@@ -104,16 +105,17 @@ class Worker:
         for claimed in claim.jobs:
             self._unanswered = None
             self._tenures.add(tenure := self._tenure_of(claimed))
-            jobs.create_task(self._see_through(tenure))
+            jobs.create_task(self._see_through(tenure, claimed.request))
 
     def _tenure_of(self, claimed: ClaimedJob) -> Tenure:
         if self._steps and claimed.request.step:
             return StepTenure(self._client, self._steps, claimed, claimed.request.step)
         return AgentTenure(self._client, self._performer, claimed)
 
-    async def _see_through(self, tenure: Tenure) -> None:
+    async def _see_through(self, tenure: Tenure, request: JobRequest) -> None:
         try:
-            await tenure.run()
+            with tracing.within(f"job {request.executor}", "CONSUMER", request.traceparent):
+                await tenure.run()
         finally:
             self._tenures.remove(tenure)
             self._job_ended.set()
