@@ -5,6 +5,7 @@ import json
 from contextlib import asynccontextmanager
 from datetime import timedelta
 
+import asyncpg
 import pytest
 
 from memind_orchestrator import process
@@ -13,9 +14,10 @@ from memind_orchestrator.doctor.examination import examine
 from memind_orchestrator.settings import PREFIX, Tokens
 from memind_schemas.routing import SetRouting
 from memind_schemas.subjects import INGEST_STREAM, INGEST_SUBJECT, PROJECTION_STREAM
+from memind_schemas.workers import ClaimJobs, CompleteJob, Heartbeat, StartJob
 from ops.harness import Stack
 from tests.deployment.servers import TOKENS, Deployment, cli, free_ports
-from tests.support import eventually, observing, paused
+from tests.support import ACTIVE_ROUTING, OPEN_GATES, active, eventually, observing, paused
 
 
 @pytest.fixture(scope="module")
@@ -127,6 +129,14 @@ async def test_migrations_that_are_missing_or_newer_are_found(stack, db):
     assert "001_log.sql is not applied" in troubles(database_url=empty)["database:migrations"]
 
 
+async def test_a_standby_is_not_taken_for_the_primary(tmp_path):
+    url = f"postgresql://memind:secret@127.0.0.1:{free_ports(1)[0]}/postgres"
+    async with Deployment(tmp_path) as deployment:
+        with pytest.raises(asyncpg.ReadOnlySQLTransactionError):
+            await deployment.postgres(url, files={"standby.signal": b""})
+        assert "read-only standby" in troubles(database_url=url)["database"]
+
+
 async def test_a_clock_that_is_off_is_found(stack, monkeypatch):
     now = process.now
     monkeypatch.setattr(process, "now", lambda: now() + timedelta(hours=1))
@@ -174,6 +184,18 @@ async def test_routing_that_hands_over_to_closed_gates_and_no_worker_is_found(st
     stopped = await admin.stop_execution()
     assert "emergency stop" in troubles(**settings)["gates"]
     await admin.set_routing(SetRouting(expected_version=stopped.version, mode="off"))
+
+
+async def test_a_held_workspace_is_found(new_stack):
+    stack = new_stack(**OPEN_GATES)
+    async with stack.client("admin") as admin, stack.client("worker") as worker:
+        await admin.set_routing(ACTIVE_ROUTING)
+        await worker.heartbeat(Heartbeat("w", ("goosed",)))
+        await admin.start_run(active(executor="goosed", workspace="site-a"))
+        (job,) = (await worker.claim_jobs(ClaimJobs("w", "c", ("goosed",), 1))).jobs
+        await worker.start_job(StartJob(job.job_id, job.lease_token))
+        await worker.complete_job(CompleteJob(job.job_id, job.lease_token, "failed", confirmed_stopped=False))
+    assert "site-a is held" in troubles(**settings_of(stack, "url", "service_token"))["workspaces"]
 
 
 async def test_frozen_services_are_found(stack, client):

@@ -23,7 +23,7 @@ from memind_schemas.subjects import COMMAND_PREFIX, INGEST_STREAM, PROJECTION_ST
 LEAST_MAX_PAYLOAD = 2 * MAX_MESSAGE_BYTES
 """The broker's default. A reply may be larger than any request."""
 
-_RECONFIGURE = "give NATS what `memind-orchestrator broker-config` prints, and reload it"
+_RECONFIGURE = "give NATS what `memind-orchestrator broker-config` prints, and restart it"
 _MADE_BY = {PROJECTION_STREAM: "a projector", INGEST_STREAM: "the engine"}
 
 
