@@ -55,7 +55,7 @@ select key, position, revision, state from (
 _GET = "select state from {table} where key = $1"
 _LIST = """
 select created, case when sum(length(state)) over newer - length(state) < {page_bytes} then state end as state
-from {table} where created < $1 and state is not null {filters}
+from {table} where created < $1 and {filters}
 window newer as (order by created desc)
 order by created desc limit $2
 """
@@ -133,7 +133,9 @@ class Snapshots(Keyed):
 
     async def page(self, db: Connection, query: PageQuery) -> Listing:
         wanted = {column: value for column in self.filters if (value := getattr(query, column)) is not None}
-        filters = " ".join(f"and {column} = ${number}" for number, column in enumerate(wanted, 3))
+        # A deleted row matches no filter. Not saying so keeps the planner off the index of all rows.
+        tests = [f"{column} = ${number}" for number, column in enumerate(wanted, 3)]
+        filters = " and ".join(tests) or "state is not null"
         sql = _LIST.format(table=self._table, filters=filters, page_bytes=PAGE_BYTES)
         rows = await db.fetch(sql, query.after or _BEYOND_THE_LOG, query.limit + 1, *wanted.values())
         shown = [row for row in rows[: query.limit] if row["state"]]

@@ -42,3 +42,23 @@ async def test_the_printed_hash_is_the_one_in_the_log(client, db):
             place = (row[name] for name in ("position", "stream", "sequence", "type", "version"))
             rest = chain.epoch_ms(row["time"]), row["actor"], row["body"], row["private"]
             assert printed["row_hash"](previous, *place, *rest) == row["hash"]
+
+
+def test_the_rollout_guide_ends_in_an_emergency_stop(new_stack):
+    stack = new_stack()
+    script = f"PATH={stack.command.parent}:$PATH\n" + "".join(examples("rollout.md", "sh"))
+    assert "keep shadowing" in output_of(stack, "sh", "-ec", script)
+    routing = json.loads(stack.cli("routing", "show", "--json").stdout)
+    assert (routing["version"], routing["mode"], routing["stopped"]) == (6, "shadow", True)
+
+
+def test_every_link_leads_somewhere():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+    for page in [*DOCS.glob("*.md"), *DOCS.parent.glob("*.md")]:
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), f"{page.name} links to {path}"
+            assert not anchor or anchor in anchors(target), f"{page.name} links to {path}#{anchor}"
