@@ -9,7 +9,7 @@ from memind_schemas.fields import MAX_MESSAGE_BYTES
 from memind_schemas.subjects import INGEST_STREAM, INGEST_SUBJECT
 from ops.harness import Stack
 from tests.portals import event_json, evidence, logged
-from tests.support import database_of, eventually, refused
+from tests.support import database_of, eventually, paused, refused
 
 
 @pytest.fixture(scope="module")
@@ -97,6 +97,22 @@ async def test_ingest_goes_on_when_its_stream_or_consumer_is_deleted(stack, jets
     await publish(jetstream, *(events := [event_json() for _ in range(5)]))
     await until_waiting(jetstream, 0)
     assert await times_recorded(stack, events) == {1}
+
+
+async def test_ingest_is_ready_though_the_broker_keeps_what_was_acknowledged(stack, jetstream, http):
+    """A work queue does that only after a crash. A plain stream in its place always does."""
+
+    async def ready():
+        return await times_recorded(stack, [event]) == {1} and (await http.get("/readyz")).ok
+
+    with paused(engine := stack.processes()["engine"]):
+        await jetstream.delete_stream(INGEST_STREAM)
+        await jetstream.add_stream(name=INGEST_STREAM, subjects=[INGEST_SUBJECT])
+        await publish(jetstream, event := event_json())
+    engine.kill()
+    await eventually(ready, 60)
+    await jetstream.delete_stream(INGEST_STREAM)
+    await until_waiting(jetstream, 0)
 
 
 async def test_a_repeat_counts_once_after_the_engine_and_the_broker_have_forgotten_it(

@@ -52,7 +52,7 @@ class Ingest:
             try:
                 # What waited out an outage is the evidence of it, so no ping is answered until that is in.
                 waiting_through = (await jetstream.stream_info(INGEST_STREAM)).state.last_seq
-                while await _holds(jetstream, waiting_through):
+                while await _owes(consumer, waiting_through):
                     await self._ingest_next(consumer)
                 async with Pulse(self._core, "ingest") as pulse:
                     while True:
@@ -87,10 +87,14 @@ class Ingest:
             await self._streams.send(message.reply)
 
 
-async def _holds(jetstream: JetStreamContext, through: int) -> bool:
-    """Whether a message up to this one is not yet acknowledged."""
-    state = (await jetstream.stream_info(INGEST_STREAM)).state
-    return state.messages > 0 and state.first_seq <= through
+async def _owes(consumer: JetStreamContext.PullSubscription, through: int) -> bool:
+    """Whether a message up to this one is not yet acknowledged.
+
+    The stream cannot say: after a crash or an election, NATS 2.9 keeps some that were.
+    """
+    state = await consumer.consumer_info()
+    acknowledged = state.ack_floor.stream_seq if state.ack_floor else 0
+    return bool(state.num_pending or state.num_ack_pending) and acknowledged < through
 
 
 def _may_be_uncommitted(reply: bytes) -> bool:
