@@ -16,7 +16,8 @@ from memind_schemas.codec import check_size, decode, decode_reply, encode, held_
 from memind_schemas.commands import Command
 from memind_schemas.errors import Refusal
 
-ENGINE_SECONDS = 5.0
+ENGINE_SECONDS = 4.0
+"""A command sent to an engine that has just died is lost. By then a standby leads, and a retry reaches it."""
 
 
 class _Outcome(Record):
