@@ -131,6 +131,8 @@ class ReleaseWorkspace(Request):
 
     workspace: Label
     job_id: Id
+    attempt: Count | None = None
+    """A worker names its own, so that a late word cannot end the hold of a later attempt."""
 
 
 class Released(Record):

@@ -163,6 +163,17 @@ def test_an_agent_that_cannot_be_fenced_holds_its_workspace_until_released(vanis
     assert run_ids(floor.claim()) == ["r2"]
 
 
+def test_a_late_word_about_one_attempt_does_not_end_the_hold_of_the_next():
+    floor = Floor(active("r1", executor="goosed", workspace="a", max_attempts=2))
+    (late,) = floor.claim()
+    floor.wait(LEASE)
+    floor.wait(leases.backoff(1).total_seconds())
+    second = floor.begin()
+    floor.wait(LEASE)
+    assert not floor.when(ReleaseWorkspace("a", late.job_id, late.attempt)).released
+    assert floor.when(ReleaseWorkspace("a", second.job_id, second.attempt)).released
+
+
 def test_an_input_is_an_artifact_that_a_job_of_the_same_tenant_left():
     floor = Floor(active())
     claimed = floor.begin()

@@ -78,7 +78,9 @@ def find_input(request: workers.FindInput, turn: Turn) -> ArtifactRef:
 
 def release(request: workers.ReleaseWorkspace, turn: Turn) -> workers.Released:
     for name in turn.world.board.queue.holders(request.workspace):
-        if name.startswith(hold.KIND) and turn.get(name).state.job_id == request.job_id:
+        if not name.startswith(hold.KIND) or turn.get(name).state.job_id != request.job_id:
+            continue
+        if request.attempt is None or name == hold.stream_of(request.job_id, request.attempt):
             turn.record(name, workers.WorkspaceReleased())
     return workers.Released(bool(turn.events), turn.position)
 

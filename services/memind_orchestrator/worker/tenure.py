@@ -9,11 +9,13 @@ from memind_orchestrator.client import Client
 from memind_orchestrator.process import log, persist
 from memind_orchestrator.worker.assignment import FENCED, Result
 from memind_orchestrator.worker.fence import Fence
+from memind_schemas.commands import CONFIRM_STOPPED
 from memind_schemas.errors import Refusal
 from memind_schemas.workers import (
     ClaimedJob,
     CompleteJob,
     Lease,
+    ReleaseWorkspace,
     StartJob,
 )
 
@@ -29,6 +31,7 @@ class Tenure(ABC):
         self._stopped_as: Result | None = None
         self._fence = Fence(time.monotonic() + claimed.lease_ms / 1000)
         self.lease = Lease(claimed.job_id, claimed.lease_token)
+        self.attempt = claimed.attempt
         self.lease_seconds = claimed.lease_ms / 1000
 
     @abstractmethod
@@ -91,7 +94,5 @@ class Tenure(ABC):
     async def _confirm_stopped(self) -> None:
         """The lease ran out on an agent that cannot be fenced, so the engine holds its workspace."""
         if not self._fenced:
-            release = partial(
-                self._client.release_workspace, self._claimed.request.workspace, self.lease.job_id
-            )
-            await persist("workspace_release", release)
+            release = ReleaseWorkspace(self._claimed.request.workspace, self.lease.job_id, self.attempt)
+            await persist("workspace_release", partial(self._client.send, CONFIRM_STOPPED, release))
