@@ -149,7 +149,9 @@ class Worker:
 
     async def _beat(self) -> float:
         """Returns when an idle worker should next be heard from."""
-        tenures, asked_at = list(self._tenures), time.monotonic()
+        # The reply names jobs, not leases, so an attempt that is still winding down would doom the next.
+        latest = {each.lease.job_id: each for each in sorted(self._tenures, key=lambda each: each.attempt)}
+        tenures, asked_at = latest.values(), time.monotonic()
         leases = tuple(tenure.lease for tenure in tenures)
         reply = await self._client.heartbeat(Heartbeat(self._id, self._executors, leases, self._workspaces))
         cancel, lost = set(reply.cancel), set(reply.lost)

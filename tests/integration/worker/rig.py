@@ -49,6 +49,16 @@ class Rig:
         )
         return load_config(self.file)
 
+    def plug_in(self, name, adapter, source):
+        """Installs an adapter, for a Python that has this rig's folder on its path."""
+        metadata = self.folder / f"{name}-1.0.dist-info"
+        metadata.mkdir()
+        (metadata / "METADATA").write_text(f"Name: {name}\nVersion: 1.0\n")
+        (metadata / "entry_points.txt").write_text(
+            f"[memind_orchestrator.adapters]\n{name} = {name}:{adapter}\n"
+        )
+        (self.folder / f"{name}.py").write_text(source)
+
     def shell_config(self, script, **table):
         return self.configure("command", argv=["sh", "-c", script], env={"MARK": self.mark}, **table)
 

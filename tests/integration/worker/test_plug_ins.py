@@ -30,11 +30,7 @@ class Greeter:
 
 @pytest.fixture
 def config(rig, monkeypatch):
-    metadata = rig.folder / "greeter-1.0.dist-info"
-    metadata.mkdir()
-    (metadata / "METADATA").write_text("Name: greeter\nVersion: 1.0\n")
-    (metadata / "entry_points.txt").write_text("[memind_orchestrator.adapters]\ngreeter = greeter:Greeter\n")
-    (rig.folder / "greeter.py").write_text(PLUG_IN)
+    rig.plug_in("greeter", "Greeter", PLUG_IN)
     monkeypatch.syspath_prepend(rig.folder)
     yield rig.configure("greeter", greeting="hello")
     del sys.modules["greeter"]

@@ -96,6 +96,47 @@ async def test_the_agent_of_a_frozen_or_dead_worker_is_gone_before_the_next_atte
     assert (await client.get_job(run.job_id)).status == "succeeded"
 
 
+SLOW_TO_END = """
+import asyncio
+from memind_orchestrator.worker.assignment import SUCCEEDED
+from memind_orchestrator.worker.service import BEAT_SECONDS
+from memind_orchestrator.worker.settings import AdapterSettings
+
+class Slow:
+    Settings, fenced = AdapterSettings, True
+
+    def __init__(self, settings, sandbox):
+        self.second_ended = asyncio.Event()
+
+    async def run(self, task):
+        if task.assignment.attempt == 1:
+            (task.workspace / "started").touch()
+            await self.second_ended.wait()
+            return SUCCEEDED
+        try:
+            await task.unless_stopped(asyncio.sleep(4 * BEAT_SECONDS))
+            return SUCCEEDED
+        finally:
+            self.second_ended.set()
+"""
+
+
+async def test_an_attempt_that_is_winding_down_does_not_doom_the_next_on_the_same_worker(stack, client, rig):
+    async def is_retried():
+        return (await client.get_job(run.job_id)).status != "running"
+
+    rig.plug_in("slow", "Slow", SLOW_TO_END)
+    rig.file.write_text(
+        f'root = "root"\nconcurrency = 2\nworkspaces.{rig.alias} = "site"\nadapters.slow.enabled = true\n'
+    )
+    async with stack.worker(rig.file, PYTHONPATH=str(rig.folder)) as worker:
+        run = await client.start_run(active(executor="slow", workspace=rig.alias, max_attempts=2))
+        await rig.appeared("started")
+        with paused(worker):
+            await eventually(is_retried)
+        assert (await client.wait_for_run(run.run_id)).status == "succeeded"
+
+
 async def test_a_worker_that_cannot_renew_stops_its_agent(stack, client, rig, start):
     async with stack.worker(rig.file):
         run = await start(WRITE_FOREVER)
