@@ -5,12 +5,15 @@ import subprocess
 import asyncpg
 import pytest
 
+from memind_domain import job
 from memind_orchestrator.local import programs
+from memind_orchestrator.store import artifacts
 from memind_schemas import feeds
 from memind_schemas.workers import ClaimJobs, CompleteJob, Heartbeat, Lease, ReportProgress, StartJob
-from tests.support import active, new_id, observing, published, refused, take
+from tests.support import active, database_of, eventually, new_id, observing, published, refused, take
 
 MARKER = "the-marker-of-a-secret"
+_WAITING = "select count(*) from pg_locks where not granted"
 
 
 @pytest.fixture(scope="module")
@@ -83,6 +86,37 @@ async def test_a_deleted_run_leaves_its_content_nowhere_and_the_evidence_unchang
         ("stream_erased", False),
     }
     assert stack.cli("audit", "verify").returncode == 0
+
+
+async def test_an_upload_that_races_a_deletion_leaves_nothing(stack, client, worker, db):
+    async def is_over_or_waiting():
+        return upload.done() or await db.fetchval(_WAITING) > 1
+
+    run = await client.start_run(active())
+    diff = await finish(worker, run)
+    stream = job.stream_of(run.job_id)
+    async with database_of(stack) as stall, database_of(stack) as api:
+        # The erasure stops half-way, at the artifact that it must drop.
+        async with stall.transaction():
+            await stall.execute(
+                "select from memind_orchestrator.artifacts where stream = $1 for update", stream
+            )
+            deletion = asyncio.create_task(client.delete_run(run.run_id))
+            await eventually(lambda: db.fetchval(_WAITING))
+            upload = asyncio.create_task(artifacts.put(api, diff.job_id, "ab" * 32, MARKER.encode()))
+            await eventually(is_over_or_waiting)
+        await asyncio.gather(deletion, upload)
+    assert await artifacts.get(db, diff.job_id, "ab" * 32) is None
+
+
+async def test_an_artifact_that_was_changed_in_the_database_is_not_served(client, worker, http, db):
+    diff = await finish(worker, await client.start_run(active()))
+    await db.execute(
+        "update memind_orchestrator.artifacts set content = 'forged' where stream = $1",
+        job.stream_of(diff.job_id),
+    )
+    response = await http.get(f"/v1/executor-jobs/{diff.job_id}/artifacts/{diff.sha256}")
+    assert (response.status, "were changed" in await response.text()) == (500, True)
 
 
 async def test_the_database_blanks_nothing_without_a_tombstone(client, db):

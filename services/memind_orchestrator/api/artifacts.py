@@ -92,6 +92,10 @@ class Artifacts:
             content = await artifacts.get(db, job_id, sha256)
         if content is None:
             raise Refusal("not_found", "sha256: the job has no such artifact, or its run was deleted")
+        if hashlib.sha256(content).hexdigest() != sha256:
+            raise Refusal(
+                "internal_error", "sha256: the stored bytes were changed; restore them from a backup"
+            )
         # An agent wrote it, so no browser may take it for a page.
         headers = {"X-Content-Type-Options": "nosniff", "Content-Disposition": "attachment"}
         return web.Response(body=content, content_type="application/octet-stream", headers=headers)
