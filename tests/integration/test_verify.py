@@ -131,6 +131,7 @@ TAMPERING = {
     "a blank under a tombstone yet to come": (change(5, f"{BLANK}, erased_by = 500"), 5),
     "a row hidden as erased": (change(5, "erased_by = 11"), 5),
     "a private body kept under a tombstone": (change(3, "private = 'kept'"), 3),
+    "a private body planted under a tombstone": (change(4, "private = 'planted'"), 4),
     "a tombstone whose stream is not blank": (
         change(
             4, f"erased_by = null, body_digest = null, body = (select body from {EVENTS} where position = 2)"

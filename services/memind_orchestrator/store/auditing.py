@@ -11,11 +11,14 @@ from memind_schemas.codec import encode
 
 _LOWEST, _HIGHEST = -(2**63), 2**63 - 1
 
-# A stored digest stands in only for a private body that is really gone, under an erasure.
+# A stored digest stands in only for a private body that is really gone, under an erasure. One that is
+# found under an erasure gets a digest that no chain holds.
 _ROWS = """
 select position, stream, sequence, type, version, (date_part('epoch', time) * 1000)::bigint, actor,
        body, body_digest,
-       case when erased_by is null then sha256(private) when private is null then private_digest end,
+       case when erased_by is null then sha256(private)
+            when private is null then private_digest
+            else sha256(hash) end,
        erased_by, hash,
        case when {apart} then (
            select hash from memind_orchestrator.events as before where before.position = row.position - 1
