@@ -1,23 +1,26 @@
 """A run's story: which streams tell it, and what they add up to at any point."""
 
-import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from memind_domain import chain, evidence, job, routing, run
+from memind_domain import chain, evidence, hold, job, routing, run
 from memind_domain.fold import fold_all
+from memind_domain.plan import state as plans
+from memind_domain.plan.execution import state as execution
 from memind_schemas.audit import Handoff, Moment, Replay
 from memind_schemas.codec import decoder
 from memind_schemas.erasure import Erased
+from memind_schemas.errors import Refusal
+from memind_schemas.jobs import JobLeased
+from memind_schemas.plan.events import PlanApproved
+from memind_schemas.plan.execution import ExecutionStarted, StepDispatched
 from memind_schemas.routing import ExecutionStopped, RoutingSet
-from memind_schemas.runs import Gating, PlanBuilt
+from memind_schemas.runs import Gating, PlanBuilt, PlanTerms, RunValidated
 from memind_schemas.stored import Recorded, decode_event
 
-_REFERENCES = {b"jobId": "job", b"planId": "plan"}
-"""A field of this name, in any of a run's events, draws a stream of this kind into its story."""
-
-_REFERENCE = re.compile(rb'"(%b)":("(?:[^"\\]|\\.)*")' % b"|".join(_REFERENCES))
+_NAMING = frozenset({RunValidated.TYPE, StepDispatched.TYPE, JobLeased.TYPE, Erased.TYPE})
 
 
 class Row(NamedTuple):
@@ -50,17 +53,23 @@ def own_streams(run_id: str) -> set[str]:
         run.stream_of(run_id),
         evidence.handoff_stream(run_id),
         run.admission_stream(run_id),
-        f"execution/{run_id}",
+        execution.stream_of(run_id),
         job.stream_of(preview_id),
         job.stream_of(job_id),
     }
 
 
 def streams_named(rows: Iterable[Row]) -> set[str]:
+    """Its plan, its steps and its holds. Not the jobs that left its inputs: those may be other users'."""
     named = set()
-    for row in rows:
-        for field, key in _REFERENCE.findall(row.body or b""):
-            named.add(f"{_REFERENCES[field]}/{decoder(str).decode(key)}")
+    for recorded in _recorded(row for row in rows if row.type in _NAMING):
+        match recorded.event:
+            case RunValidated(plan=PlanTerms(plan_id=plan_id)) | Erased(facts={"planId": plan_id}):
+                named.add(plans.stream_of(plan_id))
+            case StepDispatched(job_id=job_id):
+                named.add(job.stream_of(job_id))
+            case JobLeased(attempt=attempt):
+                named.add(hold.stream_of(recorded.stream.partition("/")[2], attempt))
     return named
 
 
@@ -81,8 +90,9 @@ def replay(run_id: str, rows: Sequence[Row], at: int | None = None, time: dateti
     if at is not None:
         own = [row for row in own if row.position <= at]
     events = _recorded(own)
+    _check_whole(events)
     streams = {name: stream for name, stream in fold_all(events).items() if type(stream.state) is not Erased}
-    its_run = streams.get(run.stream_of(run_id))
+    its_run, its_steps = streams.get(run.stream_of(run_id)), streams.get(execution.stream_of(run_id))
     return Replay(
         run_id=run_id,
         position=own[-1].position if own else 0,
@@ -91,7 +101,33 @@ def replay(run_id: str, rows: Sequence[Row], at: int | None = None, time: dateti
         run=run.snapshot(its_run) if its_run else None,
         jobs=[job.snapshot(stream) for name, stream in streams.items() if name.startswith("job/")],
         erased=next((each.event for each in tombstones if isinstance(each.event, Erased)), None),
+        execution=execution.snapshot(its_steps.state, its_steps.position) if its_steps else None,
+        approval=_approval(own),
     )
+
+
+def _check_whole(events: Iterable[Recorded]) -> None:
+    """A fold of part of a stream would be a state that never was."""
+    seen: Counter[str] = Counter()
+    for recorded in events:
+        seen[recorded.stream] += 1
+        if recorded.sequence != seen[recorded.stream] and type(recorded.event) is not Erased:
+            raise Refusal(
+                "internal_error",
+                f"events of this run before position {recorded.position} are missing; "
+                "use an export that has them, or run `audit verify`",
+            )
+
+
+def _approval(rows: Iterable[Row]) -> Moment | None:
+    """The last before the plan started. An edit drops an approval, so that is the one it ran under."""
+    approval = None
+    for row in rows:
+        if row.type == PlanApproved.TYPE:
+            approval = _moment(row)
+        elif row.type == ExecutionStarted.TYPE:
+            return approval
+    return None
 
 
 def _recorded(rows: Iterable[Row]) -> list[Recorded]:

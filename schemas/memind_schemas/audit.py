@@ -10,6 +10,7 @@ from memind_schemas.erasure import Erased
 from memind_schemas.fields import Count, Id
 from memind_schemas.jobs import JobSnapshot
 from memind_schemas.pages import Page, PageQuery, Query
+from memind_schemas.plan.execution import ExecutionSnapshot
 from memind_schemas.runs import Decision, Gating, RunSnapshot
 
 Integer = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
@@ -134,3 +135,7 @@ class Replay(Record):
     """Null before the run began, and once it is erased."""
     jobs: list[JobSnapshot]
     erased: Erased | None
+    execution: ExecutionSnapshot | None
+    """Of a plan run that got through the gates."""
+    approval: Moment | None
+    """The approval under which that plan ran."""

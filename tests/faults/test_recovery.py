@@ -138,7 +138,7 @@ async def test_a_replay_shows_the_routing_and_the_gates_that_decided_a_handoff(s
     ]
     stack.cli("audit", "export", "--run", "declined", "-o", tmp_path / "run")
     told = stack.cli("audit", "replay", "declined", "--file", tmp_path / "run").stdout
-    assert "Handoff refused under routing version 1\n  portal_gate was closed" in told
+    assert "Handoff refused under routing version 1\n  closed: portal_gate: " in told
 
 
 async def test_check_finds_a_wrong_row_and_a_rebuild_mends_it_without_a_word_to_anyone(stack, admin, db):

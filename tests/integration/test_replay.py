@@ -67,10 +67,17 @@ async def test_the_api_the_database_and_any_export_tell_the_same_story(stack, ru
         file = tmp_path / name
         assert remotely(stack, "export", "-o", file, *part).returncode == 0
         assert stack.cli("audit", "replay", run.run_id, "--json", "--file", file).stdout == told
-    assert "workflow_plan_built" in stack.cli("audit", "replay", run.run_id).stdout
+    assert "Run succeeded" in stack.cli("audit", "replay", run.run_id).stdout
 
     file.write_text(file.read_text().replace("succeeded", "failed"))
     assert "line 5" in stack.cli("audit", "replay", run.run_id, "--file", file).stderr
+
+
+async def test_an_export_that_lacks_a_runs_beginning_is_refused(stack, run, tmp_path):
+    file = tmp_path / "part"
+    stack.cli("audit", "export", "--from", run.position, "-o", file)
+    done = stack.cli("audit", "replay", run.run_id, "--file", file)
+    assert (done.returncode, f"before position {run.position} are missing" in done.stderr) == (1, True)
 
 
 async def test_a_token_is_enough_to_verify_but_not_to_see_private_bodies(stack, run):

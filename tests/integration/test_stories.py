@@ -1,0 +1,77 @@
+"""What `audit replay` tells of runs that were handed over, and what it leaves out."""
+
+import pytest
+
+from memind_schemas.workers import ClaimJobs, CompleteJob, Heartbeat, Lease, ReportProgress, StartJob
+from tests.integration.plans.site import Site, act
+from tests.support import active, new_id
+
+SETTINGS = {"allowed_tenants": "t1", "allowed_users": "u1"}
+
+
+@pytest.fixture(scope="module")
+def stack(open_stack):
+    return open_stack
+
+
+@pytest.fixture
+async def worker(stack):
+    async with stack.client("worker") as worker:
+        await worker.heartbeat(Heartbeat("w1", ("aider",)))
+        yield worker
+
+
+async def begin(worker, run):
+    claim = ClaimJobs("w1", new_id(), ("aider",), workspaces=(run.gating.workspace,))
+    (claimed,) = (await worker.claim_jobs(claim)).jobs
+    await worker.start_job(StartJob(claimed.job_id, claimed.lease_token))
+    return claimed.job_id, claimed.lease_token
+
+
+def story(stack, run, *options):
+    done = stack.cli("audit", "replay", run.run_id, *options)
+    assert done.returncode == 0, done.stderr
+    assert max(map(len, done.stdout.splitlines())) <= 120
+    return " ".join(done.stdout.split())
+
+
+async def test_the_job_that_left_a_runs_input_is_no_part_of_its_story(stack, admin, worker):
+    lease = await begin(worker, await admin.start_run(active()))
+    await worker.report_progress(ReportProgress(*lease, 1, message="for another user"))
+    diff = await worker.upload_artifact(Lease(*lease), "diff", "text/x-diff", b"+")
+    await worker.complete_job(CompleteJob(*lease, "succeeded", artifacts=(diff,)))
+    run = await admin.start_run(active(instruction="its own", input_artifacts=(diff,)))
+    assert [job.job_id for job in (await admin.replay_run(run.run_id)).jobs] == [run.job_id]
+    exported = stack.cli("audit", "export", "--run", run.run_id, "--private").stdout
+    assert ("its own" in exported, "for another user" in exported) == (True, False)
+
+
+async def test_each_closed_gate_is_told_with_its_own_cause(stack, admin, worker):
+    told = story(stack, await admin.start_run(active(tenant="t9", user="u9", portal_gate_open=False)))
+    for cause in ("admission: the tenant", "admission: the user", "portal_gate: the request"):
+        assert f"closed: {cause}" in told
+
+
+async def test_a_hold_is_told_with_who_released_it(stack, admin, worker):
+    run = await admin.start_run(active())
+    lease = await begin(worker, run)
+    await worker.complete_job(CompleteJob(*lease, "failed", confirmed_stopped=False))
+    await admin.release_workspace(run.gating.workspace, run.job_id)
+    told = story(stack, run)
+    assert f"worker Workspace {run.gating.workspace} held" in told
+    assert "admin Workspace released" in told
+
+
+async def test_a_plan_run_is_told_with_its_approver_and_the_state_of_each_node(stack, admin, tmp_path):
+    site = Site(tmp_path, admin)
+    assert stack.cli("catalogue", "import", "-c", site.file).returncode == 0
+    async with stack.worker(site.file):
+        run = await site.start(act("a"), act("b"))
+        assert await site.outcome(run) == ("succeeded", None)
+    replay = await admin.replay_run(run.run_id)
+    assert replay.execution.nodes == (await admin.get_execution(run.run_id)).nodes
+    assert replay.approval.data["digest"] == run.plan.digest
+    first_step = next(moment for moment in replay.timeline if moment.type == "plan_step_dispatched")
+    told = story(stack, run, "--at", first_step.position)
+    assert "Approved by admin at" in told
+    assert "Nodes start: done, a: running" in told
