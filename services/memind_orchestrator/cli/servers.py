@@ -1,6 +1,7 @@
 """The verbs that run a deployment: all of it at once, or one service."""
 
 import shlex
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -9,6 +10,11 @@ import click
 from memind_orchestrator.cli.invocation import data_dir_option
 
 _PORT = click.IntRange(0, 65535)
+
+
+def _do_without(*modules: str) -> None:
+    """nats-py and structlog import these if they can, for features we never use. That is a third of a start."""
+    sys.modules.update(dict.fromkeys(modules))  # type: ignore[arg-type]
 
 
 @click.command()
@@ -42,6 +48,7 @@ def up(data_dir: Path | None, http_port: int | None, nats_port: int | None) -> N
 @data_dir_option
 def engine(data_dir: Path | None) -> None:
     """Run the engine. Any beyond the first stand by."""
+    _do_without("aiohttp", "rich")
     from memind_orchestrator import process, settings
     from memind_orchestrator.engine.service import serve
 
@@ -63,6 +70,7 @@ def api(data_dir: Path | None) -> None:
 @data_dir_option
 def projector(name: str, data_dir: Path | None) -> None:
     """Run the projector of one read model. Any beyond the first stand by."""
+    _do_without("aiohttp", "rich")
     from memind_orchestrator import process, settings
     from memind_orchestrator.projector.service import serve
     from memind_projections.registry import PROJECTIONS
