@@ -103,7 +103,7 @@ def check(name: str, as_json: bool, data_dir: Path | None) -> None:
         output.table(
             ("NAME", "POSITION", "RESULT"), ((n, each.position, _result(each)) for n, each in found.items())
         )
-    if wrong := [each.name for each in found.values() if each.differences and each.conclusive]:
+    if wrong := [each.name for each in found.values() if each.differences]:
         mend = wrong[0] if len(wrong) == 1 else "all"
         raise click.ClickException(
             f"{', '.join(wrong)}: not what the log says; run `projections rebuild {mend}`"
@@ -111,12 +111,12 @@ def check(name: str, as_json: bool, data_dir: Path | None) -> None:
 
 
 def _result(checked: Checked) -> str:
-    if not checked.conclusive:
-        return "cannot tell: it still counts events that retention has erased"
     tables = [
         f"{each.table}: {each.missing} rows missing, {each.unexpected} unexpected"
         for each in checked.differences
     ]
+    if not checked.conclusive:
+        tables.append("perhaps only in events that retention has erased")
     return "; ".join(tables) or "matches the log"
 
 

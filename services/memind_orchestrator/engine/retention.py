@@ -4,7 +4,7 @@ import asyncio
 from datetime import datetime, timedelta
 
 from memind_domain.deciders.erasure import EraseEvidence, EraseRuns
-from memind_domain.shadow.window import LONGEST_WINDOW
+from memind_domain.shadow.window import NEEDED_FOR
 from memind_orchestrator import process
 from memind_orchestrator.engine.backlog import Backlog
 from memind_orchestrator.store.database import Database
@@ -38,8 +38,7 @@ async def sweep_forever(database: Database, backlog: Backlog, days: float) -> No
     if not days:
         return
     kept = timedelta(days=days)
-    # A sample in the longest window may be joined to an event from a little before it.
-    evidence_kept = max(kept, LONGEST_WINDOW + timedelta(days=1))
+    evidence_kept = max(kept, NEEDED_FOR)
     while True:
         if run_ids := await _find(database, _OLDEST_RUNS, process.now() - kept):
             await backlog.ask(EraseRuns(run_ids, len(run_ids), True, "retention"), "engine")
