@@ -1,0 +1,107 @@
+"""Lets a site come to rest, and completes the history with what it holds."""
+
+import asyncio
+import json
+from contextlib import suppress
+
+import aiohttp
+import asyncpg
+from nats.js.api import AckPolicy, ConsumerConfig
+
+from memind_orchestrator.client import CursorExpired
+from memind_schemas import feeds
+from memind_schemas.subjects import INGEST_STREAM, PROJECTION_STREAM
+from tests.deployment.servers import TOKENS
+from tests.faults.storm.history import PRIVATE, Row, Write
+from tests.faults.storm.site import LIMITS, PATIENCE, WORKSPACES
+from tests.support import eventually
+
+FEEDS = (feeds.RUNS, feeds.JOBS, feeds.PLANS)
+
+_LOG = "select position, stream, type, time from memind_orchestrator.events order by position"
+_TABLES = "select schemaname || '.' || tablename from pg_tables where starts_with(schemaname, 'memind')"
+_LEASE_TOKENS = """
+select private from memind_orchestrator.events where type = 'executor_job_leased' and erased_by is null
+"""
+_PRIVATE_COLUMNS = {("memind_orchestrator.events", "private"), ("memind_orchestrator.artifacts", "content")}
+
+
+async def follow(site, feed, history):
+    """A subscriber as the manual describes one, from before the first fault until after the last."""
+    async with site.client("admin") as client:
+        while True:
+            states = history.followed[feed.name] = {}
+            with suppress(CursorExpired):
+                async with client.subscribe(feed, from_current=True) as updates:
+                    async for update in updates:
+                        states[update.key] = update.state
+                        if update.state is None:
+                            del states[update.key]
+
+
+async def gather(site, history):
+    async with site.client() as client, site.client("admin") as admin:
+        await _come_to_rest(client, admin, history)
+        history.public["the projection stream"] = await _whole_stream(client)
+    await _read_database(site, history)
+    history.limits, history.crashes = LIMITS, site.crashes
+    verified, checked = await asyncio.gather(
+        site.cli("audit", "verify", "--json"), site.cli("projections", "check", "--json")
+    )
+    history.verdict, history.refolded = json.loads(verified.stdout), json.loads(checked.stdout)["projections"]
+    history.native = (site.folder / "native").read_text().split()
+    for workspace in WORKSPACES:
+        lines = site.writes(workspace).read_text().splitlines()
+        history.writes[workspace] = [Write(*line.split()) for line in lines]
+    async with aiohttp.request("GET", f"{site.addresses['url']}/metrics", raise_for_status=True) as metrics:
+        history.public["the metrics"] = await metrics.text()
+    history.public["the traces"] = site.traces.decode(errors="replace")
+    history.secrets |= {PRIVATE, *TOKENS.values()}
+    history.public |= {f"the log of {name}": site.log(name) for name in site.children}
+
+
+async def _come_to_rest(client, admin, history):
+    """If it never does, the checks say what is amiss."""
+
+    async def at_rest():
+        ingest = await (await client.nats.jetstream(10)).consumer_info(INGEST_STREAM, "engine")
+        history.listed = {feed.name: await _listed(admin, feed) for feed in FEEDS}
+        return ingest.num_pending == ingest.num_ack_pending == 0 and history.listed == history.followed
+
+    with suppress(TimeoutError):
+        await eventually(at_rest, PATIENCE)
+
+
+async def _listed(client, feed):
+    states, after = [], None
+    while True:
+        page = await client.read(feed.listing, feed.listing.query(after=after, limit=1000))
+        states += getattr(page, feed.name)
+        if (after := page.next_cursor) is None:
+            return {getattr(state, feed.key_field): state for state in states}
+
+
+async def _whole_stream(client):
+    jetstream, config = await client.nats.jetstream(10), ConsumerConfig(ack_policy=AckPolicy.NONE)
+    consumer = await jetstream.pull_subscribe("", stream=PROJECTION_STREAM, config=config)
+    messages = []
+    while not messages or messages[-1].metadata.num_pending:
+        with suppress(TimeoutError):
+            messages += await consumer.fetch(500, 1)
+    return "\n".join(f"{each.subject} {each.headers} {each.data.decode()}" for each in messages)
+
+
+async def _read_database(site, history):
+    db = await asyncpg.connect(site.database_url)
+    try:
+        history.log = [Row(*row) for row in await db.fetch(_LOG)]
+        history.secrets |= {json.loads(body)["value"]["text"] for (body,) in await db.fetch(_LEASE_TOKENS)}
+        for (table,) in await db.fetch(_TABLES):
+            history.public[table] = "\n".join(
+                str(value)
+                for row in await db.fetch(f"select * from {table}")
+                for column, value in row.items()
+                if (table, column) not in _PRIVATE_COLUMNS
+            )
+    finally:
+        await db.close()

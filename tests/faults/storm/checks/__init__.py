@@ -1,0 +1,24 @@
+"""The checker. A check reads a history, and yields an objection for each breach that it finds."""
+
+from tests.faults.storm.checks import effects, log, remains
+
+CHECKS = (
+    log.acknowledged_once,
+    log.no_gap_in_portals_events,
+    log.one_lease_at_a_time,
+    log.within_admission_limits,
+    log.chain_verifies,
+    effects.one_writer_at_a_time,
+    effects.native_or_orchestrator,
+    effects.repeated_only_if_safe,
+    effects.success_was_real,
+    remains.read_models_equal_a_fresh_fold,
+    remains.subscribers_end_on_the_final_state,
+    remains.nothing_private_is_public,
+    remains.nothing_crashed,
+)
+
+
+def objections(history):
+    """By the name of its check, the first few of each kind."""
+    return {check.__name__: found[:5] for check in CHECKS if (found := list(check(history)))}

@@ -1,0 +1,162 @@
+"""Callers that keep a site busy, and note in the history what they were told."""
+
+import asyncio
+import json
+from collections import Counter
+from contextlib import AsyncExitStack, suppress
+from functools import partial
+from itertools import count
+from random import Random
+
+from memind_orchestrator.broker.connection import OUTAGES
+from memind_orchestrator.portal import HandoffInDoubt, Task, Work
+from memind_orchestrator.process import now
+from memind_schemas.commands import RECORD_PORTAL_EVENT
+from memind_schemas.errors import Refusal
+from memind_schemas.subjects import INGEST_SUBJECT
+from tests.deployment.servers import TOKENS
+from tests.faults.storm import plans
+from tests.faults.storm.history import PRIVATE, Ack
+from tests.faults.storm.site import PATIENCE, WORKSPACES
+from tests.portals import event_json, kit_with
+from tests.support import eventually, observing
+
+_AGENT = """
+echo {private}
+launch=$(date +%s%N)
+for line in $(seq {lines}); do echo {task} $launch >> writes; sleep 0.1; done
+"""
+
+
+class Traffic(AsyncExitStack):
+    def __init__(self, site, history, seed):
+        super().__init__()
+        self.site, self.history, self._seed = site, history, seed
+        self._done = Counter()
+        self._going = True
+
+    async def open(self):
+        site, enter = self.site, self.enter_async_context
+        self.nats, self.http = await enter(site.client()), await enter(site.client(nats=False))
+        self.admin = await enter(site.client("admin"))
+        self.author = await enter(site.client("agent"))
+        self.history.secrets.add(token := await self.admin.issue_token("ada", "reviewer"))
+        self.reviewer = await enter(site.client(nats=False, token=token))
+        self.native = self.enter_context((site.folder / "native").open("a"))
+        kit = kit_with(
+            **site.addresses,
+            service_token=TOKENS["service_token"],
+            portal_state_dir=site.folder / "portal",
+            handoff_enabled=1,
+            handoff_timeout_ms=3000,  # shorter than most faults, so that handoffs fall in doubt
+        )
+        self.kit = await enter(kit)
+
+    async def run(self):
+        """Returns once it has been stopped, and every call has had its answer."""
+        callers = {
+            "nats": (partial(self._shadow_run, self.nats), 0.03),
+            "http": (partial(self._shadow_run, self.http), 0.1),
+            "record": (self._record_event, 0.1),
+            "publish": (self._publish_event, 0.1),
+            "plan": (self._plan, 1),
+            "operator": (lambda *_: plans.release_workspaces(self), 0.5),
+            **{f"task{number}": (self._task, 0.8) for number in range(6)},
+        }
+        async with asyncio.TaskGroup() as group:
+            for name, (call, pause) in callers.items():
+                group.create_task(self._keep_calling(name, call, pause))
+
+    def stop(self):
+        self._going = False
+
+    async def flows(self):
+        """Returns when every kind of call has gone through again."""
+        before = self._done.copy()
+        wanted = {"nats", "http", "record", "publish", "job"}
+        try:
+            await eventually(lambda: wanted <= (self._done - before).keys(), PATIENCE)
+        except TimeoutError:
+            raise AssertionError(f"stuck: {wanted - (self._done - before).keys()}") from None
+
+    async def _keep_calling(self, name, call, pause):
+        random, numbers = Random(f"{self._seed} {name}"), count()
+        while self._going:
+            await call(f"{name}-{next(numbers)}", random)
+            self._done[name] += 1
+            await asyncio.sleep(random.uniform(0, 2 * pause))
+
+    async def _shadow_run(self, client, run_id, random):
+        for _ in range(random.choice([1, 1, 2])):
+            run = await client.start_run(observing(run_id))
+            self.history.acks.append(Ack(f"run/{run_id}", "workflow_run_validated", run.position))
+        await self._perhaps_delete(run_id, random)
+
+    async def _perhaps_delete(self, run_id, random):
+        if random.random() < 0.2:
+            await self.nats.delete_run(run_id)
+            self.history.acks.append(Ack(f"run/{run_id}", "stream_erased"))
+
+    async def _record_event(self, event_id, random):
+        event = _event(event_id)
+        for _ in range(random.choice([1, 2])):
+            receipt = await self.http.send_json(RECORD_PORTAL_EVENT, event)
+            self.history.acks.append(Ack(f"portal/{event_id}", "portal_event_recorded", receipt.position))
+
+    async def _publish_event(self, event_id, random):
+        event = _event(event_id)
+        while True:
+            with suppress(Refusal, *OUTAGES):
+                await (await self.nats.nats.jetstream(2)).publish(INGEST_SUBJECT, event)
+                return self.history.acks.append(Ack(f"portal/{event_id}", "portal_event_recorded"))
+            await asyncio.sleep(0.25)
+
+    async def _task(self, run_id, random):
+        script = _AGENT.format(private=PRIVATE, task=run_id, lines=random.choice([2, 5, 20]))
+        terms = {"workspace": random.choice(WORKSPACES[:-1]), "max_attempts": random.choice([1, 3])}
+        user, cancelled = f"user{random.randrange(3)}", random.random() < 0.15
+        async with asyncio.TaskGroup() as beside:
+            if cancelled:
+                beside.create_task(self._cancel_soon(run_id))
+            run = await self.hand_off(run_id, script, user, **terms)
+        if run:
+            await self._perhaps_delete(run_id, random)
+
+    async def _plan(self, plan_id, random):
+        await plans.see_through(self, plan_id, WORKSPACES[0], random.choice([2, 10]))
+        if random.random() < 0.3:
+            await self.admin.delete_plan(plan_id)
+            self.history.acks.append(Ack(f"plan/{plan_id}", "stream_erased"))
+
+    async def _cancel_soon(self, run_id):
+        await asyncio.sleep(0.5)
+        try:
+            await self.http.cancel_run(run_id)
+        except Refusal as refusal:
+            if refusal.code != "not_found":
+                raise
+
+    async def hand_off(self, run_id, script, user, **terms):
+        """What a Portal does with a task. Returns the orchestrator's run, if it was asked."""
+        task = Task(run_id, "page_data", user_id=f"{PRIVATE}-{user}", session_id=PRIVATE)
+        work = Work(instruction=script, executor="command", tenant_id="t1", authorized=True, **terms)
+        self.history.users[run_id] = user
+        self.history.launches_allowed[run_id] = work.max_attempts
+        ask, handoff = partial(self.kit.hand_off, task, work), None
+        while not handoff:
+            with suppress(HandoffInDoubt):
+                handoff = await ask()
+            ask = partial(self.kit.settle, task)
+        if handoff.engine == "native":
+            print(run_id, file=self.native, flush=True)
+            self.kit.finished(task, "succeeded")
+        elif handoff.run.status == "succeeded":
+            self.history.succeeded.add(run_id)
+            self._done["job"] += 1
+        if handoff.run:
+            self.history.acks.append(Ack(f"run/{run_id}", "workflow_run_finalized", handoff.run.position))
+        return handoff.run
+
+
+def _event(event_id):
+    return json.dumps(event_json(eventId=event_id, timestamp=now().isoformat())).encode()
