@@ -9,8 +9,11 @@ import psutil
 import pytest
 
 from memind_orchestrator.broker import connection
+from memind_orchestrator.broker.link import MAX_UNSENT_BYTES, Link
 from memind_orchestrator.client import Client
 from memind_orchestrator.local import programs
+from memind_orchestrator.process import background
+from memind_orchestrator.settings import ServerSettings
 from memind_schemas.commands import Command
 from memind_schemas.runs import WaitForRun
 from tests.support import eventually, observing, refused
@@ -45,6 +48,20 @@ async def test_a_broken_connection_ends_and_frees_its_senders(broker, fate):
     if fate == "killed":
         broker.process.kill()
     await eventually(lambda: closed.is_set() and sender.done())
+
+
+async def test_a_service_neither_waits_for_a_broker_that_reads_nothing_nor_hoards_its_replies(broker):
+    link = Link(
+        ServerSettings(nats_url=broker.url, internal_token="unused", database_url="postgresql://unused"),
+        "any",
+    )
+    async with background(link.keep()):
+        nats = await link.connected()
+        broker.process.suspend()
+        for _ in range(1000):
+            await link.send("replies", bytes(100_000))
+        assert nats.is_connected
+        assert 0 <= nats.pending_data_size - MAX_UNSENT_BYTES < 200_000
 
 
 async def test_callers_do_not_queue_behind_each_others_attempts_to_connect(broker):

@@ -10,6 +10,7 @@ from contextlib import suppress
 from urllib.parse import urlsplit
 
 import nats.errors
+from nats.aio.client import DEFAULT_PENDING_SIZE
 from nats.aio.client import Client as Nats
 
 from memind_orchestrator.broker import tls
@@ -51,8 +52,12 @@ async def connect(
     *,
     closed: asyncio.Event | None = None,
     on_error: Callable[[Exception], Awaitable[None]] | None = None,
+    patient: bool = True,
 ) -> Nats:
-    """Connect to one of the comma-separated servers in `url`. `closed` is set when the connection ends."""
+    """Connect to one of the comma-separated servers in `url`. `closed` is set when the connection ends.
+
+    If `patient`, a sender waits once much is unsent. Otherwise, bounding that is up to the caller.
+    """
 
     async def on_close() -> None:
         if closed:
@@ -75,6 +80,7 @@ async def connect(
             # By default a sender, or the ping that would notice, waits on a frozen broker for ever.
             flush_timeout=_FLUSH_SECONDS,
             flusher_queue_size=0,
+            pending_size=DEFAULT_PENDING_SIZE if patient else 0,
             error_cb=on_error or _ignore,
             closed_cb=on_close,
         )

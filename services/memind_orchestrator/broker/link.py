@@ -14,6 +14,8 @@ from memind_orchestrator.process import log, persist
 from memind_orchestrator.settings import ServerSettings
 from memind_schemas.errors import Refusal
 
+MAX_UNSENT_BYTES = 32 * 2**20
+
 Handler = Callable[[Msg], Awaitable[None]]
 
 
@@ -38,7 +40,7 @@ class Link:
 
         async def attempt() -> Nats:
             closed.clear()
-            return await connect(*self._credentials, closed=closed, on_error=self._log_error)
+            return await connect(*self._credentials, closed=closed, on_error=self._log_error, patient=False)
 
         connection = await persist("broker_connection", attempt)
         try:
@@ -76,8 +78,11 @@ class Link:
                     await subscription.unsubscribe()
 
     async def send(self, subject: str, body: bytes = b"") -> None:
-        """At most once. Whoever waits for a message that an outage dropped asks again."""
-        if self._connection:
+        """At most once. Whoever waits for a message that an outage dropped asks again.
+
+        It never waits for a slow broker: that would stall the writer, and fill the subscriptions' buffers.
+        """
+        if self._connection and self._connection.pending_data_size < MAX_UNSENT_BYTES:
             try:  # noqa: SIM105 - `suppress` costs as much as the publish
                 await self._connection.publish(subject, body)
             except OUTAGES:
