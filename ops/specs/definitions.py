@@ -1,0 +1,89 @@
+"""The JSON Schema of every type on the wire or in the log, under names that all the documents share."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+from msgspec import inspect
+
+from memind_schemas import audit, feeds
+from memind_schemas.commands import COMMANDS
+from memind_schemas.errors import Failure
+from memind_schemas.health import Health
+from memind_schemas.reads import READS
+from memind_schemas.sse import Follow
+from memind_schemas.stored import EVENT_TYPES
+from ops.specs import docstrings
+
+Json = dict[str, Any]
+
+FEEDS = [row for row in vars(feeds).values() if isinstance(row, feeds.Feed)]
+EXPORT_LINE = audit.Header | audit.Entry | audit.Trailer
+
+_ROOTS = [
+    *(kind for row in COMMANDS.values() for kind in (row.request, row.reply)),
+    *(kind for row in READS for kind in (row.query, row.reply)),
+    *(feeds.Update[feed.state] for feed in FEEDS),
+    *EVENT_TYPES.values(),
+    *EXPORT_LINE.__args__,
+    Failure,
+    Follow,
+    Health,
+]
+_REFERENCE = re.compile(r'"#/\$defs/([^"]+)"')
+
+
+class Definitions:
+    def __init__(self) -> None:
+        self.structs = list(_structs(inspect.multi_type_info(_ROOTS), set()))
+        kinds = [*_ROOTS, *(struct.cls for struct in self.structs)]
+        # Where two types have one name, msgspec gives each its whole module path.
+        text = json.dumps(msgspec.json.schema_components(kinds)).replace("memind_schemas.", "")
+        schemas, self._by_name = json.loads(text)
+        self._of = dict(zip(kinds, schemas, strict=True))
+        for struct in self.structs:
+            self._describe_fields(struct)
+
+    def of(self, kind: Any) -> Json:
+        """A reference to it or, for a union, to each of its members."""
+        return self._of[kind]
+
+    def expanded(self, kind: Any) -> Json:
+        schema = self.of(kind)
+        return self._by_name[schema["$ref"].rpartition("/")[2]] if "$ref" in schema else schema
+
+    def used_by(self, document: Json) -> Json:
+        """The definitions that it refers to, however indirectly."""
+        found, waiting = {}, [document]
+        while waiting:
+            for name in set(_REFERENCE.findall(json.dumps(waiting.pop()))) - found.keys():
+                found[name] = self._by_name[name]
+                waiting.append(found[name])
+        return dict(sorted(found.items()))
+
+    def as_components(self, document: Json) -> Json:
+        """The document with its definitions where OpenAPI and AsyncAPI keep them."""
+        whole = document | {"components": document["components"] | {"schemas": self.used_by(document)}}
+        return json.loads(_REFERENCE.sub(r'"#/components/schemas/\1"', json.dumps(whole)))
+
+    def _describe_fields(self, struct: inspect.StructType) -> None:
+        properties = self.expanded(struct.cls).get("properties", {})
+        texts = docstrings.of_fields(getattr(struct.cls, "__origin__", struct.cls))
+        for field in struct.fields:
+            if field.name in texts and field.encode_name in properties:
+                properties[field.encode_name]["description"] = texts[field.name]
+
+
+def _structs(node: object, seen: set[type]) -> Iterator[inspect.StructType]:
+    if isinstance(node, inspect.StructType):
+        if node.cls in seen:
+            return
+        seen.add(node.cls)
+        yield node
+    if isinstance(node, inspect.Type | inspect.Field):
+        node = msgspec.structs.astuple(node)
+    if isinstance(node, tuple):
+        for inner in node:
+            yield from _structs(inner, seen)

@@ -1,0 +1,167 @@
+"""OpenAPI 3.1 for the api."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from importlib.metadata import version
+from typing import get_args
+
+from memind_schemas.commands import COMMANDS, Command
+from memind_schemas.errors import HTTP_STATUS, Failure
+from memind_schemas.execution import ARTIFACT_PATH, INPUT_PATH, LEASE_HEADER, UPLOAD_PATH, ArtifactRef
+from memind_schemas.feeds import Feed, Update
+from memind_schemas.health import Health
+from memind_schemas.reads import READS, Read
+from memind_schemas.roles import ROLES, PersonRole, may_act_as
+from memind_schemas.sse import STREAM_PATH, Follow
+from ops.specs.definitions import FEEDS, Definitions, Json
+from ops.specs.docstrings import one_line
+
+INFO = {"title": "Memind Orchestrator", "version": version("memind-orchestrator")}
+
+Route = tuple[str, str, Json]
+
+_HELD_ROLES = dict.fromkeys((*ROLES, *get_args(PersonRole)))
+_PARAMETER = re.compile(r"\{(\w+)\}")
+_FAILURES = {kind: {"$ref": "#/components/responses/Failure"} for kind in ("4XX", "5XX")}
+_BYTES = {"application/octet-stream": {}}
+
+
+def document(definitions: Definitions) -> Json:
+    paths = defaultdict(dict)
+    for method, path, operation in (
+        *(_command(definitions, row) for row in COMMANDS.values() if row.route),
+        *(_read(definitions, row) for row in READS),
+        *(_stream(definitions, feed) for feed in FEEDS),
+        *_artifacts(definitions),
+        *_open_to_all(definitions),
+    ):
+        paths[path][method.lower()] = operation
+    codes = ", ".join(f"`{code}` {status}" for code, status in HTTP_STATUS.items())
+    return definitions.as_components(
+        {
+            "openapi": "3.1.0",
+            "info": INFO | {"description": "Every command is safe to send again. See docs/api.md."},
+            "servers": [{"url": "http://127.0.0.1:7420"}],
+            "paths": paths,
+            "components": {
+                "securitySchemes": {
+                    "token": {
+                        "type": "http",
+                        "scheme": "bearer",
+                        "description": "A route's `x-roles` may call it.",
+                    }
+                },
+                "responses": {
+                    "Failure": _json(f"Codes and their statuses: {codes}.", definitions.of(Failure))
+                },
+            },
+        }
+    )
+
+
+def _command(definitions: Definitions, command: Command) -> Route:
+    method, path = command.route.split()
+    request, reply = definitions.expanded(command.request), definitions.of(command.reply)
+    in_path = _PARAMETER.findall(path)
+    responses = {"200": _json("Committed.", reply)}
+    if "created" in definitions.expanded(command.reply)["properties"]:
+        responses = {"200": _json("A repeat.", reply), "201": _json("Created.", reply)}
+    operation = _operation(command.name, request.get("description"), command.role, responses)
+    operation["parameters"] = [_parameter(name, "path", request["properties"][name]) for name in in_path]
+    body = _without(request, in_path) if in_path else request
+    if body.get("properties") != {}:  # a union has neither properties nor required ones of its own
+        content = {"application/json": {"schema": body if in_path else definitions.of(command.request)}}
+        operation["requestBody"] = {"required": body.get("required") != [], "content": content}
+    return method, path, operation
+
+
+def _without(request: Json, names: list[str]) -> Json:
+    return request | {
+        "title": f"{request['title']}Body",
+        "properties": {name: each for name, each in request["properties"].items() if name not in names},
+        "required": [name for name in request["required"] if name not in names],
+    }
+
+
+def _read(definitions: Definitions, read: Read) -> Route:
+    query, responses = definitions.expanded(read.query), {"200": _json("Found.", definitions.of(read.reply))}
+    operation = _operation(read.query.__name__, query.get("description"), read.role, responses)
+    operation["parameters"] = [
+        _parameter(name, "path" if f"{{{name}}}" in read.path else "query", schema, name in query["required"])
+        for name, schema in query["properties"].items()
+    ]
+    return "GET", read.path, operation
+
+
+def _stream(definitions: Definitions, feed: Feed) -> Route:
+    query = definitions.expanded(Follow)
+    events = {
+        "description": "Server-sent events. The data of each `update` is as in `x-update`; see docs/sse.md.",
+        "content": {"text/event-stream": {"x-update": definitions.of(Update[feed.state])}},
+    }
+    operation = _operation(
+        f"Follow{feed.name.title()}", query["description"], feed.single.role, {"200": events}
+    )
+    operation["parameters"] = [
+        *(_parameter(name, "query", schema) for name, schema in query["properties"].items()),
+        _parameter("Last-Event-ID", "header", {"type": "string"}),
+    ]
+    return "GET", STREAM_PATH.format(feed=feed.name), operation
+
+
+def _artifacts(definitions: Definitions) -> Iterator[Route]:
+    fields = definitions.expanded(ArtifactRef)["properties"]
+    lease = _parameter(LEASE_HEADER, "header", {"type": "string"}, required=True)
+    stored = {"201": _json("Stored.", definitions.of(ArtifactRef))}
+    found = {"200": {"description": "Its bytes.", "content": _BYTES}}
+    upload = _operation("UploadArtifact", "Store an artifact, under a live lease.", "worker", stored)
+    for method, path, operation in (
+        ("PUT", UPLOAD_PATH, upload | {"requestBody": {"content": _BYTES}}),
+        ("GET", INPUT_PATH, _operation("FetchInput", "A job's input, under a live lease.", "worker", found)),
+        ("GET", ARTIFACT_PATH, _operation("FetchArtifact", "An artifact of a job.", "service", found)),
+    ):
+        parameters = [_parameter(name, "path", fields[name]) for name in _PARAMETER.findall(path)]
+        yield (
+            method,
+            path,
+            operation | {"parameters": parameters + ([] if path == ARTIFACT_PATH else [lease])},
+        )
+
+
+def _open_to_all(definitions: Definitions) -> Iterator[Route]:
+    health = definitions.of(Health)
+    for path, name, responses in (
+        ("/healthz", "Alive", {"200": _json("The api's process answers.", {"type": "object"})}),
+        (
+            "/readyz",
+            "Ready",
+            {"200": _json("Every probe passes.", health), "503": _json("One fails.", health)},
+        ),
+        ("/metrics", "Metrics", {"200": {"description": "For Prometheus.", "content": {"text/plain": {}}}}),
+    ):
+        yield "GET", path, {"operationId": name, "security": [], "responses": responses}
+
+
+def _operation(name: str, description: str | None, role: str, responses: Json) -> Json:
+    described = {"description": one_line(description)} if description else {}
+    return {
+        "operationId": name,
+        **described,
+        "security": [{"token": []}],
+        "x-roles": [holder for holder in _HELD_ROLES if may_act_as(holder, role)],
+        "responses": responses | _FAILURES,
+    }
+
+
+def _parameter(name: str, place: str, schema: Json, required: bool = False) -> Json:
+    """A URL cannot say null: such a parameter is left out instead."""
+    described = {"description": schema["description"]} if "description" in schema else {}
+    if {"type": "null"} in schema.get("anyOf", ()):
+        others = [each for each in schema["anyOf"] if each != {"type": "null"}]
+        schema = others[0] if len(others) == 1 else {"anyOf": others}
+    return {"name": name, "in": place, **described, "required": required or place == "path", "schema": schema}
+
+
+def _json(description: str, schema: Json) -> Json:
+    return {"description": description, "content": {"application/json": {"schema": schema}}}
