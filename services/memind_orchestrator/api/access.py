@@ -10,7 +10,7 @@ from memind_orchestrator.store.database import Database
 from memind_schemas.errors import Refusal
 from memind_schemas.roles import ROLES, Caller, Role, check_role
 
-_CALLER = web.RequestKey("caller", Caller)
+CALLER = web.RequestKey("caller", Caller)
 
 
 class Access:
@@ -25,17 +25,17 @@ class Access:
         token = _bearer(request) or ""
         digest = person.digest(token)
         if caller := self._roles.get(digest):
-            request[_CALLER] = caller
+            request[CALLER] = caller
         elif name := person.claimed_by(token):
             async with self._database.connection() as db:
                 holder = await people.find(db, name)
             if holder and holder.name == name and holder.holds(digest):
-                request[_CALLER] = Caller(holder.role, name)
+                request[CALLER] = Caller(holder.role, name)
         return await handler(request)
 
     def admit(self, request: web.Request, required: Role) -> str:
         """The caller, as the engine's subjects name them."""
-        caller: Caller | None = request.get(_CALLER)
+        caller: Caller | None = request.get(CALLER)
         if caller is None:
             if _bearer(request) is None:
                 raise Refusal("unauthorized", "send a token in the header `Authorization: Bearer …`")

@@ -12,7 +12,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from memind_orchestrator.api import responses
-from memind_orchestrator.api.access import _CALLER, Access
+from memind_orchestrator.api.access import CALLER, Access
 from memind_orchestrator.api.sse import Channel, Channels
 from memind_orchestrator.console import files
 from memind_orchestrator.console.sessions import LIFETIME, Sessions
@@ -75,7 +75,7 @@ class Console:
         parent.add_subapp(PATH, app)
 
     async def _in_session(self, handler: Handler, request: web.Request) -> web.StreamResponse:
-        request[_CALLER] = await self._sessions.caller(_cookie(request))
+        request[CALLER] = await self._sessions.caller(_cookie(request))
         return await handler(request)
 
     async def _log_in(self, request: web.Request) -> web.Response:
@@ -83,7 +83,7 @@ class Console:
         response = await self._describe(request)
         response.set_cookie(
             COOKIE,
-            await self._sessions.open(request[_CALLER]),
+            await self._sessions.open(request[CALLER]),
             max_age=int(LIFETIME.total_seconds()),
             path=PATH,
             httponly=True,
@@ -100,7 +100,7 @@ class Console:
         return response
 
     async def _describe(self, request: web.Request) -> web.Response:
-        caller: Caller = request[_CALLER]
+        caller: Caller = request[CALLER]
         needs = {name: row.role for rows in (_READS, _COMMANDS) for name, row in rows.items()}
         may = [name for name, role in needs.items() if may_act_as(caller.role, role)]
         return responses.json(encode({"name": caller.actor, "role": caller.role, "may": may}))
