@@ -43,7 +43,7 @@ def update(catalogue: Catalogue, request: UpdateCatalogue, checks: Checks) -> li
 def _problems(tool: Tool, checks: Checks) -> Iterator[str]:
     if len(tool.name) > LONGEST_TOOL_NAME:
         yield f"its name is over {LONGEST_TOOL_NAME} characters"
-    if problem := checks.schema(tool.arguments):
+    if problem := checks.tool_schema(tool.arguments):
         yield f"`arguments` must be a self-contained JSON Schema: {quote(problem)}"
     if undeclared := set(tool.declassifies) - {output.path for output in tool.outputs}:
         yield f"it declassifies {choices(undeclared)}, so list that in `outputs`"

@@ -1,24 +1,31 @@
 """The freeze checks that rest on the libraries that run steps. Each loads when a plan first needs it."""
 
+import re
 from collections.abc import Callable, Iterator
 from functools import partial
 
 from memind_domain.plan.freeze.draft import Checks
 from memind_domain.plan.references import Place, references_in
+from memind_orchestrator.steps import sandbox
 from memind_orchestrator.steps.cells import Cells
 from memind_orchestrator.steps.validators import schema_problem, validator
 from memind_schemas.base import Request
+from memind_schemas.codec import encode
 from memind_schemas.plan.values import JsonObject
 from memind_schemas.plan.verbs import Pattern, Query
 
 # These judge a container by its members' values, so a reference inside leaves them undecided.
 _DEPENDS_ON_MEMBERS = frozenset({"anyOf", "oneOf", "not", "enum", "const", "contains", "uniqueItems"})
+# With these, a few bytes can take long to compile, so that is not done in the engine's process.
+_COSTLY_KEYWORD = re.compile(rb'"(\$(r|dynamicR|recursiveR)ef|pattern(Properties)?|unevaluated\w+)":')
+_COSTLY_PATTERN = re.compile(r"\\[pP]|\{|[^ -~]|^.{256}")
 
 
 def freeze_checks(cells: Cells) -> Checks:
     scripts: dict[str, Callable[[str], str | None]] = {"jexl": partial(_jexl, cells), "lua": _lua}
     return Checks(
-        schema=schema_problem,
+        tool_schema=schema_problem,
+        answer_schema=_answer_schema,
         arguments=_staged_arguments,
         verb_arguments=_verb_arguments,
         scripts={cell: check for cell, check in scripts.items() if cell in cells.enabled},
@@ -26,21 +33,29 @@ def freeze_checks(cells: Cells) -> Checks:
     )
 
 
+def _answer_schema(schema: JsonObject) -> str | None:
+    if _COSTLY_KEYWORD.search(encode(schema)):
+        return sandbox.compilation_problem(schema=schema)
+    return schema_problem(schema)
+
+
 def _staged_arguments(schema: JsonObject, args: JsonObject) -> Iterator[tuple[Place, str]]:
     """What a reference will be is unknown until the run, when the worker checks everything again."""
+    references = {at for at, _ in references_in(args)}
+    containers = {at[:length] for at in references for length in range(len(at))}
     for error in validator(schema).iter_errors(args):
         place = tuple(error.instance_path)
         undecided = bool(error.schema_path) and error.schema_path[-1] in _DEPENDS_ON_MEMBERS
-        if not any(
-            place[: len(at)] == at or (undecided and at[: len(place)] == place)
-            for at, _ in references_in(args)
-        ):
+        in_reference = any(place[:length] in references for length in range(len(place) + 1))
+        if not (in_reference or (undecided and place in containers)):
             yield place, error.message
 
 
 def _verb_arguments(arguments: Request) -> str | None:
     if not isinstance(arguments, Pattern | Query):
         return None
+    if isinstance(arguments, Pattern) and _COSTLY_PATTERN.search(arguments.pattern):
+        return sandbox.compilation_problem(pattern=arguments)
     from memind_orchestrator.steps import patterns
 
     return patterns.syntax_problem(arguments)

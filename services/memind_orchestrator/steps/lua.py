@@ -7,6 +7,7 @@ from lupa.lua54 import LuaRuntime
 from memind_schemas.plan.steps import Evaluate
 from memind_schemas.plan.values import Json
 
+_LONGEST_SOURCE = 32_768
 MAX_INSTRUCTIONS = 10_000_000
 MAX_MEMORY_BYTES = 64 * 1024 * 1024
 
@@ -33,6 +34,8 @@ def _runtime() -> Any:
 
 def syntax_problem(source: str) -> str | None:
     """Compiles it and runs none of it."""
+    if len(source) > _LONGEST_SOURCE:  # Compiling can take time quadratic in its length.
+        return f"it is over {_LONGEST_SOURCE} characters"
     try:
         problem: str | None = _runtime().execute(_CHECK, source)
     except UnicodeDecodeError:  # Lua quoted a token that an escape made invalid.

@@ -4,7 +4,9 @@ import asyncio
 import math
 import os
 import resource
+import subprocess
 import sys
+from functools import lru_cache
 
 import msgspec
 
@@ -22,9 +24,12 @@ from memind_schemas.plan.steps import (
     measure_result,
 )
 from memind_schemas.plan.values import Json, JsonObject
+from memind_schemas.plan.verbs import Pattern
 
 _MAX_MEMORY_BYTES = 1024**3
 _VALIDATION_TIMEOUT_MS = 5_000
+_COMPILATION_CPU_SECONDS = 2
+_COMMAND = (sys.executable, "-P", "-m", __name__)
 
 
 class _Validate(Record, tag_field="kind", tag="validate"):
@@ -32,11 +37,17 @@ class _Validate(Record, tag_field="kind", tag="validate"):
     value: Json
 
 
-_Task = Evaluate | ReadArtifact | _Validate
+class _Compile(Record, tag_field="kind", tag="compile"):
+    schema: JsonObject | None = None
+    pattern: Pattern | None = None
+
+
+_Task = Evaluate | ReadArtifact | _Validate | _Compile
 _FAILS_AS: dict[type, FailureCode] = {
     Evaluate: "predicate_unevaluatable",
     ReadArtifact: "transform_error",
     _Validate: "output_schema_violation",
+    _Compile: "output_schema_violation",
 }
 
 
@@ -52,14 +63,32 @@ async def violations(schema: JsonObject, value: Json) -> list[str]:
     return problems
 
 
+def compilation_problem(*, schema: JsonObject | None = None, pattern: Pattern | None = None) -> str | None:
+    """This blocks its own thread only. The libraries stop every thread of a process while they compile."""
+    return _compile(encode(_Order(_Compile(schema, pattern), Cells(), _COMPILATION_CPU_SECONDS)))
+
+
+@lru_cache(maxsize=256)
+def _compile(order: bytes) -> str | None:
+    process = subprocess.run(_COMMAND, input=order, capture_output=True, env=_environment(), check=False)
+    if process.returncode:
+        return "it takes too long to compile; make it simpler"
+    result: StepResult = msgspec.json.decode(process.stdout, type=StepResult)
+    return result.message if isinstance(result, StepFailed) else result.value
+
+
+def _environment() -> dict[str, str]:
+    return {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+
+
 async def run(task: _Task, cells: Cells, timeout_ms: int) -> Json:
     """Cancelling this kills the process, which sees none of the worker's environment."""
     process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", "-m", __name__),
+        *_COMMAND,
         stdin=asyncio.subprocess.PIPE,
         stdout=asyncio.subprocess.PIPE,
         stderr=asyncio.subprocess.DEVNULL,
-        env={"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+        env=_environment(),
     )
     try:
         reply, _ = await process.communicate(encode(_Order(task, cells, math.ceil(timeout_ms / 1000) + 1)))
@@ -81,6 +110,14 @@ def _perform(order: _Order) -> Json:
             from memind_orchestrator.steps import validators
 
             return validators.violations(schema, value)
+        case _Compile(pattern=Pattern() as pattern):
+            from memind_orchestrator.steps import patterns
+
+            return patterns.syntax_problem(pattern)
+        case _Compile(schema=dict() as schema):
+            from memind_orchestrator.steps import validators
+
+            return validators.schema_problem(schema)
         case ReadArtifact():
             from memind_orchestrator.steps import transforms
 

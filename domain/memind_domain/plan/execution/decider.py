@@ -6,6 +6,7 @@ from typing import Literal
 from memind_domain import job
 from memind_domain.plan import handles
 from memind_domain.plan.execution.results import output_of
+from memind_domain.plan.execution.scope import BYTES_PER_VALUE, Scope
 from memind_domain.plan.execution.state import Execution, Frame, evolve
 from memind_domain.plan.execution.tasks import local_output, step_for
 from memind_schemas.base import Record
@@ -41,6 +42,8 @@ from memind_schemas.plan.values import check_json
 
 MAX_OUTPUT_BYTES = 64 * 1024 * 1024
 """A run's outputs stay in the engine's memory, so together they are part of its budget."""
+MOST_VALUES = 1_000_000
+"""What one step may read, and what one decision may before it lets the engine get on with others."""
 ATTEMPTS_BEFORE_HALT = 3
 """A step that kills its worker must not go on to kill every worker."""
 
@@ -130,7 +133,7 @@ def running_step(run: Execution, frame_number: int) -> Step:
     """The step that a running frame was dispatched as, for a claim that comes after a restart."""
     assert run.program is not None
     frame = run.frames[frame_number]
-    return step_for(run, run.program, frame, frame.attempt)
+    return step_for(run, run.program, frame, frame.attempt, Scope(run, frame))
 
 
 class _Move:
@@ -142,6 +145,7 @@ class _Move:
         self.program = run.program
         self.events = list(already_folded)
         self.steps: list[Step] = []
+        self.values = 0
 
     def record(self, event: ExecutionEvent) -> "_Move":
         self.events.append(event)
@@ -170,7 +174,8 @@ class _Move:
             return "process_death" if unknown else "node_failed"
         if run.steps > self.program.bounds.max_steps or run.output_bytes > MAX_OUTPUT_BYTES:
             return "budget_exhausted"
-        return None
+        # The next report goes on from here. If no step is out to bring one, a resume does.
+        return "budget_exhausted" if run.pending and self.values > MOST_VALUES else None
 
     def _come_to_rest(self) -> None:
         if self.run.cancel_requested:
@@ -180,17 +185,19 @@ class _Move:
             self.record(ExecutionHalted(cause) if cause else ExecutionEnded("succeeded"))
 
     def _enter(self, frame: Frame) -> None:
-        if output := local_output(self.run, self.program, frame):
-            self.succeed(frame, output)
-            return
+        scope = Scope(self.run, frame, MOST_VALUES)
         try:
-            self.steps.append(step_for(self.run, self.program, frame, frame.attempt + 1))
+            if output := local_output(self.run, self.program, frame, scope):
+                self.succeed(frame, output)
+            else:
+                self._dispatch(step_for(self.run, self.program, frame, frame.attempt + 1, scope))
         except NodeFailure as failure:
             self.fail(frame, failure.result)
-        else:
-            self.record(
-                StepDispatched(frame.number, job.step_id(self.run.run_id, frame.number, frame.attempt + 1))
-            )
+        self.values += scope.values + self.program.sizes[frame.node] // BYTES_PER_VALUE
+
+    def _dispatch(self, step: Step) -> None:
+        self.steps.append(step)
+        self.record(StepDispatched(step.frame, job.step_id(self.run.run_id, step.frame, step.attempt)))
 
     def accept(self, frame: Frame, result: StepResult) -> None:
         try:

@@ -4,6 +4,7 @@ import msgspec
 
 from memind_domain.plan.execution.executors import executor_of
 from memind_domain.plan.shape import Shape
+from memind_schemas.codec import encode
 from memind_schemas.plan.content import Content
 from memind_schemas.plan.definitions import DEFINITIONS, Definition
 
@@ -18,6 +19,7 @@ class Program:
         self.definitions: dict[str, Definition] = {
             node.id: msgspec.convert(node.definition, DEFINITIONS[node.kind]) for node in graph.nodes
         }
+        self.sizes = {node.id: len(encode(node.definition)) for node in graph.nodes}
         self.executors = {
             node: name for node, each in self.definitions.items() if (name := executor_of(each))
         }

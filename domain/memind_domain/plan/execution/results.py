@@ -7,11 +7,15 @@ from memind_domain.plan.execution.program import Program
 from memind_domain.plan.fields import violations
 from memind_domain.plan.handles import verdict_of
 from memind_domain.plan.paths import assign
+from memind_schemas.codec import encode
 from memind_schemas.plan.catalogue import Tool
 from memind_schemas.plan.definitions import Branch, Call, EmitValue, Field, Reason, Select, Transform
 from memind_schemas.plan.execution import Output
 from memind_schemas.plan.steps import NodeFailure
 from memind_schemas.plan.values import Json, JsonObject
+
+MAX_ITEMS_BYTES = 768 * 1024
+"""A list of bare values grows sixfold as items, and must still fit in a page of results."""
 
 
 def as_text(value: Json) -> str:
@@ -61,6 +65,8 @@ def _expect(value: Json, kind: type, expected: str) -> Json:
 
 
 def _checked(items: list[JsonObject], fields: Sequence[Field]) -> Output:
+    if (size := len(encode(items))) > MAX_ITEMS_BYTES:
+        raise NodeFailure("too_large", f"its items come to {size} bytes; return at most {MAX_ITEMS_BYTES}")
     for index, item in enumerate(items):
         if problem := next(violations(item, fields), None):
             raise NodeFailure("output_schema_violation", f"item {index}: {problem}")

@@ -7,7 +7,7 @@ from memind_domain.plan import predicates
 from memind_domain.plan.authority import check_authority
 from memind_domain.plan.execution.program import Program
 from memind_domain.plan.execution.results import as_text
-from memind_domain.plan.execution.scope import Scope
+from memind_domain.plan.execution.scope import BYTES_PER_VALUE, Scope
 from memind_domain.plan.execution.state import Execution, Frame
 from memind_domain.plan.handles import verdict_of
 from memind_domain.plan.paths import MISSING
@@ -35,24 +35,25 @@ MODEL_TIMEOUT_MS = 120_000
 _NAME = re.compile(r"\w+")
 
 
-def local_output(run: Execution, program: Program, frame: Frame) -> Output | None:
+def local_output(run: Execution, program: Program, frame: Frame, scope: Scope) -> Output | None:
     """The output of a join or a structured predicate."""
     match program.definitions[frame.node]:
         case Join():
             sources = ((edge, run.frames[number]) for edge, number in sorted(frame.arrivals))
             return Output(tuple({"via": edge, "from": at.node, "branch": at.route} for edge, at in sources))
         case Branch(evaluator=predicates.STRUCTURED) | Select(evaluator=predicates.STRUCTURED) as definition:
-            read = Scope(run, frame).read_merged
+            read = scope.read_merged
             cases = predicates.parse_cases(definition).items()
             answer = next((label for label, predicate in cases if predicates.holds(predicate, read)), None)
             return Output(verdict=verdict_of(definition, answer))
     return None
 
 
-def step_for(run: Execution, program: Program, frame: Frame, attempt: int) -> Step:
+def step_for(run: Execution, program: Program, frame: Frame, attempt: int, scope: Scope) -> Step:
     """The same step however often it is asked for, so the log need not hold it."""
-    task, timeout_ms = _task(program, Scope(run, frame), frame.node)
-    if (size := len(encode(task))) > MAX_STEP_BYTES:
+    task, timeout_ms = _task(program, scope, frame.node)
+    scope.count((size := len(encode(task))) // BYTES_PER_VALUE)
+    if size > MAX_STEP_BYTES:
         raise NodeFailure("too_large", f"its inputs come to {size} bytes; pass at most {MAX_STEP_BYTES}")
     key = hashlib.sha256(encode([run.run_id, run.digest, frame.node, frame.route])).hexdigest()
     return Step(frame.number, attempt, frame.node, key, timeout_ms, task)
@@ -74,18 +75,20 @@ def _task(program: Program, scope: Scope, node: str) -> tuple[Task, int]:
 class _Allowance:
     """Stops many references to one large output before they are multiplied out."""
 
-    def __init__(self) -> None:
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
         self._left = MAX_STEP_BYTES
 
     def spend(self, value: Json) -> Json:
-        self._left -= len(encode(value))
+        self._left -= (size := len(encode(value)))
+        self._scope.count(size // BYTES_PER_VALUE)
         if self._left < 0:
             raise NodeFailure("too_large", f"what it refers to is over {MAX_STEP_BYTES} bytes; pass less")
         return value
 
 
 def _call(program: Program, scope: Scope, call: Call) -> CallTool:
-    allowance = _Allowance()
+    allowance = _Allowance(scope)
 
     def read(reference: Reference) -> Json:
         if (value := scope.read(reference)) is not MISSING:
@@ -102,7 +105,7 @@ def _call(program: Program, scope: Scope, call: Call) -> CallTool:
 
 
 def _question(program: Program, scope: Scope, reason: Reason) -> AskModel:
-    allowance = _Allowance()
+    allowance = _Allowance(scope)
 
     def read(reference: Reference) -> Json:
         value = scope.read(reference)

@@ -22,6 +22,8 @@ def check_call(draft: Draft, node: str, call: Call, checks: Checks) -> None:
         return
     for place, problem in checks.arguments(tool.arguments, call.args):
         draft.error("invalid_arguments", f"{dotted(('args', *place))}: {quote(problem)}", node)
+        if draft.is_swamped:
+            return
     _check_grants(draft, node, call, tool)
     _check_outputs(draft, node, call, tool)
     _check_authority(draft, node, call, tool)

@@ -7,22 +7,46 @@ from memind_domain.plan import predicates
 from memind_domain.plan.freeze.draft import Draft, dotted
 from memind_domain.plan.paths import within
 from memind_domain.plan.quoting import choices, quote, word
+from memind_domain.plan.references import Place
 from memind_domain.plan.routes import Routes
 from memind_schemas.plan.definitions import Branch, Call, Entry, Join, Reason, Reference, Select, Transform
 from memind_schemas.plan.issues import IssueCode
 
 Problems = Iterator[tuple[IssueCode, str]]
 
+MOST_REFERENCES = 4096
+MOST_FIELDS = 256
+
 
 def check_references(draft: Draft) -> None:
+    reads = list(_reads(draft))
+    if excesses := list(_excesses(draft, len(reads))):  # Every reference is held against every field.
+        for node, message in excesses:
+            draft.error("bound_exceeded", message, node)
+        return
     routes = Routes(draft.shape)
+    for node, place, reference in reads:
+        if draft.is_swamped:
+            return
+        for code, message in _problems(draft, routes, node, reference):
+            draft.error(code, f"{dotted(place)}: {message}", node)
+
+
+def _reads(draft: Draft) -> Iterator[tuple[str, Place, Reference]]:
     for node, definition in draft.definitions.items():
-        reads = draft.reads.get(node, [])
         if isinstance(definition, Branch | Select):
-            reads = [(("predicate",), subject) for subject in _subjects(definition)]
-        for place, reference in reads:
-            for code, message in _problems(draft, routes, node, reference):
-                draft.error(code, f"{dotted(place)}: {message}", node)
+            yield from ((node, ("predicate",), subject) for subject in _subjects(definition))
+        else:
+            yield from ((node, place, reference) for place, reference in draft.reads.get(node, ()))
+
+
+def _excesses(draft: Draft, references: int) -> Iterator[tuple[str | None, str]]:
+    if references > MOST_REFERENCES:
+        yield None, f"it has {references} references and tests; split it into plans of {MOST_REFERENCES}"
+    for node in draft.definitions:
+        declared = _declared_paths(draft, node)
+        if len(declared) > MOST_FIELDS or len(set(declared)) < len(declared):
+            yield node, f"declare each field once, and at most {MOST_FIELDS} of them"
 
 
 def _subjects(definition: Branch | Select) -> Iterator[Reference]:

@@ -17,6 +17,9 @@ from memind_schemas.plan.graph import Graph, Node
 from memind_schemas.plan.issues import Issue, IssueCode
 from memind_schemas.plan.values import JsonObject, flaw_in
 
+MOST_ISSUES = 1000
+"""More would fit in no reply, and take minutes to word."""
+
 _PLACEHOLDER = "lorem ipsum"
 
 
@@ -24,7 +27,9 @@ _PLACEHOLDER = "lorem ipsum"
 class Checks:
     """What only a library can judge. Each answers with what is wrong, or with nothing."""
 
-    schema: Callable[[JsonObject], str | None]
+    tool_schema: Callable[[JsonObject], str | None]
+    answer_schema: Callable[[JsonObject], str | None]
+    """A reason node's, which a plan's author wrote and not the operator."""
     arguments: Callable[[JsonObject, JsonObject], Iterable[tuple[Place, str]]]
     """Given a schema and arguments: where they break it, and how. References are not held against them."""
     verb_arguments: Callable[[Request], str | None]
@@ -43,6 +48,8 @@ class Draft:
         self.tools = tools
         self.shape = Shape(graph.nodes, graph.edges)
         self.issues: list[Issue] = []
+        self.is_swamped = False
+        """It has failed, and no further error is kept."""
         self.definitions: dict[str, Definition] = {}
         """A node whose definition is malformed is not here."""
         self.reads: dict[str, list[tuple[Place, Reference]]] = {}
@@ -51,7 +58,12 @@ class Draft:
             self._parse(node)
 
     def error(self, code: IssueCode, message: str, node: str | None = None, edge: str | None = None) -> None:
-        self.issues.append(Issue(code, "error", message, node, edge))
+        if len(self.issues) < MOST_ISSUES:
+            self.issues.append(Issue(code, "error", message, node, edge))
+        elif not self.is_swamped:
+            self.is_swamped = True
+            rest = f"it has over {MOST_ISSUES} issues; mend these to see the rest"
+            self.issues.append(Issue("bound_exceeded", "error", rest))
 
     def warn(self, code: IssueCode, message: str, node: str | None = None) -> None:
         self.issues.append(Issue(code, "warning", message, node))

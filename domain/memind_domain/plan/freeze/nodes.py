@@ -20,6 +20,8 @@ _READABLE_AS: dict[ArtifactFormat, str] = {
 
 def check_nodes(draft: Draft, checks: Checks) -> None:
     for node, definition in draft.definitions.items():
+        if draft.is_swamped:
+            return
         match definition:
             case Call():
                 check_call(draft, node, definition, checks)
@@ -38,7 +40,7 @@ def _check_reason(draft: Draft, node: str, reason: Reason, checks: Checks) -> No
         draft.error(
             "invalid_output_schema", 'the answer is a record; set the schema\'s type to "object"', node
         )
-    elif problem := checks.schema(reason.output_schema):
+    elif problem := checks.answer_schema(reason.output_schema):
         draft.error("invalid_output_schema", f"write a self-contained JSON Schema: {quote(problem)}", node)
 
 

@@ -8,6 +8,9 @@ from memind_domain.plan.freeze.draft import Draft, dotted
 from memind_domain.plan.paths import MISSING
 from memind_domain.plan.quoting import quote, word
 
+_LONGEST_VALUE = 2000
+"""Thousands of frames may each read one large output. The run's results hold it whole, and once."""
+
 
 def outcome(run: Execution) -> Iterator[str]:
     status = "running" if run.status == "waiting" else run.status
@@ -31,7 +34,7 @@ def _frame(run: Execution, draft: Draft, frame: Frame) -> Iterator[str]:
         scope = Scope(run, frame)
         for place, reference in sorted(draft.reads.get(frame.node, ()), key=lambda read: dotted(read[0])):
             value = scope.read(reference)
-            yield f"{dotted(place)} was {'missing' if value is MISSING else quote(value)}"
+            yield f"{dotted(place)} was {'missing' if value is MISSING else _abridged(quote(value))}"
     if frame.resolved:
         yield f"An operator chose to {frame.resolved[1]} it."
     if frame.failure:
@@ -39,3 +42,8 @@ def _frame(run: Execution, draft: Draft, frame: Frame) -> Iterator[str]:
     if frame.output and frame.output.verdict:
         yield f"The verdict was {frame.output.verdict}."
     yield from (f"Took edge {word(taken.edge)} to {word(taken.to)}." for taken in frame.edges)
+
+
+def _abridged(text: str) -> str:
+    rest = len(text) - _LONGEST_VALUE
+    return f"{text[:_LONGEST_VALUE]}… and {rest} more characters" if rest > 0 else text

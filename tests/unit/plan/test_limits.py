@@ -1,0 +1,87 @@
+"""No plan, however large or hostile, has the engine to itself."""
+
+import pytest
+
+from memind_domain.plan.freeze.draft import MOST_ISSUES
+from memind_domain.plan.views import paging
+from memind_domain.plan.views.prose import prose
+from memind_orchestrator.steps import patterns, validators
+from memind_schemas.codec import encode
+from memind_schemas.plan.replies import MAX_REPLY_BYTES
+from memind_schemas.plan.verbs import Pattern
+from tests.unit.plan.given import CHECKS, Running, branch, call, draft, inspected, reason, ref
+
+A = call("a")
+FIELD = {"path": "x", "type": "string"}
+SEARCH = {"path": "a.list", "op": "contains", "value": 7}
+LIST = {"list": [1] * 100_000}
+
+
+def messages(*nodes):
+    return [issue.message for issue in inspected(draft(*nodes)).issues]
+
+
+def test_a_small_schema_that_would_compile_for_days_is_refused():
+    doubling = {f"d{n}": {"allOf": [{"$ref": f"#/$defs/d{n + 1}"}] * 2} for n in range(36)}
+    schema = {"type": "object", "$ref": "#/$defs/d0", "unevaluatedProperties": False}
+    (message,) = messages(reason("r", "?", outputSchema=schema | {"$defs": doubling | {"d36": {}}}))
+    assert "takes too long to compile" in message
+
+
+@pytest.mark.parametrize(("pattern", "valid"), [(r"\p{L}{9}", True), (r"\p{L}{9}(", False)])
+def test_a_costly_pattern_is_judged_in_another_process(monkeypatch, pattern, valid):
+    monkeypatch.delattr(patterns, "matcher")
+    monkeypatch.delattr(validators, "validator")
+    schema = {"type": "object", "properties": {"a": {"pattern": pattern}}}
+    assert (CHECKS.answer_schema(schema) is None) == valid
+    assert (CHECKS.verb_arguments(Pattern(pattern)) is None) == valid
+
+
+def test_many_bad_arguments_are_each_judged_once():
+    schema = {"properties": {"a": {"items": {"type": "string"}}}}
+    assert len(list(CHECKS.arguments(schema, {"a": [ref("start"), *[1] * 30_000]}))) == 30_000
+
+
+def test_issues_stop_at_what_a_reply_can_hold():
+    found = messages(call("b", args={"all": [ref("ghost")] * 4000}))
+    assert len(found) == MOST_ISSUES + 1 and "mend these to see the rest" in found[-1]
+
+
+@pytest.mark.parametrize(
+    ("node", "said"),
+    [
+        (call("b", args={"all": [ref("a")] * 4097}), "4097 references"),
+        (branch("b", {"any": [SEARCH] * 4097}), "4097 references"),
+        (call("b", output=[FIELD, FIELD]), "each field once"),
+        (call("b", output=[FIELD | {"path": f"x{n}"} for n in range(257)]), "at most 256"),
+        (branch("b", "return " + "a and " * 6000 + "a", "lua"), "over 32768 characters"),
+    ],
+)
+def test_a_plan_past_a_fixed_limit_does_not_freeze(node, said):
+    (message,) = messages(A, node)
+    assert said in message
+
+
+def test_a_predicate_that_reads_too_much_fails_its_node():
+    run = Running(draft(A, branch("b", {"any": [SEARCH] * 4000}))).answer("a", LIST)
+    assert run.snapshot.blocked[0].failure == "too_large"
+
+
+def test_a_long_stretch_without_workers_halts_and_resumes_to_its_end():
+    run = Running(draft(A, *(branch(f"b{n}", SEARCH) for n in range(12)))).answer("a", LIST)
+    assert run.standing == ("halted", "budget_exhausted")
+    assert run.resume().standing == ("succeeded", None)
+
+
+def test_large_steps_are_dispatched_over_several_decisions():
+    readers = [call(f"b{n}", args={"text": ref("a", "value")}) for n in range(12)]
+    run = Running(draft(A, *readers, wiring="start>a " + " ".join(f"a>{each.id}" for each in readers)))
+    assert 1 < len(run.answer("a", "x" * 250_000).out) < 12
+    assert (len(run.finish().dispatched), run.standing) == (13, ("succeeded", None))
+    assert len(prose(inspected(run.plan), "operator", run.state)) < 50_000
+
+
+def test_a_result_that_no_page_could_hold_fails_its_node():
+    run = Running(draft(A)).answer("a", [1] * 100_000)
+    assert run.snapshot.blocked[0].failure == "too_large"
+    assert len(encode(paging.results(run.state, 1))) < MAX_REPLY_BYTES
