@@ -78,6 +78,18 @@ async def test_an_approval_does_not_pass_to_a_plan_that_changed_behind_the_dialo
     await expect(page.get_by_text("Draft", exact=True)).to_be_visible()
 
 
+async def test_a_draft_that_is_changed_and_frozen_while_it_is_read_says_so(stack, page, console, admin, site):
+    plan_id = (await admin.create_plan(site.request(act("first")))).plan_id
+    await log_in(page, f"{console}#/plan?id={plan_id}", stack.setting("admin_token"))
+    await expect(card(page, "In words")).to_contain_text("first")
+    await admin.send(
+        commands.EDIT_PLAN, EditPlan(plan_id, (Edit("o1", SetNodeField("first", "args.name", "other")),))
+    )
+    await admin.freeze_plan(plan_id)
+    await expect(page.get_by_text("The plan changed after you opened it")).to_be_visible()
+    await expect(page.get_by_role("button", name="Approve")).to_have_count(0)
+
+
 async def test_a_broken_draft_is_drawn_and_hidden_from_an_auditor(stack, page, console, admin, site):
     nodes = Node("a", "call", {"tool": MARKUP}), Node("b", "call", {"tool": 5})
     draft = await admin.create_plan(site.request(*nodes, wiring="start>a a>b b>a"))

@@ -14,7 +14,7 @@ const MODIFYING = ["create", "update", "delete"];
 // A document is costly to make, and changes only with its plan.
 let kept = {};
 
-// The digest of each plan as its reader began to review it. An author must not swap a plan unnoticed.
+// The digest of each plan as its reader first saw it, even as a draft. An author must not swap a plan unnoticed.
 const begun = new Map();
 
 export const plan = {
@@ -26,7 +26,7 @@ export const plan = {
     const status = await send("plan.status", { planId });
     const version = JSON.stringify([planId, status.revision, status.state, status.updatedAt]);
     if (kept.version !== version) kept = { version, paper: await send("plan.get", { planId }) };
-    if (status.state === "reviewable" && !begun.has(planId)) begun.set(planId, kept.paper.digest);
+    if (!begun.has(planId)) begun.set(planId, kept.paper.digest);
     return { status, paper: kept.paper };
   },
 
