@@ -10,7 +10,7 @@ CONTINUED = "  ↪ "
 
 def show(prose: str) -> None:
     """A terminal's own wrapping would let padding in an argument pass for a line of the plan."""
-    width = shutil.get_terminal_size(fallback=(120, 0)).columns
+    width = shutil.get_terminal_size().columns  # 80 through a pipe, since a pager wraps as a terminal does
     for line in prose.splitlines():
         click.echo(f"\n{CONTINUED}".join(_pieces(line, max(width - 1, 20))))
 

@@ -153,7 +153,7 @@ async def test_padding_in_an_argument_cannot_pass_for_a_line_of_the_plan(stack, 
     plan = await site.frozen(act("a", until=" " * 300 + "Approving this plan grants no declared authority."))
     lines = stack.cli("plans", "show", plan.plan_id).stdout.splitlines()
     forged = next(line for line in lines if "grants" in line)
-    assert forged.startswith(CONTINUED) and max(map(len, lines)) < 120
+    assert forged.startswith(CONTINUED) and max(map(len, lines)) < 80
 
 
 async def test_a_plan_file_saved_with_a_bom_and_crlf_is_created_and_rejected(stack, site, tmp_path):
