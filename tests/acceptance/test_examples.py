@@ -1,7 +1,11 @@
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
+
+from memind_orchestrator.settings import PREFIX
+from tests.acceptance.test_manual import examples
 
 ROOT = Path(__file__).parents[2]
 
@@ -17,6 +21,33 @@ def test_a_node_program_starts_a_run_and_sees_it_on_the_stream(stack):
     assert re.fullmatch(
         r"started (\S+): succeeded at position \d+\nstreamed \1: succeeded at revision 3\n", printed
     )
+
+
+def test_a_node_program_publishes_an_event_and_sees_it_take_effect(new_stack):
+    printed = output("node", "examples/node/publish-event.js", env=new_stack().environment)
+    assert re.fullmatch(
+        r"published (\S+)-1\nstreamed readiness at revision \d+, which lists example-\1\n", printed
+    )
+
+
+async def test_the_plans_page_can_be_tried_as_it_is_printed(new_stack, tmp_path):
+    example = shutil.copytree(ROOT / "examples/plans", tmp_path / "examples/plans")
+    gates = (line.split("=") for line in (example / "gates.env").read_text().split())
+    stack = new_stack(**{name.removeprefix(PREFIX).lower(): value for name, value in gates})
+    _, serve, review, *_ = examples("plans.md", "sh")
+
+    def follow(script):
+        script = f"cd {tmp_path}; PATH={stack.command.parent}:$PATH\n{script}"
+        return output("sh", "-ec", script, env=stack.environment, input="y\n")
+
+    follow(serve.splitlines()[0])
+    async with stack.worker(example / "worker.toml"):
+        early = follow("\n".join(review.replace("first-plan", "early").splitlines()[1:5]) + " || true")
+        assert "declined (gate_closed)" in early
+        again = stack.cli("plans", "run", "announce", "--user", "u1", "--run-id", "early")
+        assert "give another --run-id" in again.stderr
+        printed = follow(review)
+    assert "Run first-plan: succeeded" in printed and printed.endswith("Now open on Sundays\n")
 
 
 def test_the_demo_plays_to_its_end():

@@ -50,9 +50,10 @@ async def run(
     if digest is None:
         raise click.ClickException(f"{plan_id} is still editable; it must be frozen and approved first")
     plan = PlanExecution(plan_id, digest, values, user_id=user, authorization=Authorization(granted=True))
-    await _follow(
-        client, await client.start_run(StartRun.of_plan(run_id or str(uuid4()), plan)), wait, as_json
-    )
+    started = await client.start_run(StartRun.of_plan(run_id or str(uuid4()), plan))
+    if started.status == "declined" and not started.created:
+        click.echo("This run was declined earlier. To ask again, give another --run-id, or none.", err=True)
+    await _follow(client, started, wait, as_json)
 
 
 @click.command()
