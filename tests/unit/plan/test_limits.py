@@ -78,7 +78,8 @@ def test_large_steps_are_dispatched_over_several_decisions():
     run = Running(draft(A, *readers, wiring="start>a " + " ".join(f"a>{each.id}" for each in readers)))
     assert 1 < len(run.answer("a", "x" * 250_000).out) < 12
     assert (len(run.finish().dispatched), run.standing) == (13, ("succeeded", None))
-    assert len(prose(inspected(run.plan), "operator", run.state)) < 50_000
+    executed = prose(inspected(run.plan), "operator", run.state)
+    assert (executed.count("x" * 250_000), executed.count("was the same as args.text of step b0")) == (1, 11)
 
 
 def test_a_result_that_no_page_could_hold_fails_its_node():

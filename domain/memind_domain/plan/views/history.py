@@ -8,8 +8,8 @@ from memind_domain.plan.freeze.draft import Draft, dotted
 from memind_domain.plan.paths import MISSING
 from memind_domain.plan.quoting import quote, word
 
-_LONGEST_VALUE = 2000
-"""Thousands of frames may each read one large output. The run's results hold it whole, and once."""
+_LONGEST_REPEATED = 2000
+"""Thousands of frames may each read one large output, so it is spelled out only once."""
 
 
 def outcome(run: Execution) -> Iterator[str]:
@@ -22,19 +22,25 @@ def outcome(run: Execution) -> Iterator[str]:
 def history(run: Execution, draft: Draft) -> dict[str, list[str]]:
     """By node, in the order of routes, so that it reads the same whichever step finished first."""
     lines: dict[str, list[str]] = {}
+    shown: dict[str, str] = {}
     for frame in sorted(frames_in_order(run), key=lambda frame: frame.route):
         title = f"On route {quote(frame.route)}: {frame.status}"
         title += f", at attempt {frame.attempt}." if frame.attempt > 1 else "."
-        lines.setdefault(frame.node, []).extend([title, *(f"  {line}" for line in _frame(run, draft, frame))])
+        details = _frame(run, draft, frame, shown)
+        lines.setdefault(frame.node, []).extend([title, *(f"  {line}" for line in details)])
     return lines
 
 
-def _frame(run: Execution, draft: Draft, frame: Frame) -> Iterator[str]:
+def _frame(run: Execution, draft: Draft, frame: Frame, shown: dict[str, str]) -> Iterator[str]:
     if draft.shape.nodes[frame.node].kind != "transform":
         scope = Scope(run, frame)
         for place, reference in sorted(draft.reads.get(frame.node, ()), key=lambda read: dotted(read[0])):
             value = scope.read(reference)
-            yield f"{dotted(place)} was {'missing' if value is MISSING else _abridged(quote(value))}"
+            text = "missing" if value is MISSING else quote(value)
+            yield f"{dotted(place)} was {shown.get(text, text)}"
+            if len(text) > _LONGEST_REPEATED:
+                first = f"{dotted(place)} of step {word(frame.node)} on route {quote(frame.route)}"
+                shown.setdefault(text, f"the same as {first}")
     if frame.resolved:
         yield f"An operator chose to {frame.resolved[1]} it."
     if frame.failure:
@@ -42,8 +48,3 @@ def _frame(run: Execution, draft: Draft, frame: Frame) -> Iterator[str]:
     if frame.output and frame.output.verdict:
         yield f"The verdict was {frame.output.verdict}."
     yield from (f"Took edge {word(taken.edge)} to {word(taken.to)}." for taken in frame.edges)
-
-
-def _abridged(text: str) -> str:
-    rest = len(text) - _LONGEST_VALUE
-    return f"{text[:_LONGEST_VALUE]}… and {rest} more characters" if rest > 0 else text
