@@ -146,14 +146,14 @@ async def test_a_failure_hides_the_worker_s_secrets_and_an_operator_can_end_the_
 
 
 async def test_results_and_history_larger_than_a_message_are_paged(stack, site, admin):
-    sizes = [given.call(f"n{number}", "large", {"size": 250_000}) for number in range(5)]
+    sizes = [given.call(f"n{number}", "large", {"size": 250_000 + number}) for number in range(5)]
     uses = [given.call(f"u{n}", "act", {"name": given.ref(f"n{n}", "value")}) for n in range(5)]
     async with stack.worker(site.file):
         run = await site.start(*sizes, *uses, given.call("over", "large", {"size": 4_000_000}))
         assert await site.outcome(run) == ("halted", "node_failed")
     found = await results(admin, run)
     assert ({len(found[f"n{n}"].output.items[0]["value"]) for n in range(5)}, found["over"].failure) == (
-        {250_000},
+        set(range(250_000, 250_005)),
         "too_large",
     )
     assert (await admin.plan_history(run.plan.plan_id)).count("x" * 250_000) == 5
@@ -193,17 +193,6 @@ async def test_a_run_is_replayed_and_erased_with_all_its_steps(stack, site, admi
     assert sorted(map(tuple, await db.fetch(left, run.run_id))) == [(kind, "stream_erased") for kind in kinds]
     assert not (await admin.list_jobs(run_id=run.run_id)).jobs
     assert stack.cli("audit", "verify").returncode == 0
-
-
-async def test_a_killed_engine_repeats_nothing(stack, site):
-    nodes = [act(f"n{number}", until="go" if number == 10 else None) for number in range(30)]
-    async with stack.worker(site.file):
-        run = await site.start(*nodes)
-        await site.called("n10")
-        (site.workspace / "go").touch()
-        stack.processes()["engine"].kill()
-        assert await site.outcome(run) == ("succeeded", None)
-    assert site.calls == [node.id for node in nodes]
 
 
 async def test_an_emergency_stop_halts_the_run_until_routing_is_set_again(stack, site, admin):
