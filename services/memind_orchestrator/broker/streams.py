@@ -9,7 +9,7 @@ import nats.js.errors
 from nats.aio.client import Client as Nats
 from nats.aio.msg import Msg
 from nats.js import JetStreamContext
-from nats.js.api import StreamConfig, StreamInfo
+from nats.js.api import RawStreamMsg, StreamConfig, StreamInfo
 
 from memind_orchestrator.settings import PREFIX, ProjectorSettings, ServerSettings
 from memind_schemas.base import Record
@@ -67,6 +67,14 @@ async def declare(
     if any(getattr(stream.config, name) != value for name, value in wanted.items()):
         return await jetstream.update_stream(stream.config, **wanted)
     return stream
+
+
+async def last_message(connection: Nats, settings: ProjectorSettings, subject: str) -> RawStreamMsg | None:
+    # NATS 2.9.10 crashes if it is asked for a message of a stream that it is still making.
+    if (await ensure(connection, settings)).state.messages:
+        with suppress(nats.js.errors.NotFoundError):
+            return await connection.jetstream().get_last_msg(PROJECTION_STREAM, subject)
+    return None
 
 
 async def discard(connection: Nats) -> None:

@@ -89,9 +89,7 @@ class Publisher:
     async def _is_ahead_of_the_log(self, connection: Nats) -> bool:
         """After a restore, the stream tells of events that the log has lost, or has since put others in place of."""
         subjects = projection_subject(self._projection.name)
-        try:
-            last = await connection.jetstream().get_last_msg(PROJECTION_STREAM, subjects)
-        except nats.js.errors.NotFoundError:
+        if (last := await streams.last_message(connection, self._settings, subjects)) is None:
             return False
         async with self._database.connection() as db:
             log_hash = await reading.hash_at(db, decoder(_Positioned).decode(last.data or b"").position)

@@ -5,7 +5,6 @@ from abc import ABC, abstractmethod
 from typing import Any, ClassVar, Generic, TypeVar
 
 import msgspec
-import nats.js.errors
 from msgspec.structs import replace
 from nats.aio.client import Client as Nats
 
@@ -23,7 +22,7 @@ from memind_schemas.codec import decoder, encode
 from memind_schemas.feeds import CURRENT, Feed, Update
 from memind_schemas.metrics import GetShadowMetrics, ShadowMetrics
 from memind_schemas.readiness import Readiness
-from memind_schemas.subjects import PROJECTION_STREAM, projection_subject
+from memind_schemas.subjects import projection_subject
 
 StateT = TypeVar("StateT", ShadowMetrics, Readiness)
 
@@ -67,9 +66,7 @@ class Reporter(ABC, Generic[StateT]):
     async def _report(self) -> float:
         connection = await self._link.connected()
         try:
-            stream = await streams.ensure(connection, self._settings)
-            # NATS 2.9.10 crashes if it is asked for a message of a stream that it is still making.
-            revision, told = await self._last(connection) if stream.state.messages else (0, None)
+            revision, told = await self._last(connection)
             state = await self.present()
             if told is None or self.is_news(told, state):
                 # A read's revision is the time before it looked, and this is the time after. So a
@@ -81,10 +78,11 @@ class Reporter(ABC, Generic[StateT]):
         return self.good_for(state)
 
     async def _last(self, connection: Nats) -> tuple[int, StateT | None]:
+        if (message := await streams.last_message(connection, self._settings, self._subject)) is None:
+            return 0, None
         try:
-            message = await connection.jetstream().get_last_msg(PROJECTION_STREAM, self._subject)
             update = decoder(Update[self.feed.state]).decode(message.data or b"")  # type: ignore[name-defined]
-        except (nats.js.errors.NotFoundError, msgspec.DecodeError):  # aged out, or of another release
+        except msgspec.DecodeError:  # of another release
             return 0, None
         return update.revision, update.state
 
