@@ -30,6 +30,8 @@ BREACHES = [
     *(("within_admission_limits", TWO_ADMITTED | {"limits": ROOMY | {limit: 1}}) for limit in ROOMY),
     ("chain_verifies", {"verdict": {"intact": False}}),
     ("one_writer_at_a_time", {"writes": {"site": [A, B, A]}}),
+    ("one_writer_at_a_time", {"writes": {"site": [A, A_AGAIN, A]}}),
+    ("one_writer_at_a_time", {"writes": {"site": [Write("plan.first", "4"), B, Write("plan.last", "5")]}}),
     ("native_or_orchestrator", {"writes": {"site": [A]}, "native": ["a"]}),
     ("repeated_only_if_safe", {"writes": {"site": [A, A_AGAIN]}, "launches_allowed": {"a": 1}}),
     ("success_was_real", {"succeeded": {"a"}}),

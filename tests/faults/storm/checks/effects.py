@@ -5,12 +5,12 @@ from itertools import groupby
 
 
 def one_writer_at_a_time(history):
-    """A launch whose lines are not all together was still writing after another had begun."""
+    """A writer whose lines are not all together was still at work after another had begun."""
     for workspace, writes in history.writes.items():
-        spells = Counter(write for write, _ in groupby(writes))
-        for write, count in spells.items():
+        spells = Counter(writer for writer, _ in groupby(writes, _writer))
+        for writer, count in spells.items():
             if count > 1:
-                yield f"{write.task} shared the workspace {workspace}"
+                yield f"{writer} shared the workspace {workspace}"
 
 
 def native_or_orchestrator(history):
@@ -27,6 +27,12 @@ def repeated_only_if_safe(history):
 def success_was_real(history):
     for task in history.succeeded - _launches(history).keys():
         yield f"{task} succeeded, and wrote nothing"
+
+
+def _writer(write):
+    """An agent has a workspace for one launch. A plan has it for all its steps, which may run side by side."""
+    plan, _, step = write.task.partition(".")
+    return plan if step else write
 
 
 def _launches(history):
