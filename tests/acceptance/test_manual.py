@@ -62,3 +62,10 @@ def test_every_link_leads_somewhere():
             target = page.parent / path if path else page
             assert target.exists(), f"{page.name} links to {path}"
             assert not anchor or anchor in anchors(target), f"{page.name} links to {path}#{anchor}"
+
+
+def test_the_readmes_first_steps_work(new_stack):
+    stack = new_stack()
+    steps = examples("../README.md", "sh")[2].replace("~/.local/share/memind-orchestrator", str(stack.data_dir))
+    printed = output_of(stack, "sh", "-ec", f"cd {DOCS.parent}\n{steps}")
+    assert '{"runId":"first-run","status":"succeeded"' in printed
