@@ -3,7 +3,7 @@
 import re
 from codecs import BOM_UTF8
 from collections.abc import Callable, Mapping
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cache
 from itertools import accumulate
 from typing import Any, TypeVar
@@ -28,6 +28,7 @@ _STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
 
 _LONGEST_EXPLANATION = 200
 _PATH = re.compile(r" - at `\$\.?([\w.\[\]]{0,200})`$", re.ASCII)
+_EPOCH_MS = re.compile(r"[1-9][0-9]{11,13}")
 _OFFSET = re.compile(r"\(byte (\d+)\)")
 _KEY = re.compile(rb'"(\w{1,64})"\s*:')
 _UNKNOWN_FIELD = re.compile(r"(?<=unknown field )`(?!\w{1,64}`$).*", re.DOTALL | re.ASCII)
@@ -69,6 +70,11 @@ def held_seconds(body: bytes, kind: Any) -> float:
 
 def decode_parameters(parameters: Mapping[str, str], kind: type[StructT]) -> StructT:
     """The same for a URL's parameters, where every value is text."""
+    if _EPOCH_MS.fullmatch(parameters.get("time", "")):
+        parameters = {
+            **parameters,
+            "time": datetime.fromtimestamp(int(parameters["time"]) / 1000, UTC).isoformat(),
+        }
     try:
         request = msgspec.convert(parameters, kind, strict=False)
     except msgspec.ValidationError as error:
@@ -84,7 +90,9 @@ def _refuse_a_guess(name: str, text: str, value: object) -> None:
     if value is None:
         raise Refusal("invalid_request", f"{name}: leave it out instead of sending null")
     if isinstance(value, datetime) and ":" not in text:
-        raise Refusal("invalid_request", f"{name}: write it as in 2027-01-01T10:00:00Z")
+        raise Refusal(
+            "invalid_request", f"{name}: write it as in 2027-01-01T10:00:00Z, or in epoch milliseconds"
+        )
 
 
 def decode_reply(body: bytes, kind: type[T]) -> T:

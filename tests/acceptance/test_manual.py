@@ -66,6 +66,8 @@ def test_every_link_leads_somewhere():
 
 def test_the_readmes_first_steps_work(new_stack):
     stack = new_stack()
-    steps = examples("../README.md", "sh")[2].replace("~/.local/share/memind-orchestrator", str(stack.data_dir))
+    steps = examples("../README.md", "sh")[2].replace(
+        "~/.local/share/memind-orchestrator", str(stack.data_dir)
+    )
     printed = output_of(stack, "sh", "-ec", f"cd {DOCS.parent}\n{steps}")
     assert '{"runId":"first-run","status":"succeeded"' in printed

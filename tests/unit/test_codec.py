@@ -38,3 +38,8 @@ def test_a_number_in_a_url_is_not_taken_for_a_time():
     assert decode_parameters({"time": "2027-01-01T10:00:00Z"}, GetHead).time.year == 2027
     with refused("invalid_request", "time: write it as"):
         decode_parameters({"time": "20270101"}, GetHead)
+
+
+def test_a_time_in_a_url_may_be_epoch_milliseconds():
+    spellings = "1798797600123", "2027-01-01T12:00:00.123+02:00"
+    assert len({decode_parameters({"time": time}, GetHead).time for time in spellings}) == 1
