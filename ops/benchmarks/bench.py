@@ -12,6 +12,9 @@ import asyncpg
 import uvloop
 from tabulate import tabulate
 
+from memind_orchestrator.broker import internal
+from memind_orchestrator.broker.connection import connect
+from memind_projections.registry import PROJECTIONS
 from ops.benchmarks.load import Result
 from ops.harness import Stack, caught_up
 
@@ -24,6 +27,16 @@ class Bench:
     with_peers: bool
 
     async def caught_up(self) -> None:
+        """A projector with nothing to fold looks at the log once a second, so it is woken as a reader would."""
+        internal_user = (
+            self.stack.setting("nats_url"),
+            internal.CORE_USER,
+            self.stack.setting("internal_token"),
+        )
+        nats = await connect(*internal_user)
+        for projection in PROJECTIONS.values():
+            await nats.publish(internal.wake(projection.kinds[0]))
+        await nats.close()
         await caught_up(self.db)
 
     async def peer(self, name: str, work: str) -> list[Result]:

@@ -1,3 +1,5 @@
+import asyncio
+
 from memind_orchestrator.engine import backlog as limits
 from memind_orchestrator.engine.backlog import Backlog, Pending
 from memind_schemas.workers import Heartbeat
@@ -33,3 +35,13 @@ async def test_the_backlog_and_its_batches_are_bounded_in_bytes():
         backlog.add(pending("small"))
     assert len(await backlog.take(0)) == 1
     backlog.add(pending("small"))
+
+
+async def test_a_crowd_that_arrives_at_an_idle_engine_is_taken_in_two_halves():
+    backlog = Backlog(1000)
+    first = asyncio.create_task(backlog.take(10))
+    await asyncio.sleep(0)
+    for number in range(100):
+        backlog.add(pending(number))
+    halves = await first, await backlog.take(0)
+    assert [[each.request for each in half] for half in halves] == [list(range(50)), list(range(50, 100))]

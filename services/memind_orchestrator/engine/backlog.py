@@ -12,6 +12,7 @@ from memind_schemas.workers import Heartbeat
 
 MAX_BYTES = 16 * 2**20
 BATCH_COMMANDS = 512
+SPLIT_FROM = 32
 BATCH_BYTES = 2 * 2**20
 
 Answer = Callable[[bytes], Awaitable[None]]
@@ -72,12 +73,16 @@ class Backlog:
 
     async def take(self, patience: float) -> list[Pending]:
         """Whatever is waiting, as soon as anything is. Empty if nothing comes within `patience` seconds."""
+        most = BATCH_COMMANDS
         if not self._waiting:
             self._arrived.clear()
             await wait(self._arrived, patience)
+            # Callers that were answered together come back together, and then take turns with the engine
+            # at being idle. In two halves, one is at work while the other is being committed.
+            most = min(most, max(SPLIT_FROM, len(self._waiting) // 2))
         batch: list[Pending] = []
         size = 0
-        while self._waiting and len(batch) < BATCH_COMMANDS and size < BATCH_BYTES:
+        while self._waiting and len(batch) < most and size < BATCH_BYTES:
             batch.append(self._waiting.popleft())
             size += batch[-1].size
         self._bytes -= size

@@ -28,22 +28,17 @@ with fence as (
     insert into memind_orchestrator.events
         (time, position, stream, sequence, type, version, actor, body, private, hash)
     select $6, row.*
-    from unnest(
-        $7::bigint[], $8::text[], $9::integer[], $10::text[], $11::smallint[], $12::text[],
-        $13::bytea[], $14::bytea[], $15::bytea[]
-    ) as row
+    from unnest($7::memind_orchestrator.new_event[]) as row
     where exists (select from fence)
 ), opened as (
-    insert into memind_orchestrator.open_streams select unnest($16::text[]) where exists (select from fence)
+    insert into memind_orchestrator.open_streams select unnest($8::text[]) where exists (select from fence)
 ), closed as (
-    delete from memind_orchestrator.open_streams where stream = any($17) and exists (select from fence)
+    delete from memind_orchestrator.open_streams where stream = any($9) and exists (select from fence)
 )
 select exists (select from fence)
 """
 
 _STEP_DOWN = "update memind_orchestrator.head set lease_until = '-infinity' where epoch = $1"
-
-_NO_ROWS = ((),) * len(Row._fields)
 
 
 class Head(NamedTuple):
@@ -72,9 +67,8 @@ async def append(
 ) -> Head:
     """Commit `rows` and renew the lease. With no rows, it still proves that `head` is the head."""
     end = Head(head.epoch, rows[-1].position, rows[-1].hash) if rows else head
-    columns = zip(*rows, strict=True) if rows else _NO_ROWS
     fence = head.epoch, head.hash, end.position, end.hash, LEASE
-    if not await db.fetchval(_APPEND, *fence, time, *columns, opened, closed):
+    if not await db.fetchval(_APPEND, *fence, time, rows, opened, closed):
         raise Fenced
     return end
 

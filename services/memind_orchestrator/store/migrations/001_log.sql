@@ -13,6 +13,12 @@ create table memind_orchestrator.events (
     unique (stream, sequence)
 );
 
+-- What a batch sends for each event. The driver encodes one array of rows much faster than an array a column.
+create type memind_orchestrator.new_event as (
+    position bigint, stream text, sequence integer, type text, version smallint, actor text,
+    body bytea, private bytea, hash bytea
+);
+
 -- The end of the log, and which engine may extend it.
 create table memind_orchestrator.head (
     single      boolean primary key default true check (single),
