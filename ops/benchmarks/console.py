@@ -41,7 +41,7 @@ async def store(bench: Bench) -> None:
     )
     await bench.caught_up()
     await bench.db.execute("analyze")  # as autovacuum soon would
-    assert await bench.db.fetchval("select count(*) from memind_orchestrator.runs") == STORED_RUNS
+    assert await bench.db.fetchval("select count(*) from memind_orchestrator.runs") >= STORED_RUNS
 
 
 def pages(run_id: str, job_id: str, position: int) -> dict[str, list[str]]:
@@ -80,8 +80,7 @@ async def visit(http: aiohttp.ClientSession, reads: list[str]) -> float:
     return (time.perf_counter() - start) * 1000
 
 
-async def suite(bench: Bench) -> None:
-    await store(bench)
+async def time_pages(bench: Bench) -> None:
     async with bench.stack.client() as client:
         run = await client.get_run(_run_id(STORED_RUNS // 2))
     async with aiohttp.ClientSession(

@@ -1,7 +1,6 @@
-"""What a million finished runs do to throughput, start-up, memory, reads and the command line."""
+"""What a million finished runs do to throughput, start-up, memory, reads, the console and the CLI."""
 
 import asyncio
-import os
 import statistics
 import subprocess
 import time
@@ -9,10 +8,9 @@ from collections.abc import Awaitable, Callable
 
 from memind_orchestrator.client import Client
 from memind_schemas.runs import StartRun
+from ops.benchmarks import console
 from ops.benchmarks.bench import Bench, report
 from ops.benchmarks.load import BUSY_CALLERS, drive
-
-RUNS = int(os.environ.get("BENCH_RUNS", 1_000_000))
 
 _SIZE = """
 select sum(pg_total_relation_size(oid)) filter (where relname = 'events'), sum(pg_total_relation_size(oid))
@@ -68,21 +66,17 @@ async def _figures(bench: Bench, client: Client, start: Callable[[str], Awaitabl
 
 
 async def suite(bench: Bench) -> None:
-    stored = 0
     async with bench.stack.client() as client:
 
         async def start(run_id: str) -> None:
-            nonlocal stored
             await client.start_run(StartRun.observing(run_id, "page_data"))
-            stored += 1
 
         await client.start_run(StartRun.observing("first", "rare"))
         empty = await _figures(bench, client, start)
-        while stored < RUNS:
-            await drive(start, 256, 2)
-        await bench.caught_up()
-        count = stored
+        await console.store(bench)
         full = await _figures(bench, client, start)
+    await console.time_pages(bench)
+    stored = await bench.db.fetchval("select count(*) from memind_orchestrator.runs")
     log_bytes, all_bytes = await bench.db.fetchrow(_SIZE)
     bench.stack.stop()
     begun = time.perf_counter()
@@ -93,4 +87,4 @@ async def suite(bench: Bench) -> None:
         ["Bytes a run: the log, with its indexes", "", f"{log_bytes / stored:,.0f}"],
         ["Bytes a run: the whole database", "", f"{all_bytes / stored:,.0f}"],
     ]
-    report("As history grows", ["", "new store", f"{count:,} runs"], rows)
+    report("As history grows", ["", "new store", f"{console.STORED_RUNS:,} runs more"], rows)
