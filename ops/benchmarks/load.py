@@ -1,6 +1,7 @@
 """The load that every contender gets: callers that each send the next request when the last is answered."""
 
 import asyncio
+import gc
 import statistics
 import time
 import uuid
@@ -50,6 +51,9 @@ async def drive(call: Call, callers: int, seconds: float, settle: Settle | None 
 
 async def measure(name: str, call: Call, seconds: float, settle: Settle | None = None) -> Result:
     await drive(call, 8, 1, settle)  # warm up
+    # As our services do. Otherwise this process's own collections are most of every contender's slow tail.
+    gc.freeze()
+    gc.set_threshold(50_000)
     lone = await drive(call, 1, seconds / 2, settle)
     return Result(name, lone, await drive(call, BUSY_CALLERS, seconds, settle))
 

@@ -1,18 +1,21 @@
 """Wakes the projectors after a commit: at once when idle, and in paced bursts under load."""
 
 import asyncio
+import time
 from collections.abc import Sequence
 
 from memind_orchestrator.broker import internal
 from memind_orchestrator.broker.link import Link
 from memind_orchestrator.store.rows import Row
 
-SHORTEST_PAUSE = 0.02
+PAUSE_SECONDS = 0.015
 """A projector's round has a fixed cost, so a round for every commit would take CPU from the writer."""
 
-LONGEST_PAUSE = 0.15
-PAUSE_PER_ROW = 0.001
-"""Batches grow only when the writer is short of time, and then the rounds grow with them."""
+SATURATED_PAUSE_SECONDS = 0.15
+"""Batches stay crowded only while the writer is short of time, and then it comes first."""
+
+_CROWDED_ROWS = 60
+_SATURATED_AFTER_SECONDS = 0.5
 
 
 class Announcer:
@@ -20,10 +23,13 @@ class Announcer:
         self._link = link
         self._kinds: set[str] = set()
         self._news = asyncio.Event()
-        self._usual_batch = 0.0
+        self._usual_rows = 0.0
+        self._last_at_ease = time.monotonic()
 
     def note(self, rows: Sequence[Row]) -> None:
-        self._usual_batch += (len(rows) - self._usual_batch) / 16
+        self._usual_rows += (len(rows) - self._usual_rows) / 8
+        if self._usual_rows < _CROWDED_ROWS:
+            self._last_at_ease = time.monotonic()
         if rows:
             self._kinds.update({row.stream.partition("/")[0] for row in rows})
             self._news.set()
@@ -33,4 +39,5 @@ class Announcer:
             self._news.clear()
             while self._kinds:
                 await self._link.send(internal.wake(self._kinds.pop()))
-            await asyncio.sleep(min(max(self._usual_batch * PAUSE_PER_ROW, SHORTEST_PAUSE), LONGEST_PAUSE))
+            saturated = time.monotonic() - self._last_at_ease > _SATURATED_AFTER_SECONDS
+            await asyncio.sleep(SATURATED_PAUSE_SECONDS if saturated else PAUSE_SECONDS)

@@ -33,7 +33,7 @@ class Writer:
     def __init__(self, database: Database, head: writing.Head) -> None:
         self._database = database
         self._head = head
-        self._last_batch_at = 0.0
+        self._last_batch_at = self._appended_at = 0.0
         self.world = World(head.position, lambda: secrets.token_hex(16))
         self.room = WaitingRoom()
 
@@ -83,6 +83,9 @@ class Writer:
         return Moment(process.now(), clock)
 
     async def _append(self, db: Connection, batch: Batch, moment: Moment) -> None:
+        if not (batch.rows or batch.replies) and moment.clock - self._appended_at < _RENEW_SECONDS / 3:
+            return  # every command took a seat in the waiting room, so nothing is claimed that needs proof
+        self._appended_at = moment.clock
         if batch.heartbeats:
             await liveness.save_workers(db, batch.heartbeats)
         is_open = self.world.open

@@ -78,6 +78,7 @@ class Postgres:
             "--encoding=UTF8",
             "--locale=C",
             "--data-checksums",
+            "--wal-segsize=2",  # every commit waits while a new segment is filled with zeros
         ]
         try:
             await replace(server, name="initdb", argv=argv).succeed()
