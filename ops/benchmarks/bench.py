@@ -39,7 +39,7 @@ class Bench:
         await nats.close()
         await caught_up(self.db)
 
-    async def peer(self, name: str, work: str) -> list[Result]:
+    async def peer(self, name: str, work: str, *options: object) -> list[Result]:
         """A peer gets a process and a database of its own, on the same PostgreSQL server as ours."""
         if not self.with_peers:
             return []
@@ -47,14 +47,16 @@ class Bench:
         await self.db.execute(f"create database {database}")
         url = f"{self.stack.setting('database_url').rpartition('/')[0]}/{database}"
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            results = await asyncio.wrap_future(process.submit(_run_peer, name, work, url, self.seconds))
+            results = await asyncio.wrap_future(
+                process.submit(_run_peer, name, work, url, self.seconds, *options)
+            )
         await self.db.execute(f"drop database {database} with (force)")
         return results
 
 
-def _run_peer(name: str, work: str, database_url: str, seconds: float) -> list[Result]:
+def _run_peer(name: str, work: str, database_url: str, seconds: float, *options: object) -> list[Result]:
     peer = importlib.import_module(f"ops.benchmarks.peer_{name}")
-    return uvloop.run(getattr(peer, work)(database_url, seconds))
+    return uvloop.run(getattr(peer, work)(database_url, seconds, *options))
 
 
 def report(title: str, headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

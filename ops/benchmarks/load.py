@@ -5,7 +5,7 @@ import gc
 import statistics
 import time
 import uuid
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
 
 BUSY_CALLERS = 64
@@ -58,7 +58,7 @@ async def measure(name: str, call: Call, seconds: float, settle: Settle | None =
     return Result(name, lone, await drive(call, BUSY_CALLERS, seconds, settle))
 
 
-def best_of(results: list[Result]) -> Result:
-    """A peer's best figures under each load, from several of its settings."""
+def best_of(results: Sequence[Result]) -> Result:
+    """A contender's best figures under each load, from several turns."""
     lone = min((result.lone for result in results), key=lambda each: each.p50_ms)
     return Result(results[0].name, lone, max(result.busy for result in results))

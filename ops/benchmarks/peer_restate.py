@@ -13,11 +13,9 @@ from pathlib import Path
 import aiohttp
 import restate
 
-from ops.benchmarks.load import Result, best_of, measure
+from ops.benchmarks.load import Result, measure
 
 HOST = "127.0.0.1"
-PARTITIONS = (1, 2, 4)
-"""It is tried with each, and its best is kept. Its default of 24 is much slower on a small machine."""
 
 workflow = restate.Workflow("Shadow")
 
@@ -85,6 +83,6 @@ async def _with_partitions(partitions: int, seconds: float) -> Result:
             return await measure("Restate", call, seconds)
 
 
-async def shadow_runs(database_url: str, seconds: float) -> list[Result]:
+async def shadow_runs(database_url: str, seconds: float, partitions: int) -> list[Result]:
     """It has a store of its own, so the database goes unused."""
-    return [best_of([await _with_partitions(partitions, seconds) for partitions in PARTITIONS])]
+    return [await _with_partitions(partitions, seconds)]

@@ -6,8 +6,11 @@ import time
 from memind_schemas import feeds
 from memind_schemas.runs import StartRun
 from ops.benchmarks.bench import Bench, compare, report
-from ops.benchmarks.load import BUSY_CALLERS, Figures, Result, figures, measure
+from ops.benchmarks.load import BUSY_CALLERS, Figures, Result, best_of, figures, measure
 from ops.harness import new_id
+
+RESTATE_PARTITIONS = (1, 2, 4)
+"""One for each turn. Its default of 24 is much slower on a small machine."""
 
 
 async def ours(bench: Bench, name: str, *, nats: bool) -> Result:
@@ -47,13 +50,29 @@ async def stream_delay(bench: Bench, per_second: float) -> Figures:
 
 
 async def suite(bench: Bench) -> None:
-    peers = [
-        result
-        for peer in ("restate", "langgraph", "dbos")
-        for result in await bench.peer(peer, "shadow_runs")
-    ]
-    over_nats = await ours(bench, "Memind over NATS", nats=True)
-    compare("Shadow runs", "runs", [over_nats, await ours(bench, "Memind over HTTP", nats=False)], peers)
+    """A shared machine's speed drifts, so everyone takes three turns, and keeps their best."""
+    our_turns, peer_turns = [], []
+    for partitions in RESTATE_PARTITIONS:
+        peer_turns.append(
+            await bench.peer("restate", "shadow_runs", partitions)
+            + await bench.peer("langgraph", "shadow_runs")
+            + await bench.peer("dbos", "shadow_runs")
+        )
+        our_turns.append(
+            [
+                await ours(bench, "Memind over NATS", nats=True),
+                await ours(bench, "Memind over HTTP", nats=False),
+            ]
+        )
+    over_nats, over_http = map(best_of, zip(*our_turns, strict=True))
+    compare(
+        "Shadow runs",
+        "runs",
+        [over_nats, over_http],
+        [best_of(each) for each in zip(*peer_turns, strict=True)],
+    )
+    turns = (f"{turn[0].busy.per_second:,.0f}" for turn in our_turns)
+    print(f"\nOur turns over NATS: {', '.join(turns)} runs/s.")
     delay = await stream_delay(bench, over_nats.busy.per_second / 2)
     row = [f"{delay.per_second:,.0f}", f"{delay.p50_ms:.1f}", f"{delay.p99_ms:.1f}"]
     report("From reply to projection stream, at half of capacity", ["runs/s", "p50 ms", "p99 ms"], [row])
