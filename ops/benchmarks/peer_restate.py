@@ -44,7 +44,8 @@ def _running(*argv: object, **environment: str) -> Iterator[None]:
             process.terminate()
 
 
-async def _with_partitions(partitions: int, seconds: float) -> Result:
+async def shadow_runs(database_url: str, seconds: float, partitions: int) -> list[Result]:
+    """It has a store of its own, so the database goes unused."""
     with ExitStack() as held:
         node, ingress, admin, service = (
             held.enter_context(socket.create_server((HOST, 0))).getsockname()[1] for _ in range(4)
@@ -80,9 +81,4 @@ async def _with_partitions(partitions: int, seconds: float) -> Result:
                         await call("first")
                         break
                     await asyncio.sleep(0.1)
-            return await measure("Restate", call, seconds)
-
-
-async def shadow_runs(database_url: str, seconds: float, partitions: int) -> list[Result]:
-    """It has a store of its own, so the database goes unused."""
-    return [await _with_partitions(partitions, seconds)]
+            return [await measure("Restate", call, seconds)]

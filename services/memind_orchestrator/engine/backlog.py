@@ -12,8 +12,8 @@ from memind_schemas.workers import Heartbeat
 
 MAX_BYTES = 16 * 2**20
 BATCH_COMMANDS = 512
-SPLIT_FROM = 32
 BATCH_BYTES = 2 * 2**20
+SPLIT_FROM = 32
 
 Answer = Callable[[bytes], Awaitable[None]]
 
@@ -43,12 +43,13 @@ class Backlog:
         return len(self._waiting)
 
     def add(self, pending: Pending, *, urgent: bool = False) -> None:
-        """Urgent commands keep their place in line, but have as much room again to themselves."""
+        """Urgent commands have as much room again to themselves.
+
+        A heartbeat also goes first: its worker cannot wait out a full line, and it follows from nothing.
+        """
         if self._is_full(2 if urgent else 1):
             raise Refusal("overloaded", "the engine's backlog is full; send the command again shortly")
-        if (
-            type(pending.request) is Heartbeat
-        ):  # its worker cannot wait out a full line, and it follows from nothing
+        if type(pending.request) is Heartbeat:
             self._waiting.appendleft(pending)
         else:
             self._waiting.append(pending)
@@ -72,7 +73,7 @@ class Backlog:
         return len(self._waiting) >= room * self._capacity or self._bytes >= room * MAX_BYTES
 
     async def take(self, patience: float) -> list[Pending]:
-        """Whatever is waiting, as soon as anything is. Empty if nothing comes within `patience` seconds."""
+        """The next batch, as soon as anything waits. Empty if nothing comes within `patience` seconds."""
         most = BATCH_COMMANDS
         if not self._waiting:
             self._arrived.clear()
