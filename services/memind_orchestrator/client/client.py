@@ -1,20 +1,24 @@
 """The calls of every area in one class, with the projection streams."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import AsyncIterator
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from memind_orchestrator.client.audit import AuditCalls
 from memind_orchestrator.client.plans import PlanCalls
 from memind_orchestrator.client.routing import RoutingCalls
 from memind_orchestrator.client.runs import RunCalls
 from memind_orchestrator.client.shadow import ShadowCalls
-from memind_orchestrator.client.subscription import Subscription
 from memind_orchestrator.client.workers import WorkerCalls
 from memind_schemas import pages
 from memind_schemas.errors import Refusal
 from memind_schemas.feeds import Feed, StateT, Update
+
+if TYPE_CHECKING:
+    from memind_orchestrator.client.subscription import Subscription
 
 _POSSIBLE_KEY = re.compile(r"[^\ud800-\udfff]+")
 
@@ -35,6 +39,8 @@ class Client(RunCalls, WorkerCalls, RoutingCalls, ShadowCalls, PlanCalls, AuditC
         With a `cursor` it resumes instead, and raises `CursorExpired` if it cannot. Without one,
         `from_current` gives the present state of every key first.
         """
+        from memind_orchestrator.client.subscription import Subscription
+
         if self.role not in ("service", "admin"):
             raise Refusal("forbidden", f"projection streams are not open to the {self.role} role")
         if key is not None and not _POSSIBLE_KEY.fullmatch(key):

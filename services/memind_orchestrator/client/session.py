@@ -1,10 +1,11 @@
 """Sends any row of the tables of commands and reads, over whichever transport is configured."""
 
+from __future__ import annotations
+
 from pathlib import Path
-from typing import Any, Self, TypedDict
+from typing import TYPE_CHECKING, Any, Self, TypedDict
 
 from memind_orchestrator.client.http import HttpTransport
-from memind_orchestrator.client.nats import NatsTransport
 from memind_orchestrator.client.retry import retrying
 from memind_orchestrator.settings import PREFIX, ClientSettings, PersonSettings, load
 from memind_schemas.base import Request
@@ -14,6 +15,9 @@ from memind_schemas.errors import Refusal, SetupError
 from memind_schemas.pages import Consistency
 from memind_schemas.reads import QueryT, Read
 from memind_schemas.roles import ROLES, Role, check_role, may_act_as
+
+if TYPE_CHECKING:
+    from memind_orchestrator.client.nats import NatsTransport
 
 DEFAULT_TIMEOUT = 15.0
 """Long enough for a standby engine to take over."""
@@ -50,7 +54,8 @@ class Session:
         self.role = role
         self.timeout = timeout
         self._http = HttpTransport(url, token) if url else None
-        self._nats = NatsTransport(nats_url, role, token) if nats_url else None
+        self._nats_url = nats_url
+        self._nats: NatsTransport | None = None
 
     @classmethod
     def from_env(
@@ -91,7 +96,13 @@ class Session:
     @property
     def nats(self) -> NatsTransport:
         if self._nats is None:
-            raise SetupError(f"this call needs the broker: pass `nats_url`, or set {PREFIX}NATS_URL")
+            if not self._nats_url:
+                raise SetupError(f"this call needs the broker: pass `nats_url`, or set {PREFIX}NATS_URL")
+            from memind_orchestrator.client.nats import (
+                NatsTransport,  # a program that only reads is spared it
+            )
+
+            self._nats = NatsTransport(self._nats_url, self.role, self.token)
         return self._nats
 
     async def send(self, command: Command[RequestT, ReplyT], request: RequestT) -> ReplyT:
@@ -100,13 +111,13 @@ class Session:
     async def send_json(self, command: Command[Any, ReplyT], body: bytes) -> ReplyT:
         """The same for a request that is JSON already."""
         check_size(len(body))
-        if self._nats:
+        if self._nats_url:
             check_role(self.role, command.role)  # the broker would drop it without a word
         held = held_seconds(body, command.request)
 
         async def attempt(left: float) -> ReplyT:
-            if self._nats:
-                reply = await self._nats.send(command.name, body, min(left, held + _ATTEMPT_SECONDS))
+            if self._nats_url:
+                reply = await self.nats.send(command.name, body, min(left, held + _ATTEMPT_SECONDS))
             else:
                 reply = await self.http.send(command.route, body, left)
             return decode_reply(reply, command.reply)
