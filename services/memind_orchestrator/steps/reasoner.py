@@ -32,27 +32,26 @@ class Reasoner:
         self._backoff = backoff
 
     async def ask(self, question: AskModel) -> Json:
-        messages: list[JsonObject] = [{"role": "user", "content": question.prompt}]
+        feedback = ""
         for attempt in range(1, question.max_attempts + 1):
             try:
-                arguments = _arguments_in(await self._complete(question, messages))
+                arguments = _arguments_in(await self._complete(question, feedback))
                 return await _answer(arguments, question.output_schema)
             except _Unusable as problem:
                 failure = NodeFailure("output_schema_violation", f"attempt {attempt}: {problem}")
-                # Some servers demand that roles alternate, so feedback extends the one message.
                 feedback = f"\n\nYour last answer was refused: {problem}. Call `{_ANSWER}` again."
-                messages = [{"role": "user", "content": question.prompt + feedback}]
             except _Unreachable as problem:
                 failure = NodeFailure("model_error", f"attempt {attempt}: {problem}")
                 if attempt < question.max_attempts:
                     await asyncio.sleep(self._backoff * attempt)
         raise failure
 
-    async def _complete(self, question: AskModel, messages: list[JsonObject]) -> bytes:
+    async def _complete(self, question: AskModel, feedback: str) -> bytes:
         function = {"name": _ANSWER, "description": "Give your answer.", "parameters": question.output_schema}
         request = {
             "model": question.model,
-            "messages": messages,
+            # Some servers demand that roles alternate, so feedback extends the one message.
+            "messages": [{"role": "user", "content": question.prompt + feedback}],
             "tools": [{"type": "function", "function": function}],
             "tool_choice": {"type": "function", "function": {"name": _ANSWER}},
         }

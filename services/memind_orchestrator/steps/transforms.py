@@ -83,7 +83,8 @@ _APPLY: dict[str, Callable[[_Artifact, Any], Json]] = {
 
 
 def apply(task: ReadArtifact) -> Json:
-    artifact, result = _Artifact(task.text, task.format), task.text
+    result: Json = task.text.removeprefix("\ufeff")  # It would hide a first heading, and JSON refuses it.
+    artifact = _Artifact(result, task.format)
     for operation in task.operations:
         verb = VERBS[operation.name]
         result = _APPLY[operation.name](artifact, msgspec.convert(operation.args, verb.arguments))

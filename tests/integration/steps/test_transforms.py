@@ -18,6 +18,8 @@ CASES = [
     (LINES, {"estimate_tokens": {}}, 4),
     (("{a: [1,], // so\n}", "json5"), {"json_get": {"path": "$.a[0]"}}, [1]),
     (("{}", "json"), {"json_type": {}}, "object"),
+    (("\ufeff[1]\r\n", "json"), {"json_length": {}}, 1),
+    (("\ufeff# A\r\n", "markdown"), {"md_headings": {}}, [{"depth": 1, "text": "A", "line": 0}]),
     (ROWS, {"json_keys": {}}, ["id", "tag"]),
     (ROWS, {"head": {"n": 1}, "json_length": {}}, 1),
     (ROWS, {"json_slice": {"start": 1}}, [{"id": 2}]),
