@@ -8,6 +8,8 @@ from msgspec.structs import replace
 from memind_orchestrator.client import Client
 from memind_schemas import feeds
 from memind_schemas.plan import requests
+from memind_schemas.plan.catalogue import Template, UpdateCatalogue
+from memind_schemas.plan.definitions import Field
 from memind_schemas.plan.graph import Node
 from memind_schemas.plan.ops import AddNode, Edit, SetNodeField
 from tests.integration.plans.site import act, invocation
@@ -99,6 +101,24 @@ async def test_revisions_are_served_and_clones_have_their_own_digest(site, admin
     assert (await admin.freeze_plan(clone.plan_id)).digest not in (None, plan.digest)
     with refused("not_found", "source_missing"):
         await admin.clone_plan(requests.ClonePlan(new_id(), new_id()))
+
+
+async def test_a_template_s_plan_is_validated_outlined_and_read(admin):
+    greet = replace(act("a"), definition=act("a").definition | {"args": {"name": {"$param": "who"}}})
+    nodes, who = (given.ENTRY, greet, replace(act("b"), phase="later")), Field("who", "enum", values=("ada",))
+    template = Template(new_id(), "Greets.", nodes, tuple(given.edges("start>a")), (who,))
+    await admin.update_catalogue(UpdateCatalogue(templates=(template,)))
+    request = requests.InstantiatePlan(new_id(), given.TARGET, template.id, {"who": "ada"})
+    with refused("invalid_request", "invalid_args: who must be one of ada"):
+        await admin.instantiate_plan(replace(request, args={"who": "bob"}))
+    plan_id = (await admin.instantiate_plan(request)).plan_id
+
+    issues = (await admin.validate_plan(plan_id)).issues
+    assert [(issue.code, issue.node) for issue in issues] == [("unreachable_call", "b")]
+    entries = (await admin.outline_plan(plan_id)).entries
+    assert [(each.node, each.issues) for each in entries] == [("start", 0), ("a", 0), ("b", 1)]
+    assert (await admin.read_plan(plan_id, "a")).nodes[0].definition["args"] == {"name": "ada"}
+    assert (await admin.read_plan(plan_id, "later")).issues == issues
 
 
 async def test_a_plan_too_large_to_review_is_not_frozen_and_its_ops_are_paged(site, admin):
