@@ -13,7 +13,7 @@ from memind_domain.plan.freeze.inspection import Inspection, inspect
 from memind_domain.plan.state import Plan
 from memind_domain.plan.views import paging, reading
 from memind_domain.plan.views.diff import diff
-from memind_domain.plan.views.prose import prose
+from memind_domain.plan.views.prose import lines
 from memind_domain.stream import Stream
 from memind_schemas.base import Record, Request
 from memind_schemas.codec import encode
@@ -61,7 +61,7 @@ def edit(request: requests.EditPlan, desk: Desk) -> replies.Excerpt:
 
 def freeze(request: requests.FreezePlan, desk: Desk) -> replies.CheckedPlan:
     plan, inspection = desk.plan(request.plan_id).state, _inspect(request.plan_id, desk)
-    if events := lifecycle.freeze(plan, request, inspection, desk.catalogue):
+    if events := lifecycle.freeze(plan, request, inspection):
         document = reading.document(plan, inspection, "operator")
         _check_fits(document, "what its reviewer reads would be", "split the plan, or shorten its arguments")
     return _checked(_apply(request.plan_id, events, desk), inspection)
@@ -89,7 +89,7 @@ def results(request: requests.ListPlanResults, desk: Desk) -> replies.ResultPage
 
 def history(request: requests.GetPlanHistory, desk: Desk) -> replies.HistoryPage:
     its_run = _existing_run(request.plan_id, desk)
-    return paging.history(prose(_inspect(request.plan_id, desk), request.audience, its_run), request.after)
+    return paging.history(lines(_inspect(request.plan_id, desk), request.audience, its_run), request.after)
 
 
 def decide(request: Request, desk: Desk) -> Record:

@@ -1,4 +1,4 @@
-"""Deciding the commands that write and review plans."""
+"""Deciding the commands that review plans, and recording what was decided at a desk."""
 
 from typing import Any
 

@@ -1,12 +1,15 @@
 """Holds a record to the fields that were declared for it."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
 
-from memind_domain.plan.paths import MISSING, lookup, within
+from memind_domain.plan.paths import MISSING, lookup
 from memind_domain.plan.quoting import choices, word
 from memind_schemas.plan.definitions import Field, FieldType
 from memind_schemas.plan.values import Json, JsonObject
 
+_MOST_VIOLATIONS = 20
+_LONGEST_PATH = 512
 _PYTHON_TYPES: dict[FieldType, tuple[type, ...]] = {
     "string": (str,),
     "number": (int, float),
@@ -33,14 +36,16 @@ def _violation(value: Json, field: Field) -> str | None:
 
 
 def closed_violations(record: JsonObject, fields: Sequence[Field]) -> list[str]:
-    """For what a caller sends, which must have these fields and no others."""
-    return [*violations(record, fields), *_strays(record, [field.path for field in fields], "")]
+    """The first few, for what a caller sends, which must have these fields and no others."""
+    declared = {field.path for field in fields}
+    parents = {path[:dot] for path in declared for dot, character in enumerate(path) if character == "."}
 
+    def strays(members: JsonObject, prefix: str) -> Iterator[str]:
+        for key, value in members.items():
+            path = prefix + key
+            if "." in key or not (path in declared or path in parents):
+                yield f"{word(path[:_LONGEST_PATH])} is not declared"
+            elif path not in declared and isinstance(value, dict):
+                yield from strays(value, path + ".")
 
-def _strays(record: JsonObject, declared: list[str], prefix: str) -> Iterator[str]:
-    for key, value in record.items():
-        path = prefix + key
-        if "." in key or not any(within(other, path) for other in declared):
-            yield f"{word(path)} is not declared"
-        elif path not in declared and isinstance(value, dict):
-            yield from _strays(value, declared, path + ".")
+    return list(islice(chain(violations(record, fields), strays(record, "")), _MOST_VIOLATIONS))

@@ -26,17 +26,11 @@ from memind_schemas.plan.requests import ApprovePlan, FreezePlan, RejectPlan, Un
 from memind_schemas.plan.values import check_json
 
 
-def freeze(plan: Plan, request: FreezePlan, inspection: Inspection, catalogue: Catalogue) -> list[PlanEvent]:
-    """`inspection` was made a moment ago, so what it rests on must not have moved since."""
+def freeze(plan: Plan, request: FreezePlan, inspection: Inspection) -> list[PlanEvent]:
     check_revision(plan, request.expected_revision)
-    content = inspection.content
-    if (content.plan_id, content.revision) != (plan.id, plan.revision):
-        raise PlanRefusal("transition_rejected", "the plan was edited while it was checked; freeze it again")
     if plan.state != "editable" or not inspection.passed:
         return []
-    if changed_tools(content, catalogue):
-        raise PlanRefusal("transition_rejected", "a tool changed while the plan was checked; freeze it again")
-    return [PlanFrozen(inspection.digest, Frozen(content, inspection.authority_set))]
+    return [PlanFrozen(inspection.digest, Frozen(inspection.content, inspection.authority_set))]
 
 
 def unfreeze(plan: Plan, request: UnfreezePlan) -> list[PlanEvent]:

@@ -1,5 +1,6 @@
 """Folds ops into a graph. The same ops give the same graph, however they arrived and however often."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 
 from msgspec.structs import replace
@@ -45,6 +46,8 @@ class _Canvas:
         self.bounds = Bounds()
         self.nodes: dict[str, Node] = {}
         self.edges: dict[str, Edge] = {}
+        self.edges_at: defaultdict[str, list[Edge]] = defaultdict(list)
+        """By node, with those that have since been removed or replaced."""
         self.contested_edges: set[str] = set()
         self.absent_nodes: set[str] = set()
 
@@ -54,6 +57,8 @@ class _Canvas:
                 if self.edges.get(edge.id, edge) != edge:
                     self.contested_edges.add(edge.id)
                 self.edges[edge.id] = edge
+                self.edges_at[edge.source].append(edge)
+                self.edges_at[edge.to].append(edge)
             case AddNode(node):
                 self.nodes[node.id] = node
             case RemoveEdge(edge_id):
@@ -64,8 +69,9 @@ class _Canvas:
                 self.target = target
             case RemoveNode(node_id):
                 self.nodes.pop(node_id, None)
-                for edge in [edge for edge in self.edges.values() if node_id in (edge.source, edge.to)]:
-                    self.remove_edge(edge.id)
+                for edge in self.edges_at.pop(node_id, ()):
+                    if self.edges.get(edge.id) == edge:
+                        self.remove_edge(edge.id)
             case _ if change.node_id in self.nodes:
                 self.nodes[change.node_id] = _changed(self.nodes[change.node_id], change)
             case _:

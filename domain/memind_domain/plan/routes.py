@@ -1,8 +1,13 @@
 """A route names one execution of a node, by the edges that led to it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from memind_domain.plan.shape import Shape
+
+Trail = tuple[str, ...]
+"""A route in pieces, which longer routes share. Thousands of frames may have one long beginning."""
+
+_PIECE_LENGTH = 512
 
 
 def edge_segment(edge_id: str) -> str:
@@ -13,8 +18,10 @@ def join_segment(join: str, edge_ids: Iterable[str]) -> str:
     return f"j{len(join)}:{join}({''.join(map(edge_segment, sorted(edge_ids)))})"
 
 
-def output_key(node: str, route: str) -> str:
-    return f"{node}:{route}"
+def extended(trail: Trail, segment: str) -> Trail:
+    if trail and len(trail[-1]) < _PIECE_LENGTH:
+        return (*trail[:-1], trail[-1] + segment)
+    return (*trail, segment)
 
 
 class Routes:
@@ -22,31 +29,33 @@ class Routes:
 
     def __init__(self, shape: Shape) -> None:
         self._shape = shape
-        self._known = {(entry, "") for entry in shape.entries}
+        self._endings: dict[str, list[tuple[str, str]]] = {}
 
-    def _last_segments(self, node: str) -> Iterator[tuple[str, str]]:
-        """Each way that a route to `node` can end, with the node that the rest of it leads to."""
-        incoming = self._shape.incoming[node]
-        if self._shape.nodes[node].kind != "join":
-            yield from ((edge_segment(edge.id), edge.source) for edge in incoming)
-        elif fork := self._shape.fork_of(node):
-            yield join_segment(node, (edge.id for edge in incoming)), fork
+    def _endings_of(self, node: str) -> list[tuple[str, str]]:
+        """Each segment that a route to `node` can end in, with the node that the rest of it leads to."""
+        if node not in self._endings:
+            incoming = self._shape.incoming[node]
+            if self._shape.nodes[node].kind != "join":
+                self._endings[node] = [(edge_segment(edge.id), edge.source) for edge in incoming]
+            else:
+                segment, fork = join_segment(node, (edge.id for edge in incoming)), self._shape.fork_of(node)
+                self._endings[node] = [(segment, fork)] if fork else []
+        return self._endings[node]
 
     def example(self, node: str) -> str:
-        route = ""
-        while last := next(self._last_segments(node), None):
-            route, node = last[0] + route, last[1]
-        return route
+        segments = []
+        while endings := self._endings_of(node):
+            segment, node = endings[0]
+            segments.append(segment)
+        return "".join(reversed(segments))
 
     def leads_to(self, node: str, route: str) -> bool:
-        walked = []
-        while (node, route) not in self._known:
-            walked.append((node, route))
-            for segment, previous in self._last_segments(node):
-                if route.endswith(segment):
-                    node, route = previous, route.removesuffix(segment)
+        end = len(route)
+        while end:
+            for segment, previous in self._endings_of(node):
+                if route.endswith(segment, 0, end):
+                    node, end = previous, end - len(segment)
                     break
             else:
                 return False
-        self._known.update(walked)
-        return True
+        return self._shape.nodes[node].kind == "entry"

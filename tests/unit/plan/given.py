@@ -11,6 +11,7 @@ from memind_domain.plan.catalogue import Catalogue
 from memind_domain.plan.execution import decider
 from memind_domain.plan.execution import state as execution
 from memind_domain.plan.freeze.inspection import inspect
+from memind_domain.plan.views.prose import lines
 from memind_orchestrator.steps.cells import Cells
 from memind_orchestrator.steps.checks import freeze_checks
 from memind_schemas.execution import PlanInvocation
@@ -137,7 +138,7 @@ def inspected(plan):
 def frozen(plan, catalogue=CATALOGUE):
     inspection = inspect(plan, catalogue, CHECKS)
     assert inspection.passed, inspection.issues
-    return after(plan, lifecycle.freeze(plan, FreezePlan(plan.id), inspection, catalogue))
+    return after(plan, lifecycle.freeze(plan, FreezePlan(plan.id), inspection))
 
 
 def approval(plan):
@@ -196,6 +197,14 @@ class Running:
     @property
     def snapshot(self):
         return execution.snapshot(self.state)
+
+    @property
+    def outputs(self):
+        return {frame.key: frame.output for frame in self.state.frames.values() if frame.output}
+
+    @property
+    def history(self):
+        return "\n".join(lines(inspected(self.plan), "operator", self.state))
 
     @property
     def standing(self):

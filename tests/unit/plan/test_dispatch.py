@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+import pytest
 from hypothesis import given as for_any
 from hypothesis import settings
 from hypothesis import strategies as st
@@ -15,7 +16,8 @@ from memind_domain.plan import catalogue
 from memind_domain.world import World
 from memind_schemas.errors import Refusal
 from memind_schemas.plan.catalogue import UpdateCatalogue
-from memind_schemas.plan.requests import ApprovePlan, CreatePlan, FreezePlan
+from memind_schemas.plan.ops import Edit, SetNodePhase
+from memind_schemas.plan.requests import ApprovePlan, CreatePlan, EditPlan, FreezePlan
 from memind_schemas.plan.steps import StepSucceeded
 from memind_schemas.routing import SetRouting, StopExecution
 from memind_schemas.runs import CancelRun, ResumeRun, WithdrawRun
@@ -34,11 +36,14 @@ class PlanFloor(Floor):
         super().__init__(Heartbeat("w1", EXECUTORS), **settings)
         self.at_a_desk(UpdateCatalogue(given.TOOLS))
 
-    def at_a_desk(self, request):
+    def decide(self, request):
         names = (catalogue.STREAM, f"plan/{getattr(request, 'plan_id', '')}")
         desk = Desk({name: self.stream(name) for name in names}, 0, "agent", self.now, given.CHECKS)
-        reply = authoring.decide(request, desk)
-        self.when(RecordDecided(desk.changed, desk.events, desk.rests_on))
+        return authoring.decide(request, desk), RecordDecided(desk.changed, desk.events, desk.rests_on)
+
+    def at_a_desk(self, request):
+        reply, decided = self.decide(request)
+        self.when(decided)
         return reply
 
     def start_plan(self, name):
@@ -85,6 +90,35 @@ def test_an_emergency_stop_that_cancels_leaves_the_run_halted_and_its_call_in_do
     floor.complete(unsafe, "cancelled")
     assert floor.outcome("p1") == ("halted", "gate_closed")
     assert floor.stream("execution/p1").state.frames[unsafe.request.step.frame].status == "indeterminate"
+
+
+@pytest.mark.parametrize(
+    "meanwhile",
+    [
+        EditPlan("p1", (Edit("o1", SetNodePhase("a", "work")),)),
+        UpdateCatalogue(remove_tools=("echo",)),
+    ],
+)
+def test_a_freeze_commits_only_if_nothing_moved_while_it_was_checked(meanwhile):
+    floor = PlanFloor()
+    floor.at_a_desk(
+        CreatePlan("p1", given.TARGET, None, (given.ENTRY, given.call("a")), tuple(given.edges("start>a")))
+    )
+    reply, decided = floor.decide(FreezePlan("p1"))
+    floor.at_a_desk(meanwhile)
+    assert (reply.state, floor.when(decided).recorded) == ("reviewable", False)
+    assert floor.stream("plan/p1").state.state == "editable"
+
+
+def test_a_halted_run_keeps_its_workspace_until_it_is_cancelled():
+    floor = PlanFloor()
+    floor.start_plan("p1")
+    for claimed in [floor.begin() for _ in "abc"]:
+        floor.complete(claimed, "failed", error_code="tool_error", result=given.BROKEN)
+    floor.start_plan("p2")
+    assert (floor.outcome("p1"), list(floor.claim())) == (("halted", "node_failed"), [])
+    floor.when(CancelRun("p1"))
+    assert [floor.stream(f"job/{each.job_id}").state.run_id for each in floor.claim()] == ["p2"]
 
 
 def test_a_step_cannot_succeed_without_its_result():

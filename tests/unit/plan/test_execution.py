@@ -4,7 +4,6 @@ import pytest
 
 from memind_domain.plan.execution import decider, state
 from memind_schemas.codec import encode
-from memind_schemas.errors import Refusal
 from memind_schemas.plan.graph import Bounds
 from memind_schemas.plan.steps import StepSucceeded
 from tests.unit.plan.given import (
@@ -41,7 +40,7 @@ def test_a_diamond_that_forks_at_the_entry_closes_and_shows_both_arms():
     assert run.snapshot.nodes["j"] == "waiting"
     assert run.answer("a", 1).step("c").task.args == {"a": 1, "b": 2}
     assert run.snapshot.nodes["j"] == "done"
-    assert state.outputs(run.state)["j:j1:j(e3:a-je3:b-j)"].items[0] == {
+    assert run.outputs["j:j1:j(e3:a-je3:b-j)"].items[0] == {
         "via": "a-j",
         "from": "a",
         "branch": "e7:start-a",
@@ -228,13 +227,9 @@ def test_a_cancelled_run_records_what_was_running_and_starts_nothing():
     assert (run.standing, run.snapshot.nodes["a"], run.dispatched) == (("cancelled", None), "done", ["a"])
 
 
-def test_an_ended_or_unknown_run_is_neither_cancelled_nor_resumed():
+def test_an_ended_run_is_neither_cancelled_nor_resumed():
     run = Running(draft(A)).finish()
-    assert decider.cancel(run.state) == decider.Progress()
-    with pytest.raises(Refusal, match="run_already_settled"):
-        run.resume()
-    with pytest.raises(Refusal, match="run_not_found"):
-        decider.resume(None)
+    assert decider.cancel(run.state) == decider.resume(run.state) == decider.Progress()
 
 
 def test_public_bodies_give_every_status_and_no_content():

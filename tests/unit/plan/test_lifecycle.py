@@ -12,7 +12,8 @@ from memind_schemas.plan.authority import Claim
 from memind_schemas.plan.catalogue import Template, Tool, UpdateCatalogue
 from memind_schemas.plan.definitions import Field
 from memind_schemas.plan.files import parse_file
-from memind_schemas.plan.ops import Edit, SetNodeField, SetTarget
+from memind_schemas.plan.graph import Edge, Node
+from memind_schemas.plan.ops import AddEdge, Edit, RemoveEdge, RemoveNode, SetNodeField, SetTarget
 from memind_schemas.plan.requests import (
     ClonePlan,
     CreatePlan,
@@ -107,13 +108,7 @@ def test_a_value_that_is_not_portable_json_is_refused(value):
 
 def test_a_plan_with_an_error_stays_editable():
     plan = draft(call("a", "ghost"))
-    assert lifecycle.freeze(plan, FreezePlan("p1"), inspected(plan), CATALOGUE) == []
-
-
-@pytest.mark.parametrize(("plan", "tools"), [(edited(PLAN, CHANGE), CATALOGUE), (PLAN, REDEFINED)])
-def test_a_freeze_commits_only_if_nothing_moved_while_it_was_checked(plan, tools):
-    with refused("transition_rejected"):
-        lifecycle.freeze(plan, FreezePlan("p1"), inspected(PLAN), tools)
+    assert lifecycle.freeze(plan, FreezePlan("p1"), inspected(plan)) == []
 
 
 def test_the_digest_covers_the_target_the_revision_and_the_tools_used():
@@ -149,7 +144,7 @@ def test_a_tool_redefined_since_the_freeze_stops_approval_and_run():
 def test_a_rejection_is_public_and_its_reason_and_the_plan_are_not():
     events = authoring.create(None, "p1", PLAN.origin) + authoring.edit(PLAN, EDIT, "agent", NOW)
     plan = after(None, events)
-    events += lifecycle.freeze(plan, FreezePlan("p1"), inspected(plan), CATALOGUE)
+    events += lifecycle.freeze(plan, FreezePlan("p1"), inspected(plan))
     plan = after(None, events)
     events += lifecycle.reject(plan, RejectPlan("p1", plan.digest, "not docs/b"), "ada")
     whole, seen = after(None, events), after(None, map(public, events))
@@ -187,6 +182,25 @@ def test_only_the_approved_digest_runs():
 def test_bad_input_does_not_spend_the_run(values):
     with refused("invalid_input"):
         claim(approved(draft(ASKS_PATH)), **values)
+
+
+def test_input_with_thousands_of_strays_gets_a_short_answer():
+    with pytest.raises(Refusal, match="k0 is not declared") as raised:
+        claim(approved(draft(ASKS_PATH)), **{f"k{n}": 1 for n in range(40_000)})
+    assert len(raised.value.message) < 1000
+
+
+def test_a_nested_input_is_closed_at_every_depth():
+    plan = approved(draft(Node("start", "entry", {"input": [{"path": "a.b.c", "type": "json"}]})))
+    assert claim(plan, a={"b": {"c": {"any": 1}}})
+    with refused("invalid_input", "a.b.d is not declared$"):
+        claim(plan, a={"b": {"c": 1, "d": 1}})
+
+
+def test_removing_a_node_spares_an_edge_whose_id_has_moved_elsewhere():
+    moved = Edge("a-b", "start", "b")
+    plan = edited(draft(call("a"), call("b")), RemoveEdge("a-b"), AddEdge(moved), RemoveNode("a"))
+    assert (inspected(plan).content.graph.edges, inspected(plan).issues) == ((moved,), ())
 
 
 def test_revisions_are_prefixes():

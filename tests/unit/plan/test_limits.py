@@ -1,15 +1,33 @@
 """No plan, however large or hostile, has the engine to itself."""
 
+import hashlib
+import tracemalloc
+from itertools import pairwise
+
 import pytest
 
 from memind_domain.plan.freeze.draft import MOST_ISSUES
 from memind_domain.plan.views import paging
-from memind_domain.plan.views.prose import prose
 from memind_orchestrator.steps import patterns, validators
 from memind_schemas.codec import encode
+from memind_schemas.plan.graph import Bounds, Edge
 from memind_schemas.plan.replies import MAX_REPLY_BYTES
+from memind_schemas.plan.requests import CreatePlan
 from memind_schemas.plan.verbs import Pattern
-from tests.unit.plan.given import CHECKS, Running, branch, call, draft, inspected, reason, ref
+from tests.unit.plan.given import (
+    CHECKS,
+    ENTRY,
+    TARGET,
+    Running,
+    branch,
+    call,
+    created,
+    draft,
+    inspected,
+    join,
+    reason,
+    ref,
+)
 
 A = call("a")
 FIELD = {"path": "x", "type": "string"}
@@ -78,7 +96,7 @@ def test_large_steps_are_dispatched_over_several_decisions():
     run = Running(draft(A, *readers, wiring="start>a " + " ".join(f"a>{each.id}" for each in readers)))
     assert 1 < len(run.answer("a", "x" * 250_000).out) < 12
     assert (len(run.finish().dispatched), run.standing) == (13, ("succeeded", None))
-    executed = prose(inspected(run.plan), "operator", run.state)
+    executed = run.history
     assert (executed.count("x" * 250_000), executed.count("was the same as args.text of step b0")) == (1, 11)
 
 
@@ -86,3 +104,44 @@ def test_a_result_that_no_page_could_hold_fails_its_node():
     run = Running(draft(A)).answer("a", [1] * 100_000)
     assert run.snapshot.blocked[0].failure == "too_large"
     assert len(encode(paging.results(run.state, 1))) < MAX_REPLY_BYTES
+
+
+def linked(nodes, links, **bounds):
+    """Edges may be parallel, and have the longest ids."""
+    edges = tuple(Edge(f"{number:064}", *link) for number, link in enumerate(links))
+    return created(CreatePlan("p1", TARGET, None, (ENTRY, *nodes), edges, Bounds(1024, 2048, **bounds)))
+
+
+CORRIDOR = [branch(f"b{n}", {"all": []}) for n in range(300)]
+THROUGH = list(pairwise(node.id for node in (ENTRY, *CORRIDOR)))
+ROUTE = "".join(f"e64:{number:064}" for number in range(len(CORRIDOR) + 1))
+
+
+def test_frames_share_the_beginning_of_their_routes():
+    plan = linked([*CORRIDOR, A], THROUGH + [("b299", "a")] * 1000)
+    tracemalloc.start()
+    run = Running(plan)
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert held < 1000 * len(ROUTE) / 4
+    key = hashlib.sha256(encode(["r1", run.plan.digest, "a", ROUTE])).hexdigest()
+    assert run.step("a").idempotency_key == key
+
+
+def test_a_long_route_is_whole_in_references_and_results_and_cut_short_in_the_history():
+    reader = call("z", args={"x": ref("a", "value", branchId=ROUTE)})
+    run = Running(linked([*CORRIDOR, A, reader], [*THROUGH, ("b299", "a"), ("a", "z")])).answer("a", 7)
+    assert (run.step("z").task.args, f"a:{ROUTE}" in run.outputs) == ({"x": 7}, True)
+    assert f'On a route that ends "{ROUTE[-1000:]}": done.' in run.history
+
+
+def test_a_join_that_no_page_could_hold_fails_its_node():
+    run = Running(linked([*CORRIDOR, join("j")], THROUGH + [("b299", "j")] * 60))
+    assert run.snapshot.blocked[0].failure == "too_large"
+    assert len(encode(paging.results(run.state, len(CORRIDOR) + 1))) < MAX_REPLY_BYTES
+
+
+def test_steps_that_end_after_the_budget_is_spent_open_no_frames():
+    run = Running(linked([A, call("b")], [("start", "a")] * 20 + [("a", "b")] * 100, max_steps=50)).finish()
+    assert (run.standing, len(run.state.frames)) == (("halted", "budget_exhausted"), 121)
+    assert (run.snapshot.nodes["a"], run.resume().standing) == ("done", ("halted", "budget_exhausted"))

@@ -4,7 +4,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from memind_domain.plan.digest import canonical
-from memind_domain.plan.execution.state import outputs
 from memind_domain.plan.oplog import fold_ops
 from memind_schemas.plan import ops
 from memind_schemas.plan.graph import Bounds, Edge
@@ -80,7 +79,7 @@ def results(plan, choose):
             step,
             BROKEN if step.node.endswith("_2") else StepSucceeded([step.idempotency_key, step.task.args]),
         )
-    return run.standing, run.state.steps, outputs(run.state)
+    return run.standing, run.state.steps, run.outputs, run.history
 
 
 @seeded

@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from memind_domain.plan.views import reading
+from memind_domain.plan.views import paging, reading
 from memind_domain.plan.views.diff import diff
 from memind_domain.plan.views.mermaid import mermaid
 from memind_domain.plan.views.prose import prose
@@ -34,7 +34,7 @@ def test_the_prose_says_what_is_being_approved():
 
 def test_the_prose_as_executed_shows_what_was_resolved_and_taken():
     run = Running(PLAN).answer("a", {"path": "docs/a"}).end("w", BROKEN).finish()
-    text = prose(inspected(run.plan), "operator", run.state)
+    text = run.history
     for expected in (
         'Run "r1": succeeded',
         'args.path was "docs/a"',
@@ -62,6 +62,16 @@ def test_nothing_an_author_writes_can_forge_a_line_or_hide(mark):
     for text in (prose(inspection, "operator"), mermaid(inspection.content.graph)):
         assert "FORGED" in text
         assert f"{mark}FORGED" not in text
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 9, 10])
+def test_the_pages_of_a_history_make_up_the_whole(monkeypatch, size):
+    monkeypatch.setattr(paging, "_PAGE_CHARACTERS", size)
+    pages = [paging.history(lines := ["ab", "", "cdef"], 0)]
+    while pages[-1].next_cursor:
+        pages.append(paging.history(lines, pages[-1].next_cursor))
+    assert "".join(page.prose for page in pages) == "ab\n\ncdef\n"
+    assert all(0 < len(page.prose) <= size for page in pages)
 
 
 def test_mermaid_draws_every_node_and_edge():

@@ -90,12 +90,8 @@ def cancel(run: Execution) -> Progress:
     return _Move(run).record(CancelRequested()).advance()
 
 
-def resume(run: Execution | None) -> Progress:
+def resume(run: Execution) -> Progress:
     """Try again whatever failed and is safe to repeat. Anything else still blocks, and halts the run anew."""
-    if run is None:
-        raise PlanRefusal("run_not_found", "runId: no plan run has this id")
-    if not run.is_open:
-        raise PlanRefusal("run_already_settled", f"the run has {run.status}; clone its plan to run again")
     if run.status != "halted":
         return Progress()
     move = _Move(run)
@@ -169,13 +165,16 @@ class _Move:
         run = self.run
         if run.cause:
             return run.cause
+        if self._is_over_bounds():
+            return "budget_exhausted"
         if run.blocked:
             unknown = any(run.frames[number].status == "indeterminate" for number in run.blocked)
             return "process_death" if unknown else "node_failed"
-        if run.steps > self.program.bounds.max_steps or run.output_bytes > MAX_OUTPUT_BYTES:
-            return "budget_exhausted"
         # The next report goes on from here. If no step is out to bring one, a resume does.
         return "budget_exhausted" if run.pending and self.values > MOST_VALUES else None
+
+    def _is_over_bounds(self) -> bool:
+        return self.run.steps > self.program.bounds.max_steps or self.run.output_bytes > MAX_OUTPUT_BYTES
 
     def _come_to_rest(self) -> None:
         if self.run.cancel_requested:
@@ -240,6 +239,8 @@ class _Move:
         self.record(FrameSkipped(frame.number, self._take(frame, edges)))
 
     def _take(self, frame: Frame, edges: Iterable[Edge]) -> tuple[EdgeTaken, ...]:
+        if self._is_over_bounds():  # Each step still out would open frames that can never run.
+            return ()
         return tuple(EdgeTaken(edge.id, edge.to, self._barrier(frame, edge.to)) for edge in edges)
 
     def _barrier(self, frame: Frame, node: str) -> Barrier | None:

@@ -35,7 +35,9 @@ class Scope:
 
     def output(self, reference: Reference) -> Output | None:
         frame = self.frame_of(reference.node)
-        return frame.output if frame and reference.branch_id in (None, frame.route) else None
+        if frame and (reference.branch_id is None or reference.branch_id == frame.route):
+            return frame.output
+        return None
 
     def read(self, reference: Reference) -> Json:
         output = self.output(reference)

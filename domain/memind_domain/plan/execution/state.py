@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from rpds import HashTrieMap, HashTrieSet
 
 from memind_domain.plan.execution.program import Program
-from memind_domain.plan.routes import edge_segment, join_segment, output_key
+from memind_domain.plan.routes import Trail, edge_segment, extended, join_segment
 from memind_schemas.base import Record
 from memind_schemas.plan.execution import (
     Barrier,
@@ -52,7 +52,7 @@ class Frame(Record):
 
     number: int
     node: str
-    route: str
+    trail: Trail
     scope: HashTrieMap[str, int]
     """The frames on its route, by node: all that it can read."""
     arrivals: tuple[tuple[str, int], ...] = ()
@@ -67,8 +67,12 @@ class Frame(Record):
     error: str | None = None
 
     @property
+    def route(self) -> str:
+        return "".join(self.trail)
+
+    @property
     def key(self) -> str:
-        return output_key(self.node, self.route)
+        return f"{self.node}:{self.route}"
 
 
 class Execution(Record):
@@ -147,7 +151,7 @@ def _started(event: ExecutionStarted) -> Execution:
         event.plan_id,
         event.digest,
         Program(event.private) if event.private else None,
-        frames=HashTrieMap({0: Frame(0, event.entry, "", HashTrieMap())}),
+        frames=HashTrieMap({0: Frame(0, event.entry, (), HashTrieMap())}),
         pending=HashTrieMap({0: 0}),
         running=HashTrieSet(),
         blocked=HashTrieSet(),
@@ -183,8 +187,8 @@ def _settle(run: Execution, frame: Frame) -> Execution:
         if taken.barrier:
             run = _arrive(run, frame, taken, taken.barrier)
         else:
-            route = frame.route + edge_segment(taken.edge)
-            run = _move(run, Frame(len(run.frames), taken.to, route, scope, ((taken.edge, frame.number),)))
+            trail = extended(frame.trail, edge_segment(taken.edge))
+            run = _move(run, Frame(len(run.frames), taken.to, trail, scope, ((taken.edge, frame.number),)))
     return run
 
 
@@ -193,7 +197,7 @@ def _arrive(run: Execution, source: Frame, taken: EdgeTaken, barrier: Barrier) -
     if key in run.barriers:
         join = run.frames[run.barriers[key]]
     else:
-        join = Frame(len(run.frames), taken.to, fork.route, fork.scope, status="waiting")
+        join = Frame(len(run.frames), taken.to, fork.trail, fork.scope, status="waiting")
 
     # An arm is a chain back to the fork, and the join's successors see every arm.
     scope, link = join.scope.insert(fork.node, fork.number), source
@@ -203,19 +207,14 @@ def _arrive(run: Execution, source: Frame, taken: EdgeTaken, barrier: Barrier) -
 
     if len(join.arrivals) < barrier.awaits:
         return _move(replace(run, barriers=run.barriers.insert(key, join.number)), join)
-    route = fork.route + join_segment(join.node, (edge for edge, _ in join.arrivals))
+    trail = extended(fork.trail, join_segment(join.node, (edge for edge, _ in join.arrivals)))
     return _move(
-        replace(run, barriers=run.barriers.discard(key)), replace(join, route=route, status="pending")
+        replace(run, barriers=run.barriers.discard(key)), replace(join, trail=trail, status="pending")
     )
 
 
 def frames_in_order(run: Execution) -> list[Frame]:
     return [run.frames[number] for number in range(len(run.frames))]
-
-
-def outputs(run: Execution) -> dict[str, Output]:
-    """A run's results, by output key."""
-    return {frame.key: frame.output for frame in frames_in_order(run) if frame.output}
 
 
 def completed_nodes(run: Execution) -> set[str]:

@@ -6,7 +6,7 @@ import re
 from memind_domain.plan import predicates
 from memind_domain.plan.authority import check_authority
 from memind_domain.plan.execution.program import Program
-from memind_domain.plan.execution.results import as_text
+from memind_domain.plan.execution.results import MAX_ITEMS_BYTES, as_text
 from memind_domain.plan.execution.scope import BYTES_PER_VALUE, Scope
 from memind_domain.plan.execution.state import Execution, Frame
 from memind_domain.plan.handles import verdict_of
@@ -39,14 +39,20 @@ def local_output(run: Execution, program: Program, frame: Frame, scope: Scope) -
     """The output of a join or a structured predicate."""
     match program.definitions[frame.node]:
         case Join():
-            sources = ((edge, run.frames[number]) for edge, number in sorted(frame.arrivals))
-            return Output(tuple({"via": edge, "from": at.node, "branch": at.route} for edge, at in sources))
+            return _arrivals(run, frame, scope)
         case Branch(evaluator=predicates.STRUCTURED) | Select(evaluator=predicates.STRUCTURED) as definition:
             read = scope.read_merged
             cases = predicates.parse_cases(definition).items()
             answer = next((label for label, predicate in cases if predicates.holds(predicate, read)), None)
             return Output(verdict=verdict_of(definition, answer))
     return None
+
+
+def _arrivals(run: Execution, join: Frame, scope: Scope) -> Output:
+    allowance = _Allowance(scope, MAX_ITEMS_BYTES, "join fewer arms, or give the edges before it shorter ids")
+    sources = ((edge, run.frames[number]) for edge, number in sorted(join.arrivals))
+    items = ({"via": edge, "from": source.node, "branch": source.route} for edge, source in sources)
+    return Output(tuple(map(allowance.spend, items)))
 
 
 def step_for(run: Execution, program: Program, frame: Frame, attempt: int, scope: Scope) -> Step:
@@ -73,17 +79,18 @@ def _task(program: Program, scope: Scope, node: str) -> tuple[Task, int]:
 
 
 class _Allowance:
-    """Stops many references to one large output before they are multiplied out."""
+    """Stops many copies of one large value before they are multiplied out."""
 
-    def __init__(self, scope: Scope) -> None:
+    def __init__(self, scope: Scope, most_bytes: int = MAX_STEP_BYTES, remedy: str = "pass less") -> None:
         self._scope = scope
-        self._left = MAX_STEP_BYTES
+        self._left = most_bytes
+        self._complaint = f"what it reads is over {most_bytes} bytes; {remedy}"
 
     def spend(self, value: Json) -> Json:
         self._left -= (size := len(encode(value)))
         self._scope.count(size // BYTES_PER_VALUE)
         if self._left < 0:
-            raise NodeFailure("too_large", f"what it refers to is over {MAX_STEP_BYTES} bytes; pass less")
+            raise NodeFailure("too_large", self._complaint)
         return value
 
 

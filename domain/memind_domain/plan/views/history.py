@@ -1,46 +1,73 @@
 """What a run did, in words, for the prose as executed."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from memind_domain.plan.execution.scope import Scope
-from memind_domain.plan.execution.state import Execution, Frame, frames_in_order
+from memind_domain.plan.execution.state import Execution, Frame
 from memind_domain.plan.freeze.draft import Draft, dotted
 from memind_domain.plan.paths import MISSING
 from memind_domain.plan.quoting import quote, word
+from memind_schemas.plan.definitions import Reference
 
 _LONGEST_REPEATED = 2000
 """Thousands of frames may each read one large output, so it is spelled out only once."""
+_LONGEST_ROUTE = 1000
 
 
-def outcome(run: Execution) -> Iterator[str]:
-    status = "running" if run.status == "waiting" else run.status
-    yield f"Run {quote(run.run_id)}: {status}, after {run.steps} steps."
-    if run.cause:
-        yield f"Interrupted by {run.cause}."
+class History:
+    def __init__(self, run: Execution, draft: Draft) -> None:
+        self._run = run
+        self._draft = draft
+        self._frames: defaultdict[str, list[Frame]] = defaultdict(list)
+        for frame in run.frames.values():
+            self._frames[frame.node].append(frame)
+        self._quoted: dict[tuple[int | None, Reference], str] = {}
+        self._first_shown: dict[str, str] = {}
+
+    def outcome(self) -> Iterator[str]:
+        run = self._run
+        status = "running" if run.status == "waiting" else run.status
+        yield f"Run {quote(run.run_id)}: {status}, after {run.steps} steps."
+        if run.cause:
+            yield f"Interrupted by {run.cause}."
+
+    def of_node(self, node: str) -> Iterator[str]:
+        """In the order of routes, so that it reads the same whichever step finished first."""
+        if not self._frames[node]:
+            yield "Did not run."
+        for frame in sorted(self._frames[node], key=lambda frame: frame.trail):
+            attempt = f", at attempt {frame.attempt}" if frame.attempt > 1 else ""
+            yield f"On {_route(frame)}: {frame.status}{attempt}."
+            if self._draft.shape.nodes[node].kind != "transform":
+                yield from (f"  {line}" for line in self._reads(frame))
+            yield from (f"  {line}" for line in _ending(frame))
+
+    def _reads(self, frame: Frame) -> Iterator[str]:
+        reads = [(dotted(place), reference) for place, reference in self._draft.reads.get(frame.node, ())]
+        for place, reference in sorted(reads, key=lambda read: read[0]):
+            text = self._value(frame, reference)
+            if first := self._first_shown.get(text):
+                text = f"the same as {first}"
+            elif len(text) > _LONGEST_REPEATED:
+                self._first_shown[text] = f"{place} of step {word(frame.node)} on {_route(frame)}"
+            yield f"{place} was {text}"
+
+    def _value(self, frame: Frame, reference: Reference) -> str:
+        key = frame.scope.get(reference.node), reference
+        if key not in self._quoted:
+            value = Scope(self._run, frame).read(reference)
+            self._quoted[key] = "missing" if value is MISSING else quote(value)
+        return self._quoted[key]
 
 
-def history(run: Execution, draft: Draft) -> dict[str, list[str]]:
-    """By node, in the order of routes, so that it reads the same whichever step finished first."""
-    lines: dict[str, list[str]] = {}
-    shown: dict[str, str] = {}
-    for frame in sorted(frames_in_order(run), key=lambda frame: frame.route):
-        title = f"On route {quote(frame.route)}: {frame.status}"
-        title += f", at attempt {frame.attempt}." if frame.attempt > 1 else "."
-        details = _frame(run, draft, frame, shown)
-        lines.setdefault(frame.node, []).extend([title, *(f"  {line}" for line in details)])
-    return lines
+def _route(frame: Frame) -> str:
+    if len(route := frame.route) > _LONGEST_ROUTE:
+        return f"a route that ends {quote(route[-_LONGEST_ROUTE:])}"
+    return f"route {quote(route)}"
 
 
-def _frame(run: Execution, draft: Draft, frame: Frame, shown: dict[str, str]) -> Iterator[str]:
-    if draft.shape.nodes[frame.node].kind != "transform":
-        scope = Scope(run, frame)
-        for place, reference in sorted(draft.reads.get(frame.node, ()), key=lambda read: dotted(read[0])):
-            value = scope.read(reference)
-            text = "missing" if value is MISSING else quote(value)
-            yield f"{dotted(place)} was {shown.get(text, text)}"
-            if len(text) > _LONGEST_REPEATED:
-                first = f"{dotted(place)} of step {word(frame.node)} on route {quote(frame.route)}"
-                shown.setdefault(text, f"the same as {first}")
+def _ending(frame: Frame) -> Iterator[str]:
     if frame.resolved:
         yield f"An operator chose to {frame.resolved[1]} it."
     if frame.failure:

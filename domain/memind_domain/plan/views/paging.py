@@ -26,9 +26,16 @@ def results(run: Execution, after: int) -> ResultPage:
     return ResultPage(*_page(each, after))
 
 
-def history(prose: str, after: int) -> HistoryPage:
-    end = after + _PAGE_CHARACTERS
-    return HistoryPage(prose[after:end], end if end < len(prose) else None)
+def history(lines: Iterable[str], after: int) -> HistoryPage:
+    """The cursor counts characters, since one line may be longer than a page."""
+    page, start, end = [], 0, after + _PAGE_CHARACTERS
+    for line in lines:
+        if start + len(line) >= after:
+            page.append(f"{line}\n"[max(after - start, 0) : end - start])
+        start += len(line) + 1
+        if start > end:
+            return HistoryPage("".join(page), end)
+    return HistoryPage("".join(page), None)
 
 
 def _page(entries: Iterable[T], after: int) -> tuple[tuple[T, ...], int | None]:

@@ -1,13 +1,13 @@
 """The text that a person approves. Whatever an author wrote enters it through `quote` or `word`."""
 
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import chain, groupby
 
 from memind_domain.plan.execution.state import Execution
 from memind_domain.plan.freeze.draft import Draft
 from memind_domain.plan.freeze.inspection import Inspection
 from memind_domain.plan.quoting import quote, word
-from memind_domain.plan.views.history import history, outcome
+from memind_domain.plan.views.history import History
 from memind_domain.plan.views.wording import describe_node, describe_tool
 from memind_schemas.plan.authority import Claim
 from memind_schemas.plan.content import Content
@@ -24,22 +24,27 @@ _WHEN = {
 }
 
 
-def prose(inspection: Inspection, audience: Audience, run: Execution | None = None) -> str:
-    """As planned or, given its run, as executed."""
+def prose(inspection: Inspection, audience: Audience) -> str:
+    return "\n".join(lines(inspection, audience)) + "\n"
+
+
+def lines(inspection: Inspection, audience: Audience, run: Execution | None = None) -> Iterator[str]:
+    """As planned or, given its run, as executed: which may be too long to hold whole."""
     content, draft = inspection.content, inspection.draft
-    executed = history(run, draft) if run else {}
-    sections = [[*_heading(content, inspection.digest), *(outcome(run) if run else ())]]
+    history = History(run, draft) if run else None
+    yield from _heading(content, inspection.digest)
+    if history:
+        yield from history.outcome()
     for number, node in enumerate(draft.shape.depth_first, 1):
         title, *details = _node(draft, node)
-        if run:
-            details += executed.get(node, ["Did not run."])
-        sections.append([f"{number}. {title}", *(f"   {line}" for line in details)])
-    sections += [[*describe_tool(tool)] for tool in content.tools]
+        yield from ("", f"{number}. {title}")
+        yield from (f"   {line}" for line in chain(details, history.of_node(node) if history else ()))
+    for tool in content.tools:
+        yield from ("", *describe_tool(tool))
     if inspection.issues:
-        sections.append(["Issues", *(f"   {_issue(issue)}" for issue in inspection.issues)])
+        yield from ("", "Issues", *(f"   {_issue(issue)}" for issue in inspection.issues))
     if audience == "operator":
-        sections.append([*_authority_total(inspection.authority_set)])
-    return "\n\n".join("\n".join(lines) for lines in sections) + "\n"
+        yield from ("", *_authority_total(inspection.authority_set))
 
 
 def _heading(content: Content, digest: str) -> Iterator[str]:

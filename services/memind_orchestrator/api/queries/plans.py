@@ -1,5 +1,6 @@
 """Reads of plans and of their runs' progress. What is private in either comes from the engine alone."""
 
+import asyncio
 from functools import partial
 
 from msgspec import Raw
@@ -31,7 +32,9 @@ async def get_execution(query: pages.GetExecution, source: Source) -> ExecutionS
     await runs.get_run(pages.GetRun(query.run_id), source)
     name = execution.stream_of(query.run_id)
     async with source.database.connection() as db:
-        stream = fold_all(await reading.histories(db, [name], await reading.head_position(db))).get(name)
+        rows = await reading.history_rows(db, [name], await reading.head_position(db), private=False)
+    # A run may have thousands of frames, and the api has other callers meanwhile.
+    stream = await asyncio.to_thread(lambda: fold_all(reading.decode(rows)).get(name))
     if stream is None or not isinstance(stream.state, execution.Execution):
         raise Refusal("not_found", "runId: this run has no steps of a plan")
     return execution.snapshot(stream.state, stream.position)
