@@ -5,11 +5,9 @@ from datetime import datetime
 from functools import cached_property
 
 from memind_domain import evidence
-from memind_domain.shadow.window import NEEDED_FOR
-from memind_projections.forgetting import forget
+from memind_projections.forgetting import Forgetful, forget
 from memind_projections.gaps import Gaps
-from memind_projections.projection import Connection, Histories, Projection
-from memind_schemas.erasure import Erased
+from memind_projections.projection import Connection, Histories
 from memind_schemas.metrics import RefusedEvent, RefusedPage
 from memind_schemas.pages import PageQuery
 from memind_schemas.portal import (
@@ -78,7 +76,7 @@ where position <= $1 and refused_at >= $4 order by position desc limit $2
 """
 
 
-class Readiness(Projection):
+class Readiness(Forgetful):
     name = "readiness"
     version = 2
     kinds = ("portal", "refusal", "acknowledgement", "routing")  # routing only wakes it, to judge again
@@ -99,8 +97,8 @@ class Readiness(Projection):
         await db.execute(_CREATE.format(schema=self.schema))
         await self.gaps.create(db)
 
-    async def apply(self, db: Connection, events: Sequence[Recorded], histories: Histories) -> None:
-        good, refused, swept_at = [], [], None
+    async def _fold(self, db: Connection, events: Sequence[Recorded], histories: Histories) -> None:
+        good, refused = [], []
         for recorded in events:
             match event := recorded.event:
                 case PortalEventRecorded():
@@ -109,16 +107,12 @@ class Readiness(Projection):
                     refused.append((recorded, event))
                 case EvidenceAcknowledged():
                     await db.execute(_ACKNOWLEDGE.format(schema=self.schema), event.through)
-                case Erased():
-                    swept_at = recorded.time
         if refused:
             await self._refuse(db, refused, histories)
         if good:
             await db.execute(_MEND.format(schema=self.schema), [each.event.event_id for _, each in good])
             await self._report(db, [each for _, each in good])
             await self.gaps.receive(db, good)
-        if swept_at:
-            await self._forget(db, swept_at - NEEDED_FOR)
 
     async def _forget(self, db: Connection, before: datetime) -> None:
         await forget(db, f"{self.schema}.readiness_portals", "heard_at < $1", before)

@@ -12,11 +12,10 @@ from memind_domain import chain
 from memind_domain.shadow import dossier, marks
 from memind_domain.shadow.dossier import Dossier
 from memind_domain.shadow.tally import Key, Tally
-from memind_domain.shadow.window import LONGEST_WINDOW, NEEDED_FOR, Window
-from memind_projections.forgetting import forget
-from memind_projections.projection import Connection, Histories, Projection
+from memind_domain.shadow.window import LONGEST_WINDOW, Window
+from memind_projections.forgetting import Forgetful, forget
+from memind_projections.projection import Connection, Histories
 from memind_projections.tallies import Tallies
-from memind_schemas.erasure import Erased
 from memind_schemas.portal import HandoffConcluded, PortalEventRecorded, WiringReported
 from memind_schemas.stored import Recorded
 
@@ -24,27 +23,27 @@ MOST_UNANSWERED = 10_000
 """Counting stops here. One is enough to block readiness."""
 
 # The three `owed` columns are null unless a shadow decision waits for its outcome.
-# `reported_on` is a date so that a run's later reports seldom touch its index.
+# `reported_at` is a whole hour so that a run's later reports seldom touch its index.
 _CREATE = """
 create table {schema}.shadow_dossiers (
     run_id        text collate "C" primary key,
     dossier       bytea not null,
-    reported_on   date not null,
+    reported_at   timestamptz not null,
     owed_first    bigint,
     owed_last     bigint,
     owed_position bigint
 ) with (fillfactor = 80);
-create index on {schema}.shadow_dossiers (reported_on);
+create index on {schema}.shadow_dossiers (reported_at);
 create index on {schema}.shadow_dossiers (owed_first) include (owed_last, owed_position)
 where owed_first is not null
 """
 _FIND = "select run_id, dossier from {schema}.shadow_dossiers where run_id = any($1)"
 _SAVE = """
 insert into {schema}.shadow_dossiers
-select * from unnest($1::text[], $2::bytea[], $3::date[], $4::bigint[], $5::bigint[], $6::bigint[])
+select * from unnest($1::text[], $2::bytea[], $3::timestamptz[], $4::bigint[], $5::bigint[], $6::bigint[])
 on conflict (run_id) do update
-set (dossier, reported_on, owed_first, owed_last, owed_position)
-  = (excluded.dossier, excluded.reported_on, excluded.owed_first, excluded.owed_last, excluded.owed_position)
+set (dossier, reported_at, owed_first, owed_last, owed_position)
+  = (excluded.dossier, excluded.reported_at, excluded.owed_first, excluded.owed_last, excluded.owed_position)
 """
 _UNANSWERED = f"""
 select count(*) filter (where owed_first <= $4), min(owed_first) filter (where owed_first > $4), min(owed_last)
@@ -66,9 +65,9 @@ class Unanswered(NamedTuple):
     earliest: datetime | None
 
 
-class Shadow(Projection):
+class Shadow(Forgetful):
     name = "shadow"
-    version = 2
+    version = 3
     kinds = ("portal", "handoff")
     tables = ("shadow_dossiers", "shadow_tallies")
     gathers = True
@@ -81,9 +80,9 @@ class Shadow(Projection):
         await db.execute(_CREATE.format(schema=self.schema))
         await self.tallies.create(db)
 
-    async def apply(self, db: Connection, events: Sequence[Recorded], histories: Histories) -> None:
+    async def _fold(self, db: Connection, events: Sequence[Recorded], histories: Histories) -> None:
         changes: defaultdict[Key, Tally] = defaultdict(Tally)
-        reports, swept_at = defaultdict(list), None
+        reports = defaultdict(list)
         for recorded in events:
             match event := recorded.event:
                 case PortalEventRecorded() if not isinstance(event.event, WiringReported):
@@ -91,18 +90,13 @@ class Shadow(Projection):
                 case HandoffConcluded():
                     mark = marks.of_handoff(event, recorded.time)
                     changes[mark.key].note(mark, 1)
-                case Erased():
-                    swept_at = recorded.time
         if reports:
             await self._merge(db, reports, changes)
         if changes:
             await self.tallies.add(db, changes)
-        if swept_at:
-            await self._forget(db, swept_at - NEEDED_FOR)
 
     async def _forget(self, db: Connection, before: datetime) -> None:
-        """A tombstone does not say what it erased, so all that no window needs goes with it."""
-        await forget(db, f"{self.schema}.shadow_dossiers", "reported_on < $1", before.date())
+        await forget(db, f"{self.schema}.shadow_dossiers", "reported_at < $1", _hour(before))
         await self.tallies.forget(db, before)
 
     async def _merge(
@@ -124,7 +118,7 @@ class Shadow(Projection):
             for sign, state in (-1, before), (1, after):
                 for mark in marks.of_run(state):
                     changes[mark.key].note(mark, sign)
-            rows.append((run_id, _pack(after), recorded.time.date(), *_owed(after)))
+            rows.append((run_id, _pack(after), _hour(recorded.time), *_owed(after)))
         await db.execute(_SAVE.format(schema=self.schema), *zip(*rows, strict=True))
 
     async def unanswered(
@@ -137,6 +131,10 @@ class Shadow(Projection):
         ((overdue, *times),) = await db.fetch(sql, oldest, since, acknowledged, due)
         in_grace, earliest = (time and chain.EPOCH + timedelta(milliseconds=time) for time in times)
         return Unanswered(overdue, in_grace and in_grace + grace, earliest)
+
+
+def _hour(time: datetime) -> datetime:
+    return time.replace(minute=0, second=0, microsecond=0)
 
 
 def _owed(state: Dossier) -> tuple[int | None, ...]:

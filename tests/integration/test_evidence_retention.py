@@ -6,6 +6,8 @@ import msgspec
 import pytest
 
 from memind_domain import chain, evidence
+from memind_domain.shadow.window import NEEDED_FOR
+from memind_orchestrator import process
 from memind_orchestrator.store import rows, writing
 from memind_projections.forgetting import MOST_AT_ONCE, forget
 from memind_projections.readiness import Readiness
@@ -15,6 +17,7 @@ from memind_schemas.codec import encode
 from memind_schemas.portal import HandoffConcluded, PortalEvent, PortalEventRefused
 from memind_schemas.stored import Recorded
 from memind_schemas.workers import ClaimJobs, CompleteJob, Heartbeat, StartJob
+from ops.harness import caught_up
 from ops.reports import ago, decision, deliver, native, sample, wiring
 from tests.support import active, database_of, eventually, new_id, paused
 
@@ -39,6 +42,17 @@ async def append_long_ago(stack, streams, time):
         )
 
 
+def recorded_at(time, reports):
+    return {
+        evidence.stream_of(each["eventId"]): evidence.record(msgspec.convert(each, PortalEvent), time)
+        for each in reports
+    }
+
+
+async def are_erased(db, streams):
+    return await db.fetchval(ERASED, list(streams)) == len(streams)
+
+
 async def sizes(db):
     tables = *Shadow.tables, *Readiness.tables
     return {table: await db.fetchval(f"select count(*) from memind_orchestrator.{table}") for table in tables}
@@ -59,10 +73,7 @@ async def test_old_evidence_leaves_the_read_models_and_is_still_a_repeat(stack, 
     time = chain.EPOCH + timedelta(milliseconds=at)
     old = [decision("old", at), sample("old", "skipped", at), native("old", at=at)]
     old.append(wiring("gone", at=at) | {"bootId": "old", "serial": 9})
-    streams = {
-        evidence.stream_of(each["eventId"]): evidence.record(msgspec.convert(each, PortalEvent), time)
-        for each in old
-    }
+    streams = recorded_at(time, old)
     streams[evidence.refusal_stream("event/old")] = PortalEventRefused("a cause", "old")
     streams[evidence.handoff_stream("old")] = HandoffConcluded(1, "page_data", "failed", None, (), 5)
 
@@ -70,13 +81,10 @@ async def test_old_evidence_leaves_the_read_models_and_is_still_a_repeat(stack, 
         grown = {table for table, size in (await sizes(db)).items() if size > before[1][table]}
         return grown == before[1].keys() - {"readiness_acknowledged"}
 
-    async def all_are_erased():
-        return await db.fetchval(ERASED, list(streams)) == len(streams)
-
     with paused(stack.processes()["engine"]):
         await append_long_ago(stack, streams, time)
         await eventually(all_have_grown)
-    await eventually(all_are_erased)
+    await eventually(lambda: are_erased(db, streams))
     await deliver(stack, old)
     assert not (await client.send_json(commands.RECORD_PORTAL_EVENT, encode(old[1]))).created
     assert (await figures(client), await sizes(db)) == before
@@ -84,6 +92,23 @@ async def test_old_evidence_leaves_the_read_models_and_is_still_a_repeat(stack, 
     for name in "shadow", "readiness":
         assert stack.cli("projections", "rebuild", name).returncode == 0
     assert (await figures(client), await sizes(db)) == before
+
+
+async def test_the_read_models_match_the_log_wherever_retention_cuts_it(stack, db):
+    earlier, later = (process.now() - NEEDED_FOR + timedelta(minutes=minutes) for minutes in (-1, 30))
+    erased = recorded_at(earlier, [decision("cut") | {"bootId": "cut", "serial": 1}, sample("whole")])
+    kept = recorded_at(later, [native("cut") | {"bootId": "cut", "serial": 2}])
+    with paused(stack.processes()["engine"]):
+        await append_long_ago(stack, erased, earlier)
+        await append_long_ago(stack, kept, later)
+        await caught_up(db)
+    await eventually(lambda: are_erased(db, erased))
+    await caught_up(db)
+    await deliver(stack, [sample("from a wrong clock", at=1000), wiring("wrong clock", at=1000)])
+
+    for name in "shadow", "readiness":
+        checked = stack.cli("projections", "check", name)
+        assert checked.returncode == 0, checked.stdout
 
 
 async def test_a_long_history_is_forgotten_in_bounded_steps(db):

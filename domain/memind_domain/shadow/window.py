@@ -9,8 +9,11 @@ from memind_schemas.errors import Refusal
 
 LONGEST_WINDOW = timedelta(days=30)
 
+REMEMBERED_FOR = LONGEST_WINDOW + timedelta(hours=1)
+"""No answer depends on an older row of a read model, even if the reader's clock is behind."""
+
 NEEDED_FOR = LONGEST_WINDOW + timedelta(days=1)
-"""No answer depends on older evidence. A sample may be joined to an event from a little before its window."""
+"""No such row depends on older evidence. A sample may be joined to an event from a little before it."""
 
 WIDTHS = (1, 10, 60, 600, 3600, 86_400)
 """In seconds. Each divides the next."""
