@@ -27,6 +27,8 @@ MAX_MESSAGE_BYTES = 256 * 1024
 # Killing starts this long before the deadline, so that it is over by then.
 KILL_LEAD = 0.2
 POLL = 0.01
+# A timeout does not run during a suspend, so this is how long a job can go on after one.
+LONGEST_WAIT = 0.1
 
 libc = ctypes.CDLL(None, use_errno=True)
 
@@ -34,6 +36,15 @@ libc = ctypes.CDLL(None, use_errno=True)
 def prctl(option: int, value: int) -> None:
     if libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))) != 0:
         raise OSError(ctypes.get_errno(), f"prctl {option} failed")
+
+
+def now() -> float:
+    """Unlike `time.monotonic`, it goes on while the machine is suspended, as the engine's lease does."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+def on_our_clock(monotonic: float) -> float:
+    return now() + monotonic - time.monotonic()
 
 
 def generations() -> Iterator[list[int]]:
@@ -86,7 +97,7 @@ class Watch:
         self.wakeups = wakeups
         self.pid = pid
         self.wrappers: int = launch["wrappers"]
-        self.deadline: float = launch["deadline"]
+        self.deadline = on_our_clock(launch["deadline"])
         self.grace_ends = float("inf")
         self.owes_sigterm = False
         self.status: int | None = None
@@ -94,17 +105,16 @@ class Watch:
 
     def run(self) -> None:
         while self.reap() and self.status is None and self.ending != "abandoned":
-            now = time.monotonic()
-            if now >= self.deadline - KILL_LEAD and self.ending == "exited":
-                self.ending = "fenced"
-            remaining = min(self.deadline - KILL_LEAD, self.grace_ends) - now
+            remaining = min(self.deadline - KILL_LEAD, self.grace_ends) - now()
             if remaining <= 0:
+                if self.ending == "exited":
+                    self.ending = "fenced"
                 break
             # Bubblewrap answers SIGTERM by killing everything, so it is spared; and the
             # program inside may not exist yet, so the signal is owed until one receives it.
             if self.owes_sigterm and signal_descendants(signal.SIGTERM, self.wrappers):
                 self.owes_sigterm = False
-            if self.wait(POLL if self.owes_sigterm else min(remaining, 60), self.worker.fileno()):
+            if self.wait(POLL if self.owes_sigterm else min(remaining, LONGEST_WAIT), self.worker.fileno()):
                 self.obey()
         if self.status is not None and self.wrappers and self.reap():
             self.wait(POLL)  # The sandbox is already dying; that saves a search of /proc.
@@ -119,9 +129,9 @@ class Watch:
         elif "grace" in order:
             self.ending = "stopped"
             self.owes_sigterm = True
-            self.grace_ends = time.monotonic() + order["grace"]
-        else:
-            self.deadline = order["deadline"]
+            self.grace_ends = now() + order["grace"]
+        elif now() < self.deadline:  # A renewal that waited out a suspend is worth nothing.
+            self.deadline = on_our_clock(order["deadline"])
 
     def wait(self, seconds: float, *descriptors: int) -> bool:
         """Sleep until a child ends or a descriptor is readable, and say whether one is."""

@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from memind_orchestrator.worker import guard
 from memind_orchestrator.worker.fence import Fence
 from memind_orchestrator.worker.performer import Performer
 from tests.integration.worker.rig import artifact, until
@@ -32,6 +33,12 @@ async def main():
     print(result.error_code)
 
 asyncio.run(main())
+"""
+GUARD_ON_A_LAPTOP = """
+import os, runpy, time
+real = time.clock_gettime
+time.clock_gettime = lambda clock: real(clock) + 3600 * (clock == time.CLOCK_BOOTTIME and os.path.exists({slept!r}))
+runpy.run_path({guard!r}, run_name="__main__")
 """
 
 
@@ -133,6 +140,16 @@ async def test_everything_is_dead_by_the_deadline_of_a_frozen_worker(either_rig)
     assert running
     assert survivors == []
     assert said == b"fence_expired\n"
+
+
+async def test_the_time_that_the_machine_was_suspended_counts(rig, monkeypatch):
+    slept, program = rig.folder / "slept", rig.folder / "laptop.py"
+    program.write_text(GUARD_ON_A_LAPTOP.format(slept=str(slept), guard=guard.__file__))
+    monkeypatch.setattr(guard, "__file__", str(program))
+    job = asyncio.create_task(rig.shell(STUBBORN))
+    await rig.appeared("started")
+    slept.touch()
+    assert (await asyncio.wait_for(job, 30)).error_code == "fence_expired"
 
 
 async def test_a_killed_worker_leaves_no_process_and_no_scratch_files(either_rig):
