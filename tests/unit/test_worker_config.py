@@ -13,6 +13,7 @@ VALID = TOP + SITE + COMMAND
 def load(tmp_path, monkeypatch):
     (tmp_path / "root/site/inner").mkdir(parents=True)
     (tmp_path / "root/other").mkdir()
+    (tmp_path / "root/site-2").mkdir()
     (tmp_path / "root/link").symlink_to(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("MEMIND_ORCHESTRATOR_WORKER_TOKEN", "the-worker-token")
@@ -77,6 +78,11 @@ def test_an_adapter_that_is_off_needs_neither_program_nor_key(load):
         (TOP + 'workspaces.a = "link"\n' + COMMAND, "workspaces.a: .* outside the root"),
         (TOP + 'workspaces.a = "absent"\n' + COMMAND, "workspaces.a: .* not a directory"),
         (TOP + SITE + 'inner = "site/inner"\n' + COMMAND, "workspaces.inner: .* overlaps"),
+        (
+            TOP + SITE + 'between = "site-2"\ninner = "site/inner"\n' + COMMAND,
+            "workspaces.inner: .* overlaps",
+        ),
+        (TOP + SITE + 'same = "site"\n' + COMMAND, "workspaces.same: .* overlaps"),
         (TOP + SITE + 'SITE = "other"\n' + COMMAND, "workspaces.SITE: .* given twice"),
     ],
 )

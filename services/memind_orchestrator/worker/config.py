@@ -2,8 +2,9 @@
 
 import tempfile
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -12,12 +13,7 @@ from pydantic_core import ErrorDetails
 
 from memind_orchestrator.worker.plan_settings import PlanSettings
 from memind_orchestrator.worker.registry import adapter_class
-from memind_orchestrator.worker.settings import (
-    AdapterSettings,
-    ExistingPath,
-    Table,
-    fold_keys,
-)
+from memind_orchestrator.worker.settings import AdapterSettings, ExistingPath, Table, fold_keys
 from memind_orchestrator.worker.workspaces import check_workspace, data_directories
 from memind_schemas.errors import SetupError
 
@@ -59,7 +55,7 @@ def load_config(file: Path, data_dir: Path | None = None) -> WorkerConfig:
         raise _explain(file, error.errors()) from None
     private = (*data_directories(), *([data_dir.resolve()] if data_dir else []))
     tool_files = [path.resolve() for path in top.plans.tool_files] if top.plans else []
-    workspaces = _workspaces(file, top, (*private, *tool_files))
+    workspaces = _workspaces(file, top, (*private, *tool_files, file.resolve()))
     tables = {name: _adapter(file, name, table) for name, table in top.adapters.items()}
     adapters = {name: settings for name, settings in tables.items() if settings and settings.enabled}
     if not adapters and top.plans is None:
@@ -89,21 +85,23 @@ def _read(file: Path) -> dict[str, Any]:
         raise SetupError(f"{file}: not valid TOML: {error}") from None
 
 
-def _workspaces(file: Path, top: WorkerFile, private: Iterable[Path]) -> dict[str, Path]:
-    root = top.root.resolve()
+def _workspaces(file: Path, top: WorkerFile, private: Sequence[Path]) -> dict[str, Path]:
+    root, temporary = top.root.resolve(), Path(tempfile.gettempdir()).resolve()
     checked: dict[str, Path] = {}
+    spelt: dict[str, str] = {}
     for alias, path in top.workspaces.items():
         try:
-            # Aliases that overlapped would let two jobs into one directory at a time.
-            real = check_workspace(
-                root / path.expanduser(), root, [*private, file.resolve(), *checked.values()]
-            )
-            if Path(tempfile.gettempdir()).resolve().is_relative_to(real):
+            checked[alias] = real = check_workspace(root / path.expanduser(), root, private)
+            if temporary.is_relative_to(real):
                 raise ValueError(f"{real} holds the temporary files of every job; set TMPDIR elsewhere")
-            checked[alias] = real
-            fold_keys(checked)
+            if spelt.setdefault(alias.lower(), alias) != alias:
+                raise ValueError(f'"{alias}" is given twice, in different letter case')
         except (ValueError, RuntimeError, OSError) as error:
             raise SetupError(f"{file}: workspaces.{alias}: {error}") from None
+    # Aliases that overlapped would let two jobs into one directory at a time. Sorted, they are neighbours.
+    for outer, inner in pairwise(sorted(checked, key=lambda alias: checked[alias].parts)):
+        if checked[inner].is_relative_to(checked[outer]):
+            raise SetupError(f"{file}: workspaces.{inner}: {checked[inner]} overlaps the workspace {outer}")
     return checked
 
 
