@@ -85,13 +85,13 @@ function serve(userId, sessionId) {
   const runId = randomUUID();
   const [candidateEngine, reason] = nominate(routing, WORKFLOW, userId);
   console.log(`run ${runId}: ${reason}`);
-  if (!observes(routing, WORKFLOW)) return;
+  if (routing.killSwitch || routing.mode === "off") return;
 
   const sessionBucket = Number(createHmac("sha256", secret).update(sessionId).digest().readBigUInt64BE() % 1024n);
   const sample = { taskType: "page_data", sessionBucket };
   const decision = { engine: "native", candidateEngine, reason, dryRun: true, handoffAllowed: false };
   publish("workflow_execution_planned", runId, { ...sample, ...decision, mode: routing.mode, configVersion: routing.version });
-  inBackground(shadow(runId, sample));
+  if (observes(routing, WORKFLOW)) inBackground(shadow(runId, sample));
   // A real Portal's agent works here.
   publish("native_run_finished", runId, { status: "succeeded" });
 }
