@@ -5,13 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import aiohttp
-import asyncpg
 import pytest
 from hypothesis import settings
 
 from memind_orchestrator.broker import connection
+from memind_schemas.workers import Heartbeat
 from ops.harness import Stack
-from tests.support import ACTIVE_ROUTING, OPEN_GATES
+from tests.support import ACTIVE_ROUTING, EXECUTORS, OPEN_GATES, database_of
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
@@ -30,8 +30,15 @@ def stack(shared_stack):
 
 
 @pytest.fixture(scope="module")
+def own_stack(request, tmp_path_factory):
+    """A module's own stack, with the module's `SETTINGS` if it has any."""
+    with Stack(tmp_path_factory.mktemp("own") / "stack", **getattr(request.module, "SETTINGS", {})) as stack:
+        yield stack
+
+
+@pytest.fixture(scope="module")
 def open_stack(request, tmp_path_factory):
-    """A module's own stack with every gate open, and with the module's `SETTINGS` if it has any."""
+    """The same, with every gate open."""
     settings = OPEN_GATES | getattr(request.module, "SETTINGS", {})
     with Stack(tmp_path_factory.mktemp("open") / "stack", **settings) as stack:
 
@@ -63,6 +70,14 @@ async def admin(stack):
 
 
 @pytest.fixture
+async def worker(stack):
+    """The client of a healthy worker, for a test that plays that part by hand."""
+    async with stack.client("worker") as client:
+        await client.heartbeat(Heartbeat("w1", EXECUTORS))
+        yield client
+
+
+@pytest.fixture
 async def http(stack):
     headers = {"Authorization": f"Bearer {stack.setting('service_token')}"}
     async with aiohttp.ClientSession(stack.setting("url"), headers=headers) as session:
@@ -71,9 +86,8 @@ async def http(stack):
 
 @pytest.fixture
 async def db(stack):
-    db = await asyncpg.connect(stack.setting("database_url"))
-    yield db
-    await db.close()
+    async with database_of(stack) as db:
+        yield db
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+from collections import Counter
 from contextlib import asynccontextmanager, suppress
 from unittest import mock
 
@@ -11,7 +12,7 @@ from yarl import URL
 from memind_orchestrator.portal import PortalKit, Task
 from memind_schemas.routing import SetRouting
 from ops.harness import clean_environment
-from tests.support import database_of, new_id
+from tests.support import database_of, eventually, new_id
 
 SECRET = "known-to-portal-alone"
 
@@ -64,6 +65,33 @@ async def evidence(stack, of=None):
 
 async def story(stack, of):
     return {event["type"]: event["data"] for event in await evidence(stack, of)}
+
+
+async def told(stack, run, *types):
+    """The run's events, once they are those of the given types."""
+
+    async def whole():
+        so_far = await story(stack, run)
+        return so_far if so_far.keys() >= set(types) else None
+
+    events = await eventually(whole)
+    assert events.keys() == set(types)
+    return [events[each] for each in types]
+
+
+async def sent_by(stack, portal_id):
+    events = await evidence(stack)
+    boots = {event["bootId"] for event in events if event["data"].get("portalId") == portal_id}
+    return [event for event in events if event.get("bootId") in boots]
+
+
+def gaps(events):
+    serials = {event["serial"] for event in events}
+    return max(serials, default=0) - len(serials)
+
+
+def count(events):
+    return Counter(event["type"].removeprefix("workflow_") for event in events)
 
 
 class Proxy:

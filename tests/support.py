@@ -11,9 +11,12 @@ import pytest
 from memind_domain import chain
 from memind_schemas.errors import Refusal
 from memind_schemas.runs import StartRun
+from memind_schemas.workers import ClaimJobs, StartJob
 from ops.harness import ACTIVE_ROUTING, OPEN_GATES, active, caught_up, new_id
 
 __all__ = ["ACTIVE_ROUTING", "OPEN_GATES", "active", "new_id"]  # shared with the demo and the benchmark
+
+EXECUTORS = ("aider", "goosed")
 
 
 def observing(run_id=None, task_type="page_data"):
@@ -31,6 +34,14 @@ def run_json(**changes):
         "instruction": "[control-plane-only-v1]",
         "policy": {"sideEffectsAllowed": False},
     } | changes
+
+
+async def begin(worker, run):
+    """Claims and starts the run's job. Returns its id and its lease's token."""
+    claim = ClaimJobs("w1", new_id(), EXECUTORS, workspaces=(run.gating.workspace,))
+    (claimed,) = (await worker.claim_jobs(claim)).jobs
+    await worker.start_job(StartJob(claimed.job_id, claimed.lease_token))
+    return claimed.job_id, claimed.lease_token
 
 
 async def eventually(condition, seconds=30):

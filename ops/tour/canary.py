@@ -27,7 +27,8 @@ argv = ["sh", "-c", 'cat "$MEMIND_JOB_INSTRUCTION_FILE" >> index.html']
 async def play(stack: Stack) -> None:
     heading("Canary: one user's task is handed over, and everyone else stays on Native")
     if sys.platform != "linux":
-        return say("Skipped: a worker confines its programs with bubblewrap, which needs Linux.")
+        say("Skipped: a worker confines its programs with bubblewrap, which needs Linux.")
+        return
     config = stack.data_dir.with_name("canary") / "worker.toml"
     page = config.with_name("sites") / "a" / "index.html"
     page.parent.mkdir(parents=True)
@@ -47,4 +48,4 @@ async def play(stack: Stack) -> None:
     show(stack, "jobs", "artifact", run.job_id, "diff")
     say(f"index.html now holds {page.read_text()!r}")
     show(stack, "audit", "replay", run.run_id)
-    return show(stack, "shadow", "canary")
+    show(stack, "shadow", "canary")

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from memind_domain.routing import bucket
-from ops.harness import Stack, clean_environment
+from ops.harness import clean_environment
 from tests.portals import SECRET, evidence, logged, route, story, task
 from tests.support import eventually
 
@@ -16,9 +16,8 @@ RUN = {"workflow_execution_planned", "workflow_shadow_completed", "native_run_fi
 
 
 @pytest.fixture(scope="module")
-def stack(tmp_path_factory):
-    with Stack(tmp_path_factory.mktemp("portals") / "stack") as stack:
-        yield stack
+def stack(own_stack):
+    return own_stack
 
 
 @pytest.fixture

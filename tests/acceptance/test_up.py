@@ -7,6 +7,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from aiohttp.test_utils import unused_port
 
 from memind_orchestrator.broker.connection import connect
 from memind_orchestrator.local import programs
@@ -90,8 +91,7 @@ def test_each_reason_not_to_start_is_named(stack, tmp_path):
 
 @pytest.mark.parametrize("with_accounts", [True, False])
 async def test_a_broker_of_ones_own_needs_the_printed_accounts(stack, tmp_path, with_accounts):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = unused_port()
     url = f"nats://127.0.0.1:{port}"
     accounts = stack.cli("broker-config").stdout if with_accounts else ""
     (tmp_path / "nats.conf").write_text(

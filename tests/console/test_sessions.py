@@ -1,9 +1,8 @@
 """Log-in, cookies and the guards around them, over plain HTTP."""
 
-import socket
-
 import aiohttp
 import pytest
+from aiohttp.test_utils import unused_port
 
 from memind_orchestrator.settings import PREFIX
 from tests.support import beside, eventually
@@ -89,8 +88,7 @@ async def test_a_session_ends_with_log_out_with_age_and_with_its_token(call, log
 
 async def test_another_api_process_honours_the_session(stack, call, log_in):
     cookie = (await log_in(stack.setting("admin_token"))).value
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = unused_port()
 
     async def answer():
         try:

@@ -1,7 +1,6 @@
 """Both streams on a real cluster of three, and the loss of the server that leads one."""
 
 from contextlib import suppress
-from datetime import UTC, datetime
 
 import msgspec
 import pytest
@@ -12,19 +11,9 @@ from memind_orchestrator.settings import ProjectorSettings, Tokens
 from memind_schemas import feeds
 from memind_schemas.errors import SetupError
 from memind_schemas.subjects import INGEST_STREAM, INGEST_SUBJECT, PROJECTION_STREAM
+from ops.reports import sample
 from tests.deployment.servers import TOKENS, Deployment, cli, free_ports
 from tests.support import eventually, new_id, observing, take
-
-
-def shadow_event():
-    return {
-        "version": "orchestrator-event-v1",
-        "eventId": new_id(),
-        "runId": new_id(),
-        "type": "workflow_shadow_completed",
-        "timestamp": datetime.now(UTC),
-        "data": {"taskType": "page_data"},
-    }
 
 
 def doctor(nats_url):
@@ -91,7 +80,7 @@ async def test_streams_are_replicated_and_outlive_a_server(tmp_path):
                 after = await client.start_run(observing())
                 assert (await take(updates, 1))[0].key == after.run_id
 
-            event = msgspec.json.encode(shadow_event())
+            event = msgspec.json.encode(sample(new_id()))
             await on_jetstream(nats_url, lambda nats: nats.jetstream().publish(INGEST_SUBJECT, event))
 
             async def counted():

@@ -18,17 +18,17 @@ from memind_orchestrator.settings import ApiSettings, load
 from memind_orchestrator.store.database import Database
 from memind_schemas import feeds
 from memind_schemas.workers import ClaimJobs, Heartbeat
-from ops.harness import Stack
 from ops.specs.files import ROOT, SCHEMAS, generated, orphans
 from tests.support import ACTIVE_ROUTING, OPEN_GATES, active, database_of, run_json, take
 
 ASYNCAPI_SCHEMAS = "@asyncapi/specs@6.11.1"
 
+SETTINGS = OPEN_GATES
+
 
 @pytest.fixture(scope="module")
-def stack(tmp_path_factory):
-    with Stack(tmp_path_factory.mktemp("specs") / "stack", **OPEN_GATES) as stack:
-        yield stack
+def stack(own_stack):
+    return own_stack
 
 
 def spec(name):

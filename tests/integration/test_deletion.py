@@ -9,8 +9,8 @@ from memind_domain import job
 from memind_orchestrator.local import programs
 from memind_orchestrator.store import artifacts
 from memind_schemas import feeds
-from memind_schemas.workers import ClaimJobs, CompleteJob, Heartbeat, Lease, ReportProgress, StartJob
-from tests.support import active, database_of, eventually, new_id, observing, published, refused, take
+from memind_schemas.workers import CompleteJob, Lease, ReportProgress
+from tests.support import active, begin, database_of, eventually, observing, published, refused, take
 
 MARKER = "the-marker-of-a-secret"
 _WAITING = "select count(*) from pg_locks where not granted"
@@ -21,18 +21,8 @@ def stack(open_stack):
     return open_stack
 
 
-@pytest.fixture
-async def worker(stack):
-    async with stack.client("worker") as worker:
-        await worker.heartbeat(Heartbeat("w1", ("aider",)))
-        yield worker
-
-
 async def finish(worker, run):
-    claim = ClaimJobs("w1", new_id(), ("aider",), workspaces=(run.gating.workspace,))
-    (claimed,) = (await worker.claim_jobs(claim)).jobs
-    lease = claimed.job_id, claimed.lease_token
-    await worker.start_job(StartJob(*lease))
+    lease = await begin(worker, run)
     await worker.report_progress(ReportProgress(*lease, 1, message=MARKER))
     diff = await worker.upload_artifact(Lease(*lease), "diff", "text/x-diff", MARKER.encode())
     await worker.complete_job(CompleteJob(*lease, "succeeded", artifacts=(diff,)))

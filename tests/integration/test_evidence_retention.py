@@ -16,10 +16,10 @@ from memind_schemas import commands
 from memind_schemas.codec import encode
 from memind_schemas.portal import HandoffConcluded, PortalEvent, PortalEventRefused
 from memind_schemas.stored import Recorded
-from memind_schemas.workers import ClaimJobs, CompleteJob, Heartbeat, StartJob
+from memind_schemas.workers import CompleteJob
 from ops.harness import caught_up
 from ops.reports import ago, decision, deliver, native, sample, wiring
-from tests.support import active, database_of, eventually, new_id, paused
+from tests.support import active, begin, database_of, eventually, paused
 
 SETTINGS = {"retention_days": 5 / 86_400, "worker_timeout_ms": 600_000}
 LONG_AGO = timedelta(days=40)
@@ -118,20 +118,10 @@ async def test_a_long_history_is_forgotten_in_bounded_steps(db):
         assert await db.fetchval("select count(*) from days") == left
 
 
-async def test_handoffs_reach_the_canary_figures_and_stay_when_their_runs_are_deleted(stack, client):
-    ran, declined = active(), active(portal_gate_open=False)
-    async with stack.client("worker") as worker:
-        await worker.send(commands.COMMANDS["worker.heartbeat"], Heartbeat("w1", ("aider",)))
-        for run in ran, declined:
-            await client.start_run(run)
-        [job] = (
-            await worker.send(commands.COMMANDS["worker.claim"], ClaimJobs("w1", new_id(), ("aider",)))
-        ).jobs
-        await worker.send(commands.COMMANDS["worker.start"], StartJob(job.job_id, job.lease_token))
-        await deliver(stack, [decision(declined.run_id), sample(declined.run_id), native(declined.run_id)])
-        await worker.send(
-            commands.COMMANDS["worker.complete"], CompleteJob(job.job_id, job.lease_token, "failed")
-        )
+async def test_handoffs_reach_the_canary_figures_and_stay_when_their_runs_are_deleted(stack, client, worker):
+    ran, declined = await client.start_run(active()), await client.start_run(active(portal_gate_open=False))
+    await deliver(stack, [decision(declined.run_id), sample(declined.run_id), native(declined.run_id)])
+    await worker.complete_job(CompleteJob(*await begin(worker, ran), "failed"))
     before = _, [version], _ = await figures(client)
     assert (version.routing_version, version.orchestrator.failed, version.native.succeeded) == (1, 1, 1)
     assert (version.declined, version.closed_gates) == (1, {"portal_gate": 1})

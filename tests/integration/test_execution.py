@@ -7,9 +7,18 @@ import pytest
 
 from memind_schemas.routing import SetRouting
 from memind_schemas.workers import ClaimJobs, CompleteJob, Heartbeat, Lease, ReportProgress, StartJob
-from tests.support import ACTIVE_ROUTING, OPEN_GATES, active, database_of, eventually, new_id, paused, refused
-
-EXECUTORS = ("aider", "goosed")
+from tests.support import (
+    ACTIVE_ROUTING,
+    EXECUTORS,
+    OPEN_GATES,
+    active,
+    begin,
+    database_of,
+    eventually,
+    new_id,
+    paused,
+    refused,
+)
 
 
 @pytest.fixture
@@ -20,33 +29,19 @@ def settings():
 @pytest.fixture
 async def stack(new_stack, settings):
     stack = new_stack(**OPEN_GATES | settings)
-    async with stack.client("admin") as admin, stack.client("worker") as worker:
+    async with stack.client("admin") as admin:
         await admin.set_routing(ACTIVE_ROUTING)
-        await worker.heartbeat(Heartbeat("w1", EXECUTORS))
     return stack
-
-
-@pytest.fixture
-async def worker(stack):
-    async with stack.client("worker") as worker:
-        yield worker
 
 
 def claim(worker, limit=1, wait_ms=0):
     return worker.claim_jobs(ClaimJobs("w1", new_id(), EXECUTORS, limit, wait_ms))
 
 
-async def begin(worker):
-    (claimed,) = (await claim(worker)).jobs
-    await worker.start_job(StartJob(claimed.job_id, claimed.lease_token))
-    return claimed
-
-
 async def test_a_waiting_claim_is_woken_and_private_values_reach_only_the_worker(stack, client, worker, http):
     waiting = asyncio.create_task(claim(worker, wait_ms=60_000))
-    await worker.heartbeat(
-        Heartbeat("w1", EXECUTORS)
-    )  # on the same connection, so the claim is seated by now
+    # On the same connection, so the claim is seated once this is answered.
+    await worker.heartbeat(Heartbeat("w1", EXECUTORS))
     run = await client.start_run(active(instruction="SECRET task", user="SECRET user"))
     ended = asyncio.create_task(client.wait_for_run(run.run_id))
     (claimed,) = (await asyncio.wait_for(waiting, 30)).jobs
@@ -78,7 +73,7 @@ async def test_a_waiting_claim_is_woken_and_private_values_reach_only_the_worker
 @pytest.mark.parametrize(
     "settings", [{"max_active_jobs": 7, "max_active_jobs_per_subject": 5, "max_jobs_per_minute": 9}]
 )
-async def test_admission_is_exact_under_concurrent_callers_and_across_a_restart(stack, client):
+async def test_admission_is_exact_under_concurrent_callers_and_across_a_restart(stack, client, worker):
     async def admitted(user):
         runs = await asyncio.gather(*(client.start_run(active(user=user)) for _ in range(40)))
         return [run for run in runs if run.status == "waiting"]
@@ -101,8 +96,8 @@ async def test_concurrent_claims_lease_each_job_once(client, worker):
 @pytest.mark.parametrize("settings", [{"lease_ms": 2000}])
 async def test_a_lease_outlasts_the_engines_downtime_but_not_its_workers(stack, client, worker):
     run = await client.start_run(active(executor="goosed", workspace="site"))
-    claimed = await begin(worker)
-    beat = Heartbeat("w1", EXECUTORS, (Lease(claimed.job_id, claimed.lease_token),))
+    lease = await begin(worker, run)
+    beat = Heartbeat("w1", EXECUTORS, (Lease(*lease),))
     async with database_of(stack) as db:
         with paused(stack.processes()["engine"]):
             await eventually(lambda: db.fetchval("select lease_until < now() from memind_orchestrator.head"))
@@ -111,20 +106,20 @@ async def test_a_lease_outlasts_the_engines_downtime_but_not_its_workers(stack, 
     run = await client.wait_for_run(run.run_id, timeout=30)
     assert (run.status, run.reason) == ("failed", "lease_expired")
     with refused("lease_lost"):
-        await worker.complete_job(CompleteJob(claimed.job_id, claimed.lease_token, "succeeded"))
+        await worker.complete_job(CompleteJob(*lease, "succeeded"))
 
     await client.start_run(active(workspace="site"))
     stack.processes()["engine"].kill()
     assert (await claim(worker)).jobs == []
     assert [hold.workspace for hold in (await client.get_fleet()).held_workspaces] == ["site"]
     async with stack.client("admin", nats=False) as admin:
-        assert (await admin.release_workspace("site", claimed.job_id)).released
+        assert (await admin.release_workspace("site", run.job_id)).released
     assert len((await claim(worker)).jobs) == 1
 
 
 async def test_rollback_and_the_kill_switch_strand_nothing(stack, client, admin, worker):
     running = await client.start_run(active())
-    claimed = await begin(worker)
+    lease = await begin(worker, running)
     queued = await client.start_run(active())
     await admin.set_routing(SetRouting(1, "off"))
     assert (await client.get_run(queued.run_id)).status == "declined"
@@ -137,5 +132,5 @@ async def test_rollback_and_the_kill_switch_strand_nothing(stack, client, admin,
     stack.settings["kill_switch"] = " True "
     stack.start()
     assert (await client.get_run(queued.run_id)).decision.closed_gates == ("kill_switch",)
-    await worker.complete_job(CompleteJob(claimed.job_id, claimed.lease_token, "succeeded"))
+    await worker.complete_job(CompleteJob(*lease, "succeeded"))
     assert (await client.get_run(running.run_id)).status == "succeeded"

@@ -1,9 +1,9 @@
 import json
 import secrets
-import socket
 import subprocess
 
 import pytest
+from aiohttp.test_utils import unused_port
 
 from memind_orchestrator.client import Client
 from memind_schemas.commands import COMMANDS
@@ -62,8 +62,7 @@ async def test_an_auditors_token_is_enough_to_verify(stack, admin, name):
 
 
 async def test_a_revocation_holds_at_once_on_every_api(stack, admin, name):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = unused_port()
     token = await admin.issue_token(name, "admin")
     with beside(stack, "api", env=stack.environment | {"MEMIND_ORCHESTRATOR_HTTP_PORT": str(port)}):
         async with (

@@ -6,16 +6,14 @@ import json
 import pytest
 
 from memind_schemas import feeds
-from memind_schemas.routing import SetRouting
-from ops.harness import Stack
 from ops.reports import ago, decision, deliver, native, sample, wiring
+from tests.portals import route
 from tests.support import database_of, eventually, new_id, paused
 
 
 @pytest.fixture(scope="module")
-def stack(tmp_path_factory):
-    with Stack(tmp_path_factory.mktemp("readiness") / "stack") as stack:
-        yield stack
+def stack(own_stack):
+    return own_stack
 
 
 def clean(count):
@@ -38,7 +36,7 @@ async def until(updates, ready):
 
 @pytest.fixture
 async def ready(stack, admin):
-    await admin.set_routing(SetRouting((await admin.get_routing()).version, "shadow"))
+    await route(stack, "shadow")
     await deliver(stack, [wiring("p1"), *clean(100)])
     await eventually(lambda: is_ready(admin))
 
@@ -126,15 +124,13 @@ async def test_time_alone_changes_the_verdict_on_the_stream(stack, client, ready
     assert cleared.revision > blocked.revision
 
 
-async def test_the_stream_says_nothing_twice_and_revisions_rise_across_a_rebuild(
-    stack, client, admin, db, ready
-):
+async def test_the_stream_says_nothing_twice_and_revisions_rise_across_a_rebuild(stack, client, db, ready):
     async with client.subscribe(feeds.READINESS) as updates:
-        await admin.set_routing(SetRouting((await admin.get_routing()).version, "off"))
+        await route(stack, "off")
         before = await until(updates, ready=False)
         await db.execute("delete from memind_orchestrator.checkpoints where name = 'readiness'")
         await deliver(stack, [sample(new_id(), synthetic=True)])
-        await admin.set_routing(SetRouting((await admin.get_routing()).version, "shadow"))
+        await route(stack, "shadow")
         async with asyncio.timeout(30):
             while not (after := await anext(updates)).state.ready:
                 assert after.state.checks != before.state.checks

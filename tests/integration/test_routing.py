@@ -5,15 +5,13 @@ import pytest
 
 from memind_schemas import feeds
 from memind_schemas.routing import SetRouting
-from ops.harness import Stack
 from tests.portals import kit_for, route, story, task
 from tests.support import eventually, new_id, refused, take
 
 
 @pytest.fixture(scope="module")
-def stack(tmp_path_factory):
-    with Stack(tmp_path_factory.mktemp("routing") / "stack") as stack:
-        yield stack
+def stack(own_stack):
+    return own_stack
 
 
 def shown(stack):

@@ -15,7 +15,7 @@ from memind_projections.shadow import Shadow
 from memind_schemas import feeds
 from memind_schemas.portal import HandoffConcluded
 from memind_schemas.stored import Recorded
-from ops.harness import Stack, caught_up
+from ops.harness import caught_up
 from ops.reports import ago, decision, deliver, native, sample
 from tests.support import refused
 
@@ -25,9 +25,8 @@ STATUSES = "succeeded", "cancelled", "failed"
 
 
 @pytest.fixture(scope="module")
-def stack(tmp_path_factory):
-    with Stack(tmp_path_factory.mktemp("metrics") / "stack") as stack:
-        yield stack
+def stack(own_stack):
+    return own_stack
 
 
 def reports_of(run, rng):

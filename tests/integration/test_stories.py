@@ -2,9 +2,9 @@
 
 import pytest
 
-from memind_schemas.workers import ClaimJobs, CompleteJob, Heartbeat, Lease, ReportProgress, StartJob
+from memind_schemas.workers import CompleteJob, Lease, ReportProgress
 from tests.integration.plans.site import Site, act
-from tests.support import active, new_id
+from tests.support import active, begin
 
 SETTINGS = {"allowed_tenants": "t1", "allowed_users": "u1"}
 
@@ -12,20 +12,6 @@ SETTINGS = {"allowed_tenants": "t1", "allowed_users": "u1"}
 @pytest.fixture(scope="module")
 def stack(open_stack):
     return open_stack
-
-
-@pytest.fixture
-async def worker(stack):
-    async with stack.client("worker") as worker:
-        await worker.heartbeat(Heartbeat("w1", ("aider",)))
-        yield worker
-
-
-async def begin(worker, run):
-    claim = ClaimJobs("w1", new_id(), ("aider",), workspaces=(run.gating.workspace,))
-    (claimed,) = (await worker.claim_jobs(claim)).jobs
-    await worker.start_job(StartJob(claimed.job_id, claimed.lease_token))
-    return claimed.job_id, claimed.lease_token
 
 
 def story(stack, run, *options):

@@ -1,0 +1,163 @@
+"""Whatever the kit cannot observe or send arrives later, or shows as a skip or a gap."""
+
+import asyncio
+import sys
+
+import pytest
+
+from memind_orchestrator.portal import Check
+from memind_schemas.errors import SetupError
+from ops.harness import clean_environment
+from tests.portals import SECRET, count, gaps, kit_for, proxy, route, sent_by, story, task, told
+from tests.support import eventually, new_id, paused
+
+PASSING = [Check("schema", "passed")]
+IDLE_PORTAL = """
+import asyncio
+from memind_orchestrator.portal import PortalKit
+
+async def main():
+    async with PortalKit():
+        await asyncio.Event().wait()
+
+asyncio.run(main())
+"""
+
+
+@pytest.fixture(scope="module")
+def stack(own_stack):
+    return own_stack
+
+
+@pytest.fixture(autouse=True)
+async def shadow_mode(stack):
+    await route(stack, "shadow")
+
+
+async def test_two_run_a_hundred_wait_and_the_rest_are_skipped(stack):
+    name = new_id()
+    async with (
+        proxy(stack, "url") as api,
+        kit_for(stack, url=api.url, nats_url="", portal_id=name, shadow_timeout_ms=30_000) as kit,
+    ):
+        with paused(stack.processes()["api"]):
+            for _ in range(110):
+                kit.observe(task())
+            await eventually(lambda: api.sent.count(b"POST /v1/runs ") >= 2)
+            assert api.sent.count(b"POST /v1/runs ") == 2
+    tally = count(await sent_by(stack, name))
+    assert (tally["execution_planned"], tally["shadow_completed"], tally["shadow_skipped"]) == (110, 102, 8)
+
+
+async def test_every_run_from_many_threads_is_accounted_for_once(stack):
+    name = new_id()
+    async with kit_for(stack, nats_url="", portal_id=name, shadow_timeout_ms=30_000) as kit:
+        await asyncio.gather(
+            *(asyncio.to_thread(lambda: [kit.observe(task()) for _ in range(50)]) for _ in range(6))
+        )
+    events = await sent_by(stack, name)
+    tally = count(events)
+    assert tally["execution_planned"] == tally["shadow_completed"] + tally["shadow_skipped"] == 300
+    assert sorted(event["serial"] for event in events) == list(range(1, len(events) + 1))
+
+
+@pytest.mark.parametrize("setting", ["nats_url", "url"])
+async def test_the_failures_of_an_outage_are_sent_when_it_ends(stack, setting, caplog):
+    run = task()
+    async with (
+        proxy(stack, setting) as link,
+        kit_for(stack, **{"nats_url": "", setting: link.url}, shadow_timeout_ms=1000) as kit,
+    ):
+        link.cut()
+        kit.observe(run)
+        await eventually(lambda: "observations are failing" in caplog.text)
+        assert await story(stack, run) == {}
+        link.down = False
+        _, failed = await told(stack, run, "workflow_execution_planned", "workflow_shadow_failed")
+    assert failed["errorCode"] == "unavailable"
+    assert "events are kept for later" in caplog.text
+
+
+async def test_a_run_before_routing_is_known_is_a_skip_and_is_not_cleared(stack):
+    run = task()
+    async with proxy(stack, "url") as api:
+        api.cut()
+        async with kit_for(stack, url=api.url, nats_url="", page_data_validation_gate_enabled=1) as kit:
+            assert kit.observe(run).reason == "routing_unavailable"
+            assert (await kit.validate_page_data(run, PASSING)).outcome == "unavailable"
+            api.down = False
+            [skipped] = await told(stack, run, "workflow_shadow_skipped")
+    assert skipped["errorCode"] == "routing_unavailable"
+
+
+async def test_what_a_full_buffer_drops_shows_as_a_gap(stack):
+    name = new_id()
+    async with kit_for(stack, nats_url="", portal_id=name, event_buffer=5) as kit:
+        for _ in range(20):
+            kit.finished(task(), "succeeded")
+    assert gaps(await sent_by(stack, name)) in (15, 16)  # the last wiring report may push out one more
+
+
+async def test_what_a_shutdown_in_an_outage_left_unsent_is_sent_by_the_next_start(stack, tmp_path):
+    name, run = new_id(), task()
+    async with proxy(stack, "url") as api:
+        settings = {"url": api.url, "nats_url": "", "portal_state_dir": tmp_path}
+        async with kit_for(stack, **settings, portal_id=name, shadow_timeout_ms=300) as kit:
+            api.cut()
+            kit.observe(run)
+        assert await story(stack, run) == {}
+        api.down = False
+        async with kit_for(stack, **settings):
+            await eventually(lambda: len(list(tmp_path.glob("*/*"))) == 1)
+    events = await sent_by(stack, name)
+    assert count(events)["shadow_failed"] + count(events)["shadow_skipped"] == 1
+    assert not gaps(events)
+    assert list(tmp_path.glob("*/*")) == []
+
+
+async def test_a_crash_shows_as_a_gap_and_a_live_neighbour_does_not(stack, tmp_path):
+    async def gaps_of_a_new_process():
+        async with kit_for(stack, nats_url="", portal_state_dir=tmp_path, portal_id=(name := new_id())):
+            pass
+        return gaps(await sent_by(stack, name))
+
+    wiring = clean_environment(shadow_observation_enabled=1, session_secret=SECRET, portal_state_dir=tmp_path)
+    portal = await asyncio.create_subprocess_exec(sys.executable, "-c", IDLE_PORTAL, env=wiring | stack.env)
+    try:
+        await eventually(lambda: list(tmp_path.glob("*/*.jsonl")))
+        assert await gaps_of_a_new_process() == 0
+    finally:
+        portal.kill()
+        await portal.wait()
+    assert [await gaps_of_a_new_process(), await gaps_of_a_new_process()] == [1, 0]
+
+
+async def test_a_state_directory_that_cannot_be_written_is_named(stack, tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(SetupError, match="PORTAL_STATE_DIR"):
+        await kit_for(stack, portal_state_dir=tmp_path / "file").__aenter__()
+
+
+async def test_what_still_waits_at_shutdown_is_a_skip(stack):
+    name = new_id()
+    async with proxy(stack, "url") as api:
+        api.loses_request = lambda request: b"POST /v1/runs " in request
+        async with kit_for(stack, url=api.url, nats_url="", portal_id=name, shadow_timeout_ms=1500) as kit:
+            for _ in range(10):
+                kit.observe(task())
+    events = await sent_by(stack, name)
+    assert count(events)["shadow_failed"] + count(events)["shadow_skipped"] == 10
+    assert "shutdown" in {event["data"].get("errorCode") for event in events}
+    assert not gaps(events)
+
+
+async def test_a_bad_task_raises_nothing_and_leaves_a_gap(stack, caplog):
+    name = new_id()
+    bad = [None, task(run_id=""), task(user_id=7), task(session_id="\ud800"), task(task_type="PRIVATE words")]
+    async with kit_for(stack, nats_url="", portal_id=name) as kit:
+        assert {(kit.observe(each).engine, kit.finished(each, "failed")) for each in bad} == {
+            ("native", None)
+        }
+    assert gaps(await sent_by(stack, name)) == 2 * len(bad)
+    assert "taskType: may contain only" in caplog.text
+    assert "PRIVATE" not in caplog.text
