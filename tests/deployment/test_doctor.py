@@ -14,16 +14,16 @@ from memind_orchestrator.doctor.examination import examine
 from memind_orchestrator.settings import PREFIX, Tokens
 from memind_schemas.routing import SetRouting
 from memind_schemas.subjects import INGEST_STREAM, INGEST_SUBJECT, PROJECTION_STREAM
-from memind_schemas.workers import ClaimJobs, CompleteJob, Heartbeat, StartJob
-from ops.harness import Stack
+from memind_schemas.workers import CompleteJob, Heartbeat
 from tests.deployment.servers import TOKENS, Deployment, cli, free_ports
-from tests.support import ACTIVE_ROUTING, OPEN_GATES, active, eventually, observing, paused
+from tests.support import ACTIVE_ROUTING, OPEN_GATES, active, begin, eventually, observing, paused
+
+SETTINGS = {"executors": "aider"}
 
 
 @pytest.fixture(scope="module")
-def stack(tmp_path_factory):
-    with Stack(tmp_path_factory.mktemp("doctor") / "stack", executors="aider") as stack:
-        yield stack
+def stack(own_stack):
+    return own_stack
 
 
 def settings_of(stack, *names):
@@ -180,22 +180,24 @@ async def test_routing_that_hands_over_to_closed_gates_and_no_worker_is_found(st
     await admin.set_routing(SetRouting(expected_version=version, mode="active", execution_enabled=True))
     found = troubles(**settings)
     assert "EXECUTION_ENABLED" in found["gates"] and "EXECUTORS" not in found["gates"]
+    assert "ALLOWED_USERS is empty" in found["gates"]
     assert "no healthy worker runs aider" in found["workers"]
     stopped = await admin.stop_execution()
     assert "emergency stop" in troubles(**settings)["gates"]
     await admin.set_routing(SetRouting(expected_version=stopped.version, mode="off"))
 
 
-async def test_a_held_workspace_is_found(new_stack):
-    stack = new_stack(**OPEN_GATES)
+async def test_a_held_workspace_and_a_full_queue_are_found(new_stack):
+    stack = new_stack(**OPEN_GATES, max_active_jobs=1, worker_timeout_ms=600_000)
     async with stack.client("admin") as admin, stack.client("worker") as worker:
         await admin.set_routing(ACTIVE_ROUTING)
-        await worker.heartbeat(Heartbeat("w", ("goosed",)))
-        await admin.start_run(active(executor="goosed", workspace="site-a"))
-        (job,) = (await worker.claim_jobs(ClaimJobs("w", "c", ("goosed",), 1))).jobs
-        await worker.start_job(StartJob(job.job_id, job.lease_token))
-        await worker.complete_job(CompleteJob(job.job_id, job.lease_token, "failed", confirmed_stopped=False))
-    assert "site-a is held" in troubles(**settings_of(stack, "url", "service_token"))["workspaces"]
+        await worker.heartbeat(Heartbeat("w1", ("goosed",)))
+        lease = await begin(worker, await admin.start_run(active(executor="goosed", workspace="site-a")))
+        await worker.complete_job(CompleteJob(*lease, "failed", confirmed_stopped=False))
+        await admin.get_job((await admin.start_run(active(executor="goosed"))).job_id)
+    found = troubles(**settings_of(stack, "url", "service_token"))
+    assert "site-a is held" in found["workspaces"]
+    assert found["gates"].startswith("warning") and "MAX_ACTIVE_JOBS is reached" in found["gates"]
 
 
 async def test_frozen_services_are_found(stack, client):

@@ -10,24 +10,18 @@ from memind_orchestrator.doctor.findings import PATIENCE_SECONDS, Finding
 from memind_orchestrator.settings import PREFIX
 from memind_schemas.errors import Refusal, SetupError
 from memind_schemas.pages import LARGEST_PAGE
-from memind_schemas.routing import GatesConfigured, RoutingSnapshot
+from memind_schemas.reads import GET_STATUS
+from memind_schemas.routing import GatesConfigured
+from memind_schemas.status import GetStatus, RoutingSummary, Status
 from memind_schemas.workers import Fleet
 
-_CLOSED_WHEN_UNSET = (
-    "execution_enabled",
-    "executors",
-    "allowed_tenants",
-    "allowed_workspaces",
-    "max_active_jobs",
-    "max_active_jobs_per_subject",
-    "max_jobs_per_minute",
-)
+_OPENED_BY_SETTINGS = ("orchestrator_gate", "adapter", "admission")
 
 
 async def examine(data_dir: Path | None) -> AsyncIterator[Finding]:
     try:
         async with Client.from_env(data_dir=data_dir, timeout=PATIENCE_SECONDS) as client:
-            routing, gates, fleet = await client.get_routing(), await _gates(client), await client.get_fleet()
+            status, settings = await client.read(GET_STATUS, GetStatus()), await _settings(client)
     except (Refusal, SetupError) as error:
         if isinstance(error, Refusal) and error.code == "unauthorized":
             yield Finding(
@@ -36,29 +30,30 @@ async def examine(data_dir: Path | None) -> AsyncIterator[Finding]:
         else:
             yield Finding("gates and workers", "skipped", str(error))
         return
-    yield _judge_gates(routing, gates)
-    for finding in _judge_workers(routing, gates, fleet):
+    yield _judge_gates(status, settings)
+    for finding in _judge_workers(status.routing, settings, status.fleet):
         yield finding
 
 
-async def _gates(client: Client) -> GatesConfigured:
+async def _settings(client: Client) -> GatesConfigured:
     """The leading engine's settings, which need not be this machine's."""
-    gates, after = GatesConfigured(), None
+    settings, after = GatesConfigured(), None
     while True:
         page = await client.routing_events(after=after, limit=LARGEST_PAGE)
         for event in page.events:
             if event.type == GatesConfigured.TYPE:
-                gates = msgspec.convert(event.data, GatesConfigured)
+                settings = msgspec.convert(event.data, GatesConfigured)
         if (after := page.next_cursor) is None:
-            return gates
+            return settings
 
 
-def _hands_over(routing: RoutingSnapshot) -> bool:
+def _hands_over(routing: RoutingSummary) -> bool:
     return routing.mode in ("canary", "active") and routing.execution_enabled
 
 
-def _judge_gates(routing: RoutingSnapshot, gates: GatesConfigured) -> Finding:
-    if gates.kill_switch:
+def _judge_gates(status: Status, settings: GatesConfigured) -> Finding:
+    routing = status.routing
+    if routing.kill_switch:
         remedy = f"when it is safe, restart the engine without {PREFIX}KILL_SWITCH"
         return Finding("gates", "warning", "the kill switch forces Native", remedy)
     if routing.stopped:
@@ -67,16 +62,19 @@ def _judge_gates(routing: RoutingSnapshot, gates: GatesConfigured) -> Finding:
         )
     if not _hands_over(routing):
         return Finding("gates", "ok", f"routing is {routing.mode}, and hands nothing over")
-    if closed := [PREFIX + name.upper() for name in _CLOSED_WHEN_UNSET if not getattr(gates, name)]:
-        detail = f"routing is {routing.mode}, but the engine declines every run"
-        return Finding("gates", "failed", detail, f"restart the engine with {', '.join(closed)} set")
-    return Finding("gates", "ok", f"routing is {routing.mode}, and open to {', '.join(gates.executors)}")
+    closed = [each for each in status.gates if each.gate in _OPENED_BY_SETTINGS and each.state == "closed"]
+    if causes := "; ".join(each.detail for each in closed):
+        detail = f"routing is {routing.mode}, but the engine declines every run: {causes}"
+        if len(closed) == 1 and 0 < settings.max_active_jobs <= sum(status.jobs.values()):
+            return Finding("gates", "warning", detail, "wait for jobs to end, or raise the limit")
+        return Finding("gates", "failed", detail, "change those settings, and restart the engine")
+    return Finding("gates", "ok", f"routing is {routing.mode}, and open to {', '.join(settings.executors)}")
 
 
-def _judge_workers(routing: RoutingSnapshot, gates: GatesConfigured, fleet: Fleet) -> Iterator[Finding]:
+def _judge_workers(routing: RoutingSummary, settings: GatesConfigured, fleet: Fleet) -> Iterator[Finding]:
     healthy = [worker for worker in fleet.workers if worker.healthy and worker.executors]
     served = {executor for worker in healthy for executor in worker.executors}
-    unserved = [name for name in gates.executors if not (served if name == "*" else name in served)]
+    unserved = [name for name in settings.executors if not (served if name == "*" else name in served)]
     if unserved and _hands_over(routing):
         detail = f"no healthy worker runs {', '.join(unserved).replace('*', 'any executor')}"
         yield Finding(
