@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 import pytest
 from playwright.async_api import expect
 
-from memind_schemas.workers import Heartbeat
+from memind_schemas.execution import Authorization
 from ops import reports
 from ops.browser import log_in
 from tests.console.actions import MARKUP, card, press, route
@@ -105,10 +105,8 @@ async def test_a_list_stays_live_through_a_flood_and_keeps_what_is_typed(operato
     await expect(operator.locator("tbody")).not_to_contain_text(last.run_id)
 
 
-async def test_a_person_cancels_a_run_and_replays_it_by_keyboard(stack, page, console, admin):
+async def test_a_person_cancels_a_run_and_replays_it_by_keyboard(page, console, admin, worker):
     await route(admin, "active", execution_enabled=True)
-    async with stack.client("worker") as worker:
-        await worker.heartbeat(Heartbeat("w1", ("aider",)))
     run = await admin.start_run(active(instruction="private words"))
     await log_in(
         page, f"{console}#/run?{urlencode({'id': run.run_id})}", await admin.issue_token("ada", "admin")
@@ -125,6 +123,15 @@ async def test_a_person_cancels_a_run_and_replays_it_by_keyboard(stack, page, co
     await page.get_by_role("link", name="Back to now").click()
     await card(page, "Job").get_by_role("link").first.click()
     await expect(card(page, "Timeline")).to_contain_text("Job cancelled")
+
+
+async def test_each_closed_gate_is_shown_beside_its_own_cause(operator, console, admin):
+    await route(admin, "active", execution_enabled=True)
+    run = await admin.start_run(active(executor="openhands", authorization=Authorization(granted=False)))
+    await operator.goto(f"{console}#/run?id={run.run_id}")
+    refusal = card(operator, "Handoff refused")
+    await expect(refusal.locator("dt:text('Worker health') + dd")).to_contain_text("no healthy worker")
+    await expect(refusal.locator("dt:text('Authorization') + dd")).to_contain_text("was not granted")
 
 
 async def test_routing_is_previewed_applied_rolled_back_and_stopped(operator, console, admin):

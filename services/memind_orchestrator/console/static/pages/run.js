@@ -43,12 +43,17 @@ export const run = {
 };
 
 function handoff({ decision, gating, rules }) {
+  // Each explanation reads "gate: cause", and a gate may have several.
+  const causes = (gate) =>
+    gating.explanations
+      .filter((each) => each.startsWith(`${gate}: `))
+      .map((each) => h("div", each.slice(gate.length + 2)));
   return card(
     { title: decision.handoffAllowed ? "Handoff allowed" : "Handoff refused" },
     facts({
       "Routing version": gating.routingVersion,
       "Set by": rules.find((rule) => rule.type === "routing_set")?.actor,
-      ...Object.fromEntries(decision.closedGates.map((gate, place) => [words(gate), gating.explanations[place]])),
+      ...Object.fromEntries(decision.closedGates.map((gate) => [words(gate), causes(gate)])),
     }),
   );
 }
