@@ -3,7 +3,7 @@ import json
 import pytest
 
 from memind_orchestrator.worker.redaction import Redactor
-from memind_orchestrator.worker.transcript import MAX_ARTIFACT_BYTES, Transcript
+from memind_orchestrator.worker.transcript import MAX_TEXT_BYTES, Transcript
 
 
 def test_a_secret_is_found_as_written_and_inside_json():
@@ -36,7 +36,7 @@ def test_cutting_a_log_leaves_no_part_of_a_secret():
     for _ in range(10):
         log.write(b"ZZZZZZZZZ-QQQQQQQQQ" * 60_000)
     text = log.render(Redactor(["ZZZZZZZZZ-QQQQQQQQQ"]))
-    assert len(text) <= MAX_ARTIFACT_BYTES
+    assert len(text) <= MAX_TEXT_BYTES
     assert b"the whole log was 11400000 bytes" in text
     assert b"Z" not in text
     assert b"Q" not in text

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from memind_orchestrator.worker.redaction import Redactor
-from memind_orchestrator.worker.transcript import MAX_ARTIFACT_BYTES
+from memind_orchestrator.worker.transcript import MAX_TEXT_BYTES
 
 MAX_COPIED_BYTES = 16 * 1024 * 1024
 MAX_LISTING_BYTES = 256 * 1024 * 1024
@@ -73,15 +73,15 @@ class Snapshot:
         stamped = before.stamped.keys() | after.stamped.keys()
         await self._update("--force-remove", before.copied - after.copied - stamped)
         await self._update("--add", after.copied - stamped)
-        patch = await self._git("diff-index", "--cached", "--patch", self._tree, limit=MAX_ARTIFACT_BYTES)
+        patch = await self._git("diff-index", "--cached", "--patch", self._tree, limit=MAX_TEXT_BYTES)
         notes = [
             f"[worker] changed, but too large or unreadable to show: {name!r}\n".encode()
             for name in sorted(stamped)
             if before.stamped.get(name) != after.stamped.get(name)
         ]
         whole = b"".join([*notes, patch])
-        shown = await asyncio.to_thread(redactor.redact, whole[:MAX_ARTIFACT_BYTES])
-        if len(whole) <= MAX_ARTIFACT_BYTES:
+        shown = await asyncio.to_thread(redactor.redact, whole[:MAX_TEXT_BYTES])
+        if len(whole) <= MAX_TEXT_BYTES:
             return shown
         return shown[: -redactor.margin] + b"\n[worker] cut here: the diff is over 4 MiB\n"
 

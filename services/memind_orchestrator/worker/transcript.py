@@ -2,9 +2,10 @@
 
 from memind_orchestrator.worker.redaction import Redactor
 
-MAX_ARTIFACT_BYTES = 4 * 1024 * 1024
-HEAD_BYTES = MAX_ARTIFACT_BYTES // 4
-TAIL_BYTES = MAX_ARTIFACT_BYTES - HEAD_BYTES
+MAX_TEXT_BYTES = 4 * 1024 * 1024
+"""Of a log or a diff. The api takes larger artifacts."""
+HEAD_BYTES = MAX_TEXT_BYTES // 4
+TAIL_BYTES = MAX_TEXT_BYTES - HEAD_BYTES
 
 
 class Transcript:
@@ -16,7 +17,7 @@ class Transcript:
         self.size += len(output)
         self._kept += output
         # Trimming moves megabytes, so let the excess build up first.
-        if len(self._kept) > 2 * MAX_ARTIFACT_BYTES:
+        if len(self._kept) > 2 * MAX_TEXT_BYTES:
             del self._kept[HEAD_BYTES:-TAIL_BYTES]
 
     def note(self, text: str) -> None:
@@ -25,7 +26,7 @@ class Transcript:
         self.write(f"{gap}[worker] {text}\n".encode(errors="replace"))
 
     def render(self, redactor: Redactor) -> bytes:
-        if self.size <= MAX_ARTIFACT_BYTES:
+        if self.size <= MAX_TEXT_BYTES:
             return redactor.redact(bytes(self._kept))
         head = redactor.redact(bytes(self._kept[:HEAD_BYTES]))[: -redactor.margin]
         tail = redactor.redact(bytes(self._kept[-TAIL_BYTES:]))[redactor.margin :]
