@@ -1,6 +1,11 @@
 import json
 import subprocess
+from unittest.mock import patch
+from urllib.parse import urlsplit
 
+import pytest
+
+from memind_orchestrator.store import backups
 from ops.harness import COMMAND, clean_environment
 from tests.support import beside, new_id, run_json
 
@@ -54,3 +59,16 @@ def test_settings_come_from_the_data_directory_or_are_asked_for(stack, tmp_path)
 
     assert runs_list(stack.data_dir).returncode == 0
     assert "memind-orchestrator up" in runs_list(tmp_path).stderr
+
+
+@pytest.mark.parametrize(
+    "form", ["{user}:{password}@{address}", "{user}@{address}?sslmode=disable&password={password}"]
+)
+def test_a_backup_keeps_the_password_off_the_command_line(stack, form):
+    own = urlsplit(stack.setting("database_url"))
+    url = form.format(
+        user=own.username, password=own.password, address=f"{own.hostname}:{own.port}{own.path}"
+    )
+    with patch("subprocess.Popen", wraps=subprocess.Popen) as launched:
+        assert b"".join(backups.dump(f"postgresql://{url}")).startswith(b"PGDMP")
+    assert own.password not in " ".join(launched.call_args.args[0])

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from memind_orchestrator.local import programs
 from memind_schemas.errors import SetupError
@@ -35,11 +35,9 @@ def load(url: str, backup: IO[bytes]) -> None:
 
 @contextmanager
 def _running(tool: str, url: str, *options: str, **pipe: Any) -> Iterator[Any]:
-    program, parts = _find(tool), urlsplit(url)
-    environment = os.environ | program.environment
-    if parts.password:  # anyone on the machine can read a command line
-        environment["PGPASSWORD"] = unquote(parts.password)
-        url = url.replace(f":{parts.password}@", "@", 1)
+    program = _find(tool)
+    url, password = _without_password(url)  # anyone on the machine can read a command line
+    environment = os.environ | program.environment | ({"PGPASSWORD": password} if password else {})
     argv = [str(program.path), "--no-password", f"--dbname={url}", *options]
     with TemporaryFile() as errors:
         with subprocess.Popen(argv, env=environment, stderr=errors, **pipe) as process:
@@ -47,6 +45,14 @@ def _running(tool: str, url: str, *options: str, **pipe: Any) -> Iterator[Any]:
         if process.returncode:
             errors.seek(0)
             raise SetupError(errors.read(2000).decode(errors="replace").strip() or f"{tool} was killed")
+
+
+def _without_password(url: str) -> tuple[str, str | None]:
+    """It may follow the user's name or be a parameter. As for the services' driver, the first wins."""
+    parts, address = urlsplit(url), url.partition("?")[0]
+    password = unquote(parts.password or "") or dict(parse_qsl(parts.query)).get("password")
+    query = "&".join(each for each in parts.query.split("&") if unquote(each.partition("=")[0]) != "password")
+    return address.replace(f":{parts.password or ''}@", "@", 1) + (query and f"?{query}"), password
 
 
 def _find(tool: str) -> programs.Program:
