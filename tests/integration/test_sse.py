@@ -3,13 +3,14 @@
 import asyncio
 import json
 import subprocess
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 import aiohttp
 import pytest
 
+from memind_orchestrator.api.sse import MAX_STREAMS_OF_A_TOKEN
 from memind_schemas.subjects import PROJECTION_STREAM
 from tests.support import new_id, observing, published
 
@@ -91,6 +92,18 @@ async def test_a_stream_needs_the_role_of_its_read_and_ends_with_its_token(stack
         await admin.revoke_token("stream.reader")
         assert (await next_event(stream, "failure")).data["error"]["code"] == "unauthorized"
         assert await stream.content.read() == b""
+
+
+async def test_one_token_cannot_take_every_stream(stack, admin):
+    token = await admin.issue_token("stream.hoarder", "auditor")
+    async with AsyncExitStack() as held:
+        streams = [
+            await held.enter_async_context(following(stack, "plans", token))
+            for _ in range(MAX_STREAMS_OF_A_TOKEN + 1)
+        ]
+        assert [stream.status for stream in streams] == [200] * MAX_STREAMS_OF_A_TOKEN + [429]
+        async with following(stack, "plans") as another:
+            assert another.status == 200
 
 
 class TestOnAStackOfItsOwn:

@@ -1,17 +1,23 @@
 """Server-sent events: their framing, and the life of a response that carries them."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
 from aiohttp import web
 
+from memind_orchestrator.api.access import CALLER
 from memind_orchestrator.process import background, until
 from memind_schemas.codec import encode
 from memind_schemas.errors import Refusal
+from memind_schemas.roles import Caller
 
-MAX_STREAMS = 256
+MAX_STREAMS = 512
+MAX_STREAMS_OF_A_TOKEN = 256
+"""So that one subscriber that leaks connections does not shut out the rest."""
+
 BEAT_SECONDS = 2.0
 STALL_SECONDS = 30.0
 
@@ -34,7 +40,7 @@ class Channels:
     """The streams that one api process has open."""
 
     def __init__(self) -> None:
-        self._open = 0
+        self._open: Counter[Caller] = Counter()
         self._closing = asyncio.Event()
 
     async def close(self, app: web.Application) -> None:
@@ -50,10 +56,8 @@ class Channels:
 
         `beat` is called now and then, and must send something: only a write shows that the reader has left.
         """
-        if self._open >= MAX_STREAMS:
-            raise Refusal(
-                "overloaded", f"this api serves {MAX_STREAMS} streams already; try another, or later"
-            )
+        caller = request[CALLER]
+        self._check_room(caller)
         channel = Channel()
 
         async def beating() -> None:
@@ -61,7 +65,7 @@ class Channels:
                 await asyncio.sleep(BEAT_SECONDS)
                 await beat(channel)
 
-        self._open += 1
+        self._open[caller] += 1
         try:
             with suppress(ConnectionError, TimeoutError):
                 await channel.response.prepare(request)
@@ -71,7 +75,15 @@ class Channels:
                 except Refusal as refusal:
                     await channel.send("failure", refusal.failure)
         finally:
-            self._open -= 1
+            self._open[caller] -= 1
         if request.transport and request.transport.get_write_buffer_size() > _UNREAD_BYTES:
             request.transport.abort()  # an orderly end would wait for the stalled reader
         return channel.response
+
+    def _check_room(self, caller: Caller) -> None:
+        if self._open[caller] >= MAX_STREAMS_OF_A_TOKEN:
+            raise Refusal("overloaded", f"this token has {MAX_STREAMS_OF_A_TOKEN} streams already; close one")
+        if self._open.total() >= MAX_STREAMS:
+            raise Refusal(
+                "overloaded", f"this api serves {MAX_STREAMS} streams already; try another, or later"
+            )
