@@ -269,6 +269,10 @@ def load_file(kind: type[SettingsT], file: Path | None) -> SettingsT:
         return kind(_env_file=file)
     except ValidationError as error:
         raise SetupError("; ".join(map(explain, error.errors()))) from None
+    except UnicodeDecodeError:
+        raise SetupError(f"{file} cannot be read; save it as UTF-8") from None
+    except OSError as error:
+        raise SetupError(f"{file} cannot be read: {error.strerror}") from None
 
 
 def from_environment() -> dict[str, str]:

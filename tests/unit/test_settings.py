@@ -23,6 +23,12 @@ def test_an_env_file_saved_on_windows_reads_the_same(tmp_path):
     assert (settings.url, settings.token("service")) == ("http://here", "secret")
 
 
+def test_an_env_file_in_another_encoding_is_named(tmp_path):
+    (tmp_path / "env").write_text(f"{PREFIX}URL=http://here\n", encoding="utf-16")
+    with pytest.raises(SetupError, match="env cannot be read; save it as UTF-8"):
+        load(ClientSettings)
+
+
 def test_local_tokens_are_not_sent_to_another_deployment(tmp_path, setting):
     (tmp_path / "env").write_text(f"{PREFIX}SERVICE_TOKEN=local\n")
     setting("url", "https://elsewhere.example")
