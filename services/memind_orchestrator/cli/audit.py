@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import closing, nullcontext
@@ -13,11 +12,10 @@ from typing import TYPE_CHECKING, TypeVar
 
 import click
 
-from memind_orchestrator.cli import backups, files, output, people, progress, projections, timeline
+from memind_orchestrator.cli import audit_arguments as typed
+from memind_orchestrator.cli import files, output, progress, timeline
 from memind_orchestrator.cli.invocation import data_dir_option, json_option
-from memind_schemas.audit import Anchor, Header, Replay, ReplayRun, Selection
-from memind_schemas.codec import decode_parameters
-from memind_schemas.fields import MAX_SAFE_INTEGER
+from memind_schemas.audit import Anchor, Header, Replay, Selection
 
 if TYPE_CHECKING:
     from memind_domain.replay import Row
@@ -25,32 +23,6 @@ if TYPE_CHECKING:
     from memind_orchestrator.audit.verdict import Intact
 
 T = TypeVar("T")
-
-_POSITION = click.IntRange(0, MAX_SAFE_INTEGER)
-
-
-def _time(text: str) -> datetime:
-    try:
-        time = datetime.fromisoformat(text.strip().upper().removesuffix(" UTC"))
-        return (time if time.tzinfo else time.replace(tzinfo=UTC)).astimezone(UTC)
-    except (ValueError, OverflowError):
-        raise ValueError(
-            "write a time as 2027-01-31, or 2027-01-31T09:30:00+08:00; UTC is the default"
-        ) from None
-
-
-def _position_or_time(text: str) -> int | datetime:
-    return _POSITION(text) if text.strip().isdecimal() else _time(text)
-
-
-def _anchor(text: str) -> Anchor:
-    if found := re.fullmatch(r"(\d{1,16})\s*:\s*([0-9a-f]{64})", text.strip().lower()):
-        return Anchor(int(found[1]), found[2])
-    raise ValueError("write it as POSITION:HASH, the way that `audit head` prints it")
-
-
-def _run_id(text: str) -> str:
-    return decode_parameters({"runId": text.encode(errors="replace").decode()}, ReplayRun).run_id
 
 
 def _with_log(data_dir: Path | None, work: Callable[[Log], Awaitable[T]]) -> T:
@@ -77,7 +49,7 @@ def audit() -> None:
 
 
 @audit.command()
-@click.option("--at", "time", type=_time, metavar="TIME", help="The head as it was then.")
+@click.option("--at", "time", type=typed.time, metavar="TIME", help="The head as it was then.")
 @json_option
 @data_dir_option
 def head(time: datetime | None, as_json: bool, data_dir: Path | None) -> None:
@@ -88,12 +60,14 @@ def head(time: datetime | None, as_json: bool, data_dir: Path | None) -> None:
 
 @audit.command()
 @click.option(
-    "--run", "run_id", type=_run_id, metavar="ID", help="Only this run, its jobs and Portal's events."
+    "--run", "run_id", type=typed.run_id, metavar="ID", help="Only this run, its jobs and Portal's events."
 )
 @click.option(
-    "--from", "start", type=_position_or_time, metavar="POSITION|TIME", help="The first to include."
+    "--from", "start", type=typed.position_or_time, metavar="POSITION|TIME", help="The first to include."
 )
-@click.option("--to", "end", type=_position_or_time, metavar="POSITION|TIME", help="The last to include.")
+@click.option(
+    "--to", "end", type=typed.position_or_time, metavar="POSITION|TIME", help="The last to include."
+)
 @click.option("--private", is_flag=True, help="Include private bodies. It takes database credentials.")
 @click.option("-o", "--output", "path", type=click.Path(dir_okay=False, path_type=Path), help="A new file.")
 @data_dir_option
@@ -113,9 +87,9 @@ def export(
         raise click.UsageError("a run is exported from its beginning; leave out --from")
 
     async def work(log: Log) -> int:
-        if private and not isinstance(log, DirectLog):
-            raise click.ClickException("--private needs the database: set MEMIND_ORCHESTRATOR_DATABASE_URL")
         reveal = log.private_bodies if private and isinstance(log, DirectLog) else None
+        if private and not reveal:
+            raise click.ClickException("--private needs the database: set MEMIND_ORCHESTRATOR_DATABASE_URL")
         head = await log.head()
         selection = await _select(log, head, run_id, start, end)
         if run_id:
@@ -155,7 +129,7 @@ async def _select(
 @click.option(
     "--anchor",
     "anchors",
-    type=_anchor,
+    type=typed.anchor,
     metavar="POSITION:HASH",
     multiple=True,
     help="A head kept from earlier.",
@@ -201,8 +175,10 @@ def verify(
 
 
 @audit.command()
-@click.argument("run_id", type=_run_id)
-@click.option("--at", type=_position_or_time, metavar="POSITION|TIME", help="Stop there.  [default: now]")
+@click.argument("run_id", type=typed.run_id)
+@click.option(
+    "--at", type=typed.position_or_time, metavar="POSITION|TIME", help="Stop there.  [default: now]"
+)
 @click.option("--file", type=click.File("rb"), help="Replay from this export, once it is verified.")
 @json_option
 @data_dir_option
@@ -240,12 +216,3 @@ def _replay_export(file: BufferedReader, run_id: str, at: int | None, time: date
         return story.tell(run_id, asyncio.run(story.from_export(read, run_id)), at, time)
     except Broken as broken:
         raise click.ClickException(output.printable(str(broken))) from None
-
-
-COMMANDS: tuple[click.Command, ...] = (
-    audit,
-    people.tokens,
-    projections.projections,
-    backups.backup,
-    backups.restore,
-)

@@ -102,6 +102,3 @@ def mcp(tiers: tuple[str, ...], data_dir: Path | None) -> None:
     from memind_orchestrator.mcp.server import serve
 
     asyncio.run(serve(tiers, data_dir))
-
-
-COMMANDS = (catalogue, mcp)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from memind_orchestrator.cli import output
+from memind_orchestrator.cli import output, progress
 from memind_orchestrator.cli.invocation import json_option, with_client
 
 if TYPE_CHECKING:
@@ -29,11 +29,9 @@ async def delete(client: Client, run_id: str, as_json: bool) -> None:
 @with_client()
 async def purge(client: Client, older_than_days: float, apply: bool, as_json: bool) -> None:
     """Erase the runs that ended long enough ago."""
-    from tqdm import tqdm
-
     matched, deleted = (await client.purge_runs(older_than_days=older_than_days)).matched, 0
     if apply:
-        with tqdm(total=matched, unit=" runs", disable=None) as bar:
+        with progress.bar("Erasing", matched, " runs") as bar:
             while deleted < matched:
                 purged = await client.purge_runs(older_than_days=older_than_days, apply=True)
                 if not purged.matched:

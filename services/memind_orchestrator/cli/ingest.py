@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import io
+import os
+import sys
 from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 import click
 
-from memind_orchestrator.cli import output
+from memind_orchestrator.cli import output, progress
 from memind_orchestrator.cli.invocation import json_option, with_client
 from memind_schemas.codec import TOO_LARGE
 from memind_schemas.errors import Refusal
@@ -38,16 +40,12 @@ async def ingest(client: Client, file: BinaryIO, as_json: bool) -> None:
     Repeats count once, so it is safe to run again. Exits with 1 if any line was refused.
     """
     import asyncio
-    import os
-    import sys
-
-    from tqdm import tqdm
 
     counts = Counter(recorded=0, repeated=0, refused=0)
     size = os.fstat(file.fileno()).st_size if file.seekable() else None
     with (
         io.TextIOWrapper(file, "utf-8-sig", "surrogateescape") as text,
-        tqdm(total=size, unit="B", unit_scale=True, leave=False, disable=None) as progress,
+        progress.bar("Recording", size, "B") as bar,
     ):
         lines = _lines(text)
         while batch := await asyncio.to_thread(_batch, lines):
@@ -57,11 +55,11 @@ async def ingest(client: Client, file: BinaryIO, as_json: bool) -> None:
                     counts[outcome] += 1
                 elif outcome.code in _FAULTS_OF_A_LINE:
                     counts["refused"] += 1
-                    progress.write(f"line {line.number}: {output.printable(outcome.message)}", sys.stderr)
+                    bar.write(f"line {line.number}: {output.printable(outcome.message)}", sys.stderr)
                 else:
                     advice = f"stopped at line {line.number}; run it again, as repeats count once"
                     raise Refusal(outcome.code, f"{outcome.message} ({advice})")
-            progress.update(sum(len(line.body) + 1 for line in batch))
+            bar.update(sum(len(line.body) + 1 for line in batch))
     if as_json:
         output.json(dict(counts))
     else:

@@ -12,6 +12,7 @@ import click
 
 from memind_orchestrator.cli.output import printable
 from memind_schemas.errors import Refusal, SetupError
+from memind_schemas.pages import LARGEST_PAGE
 
 if TYPE_CHECKING:
     from memind_schemas.roles import Role
@@ -30,7 +31,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, 
 
 
 def paging_options(verb: Verb) -> Verb:
-    limit = click.option("--limit", type=click.IntRange(1, 1000), default=50, show_default=True)
+    limit = click.option("--limit", type=click.IntRange(1, LARGEST_PAGE), default=50, show_default=True)
     after = click.option(
         "--after", type=click.IntRange(0), help="The cursor that the page before ended with."
     )

@@ -10,6 +10,8 @@ import msgspec
 
 def printable(text: str) -> str:
     """Escapes whatever a terminal would act on or hide: control codes, bidirectional marks, odd spaces."""
+    if text.isprintable():
+        return text
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 

@@ -87,7 +87,7 @@ async def resolve(
     blocked = (await client.get_execution(run_id)).blocked
     chosen = [each for each in blocked if frame in (None, each.frame)]
     if len(chosen) != 1:
-        frames = ", ".join(f"{each.frame} ({each.node})" for each in blocked)
+        frames = ", ".join(f"{each.frame} ({output.cell(each.node)})" for each in blocked)
         raise click.ClickException(
             f"choose with --frame among {frames}" if blocked else "no call blocks this run"
         )
@@ -107,7 +107,7 @@ async def _follow(client: Client, run: RunSnapshot, wait: bool, as_json: bool) -
         for why in run.gating.explanations if run.gating else ():
             click.echo(f"  {output.printable(why)}")
         for each in (await client.get_execution(run.run_id)).blocked if run.status == "halted" else ():
-            click.echo(f"  frame {each.frame}, {each.node}: {each.failure or each.status}")
+            click.echo(f"  frame {each.frame}, {output.cell(each.node)}: {each.failure or each.status}")
         workspace = run.gating and run.gating.workspace
         if any(hold.workspace == workspace for hold in (await client.get_fleet()).held_workspaces):
             click.echo(

@@ -154,7 +154,6 @@ async def unfreeze(client: Client, plan_id: str, as_json: bool) -> None:
 @with_client("reviewer")
 async def approve(client: Client, plan_id: str, digest: str | None, reason: str) -> None:
     """Read a plan, and approve exactly what was shown."""
-
     import signal
 
     if (await client.plan_status(plan_id)).state == "editable":

@@ -8,7 +8,6 @@ import click
 from msgspec.structs import asdict, replace
 
 from memind_orchestrator.cli import output
-from memind_orchestrator.cli.ingest import ingest
 from memind_orchestrator.cli.invocation import json_option, paging_options, with_client
 from memind_schemas.codec import decode, encode
 from memind_schemas.errors import Refusal
@@ -175,7 +174,7 @@ async def _current(client: Client, expected: int | None) -> RoutingSnapshot:
 
 def _shown(snapshot: RoutingSnapshot, name: str) -> str:
     value = getattr(snapshot, name)
-    return f"{len(value)} listed" if name == "user_allowlist" else output.cell(value) or "-"
+    return f"{len(value)} listed" if name == "user_allowlist" else output.cell(value)
 
 
 def _compare(before: RoutingSnapshot, after: RoutingSnapshot, as_json: bool) -> None:
@@ -193,6 +192,3 @@ def _announce(snapshot: RoutingSnapshot, as_json: bool) -> None:
         output.json(snapshot)
     else:
         click.echo(f"Routing is at version {snapshot.version}.")
-
-
-COMMANDS = (routing, stop, ingest)

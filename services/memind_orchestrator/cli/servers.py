@@ -88,6 +88,3 @@ def broker_config(data_dir: Path | None) -> None:
     from memind_orchestrator.broker import accounts
 
     click.echo(accounts.render(settings.load(settings.Tokens, data_dir)), nl=False)
-
-
-COMMANDS = (up, engine, api, projector, broker_config)

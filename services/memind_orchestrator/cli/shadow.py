@@ -173,7 +173,7 @@ async def readiness(client: Client, as_json: bool) -> None:
             [structs.astuple(portal) for portal in wiring.portals],
         )
     if not verdict.ready:
-        raise click.exceptions.Exit(1)
+        raise SystemExit(1)
 
 
 def _summary(figures: Windowed, *shown_apart: str) -> None:
@@ -196,6 +196,3 @@ def _engine(each: EngineFigures) -> tuple[object, ...]:
     interval = " to ".join(map(output.cell, each.success_rate_interval or ()))
     counts = each.total, each.failed, each.cancelled
     return *counts, each.success_rate, interval, each.duration_p50_ms, each.duration_p95_ms
-
-
-COMMANDS = (shadow, readiness)

@@ -75,6 +75,3 @@ async def release(client: Client, workspace: str) -> None:
     for hold in holds:
         await client.release_workspace(workspace, hold.job_id)
         click.echo(f"Released {workspace}, which {hold.job_id} held.")
-
-
-COMMANDS = (worker, workers)
