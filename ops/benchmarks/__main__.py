@@ -13,7 +13,7 @@ import uvloop
 from ops.benchmarks.bench import Bench
 from ops.harness import Stack
 
-SUITES = ["runs", "jobs", "plans", "shadow", "kit", "audit", "scale"]
+SUITES = ["runs", "jobs", "plans", "shadow", "kit", "audit", "scale", "surface"]
 
 
 async def run_suite(name: str, seconds: float, with_peers: bool) -> None:

@@ -1,0 +1,114 @@
+"""Every command, read and CLI verb: small inputs on a new store, then large inputs on a filled one."""
+
+import asyncio
+import statistics
+import subprocess
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
+
+from tqdm import tqdm
+
+from memind_orchestrator.cli import main
+from memind_orchestrator.client import Client
+from memind_schemas.commands import COMMANDS, Command
+from memind_schemas.reads import READS
+from ops.benchmarks import jobs
+from ops.benchmarks import surface_cases as cases
+from ops.benchmarks.bench import Bench, report
+from ops.benchmarks.surface_scene import STORED_RUNS, Scene
+from ops.harness import Stack, clean_environment
+
+# No lease or worker may lapse in the middle of another case.
+SETTINGS = jobs.SETTINGS | {"lease_ms": 3_600_000, "worker_timeout_ms": 3_600_000}
+
+_MOST_SAMPLES = 9
+_SECONDS_A_CASE = 0.3
+
+Call = Callable[[], Awaitable[object]]
+
+
+def check_coverage() -> None:
+    verbs = {
+        f"{name} {verb}".strip()
+        for name, group in main.commands.items()
+        for verb in getattr(group, "commands", [""])
+    }
+    excused = {verb for listed in cases.NOT_TIMED.values() for verb in listed}
+    offered = {*COMMANDS, *(read.path for read in READS), *verbs}
+    known = {*cases.COMMANDS, *(read.path for read in cases.READS), *cases.VERBS, *excused}
+    if astray := offered ^ known:
+        raise SystemExit(f"add to surface_cases.py, or remove from it: {', '.join(sorted(astray))}")
+
+
+def _command_line(stack: Stack, verb: str, arguments: list[object]) -> Call:
+    argv = [stack.command, *verb.split(), *map(str, arguments)]
+
+    def run() -> None:
+        done = subprocess.run(argv, env=clean_environment(data_dir=stack.data_dir), capture_output=True)
+        assert done.returncode == 0 or done.stdout.startswith(b"Not ready"), (
+            argv,
+            done.stderr or done.stdout,
+        )
+
+    return partial(asyncio.to_thread, run)
+
+
+def _send(client: Client, command: Command, request: object) -> Call:
+    return partial(client.send, command, request) if command.route else request
+
+
+async def _median_ms(scene: Scene, case: cases.Case, bind: Callable[[object], Call]) -> float:
+    """Of as many samples as fit in the time, so a slow case has only one."""
+    took, end = [], time.perf_counter() + _SECONDS_A_CASE
+    while len(took) < _MOST_SAMPLES and (not took or time.perf_counter() < end):
+        await scene.reopen()
+        call = bind(case.make(scene, await case.given(scene)) if case.given else case.make(scene))
+        await scene.bench.caught_up()
+        start = time.perf_counter()
+        await call()
+        took.append(time.perf_counter() - start)
+    return statistics.median_low(took) * 1000
+
+
+async def _time_everything(bench: Bench, large: bool) -> AsyncIterator[tuple[str, str, cases.Case, float]]:
+    stack = bench.stack
+    async with (
+        stack.client("admin") as admin,
+        stack.client("worker") as worker,
+        stack.client("admin", nats=False) as http_admin,
+        stack.client("worker", nats=False) as http_worker,
+    ):
+        scene = Scene(bench, admin, worker, large)
+        await scene.furnish()
+        for read, case in cases.READS.items():
+            took = await _median_ms(scene, case, lambda query, read=read: partial(admin.read, read, query))
+            yield f"GET {read.path}", "HTTP", case, took
+        for verb, case in cases.VERBS.items():
+            yield verb, "CLI", case, await _median_ms(scene, case, partial(_command_line, stack, verb))
+        for name, case in cases.COMMANDS.items():
+            command = COMMANDS[name]
+            clients = (worker, http_worker) if command.role == "worker" else (admin, http_admin)
+            for way, client in zip(("NATS", "HTTP"), clients, strict=True):
+                if command.route or way == "HTTP":
+                    yield name, way, case, await _median_ms(scene, case, partial(_send, client, command))
+
+
+async def suite(bench: Bench) -> None:
+    check_coverage()
+    times = defaultdict(list)
+    for large in (False, True):
+        with tqdm(desc="Large" if large else "Small", unit=" cases", disable=None, leave=False) as bar:
+            async for name, way, case, took in _time_everything(bench, large):
+                times[name, way, case.large].append(f"{took:,.1f}")
+                bar.update()
+    report(
+        f"Small inputs on a new store, and large ones with {STORED_RUNS:,} runs stored",
+        ["", "by", "small, ms", "large, ms", "the large input"],
+        ([f"`{name}`", way, *took, what or "the same"] for (name, way, what), took in times.items()),
+    )
+    inner = [name for name, command in COMMANDS.items() if not command.route]
+    print(f"\nOnly the api sends {' and '.join(inner)}, so each is timed as its artifact's transfer.")
+    for reason, verbs in cases.NOT_TIMED.items():
+        print(f"Not timed, since {reason}: {', '.join(verbs)}.")
