@@ -4,12 +4,11 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 
-from nats.aio.client import Client as Nats
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 from nats.errors import ConnectionClosedError
 
-from memind_orchestrator.broker.connection import OUTAGES, close, connect, unavailable
+from memind_orchestrator.broker.connection import OUTAGES, Connection, connect, unavailable
 from memind_orchestrator.process import log, persist
 from memind_orchestrator.settings import ServerSettings
 from memind_schemas.errors import Refusal
@@ -25,7 +24,7 @@ class Link:
     def __init__(self, settings: ServerSettings, user: str) -> None:
         self.settings = settings
         self._credentials = settings.nats_url, user, settings.internal_token.get_secret_value()
-        self._connection: Nats | None = None
+        self._connection: Connection | None = None
         self._connected = asyncio.Event()
         self._handlers: dict[str, Handler] = {}
         self._subscriptions: dict[str, Subscription] = {}
@@ -38,7 +37,7 @@ class Link:
     async def _live_one_connection(self) -> None:
         closed = asyncio.Event()
 
-        async def attempt() -> Nats:
+        async def attempt() -> Connection:
             closed.clear()
             return await connect(*self._credentials, closed=closed, on_error=self._log_error, patient=False)
 
@@ -53,13 +52,13 @@ class Link:
             self._connection = None
             self._connected.clear()
             self._subscriptions.clear()
-            await close(connection)
+            await connection.close()
 
     @property
     def is_up(self) -> bool:
         return self._connection is not None
 
-    async def connected(self) -> Nats:
+    async def connected(self) -> Connection:
         """The connection, once there is one."""
         while self._connection is None:
             await self._connected.wait()
@@ -94,7 +93,7 @@ class Link:
         if self._connection is None:
             raise Refusal("unavailable", "NATS: not connected")
         try:
-            return (await self._connection.request(subject, body, seconds, headers=headers)).data
+            return await self._connection.ask(subject, body, seconds, headers)
         except OUTAGES as error:
             raise unavailable(error) from None
 

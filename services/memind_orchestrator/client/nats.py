@@ -2,12 +2,11 @@
 
 import asyncio
 
-from nats.aio.client import Client as Nats
 from nats.errors import NoRespondersError
 from nats.js import JetStreamContext
 
 from memind_orchestrator import tracing
-from memind_orchestrator.broker.connection import OUTAGES, close, connect, unavailable
+from memind_orchestrator.broker.connection import OUTAGES, Connection, connect, unavailable
 from memind_schemas.errors import Refusal
 from memind_schemas.roles import Role
 from memind_schemas.subjects import COMMAND_PREFIX, jetstream_prefix
@@ -17,10 +16,10 @@ class NatsTransport:
     def __init__(self, url: str, role: Role, token: str) -> None:
         self._credentials = url, role, token
         self._jetstream_prefix = jetstream_prefix(role)
-        self._connection: Nats | None = None
-        self._connecting: asyncio.Task[Nats | Refusal] | None = None
+        self._connection: Connection | None = None
+        self._connecting: asyncio.Task[Connection | Refusal] | None = None
 
-    async def connection(self, seconds: float | None = None) -> Nats:
+    async def connection(self, seconds: float | None = None) -> Connection:
         """The open connection, or a new one if it broke. `seconds` includes the wait for other callers."""
         if self._connection and self._connection.is_connected:
             return self._connection
@@ -35,7 +34,7 @@ class NatsTransport:
             raise Refusal(outcome.code, outcome.message)
         return outcome
 
-    async def _connect(self) -> Nats | Refusal:
+    async def _connect(self) -> Connection | Refusal:
         try:
             self._connection = await connect(*self._credentials)
         except Refusal as refusal:
@@ -48,8 +47,7 @@ class NatsTransport:
     async def send(self, command: str, body: bytes, seconds: float) -> bytes:
         connection = await self.connection(seconds)
         try:
-            subject = f"{COMMAND_PREFIX}.{command}"
-            return (await connection.request(subject, body, seconds, headers=tracing.headers())).data
+            return await connection.ask(f"{COMMAND_PREFIX}.{command}", body, seconds, tracing.headers())
         except (TimeoutError, NoRespondersError):
             raise Refusal("unavailable", "no engine answered over NATS; send it again") from None
         except OUTAGES as error:
@@ -59,4 +57,4 @@ class NatsTransport:
         if self._connecting and self._connecting.cancel():
             await asyncio.wait([self._connecting])
         if self._connection:
-            await close(self._connection)
+            await self._connection.close()

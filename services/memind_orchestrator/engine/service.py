@@ -114,7 +114,7 @@ async def _refuse_an_open_broker(url: str) -> None:
         if refusal.code == "unauthorized":
             return
         raise
-    await connection.close(anonymous)
+    await anonymous.close()
     raise SetupError(
         "NATS accepts connections without credentials; "
         "give it the accounts that `memind-orchestrator broker-config` prints"
