@@ -7,6 +7,7 @@ from nats.js import JetStreamContext
 
 from memind_orchestrator import tracing
 from memind_orchestrator.broker.connection import OUTAGES, Connection, connect, unavailable
+from memind_orchestrator.broker.pulling import Puller
 from memind_schemas.errors import Refusal
 from memind_schemas.roles import Role
 from memind_schemas.subjects import COMMAND_PREFIX, jetstream_prefix
@@ -43,6 +44,9 @@ class NatsTransport:
 
     async def jetstream(self, seconds: float) -> JetStreamContext:
         return (await self.connection(seconds)).jetstream(prefix=self._jetstream_prefix, timeout=seconds)
+
+    async def puller(self, stream: str, consumer: str) -> Puller:
+        return Puller(await self.connection(), stream, consumer, self._jetstream_prefix)
 
     async def send(self, command: str, body: bytes, seconds: float) -> bytes:
         connection = await self.connection(seconds)

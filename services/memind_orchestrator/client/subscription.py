@@ -7,8 +7,8 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing, suppress
 from typing import Generic, NamedTuple, Self
 
-from nats.js import JetStreamContext
-from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy, StreamInfo
+from nats.aio.msg import Msg
+from nats.js.api import AckPolicy, ConsumerConfig, ConsumerInfo, DeliverPolicy, StreamInfo
 
 from memind_orchestrator.broker.connection import OUTAGES, unavailable
 from memind_orchestrator.broker.streams import identity
@@ -22,7 +22,6 @@ from memind_schemas.subjects import PROJECTION_STREAM, projection_subject
 REMEMBERED_KEYS = 100_000
 """Repeats are dropped for this many of the most recently seen keys."""
 
-_BATCH = 256
 _FETCH_SECONDS = 2.0
 _PAUSE_SECONDS = 0.25
 
@@ -128,31 +127,30 @@ class Subscription(Generic[StateT]):
             num_replicas=1,
         )
         name = (await jetstream.add_consumer(PROJECTION_STREAM, config)).name
-        consumer = await jetstream.pull_subscribe_bind(name, PROJECTION_STREAM)
         delivered = 0
         try:
-            while True:
-                messages = []
-                with suppress(TimeoutError):
-                    messages = await consumer.fetch(_BATCH, _FETCH_SECONDS)
-                if not messages:
-                    if not await _is_drained(consumer, delivered):
-                        return
-                    # Nothing of ours was among the messages stored before this fetch, so they may age out.
-                    self._at = self._at._replace(sequence=max(self._at.sequence, stream.state.last_seq))
-                stream = self._check(await jetstream.stream_info(PROJECTION_STREAM))
-                for message in messages:
-                    numbers = message.metadata.sequence
-                    if numbers.consumer != (delivered := delivered + 1):
-                        return
-                    self._at = _Cursor(self._at.stream_id, numbers.stream, self._at.floor)
-                    update = self._decode(message.data)
-                    if (not self._at.floor or update.position > self._at.floor) and self._is_news(update):
-                        yield update
+            async with await self._nats.puller(PROJECTION_STREAM, name) as puller:
+                while True:
+                    if not (messages := await puller.fetch(_FETCH_SECONDS)):
+                        if not _is_drained(await jetstream.consumer_info(PROJECTION_STREAM, name), delivered):
+                            return
+                        # Nothing of ours was among the messages stored before this fetch, so they may age out.
+                        self._at = self._at._replace(sequence=max(self._at.sequence, stream.state.last_seq))
+                    stream = self._check(await jetstream.stream_info(PROJECTION_STREAM))
+                    for message in messages:
+                        if message.metadata.sequence.consumer != (delivered := delivered + 1):
+                            return
+                        if update := self._take(message):
+                            yield update
         finally:
             with suppress(*OUTAGES):
-                await consumer.unsubscribe()
                 await jetstream.delete_consumer(PROJECTION_STREAM, name)
+
+    def _take(self, message: Msg) -> Update[StateT] | None:
+        stream_id, _, floor = self._at
+        self._at = _Cursor(stream_id, message.metadata.sequence.stream, floor)
+        update: Update[StateT] = self._decode(message.data)
+        return update if (not floor or update.position > floor) and self._is_news(update) else None
 
     async def _describe(self, seconds: float) -> StreamInfo:
         try:
@@ -178,9 +176,8 @@ class Subscription(Generic[StateT]):
         return True
 
 
-async def _is_drained(consumer: JetStreamContext.PullSubscription, delivered: int) -> bool:
+def _is_drained(state: ConsumerInfo, delivered: int) -> bool:
     """An idle fetch looks the same whether the consumer is drained, gone, or sending into the void."""
-    state = await consumer.consumer_info()
     return (
         state.num_pending == 0 and state.delivered is not None and state.delivered.consumer_seq == delivered
     )

@@ -1,15 +1,17 @@
 """Feeds Portal's events from JetStream to the backlog, and acknowledges each only after its commit."""
 
 import asyncio
-from contextlib import suppress
+import math
 from functools import partial
 
 from nats.aio.msg import Msg
 from nats.js import JetStreamContext
-from nats.js.api import ConsumerConfig, DiscardPolicy, RetentionPolicy, StreamConfig
+from nats.js.api import DiscardPolicy, RetentionPolicy, StreamConfig
+from nats.js.errors import NotFoundError
 
 from memind_orchestrator.broker.connection import OUTAGES, unavailable
 from memind_orchestrator.broker.link import Link
+from memind_orchestrator.broker.pulling import BATCH, Puller
 from memind_orchestrator.broker.streams import declare
 from memind_orchestrator.engine.backlog import Backlog, Pending
 from memind_orchestrator.engine.intake import portal_event
@@ -20,7 +22,6 @@ from memind_schemas.codec import decode_reply
 from memind_schemas.errors import TRANSIENT, Refusal
 from memind_schemas.subjects import INGEST_STREAM, INGEST_SUBJECT
 
-BATCH = 256
 CAPACITY = 5_000_000
 
 _CONSUMER = "engine"
@@ -47,29 +48,24 @@ class Ingest:
 
     async def _consume(self) -> None:
         try:
-            jetstream = (await self._streams.connected()).jetstream()
-            consumer = await _bind(jetstream, self._streams.settings)
-            try:
+            connection = await self._streams.connected()
+            jetstream = connection.jetstream()
+            await _declare(jetstream, self._streams.settings)
+            async with Puller(connection, INGEST_STREAM, _CONSUMER) as puller:
                 # What waited out an outage is the evidence of it, so no ping is answered until that is in.
                 waiting_through = (await jetstream.stream_info(INGEST_STREAM)).state.last_seq
-                while await _owes(consumer, waiting_through):
-                    await self._ingest_next(consumer)
+                while await _owes(jetstream, waiting_through):
+                    await self._ingest_next(jetstream, puller)
                 async with Pulse(self._core, "ingest") as pulse:
                     while True:
-                        pulse.beat(caught_up=await self._ingest_next(consumer))
-            finally:
-                await consumer.unsubscribe()
+                        pulse.beat(caught_up=await self._ingest_next(jetstream, puller))
         except OUTAGES as error:
             raise unavailable(error) from None
 
-    async def _ingest_next(self, consumer: JetStreamContext.PullSubscription) -> bool:
+    async def _ingest_next(self, jetstream: JetStreamContext, puller: Puller) -> bool:
         """Returns whether nothing is left waiting."""
-        messages = []
-        with suppress(TimeoutError):
-            messages = await consumer.fetch(BATCH, _FETCH_SECONDS)
-        if not messages:
-            state = await consumer.consumer_info()  # an idle fetch hides a consumer that is gone
-            return not (state.num_pending or state.num_ack_pending)
+        if not (messages := await puller.fetch(_FETCH_SECONDS)):
+            return not await _owes(jetstream)  # an idle fetch also hides a consumer that is gone
         answered = asyncio.Semaphore(0)
         for message in messages:
             answer = partial(self._settle, message, answered)
@@ -87,12 +83,12 @@ class Ingest:
             await self._streams.send(message.reply)
 
 
-async def _owes(consumer: JetStreamContext.PullSubscription, through: int) -> bool:
+async def _owes(jetstream: JetStreamContext, through: float = math.inf) -> bool:
     """Whether a message up to this one is not yet acknowledged.
 
     The stream cannot say: after a crash or an election, NATS 2.9 keeps some that were.
     """
-    state = await consumer.consumer_info()
+    state = await jetstream.consumer_info(INGEST_STREAM, _CONSUMER)
     acknowledged = state.ack_floor.stream_seq if state.ack_floor else 0
     return bool(state.num_pending or state.num_ack_pending) and acknowledged < through
 
@@ -105,7 +101,16 @@ def _may_be_uncommitted(reply: bytes) -> bool:
     return False
 
 
-async def _bind(jetstream: JetStreamContext, settings: ServerSettings) -> JetStreamContext.PullSubscription:
+async def _declare(jetstream: JetStreamContext, settings: ServerSettings) -> None:
     await declare(jetstream, _STREAM, settings)
-    config = ConsumerConfig(ack_wait=5, max_ack_pending=20 * BATCH)
-    return await jetstream.pull_subscribe(INGEST_SUBJECT, _CONSUMER, INGEST_STREAM, config)
+    try:
+        await jetstream.consumer_info(INGEST_STREAM, _CONSUMER)
+    except NotFoundError:
+        await jetstream.add_consumer(
+            INGEST_STREAM,
+            name=_CONSUMER,
+            durable_name=_CONSUMER,
+            filter_subject=INGEST_SUBJECT,
+            ack_wait=5,
+            max_ack_pending=20 * BATCH,
+        )
