@@ -36,14 +36,10 @@ alter table {table} add {column} text collate "C";
 create index on {table} ({column}, created)
 """
 
-_INSERT = """
-insert into {table} (key, created, position, revision, state, {columns})
-select * from unnest($1::text[], $2::bigint[], $3::bigint[], $4::integer[], $5::bytea[], {arrays})
-"""
-_OR_UPDATE = """
-on conflict (key) do update
-set (created, position, revision, state, {columns})
-  = (excluded.created, excluded.position, excluded.revision, excluded.state, {excluded})
+_COLUMNS = {"key": "text", "created": "bigint", "position": "bigint", "revision": "integer", "state": "bytea"}
+_UPSERT = """
+insert into {table} ({columns}) select * from unnest({arrays})
+on conflict (key) do update set ({columns}) = ({excluded})
 """
 
 _UPDATES = """
@@ -80,14 +76,17 @@ class Snapshots(Keyed):
         return f"{self.schema}.{self.name}"
 
     @cached_property
-    def _insert(self) -> str:
-        arrays = ", ".join(f"${number}::text[]" for number, _ in enumerate(self.filters, 6))
-        return _INSERT.format(table=self._table, columns=", ".join(self.filters), arrays=arrays)
+    def _columns(self) -> dict[str, str]:
+        return _COLUMNS | dict.fromkeys(self.filters, "text")
 
     @cached_property
     def _upsert(self) -> str:
-        excluded = ", ".join(f"excluded.{column}" for column in self.filters)
-        return self._insert + _OR_UPDATE.format(columns=", ".join(self.filters), excluded=excluded)
+        return _UPSERT.format(
+            table=self._table,
+            columns=", ".join(self._columns),
+            arrays=", ".join(f"${number}::{kind}[]" for number, kind in enumerate(self._columns.values(), 1)),
+            excluded=", ".join(f"excluded.{column}" for column in self._columns),
+        )
 
     async def create(self, db: Connection) -> None:
         await db.execute(_CREATE.format(table=self._table))
@@ -101,20 +100,18 @@ class Snapshots(Keyed):
         # A stream with no beginning was erased a moment ago, and only its tombstone is left to fold.
         if blank := continued - {recorded.stream for recorded in earlier}:
             events = [each for each in events if each.stream not in blank or isinstance(each.event, Erased)]
-        if rows := [self._row(stream) for stream in fold_all([*earlier, *events]).values()]:
-            # A plain insert is much cheaper than one that is ready for a conflict.
-            await db.execute(self._upsert if continued else self._insert, *zip(*rows, strict=True))
+        rows = [self._row(stream) for stream in fold_all([*earlier, *events]).values()]
+        if not continued:  # none can conflict, and copying is much cheaper
+            await db.copy_records_to_table(
+                self.name, schema_name=self.schema, columns=list(self._columns), records=rows
+            )
+        elif rows:
+            await db.execute(self._upsert, *zip(*rows, strict=True))
 
     def _row(self, stream: Stream[Any]) -> tuple[object, ...]:
         if isinstance(stream.state, Erased):
-            return (
-                stream.key,
-                stream.position,
-                stream.position,
-                stream.sequence,
-                None,
-                *[None] * len(self.filters),
-            )
+            blanks = [None] * (1 + len(self.filters))
+            return stream.key, stream.position, stream.position, stream.sequence, *blanks
         snapshot = self.snapshot(stream)
         columns = [getattr(snapshot, column) for column in self.filters]
         return stream.key, stream.first_position, stream.position, stream.sequence, encode(snapshot), *columns

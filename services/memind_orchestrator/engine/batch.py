@@ -58,7 +58,8 @@ class Batch:
 
     def topics(self) -> Iterator[str]:
         """What has changed that a waiting command could care about."""
-        if any(name.startswith(_MAY_FREE_WORK) for name in self.was_open):
+        at_work = (name for name, was_open in self.was_open.items() if was_open or name in self._world.open)
+        if any(name.startswith(_MAY_FREE_WORK) for name in at_work):
             yield ANY_JOB
         yield from self.was_open
 

@@ -27,9 +27,8 @@ async def fold_next(database: Database, projection: Projection, through: int | N
     if start >= head:
         return Progress(start, head)
     end = min(head, start + SPAN)
-    async with database.transaction(durable=False) as db:
-        # Otherwise a deletion could blank a stream's history after its latest events were read.
-        await db.execute(checkpoints.ONE_SNAPSHOT)
+    # In one snapshot, or a deletion could blank a stream's history after its latest events were read.
+    async with database.transaction(durable=False, one_snapshot=True) as db:
         if not await checkpoints.advance(db, projection, start, end):
             return Progress(start, head)
         folded = await fold_between(db, projection, start, end)

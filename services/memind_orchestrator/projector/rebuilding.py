@@ -112,8 +112,7 @@ async def _fold(database: Database, copy: Projection, through: int | None, on_pr
 
 async def _swap(database: Database, copy: Projection, live: Projection) -> int:
     """The copy first draws level, so that no read that was promised a position gets an older one."""
-    async with database.transaction(_LONG_SECONDS) as db:
-        await db.execute(checkpoints.ONE_SNAPSHOT)
+    async with database.transaction(_LONG_SECONDS, one_snapshot=True) as db:
         await staging.hold_still(db, copy, live)
         start, end = await folding.standing(db, copy)
         await folding.fold_between(db, copy, start, end)
@@ -123,8 +122,8 @@ async def _swap(database: Database, copy: Projection, live: Projection) -> int:
 
 async def _compare(database: Database, copy: Projection, live: Projection) -> Checked | None:
     """None if the log has lost events that the read model has yet to forget."""
-    async with database.transaction(_LONG_SECONDS, durable=False) as db:
-        await staging.freeze(db, live)
+    async with database.transaction(_LONG_SECONDS, durable=False, one_snapshot=True) as db:
+        await staging.keep_in_place(db, live)
         (start, _), (end, _) = await folding.standing(db, copy), await folding.standing(db, live)
         if await staging.erased_after(db, live, end):
             return None

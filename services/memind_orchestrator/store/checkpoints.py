@@ -7,8 +7,6 @@ from uuid import UUID
 from memind_orchestrator.store.writing import LEASE
 from memind_projections.projection import Connection, Projection
 
-ONE_SNAPSHOT = "set transaction isolation level repeatable read"
-
 _HOLD = """
 insert into memind_orchestrator.projectors as held (name, holder, lease_until)
 values ($1, $2, clock_timestamp() + $3)

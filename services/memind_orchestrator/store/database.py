@@ -32,7 +32,7 @@ _OUTAGES = (
 _FOR_CACHED_PLANS = {"enable_seqscan": "off", "jit": "off"}
 
 # A frozen process must not hold its locks against the standby that replaces it.
-_BEGIN = "begin; set local idle_in_transaction_session_timeout = '5s'"
+_BEGIN = "begin{}; set local idle_in_transaction_session_timeout = '5s'"
 
 
 class Database:
@@ -78,11 +78,12 @@ class Database:
 
     @asynccontextmanager
     async def transaction(
-        self, seconds: float = DEADLINE_SECONDS, *, durable: bool = True
+        self, seconds: float = DEADLINE_SECONDS, *, durable: bool = True, one_snapshot: bool = False
     ) -> AsyncIterator[Connection]:
         """What can be derived again need not be `durable`, and then does not wait for the disk."""
+        begin = _BEGIN.format(" isolation level repeatable read" if one_snapshot else "")
         async with self.connection(seconds) as db:
-            await db.execute(_BEGIN if durable else f"{_BEGIN}; set local synchronous_commit = off")
+            await db.execute(begin if durable else f"{begin}; set local synchronous_commit = off")
             try:
                 yield db
             except Refusal:

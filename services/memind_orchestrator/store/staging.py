@@ -82,9 +82,9 @@ async def hold_still(db: Connection, *projections: Projection) -> None:
     )
 
 
-async def freeze(db: Connection, live: Projection) -> None:
-    """See one moment from here on. The lock comes first, so that no rebuild swaps the tables under it."""
-    await db.execute(f"{checkpoints.ONE_SNAPSHOT}; lock {', '.join(_tables(live))} in access share mode")
+async def keep_in_place(db: Connection, live: Projection) -> None:
+    """No rebuild swaps its tables until the transaction ends. This takes no snapshot either."""
+    await db.execute(f"lock {', '.join(_tables(live))} in access share mode")
 
 
 async def swap(db: Connection, copy: Projection, live: Projection, at: int) -> None:
