@@ -1,9 +1,14 @@
+import asyncio
 import json
+import ssl
 import subprocess
 from unittest.mock import patch
 from urllib.parse import urlsplit
 
 import pytest
+import trustme
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 
 from memind_orchestrator.store import backups
 from ops.harness import COMMAND, clean_environment
@@ -72,3 +77,32 @@ def test_a_backup_keeps_the_password_off_the_command_line(stack, form):
     with patch("subprocess.Popen", wraps=subprocess.Popen) as launched:
         assert b"".join(backups.dump(f"postgresql://{url}")).startswith(b"PGDMP")
     assert own.password not in " ".join(launched.call_args.args[0])
+
+
+@pytest.mark.parametrize(
+    ("verb", "needed", "spared"), [("list", "aiohttp", "nats"), ("start", "nats", "aiohttp")]
+)
+def test_a_verb_imports_only_the_transport_that_it_uses(stack, verb, needed, spared):
+    environment = stack.environment | {"PYTHONPROFILEIMPORTTIME": "1"}
+    done = subprocess.run(
+        [COMMAND, "runs", verb], env=environment, capture_output=True, text=True, check=True
+    )
+    assert (f" {needed}." in done.stderr, f" {spared}." in done.stderr) == (True, False)
+
+
+async def test_an_https_api_is_trusted_by_the_systems_certificates(tmp_path):
+    async def no_runs(request):
+        return web.json_response({"runs": [], "nextCursor": None, "position": 0})
+
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    server = RawTestServer(no_runs)
+    await server.start_server(ssl=context)
+    environment = clean_environment(url=server.make_url(""), service_token="any")
+    environment["SSL_CERT_FILE"] = str(tmp_path / "ca.pem")
+    done = await asyncio.to_thread(
+        subprocess.run, [COMMAND, "runs", "list"], env=environment, capture_output=True
+    )
+    await server.close()
+    assert done.stderr == b"No runs.\n"

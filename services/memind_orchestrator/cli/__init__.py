@@ -1,5 +1,8 @@
 """The `memind-orchestrator` command. Each verb imports what it needs when it runs, so `--help` is quick."""
 
+import atexit
+import gc
+
 import click
 
 from memind_orchestrator.cli import (
@@ -28,6 +31,9 @@ def main() -> None:
 
     Commands talk to the deployment that MEMIND_ORCHESTRATOR_URL names, or else to the one that `up` runs.
     """
+    # Modules live until the end, and batches are thousands of objects, so searching for garbage is time lost.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
 
 
 for command in (

@@ -26,8 +26,6 @@ T = TypeVar("T")
 
 
 def _with_log(data_dir: Path | None, work: Callable[[Log], Awaitable[T]]) -> T:
-    import gc
-
     import uvloop
 
     from memind_orchestrator.audit.logs import open_log
@@ -36,7 +34,6 @@ def _with_log(data_dir: Path | None, work: Callable[[Log], Awaitable[T]]) -> T:
         async with open_log(data_dir) as log:
             return await work(log)
 
-    gc.set_threshold(50_000)  # a batch is thousands of short-lived objects
     return uvloop.run(run())
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import gc
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -55,17 +54,14 @@ def with_client(role: Role = "service") -> Callable[[Callable[..., Awaitable[Non
         @data_dir_option
         @functools.wraps(verb)
         def run(data_dir: Path | None, **arguments: Any) -> None:
-            # Modules live until the end, so searching them for garbage, now or at exit, is time lost.
-            gc.disable()
             import asyncio
 
-            from memind_orchestrator.client import Client
-
-            gc.freeze()
-            gc.enable()
+            from memind_orchestrator.cli.session import SparingClient
 
             async def call() -> None:
-                async with Client.from_env(role, data_dir=data_dir, timeout=_PATIENCE_SECONDS) as client:
+                async with SparingClient.from_env(
+                    role, data_dir=data_dir, timeout=_PATIENCE_SECONDS
+                ) as client:
                     await verb(client, **arguments)
 
             asyncio.run(call())

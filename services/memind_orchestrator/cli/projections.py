@@ -28,7 +28,6 @@ def _for_each(
 ) -> dict[str, T]:
     """Side by side, so that one is folded while another is written."""
     import asyncio
-    import gc
 
     import uvloop
 
@@ -59,7 +58,6 @@ def _for_each(
         return {name: task.result() for name, task in tasks.items()}
 
     process.configure_logs("projections")
-    gc.set_threshold(50_000)  # a batch is thousands of short-lived objects
     return uvloop.run(run())
 
 

@@ -1,10 +1,9 @@
 """One attempt at a command or a read over HTTP."""
 
 import re
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlencode
 
-import aiohttp
 import msgspec
 from yarl import URL
 
@@ -12,6 +11,9 @@ from memind_orchestrator import tracing
 from memind_schemas.base import Request
 from memind_schemas.codec import decode
 from memind_schemas.errors import Refusal
+
+if TYPE_CHECKING:
+    import aiohttp
 
 _PARAMETER = re.compile(r"\{(\w+)\}")
 
@@ -42,6 +44,8 @@ class HttpTransport:
         seconds: float,
         headers: dict[str, str] | None = None,
     ) -> bytes:
+        import aiohttp  # a third of the start of a program that only sends over NATS
+
         if self._session is None:
             self._session = aiohttp.ClientSession(
                 headers=self._headers, connector=aiohttp.TCPConnector(limit=0)
