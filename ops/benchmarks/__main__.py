@@ -4,34 +4,18 @@ import argparse
 import importlib
 import os
 import platform
-import tempfile
-from pathlib import Path
 
-import asyncpg
 import uvloop
 
-from ops.benchmarks.bench import Bench
-from ops.harness import Stack
+from ops.benchmarks.bench import new_bench
 
 SUITES = ["runs", "jobs", "plans", "shadow", "kit", "audit", "scale", "surface"]
 
 
 async def run_suite(name: str, seconds: float, with_peers: bool) -> None:
     module = importlib.import_module(f"ops.benchmarks.{name}")
-    # Not under /tmp, which may be in memory, where fsync is free.
-    with (
-        tempfile.TemporaryDirectory(dir="/var/tmp") as scratch,
-        Stack(Path(scratch, "stack"), **getattr(module, "SETTINGS", {})) as stack,
-    ):
-        db = await asyncpg.connect(stack.setting("database_url"))
-        try:
-            assert [await db.fetchval(f"show {each}") for each in ("fsync", "synchronous_commit")] == [
-                "on",
-                "on",
-            ]
-            await module.suite(Bench(stack, db, seconds, with_peers))
-        finally:
-            await db.close()
+    async with new_bench(seconds, with_peers, **getattr(module, "SETTINGS", {})) as bench:
+        await module.suite(bench)
 
 
 if __name__ == "__main__":

@@ -3,10 +3,13 @@
 import asyncio
 import importlib
 import multiprocessing
+import tempfile
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 import asyncpg
 import uvloop
@@ -52,6 +55,22 @@ class Bench:
             )
         await self.db.execute(f"drop database {database} with (force)")
         return results
+
+
+@asynccontextmanager
+async def new_bench(seconds: float, with_peers: bool = False, **settings: object) -> AsyncIterator[Bench]:
+    # Not under /tmp, which may be in memory, where fsync is free.
+    with (
+        tempfile.TemporaryDirectory(dir="/var/tmp") as scratch,
+        Stack(Path(scratch, "stack"), **settings) as stack,
+    ):
+        db = await asyncpg.connect(stack.setting("database_url"))
+        try:
+            for durability in ("fsync", "synchronous_commit"):
+                assert await db.fetchval(f"show {durability}") == "on"
+            yield Bench(stack, db, seconds, with_peers)
+        finally:
+            await db.close()
 
 
 def _run_peer(name: str, work: str, database_url: str, seconds: float, *options: object) -> list[Result]:

@@ -26,18 +26,22 @@ adapters.command = { enabled = true, diff = false, argv = ["true"] }
 """
 
 
-def _install_worker(folder: Path) -> Path:
+def worker_config(bench: Bench, settings: str) -> Path:
+    """For a worker that has a workspace for each caller."""
+    folder = bench.stack.data_dir.with_name("worker")
     for workspace in WORKSPACES:
         (folder / "root" / workspace).mkdir(parents=True)
-    plug_in = folder / "noop-0.dist-info"
-    plug_in.mkdir()
+    aliases = "".join(f'workspaces.{name} = "{name}"\n' for name in WORKSPACES)
+    (folder / "worker.toml").write_text(f'root = "root"\n{aliases}{settings}')
+    return folder / "worker.toml"
+
+
+def _install_plug_in(folder: Path) -> None:
+    (plug_in := folder / "noop-0.dist-info").mkdir()
     (plug_in / "METADATA").write_text("Name: noop\nVersion: 0\n")
     (plug_in / "entry_points.txt").write_text(
         "[memind_orchestrator.adapters]\nnoop = ops.benchmarks.noop_adapter:Noop\n"
     )
-    aliases = "".join(f'workspaces.{name} = "{name}"\n' for name in WORKSPACES)
-    (folder / "worker.toml").write_text(f'root = "root"\nconcurrency = {BUSY_CALLERS}\n{aliases}{_ADAPTERS}')
-    return folder / "worker.toml"
 
 
 async def _through_a_worker(bench: Bench, client: Client, name: str, executor: str) -> Result:
@@ -84,11 +88,11 @@ async def _claim_cost(bench: Bench, client: Client, worker: Client, more: int) -
 
 async def suite(bench: Bench) -> None:
     stack, peers = bench.stack, await bench.peer("dbos", "queued_jobs")
-    folder = stack.data_dir.with_name("worker")
-    config = _install_worker(folder)
+    config = worker_config(bench, f"concurrency = {BUSY_CALLERS}{_ADAPTERS}")
+    _install_plug_in(config.parent)
     async with stack.client("admin") as admin, stack.client() as client, stack.client("worker") as worker:
         await admin.set_routing(ACTIVE_ROUTING)
-        async with stack.worker(config, PYTHONPATH=os.pathsep.join([str(folder), str(Path.cwd())])):
+        async with stack.worker(config, PYTHONPATH=os.pathsep.join([str(config.parent), str(Path.cwd())])):
             ours = [
                 await _through_a_worker(bench, client, "Memind, no-op plug-in adapter", "noop"),
                 await _through_a_worker(bench, client, "Memind, `true` under bubblewrap", "command"),

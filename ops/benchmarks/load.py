@@ -49,11 +49,15 @@ async def drive(call: Call, callers: int, seconds: float, settle: Settle | None 
     return figures(latencies, time.perf_counter() - start)
 
 
-async def measure(name: str, call: Call, seconds: float, settle: Settle | None = None) -> Result:
-    await drive(call, 8, 1, settle)  # warm up
+async def warm_up(call: Call, settle: Settle | None = None) -> None:
+    await drive(call, 8, 1, settle)
     # As our services do. Otherwise this process's own collections are most of every contender's slow tail.
     gc.freeze()
     gc.set_threshold(50_000)
+
+
+async def measure(name: str, call: Call, seconds: float, settle: Settle | None = None) -> Result:
+    await warm_up(call, settle)
     lone = await drive(call, 1, seconds / 2, settle)
     return Result(name, lone, await drive(call, BUSY_CALLERS, seconds, settle))
 

@@ -106,18 +106,11 @@ async def _freeze_ms(admin: Client, links: Links) -> str:
     return f"{statistics.median(times) * 1000:.1f}"
 
 
-def _install_worker(folder: Path) -> Path:
-    for workspace in jobs.WORKSPACES:
-        (folder / "root" / workspace).mkdir(parents=True)
-    aliases = "".join(f'workspaces.{name} = "{name}"\n' for name in jobs.WORKSPACES)
-    tools = 'plans.tool_modules = ["ops.benchmarks.noop_tools"]'
-    (folder / "worker.toml").write_text(f'root = "root"\nconcurrency = 256\n{aliases}{tools}\n')
-    return folder / "worker.toml"
-
-
 async def suite(bench: Bench) -> None:
     stack, peers = bench.stack, await bench.peer("langgraph", "forked_graphs")
-    config = _install_worker(stack.data_dir.with_name("worker"))
+    config = jobs.worker_config(
+        bench, 'concurrency = 256\nplans.tool_modules = ["ops.benchmarks.noop_tools"]'
+    )
     async with stack.client("admin") as admin, stack.worker(config, PYTHONPATH=str(Path.cwd())):
         await admin.set_routing(ACTIVE_ROUTING)
         await admin.update_catalogue(UpdateCatalogue((noop.definition,)))

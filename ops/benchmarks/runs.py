@@ -2,7 +2,9 @@
 
 import asyncio
 import time
+from functools import partial
 
+from memind_orchestrator.client import Client
 from memind_schemas import feeds
 from memind_schemas.runs import StartRun
 from ops.benchmarks.bench import Bench, compare, report
@@ -13,14 +15,14 @@ RESTATE_PARTITIONS = (1, 2, 4)
 """One for each turn. Its default of 24 is much slower on a small machine."""
 
 
+async def shadow_run(client: Client, run_id: str) -> None:
+    run = await client.start_run(StartRun.observing(run_id, "page_data"))
+    assert (run.created, run.status) == (True, "succeeded")
+
+
 async def ours(bench: Bench, name: str, *, nats: bool) -> Result:
     async with bench.stack.client(nats=nats) as client:
-
-        async def call(run_id: str) -> None:
-            run = await client.start_run(StartRun.observing(run_id, "page_data"))
-            assert (run.created, run.status) == (True, "succeeded")
-
-        return await measure(name, call, bench.seconds, bench.caught_up)
+        return await measure(name, partial(shadow_run, client), bench.seconds, bench.caught_up)
 
 
 async def stream_delay(bench: Bench, per_second: float) -> Figures:
@@ -31,8 +33,8 @@ async def stream_delay(bench: Bench, per_second: float) -> Figures:
         async def caller(offset: float) -> None:
             for tick in range(int(bench.seconds * per_second / BUSY_CALLERS)):
                 await asyncio.sleep(begun + (tick + offset) * BUSY_CALLERS / per_second - time.perf_counter())
-                run = await client.start_run(StartRun.observing(new_id(), "page_data"))
-                replied[run.run_id] = time.perf_counter()
+                await shadow_run(client, run_id := new_id())
+                replied[run_id] = time.perf_counter()
 
         async def listen() -> None:
             async for update in updates:
@@ -71,8 +73,19 @@ async def suite(bench: Bench) -> None:
         [over_nats, over_http],
         [best_of(each) for each in zip(*peer_turns, strict=True)],
     )
-    turns = (f"{turn[0].busy.per_second:,.0f}" for turn in our_turns)
-    print(f"\nOur turns over NATS: {', '.join(turns)} runs/s.")
-    delay = await stream_delay(bench, over_nats.busy.per_second / 2)
-    row = [f"{delay.per_second:,.0f}", f"{delay.p50_ms:.1f}", f"{delay.p99_ms:.1f}"]
-    report("From reply to projection stream, at half of capacity", ["runs/s", "p50 ms", "p99 ms"], [row])
+    report(
+        "Turn by turn, runs/s",
+        ["", *(f"turn {number}" for number, _ in enumerate(our_turns, 1))],
+        (
+            [results[0].name, *(f"{result.busy.per_second:,.0f}" for result in results)]
+            for results in (*zip(*our_turns, strict=True), *zip(*peer_turns, strict=True))
+        ),
+    )
+    report(
+        "From reply to projection stream, at half of capacity",
+        ["runs/s", "p50 ms", "p99 ms"],
+        [
+            [f"{figure:,.1f}" for figure in await stream_delay(bench, over_nats.busy.per_second / 2)]
+            for _ in our_turns
+        ],
+    )

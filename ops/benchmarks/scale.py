@@ -5,12 +5,14 @@ import statistics
 import subprocess
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from memind_orchestrator.client import Client
 from memind_schemas.runs import StartRun
 from ops.benchmarks import console
-from ops.benchmarks.bench import Bench, report
-from ops.benchmarks.load import BUSY_CALLERS, drive
+from ops.benchmarks.bench import Bench, new_bench, report
+from ops.benchmarks.load import BUSY_CALLERS, drive, warm_up
+from ops.benchmarks.runs import shadow_run
 
 _SIZE = """
 select sum(pg_total_relation_size(oid)) filter (where relname = 'events'), sum(pg_total_relation_size(oid))
@@ -41,10 +43,23 @@ async def _engine_start_seconds(bench: Bench) -> float:
             await asyncio.sleep(0.01)
 
 
-async def _figures(bench: Bench, client: Client, start: Callable[[str], Awaitable[object]]) -> dict[str, str]:
+async def _throughputs(bench: Bench, turns: int = 1) -> list[float]:
+    async with bench.stack.client() as client:
+        start = partial(shadow_run, client)
+        await warm_up(start, bench.caught_up)
+        return [
+            (await drive(start, BUSY_CALLERS, bench.seconds, bench.caught_up)).per_second
+            for _ in range(turns)
+        ]
+
+
+async def _on_a_new_store(seconds: float) -> list[float]:
+    async with new_bench(seconds) as bench:
+        return await _throughputs(bench)
+
+
+async def _figures(bench: Bench, client: Client) -> dict[str, str]:
     stack = bench.stack
-    await drive(start, 8, 1, bench.caught_up)
-    busy = await drive(start, BUSY_CALLERS, bench.seconds, bench.caught_up)
     memory = stack.processes()["engine"].memory_info().rss
     middle = (await client.list_runs(limit=1)).position // 2
 
@@ -53,8 +68,7 @@ async def _figures(bench: Bench, client: Client, start: Callable[[str], Awaitabl
         assert done.returncode == 0, done.stderr
 
     return {
-        "Shadow runs/s, 64 callers": f"{busy.per_second:,.0f}",
-        "Engine's memory under that load, MB": f"{memory / 1e6:.0f}",
+        "Engine's memory after that load, MB": f"{memory / 1e6:.0f}",
         "Engine's start, s": f"{await _engine_start_seconds(bench):.2f}",
         "A run by id, ms": f"{await median_ms(lambda: client.get_run('first')):.2f}",
         "Its events, ms": f"{await median_ms(lambda: client.run_events('first')):.2f}",
@@ -66,23 +80,25 @@ async def _figures(bench: Bench, client: Client, start: Callable[[str], Awaitabl
 
 
 async def suite(bench: Bench) -> None:
+    """A shared machine's speed drifts, so new stores have two turns before the large one's four, and two after."""
     async with bench.stack.client() as client:
-
-        async def start(run_id: str) -> None:
-            await client.start_run(StartRun.observing(run_id, "page_data"))
-
         await client.start_run(StartRun.observing("first", "rare"))
-        empty = await _figures(bench, client, start)
+        new = await _on_a_new_store(bench.seconds) + await _throughputs(bench)
+        before = await _figures(bench, client)
         await console.store(bench)
-        full = await _figures(bench, client, start)
+        large = await _throughputs(bench, 4)
+        after = await _figures(bench, client)
     await console.time_pages(bench)
     stored = await bench.db.fetchval("select count(*) from memind_orchestrator.runs")
     log_bytes, all_bytes = await bench.db.fetchrow(_SIZE)
     bench.stack.stop()
+    new += await _on_a_new_store(bench.seconds) + await _on_a_new_store(bench.seconds)
     begun = time.perf_counter()
     bench.stack.start()
-    rows = [[name, empty[name], full[name]] for name in empty]
-    rows += [
+    rows = [
+        ["Shadow runs/s, 64 callers", *(f"{statistics.fmean(turns):,.0f}" for turns in (new, large))],
+        ["Turn by turn", *("; ".join(f"{turn:,.0f}" for turn in turns) for turns in (new, large))],
+        *([name, before[name], after[name]] for name in before),
         ["`up` until ready, s", "", f"{time.perf_counter() - begun:.1f}"],
         ["Bytes a run: the log, with its indexes", "", f"{log_bytes / stored:,.0f}"],
         ["Bytes a run: the whole database", "", f"{all_bytes / stored:,.0f}"],
