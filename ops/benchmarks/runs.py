@@ -53,24 +53,20 @@ async def stream_delay(bench: Bench, per_second: float) -> Figures:
 
 async def suite(bench: Bench) -> None:
     """A shared machine's speed drifts, so everyone takes three turns, and keeps their best."""
-    our_turns, peer_turns = [], []
+    our_turns, peer_turns, delays = [], [], []
     for partitions in RESTATE_PARTITIONS:
         peer_turns.append(
             await bench.peer("restate", "shadow_runs", partitions)
             + await bench.peer("langgraph", "shadow_runs")
             + await bench.peer("dbos", "shadow_runs")
         )
-        our_turns.append(
-            [
-                await ours(bench, "Memind over NATS", nats=True),
-                await ours(bench, "Memind over HTTP", nats=False),
-            ]
-        )
-    over_nats, over_http = map(best_of, zip(*our_turns, strict=True))
+        over_nats = await ours(bench, "Memind over NATS", nats=True)
+        delays.append(await stream_delay(bench, over_nats.busy.per_second / 2))
+        our_turns.append([over_nats, await ours(bench, "Memind over HTTP", nats=False)])
     compare(
         "Shadow runs",
         "runs",
-        [over_nats, over_http],
+        [best_of(each) for each in zip(*our_turns, strict=True)],
         [best_of(each) for each in zip(*peer_turns, strict=True)],
     )
     report(
@@ -82,10 +78,7 @@ async def suite(bench: Bench) -> None:
         ),
     )
     report(
-        "From reply to projection stream, at half of capacity",
+        "From reply to projection stream, at half of each turn's capacity",
         ["runs/s", "p50 ms", "p99 ms"],
-        [
-            [f"{figure:,.1f}" for figure in await stream_delay(bench, over_nats.busy.per_second / 2)]
-            for _ in our_turns
-        ],
+        ([f"{figure:,.1f}" for figure in delay] for delay in delays),
     )

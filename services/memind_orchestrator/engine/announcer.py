@@ -14,7 +14,7 @@ PAUSE_SECONDS = 0.015
 SATURATED_PAUSE_SECONDS = 0.15
 """Batches stay crowded only while the writer is short of time, and then it comes first."""
 
-_CROWDED_ROWS = 60
+_CROWDED_COMMANDS = 20
 _SATURATED_AFTER_SECONDS = 0.5
 
 
@@ -23,12 +23,13 @@ class Announcer:
         self._link = link
         self._kinds: set[str] = set()
         self._news = asyncio.Event()
-        self._usual_rows = 0.0
+        self._usual_commands = 0.0
         self._last_at_ease = time.monotonic()
 
-    def note(self, rows: Sequence[Row]) -> None:
-        self._usual_rows += (len(rows) - self._usual_rows) / 8
-        if self._usual_rows < _CROWDED_ROWS:
+    def note(self, commands: int, rows: Sequence[Row]) -> None:
+        """A batch of this many commands has been committed as these rows."""
+        self._usual_commands += (commands - self._usual_commands) / 8
+        if self._usual_commands < _CROWDED_COMMANDS:
             self._last_at_ease = time.monotonic()
         if rows:
             self._kinds.update({row.stream.partition("/")[0] for row in rows})

@@ -93,7 +93,8 @@ class Engine:
                 # An engine that cannot hear commands lets its lease lapse, in favour of one that can.
                 while link.is_up and not self._stop.is_set():
                     commands = await errands.divert(await backlog.take(writer.patience()))
-                    announcer.note(rows := await writer.commit(commands))
+                    rows = await writer.commit(commands)
+                    announcer.note(len(commands), rows)
                     meter.note(rows)
                     pulse.beat(caught_up=True)
             while backlog:

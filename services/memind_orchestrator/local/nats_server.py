@@ -15,6 +15,6 @@ def child(data_dir: Path, url: str, tokens: Tokens) -> Child:
     configuration.touch(0o600)
     configuration.write_text(f'listen: "{urlsplit(url).netloc}"\n{accounts.render(tokens)}')
     argv = [program.path, "--config", configuration, "--jetstream", "--store_dir", data_dir / "nats"]
-    return Child(
-        "nats-server", [str(word) for word in argv], program.environment, data_dir / "logs" / "nats.log"
-    )
+    # One thread outruns the engine, and more would take CPU from it by spinning.
+    environment = program.environment | {"GOMAXPROCS": "1"}
+    return Child("nats-server", argv, environment, data_dir / "logs" / "nats.log")
