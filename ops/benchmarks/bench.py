@@ -18,7 +18,7 @@ from tabulate import tabulate
 from memind_orchestrator.broker import internal
 from memind_orchestrator.broker.connection import connect
 from memind_projections.registry import PROJECTIONS
-from ops.benchmarks.load import Result
+from ops.benchmarks.load import Result, best_of
 from ops.harness import Stack, caught_up
 
 
@@ -82,19 +82,30 @@ def report(title: str, headers: Sequence[str], rows: Iterable[Sequence[object]])
     print(f"\n### {title}\n\n{tabulate(rows, headers, 'github', disable_numparse=True)}", flush=True)
 
 
-def compare(title: str, unit: str, ours: Sequence[Result], peers: Sequence[Result]) -> None:
-    best = max((peer.busy.per_second for peer in peers), default=None)
+def compare(title: str, unit: str, ours: Sequence[list[Result]], peers: Sequence[list[Result]]) -> None:
+    """A shared machine's speed drifts, so everyone takes turns, and keeps their best. Each list is one turn."""
+    our_turns, peer_turns = list(zip(*ours, strict=True)), list(zip(*peers, strict=True))
+    everyone = our_turns + peer_turns
+    best = max((best_of(turns).busy.per_second for turns in peer_turns), default=None)
     report(
         title,
-        ["", f"{unit}/s, 64 callers", "against the best peer", "p99 ms, 64 callers", "p50 ms, 1 caller"],
+        [
+            "",
+            f"{unit}/s, 64 callers",
+            "turn by turn",
+            "against the best peer",
+            "p99 ms, 64 callers",
+            "p50 ms, 1 caller",
+        ],
         (
             [
                 name,
                 f"{busy.per_second:,.0f}",
+                "; ".join(f"{turn.busy.per_second:,.0f}" for turn in turns),
                 f"{busy.per_second / best:.1f}x" if best else "",
                 f"{busy.p99_ms:.1f}",
                 f"{lone.p50_ms:.2f}",
             ]
-            for name, lone, busy in (*ours, *peers)
+            for turns, (name, lone, busy) in zip(everyone, map(best_of, everyone), strict=True)
         ),
     )

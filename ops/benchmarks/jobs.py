@@ -20,6 +20,9 @@ SETTINGS = OPEN_GATES | dict.fromkeys(
 )
 WORKSPACES = [f"w{number}" for number in range(BUSY_CALLERS)]
 
+DBOS_POLLING_SECONDS = (0.002, 0.01, 0.05)
+"""One for each turn."""
+
 _ADAPTERS = """
 adapters.noop = { enabled = true, diff = false }
 adapters.command = { enabled = true, diff = false, argv = ["true"] }
@@ -87,17 +90,21 @@ async def _claim_cost(bench: Bench, client: Client, worker: Client, more: int) -
 
 
 async def suite(bench: Bench) -> None:
-    stack, peers = bench.stack, await bench.peer("dbos", "queued_jobs")
+    stack, our_turns, peer_turns = bench.stack, [], []
     config = worker_config(bench, f"concurrency = {BUSY_CALLERS}{_ADAPTERS}")
     _install_plug_in(config.parent)
     async with stack.client("admin") as admin, stack.client() as client, stack.client("worker") as worker:
         await admin.set_routing(ACTIVE_ROUTING)
         async with stack.worker(config, PYTHONPATH=os.pathsep.join([str(config.parent), str(Path.cwd())])):
-            ours = [
-                await _through_a_worker(bench, client, "Memind, no-op plug-in adapter", "noop"),
-                await _through_a_worker(bench, client, "Memind, `true` under bubblewrap", "command"),
-            ]
-        compare("Jobs", "jobs", ours, peers)
+            for interval in DBOS_POLLING_SECONDS:
+                peer_turns.append(await bench.peer("dbos", "queued_jobs", interval))
+                our_turns.append(
+                    [
+                        await _through_a_worker(bench, client, "Memind, no-op plug-in adapter", "noop"),
+                        await _through_a_worker(bench, client, "Memind, `true` under bubblewrap", "command"),
+                    ]
+                )
+        compare("Jobs", "jobs", our_turns, peer_turns)
         costs = [
             ["1,000", f"{await _claim_cost(bench, client, worker, 1000):.2f}"],
             ["100,000", f"{await _claim_cost(bench, client, worker, 99_600):.2f}"],

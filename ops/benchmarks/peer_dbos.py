@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from dbos import DBOS, SetWorkflowID
 
-from ops.benchmarks.load import Result, best_of, measure
+from ops.benchmarks.load import Result, measure
 
 
 @DBOS.step()
@@ -42,18 +42,14 @@ async def shadow_runs(database_url: str, seconds: float) -> list[Result]:
         return [await measure("DBOS", call, seconds)]
 
 
-async def queued_jobs(database_url: str, seconds: float) -> list[Result]:
-    """Its queue and its results are polled, so it is tried at several intervals and its best is kept."""
-    results = []
+async def queued_jobs(database_url: str, seconds: float, interval: float) -> list[Result]:
+    """Its queue is polled every `interval` seconds, and its results half as often."""
     with _launched(database_url):
-        for interval in (0.002, 0.01, 0.05):
-            queue = await DBOS.register_queue_async(f"jobs-{interval}", polling_interval_sec=interval)
+        queue = await DBOS.register_queue_async("jobs", polling_interval_sec=interval)
 
-            async def call(run_id: str, queue=queue, interval=interval) -> None:
-                with SetWorkflowID(run_id):
-                    handle = await queue.enqueue_async(one_step)
-                assert await handle.get_result(polling_interval_sec=2 * interval) == "execute"
+        async def call(run_id: str) -> None:
+            with SetWorkflowID(run_id):
+                handle = await queue.enqueue_async(one_step)
+            assert await handle.get_result(polling_interval_sec=2 * interval) == "execute"
 
-            results.append(await measure("DBOS queue", call, seconds))
-            await DBOS.delete_queue_async(queue.name)
-    return [best_of(results)]
+        return [await measure("DBOS queue", call, seconds)]

@@ -8,7 +8,7 @@ from memind_orchestrator.client import Client
 from memind_schemas import feeds
 from memind_schemas.runs import StartRun
 from ops.benchmarks.bench import Bench, compare, report
-from ops.benchmarks.load import BUSY_CALLERS, Figures, Result, best_of, figures, measure
+from ops.benchmarks.load import BUSY_CALLERS, Figures, Result, figures, measure
 from ops.harness import new_id
 
 RESTATE_PARTITIONS = (1, 2, 4)
@@ -52,7 +52,6 @@ async def stream_delay(bench: Bench, per_second: float) -> Figures:
 
 
 async def suite(bench: Bench) -> None:
-    """A shared machine's speed drifts, so everyone takes three turns, and keeps their best."""
     our_turns, peer_turns, delays = [], [], []
     for partitions in RESTATE_PARTITIONS:
         peer_turns.append(
@@ -63,20 +62,7 @@ async def suite(bench: Bench) -> None:
         over_nats = await ours(bench, "Memind over NATS", nats=True)
         delays.append(await stream_delay(bench, over_nats.busy.per_second / 2))
         our_turns.append([over_nats, await ours(bench, "Memind over HTTP", nats=False)])
-    compare(
-        "Shadow runs",
-        "runs",
-        [best_of(each) for each in zip(*our_turns, strict=True)],
-        [best_of(each) for each in zip(*peer_turns, strict=True)],
-    )
-    report(
-        "Turn by turn, runs/s",
-        ["", *(f"turn {number}" for number, _ in enumerate(our_turns, 1))],
-        (
-            [results[0].name, *(f"{result.busy.per_second:,.0f}" for result in results)]
-            for results in (*zip(*our_turns, strict=True), *zip(*peer_turns, strict=True))
-        ),
-    )
+    compare("Shadow runs", "runs", our_turns, peer_turns)
     report(
         "From reply to projection stream, at half of each turn's capacity",
         ["runs/s", "p50 ms", "p99 ms"],
