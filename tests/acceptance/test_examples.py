@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from memind_orchestrator.settings import PREFIX
+from memind_schemas.errors import SETTING_PREFIX
 from tests.acceptance.test_manual import examples
 
 ROOT = Path(__file__).parents[2]
@@ -33,7 +33,7 @@ def test_a_node_program_publishes_an_event_and_sees_it_take_effect(new_stack):
 async def test_the_plans_page_can_be_tried_as_it_is_printed(new_stack, tmp_path):
     example = shutil.copytree(ROOT / "examples/plans", tmp_path / "examples/plans")
     gates = (line.split("=") for line in (example / "gates.env").read_text().split())
-    stack = new_stack(**{name.removeprefix(PREFIX).lower(): value for name, value in gates})
+    stack = new_stack(**{name.removeprefix(SETTING_PREFIX).lower(): value for name, value in gates})
     _, serve, review, *_ = examples("plans.md", "sh")
 
     def follow(script):

@@ -14,7 +14,7 @@ from dotenv import dotenv_values
 from memind_orchestrator.client import Client
 from memind_orchestrator.local import programs
 from memind_orchestrator.local.stack import SERVICES
-from memind_orchestrator.settings import PREFIX
+from memind_schemas.errors import SETTING_PREFIX
 from ops.harness import COMMAND, clean_environment
 from tests.deployment.servers import Deployment, cli, free_ports, listening
 from tests.support import eventually, observing
@@ -64,7 +64,7 @@ def test_every_container_is_confined(folder):
 
 def test_each_service_gets_only_the_secrets_that_it_needs(folder):
     secrets = {
-        name.removeprefix(PREFIX).split("_")[0].lower(): value
+        name.removeprefix(SETTING_PREFIX).split("_")[0].lower(): value
         for name, value in dotenv_values(folder / ".env").items()
         if name.endswith(("_TOKEN", "_PASSWORD"))
     }
@@ -150,9 +150,9 @@ async def test_its_command_lines_make_a_working_deployment(folder, tmp_path):
     commands = [service.get("command") for service in services.values()]
     assert [words for words in SERVICES if words not in commands] == [], "run ops/generate"
     settings = folder / "settings.env"
-    settings.write_text(settings.read_text().replace(f"# {PREFIX}", PREFIX))
+    settings.write_text(settings.read_text().replace(f"# {SETTING_PREFIX}", SETTING_PREFIX))
     api = services["api"]
-    operator = {name.removeprefix(PREFIX): value for name, value in api["environment"].items()}
+    operator = {name.removeprefix(SETTING_PREFIX): value for name, value in api["environment"].items()}
 
     async with Deployment(tmp_path) as deployment:
         await start_postgres(deployment, services.pop("postgres"), postgres)

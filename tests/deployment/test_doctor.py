@@ -11,7 +11,8 @@ import pytest
 from memind_orchestrator import process
 from memind_orchestrator.broker import accounts, connection
 from memind_orchestrator.doctor.examination import examine
-from memind_orchestrator.settings import PREFIX, Tokens
+from memind_orchestrator.settings import Tokens
+from memind_schemas.errors import SETTING_PREFIX
 from memind_schemas.routing import SetRouting
 from memind_schemas.subjects import INGEST_STREAM, INGEST_SUBJECT, PROJECTION_STREAM
 from memind_schemas.workers import CompleteJob, Heartbeat
@@ -27,7 +28,7 @@ def stack(own_stack):
 
 
 def settings_of(stack, *names):
-    everything = {name.removeprefix(PREFIX).lower(): value for name, value in stack.env.items()}
+    everything = {name.removeprefix(SETTING_PREFIX).lower(): value for name, value in stack.env.items()}
     return {name: everything[name] for name in names or everything}
 
 
@@ -74,7 +75,7 @@ def test_bad_and_misspelt_settings_are_named(stack):
     settings = settings_of(stack, "url")
     found = troubles(**settings, lease_ms="soon", kill_swich=1, service_token="same", admin_token="same")
     assert "LEASE_MS: Input should be a valid integer" in found["settings"]
-    assert f"did you mean {PREFIX}KILL_SWITCH?" in found["settings"]
+    assert f"did you mean {SETTING_PREFIX}KILL_SWITCH?" in found["settings"]
     assert "are equal" in found["tokens"]
     assert [cli("doctor", *flags, **settings, kill_swich=1).returncode for flags in ([], ["--strict"])] == [
         0,

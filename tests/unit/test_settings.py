@@ -2,35 +2,35 @@ import os
 
 import pytest
 
-from memind_orchestrator.settings import PREFIX, ClientSettings, EngineSettings, Tokens, load
-from memind_schemas.errors import SetupError
+from memind_orchestrator.settings import ClientSettings, EngineSettings, Tokens, load
+from memind_schemas.errors import SETTING_PREFIX, SetupError
 
 USERS = ("service", "worker", "agent", "admin", "internal")
 
 
 @pytest.fixture(autouse=True)
 def setting(monkeypatch, tmp_path):
-    for name in [name for name in os.environ if name.startswith(PREFIX)]:
+    for name in [name for name in os.environ if name.startswith(SETTING_PREFIX)]:
         monkeypatch.delenv(name)
-    monkeypatch.setenv(f"{PREFIX}DATA_DIR", str(tmp_path))
-    return lambda name, value: monkeypatch.setenv(PREFIX + name.upper(), value)
+    monkeypatch.setenv(f"{SETTING_PREFIX}DATA_DIR", str(tmp_path))
+    return lambda name, value: monkeypatch.setenv(SETTING_PREFIX + name.upper(), value)
 
 
 def test_an_env_file_saved_on_windows_reads_the_same(tmp_path):
-    text = f'\ufeff{PREFIX}URL = http://here/ \r\nexport {PREFIX.lower()}service_token="secret"\r\n'
+    text = f'\ufeff{SETTING_PREFIX}URL = http://here/ \r\nexport {SETTING_PREFIX.lower()}service_token="secret"\r\n'
     (tmp_path / "env").write_bytes(text.encode())
     settings = load(ClientSettings)
     assert (settings.url, settings.token("service")) == ("http://here", "secret")
 
 
 def test_an_env_file_in_another_encoding_is_named(tmp_path):
-    (tmp_path / "env").write_text(f"{PREFIX}URL=http://here\n", encoding="utf-16")
+    (tmp_path / "env").write_text(f"{SETTING_PREFIX}URL=http://here\n", encoding="utf-16")
     with pytest.raises(SetupError, match="env cannot be read; save it as UTF-8"):
         load(ClientSettings)
 
 
 def test_local_tokens_are_not_sent_to_another_deployment(tmp_path, setting):
-    (tmp_path / "env").write_text(f"{PREFIX}SERVICE_TOKEN=local\n")
+    (tmp_path / "env").write_text(f"{SETTING_PREFIX}SERVICE_TOKEN=local\n")
     setting("url", "https://elsewhere.example")
     assert load(ClientSettings).token("service") is None
 
@@ -42,12 +42,14 @@ def test_a_weak_token_is_refused_by_name_and_not_shown(setting, token, cause):
     for user in USERS:
         setting(f"{user}_token", user * 4)
     setting("admin_token", token)
-    with pytest.raises(SetupError, match=f"{PREFIX}ADMIN_TOKEN.*{cause}") as caught:
+    with pytest.raises(SetupError, match=f"{SETTING_PREFIX}ADMIN_TOKEN.*{cause}") as caught:
         load(Tokens)
     assert token not in str(caught.value)
 
 
 def test_every_bad_setting_is_named_at_once(setting):
     setting("max_backlog", "lots")
-    with pytest.raises(SetupError, match=f"{PREFIX}DATABASE_URL: is not set.*{PREFIX}MAX_BACKLOG"):
+    with pytest.raises(
+        SetupError, match=f"{SETTING_PREFIX}DATABASE_URL: is not set.*{SETTING_PREFIX}MAX_BACKLOG"
+    ):
         load(EngineSettings)

@@ -1,9 +1,10 @@
 """Plans and catalogues as people write them: one YAML or JSON document."""
 
-from typing import TypeVar
+from typing import NoReturn, TypeVar
 
 import msgspec
-from ruamel.yaml import YAML, AliasEvent
+from ruamel.yaml import YAML
+from ruamel.yaml.composer import Composer
 from ruamel.yaml.error import YAMLError
 
 from memind_schemas.codec import check_size, decode, encode
@@ -40,8 +41,15 @@ def _load(body: bytes) -> Json:
         return load_yaml(body.decode())
 
 
-def load_yaml(text: str) -> Json:
-    """YAML 1.2, where `no` is a word. An alias could contain itself, or expand without limit."""
-    if any(isinstance(event, AliasEvent) for event in YAML(typ="safe", pure=True).parse(text)):
+class _WithoutAliases(Composer):
+    """An alias could contain itself, or expand without limit."""
+
+    def return_alias(self, a: object) -> NoReturn:
         raise Refusal("invalid_request", "the YAML uses an alias; write the value out in full")
-    return YAML(typ="safe", pure=True).load(text)
+
+
+def load_yaml(text: str) -> Json:
+    """YAML 1.2, where `no` is a word."""
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Composer = _WithoutAliases
+    return yaml.load(text)

@@ -234,6 +234,11 @@ def test_a_bad_file_is_refused(text):
         parse_file(text, CreatePlan)
 
 
+def test_a_yaml_alias_is_refused_before_it_can_expand():
+    with refused("invalid_request", "the YAML uses an alias"):
+        parse_file(b"a: &a [x, x]\nb: [*a, *a]", CreatePlan)
+
+
 HOLE = {"$param": "path"}
 FREE, BOUNDED = Field("path", "string"), Field("path", "string", max_bytes=8)
 CLEAN = call("clean", "clean", {"path": HOLE}, declassifies=["path"])
