@@ -16,7 +16,7 @@ import psutil
 from dotenv import dotenv_values
 
 from memind_orchestrator.client import Client
-from memind_orchestrator.settings import PREFIX
+from memind_schemas.errors import SETTING_PREFIX
 from memind_schemas.execution import Authorization, Execution, Subject
 from memind_schemas.routing import SetRouting
 from memind_schemas.runs import StartRun
@@ -67,8 +67,10 @@ async def caught_up(db: asyncpg.Connection) -> None:
 
 def clean_environment(**settings: object) -> dict[str, str]:
     """This process's environment, with only the given settings of ours."""
-    foreign = {name: value for name, value in os.environ.items() if not name.upper().startswith(PREFIX)}
-    return foreign | {PREFIX + name.upper(): str(value) for name, value in settings.items()}
+    foreign = {
+        name: value for name, value in os.environ.items() if not name.upper().startswith(SETTING_PREFIX)
+    }
+    return foreign | {SETTING_PREFIX + name.upper(): str(value) for name, value in settings.items()}
 
 
 class Stack:
@@ -107,7 +109,7 @@ class Stack:
         return self.up.wait(60)
 
     def setting(self, name: str) -> str:
-        return self.env[PREFIX + name.upper()]
+        return self.env[SETTING_PREFIX + name.upper()]
 
     @property
     def environment(self) -> dict[str, str]:

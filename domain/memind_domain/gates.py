@@ -4,13 +4,12 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple, get_args
 
 from memind_domain.routing import Routing, select
+from memind_schemas.errors import SETTING_PREFIX
 from memind_schemas.execution import Authorization, Execution, Gate
 from memind_schemas.runs import PLAN_RUN
 
 PLAN_EXECUTOR = "plan"
 """What the adapter gate calls every step of a plan."""
-
-_PREFIX = "MEMIND_ORCHESTRATOR_"
 
 Closed = Iterator[tuple[Gate, str]]
 
@@ -35,7 +34,7 @@ def standing(routing: Routing, task: Task) -> Closed:
     """The gates that must stay open until a job starts. Closing one declines the runs that still wait."""
     config, settings = routing.config, routing.gates
     if settings.kill_switch:
-        yield "kill_switch", f"{_PREFIX}KILL_SWITCH is on"
+        yield "kill_switch", f"{SETTING_PREFIX}KILL_SWITCH is on"
     if config.stopped:
         yield "kill_switch", "an emergency stop is in force; set routing to end it"
     if task.workflow != PLAN_RUN:  # a plan's approval stands in for routing
@@ -46,17 +45,17 @@ def standing(routing: Routing, task: Task) -> Closed:
     if not config.execution_enabled:
         yield "admin_switch", "executionEnabled is off in routing"
     if not settings.execution_enabled:
-        yield "orchestrator_gate", f"{_PREFIX}EXECUTION_ENABLED is off"
+        yield "orchestrator_gate", f"{SETTING_PREFIX}EXECUTION_ENABLED is off"
     if not _admits(settings.executors, task.executor):
-        yield "adapter", f'executor "{task.executor}" is not enabled; add it to {_PREFIX}EXECUTORS'
+        yield "adapter", f'executor "{task.executor}" is not enabled; add it to {SETTING_PREFIX}EXECUTORS'
     if not _admits(settings.allowed_tenants, task.tenant_id):
-        yield "admission", f"the tenant is not allowed; add it to {_PREFIX}ALLOWED_TENANTS"
+        yield "admission", f"the tenant is not allowed; add it to {SETTING_PREFIX}ALLOWED_TENANTS"
     if not _admits(routing.allowed_users, task.user_id):
-        yield "admission", f"the user is not allowed; add them to {_PREFIX}ALLOWED_USERS"
+        yield "admission", f"the user is not allowed; add them to {SETTING_PREFIX}ALLOWED_USERS"
     if not _admits(settings.allowed_workspaces, task.workspace):
         yield (
             "admission",
-            f'workspace "{task.workspace}" is not allowed; add it to {_PREFIX}ALLOWED_WORKSPACES',
+            f'workspace "{task.workspace}" is not allowed; add it to {SETTING_PREFIX}ALLOWED_WORKSPACES',
         )
 
 
@@ -83,7 +82,7 @@ def capacity(routing: Routing, task: Task, load: Load, unserved: Iterable[str]) 
     )
     for used, limit, name in limits:
         if used >= limit:
-            yield "admission", f"{_PREFIX}{name} ({limit}) is reached"
+            yield "admission", f"{SETTING_PREFIX}{name} ({limit}) is reached"
 
 
 def named(closed: Collection[tuple[Gate, str]]) -> tuple[Gate, ...]:

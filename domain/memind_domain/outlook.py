@@ -3,11 +3,10 @@
 from collections.abc import Collection
 
 from memind_domain.routing import Config, Routing
+from memind_schemas.errors import SETTING_PREFIX
 from memind_schemas.execution import Gate
 from memind_schemas.status import GateStatus
 from memind_schemas.workers import WorkerStatus
-
-_PREFIX = "MEMIND_ORCHESTRATOR_"
 
 
 def of_gates(routing: Routing, workers: Collection[WorkerStatus], active_jobs: int) -> list[GateStatus]:
@@ -17,7 +16,7 @@ def of_gates(routing: Routing, workers: Collection[WorkerStatus], active_jobs: i
         _judged(
             "kill_switch",
             "not engaged",
-            (settings.kill_switch, f"{_PREFIX}KILL_SWITCH is on"),
+            (settings.kill_switch, f"{SETTING_PREFIX}KILL_SWITCH is on"),
             (config.stopped, "an emergency stop is in force"),
         ),
         _routing(config),
@@ -30,24 +29,24 @@ def of_gates(routing: Routing, workers: Collection[WorkerStatus], active_jobs: i
         _judged(
             "orchestrator_gate",
             "the engine allows execution",
-            (not settings.execution_enabled, f"{_PREFIX}EXECUTION_ENABLED is off"),
+            (not settings.execution_enabled, f"{SETTING_PREFIX}EXECUTION_ENABLED is off"),
         ),
         _judged(
             "adapter",
             "any executor" if "*" in settings.executors else ", ".join(settings.executors),
-            (not settings.executors, f"{_PREFIX}EXECUTORS is empty"),
+            (not settings.executors, f"{SETTING_PREFIX}EXECUTORS is empty"),
         ),
         _workers(workers, settings.executors),
         GateStatus("authorization", "per_run", "Portal grants it in each request"),
         _judged(
             "admission",
             f"{active_jobs} of {settings.max_active_jobs} places are taken",
-            (not settings.allowed_tenants, f"{_PREFIX}ALLOWED_TENANTS is empty"),
-            (not routing.allowed_users, f"{_PREFIX}ALLOWED_USERS is empty"),
-            (not settings.allowed_workspaces, f"{_PREFIX}ALLOWED_WORKSPACES is empty"),
-            (active_jobs >= settings.max_active_jobs, f"{_PREFIX}MAX_ACTIVE_JOBS is reached"),
-            (not settings.max_active_jobs_per_subject, f"{_PREFIX}MAX_ACTIVE_JOBS_PER_SUBJECT is 0"),
-            (not settings.max_jobs_per_minute, f"{_PREFIX}MAX_JOBS_PER_MINUTE is 0"),
+            (not settings.allowed_tenants, f"{SETTING_PREFIX}ALLOWED_TENANTS is empty"),
+            (not routing.allowed_users, f"{SETTING_PREFIX}ALLOWED_USERS is empty"),
+            (not settings.allowed_workspaces, f"{SETTING_PREFIX}ALLOWED_WORKSPACES is empty"),
+            (active_jobs >= settings.max_active_jobs, f"{SETTING_PREFIX}MAX_ACTIVE_JOBS is reached"),
+            (not settings.max_active_jobs_per_subject, f"{SETTING_PREFIX}MAX_ACTIVE_JOBS_PER_SUBJECT is 0"),
+            (not settings.max_jobs_per_minute, f"{SETTING_PREFIX}MAX_JOBS_PER_MINUTE is 0"),
         ),
     ]
 

@@ -9,7 +9,7 @@ from pydantic.fields import FieldInfo
 
 from memind_orchestrator.cli import main
 from memind_orchestrator.known_settings import settings_classes
-from memind_orchestrator.settings import PREFIX
+from memind_schemas.errors import SETTING_PREFIX
 from ops.specs import docstrings
 
 _NOTICE = "<!-- Written by ops/generate. -->"
@@ -19,7 +19,7 @@ _SETTINGS = f"""\
 
 {_NOTICE}
 
-Each is an environment variable with the prefix `{PREFIX}`. Letter case and surrounding spaces do not matter,
+Each is an environment variable with the prefix `{SETTING_PREFIX}`. Letter case and surrounding spaces do not matter,
 an empty value is no value, and a list has commas between its items. A process reads its settings once, as it starts.
 
 The local stack's `env` file supplies what the environment does not. It is in the folder that `--data-dir` or `DATA_DIR`

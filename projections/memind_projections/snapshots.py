@@ -15,6 +15,7 @@ from memind_schemas.codec import encode
 from memind_schemas.erasure import Erased
 from memind_schemas.errors import Refusal
 from memind_schemas.feeds import Update
+from memind_schemas.fields import LAST_POSITION
 from memind_schemas.pages import PageQuery
 from memind_schemas.stored import Recorded
 
@@ -55,8 +56,6 @@ from {table} where created < $1 and {filters}
 window newer as (order by created desc)
 order by created desc limit $2
 """
-
-_BEYOND_THE_LOG = 2**63 - 1
 
 
 class Listing(NamedTuple):
@@ -134,7 +133,7 @@ class Snapshots(Keyed):
         tests = [f"{column} = ${number}" for number, column in enumerate(wanted, 3)]
         filters = " and ".join(tests) or "state is not null"
         sql = _LIST.format(table=self._table, filters=filters, page_bytes=PAGE_BYTES)
-        rows = await db.fetch(sql, query.after or _BEYOND_THE_LOG, query.limit + 1, *wanted.values())
+        rows = await db.fetch(sql, query.after or LAST_POSITION, query.limit + 1, *wanted.values())
         shown = [row for row in rows[: query.limit] if row["state"]]
         more = len(rows) > len(shown)
         return Listing([Raw(row["state"]) for row in shown], shown[-1]["created"] if more else None)

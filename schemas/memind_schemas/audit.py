@@ -7,13 +7,13 @@ from msgspec import Meta, Raw
 
 from memind_schemas.base import Record
 from memind_schemas.erasure import Erased
-from memind_schemas.fields import Count, Id
+from memind_schemas.fields import LAST_POSITION, Count, Id
 from memind_schemas.jobs import JobSnapshot
 from memind_schemas.pages import Page, PageQuery, Query
 from memind_schemas.plan.execution import ExecutionSnapshot
 from memind_schemas.runs import Decision, Gating, RunSnapshot
 
-Integer = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
+Integer = Annotated[int, Meta(ge=-LAST_POSITION - 1, le=LAST_POSITION)]
 Instant = Annotated[datetime, Meta(tz=True)]
 
 

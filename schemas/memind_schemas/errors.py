@@ -4,6 +4,9 @@ from typing import Literal
 
 from memind_schemas.base import Record
 
+SETTING_PREFIX = "MEMIND_ORCHESTRATOR_"
+"""Of every environment variable. A message names a setting in full, as it has to be typed."""
+
 Code = Literal[
     "invalid_request",
     "unauthorized",

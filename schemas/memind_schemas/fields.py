@@ -9,6 +9,7 @@ MAX_MESSAGE_BYTES = 512 * 1024
 MAX_INSTRUCTION_BYTES = 256 * 1024
 MAX_NESTING = 64
 MAX_SAFE_INTEGER = 2**53 - 1  # JavaScript rounds anything larger
+LAST_POSITION = 2**63 - 1  # of any log: a position is a `bigint`
 
 # Python's `$` also matches before a final newline, and JSON Schema has no `\Z`.
 _END = r"$(?!\n)"

@@ -21,11 +21,10 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from memind_orchestrator.steps.cells import Cell, Cells, JexlTransform
 from memind_orchestrator.thresholds import ReadinessSettings
-from memind_schemas.errors import SetupError
+from memind_schemas.errors import SETTING_PREFIX, SetupError
 from memind_schemas.roles import ROLES, Role
 from memind_schemas.routing import GatesConfigured, Users
 
-PREFIX = "MEMIND_ORCHESTRATOR_"
 SHORTEST_TOKEN = 16
 
 _HOST_AND_PORT = re.compile(r"(\[.*\]|[^:]*)(:[0-9]{0,5})? *")
@@ -86,7 +85,7 @@ File = Annotated[Path, AfterValidator(Path.expanduser), AfterValidator(_readable
 
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
-        env_prefix=PREFIX,
+        env_prefix=SETTING_PREFIX,
         env_ignore_empty=True,
         env_file_encoding="utf-8-sig",
         extra="ignore",
@@ -137,7 +136,7 @@ class NatsTlsSettings(Settings):
     @model_validator(mode="after")
     def _a_key_has_its_certificate(self) -> Self:
         if self.nats_key_file and not self.nats_cert_file:
-            raise ValueError(f"{PREFIX}NATS_KEY_FILE is set, so set NATS_CERT_FILE too")
+            raise ValueError(f"{SETTING_PREFIX}NATS_KEY_FILE is set, so set NATS_CERT_FILE too")
         return self
 
 
@@ -157,7 +156,7 @@ class Tokens(Settings):
 
     @model_validator(mode="after")
     def _distinct_and_long(self) -> Self:
-        names = {user: f"{PREFIX}{user.upper()}_TOKEN" for user in (*ROLES, "internal")}
+        names = {user: f"{SETTING_PREFIX}{user.upper()}_TOKEN" for user in (*ROLES, "internal")}
         for one, other in combinations(names, 2):
             if self.of(one) == self.of(other):
                 raise ValueError(f"{names[one]} and {names[other]} are equal; give each role its own token")
@@ -241,7 +240,7 @@ SettingsT = TypeVar("SettingsT", bound=Settings)
 
 
 def default_data_dir() -> Path:
-    chosen = from_environment().get(f"{PREFIX}DATA_DIR")
+    chosen = from_environment().get(f"{SETTING_PREFIX}DATA_DIR")
     home = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
     return (Path(chosen) if chosen else Path(home, "memind-orchestrator")).expanduser()
 
@@ -253,7 +252,7 @@ def env_file(data_dir: Path | None) -> Path | None:
     local stack's tokens are never sent somewhere else.
     """
     if data_dir is None and from_environment().keys() & {
-        f"{PREFIX}{name}" for name in ("URL", "NATS_URL", "DATABASE_URL")
+        f"{SETTING_PREFIX}{name}" for name in ("URL", "NATS_URL", "DATABASE_URL")
     }:
         return None
     return (data_dir or default_data_dir()) / "env"
@@ -282,4 +281,4 @@ def from_environment() -> dict[str, str]:
 
 def explain(problem: Any) -> str:
     cause = "is not set" if problem["type"] == "missing" else problem["msg"].removeprefix("Value error, ")
-    return f"{PREFIX}{problem['loc'][0].upper()}: {cause}" if problem["loc"] else cause
+    return f"{SETTING_PREFIX}{problem['loc'][0].upper()}: {cause}" if problem["loc"] else cause

@@ -28,8 +28,6 @@ order by position limit 1
 """
 _COUNTS = "select count(*), count(*) filter (where tombstone > ?) from blanks"
 
-EVERYTHING = 2**63 - 1
-
 
 class Erasures:
     def __init__(self) -> None:

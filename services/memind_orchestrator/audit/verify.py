@@ -8,11 +8,12 @@ from typing import IO
 from memind_domain import chain
 from memind_domain.replay import Row
 from memind_orchestrator.audit import export
-from memind_orchestrator.audit.erasures import EVERYTHING, Erasures
+from memind_orchestrator.audit.erasures import Erasures
 from memind_orchestrator.audit.logs import BATCH, Log
 from memind_orchestrator.audit.verdict import Broken, Intact, intact
 from memind_schemas.audit import Anchor, Selection
 from memind_schemas.erasure import Erased
+from memind_schemas.fields import LAST_POSITION
 
 
 async def verify_log(
@@ -86,7 +87,7 @@ class Walk:
     def finish(self, last_line: int | None = None) -> Intact:
         through = self._selection.through
         # Where the selection has no end, there is no later place for a tombstone to be.
-        horizon = EVERYTHING if through is None else through
+        horizon = LAST_POSITION if through is None else through
         end = self._head.position if through is None else through
         if self._position < end and self._selection.run_id is None:
             cause = f"the events end at position {self._position}, and should reach {end}"
@@ -111,7 +112,7 @@ class Walk:
     def _rejoin(self, row: Row, last: int, previous: bytes) -> bytes:
         """The hash that `row` links to, where it may not simply be that of the row before."""
         sparse = self._selection.run_id is not None
-        if row.position <= last or row.position > (self._selection.through or EVERYTHING):
+        if row.position <= last or row.position > (self._selection.through or LAST_POSITION):
             raise Broken(f"the event is out of order, after position {last}", row.position, row.line)
         if row.position > last + 1 and not sparse:
             raise Broken(f"the event is missing or moved: the next is {row.position}", last + 1, row.line)
@@ -147,7 +148,7 @@ def _digest_of_blank(row: Row) -> bytes:
         cause = "the event is marked as erased, and still has its body"
     elif row.erased_by is None or row.body_digest is None or len(row.body_digest) != len(chain.GENESIS):
         cause = "the event is blank, and names no tombstone"
-    elif row.type == Erased.TYPE or not row.position < row.erased_by <= EVERYTHING:
+    elif row.type == Erased.TYPE or not row.position < row.erased_by <= LAST_POSITION:
         cause = f"the event is blank, and position {row.erased_by} cannot be its tombstone"
     else:
         return row.body_digest

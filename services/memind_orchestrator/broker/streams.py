@@ -11,16 +11,18 @@ from nats.aio.msg import Msg
 from nats.js import JetStreamContext
 from nats.js.api import RawStreamMsg, StreamConfig, StreamInfo
 
-from memind_orchestrator.settings import PREFIX, ProjectorSettings, ServerSettings
+from memind_orchestrator.settings import ProjectorSettings, ServerSettings
 from memind_schemas.base import Record
 from memind_schemas.codec import decoder
-from memind_schemas.errors import Refusal, SetupError
+from memind_schemas.errors import SETTING_PREFIX, Refusal, SetupError
 from memind_schemas.subjects import PROJECTION_PREFIX, PROJECTION_STREAM
 
 _ACK_SECONDS = 10
 _NAME_IN_USE = 10058
 _NOT_CLUSTERED = 10074
-_NEEDS_A_CLUSTER = f"{PREFIX}STREAM_REPLICAS: above 1 it needs a cluster, and this NATS server is alone"
+_NEEDS_A_CLUSTER = (
+    f"{SETTING_PREFIX}STREAM_REPLICAS: above 1 it needs a cluster, and this NATS server is alone"
+)
 
 
 class _Ack(Record):

@@ -4,8 +4,8 @@ import ssl
 
 from nats.errors import SecureConnWantedError
 
-from memind_orchestrator.settings import PREFIX, NatsTlsSettings, load_file
-from memind_schemas.errors import SetupError
+from memind_orchestrator.settings import NatsTlsSettings, load_file
+from memind_schemas.errors import SETTING_PREFIX, SetupError
 
 
 def context() -> ssl.SSLContext | None:
@@ -16,14 +16,16 @@ def context() -> ssl.SSLContext | None:
     try:
         made = ssl.create_default_context(cafile=files.nats_ca_file)
     except OSError as error:
-        raise SetupError(f"{PREFIX}NATS_CA_FILE: is not a PEM certificate ({error.strerror})") from None
+        raise SetupError(
+            f"{SETTING_PREFIX}NATS_CA_FILE: is not a PEM certificate ({error.strerror})"
+        ) from None
     if files.nats_cert_file:
         try:
             # Without a password, OpenSSL would ask for one on the terminal.
             made.load_cert_chain(files.nats_cert_file, files.nats_key_file, password="")
         except OSError as error:
             raise SetupError(
-                f"{PREFIX}NATS_CERT_FILE and NATS_KEY_FILE: "
+                f"{SETTING_PREFIX}NATS_CERT_FILE and NATS_KEY_FILE: "
                 f"are not a PEM certificate and its unencrypted key ({error.strerror})"
             ) from None
     return made
@@ -33,9 +35,9 @@ def advice(error: Exception, *, asks_for_certificate: bool) -> str:
     """What to add to the library's account of a failed connection."""
     match error:
         case ssl.SSLCertVerificationError():
-            return f"; name the server as its certificate does, and its authority in {PREFIX}NATS_CA_FILE"
+            return f"; name the server as its certificate does, and its authority in {SETTING_PREFIX}NATS_CA_FILE"
         case SecureConnWantedError():
             return "; the settings ask for TLS, and the server offers none"
         case _ if asks_for_certificate:  # TLS 1.3 refuses one after the handshake, often by just hanging up
-            return f"; it asks for a client certificate, so check {PREFIX}NATS_CERT_FILE and NATS_KEY_FILE"
+            return f"; it asks for a client certificate, so check {SETTING_PREFIX}NATS_CERT_FILE and NATS_KEY_FILE"
     return ""

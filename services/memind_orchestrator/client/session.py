@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, Self, TypedDict
 
 from memind_orchestrator.client.http import HttpTransport
 from memind_orchestrator.client.retry import retrying
-from memind_orchestrator.settings import PREFIX, ClientSettings, PersonSettings, load
+from memind_orchestrator.settings import ClientSettings, PersonSettings, load
 from memind_schemas.base import Request
 from memind_schemas.codec import check_size, decode_reply, encode, held_seconds
 from memind_schemas.commands import Command, ReplyT, RequestT
-from memind_schemas.errors import Refusal, SetupError
+from memind_schemas.errors import SETTING_PREFIX, Refusal, SetupError
 from memind_schemas.pages import Consistency
 from memind_schemas.reads import QueryT, Read
 from memind_schemas.roles import ROLES, Role, check_role, may_act_as
@@ -64,7 +64,9 @@ class Session:
         """A client for the deployment that the environment names, or else for the local stack."""
         settings = load(ClientSettings, data_dir)
         if not (settings.url or settings.nats_url):
-            raise SetupError(f"no deployment is known: run `memind-orchestrator up`, or set {PREFIX}URL")
+            raise SetupError(
+                f"no deployment is known: run `memind-orchestrator up`, or set {SETTING_PREFIX}URL"
+            )
         # A person's token comes first, so that the log names them. No worker or agent may pass for them.
         if role not in ("worker", "agent") and (own := load(PersonSettings, data_dir).token):
             return cls(token=own.get_secret_value(), url=settings.url, role=role, timeout=timeout)
@@ -74,7 +76,7 @@ class Session:
                     token=token, url=settings.url, nats_url=settings.nats_url, role=held, timeout=timeout
                 )
         wanted = next(held for held in ROLES if may_act_as(held, role))
-        raise SetupError(f"{PREFIX}{wanted.upper()}_TOKEN: is not set")
+        raise SetupError(f"{SETTING_PREFIX}{wanted.upper()}_TOKEN: is not set")
 
     async def __aenter__(self) -> Self:
         return self
@@ -90,14 +92,16 @@ class Session:
     @property
     def http(self) -> HttpTransport:
         if self._http is None:
-            raise SetupError(f"this call needs the api: pass `url`, or set {PREFIX}URL")
+            raise SetupError(f"this call needs the api: pass `url`, or set {SETTING_PREFIX}URL")
         return self._http
 
     @property
     def nats(self) -> NatsTransport:
         if self._nats is None:
             if not self._nats_url:
-                raise SetupError(f"this call needs the broker: pass `nats_url`, or set {PREFIX}NATS_URL")
+                raise SetupError(
+                    f"this call needs the broker: pass `nats_url`, or set {SETTING_PREFIX}NATS_URL"
+                )
             from memind_orchestrator.client.nats import (
                 NatsTransport,  # a program that only reads is spared it
             )

@@ -10,20 +10,20 @@ import msgspec
 from memind_orchestrator import process
 from memind_orchestrator.doctor.configuration import token_setting
 from memind_orchestrator.doctor.findings import PATIENCE_SECONDS, Finding, clock
-from memind_orchestrator.settings import PREFIX
+from memind_schemas.errors import SETTING_PREFIX
 from memind_schemas.health import Health, Probe
 from memind_schemas.reads import GET_FLEET
 from memind_schemas.roles import ROLES
 
 _REMEDIES = {
-    "broker": f"start NATS, or correct the api's {PREFIX}NATS_URL",
-    "database": f"start PostgreSQL, or correct the api's {PREFIX}DATABASE_URL",
+    "broker": f"start NATS, or correct the api's {SETTING_PREFIX}NATS_URL",
+    "database": f"start PostgreSQL, or correct the api's {SETTING_PREFIX}DATABASE_URL",
     "ingest": "the engine does this work: read its log, and see that JetStream is on",
 }
 
 
 async def examine(url: str, tokens: dict[str, str]) -> AsyncIterator[Finding]:
-    remedy = f"start `memind-orchestrator api`, or correct {PREFIX}URL"
+    remedy = f"start `memind-orchestrator api`, or correct {SETTING_PREFIX}URL"
     try:
         async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(PATIENCE_SECONDS)) as http:
             asked = process.now() - timedelta(seconds=1)  # the header has whole seconds

@@ -13,9 +13,8 @@ from memind_orchestrator.broker.connection import OUTAGES, connect, unavailable
 from memind_orchestrator.broker.streams import is_clustered
 from memind_orchestrator.doctor.configuration import token_setting
 from memind_orchestrator.doctor.findings import PATIENCE_SECONDS, Finding
-from memind_orchestrator.settings import PREFIX
 from memind_schemas.commands import COMMANDS, RECORD_PORTAL_EVENT
-from memind_schemas.errors import Refusal, SetupError
+from memind_schemas.errors import SETTING_PREFIX, Refusal, SetupError
 from memind_schemas.fields import MAX_MESSAGE_BYTES
 from memind_schemas.roles import ROLES, may_act_as
 from memind_schemas.subjects import COMMAND_PREFIX, INGEST_STREAM, PROJECTION_STREAM, jetstream_prefix
@@ -56,7 +55,7 @@ async def _door(url: str) -> Finding:
     except Refusal as refusal:
         if refusal.code == "unauthorized":
             return Finding("broker", "ok", "answers, and asks for credentials")
-        return Finding("broker", "failed", refusal.message, f"start it, or correct {PREFIX}NATS_URL")
+        return Finding("broker", "failed", refusal.message, f"start it, or correct {SETTING_PREFIX}NATS_URL")
     await anonymous.close()
     return Finding("broker", "failed", "accepts connections without credentials", _RECONFIGURE)
 
@@ -108,7 +107,9 @@ async def _stream(connection: Nats, user: str, name: str, replicas: int | None) 
     try:
         return _judge_stream(f"stream:{name}", await jetstream.stream_info(name), replicas)
     except nats.js.errors.NotFoundError:
-        remedy = f"start {_MADE_BY[name]}, which makes it; {PREFIX}STREAM_REPLICAS above 1 needs a cluster"
+        remedy = (
+            f"start {_MADE_BY[name]}, which makes it; {SETTING_PREFIX}STREAM_REPLICAS above 1 needs a cluster"
+        )
         return Finding(f"stream:{name}", "failed", "does not exist", remedy)
     except OUTAGES as error:
         remedy = "turn JetStream on; on a cluster, bring up most of its servers"
@@ -124,11 +125,13 @@ def _judge_stream(check: str, stream: StreamInfo, replicas: int | None) -> Findi
     if config.storage == StorageType.MEMORY:
         return Finding(check, "failed", "is kept in memory", "delete it once it is drained; it is made again")
     if replicas and copies != replicas:
-        remedy = f"give the engine and the projectors this {PREFIX}STREAM_REPLICAS, on a cluster that large"
+        remedy = f"give the engine and the projectors this {SETTING_PREFIX}STREAM_REPLICAS, on a cluster that large"
         return Finding(check, "failed", f"has {copies} of the {replicas} copies that are set", remedy)
     if ailing := [str(peer.name) for peer in followers if peer.offline or not peer.current]:
         detail = f"its copy on {', '.join(ailing)} is offline or behind"
         return Finding(check, "warning", detail, "bring that server back before another fails")
     if copies == 1 and is_clustered(stream):
-        return Finding(check, "warning", "has one copy, on a cluster", f"set {PREFIX}STREAM_REPLICAS=3")
+        return Finding(
+            check, "warning", "has one copy, on a cluster", f"set {SETTING_PREFIX}STREAM_REPLICAS=3"
+        )
     return Finding(check, "ok", f"messages: {held}, copies: {copies}")

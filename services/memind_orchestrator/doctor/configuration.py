@@ -11,7 +11,6 @@ from memind_orchestrator.doctor.findings import Finding
 from memind_orchestrator.known_settings import settings_classes
 from memind_orchestrator.local import directory
 from memind_orchestrator.settings import (
-    PREFIX,
     SHORTEST_TOKEN,
     ClientSettings,
     DatabaseUrl,
@@ -20,6 +19,7 @@ from memind_orchestrator.settings import (
     explain,
     from_environment,
 )
+from memind_schemas.errors import SETTING_PREFIX
 from memind_schemas.roles import ROLES
 
 
@@ -38,13 +38,13 @@ class Credentials(ClientSettings):
 
 
 def token_setting(user: str) -> str:
-    return f"{PREFIX}{user.upper()}_TOKEN"
+    return f"{SETTING_PREFIX}{user.upper()}_TOKEN"
 
 
 def examine_settings(data_dir: Path | None) -> list[Finding]:
     file = env_file(data_dir)
     names = {*from_environment(), *(directory.read(file.parent) if file else ())}
-    given = sorted(name for name in names if name.startswith(PREFIX))
+    given = sorted(name for name in names if name.startswith(SETTING_PREFIX))
     problems = [*_invalid(file), *_unknown(given)]
     source = f"the environment and {file}" if file and file.exists() else "the environment"
     return list(dict.fromkeys(problems)) or [Finding("settings", "ok", f"{len(given)} set in {source}")]
@@ -63,9 +63,9 @@ def _invalid(file: Path | None) -> Iterator[Finding]:
 def _unknown(given: list[str]) -> Iterator[Finding]:
     known = {"DATA_DIR", *(name.upper() for kind in settings_classes() for name in kind.model_fields)}
     for name in given:
-        if (bare := name.removeprefix(PREFIX)) not in known:
+        if (bare := name.removeprefix(SETTING_PREFIX)) not in known:
             similar = get_close_matches(bare, known, n=1)
-            remedy = f"did you mean {PREFIX}{similar[0]}?" if similar else "remove it"
+            remedy = f"did you mean {SETTING_PREFIX}{similar[0]}?" if similar else "remove it"
             yield Finding("settings", "warning", f"{name} is not a setting, and has no effect", remedy)
 
 

@@ -11,12 +11,12 @@ from memind_orchestrator import process
 from memind_orchestrator.doctor.findings import PATIENCE_SECONDS, Finding, clock
 from memind_orchestrator.local.programs import OLDEST_POSTGRES
 from memind_orchestrator.probes import MOST_SECONDS_BEHIND
-from memind_orchestrator.settings import PREFIX, DatabaseSettings
+from memind_orchestrator.settings import DatabaseSettings
 from memind_orchestrator.store import checkpoints
 from memind_orchestrator.store.database import Database
 from memind_projections.projection import Connection, Projection
 from memind_projections.registry import PROJECTIONS
-from memind_schemas.errors import Refusal
+from memind_schemas.errors import SETTING_PREFIX, Refusal
 
 _MIGRATIONS = {
     file.name: file.read_text() for file in (files("memind_orchestrator.store") / "migrations").iterdir()
@@ -54,9 +54,11 @@ async def examine(url: str) -> AsyncIterator[Finding]:
                 for kind in PROJECTIONS.values():
                     yield await _lag(db, kind())
     except Refusal as refusal:
-        yield Finding("database", "failed", refusal.message, f"start it, or correct {PREFIX}DATABASE_URL")
+        yield Finding(
+            "database", "failed", refusal.message, f"start it, or correct {SETTING_PREFIX}DATABASE_URL"
+        )
     except (asyncpg.PostgresError, ValueError) as error:
-        remedy = f"give {PREFIX}DATABASE_URL a valid address, and the user that owns the schema"
+        remedy = f"give {SETTING_PREFIX}DATABASE_URL a valid address, and the user that owns the schema"
         yield Finding("database", "failed", f"PostgreSQL: {getattr(error, 'message', 'bad URL')}", remedy)
 
 

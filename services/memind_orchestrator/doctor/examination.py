@@ -7,8 +7,8 @@ from pathlib import Path
 from memind_orchestrator.doctor import api, broker, database, execution
 from memind_orchestrator.doctor.configuration import Credentials, examine_settings, examine_tokens
 from memind_orchestrator.doctor.findings import Finding
-from memind_orchestrator.settings import PREFIX, load
-from memind_schemas.errors import SetupError
+from memind_orchestrator.settings import load
+from memind_schemas.errors import SETTING_PREFIX, SetupError
 
 
 async def examine(data_dir: Path | None) -> list[Finding]:
@@ -21,7 +21,7 @@ async def examine(data_dir: Path | None) -> list[Finding]:
     except SetupError:
         return [*findings, Finding("deployment", "skipped", "an address or a token is not valid")]
     if not (held.url or held.nats_url or held.database_url):
-        remedy = f"run `memind-orchestrator up`, or set {PREFIX}URL, NATS_URL or DATABASE_URL"
+        remedy = f"run `memind-orchestrator up`, or set {SETTING_PREFIX}URL, NATS_URL or DATABASE_URL"
         return [*findings, Finding("deployment", "failed", "none is known", remedy)]
 
     tokens = held.tokens()
@@ -43,4 +43,4 @@ async def _all(findings: AsyncIterator[Finding]) -> list[Finding]:
 
 
 async def _without(check: str, setting: str) -> list[Finding]:
-    return [Finding(check, "skipped", f"needs {PREFIX}{setting}")]
+    return [Finding(check, "skipped", f"needs {SETTING_PREFIX}{setting}")]

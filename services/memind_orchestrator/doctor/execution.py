@@ -7,8 +7,7 @@ import msgspec
 
 from memind_orchestrator.client import Client
 from memind_orchestrator.doctor.findings import PATIENCE_SECONDS, Finding
-from memind_orchestrator.settings import PREFIX
-from memind_schemas.errors import Refusal, SetupError
+from memind_schemas.errors import SETTING_PREFIX, Refusal, SetupError
 from memind_schemas.pages import LARGEST_PAGE
 from memind_schemas.reads import GET_STATUS
 from memind_schemas.routing import GatesConfigured
@@ -25,7 +24,10 @@ async def examine(data_dir: Path | None) -> AsyncIterator[Finding]:
     except (Refusal, SetupError) as error:
         if isinstance(error, Refusal) and error.code == "unauthorized":
             yield Finding(
-                "gates and workers", "failed", error.message, f"correct {PREFIX}TOKEN or the shared token"
+                "gates and workers",
+                "failed",
+                error.message,
+                f"correct {SETTING_PREFIX}TOKEN or the shared token",
             )
         else:
             yield Finding("gates and workers", "skipped", str(error))
@@ -54,7 +56,7 @@ def _hands_over(routing: RoutingSummary) -> bool:
 def _judge_gates(status: Status, settings: GatesConfigured) -> Finding:
     routing = status.routing
     if routing.kill_switch:
-        remedy = f"when it is safe, restart the engine without {PREFIX}KILL_SWITCH"
+        remedy = f"when it is safe, restart the engine without {SETTING_PREFIX}KILL_SWITCH"
         return Finding("gates", "warning", "the kill switch forces Native", remedy)
     if routing.stopped:
         return Finding(

@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 
 from dotenv import dotenv_values, set_key
 
-from memind_orchestrator.settings import PREFIX, from_environment
-from memind_schemas.errors import SetupError
+from memind_orchestrator.settings import from_environment
+from memind_schemas.errors import SETTING_PREFIX, SetupError
 from memind_schemas.roles import ROLES
 
 HOST = "127.0.0.1"
@@ -57,9 +57,9 @@ def addresses_and_tokens(
     tokens = {
         name: known.get(name) or f"{user}_{secrets.token_urlsafe(32)}"
         for user in (*ROLES, "internal")
-        for name in [f"{PREFIX}{user.upper()}_TOKEN"]
+        for name in [f"{SETTING_PREFIX}{user.upper()}_TOKEN"]
     }
-    last = {name: urlsplit(saved.get(PREFIX + name, "")) for name in DEFAULT_PORTS}
+    last = {name: urlsplit(saved.get(SETTING_PREFIX + name, "")) for name in DEFAULT_PORTS}
     asked = {"URL": http_port, "NATS_URL": nats_port, "DATABASE_URL": None}
     with ExitStack() as held:
         port = {
@@ -68,9 +68,9 @@ def addresses_and_tokens(
         }
     password = last["DATABASE_URL"].password or secrets.token_urlsafe(32)
     return {
-        f"{PREFIX}URL": f"http://{HOST}:{port['URL']}",
-        f"{PREFIX}NATS_URL": f"nats://{HOST}:{port['NATS_URL']}",
-        f"{PREFIX}DATABASE_URL": f"postgresql://memind:{password}@{HOST}:{port['DATABASE_URL']}/memind",
+        f"{SETTING_PREFIX}URL": f"http://{HOST}:{port['URL']}",
+        f"{SETTING_PREFIX}NATS_URL": f"nats://{HOST}:{port['NATS_URL']}",
+        f"{SETTING_PREFIX}DATABASE_URL": f"postgresql://memind:{password}@{HOST}:{port['DATABASE_URL']}/memind",
         **tokens,
     }
 

@@ -14,7 +14,14 @@ def child(data_dir: Path, url: str, tokens: Tokens) -> Child:
     configuration = data_dir / "nats.conf"
     configuration.touch(0o600)
     configuration.write_text(f'listen: "{urlsplit(url).netloc}"\n{accounts.render(tokens)}')
-    argv = [program.path, "--config", configuration, "--jetstream", "--store_dir", data_dir / "nats"]
+    argv: list[str | Path] = [
+        program.path,
+        "--config",
+        configuration,
+        "--jetstream",
+        "--store_dir",
+        data_dir / "nats",
+    ]
     # One thread outruns the engine, and more would take CPU from it by spinning.
     environment = program.environment | {"GOMAXPROCS": "1"}
     return Child("nats-server", argv, environment, data_dir / "logs" / "nats.log")

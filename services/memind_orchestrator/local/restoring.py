@@ -13,12 +13,12 @@ from memind_orchestrator.audit.verify import verify_log
 from memind_orchestrator.local import directory
 from memind_orchestrator.local.postgres import Postgres
 from memind_orchestrator.process import background
-from memind_orchestrator.settings import PREFIX, DatabaseSettings
+from memind_orchestrator.settings import DatabaseSettings
 from memind_orchestrator.store import backups
 from memind_orchestrator.store.database import Database
 from memind_orchestrator.store.migrate import migrate
 from memind_schemas.audit import Anchor
-from memind_schemas.errors import SetupError
+from memind_schemas.errors import SETTING_PREFIX, SetupError
 
 _ASIDE = "memind_restoring"
 
@@ -31,7 +31,7 @@ async def restore(
         if (data_dir / "postgres" / "data").exists() and not replace:
             raise SetupError(f"{data_dir} has a database; add --replace to drop it, or use a new --data-dir")
         own = directory.addresses_and_tokens(directory.read(data_dir), None, None)
-        url = own[f"{PREFIX}DATABASE_URL"]
+        url = own[f"{SETTING_PREFIX}DATABASE_URL"]
         postgres = Postgres(data_dir, url)
         directory.save(data_dir, own)
         with postgres.child() as server:

@@ -14,8 +14,9 @@ from memind_orchestrator.local import directory, nats_server
 from memind_orchestrator.local.child import Child
 from memind_orchestrator.local.postgres import Postgres
 from memind_orchestrator.process import background, stop_on_signals, until
-from memind_orchestrator.settings import PREFIX, ApiSettings, from_environment, load
+from memind_orchestrator.settings import ApiSettings, from_environment, load
 from memind_projections.registry import PROJECTIONS
+from memind_schemas.errors import SETTING_PREFIX
 
 SERVICES = [["engine"], ["api"], *(["projector", name] for name in PROJECTIONS)]
 
@@ -28,8 +29,11 @@ async def up(
     with directory.claim(data_dir):
         saved = directory.read(data_dir)
         own = directory.addresses_and_tokens(saved, http_port, nats_port)
-        url, nats_url = own[f"{PREFIX}URL"], own[f"{PREFIX}NATS_URL"]
-        listen = {f"{PREFIX}HTTP_HOST": directory.HOST, f"{PREFIX}HTTP_PORT": str(urlsplit(url).port)}
+        url, nats_url = own[f"{SETTING_PREFIX}URL"], own[f"{SETTING_PREFIX}NATS_URL"]
+        listen = {
+            f"{SETTING_PREFIX}HTTP_HOST": directory.HOST,
+            f"{SETTING_PREFIX}HTTP_PORT": str(urlsplit(url).port),
+        }
         given = from_environment()
         os.environ.update({name: given.get(name, value) for name, value in saved.items()} | own | listen)
         settings = load(ApiSettings)

@@ -12,10 +12,10 @@ from mcp.server.stdio import stdio_server
 
 from memind_orchestrator.client import Client
 from memind_orchestrator.mcp.tools import TOOLS, AgentTool
-from memind_orchestrator.settings import PREFIX, ClientSettings, load
+from memind_orchestrator.settings import ClientSettings, load
 from memind_orchestrator.steps.tools import schema_of
 from memind_schemas.codec import decode, encode
-from memind_schemas.errors import Refusal, SetupError
+from memind_schemas.errors import SETTING_PREFIX, Refusal, SetupError
 from memind_schemas.plan.definitions import DEFINITIONS
 
 _INSTRUCTIONS = """\
@@ -37,9 +37,9 @@ The definition of each kind of node, as JSON Schema:
 async def serve(tiers: Collection[str], data_dir: Path | None) -> None:
     settings = load(ClientSettings, data_dir)
     if not (token := settings.token("agent")):  # never an admin's, though it would do
-        raise SetupError(f"{PREFIX}AGENT_TOKEN: is not set")
+        raise SetupError(f"{SETTING_PREFIX}AGENT_TOKEN: is not set")
     if not (settings.url or settings.nats_url):
-        raise SetupError(f"no deployment is known: run `memind-orchestrator up`, or set {PREFIX}URL")
+        raise SetupError(f"no deployment is known: run `memind-orchestrator up`, or set {SETTING_PREFIX}URL")
     tools = {name: tool for name, tool in TOOLS.items() if tool.tier in tiers}
     async with Client(token=token, url=settings.url, nats_url=settings.nats_url, role="agent") as client:
         server = Server(

@@ -15,8 +15,8 @@ from memind_orchestrator.portal.observer import NativeStatus, decide
 from memind_orchestrator.portal.parts import Parts
 from memind_orchestrator.portal.settings import PortalSettings, WiringGate
 from memind_orchestrator.portal.task import Task
-from memind_orchestrator.settings import PREFIX, load
-from memind_schemas.errors import Refusal
+from memind_orchestrator.settings import load
+from memind_schemas.errors import SETTING_PREFIX, Refusal
 from memind_schemas.runs import Decision, RunSnapshot
 from memind_schemas.validation import Check
 
@@ -110,7 +110,9 @@ class PortalKit:
         It asks whatever routing now says, since the task may have been handed over before that changed.
         """
         if not (parts := self._parts):
-            raise HandoffInDoubt(f"the kit cannot ask: enter it, with {PREFIX}SHADOW_OBSERVATION_ENABLED=1")
+            raise HandoffInDoubt(
+                f"the kit cannot ask: enter it, with {SETTING_PREFIX}SHADOW_OBSERVATION_ENABLED=1"
+            )
         task.check()
         run = await handoff.withdraw(parts.patient_client, task)
         return _conclude(parts, task, parts.follower.rules, run)

@@ -5,8 +5,7 @@ from ipaddress import ip_address
 from yarl import URL
 
 from memind_orchestrator.portal.settings import PortalSettings
-from memind_orchestrator.settings import PREFIX
-from memind_schemas.errors import SetupError
+from memind_schemas.errors import SETTING_PREFIX, SetupError
 
 _API_PORTS = {"http": 80, "https": 443}
 _BROKER_PORTS = {"nats": 4222, "tls": 4222}
@@ -15,7 +14,7 @@ _BROKER_PORTS = {"nats": 4222, "tls": 4222}
 def choose(settings: PortalSettings, url: str | None, nats_url: str | None) -> tuple[str, str | None]:
     """The addresses of the api and the broker: those given, if they are allowed, or else the environment's."""
     declared = {
-        _origin(address, _API_PORTS | _BROKER_PORTS, PREFIX + name)
+        _origin(address, _API_PORTS | _BROKER_PORTS, SETTING_PREFIX + name)
         for name, addresses in (
             ("URL", [settings.url] if settings.url else []),
             ("NATS_URL", _servers(settings.nats_url)),
@@ -27,11 +26,11 @@ def choose(settings: PortalSettings, url: str | None, nats_url: str | None) -> t
     def allowed(address: str, ports: dict[str, int], name: str) -> str:
         origin = _origin(address, ports, name)
         if origin not in declared and not _is_loopback(URL(origin).host or ""):
-            raise SetupError(f"{name}: {origin} is not loopback; add it to {PREFIX}ALLOWED_ORIGINS")
+            raise SetupError(f"{name}: {origin} is not loopback; add it to {SETTING_PREFIX}ALLOWED_ORIGINS")
         return origin
 
     if not (api := (url or settings.url or "").strip()):
-        raise SetupError(f"{PREFIX}URL: is not set")
+        raise SetupError(f"{SETTING_PREFIX}URL: is not set")
     # The clients get what was checked rather than what was typed, which another parser might read otherwise.
     servers = [allowed(each, _BROKER_PORTS, "nats_url") for each in _servers(nats_url or settings.nats_url)]
     return allowed(api, _API_PORTS, "url") + URL(api).raw_path.rstrip("/"), ",".join(servers) or None

@@ -7,7 +7,8 @@ from typing import Self
 
 from pydantic import Field, SecretStr, model_validator
 
-from memind_orchestrator.settings import PREFIX, SHORTEST_TOKEN, CommaList, HttpUrl, NatsUrl, Settings, Token
+from memind_orchestrator.settings import SHORTEST_TOKEN, CommaList, HttpUrl, NatsUrl, Settings, Token
+from memind_schemas.errors import SETTING_PREFIX
 
 
 def _default_state_dir() -> Path:
@@ -45,7 +46,7 @@ class PortalSettings(Settings):
         """Whoever knows it can try session ids against the buckets."""
         if len(self.session_secret) < SHORTEST_TOKEN or self.session_secret == self.service_token:
             raise ValueError(
-                f"{PREFIX}SESSION_SECRET: use at least {SHORTEST_TOKEN} characters that only Portal knows, "
+                f"{SETTING_PREFIX}SESSION_SECRET: use at least {SHORTEST_TOKEN} characters that only Portal knows, "
                 "such as those from `openssl rand -hex 32`"
             )
         return self

@@ -15,8 +15,7 @@ from pathlib import Path
 
 from memind_orchestrator.portal.log import log
 from memind_orchestrator.portal.outbox import BATCH, Outbox
-from memind_orchestrator.settings import PREFIX
-from memind_schemas.errors import SetupError
+from memind_schemas.errors import SETTING_PREFIX, SetupError
 
 
 class Spool:
@@ -33,7 +32,7 @@ class Spool:
         except OSError as error:
             self._locks.close()
             raise SetupError(
-                f"{PREFIX}PORTAL_STATE_DIR: {error}; name a directory that Portal can write"
+                f"{SETTING_PREFIX}PORTAL_STATE_DIR: {error}; name a directory that Portal can write"
             ) from None
 
     async def recover(self, outbox: Outbox) -> None:

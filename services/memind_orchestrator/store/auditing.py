@@ -8,8 +8,7 @@ from memind_domain.replay import Row
 from memind_projections.projection import Connection
 from memind_schemas.audit import Anchor
 from memind_schemas.codec import encode
-
-_LOWEST, _HIGHEST = -(2**63), 2**63 - 1
+from memind_schemas.fields import LAST_POSITION
 
 # A stored digest stands in only for a private body that is really gone, under an erasure. One that is
 # found under an erasure gets a digest that no chain holds.
@@ -64,11 +63,11 @@ async def head(db: Connection, time: datetime | None = None) -> Anchor:
 
 async def span(db: Connection, after: int | None, through: int | None, limit: int) -> list[Row]:
     """An open end is truly open, so that a row slipped in before the first or past the head is seen."""
-    bounds = _LOWEST if after is None else after, _HIGHEST if through is None else through
+    bounds = -LAST_POSITION - 1 if after is None else after, LAST_POSITION if through is None else through
     return list(map(Row._make, await db.fetch(_SPAN, *bounds, limit)))
 
 
-async def of_streams(db: Connection, streams: Collection[str], through: int = _HIGHEST) -> list[Row]:
+async def of_streams(db: Connection, streams: Collection[str], through: int = LAST_POSITION) -> list[Row]:
     return list(map(Row._make, await db.fetch(_OF_STREAMS, streams, through)))
 
 

@@ -5,8 +5,7 @@ from memind_domain.fold import fold_all
 from memind_domain.stream import Stream
 from memind_orchestrator.store import reading
 from memind_projections.projection import Connection
-
-_BEYOND_THE_LOG = 2**63 - 1
+from memind_schemas.fields import LAST_POSITION
 
 # `0` is the character after `/`.
 _STREAMS = f"""
@@ -17,10 +16,10 @@ where stream > '{person.KIND}/' and stream < '{person.KIND}0' and sequence = 1
 
 async def find(db: Connection, name: str) -> person.Holder | None:
     stream = person.stream_of(name)
-    found = fold_all(await reading.histories(db, [stream], _BEYOND_THE_LOG, private=True)).get(stream)
+    found = fold_all(await reading.histories(db, [stream], LAST_POSITION, private=True)).get(stream)
     return found.state if found else None
 
 
 async def everyone(db: Connection) -> list[Stream[person.Holder]]:
     streams = [row["stream"] for row in await db.fetch(_STREAMS)]
-    return list(fold_all(await reading.histories(db, streams, _BEYOND_THE_LOG)).values())
+    return list(fold_all(await reading.histories(db, streams, LAST_POSITION)).values())

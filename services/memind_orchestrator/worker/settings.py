@@ -14,14 +14,16 @@ from pydantic import (
     model_validator,
 )
 
-from memind_orchestrator.settings import PREFIX
+from memind_schemas.errors import SETTING_PREFIX
 
 
 def our_secrets() -> list[str]:
     return [
         value
         for name, value in os.environ.items()
-        if value and name.upper().startswith(PREFIX) and name.upper().endswith(("TOKEN", "_DATABASE_URL"))
+        if value
+        and name.upper().startswith(SETTING_PREFIX)
+        and name.upper().endswith(("TOKEN", "_DATABASE_URL"))
     ]
 
 
@@ -53,8 +55,8 @@ def find_program(name: str, info: ValidationInfo) -> str:
 
 
 def _not_ours(name: str) -> str:
-    if name.upper().startswith(PREFIX):
-        raise ValueError(f"{PREFIX}* variables are never given to an agent")
+    if name.upper().startswith(SETTING_PREFIX):
+        raise ValueError(f"{SETTING_PREFIX}* variables are never given to an agent")
     return name
 
 

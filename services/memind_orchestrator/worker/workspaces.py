@@ -4,14 +4,14 @@ import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from memind_orchestrator.settings import PREFIX
 from memind_orchestrator.worker.assignment import refusal
+from memind_schemas.errors import SETTING_PREFIX
 
 
 def data_directories() -> list[Path]:
     """Everywhere that the orchestrator may keep its tokens and databases on this machine."""
     shares = [os.environ.get("XDG_DATA_HOME"), "~/.local/share"]
-    places = [os.environ.get(f"{PREFIX}DATA_DIR"), *(f"{s}/memind-orchestrator" for s in shares if s)]
+    places = [os.environ.get(f"{SETTING_PREFIX}DATA_DIR"), *(f"{s}/memind-orchestrator" for s in shares if s)]
     return [Path(place).expanduser().resolve() for place in places if place]
 
 
