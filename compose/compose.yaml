@@ -68,7 +68,7 @@ services:
     <<: *confined
     image: postgres:17
     user: postgres
-    command: [postgres, --shared_buffers=256MB, --max_wal_size=2GB, --log_error_verbosity=terse]
+    command: [postgres, --shared_buffers=1GB, --max_wal_size=8GB, --log_error_verbosity=terse]
     environment:
       POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?run ./init}
       POSTGRES_INITDB_ARGS: --data-checksums --encoding=UTF8 --locale=C

@@ -14,6 +14,7 @@ from ops.benchmarks.bench import Bench, new_bench, report
 from ops.benchmarks.load import BUSY_CALLERS, drive, warm_up
 from ops.benchmarks.runs import shadow_run
 
+_TURNS = 10
 _SIZE = """
 select sum(pg_total_relation_size(oid)) filter (where relname = 'events'), sum(pg_total_relation_size(oid))
 from pg_class where relnamespace = 'memind_orchestrator'::regnamespace and relkind = 'r'
@@ -43,19 +44,21 @@ async def _engine_start_seconds(bench: Bench) -> float:
             await asyncio.sleep(0.01)
 
 
-async def _throughputs(bench: Bench, turns: int = 1) -> list[float]:
+async def _throughput(bench: Bench) -> float:
     async with bench.stack.client() as client:
         start = partial(shadow_run, client)
         await warm_up(start, bench.caught_up)
-        return [
-            (await drive(start, BUSY_CALLERS, bench.seconds, bench.caught_up)).per_second
-            for _ in range(turns)
-        ]
+        return (await drive(start, BUSY_CALLERS, bench.seconds, bench.caught_up)).per_second
 
 
-async def _on_a_new_store(seconds: float) -> list[float]:
-    async with new_bench(seconds) as bench:
-        return await _throughputs(bench)
+async def _in_turns(large: Bench) -> tuple[list[float], list[float]]:
+    """A shared machine's speed drifts, so a new store and the large one, which is otherwise idle, take turns."""
+    on_new, on_large = [], []
+    for _ in range(_TURNS):
+        async with new_bench(large.seconds) as new:
+            on_new.append(await _throughput(new))
+        on_large.append(await _throughput(large))
+    return on_new, on_large
 
 
 async def _figures(bench: Bench, client: Client) -> dict[str, str]:
@@ -80,19 +83,17 @@ async def _figures(bench: Bench, client: Client) -> dict[str, str]:
 
 
 async def suite(bench: Bench) -> None:
-    """A shared machine's speed drifts, so new stores have two turns before the large one's four, and two after."""
     async with bench.stack.client() as client:
         await client.start_run(StartRun.observing("first", "rare"))
-        new = await _on_a_new_store(bench.seconds) + await _throughputs(bench)
+        await _throughput(bench)
         before = await _figures(bench, client)
         await console.store(bench)
-        large = await _throughputs(bench, 4)
+        new, large = await _in_turns(bench)
         after = await _figures(bench, client)
     await console.time_pages(bench)
     stored = await bench.db.fetchval("select count(*) from memind_orchestrator.runs")
     log_bytes, all_bytes = await bench.db.fetchrow(_SIZE)
     bench.stack.stop()
-    new += await _on_a_new_store(bench.seconds) + await _on_a_new_store(bench.seconds)
     begun = time.perf_counter()
     bench.stack.start()
     rows = [

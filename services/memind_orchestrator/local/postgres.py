@@ -19,8 +19,10 @@ from memind_schemas.errors import SetupError
 
 _SETTINGS = {
     "unix_socket_directories": "",
-    "shared_buffers": "256MB",
-    "max_wal_size": "2GB",
+    # Ids are random, so writes touch every page of their indexes: 700 MB with a million runs.
+    # Both are ceilings, which a small store never reaches.
+    "shared_buffers": "1GB",
+    "max_wal_size": "8GB",
     "log_error_verbosity": "terse",  # the detail of an error quotes the failing row
 }
 
