@@ -18,17 +18,11 @@ from memind_schemas.portal import PortalEventRecorded
 
 
 async def from_database(database: Database, run_id: str) -> list[Row]:
-    async with database.connection() as db:
-        # One snapshot, or a deletion could blank half of the story.
-        await db.execute("begin isolation level repeatable read, read only")
-        try:
-            first = replay.own_streams(run_id) | await auditing.reports(db, run_id)
-            rows = await _following_names(first, partial(auditing.of_streams, db))
-            rules = await auditing.of_streams(db, [routing.STREAM], _rules_position(rows))
-        except Refusal:
-            await db.execute("rollback")
-            raise
-        await db.execute("commit")
+    # One snapshot, or a deletion could blank half of the story.
+    async with database.transaction(one_snapshot=True) as db:
+        first = replay.own_streams(run_id) | await auditing.reports(db, run_id)
+        rows = await _following_names(first, partial(auditing.of_streams, db))
+        rules = await auditing.of_streams(db, [routing.STREAM], _rules_position(rows))
     return _in_order(rows, rules)
 
 

@@ -28,7 +28,7 @@ async def canary(query: WindowQuery, database: Database, limits: Thresholds) -> 
 async def _read(query: WindowQuery, database: Database, limits: Thresholds, *measures: Measure) -> Reading:
     span = window.asked_for(query.window_seconds, now())
     grace = span.latest(limits.native_grace_seconds)
-    async with database.connection() as db, checkpoints.snapshot(db):
+    async with database.transaction(one_snapshot=True) as db:
         return Reading(
             window=span,
             task_type=query.task_type,

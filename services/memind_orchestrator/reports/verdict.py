@@ -47,7 +47,7 @@ async def judge(database: Database, link: Link, limits: Thresholds, consistency:
         if found.ready and consistency == "strong":
             ailing += await _lagging(database, link)
         time = now()
-        async with database.connection(_PATIENCE_SECONDS) as db, checkpoints.snapshot(db):
+        async with database.transaction(_PATIENCE_SECONDS, one_snapshot=True) as db:
             evidence = await _evidence(db, limits, time)
     except Refusal as refusal:
         ailing.append(Probe("store of evidence", False, refusal.message))

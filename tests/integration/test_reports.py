@@ -1,0 +1,33 @@
+"""Reports keep their deadline, whatever becomes of PostgreSQL in the middle of one."""
+
+import asyncio
+import os
+import signal
+from contextlib import ExitStack
+
+from memind_domain.shadow.checks import Thresholds
+from memind_orchestrator.reports import metrics
+from memind_orchestrator.settings import DatabaseSettings
+from memind_orchestrator.store import checkpoints
+from memind_orchestrator.store.database import DEADLINE_SECONDS, Database
+from memind_schemas.metrics import GetShadowMetrics
+from tests.support import refused
+
+
+async def test_a_server_that_freezes_in_mid_snapshot_is_unavailable(stack, monkeypatch):
+    standing, thaw = checkpoints.standing, ExitStack()
+
+    async def on_a_frozen_server(db, model):
+        os.kill(backend := db.get_server_pid(), signal.SIGSTOP)
+        thaw.callback(os.kill, backend, signal.SIGCONT)
+        return await standing(db, model)
+
+    monkeypatch.setattr(checkpoints, "standing", on_a_frozen_server)
+    async with Database(DatabaseSettings(database_url=stack.setting("database_url")), "test") as database:
+        with thaw:
+            report = asyncio.create_task(metrics.shadow(GetShadowMetrics(), database, Thresholds()))
+            await asyncio.wait([report], timeout=3 * DEADLINE_SECONDS)
+            answered = report.done()
+        with refused("unavailable"):
+            await report
+    assert answered
