@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, BinaryIO, Literal
 
 import click
 
 from memind_orchestrator.cli import output, plan_files
-from memind_orchestrator.cli.invocation import json_option, with_client
+from memind_orchestrator.cli.invocation import Verb, json_option, with_client
 
 if TYPE_CHECKING:
     from memind_orchestrator.client import Client
     from memind_schemas.runs import RunSnapshot
 
-wait_option = click.option(
+
+def digest_option(meaning: str) -> Callable[[Verb], Verb]:
+    return click.option("--digest", type=lambda text: text.strip().lower(), metavar="TEXT", help=meaning)
+
+
+_wait_option = click.option(
     "--wait/--no-wait", default=True, help="Wait for the run to end or halt.  [default: wait]"
 )
 
@@ -24,9 +30,9 @@ wait_option = click.option(
 @click.option(
     "--input", "input_file", type=click.File("rb"), help="Its input, in YAML or JSON; - is standard input."
 )
-@click.option("--digest", help="Run only if the plan has this digest.")
+@digest_option("Run only if the plan has this digest.")
 @click.option("--run-id", help="By default, one is made up.")
-@wait_option
+@_wait_option
 @json_option
 @with_client()
 async def run(
@@ -46,7 +52,8 @@ async def run(
     from memind_schemas.runs import StartRun
 
     values = plan_files.read(input_file, dict[str, Any]) if input_file else {}
-    digest = digest.strip().lower() if digest else (await client.get_plan_summary(plan_id)).digest
+    if digest is None:
+        digest = (await client.get_plan_summary(plan_id)).digest
     if digest is None:
         raise click.ClickException(f"{plan_id} is still editable; it must be frozen and approved first")
     plan = PlanExecution(plan_id, digest, values, user_id=user, authorization=Authorization(granted=True))
@@ -58,7 +65,7 @@ async def run(
 
 @click.command()
 @click.argument("run_id")
-@wait_option
+@_wait_option
 @json_option
 @with_client()
 async def resume(client: Client, run_id: str, wait: bool, as_json: bool) -> None:

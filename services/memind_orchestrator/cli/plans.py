@@ -149,7 +149,7 @@ async def unfreeze(client: Client, plan_id: str, as_json: bool) -> None:
 
 @plans.command()
 @plan_argument
-@click.option("--digest", help="Approve without being asked, if the plan has the digest that you read.")
+@plan_runs.digest_option("Approve without being asked, if the plan has the digest that you read.")
 @click.option("--reason", default="", help="Kept with the approval.")
 @with_client("reviewer")
 async def approve(client: Client, plan_id: str, digest: str | None, reason: str) -> None:
@@ -159,7 +159,7 @@ async def approve(client: Client, plan_id: str, digest: str | None, reason: str)
     if (await client.plan_status(plan_id)).state == "editable":
         raise click.ClickException(f"{plan_id} is still editable; its author must freeze it first")
     document = await client.get_plan(plan_id)
-    if digest is not None and digest.strip().lower() != document.digest:
+    if digest not in (None, document.digest):
         raise click.ClickException("the plan is not the one with this digest; read it again")
     prose.show(document.prose)
     if digest is None:
@@ -174,12 +174,13 @@ async def approve(client: Client, plan_id: str, digest: str | None, reason: str)
 @plans.command()
 @plan_argument
 @click.option("--reason", required=True, help="What its author should change.")
-@click.option("--digest", help="Reject only if the plan has this digest.")
+@plan_runs.digest_option("Reject only if the plan has this digest.")
 @json_option
 @with_client("reviewer")
 async def reject(client: Client, plan_id: str, reason: str, digest: str | None, as_json: bool) -> None:
     """Send a plan back to its author."""
-    digest = digest.strip().lower() if digest else (await client.get_plan(plan_id)).digest
+    if digest is None:
+        digest = (await client.get_plan(plan_id)).digest
     output.record(await client.reject_plan(plan_id, digest, reason), as_json)
 
 

@@ -166,3 +166,17 @@ async def test_a_plan_file_saved_with_a_bom_and_crlf_is_created_and_rejected(sta
         assert stack.cli("plans", *verb).returncode == 0
     assert "Its reviewer said: It does nothing" in stack.cli("plans", "show", plan_id).stdout
     assert plan_id in stack.cli("plans", "list", "--state", "Editable").stdout
+
+
+async def test_an_empty_digest_matches_no_plan(stack, site, admin):
+    """As when a script's variable is not set."""
+    waiting, approved = await site.frozen(), await site.approved()
+    for verb in (
+        ("approve", waiting.plan_id),
+        ("reject", waiting.plan_id, "--reason", "No"),
+        ("run", approved.plan_id, "--user", "u1", "--no-wait"),
+    ):
+        done = stack.cli("plans", *verb, "--digest", "")
+        assert (done.returncode, "digest" in done.stderr) == (1, True), verb
+    assert (await admin.plan_status(waiting.plan_id)).state == "reviewable"
+    assert (await admin.plan_status(approved.plan_id)).run_id is None
