@@ -41,6 +41,13 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     click.echo(tabulate(cells, headers, tablefmt="plain", disable_numparse=True, preserve_whitespace=True))
 
 
+def section(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """A further table, after an empty line. Without rows, nothing."""
+    if rows:
+        click.echo()
+        table(headers, rows)
+
+
 def record(value: object, as_json: bool) -> None:
     if as_json:
         json(value)

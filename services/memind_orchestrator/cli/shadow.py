@@ -1,4 +1,4 @@
-"""`shadow` and `readiness`: the evidence, and the verdict on it."""
+"""`shadow`: the evidence from Portal."""
 
 from __future__ import annotations
 
@@ -68,9 +68,9 @@ async def metrics(client: Client, as_json: bool, series: bool, **window: Any) ->
     if as_json:
         return output.json(figures)
     _summary(figures, "error_codes", "task_types", "step_seconds", "series")
-    _section(("TASK TYPE", *_OUTCOMES), [_outcomes(*each) for each in figures.task_types.items()])
-    _section(("ERROR CODE", "RUNS"), list(figures.error_codes.items()))
-    return _section(
+    output.section(("TASK TYPE", *_OUTCOMES), [_outcomes(*each) for each in figures.task_types.items()])
+    output.section(("ERROR CODE", "RUNS"), list(figures.error_codes.items()))
+    return output.section(
         ("FROM", *_OUTCOMES), [_outcomes(point.start, point) for point in figures.series if series]
     )
 
@@ -84,9 +84,9 @@ async def dry_run(client: Client, as_json: bool, **window: Any) -> None:
     if as_json:
         return output.json(figures)
     _summary(figures, "reasons", "modes", "task_types")
-    _section(("REASON", "DECISIONS"), list(figures.reasons.items()))
-    _section(("MODE", "DECISIONS"), list(figures.modes.items()))
-    return _section(("TASK TYPE", "DECISIONS"), list(figures.task_types.items()))
+    output.section(("REASON", "DECISIONS"), list(figures.reasons.items()))
+    output.section(("MODE", "DECISIONS"), list(figures.modes.items()))
+    return output.section(("TASK TYPE", "DECISIONS"), list(figures.task_types.items()))
 
 
 @shadow.command()
@@ -127,7 +127,7 @@ async def canary(client: Client, as_json: bool, **window: Any) -> None:
         for each in figures.versions
         if each.declined
     ]
-    return _section(("VERSION", "DECLINED", "REASONS", "CLOSED GATES"), declined)
+    return output.section(("VERSION", "DECLINED", "REASONS", "CLOSED GATES"), declined)
 
 
 @shadow.command()
@@ -149,43 +149,10 @@ async def acknowledge(client: Client, position: int, as_json: bool) -> None:
     output.record(await client.acknowledge_evidence(through=position), as_json)
 
 
-@click.command()
-@json_option
-@with_client()
-async def readiness(client: Client, as_json: bool) -> None:
-    """Say whether the evidence supports a canary. Exits 0 only if it does."""
-    verdict = await client.canary_readiness()
-    if as_json:
-        output.json(verdict)
-    else:
-        wiring = verdict.wiring
-        heading = "Ready" if verdict.ready else "Not ready"
-        until = f", valid until {output.cell(verdict.valid_until)}" if verdict.ready else ""
-        click.echo(f"{heading}: {verdict.recommendation} (at position {verdict.position}{until})")
-        checks = [(each.id, each.passed, each.actual, each.required, each.missing) for each in verdict.checks]
-        _section(("CHECK", "PASSED", "ACTUAL", "REQUIRED", "MISSING"), checks)
-        _section(
-            ("MODE", "KILL SWITCH", "WIRING REQUESTED", "WIRING EFFECTIVE"),
-            [(wiring.mode, wiring.kill_switch, wiring.requested, wiring.effective)],
-        )
-        _section(
-            ("PORTAL", "HEARD", "SILENT", "SHADOW WIRING", "VALIDATION GATE", "HANDOFF"),
-            [structs.astuple(portal) for portal in wiring.portals],
-        )
-    if not verdict.ready:
-        raise SystemExit(1)
-
-
 def _summary(figures: Windowed, *shown_apart: str) -> None:
     left_out = {"evaluated_at", "window_seconds", "position", "revision", *shown_apart}
     fields = (field for field in structs.fields(figures) if field.name not in left_out)
     output.record({field.encode_name: getattr(figures, field.name) for field in fields}, as_json=False)
-
-
-def _section(headers: tuple[str, ...], rows: list[Any]) -> None:
-    if rows:
-        click.echo()
-        output.table(headers, rows)
 
 
 def _outcomes(name: object, each: Outcomes) -> tuple[object, ...]:

@@ -57,11 +57,8 @@ async def list_workers(client: Client, as_json: bool) -> None:
         output.table(("WORKER", "HEALTHY", "EXECUTORS", "JOBS", "LAST SEEN"), rows)
     else:
         click.echo("No workers.", err=True)
-    if fleet.held_workspaces:
-        click.echo()
-        holds = ((hold.workspace, hold.job_id, hold.since) for hold in fleet.held_workspaces)
-        output.table(("HELD WORKSPACE", "BY JOB", "SINCE"), holds)
-    return None
+    holds = [(hold.workspace, hold.job_id, hold.since) for hold in fleet.held_workspaces]
+    return output.section(("HELD WORKSPACE", "BY JOB", "SINCE"), holds)
 
 
 @workers.command()
