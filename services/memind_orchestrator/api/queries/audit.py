@@ -4,12 +4,10 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import astuple
 
-from memind_domain import person
 from memind_domain.replay import Row
 from memind_orchestrator.api.queries.source import Answers, Source
 from memind_orchestrator.audit.entries import entry_of
 from memind_orchestrator.audit.logs import DirectLog
-from memind_orchestrator.store import people
 from memind_schemas.audit import (
     Anchor,
     AuditEvent,
@@ -21,7 +19,6 @@ from memind_schemas.audit import (
     Selection,
 )
 from memind_schemas.codec import decoder
-from memind_schemas.people import ListPeople, People
 
 _NULL = Raw(b"null")
 
@@ -43,12 +40,6 @@ async def replay(query: ReplayRun, source: Source) -> Replay:
     return await DirectLog(source.database).replay(query.run_id, query.at, query.time)
 
 
-async def list_people(query: ListPeople, source: Source) -> People:
-    async with source.database.connection() as db:
-        everyone = map(person.snapshot, await people.everyone(db))
-    return People(sorted(everyone, key=lambda each: each.name))
-
-
 def _event(row: Row) -> AuditEvent:
     entry = entry_of(row, follows=False)
     try:
@@ -63,4 +54,4 @@ def _event(row: Row) -> AuditEvent:
     )
 
 
-ANSWERS: Answers = {GetHead: head, ListAuditEvents: events, ReplayRun: replay, ListPeople: list_people}
+ANSWERS: Answers = {GetHead: head, ListAuditEvents: events, ReplayRun: replay}

@@ -8,7 +8,7 @@ from msgspec import Raw
 from memind_domain.fold import fold_all
 from memind_domain.plan import state as plans
 from memind_domain.plan.execution import state as execution
-from memind_orchestrator.api.queries import events, runs
+from memind_orchestrator.api.queries import events, runs, snapshots
 from memind_orchestrator.api.queries.source import Answers, Source
 from memind_orchestrator.store import reading
 from memind_projections.plans import Plans
@@ -20,7 +20,7 @@ _PLANS = Plans()
 
 
 async def get_summary(query: pages.GetPlanSummary | pages.ListPlanEvents, source: Source) -> Raw:
-    return await runs.snapshot(_PLANS, "plan", query.plan_id, source)
+    return await snapshots.get(_PLANS, "plan", query.plan_id, source)
 
 
 async def plan_events(query: pages.ListPlanEvents, source: Source) -> pages.EventPage:
@@ -46,7 +46,7 @@ async def execution_events(query: pages.ListExecutionEvents, source: Source) -> 
 
 
 ANSWERS: Answers = {
-    pages.ListPlans: partial(runs.listing, _PLANS),
+    pages.ListPlans: partial(snapshots.page, _PLANS),
     pages.GetPlanSummary: get_summary,
     pages.ListPlanEvents: plan_events,
     pages.GetExecution: get_execution,

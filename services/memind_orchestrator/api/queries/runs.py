@@ -5,25 +5,23 @@ from functools import partial
 from msgspec import Raw
 
 from memind_domain import job, run
-from memind_orchestrator.api.queries import events
+from memind_orchestrator.api.queries import events, snapshots
 from memind_orchestrator.api.queries.source import Answers, Source
 from memind_projections.jobs import Jobs
 from memind_projections.runs import Runs
-from memind_projections.snapshots import Snapshots
 from memind_schemas import pages
 from memind_schemas.codec import decoder
-from memind_schemas.errors import Refusal
 from memind_schemas.jobs import JobSnapshot
 
 _RUNS, _JOBS = Runs(), Jobs()
 
 
 async def get_run(query: pages.GetRun | pages.ListRunEvents, source: Source) -> Raw:
-    return await snapshot(_RUNS, "run", query.run_id, source)
+    return await snapshots.get(_RUNS, "run", query.run_id, source)
 
 
 async def get_job(query: pages.GetJob | pages.ListJobEvents, source: Source) -> Raw:
-    return await snapshot(_JOBS, "job", query.job_id, source)
+    return await snapshots.get(_JOBS, "job", query.job_id, source)
 
 
 async def run_events(query: pages.ListRunEvents, source: Source) -> pages.EventPage:
@@ -36,24 +34,11 @@ async def job_events(query: pages.ListJobEvents, source: Source) -> pages.EventP
     return await events.page(source, job.stream_of(query.job_id), query, run_id, query.job_id)
 
 
-async def snapshot(model: Snapshots, noun: str, key: str, source: Source) -> Raw:
-    async with source.database.connection() as db:
-        if state := await model.get(db, key):
-            return Raw(state)
-    raise Refusal("not_found", f"{noun}Id: no {noun} has this id")
-
-
-async def listing(model: Snapshots, query: pages.PageQuery, source: Source) -> dict[str, object]:
-    async with source.database.connection() as db:
-        states, next_cursor = await model.page(db, query)
-    return {model.name: states, "nextCursor": next_cursor, "position": source.position}
-
-
 ANSWERS: Answers = {
     pages.GetRun: get_run,
-    pages.ListRuns: partial(listing, _RUNS),
+    pages.ListRuns: partial(snapshots.page, _RUNS),
     pages.ListRunEvents: run_events,
     pages.GetJob: get_job,
-    pages.ListJobs: partial(listing, _JOBS),
+    pages.ListJobs: partial(snapshots.page, _JOBS),
     pages.ListJobEvents: job_events,
 }
