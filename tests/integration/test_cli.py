@@ -48,6 +48,12 @@ def test_watch_prints_each_change(stack):
         assert json.loads(watcher.stdout.readline())["state"]["runId"] == run_id
 
 
+async def test_workers_are_listed(stack, worker):
+    heading, *rows = stack.cli("workers", "list").stdout.splitlines()
+    assert heading.split()[:2] == ["WORKER", "HEALTHY"]
+    assert "w1" in [row.partition(" ")[0] for row in rows]
+
+
 def test_a_refusal_is_one_line_and_a_failing_status(stack):
     done = stack.cli("runs", "show", new_id())
     assert (done.returncode, done.stdout, done.stderr) == (
