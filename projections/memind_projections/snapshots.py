@@ -38,10 +38,9 @@ create index on {table} ({column}, created)
 """
 
 _COLUMNS = {"key": "text", "created": "bigint", "position": "bigint", "revision": "integer", "state": "bytea"}
-_UPSERT = """
-insert into {table} ({columns}) select * from unnest({arrays})
-on conflict (key) do update set ({columns}) = ({excluded})
-"""
+# Not COPY: PostgreSQL would wait for the rest of a frozen process's rows without limit, holding its locks.
+_INSERT = "insert into {table} ({columns}) select * from unnest({arrays})"
+_OR_UPDATE = " on conflict (key) do update set ({columns}) = ({excluded})"
 
 _UPDATES = """
 select key, position, revision, state from (
@@ -79,13 +78,14 @@ class Snapshots(Keyed):
         return _COLUMNS | dict.fromkeys(self.filters, "text")
 
     @cached_property
+    def _insert(self) -> str:
+        arrays = ", ".join(f"${number}::{kind}[]" for number, kind in enumerate(self._columns.values(), 1))
+        return _INSERT.format(table=self._table, columns=", ".join(self._columns), arrays=arrays)
+
+    @cached_property
     def _upsert(self) -> str:
-        return _UPSERT.format(
-            table=self._table,
-            columns=", ".join(self._columns),
-            arrays=", ".join(f"${number}::{kind}[]" for number, kind in enumerate(self._columns.values(), 1)),
-            excluded=", ".join(f"excluded.{column}" for column in self._columns),
-        )
+        excluded = ", ".join(f"excluded.{column}" for column in self._columns)
+        return self._insert + _OR_UPDATE.format(columns=", ".join(self._columns), excluded=excluded)
 
     async def create(self, db: Connection) -> None:
         await db.execute(_CREATE.format(table=self._table))
@@ -99,13 +99,9 @@ class Snapshots(Keyed):
         # A stream with no beginning was erased a moment ago, and only its tombstone is left to fold.
         if blank := continued - {recorded.stream for recorded in earlier}:
             events = [each for each in events if each.stream not in blank or isinstance(each.event, Erased)]
-        rows = [self._row(stream) for stream in fold_all([*earlier, *events]).values()]
-        if not continued:  # none can conflict, and copying is much cheaper
-            await db.copy_records_to_table(
-                self.name, schema_name=self.schema, columns=list(self._columns), records=rows
-            )
-        elif rows:
-            await db.execute(self._upsert, *zip(*rows, strict=True))
+        if rows := [self._row(stream) for stream in fold_all([*earlier, *events]).values()]:
+            # A plain insert is much cheaper than one that is ready for a conflict.
+            await db.execute(self._upsert if continued else self._insert, *zip(*rows, strict=True))
 
     def _row(self, stream: Stream[Any]) -> tuple[object, ...]:
         if isinstance(stream.state, Erased):

@@ -3,6 +3,7 @@ import json
 from collections import Counter
 from contextlib import asynccontextmanager
 
+import asyncpg
 import psutil
 import pytest
 
@@ -138,6 +139,17 @@ async def test_two_projectors_of_one_read_model_fold_each_event_once(stack):
                 await client.list_runs()
             await more()
             psutil.Process(standby.pid).kill()
+
+
+async def test_a_standby_projector_ends_a_transaction_that_the_frozen_one_left(stack):
+    named = {"application_name": "memind-projector-runs"}
+    left = await asyncpg.connect(stack.setting("database_url"), server_settings=named)
+    await left.execute("begin; select from memind_orchestrator.checkpoints where name = 'runs' for update")
+    with paused(stack.processes()["projector runs"]), beside(stack, "projector", "runs"):
+        async with stack.client(timeout=30) as client:
+            run = await client.start_run(observing())
+            assert (await client.get_run(run.run_id)).status == "succeeded"
+    assert left.is_closed()
 
 
 async def test_a_read_says_when_its_projector_lags(stack):

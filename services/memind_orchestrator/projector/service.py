@@ -92,6 +92,8 @@ class Projector:
         self._woken.set()
 
     async def _work(self, pulse: Pulse) -> None:
+        async with self._database.connection() as db:
+            await checkpoints.evict_predecessor(db)
         await rebuilding.prepare(self._database, self._projection)
         async with background(self._publisher.run()):
             await self._fold(pulse)

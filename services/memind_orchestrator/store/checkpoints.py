@@ -1,6 +1,5 @@
 """Where each projector stands: its lease, how far it has folded, and how far it has published."""
 
-from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple
 from uuid import UUID
 
@@ -16,6 +15,11 @@ returning true
 """
 _RELEASE = """
 update memind_orchestrator.projectors set lease_until = '-infinity' where name = $1 and holder = $2
+"""
+_EVICT = """
+select pg_terminate_backend(pid) from pg_stat_activity
+where datname = current_database() and application_name = current_setting('application_name')
+  and xact_start < clock_timestamp() - $1::interval and pid <> pg_backend_pid()
 """
 _IS_HELD = "select lease_until > clock_timestamp() from memind_orchestrator.projectors where name = $1"
 
@@ -64,6 +68,11 @@ async def hold(db: Connection, name: str, holder: UUID) -> bool:
     return bool(await db.fetchval(_HOLD, name, holder, LEASE))
 
 
+async def evict_predecessor(db: Connection) -> None:
+    """End any transaction that it left. No timeout would, if it froze while PostgreSQL was sending it rows."""
+    await db.execute(_EVICT, LEASE / 2)
+
+
 async def is_held(db: Connection, name: str) -> bool:
     return bool(await db.fetchval(_IS_HELD, name))
 
@@ -75,11 +84,6 @@ async def release(db: Connection, name: str, holder: UUID) -> None:
 async def standing(db: Connection, projection: Projection) -> Standing:
     (row,) = await db.fetch(_STANDING.format(schema=projection.schema), projection.name, projection.version)
     return Standing(*row)
-
-
-def snapshot(db: Connection) -> AbstractAsyncContextManager[object]:
-    """Within it, rows and checkpoints are all read as of one moment."""
-    return db.transaction(isolation="repeatable_read", readonly=True)
 
 
 async def advance(db: Connection, projection: Projection, start: int, end: int) -> bool:
