@@ -25,6 +25,10 @@ BREACHES = [
     ("acknowledged_once", {"acks": [Ack("run/a", "begun")]}),
     ("acknowledged_once", {"acks": [Ack("run/a", "begun")], "log": log("run/a begun", "run/a begun")}),
     ("acknowledged_once", {"acks": [Ack("run/a", "begun", 1)], "log": log("run/b begun", "run/a begun")}),
+    (
+        "acknowledged_once",
+        {"acks": [Ack("run/a", "set"), Ack("run/a", "set", nth=2)], "log": log("run/a set")},
+    ),
     ("no_gap_in_portals_events", {"log": log(f"portal/{'0' * 32}-2 portal_event_recorded")}),
     ("one_lease_at_a_time", {"log": log("job/a executor_job_leased", "job/a executor_job_leased")}),
     *(("within_admission_limits", TWO_ADMITTED | {"limits": ROOMY | {limit: 1}}) for limit in ROOMY),

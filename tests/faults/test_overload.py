@@ -65,6 +65,7 @@ async def test_callers_are_turned_away_memory_is_bounded_and_jobs_keep_their_lea
     counts = flooding.result()
     print(f"{dict(counts)}, {served} served; the engine grew from {before >> 20} to {peak >> 20} MiB")
     assert (run.status, run.reason) == ("succeeded", None)
+    assert counts["sent"] >= 10 * served > 0
     assert counts["overloaded"] > 0
     assert peak - before < 100 * 2**20
     assert stack.log_file.read_text().count("engine_leading") == 1

@@ -25,7 +25,7 @@ async def test_nothing_is_lost_or_done_twice(tmp_path, seed, long):
     more = [each for again in range(4 if long else 0) for each in in_pairs(f"{seed} {again}")]
     history = await weather(Site(tmp_path), in_threes(seed) + more, seed)
     assert objections(history) == {}
-    assert history.native and history.succeeded
+    assert history.native and history.succeeded and history.turned_away
     assert "job command" in history.public["the traces"]
 
 

@@ -16,7 +16,8 @@ from tests.faults.storm.history import PRIVATE, Row, Write
 from tests.faults.storm.site import LIMITS, PATIENCE, WORKSPACES
 from tests.support import eventually
 
-FEEDS = (feeds.RUNS, feeds.JOBS, feeds.PLANS)
+FEEDS = (feeds.RUNS, feeds.JOBS, feeds.PLANS, feeds.ROUTING)
+"""The other two are figures over a window of time, so they have no final state."""
 
 _LOG = "select position, stream, type, time from memind_orchestrator.events order by position"
 _TABLES = "select schemaname || '.' || tablename from pg_tables where starts_with(schemaname, 'memind')"
@@ -73,6 +74,8 @@ async def _come_to_rest(client, admin, history):
 
 
 async def _listed(client, feed):
+    if not feed.listing:
+        return {feeds.CURRENT: await client.read(feed.single, feed.single.query())}
     states, after = [], None
     while True:
         page = await client.read(feed.listing, feed.listing.query(after=after, limit=1000))

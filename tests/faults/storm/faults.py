@@ -108,21 +108,31 @@ async def strand_an_agent(harm, traffic, random):
         async with harm(site, job.worker_id):
             return await ending
 
-    async with asyncio.timeout(2 * PATIENCE):
-        while not await attempt():  # noqa: ASYNC110
-            await asyncio.sleep(0.1)
+    await _until_it_strikes(attempt)
 
 
 async def kill_a_call(traffic, random):
     """Kill a worker in the middle of a call that is not safe to repeat, and that never ends by itself."""
-    site, plan_id = traffic.site, f"staged-{new_id()}"
-    async with asyncio.timeout(2 * PATIENCE), asyncio.TaskGroup() as beside:
-        ending = beside.create_task(plans.see_through(traffic, plan_id, "staged", 9000))
-        await eventually(lambda: ending.done() or plan_id in site.writes("staged").read_text(), PATIENCE)
-        for name in WORKERS:
-            if str(site.writes("staged")) in [file.path for file in (await site.process(name)).open_files()]:
-                async with killed(site, name):
-                    pass
+    site, writes = traffic.site, traffic.site.writes("staged")
+
+    async def attempt():
+        plan_id, struck = f"staged-{new_id()}", False
+        async with asyncio.TaskGroup() as beside:
+            ending = beside.create_task(plans.see_through(traffic, plan_id, "staged", 9000))
+            await eventually(lambda: ending.done() or plan_id in writes.read_text(), PATIENCE)
+            for name in WORKERS:
+                if str(writes) in [file.path for file in (await site.process(name)).open_files()]:
+                    async with killed(site, name):
+                        struck = True
+        return struck
+
+    await _until_it_strikes(attempt)
+
+
+async def _until_it_strikes(attempt):
+    async with asyncio.timeout(2 * PATIENCE):
+        while not await attempt():  # noqa: ASYNC110
+            await asyncio.sleep(0.1)
 
 
 async def lose_a_node(harm, stream, traffic, random):

@@ -16,6 +16,8 @@ class Ack(NamedTuple):
     type: str
     position: int | None = None
     """Of the stream's last event when the reply was made."""
+    nth: int = 1
+    """How many of this type the stream had by then."""
 
 
 class Row(NamedTuple):
@@ -44,6 +46,8 @@ class History:
     """By task, for all but those that are safe to repeat without limit."""
     succeeded: set[str] = field(default_factory=set)
     """The tasks that their callers were told had been done by the orchestrator."""
+    turned_away: int = 0
+    """How many tasks the admission gate declined."""
 
     native: list[str] = field(default_factory=list)
     """The lines that Native wrote: a task each."""

@@ -8,6 +8,8 @@ from functools import partial
 from itertools import count
 from random import Random
 
+from msgspec.structs import replace
+
 from memind_orchestrator.broker.connection import OUTAGES
 from memind_orchestrator.portal import HandoffInDoubt, Task, Work
 from memind_orchestrator.process import now
@@ -19,7 +21,7 @@ from tests.faults.storm import plans
 from tests.faults.storm.history import PRIVATE, Ack
 from tests.faults.storm.site import PATIENCE, WORKSPACES
 from tests.portals import event_json, kit_with
-from tests.support import eventually, observing
+from tests.support import ACTIVE_ROUTING, eventually, observing
 
 _AGENT = """
 echo {private}
@@ -60,6 +62,7 @@ class Traffic(AsyncExitStack):
             "record": (self._record_event, 0.1),
             "publish": (self._publish_event, 0.1),
             "plan": (self._plan, 1),
+            "routing": (self._set_routing, 1),
             "operator": (lambda *_: plans.release_workspaces(self), 0.5),
             **{f"task{number}": (self._task, 0.8) for number in range(6)},
         }
@@ -128,13 +131,23 @@ class Traffic(AsyncExitStack):
             await self.admin.delete_plan(plan_id)
             self.history.acks.append(Ack(f"plan/{plan_id}", "stream_erased"))
 
+    async def _set_routing(self, *_):
+        """To what it is already, so that only its version moves."""
+        version = self._done["routing"] + 1
+        routing = await self.admin.set_routing(replace(ACTIVE_ROUTING, expected_version=version))
+        self.history.acks.append(Ack("routing/current", "routing_set", routing.position, nth=version + 1))
+
     async def _cancel_soon(self, run_id):
         await asyncio.sleep(0.5)
         try:
-            await self.http.cancel_run(run_id)
+            run = await self.http.cancel_run(run_id)
         except Refusal as refusal:
             if refusal.code != "not_found":
                 raise
+            return
+        stopping = Ack(f"job/{run.job_id}", "executor_job_stop_requested")
+        ended = Ack(f"run/{run_id}", "workflow_run_finalized", run.position)
+        self.history.acks.append(stopping if run.status == "waiting" else ended)
 
     async def hand_off(self, run_id, script, user, **terms):
         """What a Portal does with a task. Returns the orchestrator's run, if it was asked."""
@@ -154,6 +167,8 @@ class Traffic(AsyncExitStack):
             self.history.succeeded.add(run_id)
             self._done["job"] += 1
         if handoff.run:
+            decision = handoff.run.decision
+            self.history.turned_away += bool(decision and "admission" in decision.closed_gates)
             self.history.acks.append(Ack(f"run/{run_id}", "workflow_run_finalized", handoff.run.position))
         return handoff.run
 

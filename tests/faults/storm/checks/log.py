@@ -13,8 +13,9 @@ _LEASE_ENDS = {
 def acknowledged_once(history):
     times = Counter((row.stream, row.type) for row in history.log)
     streams = {row.position: row.stream for row in history.log}
+    told = {(ack.stream, ack.type): ack.nth for ack in history.acks}
     for ack in dict.fromkeys(history.acks):
-        if (found := times[ack.stream, ack.type]) != 1:
+        if (found := times[ack.stream, ack.type]) != told[ack.stream, ack.type]:
             yield f"{ack.stream} has {ack.type} {found} times"
         elif ack.position and streams.get(ack.position) != ack.stream:
             yield f"{ack.stream} was acknowledged at {ack.position}, where the log has something else"
