@@ -5,7 +5,7 @@ from typing import Any
 
 from memind_schemas.commands import COMMANDS, RECORD_PORTAL_EVENT
 from memind_schemas.errors import Failure
-from memind_schemas.feeds import CURRENT, Update
+from memind_schemas.feeds import CURRENT, FEEDS, Update
 from memind_schemas.roles import ROLES, may_act_as
 from memind_schemas.subjects import (
     COMMAND_PREFIX,
@@ -15,7 +15,7 @@ from memind_schemas.subjects import (
     PROJECTION_STREAM,
     inbox_prefix,
 )
-from ops.specs.definitions import FEEDS, Definitions, Json
+from ops.specs.definitions import Definitions, Json
 from ops.specs.docstrings import one_line
 from ops.specs.openapi import INFO
 

@@ -19,13 +19,12 @@ from ops.specs import docstrings
 
 Json = dict[str, Any]
 
-FEEDS = [row for row in vars(feeds).values() if isinstance(row, feeds.Feed)]
 EXPORT_LINE = audit.Header | audit.Entry | audit.Trailer
 
 _ROOTS = [
     *(kind for row in COMMANDS.values() for kind in (row.request, row.reply)),
     *(kind for row in READS for kind in (row.query, row.reply)),
-    *(feeds.Update[feed.state] for feed in FEEDS),
+    *(feeds.Update[feed.state] for feed in feeds.FEEDS),
     *EVENT_TYPES.values(),
     *EXPORT_LINE.__args__,
     Failure,

@@ -7,10 +7,10 @@ from msgspec import inspect
 
 from memind_schemas.commands import COMMANDS
 from memind_schemas.errors import Failure
-from memind_schemas.feeds import Update
+from memind_schemas.feeds import FEEDS, Update
 from memind_schemas.reads import READS
 from memind_schemas.stored import EVENT_TYPES
-from ops.specs.definitions import EXPORT_LINE, FEEDS, Definitions, Json
+from ops.specs.definitions import EXPORT_LINE, Definitions, Json
 
 _DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
 _VERSIONED = re.compile(r"[a-z-]+-v\d+")

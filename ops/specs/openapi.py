@@ -9,12 +9,12 @@ from typing import get_args
 from memind_schemas.commands import COMMANDS, Command
 from memind_schemas.errors import HTTP_STATUS, Failure
 from memind_schemas.execution import ARTIFACT_PATH, INPUT_PATH, LEASE_HEADER, UPLOAD_PATH, ArtifactRef
-from memind_schemas.feeds import Feed, Update
+from memind_schemas.feeds import FEEDS, Feed, Update
 from memind_schemas.health import Health
 from memind_schemas.reads import READS, Read
 from memind_schemas.roles import ROLES, PersonRole, may_act_as
 from memind_schemas.sse import STREAM_PATH, Follow
-from ops.specs.definitions import FEEDS, Definitions, Json
+from ops.specs.definitions import Definitions, Json
 from ops.specs.docstrings import one_line
 
 INFO = {"title": "Memind Orchestrator", "version": version("memind-orchestrator")}

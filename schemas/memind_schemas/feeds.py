@@ -48,3 +48,5 @@ PLANS = Feed("plans", PlanSummary, reads.PLAN_SUMMARY, reads.LIST_PLANS, "plan_i
 ROUTING = Feed("routing", RoutingSnapshot, reads.GET_ROUTING)
 SHADOW = Feed("shadow", ShadowMetrics, reads.SHADOW_METRICS)
 READINESS = Feed("readiness", Readiness, reads.CANARY_READINESS)
+
+FEEDS: tuple[Feed[Any], ...] = (RUNS, JOBS, PLANS, ROUTING, SHADOW, READINESS)

@@ -27,6 +27,7 @@ from memind_projections.registry import PROJECTIONS
 from memind_schemas.codec import decode_parameters, encode
 from memind_schemas.commands import COMMANDS
 from memind_schemas.errors import Refusal, SetupError
+from memind_schemas.feeds import FEEDS
 from memind_schemas.fields import MAX_MESSAGE_BYTES
 from memind_schemas.reads import READS, Read
 from memind_schemas.sse import STREAM_PATH
@@ -86,7 +87,7 @@ class Api:
         credentials, channels = Credentials(self._settings, self._database), Channels()
         app.on_shutdown.append(channels.close)
         streams = Streams(self.insider, self._access, credentials, channels)
-        for feed in streams.feeds:
+        for feed in FEEDS:
             app.router.add_route("GET", STREAM_PATH.format(feed=feed.name), partial(streams.follow, feed))
         sessions = Sessions(self._database, credentials)
         Console(self._database, self._access, sessions, channels).mount(app, self._read, relay)

@@ -44,7 +44,6 @@ class Streams:
         self._access = access
         self._credentials = credentials
         self._channels = channels
-        self.feeds = [row for row in vars(feeds).values() if isinstance(row, feeds.Feed)]
 
     async def follow(self, feed: feeds.Feed[Any], request: web.Request) -> web.StreamResponse:
         caller = Caller.from_token(self._access.admit(request, feed.single.role))
