@@ -10,6 +10,7 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from threading import Barrier
 
 import asyncpg
 import uvloop
@@ -18,8 +19,13 @@ from tabulate import tabulate
 from memind_orchestrator.broker import internal
 from memind_orchestrator.broker.connection import connect
 from memind_projections.registry import PROJECTIONS
-from ops.benchmarks.load import Result, best_of
+from ops.benchmarks.load import Result, median_of, share_the_load, sum_of
 from ops.harness import Stack, caught_up
+
+TURNS = 5
+"""A shared machine's speed drifts, so contenders take turns, and each is judged by its median."""
+
+_SPAWN = multiprocessing.get_context("spawn")
 
 
 @dataclass
@@ -42,18 +48,26 @@ class Bench:
         await nats.close()
         await caught_up(self.db)
 
-    async def peer(self, name: str, work: str, *options: object) -> list[Result]:
-        """A peer gets a process and a database of its own, on the same PostgreSQL server as ours."""
+    async def peer(self, name: str, work: str) -> list[Result]:
+        return await self._peer(name, work, _SPAWN.Barrier(1)) if self.with_peers else []
+
+    async def peer_twice(self, name: str, work: str) -> list[Result]:
+        """A library's Python gets one core in the caller's process, so two processes share the callers."""
         if not self.with_peers:
             return []
-        database = f"peer_{uuid.uuid4().hex}"
-        await self.db.execute(f"create database {database}")
-        url = f"{self.stack.setting('database_url').rpartition('/')[0]}/{database}"
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            results = await asyncio.wrap_future(
-                process.submit(_run_peer, name, work, url, self.seconds, *options)
-            )
-        await self.db.execute(f"drop database {database} with (force)")
+        barrier = _SPAWN.Barrier(2)
+        both = await asyncio.gather(self._peer(name, work, barrier), self._peer(name, work, barrier))
+        return [sum_of(shares) for shares in zip(*both, strict=True)]
+
+    async def _peer(self, name: str, work: str, barrier: Barrier) -> list[Result]:
+        """A peer gets a process and a database of its own, on the same PostgreSQL server as ours."""
+        database, ours = f"peer_{uuid.uuid4().hex}", self.stack.setting("database_url")
+        url = f"{ours.rpartition('/')[0]}/{database}"
+        async with asyncpg.create_pool(ours, min_size=1, max_size=1) as db:
+            await db.execute(f"create database {database}")
+            with ProcessPoolExecutor(1, _SPAWN, share_the_load, [barrier]) as process:
+                results = await asyncio.wrap_future(process.submit(_run_peer, name, work, url, self.seconds))
+            await db.execute(f"drop database {database} with (force)")
         return results
 
 
@@ -73,9 +87,9 @@ async def new_bench(seconds: float, with_peers: bool = False, **settings: object
             await db.close()
 
 
-def _run_peer(name: str, work: str, database_url: str, seconds: float, *options: object) -> list[Result]:
+def _run_peer(name: str, work: str, database_url: str, seconds: float) -> list[Result]:
     peer = importlib.import_module(f"ops.benchmarks.peer_{name}")
-    return uvloop.run(getattr(peer, work)(database_url, seconds, *options))
+    return uvloop.run(getattr(peer, work)(database_url, seconds))
 
 
 def report(title: str, headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -83,29 +97,28 @@ def report(title: str, headers: Sequence[str], rows: Iterable[Sequence[object]])
 
 
 def compare(title: str, unit: str, ours: Sequence[list[Result]], peers: Sequence[list[Result]]) -> None:
-    """A shared machine's speed drifts, so everyone takes turns, and keeps their best. Each list is one turn."""
+    """Each list is one turn."""
     our_turns, peer_turns = list(zip(*ours, strict=True)), list(zip(*peers, strict=True))
-    everyone = our_turns + peer_turns
-    best = max((best_of(turns).busy.per_second for turns in peer_turns), default=None)
-    report(
-        title,
-        [
-            "",
-            f"{unit}/s, 64 callers",
-            "turn by turn",
-            "against the best peer",
-            "p99 ms, 64 callers",
-            "p50 ms, 1 caller",
-        ],
-        (
-            [
-                name,
-                f"{busy.per_second:,.0f}",
-                "; ".join(f"{turn.busy.per_second:,.0f}" for turn in turns),
-                f"{busy.per_second / best:.1f}x" if best else "",
-                f"{busy.p99_ms:.1f}",
-                f"{lone.p50_ms:.2f}",
-            ]
-            for turns, (name, lone, busy) in zip(everyone, map(best_of, everyone), strict=True)
-        ),
-    )
+    best = max((median_of([turn.busy for turn in turns]).per_second for turns in peer_turns), default=None)
+
+    def row(turns: Sequence[Result]) -> list[str]:
+        names, lone, busy = zip(*turns, strict=True)
+        per_second, _, p99_ms = median_of(busy)
+        return [
+            names[0],
+            f"{per_second:,.0f}",
+            "; ".join(f"{turn.per_second:,.0f}" for turn in busy),
+            f"{per_second / best:.1f}x" if best else "",
+            f"{p99_ms:.1f}",
+            f"{median_of(lone).p50_ms:.2f}",
+        ]
+
+    headers = [
+        "",
+        f"{unit}/s, 64 callers",
+        "turn by turn",
+        "against the best peer",
+        "p99 ms",
+        "p50 ms, 1 caller",
+    ]
+    report(title, headers, map(row, our_turns + peer_turns))

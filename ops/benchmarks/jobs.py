@@ -11,7 +11,7 @@ from pathlib import Path
 from memind_orchestrator.client import Client
 from memind_schemas.runs import StartRun
 from memind_schemas.workers import ClaimJobs, CompleteJob, Heartbeat
-from ops.benchmarks.bench import Bench, compare, report
+from ops.benchmarks.bench import TURNS, Bench, compare, report
 from ops.benchmarks.load import BUSY_CALLERS, Result, measure
 from ops.harness import ACTIVE_ROUTING, OPEN_GATES, active
 
@@ -19,9 +19,6 @@ SETTINGS = OPEN_GATES | dict.fromkeys(
     ("max_active_jobs", "max_active_jobs_per_subject", "max_jobs_per_minute"), 10**7
 )
 WORKSPACES = [f"w{number}" for number in range(BUSY_CALLERS)]
-
-DBOS_POLLING_SECONDS = (0.002, 0.01, 0.05)
-"""One for each turn."""
 
 _ADAPTERS = """
 adapters.noop = { enabled = true, diff = false }
@@ -96,8 +93,10 @@ async def suite(bench: Bench) -> None:
     async with stack.client("admin") as admin, stack.client() as client, stack.client("worker") as worker:
         await admin.set_routing(ACTIVE_ROUTING)
         async with stack.worker(config, PYTHONPATH=os.pathsep.join([str(config.parent), str(Path.cwd())])):
-            for interval in DBOS_POLLING_SECONDS:
-                peer_turns.append(await bench.peer("dbos", "queued_jobs", interval))
+            for _ in range(TURNS):
+                peer_turns.append(
+                    await bench.peer("dbos", "queued_jobs") + await bench.peer_twice("dbos", "queued_jobs")
+                )
                 our_turns.append(
                     [
                         await _through_a_worker(bench, client, "Memind, no-op plug-in adapter", "noop"),

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import statistics
+import threading
 import time
 import uuid
 from collections.abc import Awaitable, Callable, Sequence
@@ -12,6 +13,8 @@ BUSY_CALLERS = 64
 
 Call = Callable[[str], Awaitable[object]]
 Settle = Callable[[], Awaitable[object]]
+
+_together = threading.Barrier(1)
 
 
 class Figures(NamedTuple):
@@ -56,13 +59,25 @@ async def warm_up(call: Call, settle: Settle | None = None) -> None:
     gc.set_threshold(50_000)
 
 
+def share_the_load(barrier: threading.Barrier) -> None:
+    """This process is one of several that are measured at once, each with its share of the callers."""
+    global _together
+    _together = barrier
+
+
 async def measure(name: str, call: Call, seconds: float, settle: Settle | None = None) -> Result:
     await warm_up(call, settle)
     lone = await drive(call, 1, seconds / 2, settle)
-    return Result(name, lone, await drive(call, BUSY_CALLERS, seconds, settle))
+    _together.wait(60)
+    return Result(name, lone, await drive(call, BUSY_CALLERS // _together.parties, seconds, settle))
 
 
-def best_of(results: Sequence[Result]) -> Result:
-    """A contender's best figures under each load, from several turns."""
-    lone = min((result.lone for result in results), key=lambda each: each.p50_ms)
-    return Result(results[0].name, lone, max(result.busy for result in results))
+def sum_of(shares: Sequence[Result]) -> Result:
+    """Its latencies are those of the first."""
+    name, lone, busy = shares[0]
+    per_second = sum(share.busy.per_second for share in shares)
+    return Result(f"{name}, {len(shares)} processes", lone, busy._replace(per_second=per_second))
+
+
+def median_of(turns: Sequence[Figures]) -> Figures:
+    return Figures(*map(statistics.median, zip(*turns, strict=True)))

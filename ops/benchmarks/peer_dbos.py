@@ -7,6 +7,9 @@ from dbos import DBOS, SetWorkflowID
 
 from ops.benchmarks.load import Result, measure
 
+POLLING_SECONDS = 0.002
+"""Of its queue and, doubled, of its results. Up to 0.1 it finishes as many jobs, but each one later."""
+
 
 @DBOS.step()
 async def step(node: str) -> str:
@@ -42,14 +45,13 @@ async def shadow_runs(database_url: str, seconds: float) -> list[Result]:
         return [await measure("DBOS", call, seconds)]
 
 
-async def queued_jobs(database_url: str, seconds: float, interval: float) -> list[Result]:
-    """Its queue is polled every `interval` seconds, and its results half as often."""
+async def queued_jobs(database_url: str, seconds: float) -> list[Result]:
     with _launched(database_url):
-        queue = await DBOS.register_queue_async("jobs", polling_interval_sec=interval)
+        queue = await DBOS.register_queue_async("jobs", polling_interval_sec=POLLING_SECONDS)
 
         async def call(run_id: str) -> None:
             with SetWorkflowID(run_id):
                 handle = await queue.enqueue_async(one_step)
-            assert await handle.get_result(polling_interval_sec=2 * interval) == "execute"
+            assert await handle.get_result(polling_interval_sec=2 * POLLING_SECONDS) == "execute"
 
         return [await measure("DBOS queue", call, seconds)]

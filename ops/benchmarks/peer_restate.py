@@ -16,6 +16,8 @@ import restate
 from ops.benchmarks.load import Result, measure
 
 HOST = "127.0.0.1"
+PARTITIONS = 2
+"""Faster on two cores than 1 or 4, and much faster than its default of 24."""
 
 workflow = restate.Workflow("Shadow")
 
@@ -44,7 +46,7 @@ def _running(*argv: object, **environment: str) -> Iterator[None]:
             process.terminate()
 
 
-async def shadow_runs(database_url: str, seconds: float, partitions: int) -> list[Result]:
+async def shadow_runs(database_url: str, seconds: float) -> list[Result]:
     """It has a store of its own, so the database goes unused."""
     with ExitStack() as held:
         node, ingress, admin, service = (
@@ -55,7 +57,7 @@ async def shadow_runs(database_url: str, seconds: float, partitions: int) -> lis
         tempfile.TemporaryDirectory(dir="/var/tmp") as data,
         _running(
             *(server, "--bind-ip", HOST, "--advertised-host", HOST, "--bind-port", node, "--base-dir", data),
-            *("--default-num-partitions", partitions, "--log-filter", "error"),
+            *("--default-num-partitions", PARTITIONS, "--log-filter", "error"),
             RESTATE_DISABLE_TELEMETRY="true",
             RESTATE_INGRESS__BIND_PORT=str(ingress),
             RESTATE_ADMIN__BIND_PORT=str(admin),

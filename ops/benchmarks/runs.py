@@ -7,12 +7,9 @@ from functools import partial
 from memind_orchestrator.client import Client
 from memind_schemas import feeds
 from memind_schemas.runs import StartRun
-from ops.benchmarks.bench import Bench, compare, report
+from ops.benchmarks.bench import TURNS, Bench, compare, report
 from ops.benchmarks.load import BUSY_CALLERS, Figures, Result, figures, measure
 from ops.harness import new_id
-
-RESTATE_PARTITIONS = (1, 2, 4)
-"""One for each turn. Its default of 24 is much slower on a small machine."""
 
 
 async def shadow_run(client: Client, run_id: str) -> None:
@@ -53,11 +50,13 @@ async def stream_delay(bench: Bench, per_second: float) -> Figures:
 
 async def suite(bench: Bench) -> None:
     our_turns, peer_turns, delays = [], [], []
-    for partitions in RESTATE_PARTITIONS:
+    for _ in range(TURNS):
         peer_turns.append(
-            await bench.peer("restate", "shadow_runs", partitions)
+            await bench.peer("restate", "shadow_runs")
             + await bench.peer("langgraph", "shadow_runs")
+            + await bench.peer_twice("langgraph", "shadow_runs")
             + await bench.peer("dbos", "shadow_runs")
+            + await bench.peer_twice("dbos", "shadow_runs")
         )
         over_nats = await ours(bench, "Memind over NATS", nats=True)
         delays.append(await stream_delay(bench, over_nats.busy.per_second / 2))

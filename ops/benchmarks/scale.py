@@ -4,17 +4,22 @@ import asyncio
 import statistics
 import subprocess
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import ExitStack, asynccontextmanager, suppress
 from functools import partial
+
+import psutil
 
 from memind_orchestrator.client import Client
 from memind_schemas.runs import StartRun
 from ops.benchmarks import console
-from ops.benchmarks.bench import Bench, new_bench, report
+from ops.benchmarks.bench import TURNS, Bench, new_bench, report
 from ops.benchmarks.load import BUSY_CALLERS, drive, warm_up
 from ops.benchmarks.runs import shadow_run
 
-_TURNS = 10
+_HOUSEKEEPERS = """
+select pid from pg_stat_activity where backend_type in ('checkpointer', 'autovacuum launcher', 'autovacuum worker')
+"""
 _SIZE = """
 select sum(pg_total_relation_size(oid)) filter (where relname = 'events'), sum(pg_total_relation_size(oid))
 from pg_class where relnamespace = 'memind_orchestrator'::regnamespace and relkind = 'r'
@@ -51,11 +56,21 @@ async def _throughput(bench: Bench) -> float:
         return (await drive(start, BUSY_CALLERS, bench.seconds, bench.caught_up)).per_second
 
 
+@asynccontextmanager
+async def _without_housekeeping(bench: Bench) -> AsyncIterator[None]:
+    """So that a store's checkpoints and vacuums slow its own turns, and nobody else's."""
+    with ExitStack() as paused:
+        for (pid,) in await bench.db.fetch(_HOUSEKEEPERS):
+            with suppress(psutil.NoSuchProcess):
+                (process := psutil.Process(pid)).suspend()
+                paused.callback(process.resume)
+        yield
+
+
 async def _in_turns(large: Bench) -> tuple[list[float], list[float]]:
-    """A shared machine's speed drifts, so a new store and the large one, which is otherwise idle, take turns."""
     on_new, on_large = [], []
-    for _ in range(_TURNS):
-        async with new_bench(large.seconds) as new:
+    for _ in range(2 * TURNS):
+        async with _without_housekeeping(large), new_bench(large.seconds) as new:
             on_new.append(await _throughput(new))
         on_large.append(await _throughput(large))
     return on_new, on_large
@@ -97,7 +112,7 @@ async def suite(bench: Bench) -> None:
     begun = time.perf_counter()
     bench.stack.start()
     rows = [
-        ["Shadow runs/s, 64 callers", *(f"{statistics.fmean(turns):,.0f}" for turns in (new, large))],
+        ["Shadow runs/s, 64 callers", *(f"{statistics.median(turns):,.0f}" for turns in (new, large))],
         ["Turn by turn", *("; ".join(f"{turn:,.0f}" for turn in turns) for turns in (new, large))],
         *([name, before[name], after[name]] for name in before),
         ["`up` until ready, s", "", f"{time.perf_counter() - begun:.1f}"],
