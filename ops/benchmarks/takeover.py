@@ -23,7 +23,9 @@ async def _pause_seconds(bench: Bench, client: Client, service: str, harm: signa
     stack = bench.stack
     supervisor, leader = psutil.Process(stack.up.pid), stack.processes()[service]
     argv = [stack.command, *service.split()]
-    standby = await asyncio.create_subprocess_exec(*argv, env=stack.environment, stderr=subprocess.DEVNULL)
+    standby = await asyncio.create_subprocess_exec(
+        *argv, env=dict(stack.environment), stderr=subprocess.DEVNULL
+    )
     for _ in range(100):  # while the standby starts
         await _start_and_read(client)
         await asyncio.sleep(0.02)
