@@ -18,6 +18,9 @@ from memind_schemas.errors import SETTING_PREFIX, Refusal, SetupError
 from memind_schemas.subjects import PROJECTION_PREFIX, PROJECTION_STREAM
 
 _ACK_SECONDS = 10
+_DELETION_SECONDS = 0.2
+"""NATS 2.9.10 says that a stream is gone before it removes its files, and would remove a namesake's too."""
+
 _NAME_IN_USE = 10058
 _NOT_CLUSTERED = 10074
 _NEEDS_A_CLUSTER = (
@@ -55,6 +58,7 @@ async def declare(
     try:
         stream = await jetstream.stream_info(config.name)
     except nats.js.errors.NotFoundError:
+        await asyncio.sleep(_DELETION_SECONDS)
         try:
             return await jetstream.add_stream(config, **wanted)
         except nats.js.errors.APIError as error:
@@ -112,6 +116,8 @@ async def publish(
         await subscription.unsubscribe()
     for ack in acks:
         if not ack or b'"error"' in ack:
+            if b"no such file or directory" in ack:  # it has lost its files, and would never work again
+                await discard(connection)
             raise Refusal("unavailable", f"JetStream did not store an update: {ack.decode() or 'no stream'}")
     last: _Ack = decoder(_Ack).decode(acks[-1])
     return last.seq
