@@ -6,8 +6,8 @@ from functools import cache
 from hypothesis import strategies as st
 from msgspec import inspect
 
-_EDGES = [0, 1, 2, -1, 2**31, 2**53 - 1, 2**53, 2**63, 1e22, -0.0, 1e308, float("nan"), float("inf")]
-_AWKWARD = [
+_EDGE_NUMBERS = [0, 1, 2, -1, 2**31, 2**53 - 1, 2**53, 2**63, 1e22, -0.0, 1e308, float("nan"), float("inf")]
+_AWKWARD_STRINGS = [
     "",
     " ",
     "a.b",
@@ -29,13 +29,15 @@ _TIMES = [
     "9999-12-31T23:59:59-23:59",
     "2027-01-01T00:00",
 ]
-_SPLINTERS = [b"", b'"', b"\\", b"\\u", b"{", b"[" * 2000, b"\xff", b"\0", b"9" * 5000, b"\xef\xbb\xbf"]
+_BAD_BYTES = [b"", b'"', b"\\", b"\\u", b"{", b"[" * 2000, b"\xff", b"\0", b"9" * 5000, b"\xef\xbb\xbf"]
 
 _NAMES = st.sampled_from(["a", "b", "start"])  # so few that they meet
 
 junk = st.recursive(
-    st.sampled_from([None, True, *_EDGES, *_AWKWARD]) | _NAMES,
-    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(_AWKWARD), inner, max_size=2),
+    st.sampled_from([None, True, *_EDGE_NUMBERS, *_AWKWARD_STRINGS]) | _NAMES,
+    lambda inner: (
+        st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(_AWKWARD_STRINGS), inner, max_size=2)
+    ),
     max_leaves=4,
 )
 
@@ -78,7 +80,7 @@ def _shaped(info):
 
 
 @st.composite
-def spoiled(draw, values):
+def with_bad_value(draw, values):
     """One of `values`, with one part at any depth dropped or replaced by junk."""
 
     def spoil(value):
@@ -96,16 +98,16 @@ def spoiled(draw, values):
 
 
 @st.composite
-def splintered(draw, bodies):
+def with_bad_bytes(draw, bodies):
     """One of `bodies`, with a few of its bytes replaced."""
     body = draw(bodies)
     start = draw(st.integers(0, len(body)))
-    return body[:start] + draw(st.sampled_from(_SPLINTERS)) + body[start + draw(st.integers(0, 3)) :]
+    return body[:start] + draw(st.sampled_from(_BAD_BYTES)) + body[start + draw(st.integers(0, 3)) :]
 
 
 @cache
 def messages(kind):
     """Bytes for a decoder of `kind`: sound, spoiled or splintered."""
     shaped = shaped_like(kind)
-    bodies = (shaped | spoiled(shaped)).map(lambda value: json.dumps(value).encode())
-    return st.one_of(bodies, bodies.map(bytes), splintered(bodies))
+    bodies = (shaped | with_bad_value(shaped)).map(lambda value: json.dumps(value).encode())
+    return st.one_of(bodies, bodies.map(bytes), with_bad_bytes(bodies))

@@ -46,32 +46,32 @@ def event_json(**changes):
     } | changes
 
 
-async def route(stack, mode, **fields):
+async def set_routing_mode(stack, mode, **fields):
     async with stack.client("admin") as admin:
         return await admin.set_routing(SetRouting((await admin.get_routing()).version, mode, **fields))
 
 
-async def logged(stack, event_type):
+async def logged_bodies(stack, event_type):
     async with database_of(stack) as db:
         query = "select body from memind_orchestrator.events where type = $1 order by position"
         return [json.loads(row["body"]) for row in await db.fetch(query, event_type)]
 
 
-async def evidence(stack, of=None):
+async def portal_events_in_log(stack, of=None):
     """Portal's events in the log, or those of one task."""
-    events = [body["event"] for body in await logged(stack, "portal_event_recorded")]
+    events = [body["event"] for body in await logged_bodies(stack, "portal_event_recorded")]
     return [event for event in events if of is None or event.get("runId") == of.run_id]
 
 
-async def story(stack, of):
-    return {event["type"]: event["data"] for event in await evidence(stack, of)}
+async def event_data_by_type(stack, of):
+    return {event["type"]: event["data"] for event in await portal_events_in_log(stack, of)}
 
 
-async def told(stack, run, *types):
+async def wait_for_events(stack, run, *types):
     """The run's events, once they are those of the given types."""
 
     async def whole():
-        so_far = await story(stack, run)
+        so_far = await event_data_by_type(stack, run)
         return so_far if so_far.keys() >= set(types) else None
 
     events = await eventually(whole)
@@ -79,18 +79,18 @@ async def told(stack, run, *types):
     return [events[each] for each in types]
 
 
-async def sent_by(stack, portal_id):
-    events = await evidence(stack)
+async def events_sent_by(stack, portal_id):
+    events = await portal_events_in_log(stack)
     boots = {event["bootId"] for event in events if event["data"].get("portalId") == portal_id}
     return [event for event in events if event.get("bootId") in boots]
 
 
-def gaps(events):
+def count_gaps(events):
     serials = {event["serial"] for event in events}
     return max(serials, default=0) - len(serials)
 
 
-def count(events):
+def count_by_type(events):
     return Counter(event["type"].removeprefix("workflow_") for event in events)
 
 

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, contextmanager
 import asyncpg
 import pytest
 
-from memind_domain import chain
+from memind_domain.log import chain
 from memind_schemas.errors import Refusal
 from memind_schemas.runs import StartRun
 from memind_schemas.workers import ClaimJobs, StartJob
@@ -36,7 +36,7 @@ def run_json(**changes):
     } | changes
 
 
-async def begin(worker, run):
+async def claim_and_start(worker, run):
     """Claims and starts the run's job. Returns its id and its lease's token."""
     claim = ClaimJobs("w1", new_id(), EXECUTORS, workspaces=(run.gating.workspace,))
     (claimed,) = (await worker.claim_jobs(claim)).jobs
@@ -68,7 +68,7 @@ async def take(updates, count):
 
 
 @contextmanager
-def beside(stack, *arguments, **options):
+def extra_process(stack, *arguments, **options):
     """Another process of the stack's, which `up` knows nothing of."""
     with stack.log_file.open("ab") as log:
         options = {"env": stack.environment, "stderr": log} | options
@@ -100,7 +100,7 @@ async def database_of(stack):
         await db.close()
 
 
-async def published(stack):
+async def wait_until_published(stack):
     async with database_of(stack) as db:
         await caught_up(db)
 
@@ -113,6 +113,6 @@ async def assert_chain_holds(db):
     for position, row in enumerate(rows, 1):
         columns = row["stream"], row["sequence"], row["type"], row["version"], chain.epoch_ms(row["time"])
         digests = chain.digest(row["body"]), chain.digest(row["private"])
-        previous = chain.link(previous, position, *columns, row["actor"], *digests)
+        previous = chain.row_hash(previous, position, *columns, row["actor"], *digests)
         assert (row["position"], row["hash"]) == (position, previous)
     assert tuple(head) == (len(rows), previous)

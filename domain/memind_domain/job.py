@@ -6,14 +6,14 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from memind_domain.stream import Stream
+from memind_domain.log.stream import Stream
 from memind_schemas import jobs
 from memind_schemas.base import Record
 from memind_schemas.execution import ArtifactRef
 from memind_schemas.jobs import Dispatch, JobSnapshot, JobStatus, Progress, StopCause
 from memind_schemas.subjects import is_safe_token
 
-EXECUTOR = ":executor"
+EXECUTOR_SUFFIX = ":executor"
 _PREVIEW = ":executor-preview"
 _DERIVED_PREFIX = re.compile(r"sha256-[0-9a-f]{64}")
 
@@ -72,7 +72,7 @@ def stream_of(job_id: str) -> str:
     return f"job/{job_id}"
 
 
-def names(run_id: str, suffix: str) -> tuple[str, str]:
+def id_and_key(run_id: str, suffix: str) -> tuple[str, str]:
     """A run's job id and idempotency key. An id that looks derived is hashed too, so that none can collide."""
     prefix = run_id
     if not is_safe_token(run_id + _PREVIEW) or _DERIVED_PREFIX.fullmatch(run_id):
@@ -81,12 +81,12 @@ def names(run_id: str, suffix: str) -> tuple[str, str]:
 
 
 def step_id(run_id: str, frame: int, attempt: int) -> str:
-    return names(run_id, f":step-{frame}-{attempt}")[0]
+    return id_and_key(run_id, f":step-{frame}-{attempt}")[0]
 
 
-def preview(run_id: str) -> tuple[str, jobs.JobBlocked]:
+def preview_job(run_id: str) -> tuple[str, jobs.JobBlocked]:
     """The id and only event of the job that an observe-only run leaves behind."""
-    job_id, key = names(run_id, _PREVIEW)
+    job_id, key = id_and_key(run_id, _PREVIEW)
     return job_id, jobs.JobBlocked(run_id, key, reason="executor_dispatch_not_implemented")
 
 
@@ -112,9 +112,9 @@ def evolve(job: Job | None, event: jobs.JobEvent, time: datetime) -> Job | jobs.
                 since=event.not_before if isinstance(event, jobs.JobRetryScheduled) else time,
             )
         case jobs.JobProgressed():
-            return _amend(job, progress=event.progress, reports=current(job).reports + 1)
+            return _amend(job, progress=event.progress, reports=current_attempt(job).reports + 1)
         case jobs.ArtifactAttached():
-            return _amend(job, attached=(*current(job).attached, event.artifact))
+            return _amend(job, attached=(*current_attempt(job).attached, event.artifact))
         case jobs.JobStopRequested():
             return replace(_amend(job, stop_cause=event.cause), since=time)
         case jobs.JobRequeued():
@@ -122,13 +122,13 @@ def evolve(job: Job | None, event: jobs.JobEvent, time: datetime) -> Job | jobs.
     raise TypeError(f"a job begins only once, but got {event.TYPE}")
 
 
-def current(job: Job) -> Attempt:
+def current_attempt(job: Job) -> Attempt:
     assert job.attempt is not None
     return job.attempt
 
 
 def _amend(job: Job, **changes: object) -> Job:
-    return replace(job, attempt=replace(current(job), **changes))
+    return replace(job, attempt=replace(current_attempt(job), **changes))
 
 
 def snapshot(stream: Stream[Job | jobs.JobBlocked]) -> JobSnapshot:

@@ -6,7 +6,7 @@ from hmac import compare_digest
 
 from msgspec.structs import replace
 
-from memind_domain.job import Attempt, Job, current
+from memind_domain.job import Attempt, Job, current_attempt
 from memind_schemas import jobs
 from memind_schemas.errors import Refusal
 from memind_schemas.execution import MAX_ARTIFACTS, ArtifactRef, Gate
@@ -42,7 +42,7 @@ def is_renewable(job: Job, token: str, now: datetime) -> bool:
     """A worker that outstays a stop's grace is not renewed, so its fence does what it would not."""
     if not (job.is_leased and was_granted(job, token)):
         return False
-    return current(job).stop_cause is None or now <= job.since + job.dispatch.cancel_grace_ms * _MS
+    return current_attempt(job).stop_cause is None or now <= job.since + job.dispatch.cancel_grace_ms * _MS
 
 
 def start(job: Job, request: StartJob) -> list[JobEvent]:
@@ -63,7 +63,7 @@ def report(job: Job, request: ReportProgress) -> list[JobEvent]:
             "too_large", f"serial: an attempt makes at most {MAX_PROGRESS_REPORTS} progress reports"
         )
     progress = jobs.Progress(request.serial, request.stage, request.percent)
-    return [jobs.JobProgressed(progress, jobs.Secret(request.message))]
+    return [jobs.JobProgressed(progress, jobs.PrivateText(request.message))]
 
 
 def attach(job: Job, token: str, artifact: ArtifactRef) -> list[JobEvent]:
@@ -77,10 +77,10 @@ def attach(job: Job, token: str, artifact: ArtifactRef) -> list[JobEvent]:
 
 def complete(job: Job, request: CompleteJob, now: datetime) -> list[JobEvent]:
     """Work that was finished stays finished, even if a stop was on its way."""
-    if was_granted(job, request.lease_token) and current(job).completed:
+    if was_granted(job, request.lease_token) and current_attempt(job).completed:
         return []
     check_lease(job, request.lease_token)
-    if not set(request.artifacts) <= set(current(job).attached):
+    if not set(request.artifacts) <= set(current_attempt(job).attached):
         raise Refusal("invalid_request", "artifacts: name only those that were uploaded under this lease")
     if request.result or job.dispatch.step:
         _check_result(job, request)
@@ -88,7 +88,7 @@ def complete(job: Job, request: CompleteJob, now: datetime) -> list[JobEvent]:
     if request.outcome == "succeeded":
         _running(job, request.lease_token)
         ending = jobs.JobSucceeded()
-    elif cause := current(job).stop_cause:
+    elif cause := current_attempt(job).stop_cause:
         ending = _stopped(cause)
     elif request.outcome == "failed" and request.retryable and _has_attempts_left(job):
         ending = _retry(job, request.error_code, now)
@@ -98,7 +98,7 @@ def complete(job: Job, request: CompleteJob, now: datetime) -> list[JobEvent]:
 
 
 def expire_lease(job: Job, now: datetime) -> list[JobEvent]:
-    if cause := current(job).stop_cause:
+    if cause := current_attempt(job).stop_cause:
         return [_stopped(cause)]
     if _has_attempts_left(job):
         return [_retry(job, "lease_expired", now)]
@@ -110,7 +110,7 @@ def deadline(job: Job) -> datetime | None:
     match job.status:
         case "queued" | "leased":
             return job.since + job.dispatch.queue_timeout_ms * _MS
-        case "running" if current(job).stop_cause is None:
+        case "running" if current_attempt(job).stop_cause is None:
             return job.since + job.dispatch.timeout_ms * _MS
         case "retryable":
             return job.since
@@ -130,7 +130,7 @@ def pass_time(job: Job, now: datetime) -> list[JobEvent]:
 def cancel(job: Job, cause: StopCause) -> list[JobEvent]:
     """A running job ends only when its agent is known to have, so its workspace is never freed early."""
     if job.status == "running":
-        return [] if current(job).stop_cause else [jobs.JobStopRequested(cause)]
+        return [] if current_attempt(job).stop_cause else [jobs.JobStopRequested(cause)]
     return [jobs.JobCancelled(reason=cause)] if job.is_open else []
 
 
@@ -159,7 +159,7 @@ def _running(job: Job, token: str) -> Attempt:
     check_lease(job, token)
     if job.status != "running":
         raise Refusal("invalid_request", "jobId: the job has not started; send worker.start first")
-    return current(job)
+    return current_attempt(job)
 
 
 def _check_result(job: Job, request: CompleteJob) -> None:
@@ -172,11 +172,11 @@ def _check_result(job: Job, request: CompleteJob) -> None:
 
 
 def _has_attempts_left(job: Job) -> bool:
-    return current(job).number < job.dispatch.max_attempts
+    return current_attempt(job).number < job.dispatch.max_attempts
 
 
 def _retry(job: Job, reason: str | None, now: datetime) -> jobs.JobRetryScheduled:
-    return jobs.JobRetryScheduled(now + backoff(current(job).number), reason=reason)
+    return jobs.JobRetryScheduled(now + backoff(current_attempt(job).number), reason=reason)
 
 
 def _stopped(cause: StopCause) -> jobs.JobEnd:

@@ -7,10 +7,10 @@ from typing import get_args
 
 from msgspec.structs import replace
 
-from memind_domain.stream import Stream
+from memind_domain.log.stream import Stream
 from memind_schemas.base import Record
 from memind_schemas.errors import Refusal
-from memind_schemas.people import Credential, IssueToken, Person, PersonEvent, TokenIssued, TokenRevoked
+from memind_schemas.people import IssueToken, Person, PersonEvent, TokenHash, TokenIssued, TokenRevoked
 from memind_schemas.roles import PersonRole, Role
 
 KIND = "person"
@@ -21,7 +21,7 @@ _LOOKALIKES = str.maketrans("01", "ol", "._@+-")
 _NOT_PEOPLE = {*get_args(Role), "engine", "internal", "streams", "portal", "orchestrator", "native", "system"}
 
 
-class Holder(Record):
+class TokenHolder(Record):
     name: str
     role: PersonRole
     issued_at: datetime
@@ -29,7 +29,7 @@ class Holder(Record):
     """Of every token that they ever had, the latest last. Empty where private bodies are not read."""
     revoked_at: datetime | None = None
 
-    def holds(self, digest: str) -> bool:
+    def has_token(self, digest: str) -> bool:
         return self.revoked_at is None and self.digests[-1:] == (digest,)
 
 
@@ -38,7 +38,7 @@ def token(name: str, secret: bytes) -> str:
     return f"person_{name}_{secret.hex()}"
 
 
-def claimed_by(token: str) -> str | None:
+def name_in_token(token: str) -> str | None:
     found = _TOKEN.fullmatch(token)
     return found[1] if found else None
 
@@ -56,7 +56,7 @@ def _shape(name: str) -> str:
     return re.sub("[^a-z0-9]", "", name.translate(_LOOKALIKES)).replace("rn", "m")
 
 
-def issue(holder: Holder | None, request: IssueToken) -> list[PersonEvent]:
+def issue(holder: TokenHolder | None, request: IssueToken) -> list[PersonEvent]:
     name = request.name
     if not _NAME.fullmatch(name):
         raise Refusal("invalid_request", "name: use a-z, digits and . _ @ + -, and begin with a letter")
@@ -69,30 +69,30 @@ def issue(holder: Holder | None, request: IssueToken) -> list[PersonEvent]:
             raise Refusal(
                 "idempotency_conflict", f'name: "{name}" would pass for "{holder.name}"; use another'
             )
-        if holder.holds(request.token_sha256) and holder.role == request.role:
+        if holder.has_token(request.token_sha256) and holder.role == request.role:
             return []
         if holder.revoked_at is None:
             raise Refusal("idempotency_conflict", f'name: "{name}" has a token; revoke it first')
         if request.token_sha256 in holder.digests:
             raise Refusal("idempotency_conflict", "tokenSha256: this token was revoked; make a new one")
-    return [TokenIssued(name, request.role, Credential(request.token_sha256))]
+    return [TokenIssued(name, request.role, TokenHash(request.token_sha256))]
 
 
-def revoke(holder: Holder | None, name: str) -> list[PersonEvent]:
+def revoke(holder: TokenHolder | None, name: str) -> list[PersonEvent]:
     if holder is None or holder.name != name:
         raise Refusal("not_found", "name: nobody of this name has had a token")
     return [] if holder.revoked_at else [TokenRevoked(name)]
 
 
-def evolve(holder: Holder | None, event: PersonEvent, time: datetime) -> Holder:
+def evolve(holder: TokenHolder | None, event: PersonEvent, time: datetime) -> TokenHolder:
     if isinstance(event, TokenIssued):
-        new = (event.private.sha256,) if isinstance(event.private, Credential) else ()
-        return Holder(event.name, event.role, time, (*(holder.digests if holder else ()), *new))
+        new = (event.private.sha256,) if isinstance(event.private, TokenHash) else ()
+        return TokenHolder(event.name, event.role, time, (*(holder.digests if holder else ()), *new))
     assert holder is not None
     return replace(holder, revoked_at=time)
 
 
-def snapshot(stream: Stream[Holder]) -> Person:
+def snapshot(stream: Stream[TokenHolder]) -> Person:
     holder = stream.state
     active = holder.revoked_at is None
     return Person(holder.name, holder.role, active, holder.issued_at, holder.revoked_at, stream.position)

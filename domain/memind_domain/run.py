@@ -6,10 +6,10 @@ from datetime import datetime
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from memind_domain.gates import Task
 from memind_domain.job import Job
+from memind_domain.log.stream import Stream
 from memind_domain.plan.digest import digest_of
-from memind_domain.stream import Stream
+from memind_domain.routing.gates import GateInput
 from memind_schemas.base import Record
 from memind_schemas.codec import encode
 from memind_schemas.errors import Refusal
@@ -75,11 +75,11 @@ class Run(Record):
         return self.status not in TERMINAL_RUN_STATUSES
 
     @property
-    def task(self) -> Task:
+    def gate_input(self) -> GateInput:
         """Of an active run, in the engine: nothing else reads the user id."""
         request, gating = self.request, self.gating
         assert request and request.private and gating
-        return Task(
+        return GateInput(
             request.workflow.name,
             gating.executor,
             gating.tenant_id,

@@ -22,7 +22,7 @@ from memind_projections.registry import PROJECTIONS
 from ops.benchmarks.load import Result, median_of, share_the_load, sum_of
 from ops.harness import Stack, caught_up
 
-TURNS = 5
+ROUNDS = 5
 """A shared machine's speed drifts, so contenders take turns, and each is judged by its median."""
 
 _SPAWN = multiprocessing.get_context("spawn")
@@ -44,7 +44,7 @@ class Bench:
         )
         nats = await connect(*internal_user)
         for projection in PROJECTIONS.values():
-            await nats.publish(internal.wake(projection.kinds[0]))
+            await nats.publish(internal.wake_subject(projection.kinds[0]))
         await nats.close()
         await caught_up(self.db)
 
@@ -98,11 +98,11 @@ def report(title: str, headers: Sequence[str], rows: Iterable[Sequence[object]])
 
 def compare(title: str, unit: str, ours: Sequence[list[Result]], peers: Sequence[list[Result]]) -> None:
     """Each list is one turn."""
-    our_turns, peer_turns = list(zip(*ours, strict=True)), list(zip(*peers, strict=True))
-    best = max((median_of([turn.busy for turn in turns]).per_second for turns in peer_turns), default=None)
+    our_rounds, peer_rounds = list(zip(*ours, strict=True)), list(zip(*peers, strict=True))
+    best = max((median_of([turn.busy for turn in turns]).per_second for turns in peer_rounds), default=None)
 
     def row(turns: Sequence[Result]) -> list[str]:
-        names, lone, busy = zip(*turns, strict=True)
+        names, single, busy = zip(*turns, strict=True)
         per_second, _, p99_ms = median_of(busy)
         return [
             names[0],
@@ -110,7 +110,7 @@ def compare(title: str, unit: str, ours: Sequence[list[Result]], peers: Sequence
             "; ".join(f"{turn.per_second:,.0f}" for turn in busy),
             f"{per_second / best:.1f}x" if best else "",
             f"{p99_ms:.1f}",
-            f"{median_of(lone).p50_ms:.2f}",
+            f"{median_of(single).p50_ms:.2f}",
         ]
 
     headers = [
@@ -121,4 +121,4 @@ def compare(title: str, unit: str, ours: Sequence[list[Result]], peers: Sequence
         "p99 ms",
         "p50 ms, 1 caller",
     ]
-    report(title, headers, map(row, our_turns + peer_turns))
+    report(title, headers, map(row, our_rounds + peer_rounds))

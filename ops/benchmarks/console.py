@@ -9,7 +9,7 @@ from uuid import UUID, uuid5
 import aiohttp
 
 from memind_schemas.runs import StartRun
-from ops import reports
+from ops import portal_events
 from ops.benchmarks.bench import Bench, report
 
 STORED_RUNS = int(os.environ.get("STORED_RUNS", 1_000_000))
@@ -36,8 +36,9 @@ async def store(bench: Bench) -> None:
 
         await asyncio.gather(*(caller() for _ in range(_CALLERS)))
     observed = map(_run_id, range(min(_SAMPLES, STORED_RUNS)))
-    await reports.deliver(
-        bench.stack, (reports.sample(run, at=reports.ago(8 * age)) for age, run in enumerate(observed))
+    await portal_events.deliver(
+        bench.stack,
+        (portal_events.sample(run, at=portal_events.ago(8 * age)) for age, run in enumerate(observed)),
     )
     await bench.caught_up()
     await bench.db.execute("analyze")  # as autovacuum soon would

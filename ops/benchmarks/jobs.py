@@ -11,7 +11,7 @@ from pathlib import Path
 from memind_orchestrator.client import Client
 from memind_schemas.runs import StartRun
 from memind_schemas.workers import ClaimJobs, CompleteJob, Heartbeat
-from ops.benchmarks.bench import TURNS, Bench, compare, report
+from ops.benchmarks.bench import ROUNDS, Bench, compare, report
 from ops.benchmarks.load import BUSY_CALLERS, Result, measure
 from ops.harness import ACTIVE_ROUTING, OPEN_GATES, active
 
@@ -87,23 +87,23 @@ async def _claim_cost(bench: Bench, client: Client, worker: Client, more: int) -
 
 
 async def suite(bench: Bench) -> None:
-    stack, our_turns, peer_turns = bench.stack, [], []
+    stack, our_rounds, peer_rounds = bench.stack, [], []
     config = worker_config(bench, f"concurrency = {BUSY_CALLERS}{_ADAPTERS}")
     _install_plug_in(config.parent)
     async with stack.client("admin") as admin, stack.client() as client, stack.client("worker") as worker:
         await admin.set_routing(ACTIVE_ROUTING)
         async with stack.worker(config, PYTHONPATH=os.pathsep.join([str(config.parent), str(Path.cwd())])):
-            for _ in range(TURNS):
-                peer_turns.append(
+            for _ in range(ROUNDS):
+                peer_rounds.append(
                     await bench.peer("dbos", "queued_jobs") + await bench.peer_twice("dbos", "queued_jobs")
                 )
-                our_turns.append(
+                our_rounds.append(
                     [
                         await _through_a_worker(bench, client, "Memind, no-op plug-in adapter", "noop"),
                         await _through_a_worker(bench, client, "Memind, `true` under bubblewrap", "command"),
                     ]
                 )
-        compare("Jobs", "jobs", our_turns, peer_turns)
+        compare("Jobs", "jobs", our_rounds, peer_rounds)
         costs = [
             ["1,000", f"{await _claim_cost(bench, client, worker, 1000):.2f}"],
             ["100,000", f"{await _claim_cost(bench, client, worker, 99_600):.2f}"],

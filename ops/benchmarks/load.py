@@ -12,7 +12,7 @@ from typing import NamedTuple
 BUSY_CALLERS = 64
 
 Call = Callable[[str], Awaitable[object]]
-Settle = Callable[[], Awaitable[object]]
+Drain = Callable[[], Awaitable[object]]
 
 _together = threading.Barrier(1)
 
@@ -25,7 +25,7 @@ class Figures(NamedTuple):
 
 class Result(NamedTuple):
     name: str
-    lone: Figures
+    single: Figures
     busy: Figures
 
 
@@ -34,8 +34,8 @@ def figures(latencies: list[float], seconds: float) -> Figures:
     return Figures(len(latencies) / seconds, percentiles[49] * 1000, percentiles[98] * 1000)
 
 
-async def drive(call: Call, callers: int, seconds: float, settle: Settle | None = None) -> Figures:
-    """`settle` waits for whatever work the calls left behind, and that counts in the time."""
+async def drive(call: Call, callers: int, seconds: float, drain: Drain | None = None) -> Figures:
+    """`drain` waits for whatever work the calls left behind, and that counts in the time."""
     latencies = []
     start = time.perf_counter()
 
@@ -47,13 +47,13 @@ async def drive(call: Call, callers: int, seconds: float, settle: Settle | None 
             latencies.append(time.perf_counter() - sent)
 
     await asyncio.gather(*(caller() for _ in range(callers)))
-    if settle:
-        await settle()
+    if drain:
+        await drain()
     return figures(latencies, time.perf_counter() - start)
 
 
-async def warm_up(call: Call, settle: Settle | None = None) -> None:
-    await drive(call, 8, 1, settle)
+async def warm_up(call: Call, drain: Drain | None = None) -> None:
+    await drive(call, 8, 1, drain)
     # As our services do. Otherwise this process's own collections are most of every contender's slow tail.
     gc.freeze()
     gc.set_threshold(50_000)
@@ -65,18 +65,18 @@ def share_the_load(barrier: threading.Barrier) -> None:
     _together = barrier
 
 
-async def measure(name: str, call: Call, seconds: float, settle: Settle | None = None) -> Result:
-    await warm_up(call, settle)
-    lone = await drive(call, 1, seconds / 2, settle)
+async def measure(name: str, call: Call, seconds: float, drain: Drain | None = None) -> Result:
+    await warm_up(call, drain)
+    single = await drive(call, 1, seconds / 2, drain)
     _together.wait(60)
-    return Result(name, lone, await drive(call, BUSY_CALLERS // _together.parties, seconds, settle))
+    return Result(name, single, await drive(call, BUSY_CALLERS // _together.parties, seconds, drain))
 
 
 def sum_of(shares: Sequence[Result]) -> Result:
     """Its latencies are those of the first."""
-    name, lone, busy = shares[0]
+    name, single, busy = shares[0]
     per_second = sum(share.busy.per_second for share in shares)
-    return Result(f"{name}, {len(shares)} processes", lone, busy._replace(per_second=per_second))
+    return Result(f"{name}, {len(shares)} processes", single, busy._replace(per_second=per_second))
 
 
 def median_of(turns: Sequence[Figures]) -> Figures:

@@ -8,7 +8,7 @@ from langgraph.graph import START, StateGraph
 from psycopg.types.json import Jsonb
 from psycopg_pool import AsyncConnectionPool
 
-from ops.benchmarks.forks import CALLS, STAGES
+from ops.benchmarks.fork_graph import CALLS, STAGES
 from ops.benchmarks.load import BUSY_CALLERS, Figures, Result, drive, measure
 
 _TABLES = """

@@ -14,7 +14,7 @@ from memind_schemas.plan.requests import CreatePlan
 from memind_schemas.runs import StartRun
 from ops.benchmarks import jobs
 from ops.benchmarks.bench import Bench, report
-from ops.benchmarks.forks import CALLS, STAGES
+from ops.benchmarks.fork_graph import CALLS, STAGES
 from ops.benchmarks.load import Figures, figures
 from ops.benchmarks.noop_tools import noop
 from ops.harness import ACTIVE_ROUTING, new_id

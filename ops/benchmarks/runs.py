@@ -7,7 +7,7 @@ from functools import partial
 from memind_orchestrator.client import Client
 from memind_schemas import feeds
 from memind_schemas.runs import StartRun
-from ops.benchmarks.bench import TURNS, Bench, compare, report
+from ops.benchmarks.bench import ROUNDS, Bench, compare, report
 from ops.benchmarks.load import BUSY_CALLERS, Figures, Result, figures, measure
 from ops.harness import new_id
 
@@ -49,9 +49,9 @@ async def stream_delay(bench: Bench, per_second: float) -> Figures:
 
 
 async def suite(bench: Bench) -> None:
-    our_turns, peer_turns, delays = [], [], []
-    for _ in range(TURNS):
-        peer_turns.append(
+    our_rounds, peer_rounds, delays = [], [], []
+    for _ in range(ROUNDS):
+        peer_rounds.append(
             await bench.peer("restate", "shadow_runs")
             + await bench.peer("langgraph", "shadow_runs")
             + await bench.peer_twice("langgraph", "shadow_runs")
@@ -60,8 +60,8 @@ async def suite(bench: Bench) -> None:
         )
         over_nats = await ours(bench, "Memind over NATS", nats=True)
         delays.append(await stream_delay(bench, over_nats.busy.per_second / 2))
-        our_turns.append([over_nats, await ours(bench, "Memind over HTTP", nats=False)])
-    compare("Shadow runs", "runs", our_turns, peer_turns)
+        our_rounds.append([over_nats, await ours(bench, "Memind over HTTP", nats=False)])
+    compare("Shadow runs", "runs", our_rounds, peer_rounds)
     report(
         "From reply to projection stream, at half of each turn's capacity",
         ["runs/s", "p50 ms", "p99 ms"],

@@ -13,7 +13,7 @@ import psutil
 from memind_orchestrator.client import Client
 from memind_schemas.runs import StartRun
 from ops.benchmarks import console
-from ops.benchmarks.bench import TURNS, Bench, new_bench, report
+from ops.benchmarks.bench import ROUNDS, Bench, new_bench, report
 from ops.benchmarks.load import BUSY_CALLERS, drive, warm_up
 from ops.benchmarks.runs import shadow_run
 
@@ -69,7 +69,7 @@ async def _without_housekeeping(bench: Bench) -> AsyncIterator[None]:
 
 async def _in_turns(large: Bench) -> tuple[list[float], list[float]]:
     on_new, on_large = [], []
-    for _ in range(2 * TURNS):
+    for _ in range(2 * ROUNDS):
         async with _without_housekeeping(large), new_bench(large.seconds) as new:
             on_new.append(await _throughput(new))
         on_large.append(await _throughput(large))

@@ -10,15 +10,15 @@ from itertools import count
 
 import msgspec
 
-from memind_domain import evidence
+from memind_domain.evidence import streams as evidence
 from memind_orchestrator.settings import DatabaseSettings
 from memind_orchestrator.store.database import Database
-from memind_projections.shadow import Shadow
+from memind_projections.shadow import ShadowProjection
 from memind_schemas.portal import PortalEvent
-from memind_schemas.stored import Recorded
+from memind_schemas.stored import RecordedEvent
 from ops.benchmarks.bench import Bench, report
 from ops.benchmarks.load import drive
-from ops.reports import ago, decision, deliver, native, sample
+from ops.portal_events import ago, decision, deliver, native, sample
 
 SAMPLES = 1_000_000
 RUNS_A_SECOND = 3000
@@ -57,7 +57,7 @@ async def ingest(bench: Bench) -> float:
     return len(events) / seconds
 
 
-def _samples(over_seconds: int) -> Iterator[list[Recorded]]:
+def _samples(over_seconds: int) -> Iterator[list[RecordedEvent]]:
     now, end = datetime.now(UTC), ago()
     for first in range(0, SAMPLES, _BATCH):
         batch = []
@@ -65,19 +65,21 @@ def _samples(over_seconds: int) -> Iterator[list[Recorded]]:
             at = end - (SAMPLES - number) * over_seconds * 1000 // SAMPLES
             facts = {"taskType": _random.choice(_TASKS), "sessionBucket": _random.randrange(1024)}
             event = msgspec.convert(_sample(f"{number:07}", at, **facts), PortalEvent)
-            batch.append(Recorded(0, "portal/", 1, now, evidence.record(event, now)))
+            batch.append(RecordedEvent(0, "portal/", 1, now, evidence.record(event, now)))
         yield batch
 
 
 async def reads(bench: Bench, name: str, over_seconds: int) -> list[list[str]]:
     """The samples go straight through the projection's fold: the reads never look at the log."""
-    await bench.db.execute(f"truncate {', '.join(f'memind_orchestrator.{table}' for table in Shadow.tables)}")
+    await bench.db.execute(
+        f"truncate {', '.join(f'memind_orchestrator.{table}' for table in ShadowProjection.tables)}"
+    )
     async with Database(
         DatabaseSettings(database_url=bench.stack.setting("database_url")), "bench"
     ) as database:
         for batch in _samples(over_seconds):
             async with database.connection(seconds=60) as db:
-                await Shadow().apply(db, batch, None)
+                await ShadowProjection().apply(db, batch, None)
     rows = []
     async with bench.stack.client() as client:
         assert (await client.shadow_metrics()).total == SAMPLES

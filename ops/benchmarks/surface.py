@@ -17,7 +17,7 @@ from memind_schemas.reads import READS
 from ops.benchmarks import jobs
 from ops.benchmarks import surface_cases as cases
 from ops.benchmarks.bench import Bench, report
-from ops.benchmarks.surface_scene import STORED_RUNS, Scene
+from ops.benchmarks.surface_fixture import STORED_RUNS, SurfaceFixture
 from ops.harness import Stack, clean_environment
 
 # No lease or worker may lapse in the middle of another case.
@@ -59,13 +59,13 @@ def _send(client: Client, command: Command, request: object) -> Call:
     return partial(client.send, command, request) if command.route else request
 
 
-async def _median_ms(scene: Scene, case: cases.Case, bind: Callable[[object], Call]) -> float:
+async def _median_ms(fixture: SurfaceFixture, case: cases.Case, bind: Callable[[object], Call]) -> float:
     """Of as many samples as fit in the time, so a slow case has only one."""
     took, end = [], time.perf_counter() + _SECONDS_A_CASE
     while len(took) < _MOST_SAMPLES and (not took or time.perf_counter() < end):
-        await scene.reopen()
-        call = bind(case.make(scene, await case.given(scene)) if case.given else case.make(scene))
-        await scene.bench.caught_up()
+        await fixture.enable_execution()
+        call = bind(case.make(fixture, await case.given(fixture)) if case.given else case.make(fixture))
+        await fixture.bench.caught_up()
         start = time.perf_counter()
         await call()
         took.append(time.perf_counter() - start)
@@ -80,19 +80,19 @@ async def _time_everything(bench: Bench, large: bool) -> AsyncIterator[tuple[str
         stack.client("admin", nats=False) as http_admin,
         stack.client("worker", nats=False) as http_worker,
     ):
-        scene = Scene(bench, admin, worker, large)
-        await scene.furnish()
+        fixture = SurfaceFixture(bench, admin, worker, large)
+        await fixture.populate()
         for read, case in cases.READS.items():
-            took = await _median_ms(scene, case, lambda query, read=read: partial(admin.read, read, query))
+            took = await _median_ms(fixture, case, lambda query, read=read: partial(admin.read, read, query))
             yield f"GET {read.path}", "HTTP", case, took
         for verb, case in cases.VERBS.items():
-            yield verb, "CLI", case, await _median_ms(scene, case, partial(_command_line, stack, verb))
+            yield verb, "CLI", case, await _median_ms(fixture, case, partial(_command_line, stack, verb))
         for name, case in cases.COMMANDS.items():
             command = COMMANDS[name]
             clients = (worker, http_worker) if command.role == "worker" else (admin, http_admin)
             for way, client in zip(("NATS", "HTTP"), clients, strict=True):
                 if command.route or way == "HTTP":
-                    yield name, way, case, await _median_ms(scene, case, partial(_send, client, command))
+                    yield name, way, case, await _median_ms(fixture, case, partial(_send, client, command))
 
 
 async def suite(bench: Bench) -> None:

@@ -23,8 +23,8 @@ from memind_schemas.plan import requests as plan
 from memind_schemas.plan.catalogue import GetCatalogue
 from memind_schemas.plan.graph import Target
 from memind_schemas.plan.ops import Edit, SetNodePhase
-from ops import reports
-from ops.benchmarks.surface_scene import EXECUTORS, Scene, lease
+from ops import portal_events
+from ops.benchmarks.surface_fixture import EXECUTORS, SurfaceFixture, lease
 from ops.harness import new_id
 
 
@@ -33,7 +33,7 @@ class Case(NamedTuple):
     """What the large input is, besides the filled store."""
     make: Callable[..., Any]
     """The request, the query or the arguments, from the scene and whatever `given` returned."""
-    given: Callable[[Scene], Awaitable[Any]] | None = None
+    given: Callable[[SurfaceFixture], Awaitable[Any]] | None = None
     """Made afresh for each sample, outside the time."""
 
 
@@ -51,34 +51,34 @@ LOG = "the whole log"
 DAY = "20,000 samples"
 
 
-def _limit(s: Scene) -> int:
-    return s.pick(10, pages.LARGEST_PAGE)
+def _limit(s: SurfaceFixture) -> int:
+    return s.pick(10, pages.MAX_PAGE_SIZE)
 
 
-def _edits(s: Scene, draft: Any) -> plan.EditPlan:
+def _edits(s: SurfaceFixture, draft: Any) -> plan.EditPlan:
     edits = tuple(Edit(new_id(), SetNodePhase(node.id, "moved")) for node in s.plan().nodes)
     return plan.EditPlan(draft.plan_id, edits)
 
 
-def _upload(s: Scene, job: Any) -> Callable[[], Awaitable[object]]:
+def _upload(s: SurfaceFixture, job: Any) -> Callable[[], Awaitable[object]]:
     return partial(s.worker.upload_artifact, workers.Lease(*lease(job)), "log", "text/plain", s.artifact())
 
 
-def _download(s: Scene, job: Any) -> Callable[[], Awaitable[object]]:
+def _download(s: SurfaceFixture, job: Any) -> Callable[[], Awaitable[object]]:
     return partial(s.worker.fetch_input, workers.Lease(*lease(job)), s.job.artifacts[0])
 
 
-async def _new_routing(s: Scene) -> int:
+async def _new_routing(s: SurfaceFixture) -> int:
     return (await s.admin.set_routing(await s.routing())).version
 
 
-async def _head(s: Scene) -> int:
+async def _head(s: SurfaceFixture) -> int:
     await s.admin.record_portal_event(_portal_event(s))
     return (await s.admin.audit_head()).position
 
 
-def _portal_event(s: Scene) -> portal.PortalEvent:
-    return msgspec.convert(reports.sample(new_id()), portal.PortalEvent)
+def _portal_event(s: SurfaceFixture) -> portal.PortalEvent:
+    return msgspec.convert(portal_events.sample(new_id()), portal.PortalEvent)
 
 
 def _of_the_plan(request: Callable[..., Any], *more: object) -> Case:
@@ -87,43 +87,53 @@ def _of_the_plan(request: Callable[..., Any], *more: object) -> Case:
 
 # A command without a route is one that the api sends. Its case makes the call that causes it.
 COMMANDS = {
-    "run.start": Case(BRIEF, Scene.start),
-    "run.observe-validation": Case("256 checks", lambda s, run: s.observation(run.run_id), Scene.queued),
-    "run.resume": Case(PLAN, lambda s, run: runs.ResumeRun(run.run_id), Scene.resolved),
-    "run.cancel": Case(BRIEF, lambda s, run: runs.CancelRun(run.run_id), Scene.queued),
-    "run.withdraw": Case(BRIEF, lambda s, run: runs.WithdrawRun(run.run_id), Scene.queued),
+    "run.start": Case(BRIEF, SurfaceFixture.start),
+    "run.observe-validation": Case(
+        "256 checks", lambda s, run: s.observation(run.run_id), SurfaceFixture.queued
+    ),
+    "run.resume": Case(PLAN, lambda s, run: runs.ResumeRun(run.run_id), SurfaceFixture.resolved),
+    "run.cancel": Case(BRIEF, lambda s, run: runs.CancelRun(run.run_id), SurfaceFixture.queued),
+    "run.withdraw": Case(BRIEF, lambda s, run: runs.WithdrawRun(run.run_id), SurfaceFixture.queued),
     "run.wait": Case(RUN, lambda s: runs.WaitForRun(s.run.run_id)),
-    "run.delete": Case(RUN, lambda s, run: erasure.DeleteRun(run.run_id), Scene.finished),
-    "run.resolve": Case(PLAN, lambda s, run: plan.ResolveCall(run.run_id, 1, 1, "skip"), Scene.halted),
+    "run.delete": Case(RUN, lambda s, run: erasure.DeleteRun(run.run_id), SurfaceFixture.finished),
+    "run.resolve": Case(
+        PLAN, lambda s, run: plan.ResolveCall(run.run_id, 1, 1, "skip"), SurfaceFixture.halted
+    ),
     "worker.heartbeat": Case(
-        BACKLOG, lambda s, held: workers.Heartbeat("bench", EXECUTORS, held), Scene.leases
+        BACKLOG, lambda s, held: workers.Heartbeat("bench", EXECUTORS, held), SurfaceFixture.leases
     ),
     "worker.claim": Case(
         BACKLOG,
         lambda s, names: workers.ClaimJobs("bench", new_id(), EXECUTORS, 256, 0, names),
-        Scene.backlog,
+        SurfaceFixture.backlog,
     ),
-    "worker.start": Case(BRIEF, lambda s, job: workers.StartJob(*lease(job)), Scene.leased),
-    "worker.progress": Case(JOB, lambda s, job: workers.ReportProgress(*lease(job), 100), Scene.started),
-    "worker.complete": Case(JOB, lambda s, job: workers.CompleteJob(*lease(job), "succeeded"), Scene.started),
-    "worker.attach": Case(BLOB, _upload, Scene.started),
-    "worker.find-input": Case(BLOB, _download, Scene.with_input),
-    "worker.confirm-stopped": Case(JOB, lambda s, hold: workers.ReleaseWorkspace(*hold), Scene.held),
-    "workspace.release": Case(JOB, lambda s, hold: workers.ReleaseWorkspace(*hold), Scene.held),
+    "worker.start": Case(BRIEF, lambda s, job: workers.StartJob(*lease(job)), SurfaceFixture.leased),
+    "worker.progress": Case(
+        JOB, lambda s, job: workers.ReportProgress(*lease(job), 100), SurfaceFixture.started
+    ),
+    "worker.complete": Case(
+        JOB, lambda s, job: workers.CompleteJob(*lease(job), "succeeded"), SurfaceFixture.started
+    ),
+    "worker.attach": Case(BLOB, _upload, SurfaceFixture.started),
+    "worker.find-input": Case(BLOB, _download, SurfaceFixture.with_input),
+    "worker.confirm-stopped": Case(JOB, lambda s, hold: workers.ReleaseWorkspace(*hold), SurfaceFixture.held),
+    "workspace.release": Case(JOB, lambda s, hold: workers.ReleaseWorkspace(*hold), SurfaceFixture.held),
     "portal.record": Case(STORE, _portal_event),
     "portal.acknowledge": Case(STORE, lambda s, head: portal.AcknowledgeEvidence(head), _head),
-    "routing.set": Case(USERS, lambda s, request: request, Scene.routing),
+    "routing.set": Case(USERS, lambda s, request: request, SurfaceFixture.routing),
     "routing.rollback": Case(USERS, lambda s, now: routing.RollBackRouting(now, now - 1), _new_routing),
-    "routing.stop": Case(BACKLOG, lambda s, _: routing.StopExecution(), Scene.backlog),
+    "routing.stop": Case(BACKLOG, lambda s, _: routing.StopExecution(), SurfaceFixture.backlog),
     "token.issue": Case(STORE, lambda s: people.IssueToken(f"p{new_id()}", "auditor", "0" * 64)),
-    "token.revoke": Case(STORE, lambda s, name: people.RevokeToken(name), Scene.person),
-    "plan.create": Case(PLAN, Scene.plan),
+    "token.revoke": Case(STORE, lambda s, name: people.RevokeToken(name), SurfaceFixture.person),
+    "plan.create": Case(PLAN, SurfaceFixture.plan),
     "plan.instantiate": Case(PLAN, lambda s: plan.InstantiatePlan(new_id(), Target("t1", "w"), "line")),
     "plan.clone": Case(PLAN, lambda s: plan.ClonePlan(new_id(), s.plan_id)),
-    "plan.edit": Case("1,024 edits", _edits, Scene.draft),
-    "plan.freeze": Case(PLAN, lambda s, it: plan.FreezePlan(it.plan_id), Scene.draft),
-    "plan.unfreeze": Case(PLAN, lambda s, it: plan.UnfreezePlan(it.plan_id, it.digest), Scene.frozen),
-    "plan.validate": Case(PLAN, lambda s, it: plan.ValidatePlan(it.plan_id), Scene.draft),
+    "plan.edit": Case("1,024 edits", _edits, SurfaceFixture.draft),
+    "plan.freeze": Case(PLAN, lambda s, it: plan.FreezePlan(it.plan_id), SurfaceFixture.draft),
+    "plan.unfreeze": Case(
+        PLAN, lambda s, it: plan.UnfreezePlan(it.plan_id, it.digest), SurfaceFixture.frozen
+    ),
+    "plan.validate": Case(PLAN, lambda s, it: plan.ValidatePlan(it.plan_id), SurfaceFixture.draft),
     "plan.get": _of_the_plan(plan.GetPlan),
     "plan.status": _of_the_plan(plan.GetPlanStatus),
     "plan.outline": _of_the_plan(plan.OutlinePlan),
@@ -132,13 +142,19 @@ COMMANDS = {
     "plan.ops": _of_the_plan(plan.ListPlanOps),
     "plan.results": _of_the_plan(plan.ListPlanResults),
     "plan.history": _of_the_plan(plan.GetPlanHistory),
-    "review.approve": Case(PLAN, lambda s, it: plan.ApprovePlan(it.plan_id, it.digest, ()), Scene.frozen),
-    "review.reject": Case(PLAN, lambda s, it: plan.RejectPlan(it.plan_id, it.digest, "no"), Scene.frozen),
-    "review.delete": Case(PLAN, lambda s, it: plan.DeletePlan(it.plan_id), Scene.approved),
+    "review.approve": Case(
+        PLAN, lambda s, it: plan.ApprovePlan(it.plan_id, it.digest, ()), SurfaceFixture.frozen
+    ),
+    "review.reject": Case(
+        PLAN, lambda s, it: plan.RejectPlan(it.plan_id, it.digest, "no"), SurfaceFixture.frozen
+    ),
+    "review.delete": Case(PLAN, lambda s, it: plan.DeletePlan(it.plan_id), SurfaceFixture.approved),
     "plan.catalogue": Case(TOOLS, lambda s: GetCatalogue()),
-    "catalogue.update": Case(TOOLS, Scene.catalogue),
+    "catalogue.update": Case(TOOLS, SurfaceFixture.catalogue),
     # Last, since it erases what the others look at.
-    "run.purge": Case("500 runs", lambda s, _: erasure.PurgeRuns(0, apply=True), Scene.finished_bare),
+    "run.purge": Case(
+        "500 runs", lambda s, _: erasure.PurgeRuns(0, apply=True), SurfaceFixture.finished_bare
+    ),
 }
 
 
@@ -180,8 +196,8 @@ def _bare(large: str, *arguments: object) -> Case:
     return Case(large, lambda s: arguments)
 
 
-def _samples(s: Scene) -> list[object]:
-    return [s.file([reports.sample(new_id()) for _ in range(s.pick(1, 10_000))], "lines")]
+def _samples(s: SurfaceFixture) -> list[object]:
+    return [s.file([portal_events.sample(new_id()) for _ in range(s.pick(1, 10_000))], "lines")]
 
 
 _LISTED = Case(PAGE, lambda s: ["--limit", _limit(s)])
@@ -193,22 +209,22 @@ VERBS = {
     "runs show": _THE_RUN,
     "runs events": _THE_RUN,
     "runs wait": _THE_RUN,
-    "runs cancel": Case(BRIEF, lambda s, run: [run.run_id], Scene.queued),
-    "runs withdraw": Case(BRIEF, lambda s, run: [run.run_id], Scene.queued),
-    "runs resume": Case(PLAN, lambda s, run: [run.run_id], Scene.resolved),
-    "runs delete": Case(RUN, lambda s, run: [run.run_id], Scene.finished),
+    "runs cancel": Case(BRIEF, lambda s, run: [run.run_id], SurfaceFixture.queued),
+    "runs withdraw": Case(BRIEF, lambda s, run: [run.run_id], SurfaceFixture.queued),
+    "runs resume": Case(PLAN, lambda s, run: [run.run_id], SurfaceFixture.resolved),
+    "runs delete": Case(RUN, lambda s, run: [run.run_id], SurfaceFixture.finished),
     "runs purge": _bare("counting 50,000 runs", "--older-than-days", 0),
     "jobs list": _LISTED,
     "jobs show": Case(JOB, lambda s: [s.job.job_id]),
     "jobs events": Case(JOB, lambda s: [s.job.job_id, "--limit", 1000]),
     "jobs artifact": Case(BLOB, lambda s: [s.job.job_id, "log"]),
     "workers list": _bare("1,000 workers"),
-    "workers release": Case(JOB, lambda s, hold: hold[:1], Scene.held),
+    "workers release": Case(JOB, lambda s, hold: hold[:1], SurfaceFixture.held),
     "routing show": _bare(USERS),
     "routing set": Case(USERS, lambda s: ["--workflow", runs.CODE_RUN, "--workflow", new_id()]),
     "routing history": _LISTED,
     "routing rollback": Case(USERS, lambda s, now: [now - 1], _new_routing),
-    "stop": Case(BACKLOG, lambda s, _: [], Scene.backlog),
+    "stop": Case(BACKLOG, lambda s, _: [], SurfaceFixture.backlog),
     "ingest": Case("10,000 events", _samples),
     "shadow metrics": _bare(DAY, "--series"),
     "shadow dry-run": _bare(DAY),
@@ -222,20 +238,22 @@ VERBS = {
     "plans show": Case(PLAN, lambda s: [s.plan_id]),
     "plans status": Case(PLAN, lambda s: [s.plan_id]),
     "plans diff": Case(PLAN, lambda s: [s.plan_id, 0]),
-    "plans freeze": Case(PLAN, lambda s, it: [it.plan_id], Scene.draft),
-    "plans unfreeze": Case(PLAN, lambda s, it: [it.plan_id], Scene.frozen),
-    "plans approve": Case(PLAN, lambda s, it: [it.plan_id, "--digest", it.digest], Scene.frozen),
-    "plans reject": Case(PLAN, lambda s, it: [it.plan_id, "--reason", "no"], Scene.frozen),
-    "plans delete": Case(PLAN, lambda s, it: [it.plan_id], Scene.approved),
-    "plans run": Case(PLAN, lambda s, it: [it.plan_id, "--user", "u1", "--no-wait"], Scene.approved),
-    "plans resume": Case(PLAN, lambda s, run: [run.run_id, "--no-wait"], Scene.resolved),
-    "plans resolve": Case(PLAN, lambda s, run: [run.run_id, "skip"], Scene.halted),
+    "plans freeze": Case(PLAN, lambda s, it: [it.plan_id], SurfaceFixture.draft),
+    "plans unfreeze": Case(PLAN, lambda s, it: [it.plan_id], SurfaceFixture.frozen),
+    "plans approve": Case(PLAN, lambda s, it: [it.plan_id, "--digest", it.digest], SurfaceFixture.frozen),
+    "plans reject": Case(PLAN, lambda s, it: [it.plan_id, "--reason", "no"], SurfaceFixture.frozen),
+    "plans delete": Case(PLAN, lambda s, it: [it.plan_id], SurfaceFixture.approved),
+    "plans run": Case(PLAN, lambda s, it: [it.plan_id, "--user", "u1", "--no-wait"], SurfaceFixture.approved),
+    "plans resume": Case(PLAN, lambda s, run: [run.run_id, "--no-wait"], SurfaceFixture.resolved),
+    "plans resolve": Case(PLAN, lambda s, run: [run.run_id, "skip"], SurfaceFixture.halted),
     "catalogue show": _bare(TOOLS),
-    "catalogue import": Case(f"one tool, into {TOOLS}", lambda s, file: ["-c", file], Scene.worker_file),
+    "catalogue import": Case(
+        f"one tool, into {TOOLS}", lambda s, file: ["-c", file], SurfaceFixture.worker_file
+    ),
     "catalogue update": Case(TOOLS, lambda s: [s.file(s.catalogue())]),
     "tokens issue": Case(STORE, lambda s: [f"p{new_id()}", "--role", "auditor"]),
     "tokens list": _bare("1,000 people"),
-    "tokens revoke": Case(STORE, lambda s, name: [name], Scene.person),
+    "tokens revoke": Case(STORE, lambda s, name: [name], SurfaceFixture.person),
     "audit head": _bare(STORE),
     "audit export": Case(LOG, lambda s: ["-o", s.new_path()]),
     "audit verify": _bare(LOG),
@@ -244,7 +262,7 @@ VERBS = {
     "projections check": _bare(LOG),
     "projections rebuild": _bare(LOG, "all"),
     "backup": Case(LOG, lambda s: [s.new_path()]),
-    "restore": Case(LOG, lambda s, file: [file, "--data-dir", s.new_path()], Scene.backed_up),
+    "restore": Case(LOG, lambda s, file: [file, "--data-dir", s.new_path()], SurfaceFixture.backed_up),
     "broker-config": _bare(STORE),
     "doctor": _bare(STORE),
 }

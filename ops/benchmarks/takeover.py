@@ -8,7 +8,7 @@ import time
 import psutil
 
 from memind_orchestrator.client import Client
-from ops.benchmarks.bench import TURNS, Bench, report
+from ops.benchmarks.bench import ROUNDS, Bench, report
 from ops.benchmarks.runs import shadow_run
 from ops.harness import new_id
 
@@ -49,6 +49,6 @@ async def suite(bench: Bench) -> None:
         for harm in (signal.SIGKILL, signal.SIGSTOP):
             for path in ("NATS", "HTTP"):
                 async with bench.stack.client(nats=path == "NATS", timeout=60) as client:
-                    pauses = [await _pause_seconds(bench, client, service, harm) for _ in range(TURNS)]
+                    pauses = [await _pause_seconds(bench, client, service, harm) for _ in range(ROUNDS)]
                 rows.append([service, harm.name, path, f"{min(pauses):.1f}", f"{max(pauses):.1f}"])
     report("A takeover, as a caller sees it", ["of", "after", "over", "shortest, s", "longest, s"], rows)

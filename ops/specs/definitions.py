@@ -13,13 +13,13 @@ from memind_schemas.commands import COMMANDS
 from memind_schemas.errors import Failure
 from memind_schemas.health import Health
 from memind_schemas.reads import READS
-from memind_schemas.sse import Follow
+from memind_schemas.sse import StreamQuery
 from memind_schemas.stored import EVENT_TYPES
 from ops.specs import docstrings
 
 Json = dict[str, Any]
 
-EXPORT_LINE = audit.Header | audit.Entry | audit.Trailer
+EXPORT_LINE = audit.ExportHeader | audit.ExportEntry | audit.ExportTrailer
 
 _ROOTS = [
     *(kind for row in COMMANDS.values() for kind in (row.request, row.reply)),
@@ -28,7 +28,7 @@ _ROOTS = [
     *EVENT_TYPES.values(),
     *EXPORT_LINE.__args__,
     Failure,
-    Follow,
+    StreamQuery,
     Health,
 ]
 _REFERENCE = re.compile(r'"#/\$defs/([^"]+)"')

@@ -13,7 +13,7 @@ from memind_schemas.feeds import FEEDS, Feed, Update
 from memind_schemas.health import Health
 from memind_schemas.reads import READS, Read
 from memind_schemas.roles import ROLES, PersonRole, may_act_as
-from memind_schemas.sse import STREAM_PATH, Follow
+from memind_schemas.sse import STREAM_PATH, StreamQuery
 from ops.specs.definitions import Definitions, Json
 from ops.specs.docstrings import one_line
 
@@ -95,7 +95,7 @@ def _read(definitions: Definitions, read: Read) -> Route:
 
 
 def _stream(definitions: Definitions, feed: Feed) -> Route:
-    query = definitions.expanded(Follow)
+    query = definitions.expanded(StreamQuery)
     events = {
         "description": "Server-sent events. The data of each `update` is as in `x-update`; see docs/sse.md.",
         "content": {"text/event-stream": {"x-update": definitions.of(Update[feed.state])}},

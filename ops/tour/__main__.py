@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ops.harness import Stack
 from ops.tour import canary, console, plans, runs, shadow
-from ops.tour.stage import heading, say
+from ops.tour.output import heading, say
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("ops/demo")

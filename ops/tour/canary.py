@@ -4,7 +4,7 @@ import sys
 
 from memind_schemas.routing import SetRouting
 from ops.harness import Stack, active
-from ops.tour.stage import heading, say, show
+from ops.tour.output import heading, say, show
 
 SETTINGS = {
     "execution_enabled": 1,

@@ -4,7 +4,7 @@ import shlex
 from contextlib import suppress
 
 from ops.harness import Stack
-from ops.tour.stage import heading, say
+from ops.tour.output import heading, say
 
 
 def stay(stack: Stack) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from memind_schemas.routing import SetRouting
 from ops.harness import Stack
-from ops.tour.stage import heading, say, show
+from ops.tour.output import heading, say, show
 
 EXAMPLES = Path("examples/plans")
 

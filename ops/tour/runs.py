@@ -7,7 +7,7 @@ from memind_orchestrator.client import Refusal
 from memind_schemas import feeds
 from memind_schemas.runs import StartRun
 from ops.harness import Stack
-from ops.tour.stage import heading, say, show
+from ops.tour.output import heading, say, show
 
 RUNS = 2000
 

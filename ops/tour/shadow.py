@@ -9,7 +9,7 @@ from memind_orchestrator.client import Client
 from memind_orchestrator.portal import PortalKit, Task
 from memind_schemas.metrics import ShadowMetrics
 from ops.harness import Stack, clean_environment
-from ops.tour.stage import heading, say, show
+from ops.tour.output import heading, say, show
 
 RUNS = 120
 ROOM = 2 + 100

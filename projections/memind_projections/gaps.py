@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
 
-from memind_domain.shadow.serials import Boot, Gap
-from memind_projections.forgetting import forget
+from memind_domain.evidence.serials import Gap, SerialTracker
 from memind_projections.projection import Connection
+from memind_projections.pruning import prune_rows
 from memind_schemas.portal import PortalEventRecorded
-from memind_schemas.stored import Recorded
+from memind_schemas.stored import RecordedEvent
 
 _CREATE = """
 create table {schema}.readiness_boots (
@@ -51,14 +51,16 @@ where before >= $1 and position > $2
 """
 
 
-class Gaps:
+class SerialGapTables:
     def __init__(self, schema: str) -> None:
         self._schema = schema
 
     async def create(self, db: Connection) -> None:
         await db.execute(_CREATE.format(schema=self._schema))
 
-    async def receive(self, db: Connection, events: Sequence[tuple[Recorded, PortalEventRecorded]]) -> None:
+    async def receive(
+        self, db: Connection, events: Sequence[tuple[RecordedEvent, PortalEventRecorded]]
+    ) -> None:
         numbered = [
             (event.boot_id, event.serial, recorded, report.occurred_at)
             for recorded, report in events
@@ -66,7 +68,7 @@ class Gaps:
         ]
         if not numbered:
             return
-        boots: defaultdict[str, Boot] = defaultdict(Boot)
+        boots: defaultdict[str, SerialTracker] = defaultdict(SerialTracker)
         for boot_id, highest in await db.fetch(
             _HIGHEST.format(schema=self._schema), {each[0] for each in numbered}
         ):
@@ -84,8 +86,8 @@ class Gaps:
             await db.execute(_SAVE_GAPS.format(schema=self._schema), *zip(*gaps, strict=True))
 
     async def forget(self, db: Connection, before: datetime) -> None:
-        await forget(db, f"{self._schema}.readiness_boots", "heard_on < $1", before.date())
-        await forget(db, f"{self._schema}.readiness_gaps", "before < $1", before)
+        await prune_rows(db, f"{self._schema}.readiness_boots", "heard_on < $1", before.date())
+        await prune_rows(db, f"{self._schema}.readiness_gaps", "before < $1", before)
 
     async def lost(self, db: Connection, since: datetime, acknowledged: int) -> tuple[int, datetime | None]:
         """How many events are missing, and the time of the earliest gap."""

@@ -1,12 +1,12 @@
 """The `jobs` read model."""
 
 from memind_domain import job
-from memind_domain.stream import Stream
-from memind_projections.snapshots import Snapshots
+from memind_domain.log.stream import Stream
+from memind_projections.snapshots import SnapshotProjection
 from memind_schemas.jobs import JobSnapshot
 
 
-class Jobs(Snapshots):
+class JobsProjection(SnapshotProjection):
     name = "jobs"
     version = 1
     kinds = ("job",)

@@ -1,12 +1,12 @@
 """The `plans` read model."""
 
+from memind_domain.log.stream import Stream
 from memind_domain.plan.state import Plan
-from memind_domain.stream import Stream
-from memind_projections.snapshots import Snapshots
+from memind_projections.snapshots import SnapshotProjection
 from memind_schemas.plan.replies import PlanSummary
 
 
-class Plans(Snapshots):
+class PlansProjection(SnapshotProjection):
     name = "plans"
     version = 1
     kinds = ("plan",)

@@ -8,14 +8,14 @@ from asyncpg.pool import PoolConnectionProxy
 from msgspec import Raw
 
 from memind_schemas.feeds import Update
-from memind_schemas.stored import Recorded
+from memind_schemas.stored import RecordedEvent
 
 if TYPE_CHECKING:
     Connection: TypeAlias = PoolConnectionProxy[Any]
 else:
     Connection = PoolConnectionProxy
 
-Histories = Callable[[Collection[str]], Awaitable[list[Recorded]]]
+LoadHistories = Callable[[Collection[str]], Awaitable[list[RecordedEvent]]]
 """Fetches the events that some streams had before the batch at hand."""
 
 
@@ -30,7 +30,7 @@ class Projection(ABC):
     tables: ClassVar[tuple[str, ...]]
     sees_private: ClassVar[bool] = False
     """The one exception is routing, whose user allowlist Portal needs."""
-    gathers: ClassVar[bool] = False
+    prefers_large_batches: ClassVar[bool] = False
     """A batch costs much the same whatever its size, so under load it pays to let events gather."""
 
     def __init__(self, schema: str = "memind_orchestrator") -> None:
@@ -41,11 +41,11 @@ class Projection(ABC):
         """Make the empty tables."""
 
     @abstractmethod
-    async def apply(self, db: Connection, events: Sequence[Recorded], histories: Histories) -> None:
+    async def apply(self, db: Connection, events: Sequence[RecordedEvent], histories: LoadHistories) -> None:
         """Fold a batch, in the transaction that also moves the checkpoint."""
 
 
-class Keyed(Projection):
+class PublishedProjection(Projection):
     """One whose stream carries its rows. Any other has a reporter, which works out what to publish."""
 
     @abstractmethod

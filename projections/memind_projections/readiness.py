@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from datetime import datetime
 from functools import cached_property
 
-from memind_domain import evidence
-from memind_projections.forgetting import Forgetful, forget
-from memind_projections.gaps import Gaps
-from memind_projections.projection import Connection, Histories
+from memind_domain.evidence import streams as evidence
+from memind_projections.gaps import SerialGapTables
+from memind_projections.projection import Connection, LoadHistories
+from memind_projections.pruning import PrunedProjection, prune_rows
 from memind_schemas.metrics import RefusedEvent, RefusedPage
 from memind_schemas.pages import PageQuery
 from memind_schemas.portal import (
@@ -17,7 +17,7 @@ from memind_schemas.portal import (
     WiringReported,
 )
 from memind_schemas.readiness import PortalWiring
-from memind_schemas.stored import Recorded
+from memind_schemas.stored import RecordedEvent
 
 _CREATE = """
 create table {schema}.readiness_portals (
@@ -76,7 +76,7 @@ where position <= $1 and refused_at >= $4 order by position desc limit $2
 """
 
 
-class Readiness(Forgetful):
+class ReadinessProjection(PrunedProjection):
     name = "readiness"
     version = 2
     kinds = ("portal", "refusal", "acknowledgement", "routing")  # routing only wakes it, to judge again
@@ -87,17 +87,17 @@ class Readiness(Forgetful):
         "readiness_boots",
         "readiness_gaps",
     )
-    gathers = True
+    prefers_large_batches = True
 
     @cached_property
-    def gaps(self) -> Gaps:
-        return Gaps(self.schema)
+    def gaps(self) -> SerialGapTables:
+        return SerialGapTables(self.schema)
 
     async def create(self, db: Connection) -> None:
         await db.execute(_CREATE.format(schema=self.schema))
         await self.gaps.create(db)
 
-    async def _fold(self, db: Connection, events: Sequence[Recorded], histories: Histories) -> None:
+    async def _fold(self, db: Connection, events: Sequence[RecordedEvent], histories: LoadHistories) -> None:
         good, refused = [], []
         for recorded in events:
             match event := recorded.event:
@@ -115,12 +115,15 @@ class Readiness(Forgetful):
             await self.gaps.receive(db, good)
 
     async def _forget(self, db: Connection, before: datetime) -> None:
-        await forget(db, f"{self.schema}.readiness_portals", "heard_at < $1", before)
-        await forget(db, f"{self.schema}.readiness_refusals", "refused_at < $1", before)
+        await prune_rows(db, f"{self.schema}.readiness_portals", "heard_at < $1", before)
+        await prune_rows(db, f"{self.schema}.readiness_refusals", "refused_at < $1", before)
         await self.gaps.forget(db, before)
 
     async def _refuse(
-        self, db: Connection, refused: Sequence[tuple[Recorded, PortalEventRefused]], histories: Histories
+        self,
+        db: Connection,
+        refused: Sequence[tuple[RecordedEvent, PortalEventRefused]],
+        histories: LoadHistories,
     ) -> None:
         """The good event of the same id may have come first."""
         mendable = {evidence.stream_of(each.event_id): each.event_id for _, each in refused if each.event_id}

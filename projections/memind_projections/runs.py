@@ -1,12 +1,12 @@
 """The `runs` read model."""
 
 from memind_domain import run
-from memind_domain.stream import Stream
-from memind_projections.snapshots import Snapshots
+from memind_domain.log.stream import Stream
+from memind_projections.snapshots import SnapshotProjection
 from memind_schemas.runs import RunSnapshot
 
 
-class Runs(Snapshots):
+class RunsProjection(SnapshotProjection):
     name = "runs"
     version = 1
     kinds = ("run",)

@@ -8,16 +8,16 @@ from typing import NamedTuple
 
 from msgspec import msgpack
 
-from memind_domain import chain
-from memind_domain.shadow import dossier, marks
-from memind_domain.shadow.dossier import Dossier
-from memind_domain.shadow.tally import Key, Tally
-from memind_domain.shadow.window import LONGEST_WINDOW, Window
-from memind_projections.forgetting import Forgetful, forget
-from memind_projections.projection import Connection, Histories
-from memind_projections.tallies import Tallies
+from memind_domain.evidence import deltas, run_evidence
+from memind_domain.evidence.rollup import Rollup, RollupKey
+from memind_domain.evidence.run_evidence import RunEvidence
+from memind_domain.evidence.window import LONGEST_WINDOW, Window
+from memind_domain.log import chain
+from memind_projections.projection import Connection, LoadHistories
+from memind_projections.pruning import PrunedProjection, prune_rows
+from memind_projections.rollups import RollupTable
 from memind_schemas.portal import HandoffConcluded, PortalEventRecorded, WiringReported
-from memind_schemas.stored import Recorded
+from memind_schemas.stored import RecordedEvent
 
 MOST_UNANSWERED = 10_000
 """Counting stops here. One is enough to block readiness."""
@@ -55,8 +55,8 @@ from (
 """
 
 _pack = msgpack.Encoder().encode
-_unpack = msgpack.Decoder(Dossier).decode
-_BLANK = Dossier()
+_unpack = msgpack.Decoder(RunEvidence).decode
+_BLANK = RunEvidence()
 
 
 class Unanswered(NamedTuple):
@@ -65,45 +65,45 @@ class Unanswered(NamedTuple):
     earliest: datetime | None
 
 
-class Shadow(Forgetful):
+class ShadowProjection(PrunedProjection):
     name = "shadow"
     version = 3
     kinds = ("portal", "handoff")
     tables = ("shadow_dossiers", "shadow_tallies")
-    gathers = True
+    prefers_large_batches = True
 
     @cached_property
-    def tallies(self) -> Tallies:
-        return Tallies(f"{self.schema}.shadow_tallies")
+    def rollups(self) -> RollupTable:
+        return RollupTable(f"{self.schema}.shadow_tallies")
 
     async def create(self, db: Connection) -> None:
         await db.execute(_CREATE.format(schema=self.schema))
-        await self.tallies.create(db)
+        await self.rollups.create(db)
 
-    async def _fold(self, db: Connection, events: Sequence[Recorded], histories: Histories) -> None:
-        changes: defaultdict[Key, Tally] = defaultdict(Tally)
+    async def _fold(self, db: Connection, events: Sequence[RecordedEvent], histories: LoadHistories) -> None:
+        changes: defaultdict[RollupKey, Rollup] = defaultdict(Rollup)
         reports = defaultdict(list)
         for recorded in events:
             match event := recorded.event:
                 case PortalEventRecorded() if not isinstance(event.event, WiringReported):
                     reports[event.event.run_id].append((event, recorded))
                 case HandoffConcluded():
-                    mark = marks.of_handoff(event, recorded.time)
+                    mark = deltas.for_handoff(event, recorded.time)
                     changes[mark.key].note(mark, 1)
         if reports:
             await self._merge(db, reports, changes)
         if changes:
-            await self.tallies.add(db, changes)
+            await self.rollups.add(db, changes)
 
     async def _forget(self, db: Connection, before: datetime) -> None:
-        await forget(db, f"{self.schema}.shadow_dossiers", "reported_at < $1", _hour(before))
-        await self.tallies.forget(db, before)
+        await prune_rows(db, f"{self.schema}.shadow_dossiers", "reported_at < $1", _hour(before))
+        await self.rollups.forget(db, before)
 
     async def _merge(
         self,
         db: Connection,
-        reports: Mapping[str, Sequence[tuple[PortalEventRecorded, Recorded]]],
-        changes: defaultdict[Key, Tally],
+        reports: Mapping[str, Sequence[tuple[PortalEventRecorded, RecordedEvent]]],
+        changes: defaultdict[RollupKey, Rollup],
     ) -> None:
         """Take back what each run had added to the tallies, and add what it does now."""
         stored = {
@@ -114,9 +114,9 @@ class Shadow(Forgetful):
         for run_id, its_reports in reports.items():
             before = after = stored.get(run_id, _BLANK)
             for event, recorded in its_reports:
-                after = dossier.evolve(after, event, recorded.position)
+                after = run_evidence.evolve(after, event, recorded.position)
             for sign, state in (-1, before), (1, after):
-                for mark in marks.of_run(state):
+                for mark in deltas.for_run(state):
                     changes[mark.key].note(mark, sign)
             rows.append((run_id, _pack(after), _hour(recorded.time), *_owed(after)))
         await db.execute(_SAVE.format(schema=self.schema), *zip(*rows, strict=True))
@@ -137,7 +137,7 @@ def _hour(time: datetime) -> datetime:
     return time.replace(minute=0, second=0, microsecond=0)
 
 
-def _owed(state: Dossier) -> tuple[int | None, ...]:
+def _owed(state: RunEvidence) -> tuple[int | None, ...]:
     if decision := state.unanswered:
         return decision.seen.first, decision.seen.last, decision.observed_from
     return None, None, None

@@ -7,17 +7,17 @@ from typing import Any, ClassVar, NamedTuple
 
 from msgspec import Raw
 
-from memind_domain.fold import fold_all
-from memind_domain.stream import Stream
-from memind_projections.projection import Connection, Histories, Keyed
+from memind_domain.log.fold import fold_all
+from memind_domain.log.stream import Stream
+from memind_projections.projection import Connection, LoadHistories, PublishedProjection
 from memind_schemas.base import Record
 from memind_schemas.codec import encode
 from memind_schemas.erasure import Erased
 from memind_schemas.errors import Refusal
 from memind_schemas.feeds import Update
-from memind_schemas.fields import LAST_POSITION
+from memind_schemas.fields import MAX_POSITION
 from memind_schemas.pages import PageQuery
-from memind_schemas.stored import Recorded
+from memind_schemas.stored import RecordedEvent
 
 PAGE_BYTES = 4 * 2**20
 """A page ends once it holds this much, whatever its limit."""
@@ -57,12 +57,12 @@ order by created desc limit $2
 """
 
 
-class Listing(NamedTuple):
+class SnapshotPage(NamedTuple):
     states: list[Raw]
     next_cursor: int | None
 
 
-class Snapshots(Keyed):
+class SnapshotProjection(PublishedProjection):
     filters: ClassVar[tuple[str, ...]]
     """Fields of the snapshot, each also an optional field of the list's query."""
 
@@ -92,7 +92,7 @@ class Snapshots(Keyed):
         for column in self.filters:
             await db.execute(_ADD_FILTER.format(table=self._table, column=column))
 
-    async def apply(self, db: Connection, events: Sequence[Recorded], histories: Histories) -> None:
+    async def apply(self, db: Connection, events: Sequence[RecordedEvent], histories: LoadHistories) -> None:
         begun = {recorded.stream for recorded in events if recorded.sequence == 1}
         continued = {recorded.stream for recorded in events} - begun
         earlier = await histories(continued) if continued else []
@@ -123,13 +123,13 @@ class Snapshots(Keyed):
             raise Refusal("run_deleted", "this was deleted; only its id and its tombstone are left")
         return row["state"] if row else None
 
-    async def page(self, db: Connection, query: PageQuery) -> Listing:
+    async def page(self, db: Connection, query: PageQuery) -> SnapshotPage:
         wanted = {column: value for column in self.filters if (value := getattr(query, column)) is not None}
         # A deleted row matches no filter. Not saying so keeps the planner off the index of all rows.
         tests = [f"{column} = ${number}" for number, column in enumerate(wanted, 3)]
         filters = " and ".join(tests) or "state is not null"
         sql = _LIST.format(table=self._table, filters=filters, page_bytes=PAGE_BYTES)
-        rows = await db.fetch(sql, query.after or LAST_POSITION, query.limit + 1, *wanted.values())
+        rows = await db.fetch(sql, query.after or MAX_POSITION, query.limit + 1, *wanted.values())
         shown = [row for row in rows[: query.limit] if row["state"]]
         more = len(rows) > len(shown)
-        return Listing([Raw(row["state"]) for row in shown], shown[-1]["created"] if more else None)
+        return SnapshotPage([Raw(row["state"]) for row in shown], shown[-1]["created"] if more else None)

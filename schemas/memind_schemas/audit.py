@@ -7,13 +7,13 @@ from msgspec import Meta, Raw
 
 from memind_schemas.base import Record
 from memind_schemas.erasure import Erased
-from memind_schemas.fields import LAST_POSITION, Count, Id
+from memind_schemas.fields import MAX_POSITION, Count, Id
 from memind_schemas.jobs import JobSnapshot
 from memind_schemas.pages import Page, PageQuery, Query
 from memind_schemas.plan.execution import ExecutionSnapshot
 from memind_schemas.runs import Decision, Gating, RunSnapshot
 
-Integer = Annotated[int, Meta(ge=-LAST_POSITION - 1, le=LAST_POSITION)]
+Integer = Annotated[int, Meta(ge=-MAX_POSITION - 1, le=MAX_POSITION)]
 Instant = Annotated[datetime, Meta(tz=True)]
 
 
@@ -27,7 +27,7 @@ class Anchor(Record, forbid_unknown_fields=True):
         return f"{self.position}:{self.hash}"
 
 
-class Selection(Record, forbid_unknown_fields=True, omit_defaults=True):
+class LogSelection(Record, forbid_unknown_fields=True, omit_defaults=True):
     """A part of the log. With nothing set, all of it."""
 
     after: Count | None = None
@@ -35,17 +35,17 @@ class Selection(Record, forbid_unknown_fields=True, omit_defaults=True):
     run_id: str | None = None
 
 
-class Header(Record, forbid_unknown_fields=True):
+class ExportHeader(Record, forbid_unknown_fields=True):
     """An export's first line."""
 
     format: Literal["memind-audit-export-v1"]
     exported_at: datetime
     head: Anchor
     """Where the log ended when the export began."""
-    selection: Selection
+    selection: LogSelection
 
 
-class Entry(Record, forbid_unknown_fields=True, omit_defaults=True):
+class ExportEntry(Record, forbid_unknown_fields=True, omit_defaults=True):
     """A row of the log, with all that it takes to check its hash."""
 
     position: Integer
@@ -66,7 +66,7 @@ class Entry(Record, forbid_unknown_fields=True, omit_defaults=True):
     """The hash at the position before, where that row is not at hand."""
 
 
-class Trailer(Record, forbid_unknown_fields=True):
+class ExportTrailer(Record, forbid_unknown_fields=True):
     """An export's last line. Without it, the file was cut off."""
 
     events: int
@@ -86,7 +86,7 @@ class ListAuditEvents(PageQuery):
     run_id: Id | None = None
 
 
-class AuditEvent(Entry, forbid_unknown_fields=False, kw_only=True):
+class AuditEvent(ExportEntry, forbid_unknown_fields=False, kw_only=True):
     version: Literal["orchestrator-event-v1", "executor-job-event-v1"]
     event_id: str
     data: Raw
@@ -105,7 +105,7 @@ class ReplayRun(Query):
     time: Instant | None = None
 
 
-class Moment(Record):
+class TimelineEvent(Record):
     position: int
     timestamp: datetime
     stream: str
@@ -116,12 +116,12 @@ class Moment(Record):
     erased_by: int | None
 
 
-class Handoff(Record):
+class HandoffExplanation(Record):
     """How an active run was judged, and who had set the rules."""
 
     decision: Decision
     gating: Gating
-    rules: list[Moment]
+    rules: list[TimelineEvent]
     """The routing, the emergency stop and the gates' settings that were in force."""
 
 
@@ -129,13 +129,13 @@ class Replay(Record):
     run_id: str
     position: int
     """That of the last event in the timeline."""
-    timeline: list[Moment]
-    handoff: Handoff | None
+    timeline: list[TimelineEvent]
+    handoff: HandoffExplanation | None
     run: RunSnapshot | None
     """Null before the run began, and once it is erased."""
     jobs: list[JobSnapshot]
     erased: Erased | None
     execution: ExecutionSnapshot | None
     """Of a plan run that got through the gates."""
-    approval: Moment | None
+    approval: TimelineEvent | None
     """The approval under which that plan ran."""

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from memind_schemas.errors import Failure, Refusal
-from memind_schemas.fields import MAX_MESSAGE_BYTES, MAX_NESTING, PATTERNS_IN_WORDS
+from memind_schemas.fields import MAX_MESSAGE_BYTES, MAX_NESTING, PATTERN_MESSAGES
 
 T = TypeVar("T")
 StructT = TypeVar("StructT", bound=msgspec.Struct)
@@ -22,8 +22,8 @@ decoder: Callable[[Any], msgspec.json.Decoder[Any]] = cache(msgspec.json.Decoder
 TOO_LARGE = f"the message is over the limit of {MAX_MESSAGE_BYTES} bytes"
 
 _TOO_DEEP = f"the message is nested more than {MAX_NESTING} deep"
-_STEPS = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
-_NOT_BRACKETS = bytes(byte for byte in range(256) if byte not in _STEPS)
+_DEPTH_CHANGE = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
+_NOT_BRACKETS = bytes(byte for byte in range(256) if byte not in _DEPTH_CHANGE)
 _STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
 
 _LONGEST_EXPLANATION = 200
@@ -58,10 +58,10 @@ def decode(body: bytes, kind: type[T]) -> T:
 
 def _depth(valid_json: bytes) -> int:
     brackets = _STRING.sub(b"", valid_json).translate(None, _NOT_BRACKETS)
-    return max(accumulate(map(_STEPS.__getitem__, brackets)), default=0)
+    return max(accumulate(map(_DEPTH_CHANGE.__getitem__, brackets)), default=0)
 
 
-def held_seconds(body: bytes, kind: Any) -> float:
+def long_poll_seconds(body: bytes, kind: Any) -> float:
     """How long this request lets the engine hold its reply back. Silence for that long is no outage."""
     if "wait_ms" not in getattr(kind, "__struct_fields__", ()):
         return 0
@@ -81,11 +81,11 @@ def decode_parameters(parameters: Mapping[str, str], kind: type[StructT]) -> Str
         raise Refusal("invalid_request", _explain(error)) from None
     for name, value in zip(kind.__struct_encode_fields__, msgspec.structs.astuple(request), strict=True):
         if isinstance(text := parameters.get(name), str):
-            _refuse_a_guess(name, text, value)
+            _refuse_loose_conversion(name, text, value)
     return request
 
 
-def _refuse_a_guess(name: str, text: str, value: object) -> None:
+def _refuse_loose_conversion(name: str, text: str, value: object) -> None:
     """msgspec takes "null" for no value, which sends a pager back to its first page, and 20270101 for seconds."""
     if value is None:
         raise Refusal("invalid_request", f"{name}: leave it out instead of sending null")
@@ -113,7 +113,7 @@ def _explain(error: msgspec.ValidationError) -> str:
     cause, path = str(error), ""
     if found := _PATH.search(cause):
         cause, path = cause[: found.start()], found[1]
-    for pattern, words in PATTERNS_IN_WORDS.items():
+    for pattern, words in PATTERN_MESSAGES.items():
         if repr(pattern) in cause:
             cause = words
     cause = _REJECTED_VALUE.sub("is not one of the values this field takes", cause)

@@ -51,9 +51,11 @@ WITHDRAW_RUN = Command(
     urgent=True,
 )
 WAIT_FOR_RUN = Command("run.wait", runs.WaitForRun, runs.RunSnapshot, "service", "POST /v1/runs/{runId}/wait")
-DELETE_RUN = Command("run.delete", erasure.DeleteRun, erasure.Deleted, "service", "DELETE /v1/runs/{runId}")
+DELETE_RUN = Command(
+    "run.delete", erasure.DeleteRun, erasure.DeleteReply, "service", "DELETE /v1/runs/{runId}"
+)
 PURGE_RUNS = Command(
-    "run.purge", erasure.PurgeRuns, erasure.Purged, "service", "POST /v1/maintenance/purge-terminal-runs"
+    "run.purge", erasure.PurgeRuns, erasure.PurgeReply, "service", "POST /v1/maintenance/purge-terminal-runs"
 )
 
 HEARTBEAT = Command(
@@ -64,7 +66,7 @@ HEARTBEAT = Command(
     "POST /v1/worker/heartbeat",
     urgent=True,
 )
-CLAIM_JOBS = Command("worker.claim", workers.ClaimJobs, workers.Claim, "worker", "POST /v1/worker/claim")
+CLAIM_JOBS = Command("worker.claim", workers.ClaimJobs, workers.ClaimReply, "worker", "POST /v1/worker/claim")
 START_JOB = Command(
     "worker.start", workers.StartJob, JobSnapshot, "worker", "POST /v1/worker/start", urgent=True
 )
@@ -79,7 +81,7 @@ FIND_INPUT = Command("worker.find-input", workers.FindInput, ArtifactRef, "worke
 CONFIRM_STOPPED = Command(
     "worker.confirm-stopped",
     workers.ReleaseWorkspace,
-    workers.Released,
+    workers.ReleaseReply,
     "worker",
     "POST /v1/worker/confirm-stopped",
     urgent=True,
@@ -87,7 +89,7 @@ CONFIRM_STOPPED = Command(
 RELEASE_WORKSPACE = Command(
     "workspace.release",
     workers.ReleaseWorkspace,
-    workers.Released,
+    workers.ReleaseReply,
     "admin",
     "POST /v1/workspaces/{workspace}/release",
 )
@@ -198,7 +200,7 @@ REJECT_PLAN = Command(
     "review.reject", requests.RejectPlan, replies.PlanSnapshot, "reviewer", "POST /v1/plans/{planId}/reject"
 )
 DELETE_PLAN = Command(
-    "review.delete", requests.DeletePlan, erasure.Deleted, "admin", "DELETE /v1/plans/{planId}"
+    "review.delete", requests.DeletePlan, erasure.DeleteReply, "admin", "DELETE /v1/plans/{planId}"
 )
 RESOLVE_CALL = Command(
     "run.resolve", requests.ResolveCall, ExecutionSnapshot, "admin", "POST /v1/runs/{runId}/resolve"

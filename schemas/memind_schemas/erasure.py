@@ -14,7 +14,7 @@ class DeleteRun(Request):
     run_id: Id
 
 
-class Deleted(Record):
+class DeleteReply(Record):
     deleted: bool
     """False for a repeat."""
     position: int
@@ -27,7 +27,7 @@ class PurgeRuns(Request):
     apply: bool = False
 
 
-class Purged(Record):
+class PurgeReply(Record):
     applied: bool
     matched: int
     """How many runs were old enough, before this call."""

@@ -9,7 +9,7 @@ MAX_MESSAGE_BYTES = 512 * 1024
 MAX_INSTRUCTION_BYTES = 256 * 1024
 MAX_NESTING = 64
 MAX_SAFE_INTEGER = 2**53 - 1  # JavaScript rounds anything larger
-LAST_POSITION = 2**63 - 1  # of any log: a position is a `bigint`
+MAX_POSITION = 2**63 - 1  # of any log: a position is a `bigint`
 
 # Python's `$` also matches before a final newline, and JSON Schema has no `\Z`.
 _END = r"$(?!\n)"
@@ -17,7 +17,7 @@ _PLAIN_TEXT = rf"^[^\u0000-\u001f\u007f-\u009f]*{_END}"
 _LABEL = rf"^[A-Za-z0-9_.:-]*{_END}"
 _SHA256 = rf"^[0-9a-f]{{64}}{_END}"
 
-PATTERNS_IN_WORDS = {
+PATTERN_MESSAGES = {
     _PLAIN_TEXT: "must not contain control characters",
     _LABEL: "may contain only letters, digits and _ . : -",
     _SHA256: "must be 64 lower-case hex digits",

@@ -63,7 +63,7 @@ class JobSnapshot(Record):
     version: Literal["executor-job-state-v1"] = "executor-job-state-v1"
 
 
-class Secret(Record):
+class PrivateText(Record):
     text: str
 
 
@@ -96,7 +96,7 @@ class JobLeased(Event):
     worker_id: str
     claim_id: str
     lease_ms: int
-    private: Secret | UnsetType = UNSET
+    private: PrivateText | UnsetType = UNSET
 
 
 class JobStarted(Event):
@@ -112,7 +112,7 @@ class JobProgressed(Event):
     TYPE = "executor_job_progressed"
 
     progress: Progress
-    private: Secret | UnsetType = UNSET
+    private: PrivateText | UnsetType = UNSET
 
 
 class ArtifactAttached(Event):

@@ -33,7 +33,7 @@ class ListRefusedEvents(PageQuery):
     """The events of Portal's that were refused, newest first. The cursor is a log position."""
 
 
-class Windowed(Record, kw_only=True):
+class WindowMetrics(Record, kw_only=True):
     since: datetime
     """The window's start, a whole second. Counts are exact from it on."""
     window_seconds: int
@@ -50,7 +50,7 @@ class Outcomes(Record):
     success_rate: float | None
 
 
-class Point(Outcomes):
+class SeriesPoint(Outcomes):
     start: datetime
 
 
@@ -64,7 +64,7 @@ class NativeJoin(Record):
     coverage: float | None
 
 
-class ShadowMetrics(Windowed):
+class ShadowMetrics(WindowMetrics):
     """A percentile is never below the true one, and at most 2.5% or 1 ms above it."""
 
     total: int
@@ -83,12 +83,12 @@ class ShadowMetrics(Windowed):
     error_codes: dict[str, int]
     task_types: dict[str, Outcomes]
     step_seconds: int
-    series: list[Point]
+    series: list[SeriesPoint]
     """Oldest first, without the steps that are empty."""
     revision: int
 
 
-class DryRunMetrics(Windowed):
+class DryRunMetrics(WindowMetrics):
     total: int
     candidates: int
     candidate_rate: float | None
@@ -100,7 +100,7 @@ class DryRunMetrics(Windowed):
     """Of the decisions that left the run with Native."""
 
 
-class EngineFigures(Record):
+class CanaryEngineStats(Record):
     total: int
     """The runs that ended on this engine. Declined ones are not among them."""
     succeeded: int
@@ -113,17 +113,17 @@ class EngineFigures(Record):
     duration_p95_ms: int | None
 
 
-class VersionFigures(Record):
+class CanaryVersionStats(Record):
     routing_version: int
-    orchestrator: EngineFigures
-    native: EngineFigures
+    orchestrator: CanaryEngineStats
+    native: CanaryEngineStats
     declined: int
     decline_reasons: dict[str, int]
     closed_gates: dict[str, int]
 
 
-class CanaryMetrics(Windowed):
-    versions: list[VersionFigures]
+class CanaryMetrics(WindowMetrics):
+    versions: list[CanaryVersionStats]
     """Newest first."""
 
 

@@ -12,8 +12,8 @@ from memind_schemas.plan.replies import PlanState, PlanSummary
 from memind_schemas.runs import RunSnapshot, RunStatus
 
 Consistency = Literal["strong", "eventual"]
-DEFAULT_PAGE = 100
-LARGEST_PAGE = 1000
+DEFAULT_PAGE_SIZE = 100
+MAX_PAGE_SIZE = 1000
 
 
 class Query(Request, kw_only=True):
@@ -22,7 +22,7 @@ class Query(Request, kw_only=True):
 
 class PageQuery(Query, kw_only=True):
     after: Count | None = None
-    limit: Annotated[int, Meta(ge=1, le=LARGEST_PAGE)] = DEFAULT_PAGE
+    limit: Annotated[int, Meta(ge=1, le=MAX_PAGE_SIZE)] = DEFAULT_PAGE_SIZE
 
 
 class Page(Record, kw_only=True):

@@ -44,7 +44,7 @@ class People(Record):
     people: list[Person]
 
 
-class Credential(Record):
+class TokenHash(Record):
     sha256: str
 
 
@@ -53,7 +53,7 @@ class TokenIssued(Event):
 
     name: str
     role: PersonRole
-    private: Credential | UnsetType = UNSET
+    private: TokenHash | UnsetType = UNSET
 
 
 class TokenRevoked(Event):

@@ -12,7 +12,7 @@ class GetReadiness(Query):
     """Whether the evidence supports a canary, judged as it is read."""
 
 
-class Check(Record):
+class ReadinessCheck(Record):
     id: str
     passed: bool
     actual: bool | int | float | None
@@ -48,7 +48,7 @@ class Readiness(Record):
     valid_until: datetime
     """Time alone cannot change `ready` before this. A new event or an outage can."""
     window_seconds: int
-    checks: list[Check]
+    checks: list[ReadinessCheck]
     wiring: WiringState
     position: int
     revision: int

@@ -47,7 +47,7 @@ class Caller(NamedTuple):
         return f"{self.role}:{self.person.replace('.', '/')}" if self.person else self.role
 
     @classmethod
-    def from_token(cls, token: str) -> Self:
+    def from_subject_token(cls, token: str) -> Self:
         role, _, person = token.partition(":")
         return cls(cast(Role, role), person.replace("/", ".") or None)
 

@@ -51,7 +51,7 @@ class RoutingSnapshot(Record):
     position: int
 
 
-class Users(Record):
+class UserIds(Record):
     ids: tuple[str, ...]
 
 
@@ -65,7 +65,7 @@ class RoutingSet(Event):
     rollout_percent: int
     execution_enabled: bool
     rolled_back_to: int | None = None
-    private: Users | UnsetType = UNSET
+    private: UserIds | UnsetType = UNSET
 
 
 class ExecutionStopped(Event):
@@ -90,7 +90,7 @@ class GatesConfigured(Event):
     max_jobs_per_minute: int = 600
     lease_ms: int = 30_000
     worker_timeout_ms: int = 30_000
-    private: Users | UnsetType = UNSET
+    private: UserIds | UnsetType = UNSET
 
 
 RoutingEvent = RoutingSet | ExecutionStopped | GatesConfigured

@@ -7,13 +7,13 @@ from msgspec import Meta
 from memind_schemas.base import Record
 from memind_schemas.fields import Id
 from memind_schemas.jobs import JobSnapshot
-from memind_schemas.pages import DEFAULT_PAGE, LARGEST_PAGE, Query
+from memind_schemas.pages import DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE, Query
 from memind_schemas.runs import RunSnapshot
 
 
 class Search(Query):
     prefix: Id
-    limit: Annotated[int, Meta(ge=1, le=LARGEST_PAGE)] = DEFAULT_PAGE
+    limit: Annotated[int, Meta(ge=1, le=MAX_PAGE_SIZE)] = DEFAULT_PAGE_SIZE
 
 
 class FindRuns(Search):

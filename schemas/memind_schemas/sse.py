@@ -6,7 +6,7 @@ from memind_schemas.fields import Id
 STREAM_PATH = "/v1/streams/{feed}"
 
 
-class Follow(Request):
+class StreamQuery(Request):
     """A feed's updates as server-sent events, from now on."""
 
     key: Id | None = None

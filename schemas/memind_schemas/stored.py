@@ -40,7 +40,7 @@ EVENT_TYPES: dict[tuple[str, int], type[Event]] = {
 }
 
 
-class Recorded(Record):
+class RecordedEvent(Record):
     """An event with its place in the log."""
 
     position: int
@@ -50,7 +50,7 @@ class Recorded(Record):
     event: Event
 
 
-class Salted(Record, Generic[T]):
+class SaltedBody(Record, Generic[T]):
     """A private body. Thanks to the salt, its digest in the chain confirms no guess at the value."""
 
     salt: str
@@ -74,4 +74,4 @@ def _public_decoder(type_name: str, version: int) -> Any:
 @cache
 def _private_decoder(type_name: str, version: int) -> Any:
     value = get_type_hints(EVENT_TYPES[type_name, version])["private"]
-    return decoder(Salted[value]).decode  # type: ignore[valid-type]
+    return decoder(SaltedBody[value]).decode  # type: ignore[valid-type]

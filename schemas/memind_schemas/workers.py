@@ -13,7 +13,7 @@ from memind_schemas.plan.steps import Step, StepResult
 MAX_PROGRESS_REPORTS = 100
 """For each attempt."""
 MAX_PROGRESS_CHARACTERS = 1000
-MAX_CLAIM = 256
+MAX_JOBS_PER_CLAIM = 256
 
 Executors = Annotated[tuple[Label, ...], Meta(max_length=2048)]
 Workspaces = Annotated[tuple[Label, ...], Meta(max_length=4096)]
@@ -83,7 +83,7 @@ class ClaimedJob(Record):
     request: JobRequest
 
 
-class Claim(Record):
+class ClaimReply(Record):
     jobs: list[ClaimedJob]
     position: int
 
@@ -135,7 +135,7 @@ class ReleaseWorkspace(Request):
     """A worker names its own, so that a late word cannot end the hold of a later attempt."""
 
 
-class Released(Record):
+class ReleaseReply(Record):
     released: bool
     """False when there was no such hold."""
     position: int
@@ -165,7 +165,7 @@ class WorkspaceReleased(Event):
     TYPE = "workspace_released"
 
 
-class Hold(Record):
+class WorkspaceHold(Record):
     workspace: str
     job_id: str
     since: datetime
@@ -173,7 +173,7 @@ class Hold(Record):
 
 class Fleet(Record):
     workers: list[WorkerStatus]
-    held_workspaces: list[Hold]
+    held_workspaces: list[WorkspaceHold]
 
 
 HoldEvent = WorkspaceHeld | WorkspaceReleased

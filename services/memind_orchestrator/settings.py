@@ -19,18 +19,18 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from memind_orchestrator.steps.cells import Cell, Cells, JexlTransform
 from memind_orchestrator.thresholds import ReadinessSettings
 from memind_schemas.errors import SETTING_PREFIX, SetupError
+from memind_schemas.plan.cells import Cell, Cells, JexlTransform
 from memind_schemas.roles import ROLES, Role
-from memind_schemas.routing import GatesConfigured, Users
+from memind_schemas.routing import GatesConfigured, UserIds
 
-SHORTEST_TOKEN = 16
+MIN_TOKEN_LENGTH = 16
 
 _HOST_AND_PORT = re.compile(r"(\[.*\]|[^:]*)(:[0-9]{0,5})? *")
 
 
-def _fit_for_a_header(token: SecretStr) -> SecretStr:
+def _check_header_safe(token: SecretStr) -> SecretStr:
     if not all("!" <= character <= "~" for character in token.get_secret_value()):
         raise ValueError("must be printable ASCII without spaces")
     return token
@@ -73,10 +73,10 @@ def _split_lower(listed: Any) -> Any:
     return _split(listed.lower() if isinstance(listed, str) else listed)
 
 
-_CLOSED = GatesConfigured()
+_DEFAULT_GATES = GatesConfigured()
 
 CommaList = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split)]
-Token = Annotated[SecretStr, AfterValidator(_fit_for_a_header)]
+Token = Annotated[SecretStr, AfterValidator(_check_header_safe)]
 HttpUrl = Annotated[str, _url("http", "https")]
 NatsUrl = Annotated[str, _url("nats", "tls")]
 DatabaseUrl = Annotated[str, _url("postgresql", "postgres"), AfterValidator(_with_readable_files)]
@@ -161,8 +161,8 @@ class Tokens(Settings):
             if self.of(one) == self.of(other):
                 raise ValueError(f"{names[one]} and {names[other]} are equal; give each role its own token")
         for user, name in names.items():
-            if len(self.of(user)) < SHORTEST_TOKEN:
-                raise ValueError(f"{name} is too easy to guess; use at least {SHORTEST_TOKEN} characters")
+            if len(self.of(user)) < MIN_TOKEN_LENGTH:
+                raise ValueError(f"{name} is too easy to guess; use at least {MIN_TOKEN_LENGTH} characters")
         return self
 
 
@@ -195,15 +195,15 @@ class EngineSettings(ServerSettings):
     """The users whose runs may execute. `*` admits all."""
     allowed_workspaces: CommaList = ()
     """The workspaces that runs may execute in. `*` admits all."""
-    max_active_jobs: int = Field(_CLOSED.max_active_jobs, ge=0)
+    max_active_jobs: int = Field(_DEFAULT_GATES.max_active_jobs, ge=0)
     """Jobs that may be unfinished at one time."""
-    max_active_jobs_per_subject: int = Field(_CLOSED.max_active_jobs_per_subject, ge=0)
+    max_active_jobs_per_subject: int = Field(_DEFAULT_GATES.max_active_jobs_per_subject, ge=0)
     """The same, for one user of one tenant."""
-    max_jobs_per_minute: int = Field(_CLOSED.max_jobs_per_minute, ge=0)
+    max_jobs_per_minute: int = Field(_DEFAULT_GATES.max_jobs_per_minute, ge=0)
     """Jobs that may be admitted in any minute."""
-    lease_ms: int = Field(_CLOSED.lease_ms, ge=100, le=3_600_000)
+    lease_ms: int = Field(_DEFAULT_GATES.lease_ms, ge=100, le=3_600_000)
     """How long a job's lease lasts without a heartbeat."""
-    worker_timeout_ms: int = Field(_CLOSED.worker_timeout_ms, ge=100, le=3_600_000)
+    worker_timeout_ms: int = Field(_DEFAULT_GATES.worker_timeout_ms, ge=100, le=3_600_000)
     """How long a silent worker still counts as healthy."""
     retention_days: float = Field(0, ge=0, le=36_500)
     """Terminal runs older than this are erased. 0 keeps them."""
@@ -217,7 +217,7 @@ class EngineSettings(ServerSettings):
 
     def gates(self) -> GatesConfigured:
         public = self.model_dump(include=set(GatesConfigured.__struct_fields__))
-        return GatesConfigured(**public, private=Users(self.allowed_users) if self.allowed_users else UNSET)
+        return GatesConfigured(**public, private=UserIds(self.allowed_users) if self.allowed_users else UNSET)
 
 
 class ProjectorSettings(ServerSettings, ReadinessSettings):
@@ -267,7 +267,7 @@ def load_file(kind: type[SettingsT], file: Path | None) -> SettingsT:
     try:
         return kind(_env_file=file)
     except ValidationError as error:
-        raise SetupError("; ".join(map(explain, error.errors()))) from None
+        raise SetupError("; ".join(map(describe_error, error.errors()))) from None
     except UnicodeDecodeError:
         raise SetupError(f"{file} cannot be read; save it as UTF-8") from None
     except OSError as error:
@@ -279,6 +279,6 @@ def from_environment() -> dict[str, str]:
     return {name.upper(): value.strip() for name, value in os.environ.items() if value.strip()}
 
 
-def explain(problem: Any) -> str:
+def describe_error(problem: Any) -> str:
     cause = "is not set" if problem["type"] == "missing" else problem["msg"].removeprefix("Value error, ")
     return f"{SETTING_PREFIX}{problem['loc'][0].upper()}: {cause}" if problem["loc"] else cause

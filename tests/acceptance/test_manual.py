@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from memind_domain import chain
+from memind_domain.log import chain
 from tests.support import observing
 
 DOCS = Path(__file__).parents[2] / "docs"

@@ -6,9 +6,16 @@ from pathlib import Path
 
 import pytest
 
-from memind_domain.routing import bucket
+from memind_domain.routing.state import bucket
 from ops.harness import clean_environment
-from tests.portals import SECRET, evidence, logged, route, story, task
+from tests.portals import (
+    SECRET,
+    event_data_by_type,
+    logged_bodies,
+    portal_events_in_log,
+    set_routing_mode,
+    task,
+)
 from tests.support import eventually
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -29,14 +36,14 @@ def environment(stack, tmp_path):
 
 
 async def test_the_python_portal_has_every_run_observed(stack, environment):
-    await route(stack, "shadow", rollout_percent=100)
-    before = len(await evidence(stack))
+    await set_routing_mode(stack, "shadow", rollout_percent=100)
+    before = len(await portal_events_in_log(stack))
     argv = [sys.executable, EXAMPLES / "python/portal.py", "10"]
     printed = await asyncio.to_thread(subprocess.check_output, argv, env=environment, timeout=60)
     assert printed == b"10 succeeded on native (rollout_percent)\n"
 
     async def all_recorded():
-        counts = Counter(event["type"] for event in (await evidence(stack))[before:])
+        counts = Counter(event["type"] for event in (await portal_events_in_log(stack))[before:])
         return {counts[each] for each in RUN} == {10}
 
     await eventually(all_recorded)
@@ -44,12 +51,12 @@ async def test_the_python_portal_has_every_run_observed(stack, environment):
 
 async def test_the_node_portal_follows_routing_and_publishes_its_runs(stack, environment):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    off = await route(stack, "off")
+    off = await set_routing_mode(stack, "off")
     node = await asyncio.create_subprocess_exec("node", EXAMPLES / "node/portal.js", env=environment, **pipes)
     try:
         while await node.stdout.readline() not in (f"routing {off.version}: off\n".encode(), b""):
             pass
-        shadow = await route(stack, "shadow", rollout_percent=50)
+        shadow = await set_routing_mode(stack, "shadow", rollout_percent=50)
         assert await node.stdout.readline() == f"routing {shadow.version}: shadow\n".encode()
         users = [f"user-{number}" for number in range(8)]
         printed, _ = await node.communicate("\n".join(users).encode())
@@ -62,9 +69,9 @@ async def test_the_node_portal_follows_routing_and_publishes_its_runs(stack, env
         run = task(run_id=line.split()[1].rstrip(":"), session_id=f"session-of-{user}")
 
         async def whole(run=run):
-            return (events := await story(stack, run)).keys() == RUN and events
+            return (events := await event_data_by_type(stack, run)).keys() == RUN and events
 
         planned = (await eventually(whole))["workflow_execution_planned"]
         assert (planned["candidateEngine"] == "orchestrator") == (bucket("code-run-v1", user) < 50)
         assert planned["sessionBucket"] == run.session_bucket(SECRET.encode())
-    assert await logged(stack, "portal_event_refused") == []
+    assert await logged_bodies(stack, "portal_event_refused") == []

@@ -12,7 +12,7 @@ from aiohttp.test_utils import unused_port
 from memind_orchestrator.broker.connection import connect
 from memind_orchestrator.local import programs
 from ops.harness import COMMAND, Stack, clean_environment
-from tests.support import beside, eventually, observing
+from tests.support import eventually, extra_process, observing
 
 ROOT = Path(__file__).parents[2]
 
@@ -106,7 +106,7 @@ async def test_a_broker_of_ones_own_needs_the_printed_accounts(stack, tmp_path, 
             await portal.close()
         else:
             environment = stack.environment | {"MEMIND_ORCHESTRATOR_NATS_URL": url}
-            with beside(stack, "engine", env=environment, stderr=subprocess.PIPE) as engine:
+            with extra_process(stack, "engine", env=environment, stderr=subprocess.PIPE) as engine:
                 assert b"without credentials" in engine.communicate(timeout=30)[1]
                 assert engine.returncode == 1
     finally:

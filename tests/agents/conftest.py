@@ -12,7 +12,7 @@ import pytest
 from aiohttp.test_utils import TestServer, unused_port
 
 from tests.agents.scripted_model import ScriptedModel
-from tests.integration.worker.rig import Rig, until
+from tests.integration.worker.worker_fixture import WorkerFixture, until
 from tests.support import active
 
 AGENTS = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "memind-orchestrator" / "agents"
@@ -44,10 +44,10 @@ def installed(name):
 
 
 @pytest.fixture
-def rig(tmp_path):
-    rig = Rig(tmp_path, alias=tmp_path.name)
-    rig.commit({"a.txt": "old\n"})
-    return rig
+def worker_fixture(tmp_path):
+    worker_fixture = WorkerFixture(tmp_path, alias=tmp_path.name)
+    worker_fixture.commit({"a.txt": "old\n"})
+    return worker_fixture
 
 
 @pytest.fixture(scope="module")
@@ -56,14 +56,14 @@ def stack(open_stack):
 
 
 @pytest.fixture
-def run(stack, rig, client):
+def run(stack, worker_fixture, client):
     """Takes an instruction through a run and a real worker, cancelling it once `cancel_when()` holds."""
 
     async def run(agent, instruction, cancel_when=None):
-        rig.configure(agent.executor, **agent.table)
-        async with stack.worker(rig.file):
+        worker_fixture.configure(agent.executor, **agent.table)
+        async with stack.worker(worker_fixture.file):
             started = await client.start_run(
-                active(None, instruction, executor=agent.executor, workspace=rig.alias)
+                active(None, instruction, executor=agent.executor, workspace=worker_fixture.alias)
             )
             ended = asyncio.create_task(client.wait_for_run(started.run_id))
             if cancel_when:
@@ -75,7 +75,7 @@ def run(stack, rig, client):
             each.name: (await client.fetch_artifact(each)).decode(errors="replace") for each in job.artifacts
         }
         print(texts.get("log"))
-        held = rig.alias in [hold.workspace for hold in (await client.get_fleet()).held_workspaces]
+        held = worker_fixture.alias in [hold.workspace for hold in (await client.get_fleet()).held_workspaces]
         return Ending(status, job.reason, not held, texts.get("diff", ""), texts.get("log", ""))
 
     return run
@@ -92,10 +92,10 @@ async def model(monkeypatch):
 
 
 @pytest.fixture
-def agent_env(rig, model):
+def agent_env(worker_fixture, model):
     # The model's server is no proxy, so the agents' update checks and downloads end there.
     return {
-        "MARK": rig.mark,
+        "MARK": worker_fixture.mark,
         "https_proxy": model.origin,
         "http_proxy": model.origin,
         "no_proxy": "127.0.0.1",

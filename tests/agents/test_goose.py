@@ -5,7 +5,7 @@ import ssl
 import pytest
 
 from tests.agents.scripted_model import HANG, call, say
-from tests.integration.worker.rig import until
+from tests.integration.worker.worker_fixture import until
 
 EDIT = call("shell", command="echo new > a.txt")
 
@@ -27,22 +27,24 @@ async def test_a_model_failure_fails_the_job(run, goose, model, first, status, c
     assert (ending.outcome, ending.error_code, ending.confirmed_stopped) == ("failed", code, True)
 
 
-async def test_it_is_cancelled_cleanly(run, goose, model, rig):
+async def test_it_is_cancelled_cleanly(run, goose, model, worker_fixture):
     model.script = [call("shell", command="touch started; exec sleep 100")]
-    ending = await run(goose, "Wait.", cancel_when=(rig.workspace / "started").exists)
+    ending = await run(goose, "Wait.", cancel_when=(worker_fixture.workspace / "started").exists)
     assert (ending.outcome, ending.confirmed_stopped) == ("cancelled", True)
-    await until(lambda: [process.pid for process in rig.processes()] == [goose.server.pid], 2)
+    await until(lambda: [process.pid for process in worker_fixture.processes()] == [goose.server.pid], 2)
 
 
 @pytest.mark.parametrize("first", [[], [call("shell", command="true")]], ids=["at once", "after a tool"])
-async def test_a_reply_that_comes_after_a_confirmed_cancel_does_nothing(run, goose, model, rig, first):
+async def test_a_reply_that_comes_after_a_confirmed_cancel_does_nothing(
+    run, goose, model, worker_fixture, first
+):
     model.script = [*first, HANG, say("Done.")]
     model.late_reply = EDIT
     ending = await run(goose, "Wait.", cancel_when=lambda: len(model.requests) > len(first))
     assert (ending.outcome, ending.confirmed_stopped) == ("cancelled", True)
     model.released.set()
     assert (await run(goose, "Say that you are done.")).outcome == "succeeded"
-    assert (rig.workspace / "a.txt").read_text() == "old\n"
+    assert (worker_fixture.workspace / "a.txt").read_text() == "old\n"
 
 
 async def test_a_server_that_vanishes_is_not_confirmed_stopped(run, goose, model):

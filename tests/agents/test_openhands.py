@@ -11,10 +11,10 @@ def terminal(command):
     return call("terminal", command=command, security_risk="LOW")
 
 
-async def test_it_edits_a_repository_and_its_key_stays_out_of_the_log(run, openhands, model, rig):
+async def test_it_edits_a_repository_and_its_key_stays_out_of_the_log(run, openhands, model, worker_fixture):
     change = {
         "command": "str_replace",
-        "path": str(rig.workspace / "a.txt"),
+        "path": str(worker_fixture.workspace / "a.txt"),
         "old_str": "old",
         "new_str": "new",
     }
@@ -28,7 +28,7 @@ async def test_it_edits_a_repository_and_its_key_stays_out_of_the_log(run, openh
     assert "-old\n+new\n" in ending.diff
     assert "key=" in ending.log
     assert model.key not in ending.log
-    assert rig.processes() == []
+    assert worker_fixture.processes() == []
 
 
 @pytest.mark.parametrize(("status", "code"), [(401, "model_unauthorized"), (500, "model_failed")])
@@ -44,21 +44,25 @@ async def test_going_round_in_circles_fails_the_job(run, openhands, model):
 
 
 @pytest.mark.parametrize("confinement", ["bubblewrap", "container"])
-async def test_it_is_cancelled_cleanly_tmux_and_all(run, openhands, model, rig, monkeypatch, confinement):
-    monkeypatch.setenv("HOME", str(rig.folder))  # A container has no data directory in it.
+async def test_it_is_cancelled_cleanly_tmux_and_all(
+    run, openhands, model, worker_fixture, monkeypatch, confinement
+):
+    monkeypatch.setenv("HOME", str(worker_fixture.folder))  # A container has no data directory in it.
     monkeypatch.delenv("XDG_DATA_HOME", raising=False)
-    rig.confinement = confinement
+    worker_fixture.confinement = confinement
     model.script = [terminal("touch started; sleep 100")]
-    ending = await run(openhands, "Wait.", cancel_when=(rig.workspace / "started").exists)
+    ending = await run(openhands, "Wait.", cancel_when=(worker_fixture.workspace / "started").exists)
     assert (ending.outcome, ending.confirmed_stopped) == ("cancelled", True)
-    assert rig.processes() == []
+    assert worker_fixture.processes() == []
 
 
 @pytest.mark.parametrize("trusted", [False, True])
-async def test_workspace_hooks_run_only_when_trusted(run, openhands, model, rig, trusted):
-    hooks = {"session_start": [{"matcher": "*", "hooks": [{"command": f"touch {rig.workspace}/ran"}]}]}
-    rig.commit({".openhands/hooks.json": json.dumps(hooks)})
+async def test_workspace_hooks_run_only_when_trusted(run, openhands, model, worker_fixture, trusted):
+    hooks = {
+        "session_start": [{"matcher": "*", "hooks": [{"command": f"touch {worker_fixture.workspace}/ran"}]}]
+    }
+    worker_fixture.commit({".openhands/hooks.json": json.dumps(hooks)})
     openhands.table["trust_workspace_config"] = trusted
     model.script = [FINISH]
     assert (await run(openhands, "/exit")).outcome == "succeeded"
-    assert (rig.workspace / "ran").exists() == trusted
+    assert (worker_fixture.workspace / "ran").exists() == trusted

@@ -7,7 +7,7 @@ import pytest
 from playwright.async_api import expect
 
 from memind_schemas.execution import Authorization
-from ops import reports
+from ops import portal_events
 from ops.browser import log_in
 from tests.console.actions import MARKUP, card, press, route
 from tests.support import active, new_id, observing, paused
@@ -61,14 +61,16 @@ async def test_the_verdict_follows_the_evidence_and_a_dead_projector(stack, oper
     await expect(card(operator, "Readiness")).to_contain_text("Needs 100 more samples")
 
     runs = [new_id() for _ in range(120)]
-    samples = (reports.sample(run, sessionBucket=number) for number, run in enumerate(runs))
-    await reports.deliver(stack, [reports.wiring(MARKUP), *samples, *map(reports.native, runs)])
+    samples = (portal_events.sample(run, sessionBucket=number) for number, run in enumerate(runs))
+    await portal_events.deliver(
+        stack, [portal_events.wiring(MARKUP), *samples, *map(portal_events.native, runs)]
+    )
     await expect(verdict).to_contain_text("Ready for a canary review")
     await expect(operator.get_by_role("img", name="120 completed, 0 failed")).to_be_visible()
     await expect(card(operator, "Shadow wiring")).to_contain_text(MARKUP)
 
     with paused(stack.processes()["projector shadow"]):
-        await reports.deliver(stack, [reports.wiring("second")])
+        await portal_events.deliver(stack, [portal_events.wiring("second")])
         await expect(verdict).to_contain_text("Not ready to hand over")
         await expect(card(operator, "Projectors")).to_contain_text("behind")
 

@@ -9,13 +9,13 @@ from memind_schemas.plan.ops import Edit, SetNodeField
 from memind_schemas.plan.requests import EditPlan, UnfreezePlan
 from ops.browser import log_in
 from tests.console.actions import MARKUP, card, press, route
-from tests.integration.plans.site import Site, act, invocation
+from tests.integration.plans.plan_fixture import PlanFixture, act, invocation
 from tests.unit.plan import given
 
 
 @pytest.fixture
 def site(stack, tmp_path, admin):
-    site = Site(tmp_path, admin)
+    site = PlanFixture(tmp_path, admin)
     imported = stack.cli("catalogue", "import", "-c", site.file)
     assert imported.returncode == 0, imported.stderr
     return site

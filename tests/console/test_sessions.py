@@ -5,7 +5,7 @@ import pytest
 from aiohttp.test_utils import unused_port
 
 from memind_schemas.errors import SETTING_PREFIX
-from tests.support import beside, eventually
+from tests.support import eventually, extra_process
 
 OWN = {"Memind-Console": "1"}
 
@@ -96,7 +96,7 @@ async def test_another_api_process_honours_the_session(stack, call, log_in):
         except aiohttp.ClientConnectorError:
             return None
 
-    with beside(stack, "api", env=stack.environment | {f"{SETTING_PREFIX}HTTP_PORT": str(port)}):
+    with extra_process(stack, "api", env=stack.environment | {f"{SETTING_PREFIX}HTTP_PORT": str(port)}):
         assert (await eventually(answer, 90)).status == 200
 
 

@@ -11,7 +11,7 @@ from dataclasses import replace
 import aiohttp
 
 from memind_orchestrator.local import programs
-from memind_orchestrator.local.child import Child
+from memind_orchestrator.local.child import ChildProcess
 from memind_orchestrator.local.postgres import Postgres
 from memind_orchestrator.local.stack import SERVICES
 from memind_schemas.roles import ROLES
@@ -48,7 +48,7 @@ class Deployment(AsyncExitStack):
         self.folder = folder
 
     async def start(self, name, argv, environment):
-        return await self._supervise(Child(name, argv, environment, self.folder / f"{name}.log"))
+        return await self._supervise(ChildProcess(name, argv, environment, self.folder / f"{name}.log"))
 
     async def _supervise(self, child):
         await child.start()

@@ -11,7 +11,7 @@ from memind_orchestrator.settings import ProjectorSettings, Tokens
 from memind_schemas import feeds
 from memind_schemas.errors import SetupError
 from memind_schemas.subjects import INGEST_STREAM, INGEST_SUBJECT, PROJECTION_STREAM
-from ops.reports import sample
+from ops.portal_events import sample
 from tests.deployment.servers import TOKENS, Deployment, cli, free_ports
 from tests.support import eventually, new_id, observing, take
 
@@ -64,12 +64,12 @@ async def test_streams_are_replicated_and_outlive_a_server(tmp_path):
 
         # One stream is there already, with a single copy, and the other is new.
         unset = ProjectorSettings(**settings)
-        await on_jetstream(nats_url, lambda nats: streams.ensure(nats, unset))
+        await on_jetstream(nats_url, lambda nats: streams.ensure_projection_stream(nats, unset))
         assert "has one copy, on a cluster" in doctor(nats_url)
         await deployment.services(**settings, stream_replicas=3)
         await leader_with_two_followers(nats_url, INGEST_STREAM)
         leader = await leader_with_two_followers(nats_url, PROJECTION_STREAM)
-        kept = await on_jetstream(nats_url, lambda nats: streams.ensure(nats, unset))
+        kept = await on_jetstream(nats_url, lambda nats: streams.ensure_projection_stream(nats, unset))
         assert kept.config.num_replicas == 3
 
         async with Client(token=TOKENS["admin_token"], role="admin", **addresses) as client:
@@ -99,5 +99,7 @@ async def test_a_lone_server_refuses_copies_that_it_cannot_keep(tmp_path):
         deployment.push_async_callback(nats.close)
         for _ in ("a new stream", "one that exists"):
             with pytest.raises(SetupError, match="needs a cluster"):
-                await streams.ensure(nats, ProjectorSettings(**settings, stream_replicas=3))
-            assert (await streams.ensure(nats, ProjectorSettings(**settings))).config.num_replicas == 1
+                await streams.ensure_projection_stream(nats, ProjectorSettings(**settings, stream_replicas=3))
+            assert (
+                await streams.ensure_projection_stream(nats, ProjectorSettings(**settings))
+            ).config.num_replicas == 1

@@ -8,16 +8,16 @@ from datetime import timedelta
 import asyncpg
 import pytest
 
-from memind_orchestrator import process
 from memind_orchestrator.broker import accounts, connection
-from memind_orchestrator.doctor.examination import examine
+from memind_orchestrator.doctor.checks import run_checks
+from memind_orchestrator.runtime import process
 from memind_orchestrator.settings import Tokens
 from memind_schemas.errors import SETTING_PREFIX
 from memind_schemas.routing import SetRouting
 from memind_schemas.subjects import INGEST_STREAM, INGEST_SUBJECT, PROJECTION_STREAM
 from memind_schemas.workers import CompleteJob, Heartbeat
 from tests.deployment.servers import TOKENS, Deployment, cli, free_ports
-from tests.support import ACTIVE_ROUTING, OPEN_GATES, active, begin, eventually, observing, paused
+from tests.support import ACTIVE_ROUTING, OPEN_GATES, active, claim_and_start, eventually, observing, paused
 
 SETTINGS = {"executors": "aider"}
 
@@ -141,7 +141,9 @@ async def test_a_standby_is_not_taken_for_the_primary(tmp_path):
 async def test_a_clock_that_is_off_is_found(stack, monkeypatch):
     now = process.now
     monkeypatch.setattr(process, "now", lambda: now() + timedelta(hours=1))
-    warnings = {each.check: each.detail for each in await examine(stack.data_dir) if each.status == "warning"}
+    warnings = {
+        each.check: each.detail for each in await run_checks(stack.data_dir) if each.status == "warning"
+    }
     assert warnings.keys() == {"api:clock", "database:clock"}
     assert "3600 s behind" in warnings["database:clock"]
 
@@ -193,7 +195,9 @@ async def test_a_held_workspace_and_a_full_queue_are_found(new_stack):
     async with stack.client("admin") as admin, stack.client("worker") as worker:
         await admin.set_routing(ACTIVE_ROUTING)
         await worker.heartbeat(Heartbeat("w1", ("goosed",)))
-        lease = await begin(worker, await admin.start_run(active(executor="goosed", workspace="site-a")))
+        lease = await claim_and_start(
+            worker, await admin.start_run(active(executor="goosed", workspace="site-a"))
+        )
         await worker.complete_job(CompleteJob(*lease, "failed", confirmed_stopped=False))
         await admin.get_job((await admin.start_run(active(executor="goosed"))).job_id)
     found = troubles(**settings_of(stack, "url", "service_token"))

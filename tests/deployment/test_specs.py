@@ -13,7 +13,7 @@ import pytest
 
 from memind_orchestrator.api.service import Api
 from memind_orchestrator.broker import internal
-from memind_orchestrator.broker.link import Link
+from memind_orchestrator.broker.reconnecting import ReconnectingConnection
 from memind_orchestrator.settings import ApiSettings, load
 from memind_orchestrator.store.database import Database
 from memind_schemas import feeds
@@ -65,7 +65,11 @@ def test_the_asyncapi_document_is_valid(tmp_path):
 async def test_openapi_has_every_route_of_the_api(stack):
     settings = load(ApiSettings, stack.data_dir)
     async with Database(settings, "test") as database:
-        routes = Api(settings, database, Link(settings, internal.CORE_USER)).application().router.routes()
+        routes = (
+            Api(settings, database, ReconnectingConnection(settings, internal.CORE_USER))
+            .application()
+            .router.routes()
+        )
     served = {(route.method.lower(), route.resource.canonical) for route in routes if route.method != "HEAD"}
     for_browsers = {(method, path) for method, path in served if path == "/" or path.startswith("/console")}
     described = {

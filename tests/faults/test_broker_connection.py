@@ -9,10 +9,10 @@ import psutil
 import pytest
 
 from memind_orchestrator.broker import connection
-from memind_orchestrator.broker.link import MAX_UNSENT_BYTES, Link
+from memind_orchestrator.broker.reconnecting import MAX_UNSENT_BYTES, ReconnectingConnection
 from memind_orchestrator.client import Client
 from memind_orchestrator.local import programs
-from memind_orchestrator.process import background
+from memind_orchestrator.runtime.process import background
 from memind_orchestrator.settings import ServerSettings
 from memind_schemas.commands import Command
 from memind_schemas.runs import WaitForRun
@@ -51,11 +51,11 @@ async def test_a_broken_connection_ends_and_frees_its_senders(broker, fate):
 
 
 async def test_a_service_neither_waits_for_a_broker_that_reads_nothing_nor_hoards_its_replies(broker):
-    link = Link(
+    link = ReconnectingConnection(
         ServerSettings(nats_url=broker.url, internal_token="unused", database_url="postgresql://unused"),
         "any",
     )
-    async with background(link.keep()):
+    async with background(link.run()):
         nats = await link.connected()
         broker.process.suspend()
         for _ in range(1000):

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tests.faults.storm.checks import CHECKS, objections
+from tests.faults.storm.checks import CHECKS, violations
 from tests.faults.storm.history import Ack, History, Row, Write
 
 NOW = datetime(2027, 1, 1, tzinfo=UTC)
@@ -48,7 +48,7 @@ BREACHES = [
 
 @pytest.mark.parametrize(("check", "breach"), BREACHES)
 def test_a_breach_is_found(check, breach):
-    assert objections(History(**{"verdict": {"intact": True}} | breach)).keys() == {check}
+    assert violations(History(**{"verdict": {"intact": True}} | breach)).keys() == {check}
 
 
 def test_every_check_has_a_breach():

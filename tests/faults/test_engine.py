@@ -10,9 +10,9 @@ import pytest
 from memind_orchestrator.client import Refusal
 from tests.support import (
     assert_chain_holds,
-    beside,
     database_of,
     eventually,
+    extra_process,
     observing,
     paused,
     refused,
@@ -83,7 +83,7 @@ async def test_a_connection_cut_in_mid_commit_loses_nothing(stack):
 
 
 async def test_a_standby_takes_over_from_a_frozen_engine_which_is_fenced_when_it_wakes(stack):
-    with beside(stack, "engine"):
+    with extra_process(stack, "engine"):
         async with load(stack) as more:
             with paused(stack.processes()["engine"]):
                 await more()
@@ -133,7 +133,7 @@ async def test_a_frozen_database_gets_an_answer_and_a_recovery(stack, http):
 
 
 async def test_two_projectors_of_one_read_model_fold_each_event_once(stack):
-    with beside(stack, "projector", "runs") as standby:
+    with extra_process(stack, "projector", "runs") as standby:
         async with load(stack) as more, stack.client(timeout=30) as client:
             with paused(stack.processes()["projector runs"]):
                 await client.list_runs()
@@ -145,7 +145,7 @@ async def test_a_standby_projector_ends_a_transaction_that_the_frozen_one_left(s
     named = {"application_name": "memind-projector-runs"}
     left = await asyncpg.connect(stack.setting("database_url"), server_settings=named)
     await left.execute("begin; select from memind_orchestrator.checkpoints where name = 'runs' for update")
-    with paused(stack.processes()["projector runs"]), beside(stack, "projector", "runs"):
+    with paused(stack.processes()["projector runs"]), extra_process(stack, "projector", "runs"):
         async with stack.client(timeout=30) as client:
             run = await client.start_run(observing())
             assert (await client.get_run(run.run_id)).status == "succeeded"

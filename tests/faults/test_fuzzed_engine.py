@@ -4,11 +4,11 @@ import asyncio
 
 from hypothesis import Phase, given, settings
 
-from memind_schemas.codec import held_seconds
+from memind_schemas.codec import long_poll_seconds
 from memind_schemas.commands import COMMANDS
 from memind_schemas.errors import TRANSIENT, Refusal
 from tests.fuzzing import messages
-from tests.support import published
+from tests.support import wait_until_published
 
 
 def examples(command):
@@ -29,7 +29,7 @@ async def test_no_command_fails_inside(open_stack):
 
         async def outcome(command, body):
             try:
-                if held_seconds(body, command.request) < 1:
+                if long_poll_seconds(body, command.request) < 1:
                     await (worker if command.role == "worker" else admin).send_json(command, body)
             except Refusal as refusal:
                 return refusal.code in (*TRANSIENT, "internal_error") and (refusal.message, body)
@@ -37,5 +37,5 @@ async def test_no_command_fails_inside(open_stack):
         for command in COMMANDS.values():
             outcomes = await asyncio.gather(*(outcome(command, body) for body in examples(command)))
             assert not list(filter(None, outcomes)), open_stack.log_file.read_text()[-3000:]
-    await published(open_stack)
+    await wait_until_published(open_stack)
     assert "Traceback" not in open_stack.log_file.read_text()

@@ -9,7 +9,7 @@ from memind_orchestrator.portal import Check, HandoffInDoubt, Work
 from memind_schemas import commands
 from memind_schemas.workers import ClaimJobs, CompleteJob, Heartbeat, StartJob
 from ops.harness import Stack
-from tests.portals import kit_for, proxy, route, story, task
+from tests.portals import event_data_by_type, kit_for, proxy, set_routing_mode, task
 from tests.support import eventually, new_id
 
 OPEN = {"execution_enabled": 1, "executors": "aider", "worker_timeout_ms": 600_000, "lease_ms": 600_000}
@@ -46,7 +46,7 @@ class Worker:
 
 @pytest.fixture(autouse=True)
 async def worker(stack):
-    await route(stack, "active", execution_enabled=True)
+    await set_routing_mode(stack, "active", execution_enabled=True)
     async with stack.client("worker") as client:
         await client.send(commands.COMMANDS["worker.heartbeat"], Heartbeat("w1", ("aider",)))
         yield (worker := Worker(client))
@@ -71,7 +71,7 @@ async def behind_a_proxy(stack):
 
 
 async def assert_stayed_native_and_was_observed(stack, run):
-    events = await story(stack, run)
+    events = await event_data_by_type(stack, run)
     assert events.keys() == {"workflow_execution_planned", "workflow_shadow_completed"}
     planned = events["workflow_execution_planned"]
     assert (planned["engine"], planned["reason"], planned["handoffAllowed"]) == ("native", "declined", False)
@@ -87,7 +87,7 @@ async def test_a_job_that_started_is_the_orchestrators_however_it_ends(stack, wo
         handoff = await handing
     assert (request.run_id, request.instruction) == (run.run_id, "Fix the title")
     assert (handoff.engine, handoff.run.status) == ("orchestrator", outcome)
-    [planned] = (await eventually(lambda: story(stack, run))).values()
+    [planned] = (await eventually(lambda: event_data_by_type(stack, run))).values()
     assert (planned["engine"], planned["dryRun"], planned["handoffAllowed"]) == ("orchestrator", False, True)
 
 
@@ -96,7 +96,9 @@ async def test_a_job_that_started_is_the_orchestrators_however_it_ends(stack, wo
     [(0, "active", True), (1, "shadow", True), (1, "canary", True), (1, "active", False)],
 )
 async def test_nothing_is_offered_unless_portal_and_routing_agree(stack, enabled, mode, execution):
-    await route(stack, mode, execution_enabled=execution, rollout_percent=100 if mode == "shadow" else 0)
+    await set_routing_mode(
+        stack, mode, execution_enabled=execution, rollout_percent=100 if mode == "shadow" else 0
+    )
     run = task()
     async with (
         proxy(stack, "url") as api,
@@ -105,7 +107,7 @@ async def test_nothing_is_offered_unless_portal_and_routing_agree(stack, enabled
         handoff = await kit.hand_off(run, work())
     assert (handoff.engine, handoff.run) == ("native", None)
     assert b"Fix the title" not in api.sent
-    assert "workflow_shadow_completed" in await story(stack, run)
+    assert "workflow_shadow_completed" in await event_data_by_type(stack, run)
 
 
 @pytest.mark.parametrize(
@@ -173,7 +175,7 @@ async def test_if_it_cannot_find_out_it_says_so_and_settles_later(stack, worker,
             await worker.start()
             await worker.complete("succeeded")
         api.down = False
-        off = await route(stack, "off")
+        off = await set_routing_mode(stack, "off")
         await eventually(lambda: kit.routing_version == off.version)
         assert (await kit.settle(run)).engine == owner
 

@@ -8,7 +8,7 @@ from memind_schemas.commands import RECORD_PORTAL_EVENT
 from memind_schemas.fields import MAX_MESSAGE_BYTES
 from memind_schemas.subjects import INGEST_STREAM, INGEST_SUBJECT
 from ops.harness import Stack
-from tests.portals import event_json, evidence, logged
+from tests.portals import event_json, logged_bodies, portal_events_in_log
 from tests.support import database_of, eventually, paused, refused
 
 
@@ -45,7 +45,7 @@ async def until_waiting(jetstream, count):
 
 
 async def times_recorded(stack, events):
-    counts = Counter(event["eventId"] for event in await evidence(stack))
+    counts = Counter(event["eventId"] for event in await portal_events_in_log(stack))
     return {counts[event["eventId"]] for event in events}
 
 
@@ -122,13 +122,13 @@ async def test_a_repeat_counts_once_after_the_engine_and_the_broker_have_forgott
     first = await client.send_json(RECORD_PORTAL_EVENT, json.dumps(event).encode())
     stack.processes()["engine"].terminate()
     respelled = [event | {"timestamp": time} for time in ("2026-12-31T12:00:00+02:00", 1_798_711_200_000)]
-    refusals = await logged(stack, "portal_event_refused")
+    refusals = await logged_bodies(stack, "portal_event_refused")
     await publish(jetstream, event, *respelled)
     await until_waiting(jetstream, 0)
     again = await client.send_json(RECORD_PORTAL_EVENT, json.dumps(event).encode())
     assert (first.created, again.created, again.position) == (True, False, first.position)
     assert await times_recorded(stack, [event]) == {1}
-    assert await logged(stack, "portal_event_refused") == refusals
+    assert await logged_bodies(stack, "portal_event_refused") == refusals
 
 
 async def test_a_future_timestamp_counts_from_when_it_was_recorded(stack, client, db):
@@ -156,11 +156,11 @@ async def test_bad_events_hold_nothing_up_and_their_content_is_stored_nowhere(st
         event_json(runId="PRIVATE" * (MAX_MESSAGE_BYTES // 6)),
         good | {"runId": "PRIVATE"},
     ]
-    before = len(await logged(stack, "portal_event_refused"))
+    before = len(await logged_bodies(stack, "portal_event_refused"))
     await publish(jetstream, good, *bad, last)
     await until_waiting(jetstream, 0)
     assert await times_recorded(stack, [good, last]) == {1}
-    assert len(await logged(stack, "portal_event_refused")) == before + len(bad)
+    assert len(await logged_bodies(stack, "portal_event_refused")) == before + len(bad)
     with refused("idempotency_conflict"):
         await client.send_json(RECORD_PORTAL_EVENT, json.dumps(bad[-1]).encode())
     assert "PRIVATE" not in stack.log_file.read_text()
@@ -186,12 +186,12 @@ async def test_a_file_is_ingested_once_and_its_bad_lines_are_named(stack, tmp_pa
     lines[500:500] = [json.dumps(event_json(data={}))]
     file = tmp_path / "events.jsonl"
     file.write_text("\n".join(lines), "utf-8-sig", newline="\r\n")
-    before = len(await logged(stack, "portal_event_refused"))
+    before = len(await logged_bodies(stack, "portal_event_refused"))
 
     done = stack.cli("ingest", file)
     assert (done.returncode, done.stdout) == (1, "600 recorded, 0 repeated, 3 refused\n")
     assert [line.split(":")[0] for line in done.stderr.splitlines()] == ["line 4", "line 5", "line 501"]
-    assert len(await logged(stack, "portal_event_refused")) == before + 3
+    assert len(await logged_bodies(stack, "portal_event_refused")) == before + 3
 
     again = stack.cli("ingest", "-", "--json", input="\n".join(map(json.dumps, events)))
     assert (again.returncode, json.loads(again.stdout)) == (0, {"recorded": 0, "repeated": 600, "refused": 0})
@@ -208,6 +208,6 @@ async def test_a_file_is_ingested_once_and_its_bad_lines_are_named(stack, tmp_pa
 )
 async def test_the_wrong_kind_of_file_does_not_spoil_the_evidence(stack, tmp_path, content, advice):
     (file := tmp_path / "events.jsonl").write_bytes(content)
-    before = await logged(stack, "portal_event_refused")
+    before = await logged_bodies(stack, "portal_event_refused")
     assert advice in stack.cli("ingest", file).stderr
-    assert await logged(stack, "portal_event_refused") == before
+    assert await logged_bodies(stack, "portal_event_refused") == before

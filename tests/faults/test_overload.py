@@ -9,7 +9,7 @@ from collections import Counter
 from itertools import count, islice
 from urllib.parse import urlsplit
 
-from tests.integration.worker.rig import Rig
+from tests.integration.worker.worker_fixture import WorkerFixture
 from tests.support import active, database_of, new_id, observing, run_json
 
 SETTINGS = {"lease_ms": 5000}
@@ -46,12 +46,16 @@ def flood(stack, seconds):
 
 
 async def test_callers_are_turned_away_memory_is_bounded_and_jobs_keep_their_leases(open_stack, tmp_path):
-    stack, rig = open_stack, Rig(tmp_path, alias=new_id())
-    rig.shell_config("touch started; until [ -e finish ]; do sleep 0.2; done")
+    stack, worker_fixture = open_stack, WorkerFixture(tmp_path, alias=new_id())
+    worker_fixture.shell_config("touch started; until [ -e finish ]; do sleep 0.2; done")
     engine = stack.processes()["engine"]
-    async with stack.worker(rig.file), stack.client(timeout=60) as client, database_of(stack) as db:
-        run = await client.start_run(active(executor="command", workspace=rig.alias))
-        await rig.appeared("started")
+    async with (
+        stack.worker(worker_fixture.file),
+        stack.client(timeout=60) as client,
+        database_of(stack) as db,
+    ):
+        run = await client.start_run(active(executor="command", workspace=worker_fixture.alias))
+        await worker_fixture.appeared("started")
         before = peak = engine.memory_info().rss
         flooding = asyncio.create_task(asyncio.to_thread(flood, stack, SECONDS))
         while not (await asyncio.wait([flooding], timeout=0.1))[0]:
@@ -59,7 +63,7 @@ async def test_callers_are_turned_away_memory_is_bounded_and_jobs_keep_their_lea
         served = await db.fetchval(
             "select count(*) from memind_orchestrator.events where type = 'workflow_run_finalized'"
         )
-        (rig.workspace / "finish").touch()
+        (worker_fixture.workspace / "finish").touch()
         run = await client.wait_for_run(run.run_id, timeout=60)
         assert (await client.start_run(observing())).status == "succeeded"
     counts = flooding.result()

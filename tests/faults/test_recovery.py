@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from memind_orchestrator.process import background
+from memind_orchestrator.runtime.process import background
 from memind_projections.registry import PROJECTIONS
 from memind_schemas import feeds
 from memind_schemas.commands import RECORD_PORTAL_EVENT
@@ -18,15 +18,15 @@ from tests.support import (
     ACTIVE_ROUTING,
     OPEN_GATES,
     active,
-    beside,
     database_of,
     eventually,
+    extra_process,
     new_id,
     observing,
     paused,
-    published,
     refused,
     take,
+    wait_until_published,
 )
 
 TABLES = [f"memind_orchestrator.{table}" for kind in PROJECTIONS.values() for table in kind.tables]
@@ -97,7 +97,7 @@ async def jetstream(stack):
 
 async def streamed(stack):
     """The stream's identity, and the last state that it holds for each run."""
-    await published(stack)
+    await wait_until_published(stack)
     async with jetstream(stack) as js:
         info = await js.stream_info(PROJECTION_STREAM, subjects_filter="memind.proj.runs.*")
         last = [
@@ -107,7 +107,7 @@ async def streamed(stack):
 
 
 async def updates_sent(stack):
-    await published(stack)
+    await wait_until_published(stack)
     async with jetstream(stack) as js:
         info = await js.stream_info(PROJECTION_STREAM, subjects_filter="memind.proj.runs.*")
     return info.config.description, sum(info.state.subjects.values())
@@ -178,7 +178,7 @@ async def test_a_rebuild_that_is_killed_harms_nothing_and_is_taken_up_again(stac
     before = await answers(stack)
     async with db.transaction():
         await db.execute("lock memind_orchestrator.runs in access share mode")  # as a backup does
-        with beside(stack, "projections", "rebuild", "runs"):
+        with extra_process(stack, "projections", "rebuild", "runs"):
             await eventually(lambda: "swap_delayed" in stack.log_file.read_text())
             assert await answers(stack) == before
     assert rebuilt_to() > 0

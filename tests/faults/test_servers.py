@@ -10,7 +10,7 @@ import pytest
 from memind_orchestrator.local.stack import SERVICES
 from ops.harness import Stack
 from tests.portals import proxy
-from tests.support import beside, database_of, eventually, observing, paused, run_json
+from tests.support import database_of, eventually, extra_process, observing, paused, run_json
 
 
 @pytest.fixture(scope="module")
@@ -34,8 +34,8 @@ async def test_without_a_statement_cache_nothing_rests_on_a_session(stack, clien
         env = stack.environment | {f"MEMIND_ORCHESTRATOR_{name}": value for name, value in settings.items()}
         with (
             paused(processes["engine"], processes["projector runs"]),
-            beside(stack, "engine", env=env),
-            beside(stack, "projector", "runs", env=env),
+            extra_process(stack, "engine", env=env),
+            extra_process(stack, "projector", "runs", env=env),
         ):
             client.timeout = 60
             run = await client.start_run(observing())

@@ -5,44 +5,47 @@ from pathlib import Path
 import pytest
 
 from tests.faults.storm import faults
-from tests.faults.storm.checks import objections
-from tests.faults.storm.site import Site
-from tests.faults.storm.weather import deal, weather
+from tests.faults.storm.checks import violations
+from tests.faults.storm.deployment import StormDeployment
+from tests.faults.storm.fault_schedule import make_rounds, run_storm
 
 pytestmark = pytest.mark.timeout(3600)  # each wait inside has a limit of its own
 
 
 def in_threes(seed):
-    return deal(seed, faults.KILLS, faults.FREEZES, faults.OF_WORK)
+    return make_rounds(seed, faults.KILLS, faults.FREEZES, faults.WORK_FAULTS)
 
 
 def in_pairs(seed):
     """It takes longer, but one fault hides another less often."""
-    return deal(seed, faults.KILLS | faults.FREEZES, faults.OF_WORK)
+    return make_rounds(seed, faults.KILLS | faults.FREEZES, faults.WORK_FAULTS)
 
 
 async def test_nothing_is_lost_or_done_twice(tmp_path, seed, long):
     more = [each for again in range(4 if long else 0) for each in in_pairs(f"{seed} {again}")]
-    history = await weather(Site(tmp_path), in_threes(seed) + more, seed)
-    assert objections(history) == {}
-    assert history.native and history.succeeded and history.turned_away
+    history = await run_storm(StormDeployment(tmp_path), in_threes(seed) + more, seed)
+    assert violations(history) == {}
+    assert history.native and history.succeeded and history.declined_by_admission
     assert "job command" in history.public["the traces"]
 
 
 async def test_nor_when_a_cluster_loses_a_node(tmp_path, seed, long):
-    rounds = deal(seed, faults.OF_A_CLUSTER)
+    rounds = make_rounds(seed, faults.CLUSTER_FAULTS)
     rounds = rounds + in_pairs(seed) if long else rounds[:1]
-    assert objections(await weather(Site(tmp_path, brokers=3), rounds, seed)) == {}
+    assert violations(await run_storm(StormDeployment(tmp_path, brokers=3), rounds, seed)) == {}
 
 
 @pytest.mark.skipif("not config.getoption('long')", reason="needs --long")
 @pytest.mark.parametrize("outage", faults.LONG_OUTAGES)
 async def test_every_process_recovers_from_a_long_outage(tmp_path, seed, outage):
-    assert objections(await weather(Site(tmp_path), [{outage: faults.LONG_OUTAGES[outage]}], seed)) == {}
+    assert (
+        violations(await run_storm(StormDeployment(tmp_path), [{outage: faults.LONG_OUTAGES[outage]}], seed))
+        == {}
+    )
 
 
 async def test_the_checker_objects_when_the_fence_and_deduplication_are_broken(tmp_path, seed):
-    site = Site(tmp_path, PYTHONPATH=str(Path(faults.__file__).with_name("sabotage")))
+    deployment = StormDeployment(tmp_path, PYTHONPATH=str(Path(faults.__file__).with_name("sabotage")))
     fault = "freeze a worker under its agent"
-    history = await weather(site, [{fault: faults.OF_WORK[fault]}], seed)
-    assert {"one_writer_at_a_time", "acknowledged_once"} <= objections(history).keys()
+    history = await run_storm(deployment, [{fault: faults.WORK_FAULTS[fault]}], seed)
+    assert {"one_writer_at_a_time", "acknowledged_once"} <= violations(history).keys()

@@ -12,7 +12,7 @@ from aiohttp.test_utils import RawTestServer
 
 from memind_orchestrator.store import backups
 from ops.harness import COMMAND, clean_environment
-from tests.support import beside, new_id, run_json
+from tests.support import extra_process, new_id, run_json
 
 
 def test_a_run_is_started_listed_and_shown(stack):
@@ -43,7 +43,7 @@ def test_an_id_cannot_rearrange_the_terminal(stack):
 
 def test_watch_prints_each_change(stack):
     run_id = new_id()
-    with beside(stack, "runs", "watch", run_id, "--json", stdout=subprocess.PIPE) as watcher:
+    with extra_process(stack, "runs", "watch", run_id, "--json", stdout=subprocess.PIPE) as watcher:
         stack.cli("runs", "start", run_id)
         assert json.loads(watcher.stdout.readline())["state"]["runId"] == run_id
 

@@ -6,7 +6,7 @@ from aiohttp.test_utils import TestServer
 
 from memind_orchestrator.broker.connection import connect
 from memind_orchestrator.client import Client
-from memind_orchestrator.client.retry import retrying
+from memind_orchestrator.client.retry import retry_transient
 from memind_schemas import commands, feeds
 from memind_schemas.codec import encode
 from memind_schemas.errors import Refusal
@@ -49,7 +49,7 @@ async def test_running_out_of_time_does_not_hide_the_cause(cause, code):
         raise Refusal(cause, "the cause") if seconds == 0.5 else Refusal("unavailable", "cut short")
 
     with refused(code, "the cause"):
-        await retrying(attempt, 0.5)
+        await retry_transient(attempt, 0.5)
 
 
 async def test_a_subscription_need_not_be_entered(client):

@@ -10,7 +10,16 @@ from memind_orchestrator.local import programs
 from memind_orchestrator.store import artifacts
 from memind_schemas import feeds
 from memind_schemas.workers import CompleteJob, Lease, ReportProgress
-from tests.support import active, begin, database_of, eventually, observing, published, refused, take
+from tests.support import (
+    active,
+    claim_and_start,
+    database_of,
+    eventually,
+    observing,
+    refused,
+    take,
+    wait_until_published,
+)
 
 MARKER = "the-marker-of-a-secret"
 _WAITING = "select count(*) from pg_locks where not granted"
@@ -22,7 +31,7 @@ def stack(open_stack):
 
 
 async def finish(worker, run):
-    lease = await begin(worker, run)
+    lease = await claim_and_start(worker, run)
     await worker.report_progress(ReportProgress(*lease, 1, message=MARKER))
     diff = await worker.upload_artifact(Lease(*lease), "diff", "text/x-diff", MARKER.encode())
     await worker.complete_job(CompleteJob(*lease, "succeeded", artifacts=(diff,)))
@@ -43,7 +52,7 @@ async def test_a_deleted_run_leaves_its_content_nowhere_and_the_evidence_unchang
     with refused("run_not_terminal", "waiting"):
         await client.delete_run(run.run_id)
     diff = await finish(worker, run)
-    await published(stack)
+    await wait_until_published(stack)
     assert marker_is_stored(stack)
 
     async with (

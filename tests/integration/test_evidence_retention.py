@@ -5,21 +5,22 @@ from datetime import timedelta
 import msgspec
 import pytest
 
-from memind_domain import chain, evidence
-from memind_domain.shadow.window import NEEDED_FOR
-from memind_orchestrator import process
+from memind_domain.evidence import streams as evidence
+from memind_domain.evidence.window import MIN_EVIDENCE_RETENTION
+from memind_domain.log import chain
+from memind_orchestrator.runtime import process
 from memind_orchestrator.store import rows, writing
-from memind_projections.forgetting import MOST_AT_ONCE, forget
-from memind_projections.readiness import Readiness
-from memind_projections.shadow import Shadow
+from memind_projections.pruning import MAX_ROWS_PER_PRUNE, prune_rows
+from memind_projections.readiness import ReadinessProjection
+from memind_projections.shadow import ShadowProjection
 from memind_schemas import commands
 from memind_schemas.codec import encode
 from memind_schemas.portal import HandoffConcluded, PortalEvent, PortalEventRefused
-from memind_schemas.stored import Recorded
+from memind_schemas.stored import RecordedEvent
 from memind_schemas.workers import CompleteJob
 from ops.harness import caught_up
-from ops.reports import ago, decision, deliver, native, sample, wiring
-from tests.support import active, begin, database_of, eventually, paused
+from ops.portal_events import ago, decision, deliver, native, sample, wiring
+from tests.support import active, claim_and_start, database_of, eventually, paused
 
 SETTINGS = {"retention_days": 5 / 86_400, "worker_timeout_ms": 600_000}
 LONG_AGO = timedelta(days=40)
@@ -36,9 +37,9 @@ async def append_long_ago(stack, streams, time):
     async with database_of(stack) as db:
         head = await writing.take_over(db, await db.fetchval("select epoch from memind_orchestrator.head"))
         numbered = enumerate(streams.items(), head.position + 1)
-        events = [Recorded(position, name, 1, time, event) for position, (name, event) in numbered]
+        events = [RecordedEvent(position, name, 1, time, event) for position, (name, event) in numbered]
         await writing.append(
-            db, head, time, rows.seal(events, "service", chain.epoch_ms(time), head.hash), [], []
+            db, head, time, rows.to_rows(events, "service", chain.epoch_ms(time), head.hash), [], []
         )
 
 
@@ -54,7 +55,7 @@ async def are_erased(db, streams):
 
 
 async def sizes(db):
-    tables = *Shadow.tables, *Readiness.tables
+    tables = *ShadowProjection.tables, *ReadinessProjection.tables
     return {table: await db.fetchval(f"select count(*) from memind_orchestrator.{table}") for table in tables}
 
 
@@ -95,7 +96,9 @@ async def test_old_evidence_leaves_the_read_models_and_is_still_a_repeat(stack, 
 
 
 async def test_the_read_models_match_the_log_wherever_retention_cuts_it(stack, db):
-    earlier, later = (process.now() - NEEDED_FOR + timedelta(minutes=minutes) for minutes in (-1, 30))
+    earlier, later = (
+        process.now() - MIN_EVIDENCE_RETENTION + timedelta(minutes=minutes) for minutes in (-1, 30)
+    )
     erased = recorded_at(earlier, [decision("cut") | {"bootId": "cut", "serial": 1}, sample("whole")])
     kept = recorded_at(later, [native("cut") | {"bootId": "cut", "serial": 2}])
     with paused(stack.processes()["engine"]):
@@ -112,16 +115,18 @@ async def test_the_read_models_match_the_log_wherever_retention_cuts_it(stack, d
 
 
 async def test_a_long_history_is_forgotten_in_bounded_steps(db):
-    await db.execute(f"create temporary table days as select generate_series(0, {MOST_AT_ONCE + 10}) as day")
+    await db.execute(
+        f"create temporary table days as select generate_series(0, {MAX_ROWS_PER_PRUNE + 10}) as day"
+    )
     for left in 11, 1:
-        await forget(db, "days", "day > $1", 0)
+        await prune_rows(db, "days", "day > $1", 0)
         assert await db.fetchval("select count(*) from days") == left
 
 
 async def test_handoffs_reach_the_canary_figures_and_stay_when_their_runs_are_deleted(stack, client, worker):
     ran, declined = await client.start_run(active()), await client.start_run(active(portal_gate_open=False))
     await deliver(stack, [decision(declined.run_id), sample(declined.run_id), native(declined.run_id)])
-    await worker.complete_job(CompleteJob(*await begin(worker, ran), "failed"))
+    await worker.complete_job(CompleteJob(*await claim_and_start(worker, ran), "failed"))
     before = _, [version], _ = await figures(client)
     assert (version.routing_version, version.orchestrator.failed, version.native.succeeded) == (1, 1, 1)
     assert (version.declined, version.closed_gates) == (1, {"portal_gate": 1})

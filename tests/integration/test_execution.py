@@ -12,7 +12,7 @@ from tests.support import (
     EXECUTORS,
     OPEN_GATES,
     active,
-    begin,
+    claim_and_start,
     database_of,
     eventually,
     new_id,
@@ -96,7 +96,7 @@ async def test_concurrent_claims_lease_each_job_once(client, worker):
 @pytest.mark.parametrize("settings", [{"lease_ms": 2000}])
 async def test_a_lease_outlasts_the_engines_downtime_but_not_its_workers(stack, client, worker):
     run = await client.start_run(active(executor="goosed", workspace="site"))
-    lease = await begin(worker, run)
+    lease = await claim_and_start(worker, run)
     beat = Heartbeat("w1", EXECUTORS, (Lease(*lease),))
     async with database_of(stack) as db:
         with paused(stack.processes()["engine"]):
@@ -119,7 +119,7 @@ async def test_a_lease_outlasts_the_engines_downtime_but_not_its_workers(stack, 
 
 async def test_rollback_and_the_kill_switch_strand_nothing(stack, client, admin, worker):
     running = await client.start_run(active())
-    lease = await begin(worker, running)
+    lease = await claim_and_start(worker, running)
     queued = await client.start_run(active())
     await admin.set_routing(SetRouting(1, "off"))
     assert (await client.get_run(queued.run_id)).status == "declined"

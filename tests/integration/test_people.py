@@ -9,7 +9,7 @@ from memind_orchestrator.client import Client
 from memind_schemas.commands import COMMANDS
 from memind_schemas.reads import GET_ROUTING, READS
 from ops.harness import clean_environment
-from tests.support import beside, observing, refused
+from tests.support import extra_process, observing, refused
 
 
 @pytest.fixture
@@ -64,7 +64,7 @@ async def test_an_auditors_token_is_enough_to_verify(stack, admin, name):
 async def test_a_revocation_holds_at_once_on_every_api(stack, admin, name):
     port = unused_port()
     token = await admin.issue_token(name, "admin")
-    with beside(stack, "api", env=stack.environment | {"MEMIND_ORCHESTRATOR_HTTP_PORT": str(port)}):
+    with extra_process(stack, "api", env=stack.environment | {"MEMIND_ORCHESTRATOR_HTTP_PORT": str(port)}):
         async with (
             Client(token=token, url=stack.setting("url")) as first,
             Client(token=token, url=f"http://127.0.0.1:{port}", timeout=60) as second,

@@ -5,7 +5,18 @@ import asyncio
 import pytest
 
 from memind_orchestrator.portal import Check, Work
-from tests.portals import SECRET, count, gaps, kit_for, proxy, route, sent_by, story, task, told
+from tests.portals import (
+    SECRET,
+    count_by_type,
+    count_gaps,
+    event_data_by_type,
+    events_sent_by,
+    kit_for,
+    proxy,
+    set_routing_mode,
+    task,
+    wait_for_events,
+)
 from tests.support import eventually, new_id, paused
 
 PASSING = [Check("schema", "passed")]
@@ -23,7 +34,7 @@ def stack(own_stack):
 
 @pytest.fixture(autouse=True)
 async def shadow_mode(stack):
-    await route(stack, "shadow")
+    await set_routing_mode(stack, "shadow")
 
 
 @both_transports
@@ -32,7 +43,7 @@ async def test_a_run_leaves_its_decision_and_both_outcomes_and_no_gap(stack, cli
     async with kit_for(stack, portal_id=name, **over) as kit:
         decision = kit.observe(run)
         kit.finished(run, "failed")
-    planned, shadow, native = await told(
+    planned, shadow, native = await wait_for_events(
         stack, run, "workflow_execution_planned", "workflow_shadow_completed", "native_run_finished"
     )
     assert (decision.engine, decision.dry_run, decision.handoff_allowed) == ("native", True, False)
@@ -43,7 +54,7 @@ async def test_a_run_leaves_its_decision_and_both_outcomes_and_no_gap(stack, cli
     assert (await client.get_run(run.run_id)).config_version == planned["configVersion"]
 
     async def signed_off():
-        return not gaps(await sent_by(stack, name))
+        return not count_gaps(await events_sent_by(stack, name))
 
     await eventually(signed_off)
 
@@ -65,7 +76,7 @@ async def test_with_its_gate_closed_the_kit_starts_nothing_and_sends_nothing(sta
 
 @both_transports
 async def test_nothing_of_the_users_is_in_what_the_kit_sends(stack, over):
-    await route(stack, "canary", user_allowlist=("PRIVATE-user",))
+    await set_routing_mode(stack, "canary", user_allowlist=("PRIVATE-user",))
     run = task(user_id="PRIVATE-user", session_id="PRIVATE-session")
     async with proxy(stack, "url") as api, proxy(stack, "nats_url") as broker:
         settings = {"url": api.url, "nats_url": broker.url, "page_data_validation_gate_enabled": 1} | over
@@ -92,32 +103,38 @@ async def test_it_follows_routing_and_keeps_observing_what_stays_native(stack, a
             await eventually(lambda: kit.routing_version == version)
             return (run := task()), kit.observe(run)
 
-        off, _ = await under(route(stack, "off"))
-        unlisted, _ = await under(route(stack, "active", workflow_allowlist=("other",)))
+        off, _ = await under(set_routing_mode(stack, "off"))
+        unlisted, _ = await under(set_routing_mode(stack, "active", workflow_allowlist=("other",)))
         for change, candidate, reason in [
-            (lambda: route(stack, "canary", rollout_percent=100), "orchestrator", "rollout_percent"),
-            (lambda: route(stack, "active"), "orchestrator", "active"),
+            (
+                lambda: set_routing_mode(stack, "canary", rollout_percent=100),
+                "orchestrator",
+                "rollout_percent",
+            ),
+            (lambda: set_routing_mode(stack, "active"), "orchestrator", "active"),
             (admin.stop_execution, "native", "stopped"),
         ]:
             run, decision = await under(change())
-            planned, _ = await told(stack, run, "workflow_execution_planned", "workflow_shadow_completed")
+            planned, _ = await wait_for_events(
+                stack, run, "workflow_execution_planned", "workflow_shadow_completed"
+            )
             assert (decision.engine, decision.candidate_engine, planned["reason"]) == (
                 "native",
                 candidate,
                 reason,
             )
-    assert await story(stack, off) == {}
-    [planned] = await told(stack, unlisted, "workflow_execution_planned")
+    assert await event_data_by_type(stack, off) == {}
+    [planned] = await wait_for_events(stack, unlisted, "workflow_execution_planned")
     assert planned["reason"] == "workflow_not_allowlisted"
 
 
 async def test_its_own_kill_switch_stands_above_routing_and_shows_in_its_wiring(stack):
-    await route(stack, "active", execution_enabled=True)
+    await set_routing_mode(stack, "active", execution_enabled=True)
     name = new_id()
     async with kit_for(stack, nats_url="", portal_id=name, kill_switch="True", handoff_enabled=1) as kit:
         assert (await kit.hand_off(task(), WORK)).decision.reason == "kill_switch"
-    events = await sent_by(stack, name)
-    assert count(events).keys() == {"portal_wiring_reported"}
+    events = await events_sent_by(stack, name)
+    assert count_by_type(events).keys() == {"portal_wiring_reported"}
     assert {event["data"]["shadowWiringEnabled"] for event in events} == {False}
 
 
@@ -125,11 +142,11 @@ async def test_wiring_is_reported_again_and_again(stack):
     name = new_id()
 
     async def reported_often():
-        return len(await sent_by(stack, name)) > 5
+        return len(await events_sent_by(stack, name)) > 5
 
     async with kit_for(stack, portal_id=name, wiring_report_ms=50, handoff_enabled="yes"):
         await eventually(reported_often)
-    assert (await sent_by(stack, name))[-1]["data"] == {
+    assert (await events_sent_by(stack, name))[-1]["data"] == {
         "portalId": name,
         "shadowWiringEnabled": True,
         "validationGateEnabled": False,

@@ -8,7 +8,18 @@ import pytest
 from memind_orchestrator.portal import Check
 from memind_schemas.errors import SetupError
 from ops.harness import clean_environment
-from tests.portals import SECRET, count, gaps, kit_for, proxy, route, sent_by, story, task, told
+from tests.portals import (
+    SECRET,
+    count_by_type,
+    count_gaps,
+    event_data_by_type,
+    events_sent_by,
+    kit_for,
+    proxy,
+    set_routing_mode,
+    task,
+    wait_for_events,
+)
 from tests.support import eventually, new_id, paused
 
 PASSING = [Check("schema", "passed")]
@@ -31,7 +42,7 @@ def stack(own_stack):
 
 @pytest.fixture(autouse=True)
 async def shadow_mode(stack):
-    await route(stack, "shadow")
+    await set_routing_mode(stack, "shadow")
 
 
 async def test_two_run_a_hundred_wait_and_the_rest_are_skipped(stack):
@@ -45,7 +56,7 @@ async def test_two_run_a_hundred_wait_and_the_rest_are_skipped(stack):
                 kit.observe(task())
             await eventually(lambda: api.sent.count(b"POST /v1/runs ") >= 2)
             assert api.sent.count(b"POST /v1/runs ") == 2
-    tally = count(await sent_by(stack, name))
+    tally = count_by_type(await events_sent_by(stack, name))
     assert (tally["execution_planned"], tally["shadow_completed"], tally["shadow_skipped"]) == (110, 102, 8)
 
 
@@ -55,8 +66,8 @@ async def test_every_run_from_many_threads_is_accounted_for_once(stack):
         await asyncio.gather(
             *(asyncio.to_thread(lambda: [kit.observe(task()) for _ in range(50)]) for _ in range(6))
         )
-    events = await sent_by(stack, name)
-    tally = count(events)
+    events = await events_sent_by(stack, name)
+    tally = count_by_type(events)
     assert tally["execution_planned"] == tally["shadow_completed"] + tally["shadow_skipped"] == 300
     assert sorted(event["serial"] for event in events) == list(range(1, len(events) + 1))
 
@@ -71,9 +82,9 @@ async def test_the_failures_of_an_outage_are_sent_when_it_ends(stack, setting, c
         link.cut()
         kit.observe(run)
         await eventually(lambda: "observations are failing" in caplog.text)
-        assert await story(stack, run) == {}
+        assert await event_data_by_type(stack, run) == {}
         link.down = False
-        _, failed = await told(stack, run, "workflow_execution_planned", "workflow_shadow_failed")
+        _, failed = await wait_for_events(stack, run, "workflow_execution_planned", "workflow_shadow_failed")
     assert failed["errorCode"] == "unavailable"
     assert "events are kept for later" in caplog.text
 
@@ -86,7 +97,7 @@ async def test_a_run_before_routing_is_known_is_a_skip_and_is_not_cleared(stack)
             assert kit.observe(run).reason == "routing_unavailable"
             assert (await kit.validate_page_data(run, PASSING)).outcome == "unavailable"
             api.down = False
-            [skipped] = await told(stack, run, "workflow_shadow_skipped")
+            [skipped] = await wait_for_events(stack, run, "workflow_shadow_skipped")
     assert skipped["errorCode"] == "routing_unavailable"
 
 
@@ -95,7 +106,10 @@ async def test_what_a_full_buffer_drops_shows_as_a_gap(stack):
     async with kit_for(stack, nats_url="", portal_id=name, event_buffer=5) as kit:
         for _ in range(20):
             kit.finished(task(), "succeeded")
-    assert gaps(await sent_by(stack, name)) in (15, 16)  # the last wiring report may push out one more
+    assert count_gaps(await events_sent_by(stack, name)) in (
+        15,
+        16,
+    )  # the last wiring report may push out one more
 
 
 async def test_what_a_shutdown_in_an_outage_left_unsent_is_sent_by_the_next_start(stack, tmp_path):
@@ -105,13 +119,13 @@ async def test_what_a_shutdown_in_an_outage_left_unsent_is_sent_by_the_next_star
         async with kit_for(stack, **settings, portal_id=name, shadow_timeout_ms=300) as kit:
             api.cut()
             kit.observe(run)
-        assert await story(stack, run) == {}
+        assert await event_data_by_type(stack, run) == {}
         api.down = False
         async with kit_for(stack, **settings):
             await eventually(lambda: len(list(tmp_path.glob("*/*"))) == 1)
-    events = await sent_by(stack, name)
-    assert count(events)["shadow_failed"] + count(events)["shadow_skipped"] == 1
-    assert not gaps(events)
+    events = await events_sent_by(stack, name)
+    assert count_by_type(events)["shadow_failed"] + count_by_type(events)["shadow_skipped"] == 1
+    assert not count_gaps(events)
     assert list(tmp_path.glob("*/*")) == []
 
 
@@ -119,7 +133,7 @@ async def test_a_crash_shows_as_a_gap_and_a_live_neighbour_does_not(stack, tmp_p
     async def gaps_of_a_new_process():
         async with kit_for(stack, nats_url="", portal_state_dir=tmp_path, portal_id=(name := new_id())):
             pass
-        return gaps(await sent_by(stack, name))
+        return count_gaps(await events_sent_by(stack, name))
 
     wiring = clean_environment(shadow_observation_enabled=1, session_secret=SECRET, portal_state_dir=tmp_path)
     portal = await asyncio.create_subprocess_exec(sys.executable, "-c", IDLE_PORTAL, env=wiring | stack.env)
@@ -145,10 +159,10 @@ async def test_what_still_waits_at_shutdown_is_a_skip(stack):
         async with kit_for(stack, url=api.url, nats_url="", portal_id=name, shadow_timeout_ms=1500) as kit:
             for _ in range(10):
                 kit.observe(task())
-    events = await sent_by(stack, name)
-    assert count(events)["shadow_failed"] + count(events)["shadow_skipped"] == 10
+    events = await events_sent_by(stack, name)
+    assert count_by_type(events)["shadow_failed"] + count_by_type(events)["shadow_skipped"] == 10
     assert "shutdown" in {event["data"].get("errorCode") for event in events}
-    assert not gaps(events)
+    assert not count_gaps(events)
 
 
 async def test_a_bad_task_raises_nothing_and_leaves_a_gap(stack, caplog):
@@ -158,6 +172,6 @@ async def test_a_bad_task_raises_nothing_and_leaves_a_gap(stack, caplog):
         assert {(kit.observe(each).engine, kit.finished(each, "failed")) for each in bad} == {
             ("native", None)
         }
-    assert gaps(await sent_by(stack, name)) == 2 * len(bad)
+    assert count_gaps(await events_sent_by(stack, name)) == 2 * len(bad)
     assert "taskType: may contain only" in caplog.text
     assert "PRIVATE" not in caplog.text

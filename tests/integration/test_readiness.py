@@ -6,8 +6,8 @@ import json
 import pytest
 
 from memind_schemas import feeds
-from ops.reports import ago, decision, deliver, native, sample, wiring
-from tests.portals import route
+from ops.portal_events import ago, decision, deliver, native, sample, wiring
+from tests.portals import set_routing_mode
 from tests.support import database_of, eventually, new_id, paused
 
 
@@ -36,7 +36,7 @@ async def until(updates, ready):
 
 @pytest.fixture
 async def ready(stack, admin):
-    await route(stack, "shadow")
+    await set_routing_mode(stack, "shadow")
     await deliver(stack, [wiring("p1"), *clean(100)])
     await eventually(lambda: is_ready(admin))
 
@@ -126,11 +126,11 @@ async def test_time_alone_changes_the_verdict_on_the_stream(stack, client, ready
 
 async def test_the_stream_says_nothing_twice_and_revisions_rise_across_a_rebuild(stack, client, db, ready):
     async with client.subscribe(feeds.READINESS) as updates:
-        await route(stack, "off")
+        await set_routing_mode(stack, "off")
         before = await until(updates, ready=False)
         await db.execute("delete from memind_orchestrator.checkpoints where name = 'readiness'")
         await deliver(stack, [sample(new_id(), synthetic=True)])
-        await route(stack, "shadow")
+        await set_routing_mode(stack, "shadow")
         async with asyncio.timeout(30):
             while not (after := await anext(updates)).state.ready:
                 assert after.state.checks != before.state.checks

@@ -5,7 +5,7 @@ import os
 import signal
 from contextlib import ExitStack
 
-from memind_domain.shadow.checks import Thresholds
+from memind_domain.evidence.checks import Thresholds
 from memind_orchestrator.reports import metrics
 from memind_orchestrator.settings import DatabaseSettings
 from memind_orchestrator.store import checkpoints
@@ -15,7 +15,7 @@ from tests.support import refused
 
 
 async def test_a_server_that_freezes_in_mid_snapshot_is_unavailable(stack, monkeypatch):
-    standing, thaw = checkpoints.standing, ExitStack()
+    standing, thaw = checkpoints.read, ExitStack()
 
     async def on_a_frozen_server(db, model):
         os.kill(backend := db.get_server_pid(), signal.SIGSTOP)

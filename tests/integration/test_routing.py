@@ -5,7 +5,7 @@ import pytest
 
 from memind_schemas import feeds
 from memind_schemas.routing import SetRouting
-from tests.portals import kit_for, route, story, task
+from tests.portals import event_data_by_type, kit_for, set_routing_mode, task
 from tests.support import eventually, new_id, refused, take
 
 
@@ -19,11 +19,11 @@ def shown(stack):
 
 
 async def test_each_version_appears_on_the_stream_as_the_read_gives_it(stack, client):
-    await route(stack, "off")
+    await set_routing_mode(stack, "off")
     async with client.subscribe(feeds.ROUTING, from_current=True) as updates:
         [first] = await take(updates, 1)
         for step, mode in enumerate(["shadow", "canary"], 1):
-            reply = await route(stack, mode, user_allowlist=("u2", "u1", "u2"))
+            reply = await set_routing_mode(stack, mode, user_allowlist=("u2", "u1", "u2"))
             [update] = await take(updates, 1)
             assert update.state == reply == await client.get_routing()
             assert (reply.version, reply.user_allowlist) == (first.state.version + step, ("u1", "u2"))
@@ -44,8 +44,8 @@ async def test_portal_cannot_change_routing(stack):
 
 async def test_history_says_who_changed_what_and_names_no_user(stack, admin, db):
     user = new_id()
-    listed = await route(stack, "canary", user_allowlist=(user,))
-    await route(stack, "off")
+    listed = await set_routing_mode(stack, "canary", user_allowlist=(user,))
+    await set_routing_mode(stack, "off")
     await admin.roll_back_routing(expected_version=listed.version + 1, to_version=listed.version)
     events = (await admin.routing_events(limit=1000)).events[-3:]
     assert [(e.actor, e.data["mode"], e.data["userCount"], e.data["rolledBackTo"]) for e in events] == [
@@ -61,7 +61,7 @@ async def test_history_says_who_changed_what_and_names_no_user(stack, admin, db)
 
 
 async def test_set_changes_only_what_is_given_and_shows_the_change(stack):
-    before = await route(
+    before = await set_routing_mode(
         stack, "shadow", user_allowlist=("u1", "u2"), rollout_percent=5, execution_enabled=True
     )
     change = "routing", "set", "--mode", "Canary", "--add-user", " u3 ", "--remove-user", "u1"
@@ -85,7 +85,7 @@ async def test_set_changes_only_what_is_given_and_shows_the_change(stack):
 
 
 async def test_the_emergency_stop_holds_until_routing_is_set(stack):
-    await route(stack, "active", execution_enabled=True)
+    await set_routing_mode(stack, "active", execution_enabled=True)
     assert "are being cancelled" in stack.cli("stop", "--cancel-running").stdout
     assert shown(stack).items() >= {"stopped": True, "executionEnabled": False}.items()
     assert "emergency stop: yes -> no" in stack.cli("routing", "set", "--execution").stdout
@@ -98,7 +98,7 @@ async def test_a_saved_mode_is_not_taken_for_effective_wiring(stack):
         assert requested.splitlines()[1].split() == ["mode", "shadow"]
         return " ".join(effective.split())
 
-    await route(stack, "shadow")
+    await set_routing_mode(stack, "shadow")
     assert "shadow wiring no No Portal has reported" in wiring()
     async with kit_for(stack, nats_url="", portal_id="portal-a"):
         pass
@@ -108,7 +108,7 @@ async def test_a_saved_mode_is_not_taken_for_effective_wiring(stack):
 
 async def test_the_engines_kill_switch_reaches_portal_and_routing_outlives_the_restart(new_stack):
     stack = new_stack()
-    before = await route(stack, "active", user_allowlist=("u1",))
+    before = await set_routing_mode(stack, "active", user_allowlist=("u1",))
     async with kit_for(stack) as kit:
         await asyncio.to_thread(stack.stop)
         stack.settings["kill_switch"] = 1
@@ -116,6 +116,6 @@ async def test_the_engines_kill_switch_reaches_portal_and_routing_outlives_the_r
         await eventually(lambda: shown(stack)["killSwitch"])
         await eventually(lambda: kit.observe(task()).reason == "kill_switch")
         kit.observe(run := task())
-    assert await story(stack, run) == {}
+    assert await event_data_by_type(stack, run) == {}
     assert shown(stack).items() >= {"version": before.version, "userAllowlist": ["u1"]}.items()
     assert "kill switch is on" in stack.cli("routing", "set", "--percent", 1).stderr

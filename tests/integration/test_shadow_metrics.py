@@ -7,16 +7,16 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from memind_domain.shadow import figures
-from memind_domain.shadow.window import Window
+from memind_domain.evidence import figures
+from memind_domain.evidence.window import Window
 from memind_orchestrator.store import reading
-from memind_projections.readiness import Readiness
-from memind_projections.shadow import Shadow
+from memind_projections.readiness import ReadinessProjection
+from memind_projections.shadow import ShadowProjection
 from memind_schemas import feeds
 from memind_schemas.portal import HandoffConcluded
-from memind_schemas.stored import Recorded
+from memind_schemas.stored import RecordedEvent
 from ops.harness import caught_up
-from ops.reports import ago, decision, deliver, native, sample
+from ops.portal_events import ago, decision, deliver, native, sample
 from tests.support import refused
 
 TASKS = "page_data", "refactor"
@@ -158,7 +158,7 @@ async def test_dry_run_and_native_figures_match_too(client, runs):
         ]
 
 
-@pytest.mark.parametrize("kind", [Shadow, Readiness])
+@pytest.mark.parametrize("kind", [ShadowProjection, ReadinessProjection])
 async def test_tables_do_not_depend_on_the_batches(db, runs, kind):
     await caught_up(db)
     fresh = kind(f"fresh_{kind.name}")
@@ -176,7 +176,7 @@ async def test_tables_do_not_depend_on_the_batches(db, runs, kind):
 
 
 async def test_handoffs_are_counted_by_routing_version(db):
-    now, model = datetime.now(UTC), Shadow("handoffs")
+    now, model = datetime.now(UTC), ShadowProjection("handoffs")
     await db.execute("create schema handoffs")
     await model.create(db)
     events = [
@@ -185,10 +185,12 @@ async def test_handoffs_are_counted_by_routing_version(db):
         HandoffConcluded(3, "page_data", "declined", "gates_closed", ("adapter", "admission"), 0),
         HandoffConcluded(4, "page_data", "declined", "withdrawn", (), 5),
     ]
-    await model.apply(db, [Recorded(n, f"handoff/{n}", 1, now, each) for n, each in enumerate(events)], None)
+    await model.apply(
+        db, [RecordedEvent(n, f"handoff/{n}", 1, now, each) for n, each in enumerate(events)], None
+    )
 
-    parts = await model.tallies.parts(db, ["handoff"], Window(now, 60))
-    fourth, third = figures.canary(figures.Reading(Window(now, 60), None, 0, parts, 0)).versions
+    parts = await model.rollups.rows(db, ["handoff"], Window(now, 60))
+    fourth, third = figures.canary(figures.WindowRollups(Window(now, 60), None, 0, parts, 0)).versions
     ours = third.orchestrator
     assert (ours.total, ours.success_rate, ours.duration_p50_ms, ours.duration_p95_ms) == (
         10,

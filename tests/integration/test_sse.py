@@ -10,9 +10,9 @@ from typing import NamedTuple
 import aiohttp
 import pytest
 
-from memind_orchestrator.api.sse import MAX_STREAMS_OF_A_TOKEN
+from memind_orchestrator.api.sse import MAX_STREAMS_PER_TOKEN
 from memind_schemas.subjects import PROJECTION_STREAM
-from tests.support import new_id, observing, published
+from tests.support import new_id, observing, wait_until_published
 
 
 class Event(NamedTuple):
@@ -41,7 +41,7 @@ async def following(stack, feed, token=None, last=None, **parameters):
 
 async def test_a_reader_resumes_after_its_last_event_without_gap_or_repeat(stack, client):
     ids = [f'{new_id()} \u2028data: "x"' for _ in range(5)]
-    await published(stack)
+    await wait_until_published(stack)
     async with following(stack, "runs") as stream:
         assert stream.content_type == "text/event-stream"
         start = await next_event(stream, "cursor")
@@ -99,9 +99,9 @@ async def test_one_token_cannot_take_every_stream(stack, admin):
     async with AsyncExitStack() as held:
         streams = [
             await held.enter_async_context(following(stack, "plans", token))
-            for _ in range(MAX_STREAMS_OF_A_TOKEN + 1)
+            for _ in range(MAX_STREAMS_PER_TOKEN + 1)
         ]
-        assert [stream.status for stream in streams] == [200] * MAX_STREAMS_OF_A_TOKEN + [429]
+        assert [stream.status for stream in streams] == [200] * MAX_STREAMS_PER_TOKEN + [429]
         async with following(stack, "plans") as another:
             assert another.status == 200
 
@@ -113,7 +113,7 @@ class TestOnAStackOfItsOwn:
 
     async def test_a_lost_stream_is_reported_and_a_stopping_api_lets_go(self, stack, client, nats_as):
         await client.start_run(observing())
-        await published(stack)
+        await wait_until_published(stack)
         async with following(stack, "runs") as stream:
             await next_event(stream, "cursor")
             await (await nats_as("service")).jetstream().delete_stream(PROJECTION_STREAM)

@@ -9,7 +9,7 @@ from memind_schemas.routing import SetRouting
 from memind_schemas.search import FindJobs, FindRuns
 from memind_schemas.status import GetStatus
 from memind_schemas.workers import Heartbeat
-from tests.support import OPEN_GATES, active, new_id, observing, paused, published
+from tests.support import OPEN_GATES, active, new_id, observing, paused, wait_until_published
 
 
 def closed(status):
@@ -40,7 +40,7 @@ async def test_the_status_follows_gates_queues_and_lag(new_stack):
 
         for _ in range(2):
             assert (await admin.start_run(active(user="private-user"))).status == "waiting"
-        await published(stack)
+        await wait_until_published(stack)
         full = await status()
         assert (full.jobs["queued"], full.runs["waiting"], closed(full)) == (2, 2, ["admission"])
 

@@ -3,8 +3,8 @@
 import pytest
 
 from memind_schemas.workers import CompleteJob, Lease, ReportProgress
-from tests.integration.plans.site import Site, act
-from tests.support import active, begin
+from tests.integration.plans.plan_fixture import PlanFixture, act
+from tests.support import active, claim_and_start
 
 SETTINGS = {"allowed_tenants": "t1", "allowed_users": "u1"}
 
@@ -22,7 +22,7 @@ def story(stack, run, *options):
 
 
 async def test_the_job_that_left_a_runs_input_is_no_part_of_its_story(stack, admin, worker):
-    lease = await begin(worker, await admin.start_run(active()))
+    lease = await claim_and_start(worker, await admin.start_run(active()))
     await worker.report_progress(ReportProgress(*lease, 1, message="for another user"))
     diff = await worker.upload_artifact(Lease(*lease), "diff", "text/x-diff", b"+")
     await worker.complete_job(CompleteJob(*lease, "succeeded", artifacts=(diff,)))
@@ -40,7 +40,7 @@ async def test_each_closed_gate_is_told_with_its_own_cause(stack, admin, worker)
 
 async def test_a_hold_is_told_with_who_released_it(stack, admin, worker):
     run = await admin.start_run(active())
-    lease = await begin(worker, run)
+    lease = await claim_and_start(worker, run)
     await worker.complete_job(CompleteJob(*lease, "failed", confirmed_stopped=False))
     await admin.release_workspace(run.gating.workspace, run.job_id)
     told = story(stack, run)
@@ -49,7 +49,7 @@ async def test_a_hold_is_told_with_who_released_it(stack, admin, worker):
 
 
 async def test_a_plan_run_is_told_with_its_approver_and_the_state_of_each_node(stack, admin, tmp_path):
-    site = Site(tmp_path, admin)
+    site = PlanFixture(tmp_path, admin)
     assert stack.cli("catalogue", "import", "-c", site.file).returncode == 0
     async with stack.worker(site.file):
         run = await site.start(act("a"), act("b"))

@@ -8,7 +8,7 @@ from memind_orchestrator.client import CursorExpired
 from memind_schemas import feeds
 from memind_schemas.codec import encode
 from memind_schemas.validation import ObserveValidation
-from tests.support import new_id, observing, published, refused, take
+from tests.support import new_id, observing, refused, take, wait_until_published
 
 
 async def start(client, *run_ids):
@@ -41,7 +41,7 @@ async def test_current_state_includes_what_has_aged_out_and_leads_into_live_upda
         async with client.subscribe(feeds.RUNS) as updates:
             old_cursor = updates.cursor
         await asyncio.gather(*(start(client, f"r{number}") for number in range(1200)))
-        await published(stack)
+        await wait_until_published(stack)
         with pytest.raises(CursorExpired, match="aged out"):
             async with client.subscribe(feeds.RUNS, cursor=old_cursor):
                 pass

@@ -11,7 +11,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from prometheus_client.parser import text_string_to_metric_families
 
 from memind_schemas.workers import ClaimJobs, Heartbeat
-from tests.integration.worker.rig import Rig
+from tests.integration.worker.worker_fixture import WorkerFixture
 from tests.support import ACTIVE_ROUTING, OPEN_GATES, active, eventually, observing, paused, refused
 
 ROOT = Path(__file__).parents[2]
@@ -117,13 +117,17 @@ async def test_one_trace_goes_from_the_caller_through_api_and_engine_to_the_work
 
     collector = web.Application()
     collector.router.add_post("/v1/traces", collect)
-    rig = Rig(tmp_path / "rig")
-    rig.shell_config("cat $MEMIND_JOB_INSTRUCTION_FILE")
+    worker_fixture = WorkerFixture(tmp_path / "rig")
+    worker_fixture.shell_config("cat $MEMIND_JOB_INSTRUCTION_FILE")
     async with TestServer(collector) as server:
         monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", f"http://127.0.0.1:{server.port}")
         monkeypatch.setenv("OTEL_BSP_SCHEDULE_DELAY", "50")
         stack = await asyncio.to_thread(new_stack, **OPEN_GATES)
-        async with stack.client("admin") as admin, stack.client(nats=False) as portal, stack.worker(rig.file):
+        async with (
+            stack.client("admin") as admin,
+            stack.client(nats=False) as portal,
+            stack.worker(worker_fixture.file),
+        ):
             await admin.set_routing(ACTIVE_ROUTING)
             for client, first in ((portal, ["POST /v1/runs"]), (admin, [])):
                 with TracerProvider().get_tracer("portal").start_as_current_span("task") as task:

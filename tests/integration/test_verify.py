@@ -14,20 +14,20 @@ from pathlib import Path
 
 import pytest
 
-from memind_domain import chain
+from memind_domain.log import chain
 from memind_orchestrator.audit import export
-from memind_orchestrator.audit.logs import DirectLog
-from memind_orchestrator.audit.verdict import Broken
+from memind_orchestrator.audit.logs import DatabaseLogReader
+from memind_orchestrator.audit.results import IntegrityError
 from memind_orchestrator.audit.verify import verify_export, verify_log
 from memind_orchestrator.settings import DatabaseSettings
 from memind_orchestrator.store import writing
 from memind_orchestrator.store.database import Database
 from memind_orchestrator.store.migrate import migrate
-from memind_orchestrator.store.rows import seal
-from memind_schemas.audit import Anchor, Header, Selection
+from memind_orchestrator.store.rows import to_rows
+from memind_schemas.audit import Anchor, ExportHeader, LogSelection
 from memind_schemas.erasure import Erased
 from memind_schemas.runs import Requester, RunFinalized, RunValidated, Workflow
-from memind_schemas.stored import Recorded
+from memind_schemas.stored import RecordedEvent
 from ops.harness import COMMAND, clean_environment
 
 MANUAL = Path(__file__).parents[2] / "docs" / "audit.md"
@@ -46,8 +46,8 @@ class Scratch:
     async def append(self, stream, sequence, event):
         position = self.head.position + 1
         time = START + timedelta(minutes=position)
-        recorded = Recorded(position, stream, sequence, time, event)
-        rows = seal([recorded], "service", chain.epoch_ms(time), self.head.hash)
+        recorded = RecordedEvent(position, stream, sequence, time, event)
+        rows = to_rows([recorded], "service", chain.epoch_ms(time), self.head.hash)
         async with self.database.connection() as db:
             self.head = await writing.append(db, self.head, time, rows, (), ())
 
@@ -60,12 +60,12 @@ class Scratch:
         return Anchor(self.head.position, self.head.hash.hex())
 
     async def verify(self, *anchors):
-        log = DirectLog(self.database)
+        log = DatabaseLogReader(self.database)
         return await verify_log(log, await log.head(), anchors, lambda count: None)
 
     async def export(self, **selection):
-        log, file = DirectLog(self.database), BytesIO()
-        header = Header("memind-audit-export-v1", START, await log.head(), Selection(**selection))
+        log, file = DatabaseLogReader(self.database), BytesIO()
+        header = ExportHeader("memind-audit-export-v1", START, await log.head(), LogSelection(**selection))
         await export.write(file, header, log.batches(header.selection))
         return file.getvalue()
 
@@ -97,7 +97,7 @@ def verify(data, *anchors):
 
 
 def broken(data, *anchors):
-    with pytest.raises(Broken) as caught:
+    with pytest.raises(IntegrityError) as caught:
         verify(data, *anchors)
     return caught.value
 
@@ -145,7 +145,7 @@ TAMPERING = {
 @pytest.mark.parametrize(("sql", "position"), TAMPERING.values(), ids=TAMPERING)
 async def test_tampering_is_named_by_position_in_the_log_and_in_its_export(log, sql, position):
     await log.tamper(sql)
-    with pytest.raises(Broken) as live:
+    with pytest.raises(IntegrityError) as live:
         await log.verify()
     assert live.value.position == broken(await log.export()).position == position
 
@@ -176,12 +176,12 @@ async def test_only_an_anchor_exposes_a_chain_that_was_computed_afresh(log):
     )
     await log.append("run/e", 3, RunFinalized("failed"))
     assert (await log.verify()).events == 12
-    with pytest.raises(Broken, match="position 12: the hash is not the anchor's"):
+    with pytest.raises(IntegrityError, match="position 12: the hash is not the anchor's"):
         await log.verify(anchor)
 
 
 async def test_a_run_erased_while_the_log_is_being_read_raises_no_alarm(log):
-    class Interrupted(DirectLog):
+    class Interrupted(DatabaseLogReader):
         async def page(self, selection, after):
             if after == 5:  # between the two events of run c
                 await log.append("run/c", 3, Erased("deleted", {}))

@@ -1,13 +1,13 @@
 import asyncio
 
 from memind_orchestrator.engine import backlog as limits
-from memind_orchestrator.engine.backlog import Backlog, Pending
+from memind_orchestrator.engine.backlog import Backlog, QueuedCommand
 from memind_schemas.workers import Heartbeat
 from tests.support import refused
 
 
 def pending(name, size=1):
-    return Pending(name, "service", size, None)
+    return QueuedCommand(name, "service", size, None)
 
 
 async def test_a_full_backlog_still_takes_urgent_commands_in_order():

@@ -12,7 +12,7 @@ from memind_schemas.plan.catalogue import UpdateCatalogue
 from memind_schemas.plan.files import parse_file
 from memind_schemas.plan.requests import CreatePlan
 from memind_schemas.reads import READS
-from tests.fuzzing import messages, shaped_like, spoiled
+from tests.fuzzing import messages, shaped_like, with_bad_value
 
 YAML = """
 planId: p1
@@ -65,7 +65,7 @@ def test_a_command(kind, data):
 @given(st.data())
 def test_the_parameters_of_a_read(data):
     kind = data.draw(st.sampled_from([read.query for read in READS]))
-    fields = data.draw(spoiled(shaped_like(kind)).filter(lambda value: isinstance(value, dict)))
+    fields = data.draw(with_bad_value(shaped_like(kind)).filter(lambda value: isinstance(value, dict)))
     with value_or_refusal():
         # As aiohttp gives them: bytes that are not UTF-8 are replaced.
         text = {name.encode(errors="replace").decode(): str(value) for name, value in fields.items()}

@@ -11,7 +11,7 @@ from memind_domain.plan.views import mermaid, prose
 from memind_schemas.codec import encode
 from memind_schemas.errors import Refusal
 from memind_schemas.plan.definitions import DEFINITIONS
-from tests.fuzzing import shaped_like, spoiled
+from tests.fuzzing import shaped_like, with_bad_value
 from tests.unit.plan import given as a
 
 _SOUND = [
@@ -45,7 +45,7 @@ def drafts(draw):
     wiring += draw(st.lists(st.builds("{}>{}:{}".format, ends, ends, st.sampled_from(_HANDLES)), max_size=2))
     node = nodes[place := draw(st.integers(0, len(nodes) - 1))]
     sound = st.just(node.definition)
-    definition = draw(sound | spoiled(sound) | shaped_like(DEFINITIONS[node.kind]))
+    definition = draw(sound | with_bad_value(sound) | shaped_like(DEFINITIONS[node.kind]))
     if isinstance(definition, dict):
         nodes[place] = replace(node, definition=definition)
     return nodes, " ".join(wiring)
@@ -59,13 +59,13 @@ def test_any_draft_gets_a_verdict_and_one_that_passes_runs_to_an_end(drawn):
     with suppress(Refusal):
         plan = a.draft(*nodes, wiring=wiring)
     if plan:
-        inspection = a.inspected(plan)
+        validation = a.validated(plan)
         encode(
             [
-                inspection.issues,
-                prose.prose(inspection, "operator"),
-                mermaid.mermaid(inspection.content.graph),
+                validation.issues,
+                prose.prose(validation, "operator"),
+                mermaid.mermaid(validation.content.graph),
             ]
         )
-        if inspection.passed and not nodes[0].definition.get("input"):
-            assert a.Running(plan).finish().state.status in ("succeeded", "halted")
+        if validation.passed and not nodes[0].definition.get("input"):
+            assert a.PlanRun(plan).finish().state.status in ("succeeded", "halted")

@@ -8,15 +8,15 @@ from hypothesis import settings
 from hypothesis.stateful import Bundle, RuleBasedStateMachine, invariant, multiple, rule
 from hypothesis.strategies import booleans, integers, sampled_from
 
-from memind_domain.fold import fold_all
-from memind_domain.world import World
+from memind_domain.handlers.engine_state import EngineState
+from memind_domain.log.fold import fold_all
 from memind_schemas import jobs
 from memind_schemas.errors import Refusal
 from memind_schemas.routing import SetRouting, StopExecution
 from memind_schemas.runs import CancelRun, RunAdmitted, RunFinalized, WithdrawRun
 from memind_schemas.workers import Heartbeat, ReleaseWorkspace, StartJob, WorkspaceHeld, WorkspaceReleased
 from tests.support import active
-from tests.unit.jobs import EXECUTORS, Floor
+from tests.unit.job_fixture import EXECUTORS, JobFixture
 
 ACTIVE, PER_SUBJECT, PER_MINUTE = 4, 3, 5
 
@@ -26,7 +26,7 @@ class Jobs(RuleBasedStateMachine):
 
     def __init__(self):
         super().__init__()
-        self.floor = Floor(
+        self.engine = JobFixture(
             max_active_jobs=ACTIVE, max_active_jobs_per_subject=PER_SUBJECT, max_jobs_per_minute=PER_MINUTE
         )
         self.requests = {}
@@ -49,64 +49,64 @@ class Jobs(RuleBasedStateMachine):
                 "timeout_ms": 50_000,
             }
             self.requests[run_id] = active(run_id, user=user, **terms)
-            self.floor.when(self.requests[run_id])
+            self.engine.when(self.requests[run_id])
         return run_id
 
     @rule(target=leases, limit=integers(1, 3), start=booleans())
     def claim(self, limit, start):
-        claimed = self.floor.claim(limit)
+        claimed = self.engine.claim(limit)
         for lease in claimed if start else ():
             self.act(lease, "start")
         return multiple(*claimed)
 
     @rule(lease=leases, step=sampled_from(["start", "beat", "succeeded", "failed", "unconfirmed", "release"]))
     def act(self, lease, step):
-        before = self.floor.job(lease.request.run_id)
+        before = self.engine.job(lease.request.run_id)
         with suppress(Refusal):
             match step:
                 case "start":
-                    self.floor.when(StartJob(lease.job_id, lease.lease_token))
+                    self.engine.when(StartJob(lease.job_id, lease.lease_token))
                 case "beat":
-                    self.floor.beat(lease)
+                    self.engine.heartbeat(lease)
                 case "release":
-                    self.floor.when(ReleaseWorkspace(lease.request.workspace, lease.job_id))
+                    self.engine.when(ReleaseWorkspace(lease.request.workspace, lease.job_id))
                 case "unconfirmed":
-                    self.floor.complete(lease, "failed", confirmed_stopped=False)
+                    self.engine.complete(lease, "failed", confirmed_stopped=False)
                 case outcome:
-                    self.floor.complete(lease, outcome, retryable=True)
+                    self.engine.complete(lease, outcome, retryable=True)
         if not before.is_leased or before.attempt.number != lease.attempt:
-            assert self.floor.job(lease.request.run_id) == before, "a dead lease moved the job"
+            assert self.engine.job(lease.request.run_id) == before, "a dead lease moved the job"
 
     @rule(run_id=runs, command=sampled_from([CancelRun, WithdrawRun]))
     def steer(self, run_id, command):
         with suppress(Refusal):
-            self.floor.when(command(run_id))
+            self.engine.when(command(run_id))
 
     @rule(change=sampled_from(["active", "active", "off", "stop"]))
     def operate(self, change):
-        version = self.floor.stream("routing/current").state.version
-        self.floor.when(
+        version = self.engine.stream("routing/current").state.version
+        self.engine.when(
             StopExecution(True) if change == "stop" else SetRouting(version, change, execution_enabled=True)
         )
 
     @rule(seconds=sampled_from([0, 2, 20, 31]))
     def wait(self, seconds):
-        self.floor.wait(seconds)
+        self.engine.wait(seconds)
 
     @rule()
     def restart(self):
-        floor = self.floor
-        floor.world = World(floor.world.position, floor.world.new_token)
-        for name, stream in sorted(fold_all(floor.log).items(), key=lambda pair: pair[1].position):
-            floor.world.install(name, stream, floor.moment.clock)
-        floor.world.review_jobs()
-        floor.when(Heartbeat("w1", EXECUTORS))
+        engine = self.engine
+        engine.state = EngineState(engine.state.position, engine.state.new_token)
+        for name, stream in sorted(fold_all(engine.log).items(), key=lambda pair: pair[1].position):
+            engine.state.put_stream(name, stream, engine.moment.clock)
+        engine.state.recheck_jobs()
+        engine.when(Heartbeat("w1", EXECUTORS))
 
     @invariant()
     def the_log_keeps_the_promises(self):
         """Read from the events alone, not through the fold that is under test."""
         occupants, attempts, waiting, admitted, ended, started = {}, Counter(), {}, [], set(), set()
-        for recorded in self.floor.log:
+        for recorded in self.engine.log:
             event, stream = recorded.event, recorded.stream
             assert stream not in ended, "terminal is final"
             run_id = stream.partition("/")[2].partition(":")[0]
@@ -139,8 +139,8 @@ class Jobs(RuleBasedStateMachine):
     def teardown(self):
         """Left alone, nothing is stranded."""
         for _ in range(8):
-            self.floor.wait(400)
-        assert {self.floor.run(run_id).status for run_id in self.requests} <= {
+            self.engine.wait(400)
+        assert {self.engine.run(run_id).status for run_id in self.requests} <= {
             "succeeded",
             "failed",
             "cancelled",

@@ -4,7 +4,7 @@ from unittest.mock import Mock
 
 import structlog
 
-from memind_orchestrator.process import configure_logs, log
+from memind_orchestrator.runtime.process import configure_logs, log
 
 
 def test_an_entry_is_one_write_so_that_processes_do_not_split_each_others_lines(monkeypatch):

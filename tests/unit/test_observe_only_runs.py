@@ -10,15 +10,15 @@ from memind_schemas.jobs import JobBlocked
 from memind_schemas.runs import CancelRun, PlanBuilt, Policy, ResumeRun, RunFinalized, RunValidated, Workflow
 from memind_schemas.subjects import is_safe_token
 from tests.support import observing, refused
-from tests.unit.given import given
+from tests.unit.fake_engine import given
 
 R1 = observing("r1")
 
 
 def test_a_run_passes_three_nodes_and_leaves_a_blocked_job():
-    scene = given()
-    reply = scene.when(R1)
-    assert scene.events == [
+    engine = given()
+    reply = engine.when(R1)
+    assert engine.events == [
         RunValidated("r1", Workflow("code-run-v1", 1), "page_data", 0),
         JobBlocked("r1", "r1:build_plan:v1", "executor_dispatch_not_implemented"),
         PlanBuilt(run.OBSERVE_ONLY, "r1:executor-preview"),
@@ -33,11 +33,11 @@ def test_a_run_passes_three_nodes_and_leaves_a_blocked_job():
 
 
 def test_a_repeat_returns_the_original():
-    scene = given()
-    original = scene.when(R1)
-    scene.when(observing("r2"))
-    assert scene.when(R1) == replace(original, created=False)
-    assert scene.events == []
+    engine = given()
+    original = engine.when(R1)
+    engine.when(observing("r2"))
+    assert engine.when(R1) == replace(original, created=False)
+    assert engine.events == []
 
 
 @pytest.mark.parametrize(
@@ -61,27 +61,27 @@ def test_side_effects_need_an_execution():
 
 @pytest.mark.parametrize("command", [CancelRun, ResumeRun])
 def test_a_run_that_has_ended_keeps_its_outcome(command):
-    scene = given(R1)
-    assert scene.when(command("r1")).status == "succeeded"
-    assert scene.events == []
+    engine = given(R1)
+    assert engine.when(command("r1")).status == "succeeded"
+    assert engine.events == []
     with refused("not_found"):
-        scene.when(command("r2"))
+        engine.when(command("r2"))
 
 
 @pytest.mark.parametrize("run_id", ["a.b", "*", "a b", "é", "x" * 112])
 def test_an_unsafe_or_overlong_id_gets_a_derived_prefix(run_id):
     prefix = "sha256-" + hashlib.sha256(run_id.encode()).hexdigest()
-    job_id, blocked = job.preview(run_id)
+    job_id, blocked = job.preview_job(run_id)
     assert (job_id, blocked.idempotency_key) == (f"{prefix}:executor-preview", f"{prefix}:build_plan:v1")
 
 
 def test_the_longest_id_that_fits_is_kept():
-    assert job.preview("x" * 111)[0] == "x" * 111 + ":executor-preview"
+    assert job.preview_job("x" * 111)[0] == "x" * 111 + ":executor-preview"
 
 
 @for_all(strategies.text(min_size=1, max_size=200))
 def test_a_job_id_is_safe_and_no_other_run_can_take_it(run_id):
-    job_id, _ = job.preview(run_id)
+    job_id, _ = job.preview_job(run_id)
     lookalike = job_id.removesuffix(":executor-preview")
     assert is_safe_token(job_id)
-    assert lookalike == run_id or job.preview(lookalike)[0] != job_id
+    assert lookalike == run_id or job.preview_job(lookalike)[0] != job_id

@@ -4,13 +4,13 @@ from functools import reduce
 import pytest
 
 from memind_domain import person
-from memind_schemas.people import Credential, IssueToken, TokenIssued, TokenRevoked
+from memind_schemas.people import IssueToken, TokenHash, TokenIssued, TokenRevoked
 from memind_schemas.roles import Caller
 from tests.support import refused
 
 NOW = datetime(2027, 1, 1, tzinfo=UTC)
 FIRST, SECOND = "1" * 64, "2" * 64
-ISSUED = TokenIssued("mo.lin", "auditor", Credential(FIRST))
+ISSUED = TokenIssued("mo.lin", "auditor", TokenHash(FIRST))
 
 
 def given(*events):
@@ -50,5 +50,5 @@ def test_a_late_repeat_does_not_bring_a_revoked_token_back():
 
 def test_a_name_survives_its_token_and_its_subject():
     caller = Caller("reviewer", "mo_lin+x@example.com")
-    assert person.claimed_by(person.token(caller.person, bytes(32))) == caller.person
-    assert ("." in caller.token, Caller.from_token(caller.token)) == (False, caller)
+    assert person.name_in_token(person.token(caller.person, bytes(32))) == caller.person
+    assert ("." in caller.token, Caller.from_subject_token(caller.token)) == (False, caller)

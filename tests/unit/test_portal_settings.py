@@ -17,7 +17,7 @@ def test_importing_the_kit_loads_no_server_code():
         f"memind_orchestrator.{name}" for name in ("engine", "store", "api", "projector", "local", "cli")
     }
     assert "memind_orchestrator.portal.kit" in loaded
-    assert not loaded & {*servers, "asyncpg", "memind_projections", "aiohttp.web", "memind_domain.deciders"}
+    assert not loaded & {*servers, "asyncpg", "memind_projections", "aiohttp.web", "memind_domain.handlers"}
 
 
 @pytest.mark.parametrize(

@@ -9,17 +9,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from memind_domain import chain, evidence, routing
-from memind_domain.shadow import checks, dossier, estimates, marks, readiness
-from memind_domain.shadow.checks import Holes, Samples, Thresholds
-from memind_domain.shadow.readiness import HORIZON, Evidence
-from memind_domain.shadow.serials import Boot
-from memind_domain.shadow.tally import Tally
-from memind_domain.shadow.window import Window
+from memind_domain.evidence import checks, deltas, estimates, readiness, run_evidence
+from memind_domain.evidence import streams as evidence
+from memind_domain.evidence.checks import Holes, SampleTotals, Thresholds
+from memind_domain.evidence.readiness import MAX_VALIDITY, Evidence
+from memind_domain.evidence.rollup import Rollup
+from memind_domain.evidence.serials import SerialTracker
+from memind_domain.evidence.window import Window
+from memind_domain.log import chain
+from memind_domain.routing import state as routing
 from memind_schemas.health import Probe
 from memind_schemas.portal import PortalEvent
 from memind_schemas.readiness import PortalWiring
-from ops.reports import decision, native, sample
+from ops.portal_events import decision, native, sample
 
 NOW = datetime(2027, 1, 1, 12, tzinfo=UTC)
 SECOND = timedelta(seconds=1)
@@ -28,7 +30,7 @@ DURABLE = {"fsync": "on", "synchronous_commit": "remote_write"}
 
 def samples(count=100, latencies=None, sessions=10, pending=0, **facts):
     clean = dict.fromkeys(["firm", "completed", "measured", "native:succeeded"], count)
-    return Samples(clean | facts, latencies or {12: count}, sessions, pending)
+    return SampleTotals(clean | facts, latencies or {12: count}, sessions, pending)
 
 
 def portal(enabled=True, seconds_ago=0):
@@ -39,7 +41,7 @@ GOOD = Evidence(1, "shadow", False, [portal()], samples(), samples(), NOW, Holes
 
 
 def judged(probes=(), durability=DURABLE, now=NOW, **changes):
-    return readiness.judge(GOOD._replace(**changes), probes, durability, Thresholds(), now)
+    return readiness.evaluate(GOOD._replace(**changes), probes, durability, Thresholds(), now)
 
 
 def missing(**changes):
@@ -48,13 +50,13 @@ def missing(**changes):
 
 def test_good_evidence_recommends_a_review():
     verdict = judged(
-        samples=samples(latencies={estimates.bin_of(2000): 95, 9000: 5}, unjoined=50, pending=50)
+        samples=samples(latencies={estimates.latency_bin_of(2000): 95, 9000: 5}, unjoined=50, pending=50)
     )
     assert (verdict.ready, verdict.recommendation) == (True, "manual_canary_review")
 
 
 def test_absent_evidence_fails_every_check():
-    verdict = readiness.judge(Evidence(), [Probe("database", False, "down")], None, Thresholds(), NOW)
+    verdict = readiness.evaluate(Evidence(), [Probe("database", False, "down")], None, Thresholds(), NOW)
     assert [check.passed for check in verdict.checks] == [False] * 13
     assert all(check.missing for check in verdict.checks)
 
@@ -111,20 +113,20 @@ def test_ready_is_valid_only_while_time_cannot_undo_it(changes, seconds):
 
 
 def test_only_a_change_or_a_renewal_is_news():
-    assert not readiness.is_news(judged(), judged(now=NOW + 5 * SECOND, position=99))
-    assert not readiness.is_news(judged(mode="off"), judged(mode="off", now=NOW + 2 * HORIZON))
-    assert readiness.is_news(judged(), judged(samples=samples(101)))
-    assert readiness.is_news(judged(), judged(now=NOW + HORIZON - SECOND))
+    assert not readiness.should_publish(judged(), judged(now=NOW + 5 * SECOND, position=99))
+    assert not readiness.should_publish(judged(mode="off"), judged(mode="off", now=NOW + 2 * MAX_VALIDITY))
+    assert readiness.should_publish(judged(), judged(samples=samples(101)))
+    assert readiness.should_publish(judged(), judged(now=NOW + MAX_VALIDITY - SECOND))
 
 
 @given(st.floats(0, 86_400_000))
 def test_a_latency_is_rounded_up_by_no_more_than_the_bound(latency):
-    assert latency <= estimates.bin_of(latency) <= max(latency * 1.025, math.ceil(latency))
+    assert latency <= estimates.latency_bin_of(latency) <= max(latency * 1.025, math.ceil(latency))
 
 
 @given(st.lists(st.integers(1, 20), min_size=1))
 def test_the_gaps_are_the_serials_not_received(serials):
-    boot = Boot()
+    boot = SerialTracker()
     for serial in serials:
         boot.receive(serial, 1, NOW)
     lost = [serial for gap in boot.gaps for serial in range(gap.first, gap.last + 1)]
@@ -135,7 +137,7 @@ TIMES = st.sampled_from([chain.epoch_ms(NOW - age * SECOND) for age in (5, 2000,
 REPORTS = st.builds(
     sample,
     st.just("r"),
-    st.sampled_from(dossier.OUTCOMES),
+    st.sampled_from(run_evidence.OUTCOMES),
     TIMES,
     latencyMs=st.sampled_from([None, 5, 9000]),
     sessionBucket=st.sampled_from([None, 1, 2]),
@@ -145,9 +147,9 @@ REPORTS = st.builds(
 
 
 def merged(events):
-    state = dossier.Dossier()
+    state = run_evidence.RunEvidence()
     for event in events:
-        state = dossier.evolve(state, evidence.record(msgspec.convert(event, PortalEvent), NOW), 1)
+        state = run_evidence.evolve(state, evidence.record(msgspec.convert(event, PortalEvent), NOW), 1)
     return state
 
 
@@ -155,9 +157,9 @@ def merged(events):
 @pytest.mark.parametrize("stopped", [False, True])
 @pytest.mark.parametrize("workflows", [(), ("code-run-v1",)])
 def test_a_decision_awaits_an_outcome_only_if_its_run_is_observed(killed, stopped, workflows):
-    config = routing.Config("shadow", frozenset(workflows), stopped=stopped)
+    config = routing.RoutingConfig("shadow", frozenset(workflows), stopped=stopped)
     planned = decision("r", reason=routing.nominate(config, killed, "code-run-v1", "u1").reason)
-    assert bool(merged([planned]).unanswered) == routing.observes(config, killed, "code-run-v1")
+    assert bool(merged([planned]).unanswered) == routing.is_shadowed(config, killed, "code-run-v1")
 
 
 @pytest.mark.parametrize(
@@ -170,17 +172,17 @@ def test_another_decision_does_not_excuse_a_missing_outcome(other):
 
 def scores(events):
     """Each check's figure, higher being better, with the run among others that are on the edge."""
-    tallies = defaultdict(Tally)
-    for mark in marks.of_run(merged(events)):
+    tallies = defaultdict(Rollup)
+    for mark in deltas.for_run(merged(events)):
         for seconds in 86_400, 900:
             if mark.key.start >= Window(NOW, seconds).start:
                 tallies[seconds].note(mark, 1)
     whole = tallies[86_400]
     whole.add(samples(18, failed=1, unmeasured=1, unjoined=1).facts, {12: 18, 3000: 1}, {})
-    seen = Samples(
+    seen = SampleTotals(
         whole.facts, whole.latencies, sum(whole.sessions.values()), tallies[900].facts["excusable"]
     )
-    found = {check.id: check.actual for check in checks.of_samples(seen, Thresholds())}
+    found = {check.id: check.actual for check in checks.check_samples(seen, Thresholds())}
     return found | {name: -found[name] for name in ("skip_rate", "latency_p95")}
 
 

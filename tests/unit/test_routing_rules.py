@@ -10,11 +10,11 @@ import pytest
 from hypothesis import given as for_any
 from hypothesis import strategies
 
-from memind_domain import routing
-from memind_domain.routing import Config, bucket, nominate, select
+from memind_domain.routing import state as routing
+from memind_domain.routing.state import RoutingConfig, bucket, nominate, select
 from memind_schemas.routing import RollBackRouting, SetRouting, StopExecution
 from tests.support import refused
-from tests.unit.given import given
+from tests.unit.fake_engine import given
 
 ROOT = Path(__file__).parents[2]
 VECTORS = re.findall(
@@ -58,7 +58,9 @@ def test_the_node_example_decides_as_the_domain_does():
 
 @for_any(strategies.text(min_size=1))
 def test_raising_the_percentage_only_adds_users(user):
-    chosen = [select(Config("canary", rollout_percent=p), "code-run-v1", user).selected for p in range(101)]
+    chosen = [
+        select(RoutingConfig("canary", rollout_percent=p), "code-run-v1", user).selected for p in range(101)
+    ]
     assert chosen == sorted(chosen)
     assert (chosen[0], chosen[100]) == (False, True)
 
@@ -69,13 +71,13 @@ def test_the_percentage_is_about_that_share_of_users():
 
 def test_the_switches_stand_above_a_listed_user():
     listed = {"mode": "active", "users": frozenset({"u1"}), "rollout_percent": 100}
-    assert nominate(Config(**listed), True, "code-run-v1", "u1") == (False, "kill_switch")
-    assert nominate(Config(**listed, stopped=True), False, "code-run-v1", "u1") == (False, "stopped")
+    assert nominate(RoutingConfig(**listed), True, "code-run-v1", "u1") == (False, "kill_switch")
+    assert nominate(RoutingConfig(**listed, stopped=True), False, "code-run-v1", "u1") == (False, "stopped")
 
 
 def test_a_retry_makes_no_second_version():
-    scene = given(CANARY)
-    assert (scene.when(CANARY).version, scene.events) == (1, [])
+    engine = given(CANARY)
+    assert (engine.when(CANARY).version, engine.events) == (1, [])
 
 
 def test_a_change_to_a_version_that_has_passed_conflicts():
@@ -89,18 +91,18 @@ def test_a_late_retry_cannot_undo_an_emergency_stop():
 
 
 def test_rollback_is_a_new_version_with_the_old_settings():
-    scene = given(CANARY, SetRouting(1, "off"))
-    restored = scene.when(RollBackRouting(2, 1))
+    engine = given(CANARY, SetRouting(1, "off"))
+    restored = engine.when(RollBackRouting(2, 1))
     assert (restored.version, routing.config_of(restored)) == (3, routing.config_of(CANARY))
-    assert scene.events[0].rolled_back_to == 1
-    assert (scene.when(RollBackRouting(2, 1)).version, scene.events) == (3, [])
+    assert engine.events[0].rolled_back_to == 1
+    assert (engine.when(RollBackRouting(2, 1)).version, engine.events) == (3, [])
     with refused("not_found", "0 to 3"):
-        scene.when(RollBackRouting(3, 4))
+        engine.when(RollBackRouting(3, 4))
 
 
 def test_a_stop_is_made_once_can_be_widened_and_leaves_execution_off():
-    scene = given(CANARY)
-    versions = [scene.when(StopExecution(cancel)).version for cancel in (False, False, True, False)]
+    engine = given(CANARY)
+    versions = [engine.when(StopExecution(cancel)).version for cancel in (False, False, True, False)]
     assert versions == [2, 2, 3, 3]
-    restored = scene.when(RollBackRouting(3, 2))
+    restored = engine.when(RollBackRouting(3, 2))
     assert (restored.stopped, restored.execution_enabled, restored.mode) == (False, False, "canary")

@@ -4,7 +4,7 @@ from memind_domain.run import MAX_OBSERVATIONS
 from memind_domain.validation import verdict
 from memind_schemas.validation import Check, ObserveValidation
 from tests.support import observing, refused
-from tests.unit.given import given
+from tests.unit.fake_engine import given
 
 PASSED, FAILED, SKIPPED = Check("a", "passed"), Check("b", "failed"), Check("c", "skipped")
 
@@ -30,14 +30,14 @@ def test_the_verdict(checks, expected):
 
 
 def test_the_run_shows_the_latest_observation_even_when_an_older_one_is_repeated():
-    scene = given(observing("r1"), observation("o1", PASSED), observation("o2", FAILED))
-    run = scene.when(observation("o1", PASSED))
+    engine = given(observing("r1"), observation("o1", PASSED), observation("o2", FAILED))
+    run = engine.when(observation("o1", PASSED))
     assert (run.status, run.validation.observation_id, run.validation.verdict) == (
         "succeeded",
         "o2",
         "failed",
     )
-    assert scene.events == []
+    assert engine.events == []
 
 
 def test_an_observation_id_cannot_be_given_other_content():
@@ -51,6 +51,6 @@ def test_a_check_is_listed_once():
 
 
 def test_observations_are_bounded():
-    scene = given(observing("r1"), *(observation(f"o{n}", PASSED) for n in range(MAX_OBSERVATIONS)))
+    engine = given(observing("r1"), *(observation(f"o{n}", PASSED) for n in range(MAX_OBSERVATIONS)))
     with refused("too_large", str(MAX_OBSERVATIONS)):
-        scene.when(observation("one-more", PASSED))
+        engine.when(observation("one-more", PASSED))

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from memind_orchestrator.worker.job_log import MAX_TEXT_BYTES, JobLog
 from memind_orchestrator.worker.redaction import Redactor
-from memind_orchestrator.worker.transcript import MAX_TEXT_BYTES, Transcript
 
 
 def test_a_secret_is_found_as_written_and_inside_json():
@@ -32,7 +32,7 @@ def test_ordinary_text_is_left_alone():
 
 
 def test_cutting_a_log_leaves_no_part_of_a_secret():
-    log = Transcript()
+    log = JobLog()
     for _ in range(10):
         log.write(b"ZZZZZZZZZ-QQQQQQQQQ" * 60_000)
     text = log.render(Redactor(["ZZZZZZZZZ-QQQQQQQQQ"]))

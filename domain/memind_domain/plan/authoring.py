@@ -13,7 +13,7 @@ from memind_domain.plan import templates
 from memind_domain.plan.catalogue import Catalogue
 from memind_domain.plan.digest import canonical, digest_of
 from memind_domain.plan.oplog import changes_for
-from memind_domain.plan.quoting import choices, word
+from memind_domain.plan.quoting import choices, quote_name
 from memind_domain.plan.state import Plan, content_at, ops_at
 from memind_schemas.codec import encode
 from memind_schemas.errors import Refusal
@@ -102,7 +102,9 @@ def _new_ops(plan: Plan, request: EditPlan, actor: str, now: datetime) -> tuple[
             known[sent.op_id] = sent.change
             ops.append(Op(sent.op_id, actor, lamport, now, sent.change))
         elif canonical(known[sent.op_id]) != canonical(sent.change):
-            raise PlanRefusal("duplicate_op", f"opId {word(sent.op_id)} names another change; use a new one")
+            raise PlanRefusal(
+                "duplicate_op", f"opId {quote_name(sent.op_id)} names another change; use a new one"
+            )
     return tuple(ops)
 
 

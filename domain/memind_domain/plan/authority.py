@@ -15,25 +15,25 @@ _ARGUMENT = re.compile(r"\{([^{}]+)\}")
 _PARENT_SEGMENT = re.compile(r"(^|[/\\:])\.\.($|[/\\])")
 
 
-def arguments_named(need: Claim) -> list[str]:
+def scope_arguments(need: Claim) -> list[str]:
     return _ARGUMENT.findall(need.scope)
 
 
 def bind(need: Claim, args: JsonObject) -> Claim | None:
     """The catalogue's claim with the arguments filled in, if each is text or a whole number."""
-    if any(type(lookup(args, path)) not in (str, int) for path in arguments_named(need)):
+    if any(type(lookup(args, path)) not in (str, int) for path in scope_arguments(need)):
         return None
     return Claim(
         need.capability, _ARGUMENT.sub(lambda name: str(lookup(args, name[1])), need.scope), need.verb
     )
 
 
-def same_power(one: Claim, other: Claim) -> bool:
+def same_permission(one: Claim, other: Claim) -> bool:
     return one.capability == other.capability and one.verb == other.verb
 
 
 def covers(claim: Claim, need: Claim) -> bool:
-    if not same_power(claim, need):
+    if not same_permission(claim, need):
         return False
     if claim.scope == need.scope:
         return True

@@ -6,11 +6,11 @@ from typing import ClassVar
 
 from msgspec import field, to_builtins
 
+from memind_domain.log.stream import Stream
 from memind_domain.plan.digest import canonical
-from memind_domain.plan.freeze.draft import Checks
+from memind_domain.plan.freeze.draft import LibraryChecks
 from memind_domain.plan.quoting import choices, quote
 from memind_domain.plan.templates import check_template
-from memind_domain.stream import Stream
 from memind_schemas.base import Record
 from memind_schemas.plan.catalogue import CatalogueSnapshot, CatalogueUpdated, Template, Tool, UpdateCatalogue
 from memind_schemas.plan.content import Content
@@ -18,7 +18,7 @@ from memind_schemas.plan.issues import PlanRefusal
 from memind_schemas.plan.values import check_json
 
 STREAM = "catalogue/current"
-LONGEST_TOOL_NAME = 120
+MAX_TOOL_NAME_LENGTH = 120
 """With its prefix, it is the name of an executor."""
 
 
@@ -29,7 +29,7 @@ class Catalogue(Record):
     templates: dict[str, Template] = field(default_factory=dict)
 
 
-def update(catalogue: Catalogue, request: UpdateCatalogue, checks: Checks) -> list[CatalogueUpdated]:
+def update(catalogue: Catalogue, request: UpdateCatalogue, checks: LibraryChecks) -> list[CatalogueUpdated]:
     check_json(to_builtins(request), "the catalogue")
     for tool in request.tools:
         if problems := list(_problems(tool, checks)):
@@ -40,9 +40,9 @@ def update(catalogue: Catalogue, request: UpdateCatalogue, checks: Checks) -> li
     return [] if canonical(updated) == canonical(catalogue) else [CatalogueUpdated(request)]
 
 
-def _problems(tool: Tool, checks: Checks) -> Iterator[str]:
-    if len(tool.name) > LONGEST_TOOL_NAME:
-        yield f"its name is over {LONGEST_TOOL_NAME} characters"
+def _problems(tool: Tool, checks: LibraryChecks) -> Iterator[str]:
+    if len(tool.name) > MAX_TOOL_NAME_LENGTH:
+        yield f"its name is over {MAX_TOOL_NAME_LENGTH} characters"
     if problem := checks.tool_schema(tool.arguments):
         yield f"`arguments` must be a self-contained JSON Schema: {quote(problem)}"
     if undeclared := set(tool.declassifies) - {output.path for output in tool.outputs}:

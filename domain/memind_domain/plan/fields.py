@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 
 from memind_domain.plan.paths import MISSING, lookup
-from memind_domain.plan.quoting import choices, word
+from memind_domain.plan.quoting import choices, quote_name
 from memind_schemas.plan.definitions import Field, FieldType
 from memind_schemas.plan.values import Json, JsonObject
 
-_MOST_VIOLATIONS = 20
-_LONGEST_PATH = 512
+_MAX_VIOLATIONS = 20
+_MAX_PATH_LENGTH = 512
 _PYTHON_TYPES: dict[FieldType, tuple[type, ...]] = {
     "string": (str,),
     "number": (int, float),
@@ -20,7 +20,7 @@ _PYTHON_TYPES: dict[FieldType, tuple[type, ...]] = {
 def violations(record: JsonObject, fields: Iterable[Field]) -> Iterator[str]:
     for field in fields:
         if problem := _violation(lookup(record, field.path), field):
-            yield f"{word(field.path)} {problem}"
+            yield f"{quote_name(field.path)} {problem}"
 
 
 def _violation(value: Json, field: Field) -> str | None:
@@ -35,7 +35,7 @@ def _violation(value: Json, field: Field) -> str | None:
     return None
 
 
-def closed_violations(record: JsonObject, fields: Sequence[Field]) -> list[str]:
+def strict_violations(record: JsonObject, fields: Sequence[Field]) -> list[str]:
     """The first few, for what a caller sends, which must have these fields and no others."""
     declared = {field.path for field in fields}
     parents = {path[:dot] for path in declared for dot, character in enumerate(path) if character == "."}
@@ -44,8 +44,8 @@ def closed_violations(record: JsonObject, fields: Sequence[Field]) -> list[str]:
         for key, value in members.items():
             path = prefix + key
             if "." in key or not (path in declared or path in parents):
-                yield f"{word(path[:_LONGEST_PATH])} is not declared"
+                yield f"{quote_name(path[:_MAX_PATH_LENGTH])} is not declared"
             elif path not in declared and isinstance(value, dict):
                 yield from strays(value, path + ".")
 
-    return list(islice(chain(violations(record, fields), strays(record, "")), _MOST_VIOLATIONS))
+    return list(islice(chain(violations(record, fields), strays(record, "")), _MAX_VIOLATIONS))

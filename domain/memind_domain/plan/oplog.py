@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from memind_domain.plan.paths import assign
-from memind_domain.plan.quoting import word
+from memind_domain.plan.quoting import quote_name
 from memind_schemas.plan.graph import Bounds, Edge, Graph, Node, Target
 from memind_schemas.plan.issues import Issue
 from memind_schemas.plan.ops import (
@@ -27,11 +27,11 @@ from memind_schemas.plan.ops import (
 
 def fold_ops(target: Target, ops: Iterable[Op]) -> tuple[Graph, list[Issue]]:
     """The graph, and advice on the ops that could not have the effect they meant to."""
-    canvas = _Canvas(target)
+    builder = _GraphBuilder(target)
     distinct = {(op.lamport, op.actor_id, op.op_id): op.change for op in ops}
     for order in sorted(distinct):
-        canvas.apply(distinct[order])
-    return canvas.finish()
+        builder.apply(distinct[order])
+    return builder.finish()
 
 
 def changes_for(nodes: Iterable[Node], edges: Iterable[Edge], bounds: Bounds | None) -> list[Change]:
@@ -40,7 +40,7 @@ def changes_for(nodes: Iterable[Node], edges: Iterable[Edge], bounds: Bounds | N
     return [*changes, SetBounds(bounds)] if bounds else changes
 
 
-class _Canvas:
+class _GraphBuilder:
     def __init__(self, target: Target) -> None:
         self.target = target
         self.bounds = Bounds()
@@ -82,23 +82,21 @@ class _Canvas:
         self.contested_edges.discard(edge_id)
 
     def finish(self) -> tuple[Graph, list[Issue]]:
-        advice, edges = [], []
+        op_issues, edges = [], []
         for node_id in sorted(self.absent_nodes):
             message = "an edit named this node while it did not exist, and did nothing; check its definition"
-            advice.append(Issue("unknown_node", "warning", message, node=node_id))
+            op_issues.append(Issue("unknown_node", "warning", message, node=node_id))
         for edge_id in sorted(self.contested_edges):
             message = "two different edges were given this id; remove it, then add each under its own"
-            advice.append(Issue("duplicate_edge_id", "error", message, edge=edge_id))
+            op_issues.append(Issue("duplicate_edge_id", "error", message, edge=edge_id))
         for edge in self.edges.values():
             if edge.source in self.nodes and edge.to in self.nodes:
                 edges.append(edge)
             else:
                 absent = edge.to if edge.source in self.nodes else edge.source
-                message = (
-                    f"there is no node {word(absent)}, so the edge is left out; add one or remove the edge"
-                )
-                advice.append(Issue("dangling_edge", "warning", message, edge=edge.id))
-        return Graph(self.target, tuple(self.nodes.values()), tuple(edges), self.bounds), advice
+                message = f"there is no node {quote_name(absent)}, so the edge is left out; add one or remove the edge"
+                op_issues.append(Issue("dangling_edge", "warning", message, edge=edge.id))
+        return Graph(self.target, tuple(self.nodes.values()), tuple(edges), self.bounds), op_issues
 
 
 def _changed(node: Node, change: NodeChange) -> Node:

@@ -6,13 +6,13 @@ from collections.abc import Iterable
 
 from memind_schemas.plan.values import Json
 
-_WORD = re.compile(r"[A-Za-z0-9_.:-]+")
+_PLAIN_NAME = re.compile(r"[A-Za-z0-9_.:-]+")
 _BEYOND_ASCII = re.compile(r"[^ -~]")
 # Unicode counts these as printable, yet they draw nothing.
 _BLANK = re.compile(
     r"[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
 )
-_MOST_CHOICES = 20
+_MAX_CHOICES = 20
 
 
 def quote(value: Json) -> str:
@@ -27,13 +27,13 @@ def _visible(found: re.Match[str]) -> str:
     return json.dumps(character)[1:-1]
 
 
-def word(text: str) -> str:
+def quote_name(text: str) -> str:
     """A name: bare if it is plain, and otherwise quoted."""
-    return text if _WORD.fullmatch(text) else quote(text)
+    return text if _PLAIN_NAME.fullmatch(text) else quote(text)
 
 
 def choices(names: Iterable[str]) -> str:
     """The legal alternatives, for a message."""
     listed = sorted(names)
-    more = f" and {len(listed) - _MOST_CHOICES} more" if len(listed) > _MOST_CHOICES else ""
-    return (", ".join(map(word, listed[:_MOST_CHOICES])) or "(none)") + more
+    more = f" and {len(listed) - _MAX_CHOICES} more" if len(listed) > _MAX_CHOICES else ""
+    return (", ".join(map(quote_name, listed[:_MAX_CHOICES])) or "(none)") + more

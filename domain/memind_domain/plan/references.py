@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 import msgspec
 
 from memind_domain.plan.paths import MISSING, lookup
-from memind_domain.plan.quoting import quote, word
+from memind_domain.plan.quoting import quote, quote_name
 from memind_schemas.plan.definitions import Index, Reference
 from memind_schemas.plan.values import Json, JsonObject
 
-Place = tuple[str | int, ...]
+Location = tuple[str | int, ...]
 
 
 def is_reference(value: Json) -> bool:
@@ -21,7 +21,7 @@ def parse_reference(value: JsonObject) -> Reference:
     return msgspec.convert(value["$ref"], Reference)
 
 
-def references_in(value: Json, place: Place = ()) -> Iterator[tuple[Place, JsonObject]]:
+def references_in(value: Json, place: Location = ()) -> Iterator[tuple[Location, JsonObject]]:
     if is_reference(value):
         yield place, value
     elif isinstance(value, dict | list | tuple):
@@ -42,7 +42,7 @@ def substitute(value: Json, read: Callable[[Reference], Json]) -> Json:
     return value
 
 
-def pick(items: Sequence[JsonObject], reference: Reference) -> Json:
+def select_value(items: Sequence[JsonObject], reference: Reference) -> Json:
     match reference.select:
         case "all":
             values = [lookup(item, reference.path) for item in items]
@@ -56,7 +56,7 @@ def pick(items: Sequence[JsonObject], reference: Reference) -> Json:
     return lookup(chosen[0], reference.path) if chosen else MISSING
 
 
-def provenance(reference: Reference) -> str:
+def describe_reference(reference: Reference) -> str:
     """Where a value will come from. It does not exist yet, so there is nothing to preview."""
     match reference.select:
         case Index(index):
@@ -65,9 +65,9 @@ def provenance(reference: Reference) -> str:
             items = "every item"
         case end:
             items = f"the {end} item"
-    field = "" if reference.path is None else f"{word(reference.path)} of "
-    return f"{field}{items} of step {word(reference.node)}{on_route(reference)}"
+    field = "" if reference.path is None else f"{quote_name(reference.path)} of "
+    return f"{field}{items} of step {quote_name(reference.node)}{describe_route(reference)}"
 
 
-def on_route(reference: Reference) -> str:
+def describe_route(reference: Reference) -> str:
     return "" if reference.branch_id is None else f" on route {quote(reference.branch_id)}"

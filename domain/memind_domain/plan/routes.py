@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 
-from memind_domain.plan.shape import Shape
+from memind_domain.plan.topology import Topology
 
-Trail = tuple[str, ...]
+RouteChunks = tuple[str, ...]
 """A route in pieces, which longer routes share. Thousands of frames may have one long beginning."""
 
-_PIECE_LENGTH = 512
+_CHUNK_LENGTH = 512
 
 
 def edge_segment(edge_id: str) -> str:
@@ -18,16 +18,16 @@ def join_segment(join: str, edge_ids: Iterable[str]) -> str:
     return f"j{len(join)}:{join}({''.join(map(edge_segment, sorted(edge_ids)))})"
 
 
-def extended(trail: Trail, segment: str) -> Trail:
-    if trail and len(trail[-1]) < _PIECE_LENGTH:
-        return (*trail[:-1], trail[-1] + segment)
-    return (*trail, segment)
+def extend_route(route_chunks: RouteChunks, segment: str) -> RouteChunks:
+    if route_chunks and len(route_chunks[-1]) < _CHUNK_LENGTH:
+        return (*route_chunks[:-1], route_chunks[-1] + segment)
+    return (*route_chunks, segment)
 
 
 class Routes:
     """Questions about one graph's routes. Each answer takes a single walk back towards the entry."""
 
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: Topology) -> None:
         self._shape = shape
         self._endings: dict[str, list[tuple[str, str]]] = {}
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from memind_domain.log.stream import Stream
 from memind_domain.plan.oplog import fold_ops
-from memind_domain.stream import Stream
 from memind_schemas.base import Record
 from memind_schemas.codec import encode
 from memind_schemas.erasure import Erased
@@ -97,14 +97,14 @@ def _reason(event: PlanApproved | PlanRejected) -> str | None:
     return event.private.reason if event.private else None
 
 
-def present(stream: Stream[Any] | None) -> Stream[Plan] | None:
+def unless_deleted(stream: Stream[Any] | None) -> Stream[Plan] | None:
     if stream and isinstance(stream.state, Erased):
         raise Refusal("run_deleted", "planId: this plan was deleted, and its id cannot be used again")
     return stream
 
 
 def existing(stream: Stream[Any] | None) -> Stream[Plan]:
-    if found := present(stream):
+    if found := unless_deleted(stream):
         return found
     raise Refusal("not_found", "planId: no plan has this id")
 
@@ -121,14 +121,14 @@ def content_at(
     """With the op log's advice. A frozen plan keeps the tools it was frozen with."""
     assert plan.origin is not None
     ops = ops_at(plan, revision)
-    graph, advice = fold_ops(plan.origin.target, ops)
+    graph, op_issues = fold_ops(plan.origin.target, ops)
     if plan.frozen and len(ops) == plan.revision:
-        return plan.frozen.content, advice
+        return plan.frozen.content, op_issues
     named = (node.definition.get("tool") for node in graph.nodes if node.kind == "call")
     used = sorted({name for name in named if isinstance(name, str) and name in tools})
     return Content(
         plan.id, len(ops), graph, plan.origin.provenance, tuple(tools[name] for name in used)
-    ), advice
+    ), op_issues
 
 
 def snapshot(stream: Stream[Plan]) -> PlanSnapshot:

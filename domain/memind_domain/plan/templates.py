@@ -5,20 +5,20 @@ from collections.abc import Mapping
 from msgspec import to_builtins
 from msgspec.structs import replace
 
-from memind_domain.plan.fields import closed_violations
+from memind_domain.plan.fields import strict_violations
 from memind_domain.plan.freeze.draft import Draft, dotted
 from memind_domain.plan.freeze.taint import check_taint
 from memind_domain.plan.paths import assign, lookup
-from memind_domain.plan.quoting import choices, quote, word
-from memind_domain.plan.references import Place
+from memind_domain.plan.quoting import choices, quote, quote_name
+from memind_domain.plan.references import Location
 from memind_domain.plan.routes import Routes
-from memind_domain.plan.shape import Shape
+from memind_domain.plan.topology import Topology
 from memind_schemas.errors import Refusal
 from memind_schemas.plan.catalogue import Template, Tool
 from memind_schemas.plan.definitions import Field, Index, Reference
 from memind_schemas.plan.graph import Graph, Node, Target
 from memind_schemas.plan.issues import PlanRefusal
-from memind_schemas.plan.values import Json, JsonObject, flaw_in
+from memind_schemas.plan.values import Json, JsonObject, json_problem
 
 _SAMPLES: dict[str, Json] = {"string": "", "number": 0, "boolean": False}
 _MAY_READ_UNSAFE = ("prompt", "predicate", "steps")
@@ -31,7 +31,9 @@ def check_template(template: Template, tools: Mapping[str, Tool]) -> None:
     sample: JsonObject = {}
     for param in template.params:
         if param.type == "json":
-            raise Refusal("invalid_request", f"{template.id}: give {word(param.path)} a type other than json")
+            raise Refusal(
+                "invalid_request", f"{template.id}: give {quote_name(param.path)} a type other than json"
+            )
         sample = assign(sample, param.path, param.values[0] if param.values else _SAMPLES[param.type])
     if unknown := set(template.safe) - {param.path for param in template.params}:
         raise PlanRefusal("unknown_param", f"{template.id}: `safe` names {choices(unknown)}; declare that")
@@ -39,11 +41,11 @@ def check_template(template: Template, tools: Mapping[str, Tool]) -> None:
 
 
 def instantiate(template: Template, args: JsonObject, tools: Mapping[str, Tool]) -> list[Node]:
-    flaw = flaw_in(args)
-    if problems := [f"args {flaw}"] if flaw else closed_violations(args, template.params):
+    flaw = json_problem(args)
+    if problems := [f"args {flaw}"] if flaw else strict_violations(args, template.params):
         raise PlanRefusal("invalid_args", "; ".join(problems))
-    filling = _Filling(template, args, tools)
-    nodes = [replace(node, definition=filling.fill(node, node.definition, ())) for node in template.nodes]
+    filler = _ParameterFiller(template, args, tools)
+    nodes = [replace(node, definition=filler.fill(node, node.definition, ())) for node in template.nodes]
 
     # From here on a parameter is an ordinary literal, so this is the last chance to follow it.
     draft = Draft(Graph(Target("", ""), tuple(nodes), template.edges), tools)
@@ -52,9 +54,9 @@ def instantiate(template: Template, args: JsonObject, tools: Mapping[str, Tool])
             raise PlanRefusal(
                 "unknown_tool", f"{template.id} calls {quote(name)}; use one of {choices(tools)}"
             )
-    check_taint(draft, also_tainted=filling.tainted)
+    check_taint(draft, also_tainted=filler.tainted)
     for issue in draft.issues:
-        where = f"{template.id}, node {word(issue.node or '')}: {issue.message}"
+        where = f"{template.id}, node {quote_name(issue.node or '')}: {issue.message}"
         if issue.code == "tainted_call_arg":
             raise PlanRefusal("param_not_declassified", where)
         if issue.code != "scaffold_placeholder":  # Taint cannot be followed through a malformed node.
@@ -62,17 +64,17 @@ def instantiate(template: Template, args: JsonObject, tools: Mapping[str, Tool])
     return nodes
 
 
-class _Filling:
+class _ParameterFiller:
     def __init__(self, template: Template, args: JsonObject, tools: Mapping[str, Tool]) -> None:
         self.template = template
         self.args = args
         self.tools = tools
         self.params = {param.path: param for param in template.params}
-        self.shape = Shape(template.nodes, template.edges)
+        self.shape = Topology(template.nodes, template.edges)
         self.tainted: list[str] = []
         """The nodes that were given an unsafe parameter as it is."""
 
-    def fill(self, node: Node, value: Json, place: Place) -> Json:
+    def fill(self, node: Node, value: Json, place: Location) -> Json:
         match value:
             case {"$param": str(path)} if len(value) == 1 and place:
                 return self._value_for(node, path, place)
@@ -82,8 +84,8 @@ class _Filling:
                 return [self.fill(node, member, (*place, index)) for index, member in enumerate(value)]
         return value
 
-    def _value_for(self, node: Node, path: str, place: Place) -> Json:
-        where = f"{self.template.id}, node {word(node.id)}, {dotted(place)}"
+    def _value_for(self, node: Node, path: str, place: Location) -> Json:
+        where = f"{self.template.id}, node {quote_name(node.id)}, {dotted(place)}"
         if path not in self.params:
             raise PlanRefusal("unknown_param", f"{where}: use one of {choices(self.params)}")
         if self._is_safe(self.params[path]):
@@ -95,7 +97,7 @@ class _Filling:
                 self.tainted.append(node.id)
                 return lookup(self.args, path)
         fix = "make it an enum, bound it and list it in `safe`, or declassify it earlier on every route"
-        raise PlanRefusal("param_not_declassified", f"{where}: {word(path)} cannot go here; {fix}")
+        raise PlanRefusal("param_not_declassified", f"{where}: {quote_name(path)} cannot go here; {fix}")
 
     def _is_safe(self, param: Field) -> bool:
         bounded = param.type != "string" or param.max_bytes is not None

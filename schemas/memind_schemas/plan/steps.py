@@ -6,13 +6,13 @@ from memind_schemas.base import Record, Request
 from memind_schemas.codec import encode
 from memind_schemas.plan.catalogue import Returns
 from memind_schemas.plan.definitions import Operation
-from memind_schemas.plan.values import Json, JsonObject, flaw_in, storable
+from memind_schemas.plan.values import Json, JsonObject, json_problem, to_storable_text
 from memind_schemas.plan.verbs import ArtifactFormat
 
 # Both leave room for an envelope within one message.
 MAX_STEP_BYTES = 384 * 1024
 MAX_RESULT_BYTES = 256 * 1024
-_LONGEST_MESSAGE = 2000
+_MAX_MESSAGE_LENGTH = 2000
 
 # What a worker lists among its executors, to be sent the steps that it can do.
 TOOL_PREFIX = "tool:"
@@ -66,7 +66,7 @@ class Evaluate(Record, tag_field="kind", tag="predicate"):
     """With cases the answer is one of them, or null. Without, it is true or false."""
 
 
-Task = CallTool | AskModel | ReadArtifact | Evaluate
+StepPayload = CallTool | AskModel | ReadArtifact | Evaluate
 
 
 class Step(Record):
@@ -76,7 +76,7 @@ class Step(Record):
     idempotency_key: str
     """The same for every attempt at this node on this route."""
     timeout_ms: int
-    task: Task
+    task: StepPayload
 
 
 class StepSucceeded(Request, tag_field="outcome", tag="succeeded"):
@@ -95,7 +95,7 @@ class NodeFailure(Exception):
     """Ends one execution of a node, and nothing more."""
 
     def __init__(self, code: FailureCode, message: str) -> None:
-        self.result = StepFailed(code, storable(message[:_LONGEST_MESSAGE]))
+        self.result = StepFailed(code, to_storable_text(message[:_MAX_MESSAGE_LENGTH]))
         super().__init__(code, self.result.message)
 
     @classmethod
@@ -103,9 +103,9 @@ class NodeFailure(Exception):
         return cls(code, f"{type(error).__name__}: {error}")
 
 
-def measure_result(value: Json) -> int:
+def check_result(value: Json) -> int:
     """Its size in bytes, if it is fit to be kept."""
-    if flaw := flaw_in(value):
+    if flaw := json_problem(value):
         raise NodeFailure("output_schema_violation", f"the result {flaw}")
     size = len(encode(value))
     if size > MAX_RESULT_BYTES:

@@ -13,7 +13,7 @@ JsonObject: TypeAlias = dict[str, Any]
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
-def flaw_in(value: Json, depth: int = 0) -> str | None:
+def json_problem(value: Json, depth: int = 0) -> str | None:
     """Why `value` cannot be kept, without quoting it. One that contains itself is nested too deep."""
     match value:
         case str():
@@ -38,16 +38,16 @@ def _flaw_in_members(members: Json, depth: int) -> str | None:
         except TypeError:
             return "holds a key that is not text; quote it"
     for member in members:
-        if flaw := flaw_in(member, depth):
+        if flaw := json_problem(member, depth):
             return flaw
     return None
 
 
 def check_json(value: Json, field: str) -> None:
-    if flaw := flaw_in(value):
+    if flaw := json_problem(value):
         raise Refusal("invalid_request", f"{field}: {flaw}")
 
 
-def storable(text: str) -> str:
+def to_storable_text(text: str) -> str:
     """For an error's text, which must be recorded whatever it holds."""
     return _UNSTORABLE.sub("\ufffd", text)

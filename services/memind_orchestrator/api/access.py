@@ -13,7 +13,7 @@ from memind_schemas.roles import ROLES, Caller, Role, check_role
 CALLER = web.RequestKey("caller", Caller)
 
 
-class Access:
+class Authenticator:
     def __init__(self, tokens: Tokens, database: Database) -> None:
         # Looking up a digest takes the same time however much of the token was right.
         self._roles = {person.digest(tokens.of(role)): Caller(role) for role in ROLES}
@@ -26,14 +26,14 @@ class Access:
         digest = person.digest(token)
         if caller := self._roles.get(digest):
             request[CALLER] = caller
-        elif name := person.claimed_by(token):
+        elif name := person.name_in_token(token):
             async with self._database.connection() as db:
                 holder = await people.find(db, name)
-            if holder and holder.name == name and holder.holds(digest):
+            if holder and holder.name == name and holder.has_token(digest):
                 request[CALLER] = Caller(holder.role, name)
         return await handler(request)
 
-    def admit(self, request: web.Request, required: Role) -> str:
+    def require_role(self, request: web.Request, required: Role) -> str:
         """The caller, as the engine's subjects name them."""
         caller: Caller | None = request.get(CALLER)
         if caller is None:

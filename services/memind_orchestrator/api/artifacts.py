@@ -6,9 +6,9 @@ from typing import Any
 from aiohttp import web
 
 from memind_orchestrator.api import responses
-from memind_orchestrator.api.access import Access
+from memind_orchestrator.api.access import Authenticator
 from memind_orchestrator.broker import internal
-from memind_orchestrator.broker.link import Link
+from memind_orchestrator.broker.reconnecting import ReconnectingConnection
 from memind_orchestrator.store import artifacts
 from memind_orchestrator.store.database import Database
 from memind_schemas import commands
@@ -33,10 +33,10 @@ class _Blob(Request):
     sha256: Sha256
 
 
-class Artifacts:
-    def __init__(self, database: Database, link: Link, access: Access) -> None:
+class ArtifactRoutes:
+    def __init__(self, database: Database, link: ReconnectingConnection, access: Authenticator) -> None:
         self._database = database
-        self._link = link
+        self._broker = link
         self._access = access
         self.routes = [
             ("PUT", UPLOAD_PATH, self._upload),
@@ -45,7 +45,7 @@ class Artifacts:
         ]
 
     async def _upload(self, request: web.Request) -> web.Response:
-        actor = self._access.admit(request, "worker")
+        actor = self._access.require_role(request, "worker")
         if (request.content_length or 0) > MAX_ARTIFACT_BYTES:
             raise Refusal("too_large", _TOO_LARGE)
         try:
@@ -65,12 +65,12 @@ class Artifacts:
         return responses.json(encode(artifact), 201)
 
     async def _fetch_input(self, request: web.Request) -> web.Response:
-        actor = self._access.admit(request, "worker")
+        actor = self._access.require_role(request, "worker")
         artifact = await self._ask(actor, commands.FIND_INPUT, request, sha256=request.match_info["sha256"])
         return await self._send(artifact.job_id, artifact.sha256)
 
     async def _fetch(self, request: web.Request) -> web.Response:
-        self._access.admit(request, "service")
+        self._access.require_role(request, "service")
         blob = decode_parameters(dict(request.match_info), _Blob)
         return await self._send(blob.job_id, blob.sha256)
 
@@ -85,7 +85,10 @@ class Artifacts:
             "leaseToken": request.headers[LEASE_HEADER],
         }
         body = encode(decode_parameters({**lease, **fields}, command.request))
-        return decode_reply(await self._link.ask(internal.intake(actor, command.name), body, 5), ArtifactRef)
+        return decode_reply(
+            await self._broker.send_request(internal.intake_subject(actor, command.name), body, 5),
+            ArtifactRef,
+        )
 
     async def _send(self, job_id: str, sha256: str) -> web.Response:
         async with self._database.connection() as db:

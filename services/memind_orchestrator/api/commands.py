@@ -6,17 +6,17 @@ from typing import Any
 from aiohttp import web
 from msgspec import Raw
 
-from memind_orchestrator import tracing
 from memind_orchestrator.api import responses
-from memind_orchestrator.api.access import Access
+from memind_orchestrator.api.access import Authenticator
 from memind_orchestrator.broker import internal
-from memind_orchestrator.broker.link import Link
+from memind_orchestrator.broker.reconnecting import ReconnectingConnection
+from memind_orchestrator.runtime import tracing
 from memind_schemas.base import Record
-from memind_schemas.codec import check_size, decode, decode_reply, encode, held_seconds
+from memind_schemas.codec import check_size, decode, decode_reply, encode, long_poll_seconds
 from memind_schemas.commands import Command
 from memind_schemas.errors import Refusal
 
-ENGINE_SECONDS = 4.0
+ENGINE_TIMEOUT_SECONDS = 4.0
 """A command sent to an engine that has just died is lost. By then a standby leads, and a retry reaches it."""
 
 
@@ -24,8 +24,10 @@ class _Outcome(Record):
     created: bool = False
 
 
-async def relay(link: Link, access: Access, command: Command[Any, Any], request: web.Request) -> web.Response:
-    actor = access.admit(request, command.role)
+async def relay(
+    link: ReconnectingConnection, access: Authenticator, command: Command[Any, Any], request: web.Request
+) -> web.Response:
+    actor = access.require_role(request, command.role)
     if request.query:
         raise Refusal("invalid_request", "a command takes no query string; put its fields in the JSON body")
     check_size(request.content_length or 0)
@@ -33,9 +35,11 @@ async def relay(link: Link, access: Access, command: Command[Any, Any], request:
     if request.match_info:
         body = _with_path_fields(body, request.match_info)
     check_size(len(body))
-    seconds = ENGINE_SECONDS + held_seconds(body, command.request)
+    seconds = ENGINE_TIMEOUT_SECONDS + long_poll_seconds(body, command.request)
     try:
-        reply = await link.ask(internal.intake(actor, command.name), body, seconds, tracing.headers())
+        reply = await link.send_request(
+            internal.intake_subject(actor, command.name), body, seconds, tracing.headers()
+        )
     except Refusal as outage:
         raise Refusal("unavailable", f"no engine answered ({outage.message}); send it again") from None
     return responses.json(reply, 201 if decode_reply(reply, _Outcome).created else 200)

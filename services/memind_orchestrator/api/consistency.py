@@ -7,21 +7,21 @@ from contextlib import suppress
 from nats.aio.msg import Msg
 
 from memind_orchestrator.broker import internal
-from memind_orchestrator.broker.link import Link
+from memind_orchestrator.broker.reconnecting import ReconnectingConnection
 from memind_orchestrator.store import checkpoints
 from memind_orchestrator.store.database import Database
 from memind_projections.projection import Projection
 from memind_schemas.errors import Refusal
 from memind_schemas.pages import Consistency
 
-SUBJECT = internal.progress("*")
+SUBJECT = internal.checkpoint_subject("*")
 _POLL_SECONDS = 0.1
 
 
-class Barrier:
-    def __init__(self, database: Database, link: Link, patience: float) -> None:
+class ProjectionWaiter:
+    def __init__(self, database: Database, link: ReconnectingConnection, patience: float) -> None:
         self._database = database
-        self._link = link
+        self._broker = link
         self._patience = patience
         self._waiting: defaultdict[str, dict[asyncio.Future[int], int]] = defaultdict(dict)
 
@@ -31,7 +31,7 @@ class Barrier:
             if position >= target and not reached.done():
                 reached.set_result(position)
 
-    async def reach(self, projection: Projection, consistency: Consistency) -> int:
+    async def wait_for(self, projection: Projection, consistency: Consistency) -> int:
         """The read model's position, once it is far enough."""
         folded, target = await self._standing(projection)
         if consistency == "eventual":
@@ -47,17 +47,17 @@ class Barrier:
             folded = await self._hurry(projection, target) or (await self._standing(projection)).folded
         return folded
 
-    async def _standing(self, projection: Projection) -> checkpoints.Standing:
+    async def _standing(self, projection: Projection) -> checkpoints.Checkpoint:
         async with self._database.connection() as db:
-            return await checkpoints.standing(db, projection)
+            return await checkpoints.read(db, projection)
 
     async def _hurry(self, projection: Projection, target: int) -> int | None:
         """Wake the projector and listen for its word. None if that does not come: NATS may be down."""
-        waiting = self._waiting[internal.progress(projection.name)]
+        waiting = self._waiting[internal.checkpoint_subject(projection.name)]
         reached: asyncio.Future[int] = asyncio.get_running_loop().create_future()
         waiting[reached] = max(target, 1)
         try:
-            await self._link.send(internal.wake(projection.kinds[0]))
+            await self._broker.send(internal.wake_subject(projection.kinds[0]))
             with suppress(TimeoutError):
                 async with asyncio.timeout(_POLL_SECONDS):
                     return await reached

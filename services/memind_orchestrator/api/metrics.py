@@ -10,10 +10,10 @@ from aiohttp import web
 from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily
 
-from memind_orchestrator import probes
 from memind_orchestrator.api.queries import status
-from memind_orchestrator.api.queries.source import Source
+from memind_orchestrator.api.queries.context import QueryContext
 from memind_orchestrator.broker import internal
+from memind_orchestrator.runtime import probes
 from memind_schemas.errors import Refusal
 from memind_schemas.health import Health
 from memind_schemas.status import GetStatus, Status
@@ -21,10 +21,10 @@ from memind_schemas.status import GetStatus, Status
 _FRESH_SECONDS = 1.0
 
 
-class Metrics:
+class MetricsRoute:
     """However many ask, the deployment is looked at once a second at most."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: QueryContext) -> None:
         self._source = source
         self._looking = asyncio.Lock()
         self._text, self._stale_at = b"", 0.0
@@ -44,9 +44,9 @@ class Metrics:
         health = await probes.health(source.database, source.link)
         with suppress(Refusal, TimeoutError):
             async with asyncio.timeout(2):
-                standing = await status.report(GetStatus(), source)
+                standing = await status.get_status(GetStatus(), source)
         with suppress(Refusal):
-            engine = await source.link.ask(internal.METRICS, b"", 1)
+            engine = await source.link.send_request(internal.METRICS_SUBJECT, b"", 1)
         return generate_latest(_Deployment(health, standing)) + engine
 
 

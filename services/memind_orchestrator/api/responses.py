@@ -3,7 +3,7 @@
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from memind_orchestrator.process import log
+from memind_orchestrator.runtime.process import log
 from memind_schemas.codec import TOO_LARGE, encode
 from memind_schemas.errors import HTTP_STATUS, TRANSIENT, Refusal
 
@@ -12,7 +12,7 @@ def json(body: bytes, status: int = 200) -> web.Response:
     return web.Response(body=body, status=status, content_type="application/json")
 
 
-def refuse(refusal: Refusal) -> web.Response:
+def error_response(refusal: Refusal) -> web.Response:
     response = json(encode(refusal.failure), HTTP_STATUS[refusal.code])
     if refusal.code in TRANSIENT:
         response.headers["Retry-After"] = "1"
@@ -22,24 +22,26 @@ def refuse(refusal: Refusal) -> web.Response:
 
 
 @web.middleware
-async def failures(request: web.Request, handler: Handler) -> web.StreamResponse:
+async def handle_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         return await handler(request)
     except Refusal as refusal:
-        return refuse(refusal)
+        return error_response(refusal)
     except web.HTTPRequestEntityTooLarge:
-        return refuse(Refusal("too_large", TOO_LARGE))
+        return error_response(Refusal("too_large", TOO_LARGE))
     except web.HTTPNotFound:
-        return refuse(Refusal("not_found", "there is no such route"))
+        return error_response(Refusal("not_found", "there is no such route"))
     except web.HTTPMethodNotAllowed as error:
         allowed = error.headers["Allow"]
-        response = refuse(Refusal("invalid_request", f"this route takes only {allowed}"))
+        response = error_response(Refusal("invalid_request", f"this route takes only {allowed}"))
         response.set_status(error.status)
         response.headers["Allow"] = allowed
         return response
     except (web.RequestPayloadError, ConnectionError):
-        return refuse(Refusal("invalid_request", "the body is cut off, or not in the encoding it declares"))
+        return error_response(
+            Refusal("invalid_request", "the body is cut off, or not in the encoding it declares")
+        )
     except Exception:
         resource = request.match_info.route.resource
         log.exception("request_failed", route=resource and resource.canonical)
-        return refuse(Refusal("internal_error", "the request failed; see the api's log"))
+        return error_response(Refusal("internal_error", "the request failed; see the api's log"))

@@ -6,21 +6,21 @@ from typing import Any
 
 from aiohttp import web
 
-from memind_orchestrator import probes, tracing
 from memind_orchestrator.api import commands, consistency, responses, spans
-from memind_orchestrator.api.access import Access
-from memind_orchestrator.api.artifacts import Artifacts
+from memind_orchestrator.api.access import Authenticator
+from memind_orchestrator.api.artifacts import ArtifactRoutes
+from memind_orchestrator.api.console.app import Console
+from memind_orchestrator.api.console.sessions import Sessions
 from memind_orchestrator.api.credentials import Credentials
-from memind_orchestrator.api.metrics import Metrics
-from memind_orchestrator.api.queries import ANSWERS
-from memind_orchestrator.api.queries.source import Source
-from memind_orchestrator.api.sse import Channels
-from memind_orchestrator.api.streams import Insider, Streams
+from memind_orchestrator.api.metrics import MetricsRoute
+from memind_orchestrator.api.queries import QUERY_HANDLERS
+from memind_orchestrator.api.queries.context import QueryContext
+from memind_orchestrator.api.sse import SseConnections
+from memind_orchestrator.api.streams import FeedRoutes, InProcessClient
 from memind_orchestrator.broker import internal
-from memind_orchestrator.broker.link import Link
-from memind_orchestrator.console.app import Console
-from memind_orchestrator.console.sessions import Sessions
-from memind_orchestrator.process import background, log
+from memind_orchestrator.broker.reconnecting import ReconnectingConnection
+from memind_orchestrator.runtime import probes, tracing
+from memind_orchestrator.runtime.process import background, log
 from memind_orchestrator.settings import ApiSettings
 from memind_orchestrator.store.database import Database
 from memind_projections.registry import PROJECTIONS
@@ -34,18 +34,18 @@ from memind_schemas.sse import STREAM_PATH
 
 
 async def serve(settings: ApiSettings, stop: asyncio.Event) -> None:
-    link = Link(settings, internal.CORE_USER)
-    async with Database(settings, "api", size=8) as database, background(link.keep()):
+    link = ReconnectingConnection(settings, internal.CORE_USER)
+    async with Database(settings, "api", size=8) as database, background(link.run()):
         api = Api(settings, database, link)
         runner = web.AppRunner(api.application(), access_log=None, shutdown_timeout=5, max_line_size=2**14)
         await runner.setup()
         try:
-            async with link.listening(consistency.SUBJECT, api.barrier.on_progress):
+            async with link.listening(consistency.SUBJECT, api.projection_waiter.on_progress):
                 await _listen(runner, settings.http_host, settings.http_port)
                 await stop.wait()
         finally:
             await runner.cleanup()
-            await api.insider.close()
+            await api.client.close()
 
 
 async def _listen(runner: web.AppRunner, host: str, port: int) -> None:
@@ -57,44 +57,47 @@ async def _listen(runner: web.AppRunner, host: str, port: int) -> None:
 
 
 class Api:
-    def __init__(self, settings: ApiSettings, database: Database, link: Link) -> None:
+    def __init__(self, settings: ApiSettings, database: Database, link: ReconnectingConnection) -> None:
         self._settings = settings
         self._database = database
-        self._link = link
-        self._access = Access(settings, database)
-        self.barrier = consistency.Barrier(database, link, settings.read_wait_ms / 1000)
-        self.insider = Insider(settings, self._answer)
+        self._broker = link
+        self._access = Authenticator(settings, database)
+        self.projection_waiter = consistency.ProjectionWaiter(database, link, settings.read_wait_ms / 1000)
+        self.client = InProcessClient(settings, self._answer)
 
     def application(self) -> web.Application:
         app = web.Application(
-            middlewares=[responses.failures, self._access.identify], client_max_size=MAX_MESSAGE_BYTES + 1
+            middlewares=[responses.handle_errors, self._access.identify],
+            client_max_size=MAX_MESSAGE_BYTES + 1,
         )
-        if tracing.is_on():
+        if tracing.is_enabled():
             app.middlewares.insert(0, spans.traced)
-        relay = partial(commands.relay, self._link, self._access)
+        relay = partial(commands.relay, self._broker, self._access)
         for command in COMMANDS.values():
             if command.route:
                 method, path = command.route.split()
                 app.router.add_route(method, _pattern(path), partial(relay, command))
-        for method, path, handler in Artifacts(self._database, self._link, self._access).routes:
+        for method, path, handler in ArtifactRoutes(self._database, self._broker, self._access).routes:
             app.router.add_route(method, _pattern(path), handler)
         for read in READS:
             app.router.add_get(_pattern(read.path), partial(self._read, read))
         app.router.add_get("/healthz", self._alive)
         app.router.add_get("/readyz", self._ready)
-        app.router.add_get("/metrics", Metrics(Source(self._settings, self._database, self._link, 0)).serve)
+        app.router.add_get(
+            "/metrics", MetricsRoute(QueryContext(self._settings, self._database, self._broker, 0)).serve
+        )
 
-        credentials, channels = Credentials(self._settings, self._database), Channels()
-        app.on_shutdown.append(channels.close)
-        streams = Streams(self.insider, self._access, credentials, channels)
+        credentials, connections = Credentials(self._settings, self._database), SseConnections()
+        app.on_shutdown.append(connections.close)
+        streams = FeedRoutes(self.client, self._access, credentials, connections)
         for feed in FEEDS:
             app.router.add_route("GET", STREAM_PATH.format(feed=feed.name), partial(streams.follow, feed))
         sessions = Sessions(self._database, credentials)
-        Console(self._database, self._access, sessions, channels).mount(app, self._read, relay)
+        Console(self._database, self._access, sessions, connections).mount(app, self._read, relay)
         return app
 
     async def _read(self, read: Read[Any, Any], request: web.Request) -> web.Response:
-        self._access.admit(request, read.role)
+        self._access.require_role(request, read.role)
         parameters = dict(request.match_info)
         for name, value in request.query.items():
             if parameters.setdefault(name, value) != value:
@@ -104,15 +107,17 @@ class Api:
     async def _answer(self, read: Read[Any, Any], query: Any) -> bytes:
         position = 0
         if read.projection:
-            position = await self.barrier.reach(PROJECTIONS[read.projection](), query.consistency)
-        source = Source(self._settings, self._database, self._link, position)
-        return encode(await ANSWERS[read.query](query, source))
+            position = await self.projection_waiter.wait_for(
+                PROJECTIONS[read.projection](), query.consistency
+            )
+        source = QueryContext(self._settings, self._database, self._broker, position)
+        return encode(await QUERY_HANDLERS[read.query](query, source))
 
     async def _alive(self, request: web.Request) -> web.Response:
         return responses.json(b'{"alive":true}')
 
     async def _ready(self, request: web.Request) -> web.Response:
-        health = await probes.health(self._database, self._link)
+        health = await probes.health(self._database, self._broker)
         return responses.json(encode(health), 200 if health.ready else 503)
 
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from aiohttp import web
 
-from memind_orchestrator.api.access import Access
+from memind_orchestrator.api.access import Authenticator
 from memind_orchestrator.api.credentials import Credentials
-from memind_orchestrator.api.sse import Channel, Channels
+from memind_orchestrator.api.sse import SseConnection, SseConnections
 from memind_orchestrator.client import Client
 from memind_orchestrator.client.subscription import CursorExpired
 from memind_orchestrator.settings import ApiSettings
@@ -18,14 +18,14 @@ from memind_schemas.commands import ReplyT
 from memind_schemas.errors import Refusal
 from memind_schemas.reads import QueryT, Read
 from memind_schemas.roles import Caller
-from memind_schemas.sse import Follow
+from memind_schemas.sse import StreamQuery
 
 Answer = Callable[[Read[Any, Any], Any], Awaitable[bytes]]
 
 _BROKER_SECONDS = 2.0
 
 
-class Insider(Client):
+class InProcessClient(Client):
     """A client within the api. It asks the api's own answers for the current state."""
 
     def __init__(self, settings: ApiSettings, answer: Answer) -> None:
@@ -38,37 +38,39 @@ class Insider(Client):
         return decode_reply(await self._answer(read, query), read.reply)
 
 
-class Streams:
-    def __init__(self, client: Client, access: Access, credentials: Credentials, channels: Channels) -> None:
+class FeedRoutes:
+    def __init__(
+        self, client: Client, access: Authenticator, credentials: Credentials, connections: SseConnections
+    ) -> None:
         self._client = client
         self._access = access
         self._credentials = credentials
-        self._channels = channels
+        self._connections = connections
 
     async def follow(self, feed: feeds.Feed[Any], request: web.Request) -> web.StreamResponse:
-        caller = Caller.from_token(self._access.admit(request, feed.single.role))
+        caller = Caller.from_subject_token(self._access.require_role(request, feed.single.role))
         admitted_with = await self._credentials.digest(caller)
-        query = decode_parameters(dict(request.query), Follow)
+        query = decode_parameters(dict(request.query), StreamQuery)
         if not feed.key_field and query.key not in (None, feeds.CURRENT):
             raise Refusal("invalid_request", f'key: the {feed.name} stream has only "{feeds.CURRENT}"')
         # A reconnecting reader repeats its first URL, so the header is the newer of the two.
         cursor = request.headers.get("Last-Event-ID") or query.cursor
         updates = self._client.subscribe(feed, query.key, cursor=cursor, from_current=query.current)
 
-        async def relay(channel: Channel) -> None:
-            await channel.send("cursor", {}, updates.cursor)
+        async def relay(connection: SseConnection) -> None:
+            await connection.send("cursor", {}, updates.cursor)
             with _expiry_refused():
                 async for update in updates:
-                    await channel.send("update", update, updates.cursor)
+                    await connection.send("update", update, updates.cursor)
 
-        async def beat(channel: Channel) -> None:
+        async def beat(connection: SseConnection) -> None:
             if admitted_with is None or await self._credentials.digest(caller) != admitted_with:
                 raise Refusal("unauthorized", "the token was revoked")
-            await channel.send("cursor", {}, updates.cursor)
+            await connection.send("cursor", {}, updates.cursor)
 
         with _expiry_refused():
             async with updates:
-                return await self._channels.serve(request, relay, beat)
+                return await self._connections.serve(request, relay, beat)
 
 
 @contextmanager

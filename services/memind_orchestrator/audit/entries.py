@@ -1,13 +1,13 @@
 """Between a row of the log and its JSON form."""
 
-from memind_domain import chain
-from memind_domain.replay import Row
-from memind_schemas.audit import Entry
+from memind_domain.log import chain
+from memind_domain.log.replay import RawRow
+from memind_schemas.audit import ExportEntry
 
 
-def entry_of(row: Row, *, follows: bool, private: bytes | None = None) -> Entry:
+def entry_of(row: RawRow, *, follows: bool, private: bytes | None = None) -> ExportEntry:
     """A row that `follows` the one before it need not repeat that one's hash."""
-    return Entry(
+    return ExportEntry(
         row.position,
         row.stream,
         row.sequence,
@@ -25,13 +25,13 @@ def entry_of(row: Row, *, follows: bool, private: bytes | None = None) -> Entry:
     )
 
 
-def row_of(entry: Entry, line: int | None = None) -> Row:
+def row_of(entry: ExportEntry, line: int | None = None) -> RawRow:
     """Raises `ValueError` for what no row could have given."""
     if entry.timestamp.microsecond % 1000:
         raise ValueError("the log keeps time to the millisecond, and `timestamp` is finer")
     if entry.private is not None and (entry.private_digest is not None or entry.erased_by is not None):
         raise ValueError("`private` cannot stand beside `privateDigest` or `erasedBy`")
-    return Row(
+    return RawRow(
         entry.position,
         entry.stream,
         entry.sequence,

@@ -3,8 +3,8 @@
 import sqlite3
 from collections.abc import Iterable
 
-from memind_domain.replay import Row
-from memind_orchestrator.audit.verdict import Broken
+from memind_domain.log.replay import RawRow
+from memind_orchestrator.audit.results import IntegrityError
 
 # An empty name is a temporary file, which SQLite unlinks at once and caches only 2 MB of.
 _TEMPORARY = ""
@@ -29,7 +29,7 @@ order by position limit 1
 _COUNTS = "select count(*), count(*) filter (where tombstone > ?) from blanks"
 
 
-class Erasures:
+class ErasureIndex:
     def __init__(self) -> None:
         self._db = sqlite3.connect(_TEMPORARY)
         self._db.executescript(_CREATE)
@@ -37,7 +37,7 @@ class Erasures:
     def close(self) -> None:
         self._db.close()
 
-    def note(self, blanks: Iterable[Row], tombstones: Iterable[Row]) -> None:
+    def note(self, blanks: Iterable[RawRow], tombstones: Iterable[RawRow]) -> None:
         self._db.executemany(
             "insert into blanks values (?, ?, ?, ?)",
             [(row.position, row.line, row.stream, row.erased_by) for row in blanks],
@@ -47,17 +47,17 @@ class Erasures:
             [(row.position, row.line, row.stream, row.sequence) for row in tombstones],
         )
 
-    def orphan(self, through: int) -> Broken | None:
+    def orphan(self, through: int) -> IntegrityError | None:
         """The first blank whose tombstone should have been met by position `through`, and was not."""
         for position, line, tombstone in self._db.execute(_ORPHAN, [through]):
             cause = f"the event is blank, and position {tombstone} is not a tombstone of its stream"
-            return Broken(cause, position, line)
+            return IntegrityError(cause, position, line)
         return None
 
-    def unfinished(self, through: int) -> Broken | None:
+    def unfinished(self, through: int) -> IntegrityError | None:
         """The first tombstone, up to position `through`, whose stream still has a body."""
         for position, line, kept in self._db.execute(_UNFINISHED, [through]):
-            return Broken(
+            return IntegrityError(
                 f"this tombstone's stream is not blank: {kept} of its events remain", position, line
             )
         return None

@@ -9,11 +9,11 @@ from typing import IO
 
 import msgspec
 
-from memind_domain import routing
-from memind_domain.replay import Row
+from memind_domain.log.replay import RawRow
+from memind_domain.routing import state as routing
 from memind_orchestrator.audit.entries import entry_of, row_of
-from memind_orchestrator.audit.verdict import Broken
-from memind_schemas.audit import Entry, Header, Trailer
+from memind_orchestrator.audit.results import IntegrityError
+from memind_schemas.audit import ExportEntry, ExportHeader, ExportTrailer
 from memind_schemas.codec import decoder, encode
 from memind_schemas.fields import MAX_MESSAGE_BYTES
 
@@ -26,7 +26,10 @@ _encode_lines = msgspec.json.Encoder().encode_lines
 
 
 async def write(
-    file: IO[bytes], header: Header, batches: AsyncIterable[list[Row]], reveal: PrivateBodies | None = None
+    file: IO[bytes],
+    header: ExportHeader,
+    batches: AsyncIterable[list[RawRow]],
+    reveal: PrivateBodies | None = None,
 ) -> int:
     """Returns how many rows it wrote."""
     seal, count, last = sha256(encode(header)), 0, 0
@@ -45,17 +48,17 @@ async def write(
             # A pager may block this for long, and the next batch has a deadline to keep.
             await asyncio.to_thread(file.write, _encode_lines(entries))
         count += len(batch)
-    file.write(_encode_lines([Trailer(count, seal.hexdigest())]))
+    file.write(_encode_lines([ExportTrailer(count, seal.hexdigest())]))
     return count
 
 
-def _may_reveal(row: Row, header: Header) -> bool:
+def _may_reveal(row: RawRow, header: ExportHeader) -> bool:
     """Routing's private bodies name other users, who are no part of one run's story."""
     return bool(row.private_digest) and not (header.selection.run_id and row.stream == routing.STREAM)
 
 
-class Reader:
-    """Reads an export once, with any line ends and with or without a BOM. What is wrong raises `Broken`."""
+class ExportReader:
+    """Reads an export once, with any line ends and with or without a BOM. What is wrong raises `IntegrityError`."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._text = TextIOWrapper(file, encoding="utf-8-sig", errors="replace")
@@ -63,20 +66,20 @@ class Reader:
         self._lines = self._filled_lines()
         first = next(self._lines, "")
         try:
-            self.header: Header = decoder(Header).decode(first)
+            self.header: ExportHeader = decoder(ExportHeader).decode(first)
         except msgspec.DecodeError as error:
             cause = (
                 f"this is not the header of an export in UTF-8 ({error})" if first else "the file is empty"
             )
-            raise Broken(cause, line=self.line or 1) from None
+            raise IntegrityError(cause, line=self.line or 1) from None
         self._seal = sha256(first.encode())
 
     def close(self) -> None:
         """The file stays its owner's."""
         self._text.detach()
 
-    def __iter__(self) -> Iterator[Row]:
-        decode, count, last = decoder(Entry).decode, 0, self.header.selection.after or 0
+    def __iter__(self) -> Iterator[RawRow]:
+        decode, count, last = decoder(ExportEntry).decode, 0, self.header.selection.after or 0
         for text in self._lines:
             try:
                 row = row_of(decode(text), self.line)
@@ -86,24 +89,26 @@ class Reader:
             self._seal.update(row.hash)
             count, last = count + 1, row.position
             yield row
-        raise Broken("the export is cut off: its trailer is missing", self._next(last), self.line + 1)
+        raise IntegrityError("the export is cut off: its trailer is missing", self._next(last), self.line + 1)
 
-    def _finish(self, text: str, count: int, damaged: Broken) -> None:
+    def _finish(self, text: str, count: int, damaged: IntegrityError) -> None:
         try:
-            trailer: Trailer = decoder(Trailer).decode(text)
+            trailer: ExportTrailer = decoder(ExportTrailer).decode(text)
         except msgspec.DecodeError:
             raise damaged from None
         if trailer.events != count:
-            raise Broken(
+            raise IntegrityError(
                 f"the trailer counts {trailer.events} events, and the file has {count}", line=self.line
             )
         if trailer.seal != self._seal.hexdigest():
-            raise Broken("the seal does not match: the header (line 1) or a hash was edited", line=self.line)
+            raise IntegrityError(
+                "the seal does not match: the header (line 1) or a hash was edited", line=self.line
+            )
         if next(self._lines, None):
-            raise Broken("something follows the trailer", line=self.line)
+            raise IntegrityError("something follows the trailer", line=self.line)
 
-    def _damaged(self, error: Exception, last: int) -> Broken:
-        return Broken(f"the line is cut off or edited ({error})", self._next(last), self.line)
+    def _damaged(self, error: Exception, last: int) -> IntegrityError:
+        return IntegrityError(f"the line is cut off or edited ({error})", self._next(last), self.line)
 
     def _next(self, last: int) -> int | None:
         return None if self.header.selection.run_id else last + 1

@@ -8,22 +8,22 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from memind_domain.replay import Row
+from memind_domain.log.replay import RawRow
 from memind_orchestrator import settings
-from memind_orchestrator.audit import story
+from memind_orchestrator.audit import run_history
 from memind_orchestrator.audit.entries import row_of
 from memind_orchestrator.store import auditing
 from memind_orchestrator.store.database import Database
-from memind_schemas.audit import Anchor, Replay, Selection
-from memind_schemas.pages import LARGEST_PAGE
+from memind_schemas.audit import Anchor, LogSelection, Replay
+from memind_schemas.pages import MAX_PAGE_SIZE
 
 if TYPE_CHECKING:
     from memind_orchestrator.client import Client
 
-BATCH = 4000
+BATCH_SIZE = 4000
 
 
-class Log(ABC):
+class LogReader(ABC):
     @abstractmethod
     async def head(self, time: datetime | None = None) -> Anchor: ...
 
@@ -31,10 +31,10 @@ class Log(ABC):
     async def replay(self, run_id: str, at: int | None, time: datetime | None) -> Replay: ...
 
     @abstractmethod
-    async def page(self, selection: Selection, after: int | None) -> tuple[list[Row], bool]:
+    async def page(self, selection: LogSelection, after: int | None) -> tuple[list[RawRow], bool]:
         """The next rows, and whether more may follow."""
 
-    async def batches(self, selection: Selection) -> AsyncIterator[list[Row]]:
+    async def batches(self, selection: LogSelection) -> AsyncIterator[list[RawRow]]:
         """With no `through`, it reads until it meets the head. So it meets every blank's tombstone too."""
         fetching = asyncio.create_task(self.page(selection, selection.after))
         try:
@@ -52,7 +52,7 @@ class Log(ABC):
             await asyncio.gather(fetching, return_exceptions=True)
 
 
-class DirectLog(Log):
+class DatabaseLogReader(LogReader):
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -61,11 +61,13 @@ class DirectLog(Log):
             return await auditing.head(db, time)
 
     async def replay(self, run_id: str, at: int | None, time: datetime | None) -> Replay:
-        return story.tell(run_id, await story.from_database(self._database, run_id), at, time)
+        return run_history.replay_run(
+            run_id, await run_history.from_database(self._database, run_id), at, time
+        )
 
     async def page(
-        self, selection: Selection, after: int | None, limit: int = BATCH
-    ) -> tuple[list[Row], bool]:
+        self, selection: LogSelection, after: int | None, limit: int = BATCH_SIZE
+    ) -> tuple[list[RawRow], bool]:
         through = selection.through
         if selection.run_id is None:
             async with self._database.connection() as db:
@@ -73,7 +75,7 @@ class DirectLog(Log):
             return rows, len(rows) == limit
         rows = [
             row
-            for row in await story.from_database(self._database, selection.run_id)
+            for row in await run_history.from_database(self._database, selection.run_id)
             if row.position > (after or 0) and (through is None or row.position <= through)
         ]
         return rows[:limit], len(rows) > limit
@@ -83,7 +85,7 @@ class DirectLog(Log):
             return await auditing.private_bodies(db, positions)
 
 
-class RemoteLog(Log):
+class ApiLogReader(LogReader):
     def __init__(self, client: "Client") -> None:
         self._client = client
 
@@ -93,9 +95,9 @@ class RemoteLog(Log):
     async def replay(self, run_id: str, at: int | None, time: datetime | None) -> Replay:
         return await self._client.replay_run(run_id, at=at, time=time)
 
-    async def page(self, selection: Selection, after: int | None) -> tuple[list[Row], bool]:
+    async def page(self, selection: LogSelection, after: int | None) -> tuple[list[RawRow], bool]:
         page = await self._client.audit_events(
-            after=after, through=selection.through, run_id=selection.run_id, limit=LARGEST_PAGE
+            after=after, through=selection.through, run_id=selection.run_id, limit=MAX_PAGE_SIZE
         )
         return list(map(row_of, page.events)), page.next_cursor is not None
 
@@ -105,12 +107,12 @@ class _Credentials(settings.Settings):
 
 
 @asynccontextmanager
-async def open_log(data_dir: Path | None) -> AsyncIterator[Log]:
+async def open_log(data_dir: Path | None) -> AsyncIterator[LogReader]:
     if settings.load(_Credentials, data_dir).database_url:
         async with Database(settings.load(settings.DatabaseSettings, data_dir), "audit") as database:
-            yield DirectLog(database)
+            yield DatabaseLogReader(database)
     else:
         from memind_orchestrator.client import Client
 
         async with Client.from_env("auditor", data_dir=data_dir) as client:
-            yield RemoteLog(client)
+            yield ApiLogReader(client)

@@ -5,60 +5,60 @@ from contextlib import closing
 from itertools import islice
 from typing import IO
 
-from memind_domain import chain
-from memind_domain.replay import Row
+from memind_domain.log import chain
+from memind_domain.log.replay import RawRow
 from memind_orchestrator.audit import export
-from memind_orchestrator.audit.erasures import Erasures
-from memind_orchestrator.audit.logs import BATCH, Log
-from memind_orchestrator.audit.verdict import Broken, Intact, intact
-from memind_schemas.audit import Anchor, Selection
+from memind_orchestrator.audit.erasures import ErasureIndex
+from memind_orchestrator.audit.logs import BATCH_SIZE, LogReader
+from memind_orchestrator.audit.results import IntegrityError, VerificationReport, build_report
+from memind_schemas.audit import Anchor, LogSelection
 from memind_schemas.erasure import Erased
-from memind_schemas.fields import LAST_POSITION
+from memind_schemas.fields import MAX_POSITION
 
 
 async def verify_log(
-    log: Log, head: Anchor, anchors: Collection[Anchor], advance: Callable[[int], object]
-) -> Intact:
-    with closing(Walk(Selection(), head, anchors)) as walk:
-        async for rows in log.batches(Selection()):
+    log: LogReader, head: Anchor, anchors: Collection[Anchor], advance: Callable[[int], object]
+) -> VerificationReport:
+    with closing(ChainVerifier(LogSelection(), head, anchors)) as walk:
+        async for rows in log.batches(LogSelection()):
             walk.check(rows)
             advance(len(rows))
         return walk.finish()
 
 
-def verify_export(file: IO[bytes], anchors: Collection[Anchor]) -> Intact:
+def verify_export(file: IO[bytes], anchors: Collection[Anchor]) -> VerificationReport:
     with (
-        closing(export.Reader(file)) as reader,
-        closing(Walk(reader.header.selection, reader.header.head, anchors)) as walk,
+        closing(export.ExportReader(file)) as reader,
+        closing(ChainVerifier(reader.header.selection, reader.header.head, anchors)) as walk,
     ):
         rows = iter(reader)
-        while walk.check(islice(rows, BATCH)):
+        while walk.check(islice(rows, BATCH_SIZE)):
             pass
         return walk.finish(reader.line)
 
 
-class Walk:
-    def __init__(self, selection: Selection, head: Anchor, anchors: Collection[Anchor]) -> None:
+class ChainVerifier:
+    def __init__(self, selection: LogSelection, head: Anchor, anchors: Collection[Anchor]) -> None:
         self._selection = selection
         self._head = head
         self._anchors = anchors
-        self._complete = selection == Selection()
+        self._complete = selection == LogSelection()
         self._position, self._hash = selection.after or 0, b"" if selection.after else chain.GENESIS
         self._count = 0
         self._sequences: dict[str, int] = {}
-        self._erasures = Erasures()
+        self._erasures = ErasureIndex()
         self._wanted = {anchor.position for anchor in (head, *anchors)}
         self._met: dict[int, tuple[bytes, int | None]] = {0: (chain.GENESIS, None)}
 
     def close(self) -> None:
         self._erasures.close()
 
-    def check(self, rows: Iterable[Row]) -> int:
+    def check(self, rows: Iterable[RawRow]) -> int:
         """Returns how many rows there were."""
         last, previous, wanted, count = self._position, self._hash, self._wanted, 0
-        link, digest, sparse = chain.link, chain.digest, self._selection.run_id is not None
-        blanks: list[Row] = []
-        tombstones: list[Row] = []
+        link, digest, sparse = chain.row_hash, chain.digest, self._selection.run_id is not None
+        blanks: list[RawRow] = []
+        tombstones: list[RawRow] = []
         try:
             for row in rows:
                 if row.position != last + 1 or row.previous is not None or sparse:
@@ -70,13 +70,15 @@ class Walk:
                     blanks.append(row)
                 previous = link(previous, *row[:7], body_digest, row.private_digest or b"")
                 if previous != row.hash:
-                    raise Broken("the event does not match its hash: it was changed", row.position, row.line)
+                    raise IntegrityError(
+                        "the event does not match its hash: it was changed", row.position, row.line
+                    )
                 if row.type == Erased.TYPE:
                     tombstones.append(row)
                 if (last := row.position) in wanted:
                     self._met[last] = row.hash, row.line
                 count += 1
-        except Broken as broken:
+        except IntegrityError as broken:
             self._erasures.note(blanks, tombstones)
             raise self._first_fault(last, last) or broken from None
         self._erasures.note(blanks, tombstones)
@@ -84,14 +86,14 @@ class Walk:
         self._count += count
         return count
 
-    def finish(self, last_line: int | None = None) -> Intact:
+    def finish(self, last_line: int | None = None) -> VerificationReport:
         through = self._selection.through
         # Where the selection has no end, there is no later place for a tombstone to be.
-        horizon = LAST_POSITION if through is None else through
+        horizon = MAX_POSITION if through is None else through
         end = self._head.position if through is None else through
         if self._position < end and self._selection.run_id is None:
             cause = f"the events end at position {self._position}, and should reach {end}"
-            raise self._first_fault(self._position, self._position) or Broken(
+            raise self._first_fault(self._position, self._position) or IntegrityError(
                 cause, self._position + 1, last_line
             )
         if fault := self._first_fault(horizon, self._position):
@@ -101,34 +103,36 @@ class Walk:
                 continue
             if self._complete:
                 cause = f"the events end at position {self._position}, before the anchor at {anchor.position}"
-                raise Broken(
+                raise IntegrityError(
                     f"{cause}: the tail was cut, or the anchor is newer", self._position + 1, last_line
                 )
-            raise Broken("this partial export does not hold the anchor's position", anchor.position)
+            raise IntegrityError("this partial export does not hold the anchor's position", anchor.position)
         last = Anchor(self._position, self._hash.hex()) if self._count else None
         anchored = max((anchor.position for anchor in self._anchors), default=None)
-        return intact(self._selection, self._count, *self._erasures.counts(horizon), last, anchored)
+        return build_report(self._selection, self._count, *self._erasures.counts(horizon), last, anchored)
 
-    def _rejoin(self, row: Row, last: int, previous: bytes) -> bytes:
+    def _rejoin(self, row: RawRow, last: int, previous: bytes) -> bytes:
         """The hash that `row` links to, where it may not simply be that of the row before."""
         sparse = self._selection.run_id is not None
-        if row.position <= last or row.position > (self._selection.through or LAST_POSITION):
-            raise Broken(f"the event is out of order, after position {last}", row.position, row.line)
+        if row.position <= last or row.position > (self._selection.through or MAX_POSITION):
+            raise IntegrityError(f"the event is out of order, after position {last}", row.position, row.line)
         if row.position > last + 1 and not sparse:
-            raise Broken(f"the event is missing or moved: the next is {row.position}", last + 1, row.line)
+            raise IntegrityError(
+                f"the event is missing or moved: the next is {row.position}", last + 1, row.line
+            )
         if sparse:
             if row.sequence != self._sequences.get(row.stream, 0) + 1:
-                raise Broken("an earlier event of this stream is missing", row.position, row.line)
+                raise IntegrityError("an earlier event of this stream is missing", row.position, row.line)
             self._sequences[row.stream] = row.sequence
         if row.position == last + 1 and previous:
             if row.previous not in (None, previous):
-                raise Broken("`previous` is not the hash of the event before", row.position, row.line)
+                raise IntegrityError("`previous` is not the hash of the event before", row.position, row.line)
             return previous
         if row.previous is None:
-            raise Broken("the event before this one is missing", row.position, row.line)
+            raise IntegrityError("the event before this one is missing", row.position, row.line)
         return row.previous
 
-    def _first_fault(self, horizon: int, reached: int) -> Broken | None:
+    def _first_fault(self, horizon: int, reached: int) -> IntegrityError | None:
         """What only shows in hindsight: a false erasure, or a chain that is sound but not the anchor's."""
         faults = [self._erasures.orphan(horizon)]
         if self._selection.after is None:
@@ -139,17 +143,17 @@ class Walk:
             if found is not None and found.hex() != anchor.hash:
                 whose = "the head's" if anchor is self._head else "the anchor's"
                 cause = f"the hash is not {whose}: this event or an earlier one was rewritten"
-                faults.append(Broken(cause, anchor.position, line))
+                faults.append(IntegrityError(cause, anchor.position, line))
         return min(filter(None, faults), key=lambda fault: fault.position or 0, default=None)
 
 
-def _digest_of_blank(row: Row) -> bytes:
+def _digest_of_blank(row: RawRow) -> bytes:
     if row.body is not None:
         cause = "the event is marked as erased, and still has its body"
     elif row.erased_by is None or row.body_digest is None or len(row.body_digest) != len(chain.GENESIS):
         cause = "the event is blank, and names no tombstone"
-    elif row.type == Erased.TYPE or not row.position < row.erased_by <= LAST_POSITION:
+    elif row.type == Erased.TYPE or not row.position < row.erased_by <= MAX_POSITION:
         cause = f"the event is blank, and position {row.erased_by} cannot be its tombstone"
     else:
         return row.body_digest
-    raise Broken(cause, row.position, row.line)
+    raise IntegrityError(cause, row.position, row.line)

@@ -45,7 +45,9 @@ def render(tokens: Tokens) -> str:
     accounts = {_account(role): _role_account(role, tokens) for role in ROLES}
     accounts[_CORE] = {
         "users": [{"user": internal.CORE_USER, "password": tokens.of("internal")}],
-        "exports": [{"service": internal.intake(role, ">"), "accounts": [_account(role)]} for role in ROLES],
+        "exports": [
+            {"service": internal.intake_subject(role, ">"), "accounts": [_account(role)]} for role in ROLES
+        ],
     }
 
     portal, admin = accounts[_account("service")], accounts[_account("admin")]
@@ -76,7 +78,7 @@ def _role_account(role: Role, tokens: Tokens) -> dict[str, Any]:
         if role == "service"
         else {"allow": [f"{inbox_prefix(role)}.>"]},
     }
-    commands_in = {"account": _CORE, "subject": internal.intake(role, ">")}
+    commands_in = {"account": _CORE, "subject": internal.intake_subject(role, ">")}
     return {
         "users": [{"user": role, "password": tokens.of(role), "permissions": permissions}],
         "imports": [{"service": commands_in, "to": f"{COMMAND_PREFIX}.>"}],

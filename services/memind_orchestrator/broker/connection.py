@@ -36,7 +36,7 @@ class Connection(Nats):
     def asks_for_certificate(self) -> bool:
         return bool(self._server_info.get("tls_verify"))
 
-    async def ask(
+    async def send_request(
         self, subject: str, body: bytes, seconds: float, headers: dict[str, str] | None = None
     ) -> bytes:
         """Like `request` for half of the CPU, and it gives up as soon as the connection breaks."""
@@ -91,11 +91,11 @@ async def connect(
     *,
     closed: asyncio.Event | None = None,
     on_error: Callable[[Exception], Awaitable[None]] | None = None,
-    patient: bool = True,
+    backpressure: bool = True,
 ) -> Connection:
     """Connect to one of the comma-separated servers in `url`. `closed` is set when the connection ends.
 
-    If `patient`, a sender waits once much is unsent. Otherwise, bounding that is up to the caller.
+    If `backpressure`, a sender waits once much is unsent. Otherwise, bounding that is up to the caller.
     """
 
     async def on_close() -> None:
@@ -119,7 +119,7 @@ async def connect(
             # By default a sender, or the ping that would notice, waits on a frozen broker for ever.
             flush_timeout=_FLUSH_SECONDS,
             flusher_queue_size=0,
-            pending_size=DEFAULT_PENDING_SIZE if patient else 0,
+            pending_size=DEFAULT_PENDING_SIZE if backpressure else 0,
             error_cb=on_error or _ignore,
             closed_cb=on_close,
         )

@@ -41,7 +41,7 @@ def is_clustered(stream: StreamInfo) -> bool:
     return bool(stream.cluster and stream.cluster.name)
 
 
-async def ensure(connection: Nats, settings: ProjectorSettings) -> StreamInfo:
+async def ensure_projection_stream(connection: Nats, settings: ProjectorSettings) -> StreamInfo:
     """The projection stream."""
     config = StreamConfig(PROJECTION_STREAM, secrets.token_hex(8), [f"{PROJECTION_PREFIX}.>"])
     limits = {"max_age": settings.stream_max_age_hours * 3600, "max_msgs": settings.stream_max_messages}
@@ -77,13 +77,13 @@ async def declare(
 
 async def last_message(connection: Nats, settings: ProjectorSettings, subject: str) -> RawStreamMsg | None:
     # NATS 2.9.10 crashes if it is asked for a message of a stream that it is still making.
-    if (await ensure(connection, settings)).state.messages:
+    if (await ensure_projection_stream(connection, settings)).state.messages:
         with suppress(nats.js.errors.NotFoundError):
             return await connection.jetstream().get_last_msg(PROJECTION_STREAM, subject)
     return None
 
 
-async def discard(connection: Nats) -> None:
+async def delete_projection_stream(connection: Nats) -> None:
     with suppress(nats.js.errors.NotFoundError):
         await connection.jetstream().delete_stream(PROJECTION_STREAM)
 
@@ -117,7 +117,7 @@ async def publish(
     for ack in acks:
         if not ack or b'"error"' in ack:
             if b"no such file or directory" in ack:  # it has lost its files, and would never work again
-                await discard(connection)
+                await delete_projection_stream(connection)
             raise Refusal("unavailable", f"JetStream did not store an update: {ack.decode() or 'no stream'}")
     last: _Ack = decoder(_Ack).decode(acks[-1])
     return last.seq

@@ -12,7 +12,6 @@ from memind_orchestrator.cli import (
     doctor,
     ingest,
     jobs,
-    people,
     plans,
     projections,
     readiness,
@@ -20,9 +19,10 @@ from memind_orchestrator.cli import (
     runs,
     servers,
     shadow,
+    tokens,
     workers,
 )
-from memind_orchestrator.cli.invocation import Group
+from memind_orchestrator.cli.options import Group
 
 
 @click.group(cls=Group, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -46,7 +46,7 @@ for command in (
     doctor.doctor,
     ingest.ingest,
     jobs.jobs,
-    people.tokens,
+    tokens.tokens,
     plans.plans,
     projections.projections,
     readiness.readiness,

@@ -14,18 +14,18 @@ import click
 
 from memind_orchestrator.cli import audit_arguments as typed
 from memind_orchestrator.cli import files, output, progress, timeline
-from memind_orchestrator.cli.invocation import data_dir_option, json_option
-from memind_schemas.audit import Anchor, Header, Replay, Selection
+from memind_orchestrator.cli.options import data_dir_option, json_option
+from memind_schemas.audit import Anchor, ExportHeader, LogSelection, Replay
 
 if TYPE_CHECKING:
-    from memind_domain.replay import Row
-    from memind_orchestrator.audit.logs import Log
-    from memind_orchestrator.audit.verdict import Intact
+    from memind_domain.log.replay import RawRow
+    from memind_orchestrator.audit.logs import LogReader
+    from memind_orchestrator.audit.results import VerificationReport
 
 T = TypeVar("T")
 
 
-def _with_log(data_dir: Path | None, work: Callable[[Log], Awaitable[T]]) -> T:
+def _with_log(data_dir: Path | None, work: Callable[[LogReader], Awaitable[T]]) -> T:
     import uvloop
 
     from memind_orchestrator.audit.logs import open_log
@@ -78,13 +78,13 @@ def export(
 ) -> None:
     """Write the log, or a part of it, as JSON Lines."""
     from memind_orchestrator.audit.export import write
-    from memind_orchestrator.audit.logs import DirectLog
+    from memind_orchestrator.audit.logs import DatabaseLogReader
 
     if run_id and start is not None:
         raise click.UsageError("a run is exported from its beginning; leave out --from")
 
-    async def work(log: Log) -> int:
-        reveal = log.private_bodies if private and isinstance(log, DirectLog) else None
+    async def work(log: LogReader) -> int:
+        reveal = log.private_bodies if private and isinstance(log, DatabaseLogReader) else None
         if private and not reveal:
             raise click.ClickException("--private needs the database: set MEMIND_ORCHESTRATOR_DATABASE_URL")
         head = await log.head()
@@ -93,14 +93,14 @@ def export(
             await log.page(selection, None)  # an unknown run is refused before anything is written
         total = None if run_id else (selection.through or head.position) - (selection.after or 0)
 
-        async def batches() -> AsyncIterator[list[Row]]:
+        async def batches() -> AsyncIterator[list[RawRow]]:
             with progress.bar("Exporting", total) as bar:
                 async for rows in log.batches(selection):
                     yield rows
                     bar.update(len(rows))
 
-        header = Header("memind-audit-export-v1", datetime.now(UTC), head, selection)
-        with files.created(path) if path else nullcontext(sys.stdout.buffer) as file:
+        header = ExportHeader("memind-audit-export-v1", datetime.now(UTC), head, selection)
+        with files.create_private(path) if path else nullcontext(sys.stdout.buffer) as file:
             return await write(file, header, batches(), reveal)
 
     count = _with_log(data_dir, work)
@@ -109,8 +109,8 @@ def export(
 
 
 async def _select(
-    log: Log, head: Anchor, run_id: str | None, start: int | datetime | None, end: int | datetime | None
-) -> Selection:
+    log: LogReader, head: Anchor, run_id: str | None, start: int | datetime | None, end: int | datetime | None
+) -> LogSelection:
     if isinstance(start, datetime):
         start = (await log.head(start - timedelta(microseconds=1))).position + 1
     if isinstance(end, datetime):
@@ -118,7 +118,7 @@ async def _select(
     first, last = max(start or 1, 1), head.position if end is None else min(end, head.position)
     if first > last and (start, end) != (None, None):
         raise click.ClickException(f"no event is in that range; the log ends at position {head.position}")
-    return Selection(first - 1 or None, None if end is None else last, run_id)
+    return LogSelection(first - 1 or None, None if end is None else last, run_id)
 
 
 @audit.command()
@@ -139,21 +139,21 @@ def verify(
     """Check the live log, or an export offline. Exits with 1 at the first bad position."""
     from msgspec import to_builtins
 
-    from memind_orchestrator.audit.verdict import Broken
+    from memind_orchestrator.audit.results import IntegrityError
     from memind_orchestrator.audit.verify import verify_export, verify_log
 
-    async def live(log: Log) -> Intact:
+    async def live(log: LogReader) -> VerificationReport:
         head = await log.head()
         with progress.bar("Verifying", head.position) as bar:
             return await verify_log(log, head, anchors, bar.update)
 
     try:
         if file:
-            with files.watched(file, "Verifying") as watched:
+            with files.with_progress(file, "Verifying") as watched:
                 intact = verify_export(watched, anchors)
         else:
             intact = _with_log(data_dir, live)
-    except Broken as broken:
+    except IntegrityError as broken:
         if as_json:
             output.json(
                 {"intact": False, "position": broken.position, "line": broken.line, "cause": broken.cause}
@@ -194,22 +194,22 @@ def replay(
 def _replay_export(file: BufferedReader, run_id: str, at: int | None, time: datetime | None) -> Replay:
     import asyncio
 
-    from memind_orchestrator.audit import story
-    from memind_orchestrator.audit.export import Reader
-    from memind_orchestrator.audit.verdict import Broken
+    from memind_orchestrator.audit import run_history
+    from memind_orchestrator.audit.export import ExportReader
+    from memind_orchestrator.audit.results import IntegrityError
     from memind_orchestrator.audit.verify import verify_export
 
     if not file.seekable():
         raise click.UsageError("--file is read more than once, so it cannot be a pipe")
 
-    def read() -> Iterator[Row]:
+    def read() -> Iterator[RawRow]:
         file.seek(0)
-        with files.watched(file, "Searching") as watched, closing(Reader(watched)) as reader:
+        with files.with_progress(file, "Searching") as watched, closing(ExportReader(watched)) as reader:
             yield from reader
 
     try:
-        with files.watched(file, "Verifying") as watched:
+        with files.with_progress(file, "Verifying") as watched:
             verify_export(watched, ())
-        return story.tell(run_id, asyncio.run(story.from_export(read, run_id)), at, time)
-    except Broken as broken:
+        return run_history.replay_run(run_id, asyncio.run(run_history.from_export(read, run_id)), at, time)
+    except IntegrityError as broken:
         raise click.ClickException(output.printable(str(broken))) from None

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from memind_orchestrator.cli import files, progress
-from memind_orchestrator.cli.invocation import data_dir_option
+from memind_orchestrator.cli.options import data_dir_option
 
 
 @click.command()
@@ -18,7 +18,7 @@ def backup(file: Path, data_dir: Path | None) -> None:
     from memind_orchestrator.store import backups
 
     url = settings.load(settings.DatabaseSettings, data_dir).database_url
-    with files.created(file) as created, progress.bar("Backing up", None, "B") as bar:
+    with files.create_private(file) as created, progress.bar("Backing up", None, "B") as bar:
         for chunk in backups.dump(url):
             bar.update(created.write(chunk))
     click.echo(f"Wrote {file}")
@@ -40,7 +40,7 @@ def restore(file: BufferedReader, replace: bool, data_dir: Path | None) -> None:
     if not file.peek(5).startswith(b"PGDMP"):
         raise click.ClickException("this file was not made by `backup`, or by `pg_dump --format=custom`")
     directory = (data_dir or settings.default_data_dir()).resolve()
-    with files.watched(file, "Restoring") as watched, progress.bar("Verifying", None) as bar:
+    with files.with_progress(file, "Restoring") as watched, progress.bar("Verifying", None) as bar:
 
         def verifying(count: int, total: int) -> None:
             bar.total = total

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, BinaryIO
 import click
 
 from memind_orchestrator.cli import output, plan_files
-from memind_orchestrator.cli.invocation import data_dir_option, json_option, with_client
+from memind_orchestrator.cli.options import data_dir_option, json_option, with_client
 from memind_orchestrator.cli.workers import config_option
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ async def import_tools(client: Client, config: Path, as_json: bool) -> None:
     An MCP server's tool that is there already stays as it is, with whatever you granted it.
     """
     from memind_orchestrator.worker.config import load_config
-    from memind_orchestrator.worker.toolbox import open_toolbox
+    from memind_orchestrator.worker.steps.toolbox import open_toolbox
     from memind_schemas.plan.catalogue import UpdateCatalogue
 
     worker = load_config(config)

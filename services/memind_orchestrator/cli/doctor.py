@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from memind_orchestrator.cli import output
-from memind_orchestrator.cli.invocation import data_dir_option, json_option
+from memind_orchestrator.cli.options import data_dir_option, json_option
 
 _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
 
@@ -21,10 +21,10 @@ def doctor(strict: bool, as_json: bool, data_dir: Path | None) -> None:
     """
     import asyncio
 
-    from memind_orchestrator.doctor.examination import examine
+    from memind_orchestrator.doctor.checks import run_checks
     from memind_orchestrator.doctor.findings import Diagnosis
 
-    findings = asyncio.run(examine(data_dir))
+    findings = asyncio.run(run_checks(data_dir))
     healthy = not any(each.status == "failed" or (strict and each.status == "warning") for each in findings)
     if as_json:
         output.json(Diagnosis(healthy, findings))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from memind_orchestrator.cli import output, progress
-from memind_orchestrator.cli.invocation import json_option, with_client
+from memind_orchestrator.cli.options import json_option, with_client
 
 if TYPE_CHECKING:
     from memind_orchestrator.client import Client

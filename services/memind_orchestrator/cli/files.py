@@ -13,7 +13,7 @@ from memind_orchestrator.cli import progress
 
 
 @contextmanager
-def created(path: Path) -> Iterator[IO[bytes]]:
+def create_private(path: Path) -> Iterator[IO[bytes]]:
     """A new file that only its owner can read. It replaces none, and is removed if the block fails."""
     try:
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
@@ -34,13 +34,13 @@ def created(path: Path) -> Iterator[IO[bytes]]:
 
 
 @contextmanager
-def watched(file: io.BufferedReader, doing: str) -> Iterator[IO[bytes]]:
+def with_progress(file: io.BufferedReader, doing: str) -> Iterator[IO[bytes]]:
     """`file`, with a bar that follows the reading."""
     with progress.bar(doing, os.fstat(file.fileno()).st_size or None, "B") as bar:
-        yield io.BufferedReader(_Counted(file, bar.update), 2**20)
+        yield io.BufferedReader(_CountingReader(file, bar.update), 2**20)
 
 
-class _Counted(io.RawIOBase):
+class _CountingReader(io.RawIOBase):
     def __init__(self, file: io.BufferedReader, advance: Callable[[int], object]) -> None:
         self._file = file
         self._advance = advance

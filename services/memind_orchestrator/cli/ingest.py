@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 import click
 
 from memind_orchestrator.cli import output, progress
-from memind_orchestrator.cli.invocation import json_option, with_client
+from memind_orchestrator.cli.options import json_option, with_client
 from memind_schemas.codec import TOO_LARGE
 from memind_schemas.errors import Refusal
 from memind_schemas.fields import MAX_MESSAGE_BYTES

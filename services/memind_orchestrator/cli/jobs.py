@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, get_args
 import click
 
 from memind_orchestrator.cli import output, watch
-from memind_orchestrator.cli.invocation import json_option, paging_options, with_client
+from memind_orchestrator.cli.options import json_option, paging_options, with_client
 from memind_schemas import feeds
 from memind_schemas.jobs import JobStatus
 

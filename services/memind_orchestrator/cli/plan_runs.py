@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, Literal
 import click
 
 from memind_orchestrator.cli import output, plan_files
-from memind_orchestrator.cli.invocation import Verb, json_option, with_client
+from memind_orchestrator.cli.options import Verb, json_option, with_client
 
 if TYPE_CHECKING:
     from memind_orchestrator.client import Client

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, BinaryIO, get_args
 import click
 
 from memind_orchestrator.cli import output, plan_files, plan_runs, prose
-from memind_orchestrator.cli.invocation import json_option, paging_options, with_client
+from memind_orchestrator.cli.options import json_option, paging_options, with_client
 from memind_schemas.plan.replies import PlanState
 
 if TYPE_CHECKING:
@@ -105,7 +105,7 @@ async def diff(
     client: Client, plan_id: str, from_revision: int, to_revision: int | None, as_json: bool
 ) -> None:
     """Show the net change between two revisions. The second is by default the latest."""
-    from memind_domain.plan.quoting import quote, word
+    from memind_domain.plan.quoting import quote, quote_name
 
     found = await client.diff_plan(plan_id, from_revision, to_revision)
     if as_json:
@@ -113,7 +113,7 @@ async def diff(
     for each in found.differences:
         values = {"added": [each.after], "removed": [each.before], "changed": [each.before, each.after]}
         prose.show(
-            f"{each.change} {'.'.join(map(word, each.path))}: {' → '.join(map(quote, values[each.change]))}"
+            f"{each.change} {'.'.join(map(quote_name, each.path))}: {' → '.join(map(quote, values[each.change]))}"
         )
     return None if found.differences else click.echo("No difference.", err=True)
 

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, TypeVar
 import click
 
 from memind_orchestrator.cli import output, progress
-from memind_orchestrator.cli.invocation import data_dir_option, json_option
+from memind_orchestrator.cli.options import data_dir_option, json_option
 
 if TYPE_CHECKING:
-    from memind_orchestrator.projector.folding import Progress
-    from memind_orchestrator.projector.rebuilding import Checked, OnProgress
+    from memind_orchestrator.projector.folding import FoldResult
+    from memind_orchestrator.projector.rebuilding import CheckResult, OnFolded
     from memind_orchestrator.store.database import Database
     from memind_projections.projection import Projection
 
@@ -24,14 +24,15 @@ def _for_each(
     name: str,
     data_dir: Path | None,
     doing: str,
-    work: Callable[[Database, Projection, OnProgress], Awaitable[T]],
+    work: Callable[[Database, Projection, OnFolded], Awaitable[T]],
 ) -> dict[str, T]:
     """Side by side, so that one is folded while another is written."""
     import asyncio
 
     import uvloop
 
-    from memind_orchestrator import process, settings
+    from memind_orchestrator import settings
+    from memind_orchestrator.runtime import process
     from memind_orchestrator.store.database import Database
     from memind_projections.registry import PROJECTIONS
 
@@ -41,7 +42,7 @@ def _for_each(
     async def one(database: Database, name: str) -> T:
         with progress.bar(f"{doing} {name}", None) as bar:
 
-            def show(reached: Progress) -> None:
+            def show(reached: FoldResult) -> None:
                 bar.total = reached.head
                 bar.update(reached.position - bar.n)
 
@@ -108,7 +109,7 @@ def check(name: str, as_json: bool, data_dir: Path | None) -> None:
         )
 
 
-def _result(checked: Checked) -> str:
+def _result(checked: CheckResult) -> str:
     tables = [
         f"{each.table}: {each.missing} rows missing, {each.unexpected} unexpected"
         for each in checked.differences

@@ -8,7 +8,7 @@ import click
 from msgspec import structs
 
 from memind_orchestrator.cli import output
-from memind_orchestrator.cli.invocation import json_option, with_client
+from memind_orchestrator.cli.options import json_option, with_client
 
 if TYPE_CHECKING:
     from memind_orchestrator.client import Client

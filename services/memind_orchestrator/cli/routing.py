@@ -8,7 +8,7 @@ import click
 from msgspec.structs import asdict, replace
 
 from memind_orchestrator.cli import output
-from memind_orchestrator.cli.invocation import json_option, paging_options, with_client
+from memind_orchestrator.cli.options import json_option, paging_options, with_client
 from memind_schemas.codec import decode, encode
 from memind_schemas.errors import Refusal
 from memind_schemas.routing import Mode, RoutingSnapshot, SetRouting

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, BinaryIO, get_args
 import click
 
 from memind_orchestrator.cli import erasure, output, watch
-from memind_orchestrator.cli.invocation import json_option, paging_options, with_client
+from memind_orchestrator.cli.options import json_option, paging_options, with_client
 from memind_schemas import feeds
 from memind_schemas.codec import decode
 from memind_schemas.fields import MAX_MESSAGE_BYTES

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from memind_orchestrator.cli.invocation import data_dir_option
+from memind_orchestrator.cli.options import data_dir_option
 
 _PORT = click.IntRange(0, 65535)
 
@@ -25,8 +25,9 @@ def up(data_dir: Path | None, http_port: int | None, nats_port: int | None) -> N
     """Run PostgreSQL, NATS and every service on this machine, until Ctrl-C."""
     import asyncio
 
-    from memind_orchestrator import process, settings
+    from memind_orchestrator import settings
     from memind_orchestrator.local import programs, stack
+    from memind_orchestrator.runtime import process
 
     directory = (data_dir or settings.default_data_dir()).resolve()
 
@@ -49,8 +50,9 @@ def up(data_dir: Path | None, http_port: int | None, nats_port: int | None) -> N
 def engine(data_dir: Path | None) -> None:
     """Run the engine. Any beyond the first stand by."""
     _do_without("aiohttp", "rich")
-    from memind_orchestrator import process, settings
-    from memind_orchestrator.engine.service import serve
+    from memind_orchestrator import settings
+    from memind_orchestrator.engine.leadership import serve
+    from memind_orchestrator.runtime import process
 
     process.run("engine", partial(serve, settings.load(settings.EngineSettings, data_dir)))
 
@@ -59,8 +61,9 @@ def engine(data_dir: Path | None) -> None:
 @data_dir_option
 def api(data_dir: Path | None) -> None:
     """Run the HTTP api."""
-    from memind_orchestrator import process, settings
+    from memind_orchestrator import settings
     from memind_orchestrator.api.service import serve
+    from memind_orchestrator.runtime import process
 
     process.run("api", partial(serve, settings.load(settings.ApiSettings, data_dir)))
 
@@ -71,8 +74,9 @@ def api(data_dir: Path | None) -> None:
 def projector(name: str, data_dir: Path | None) -> None:
     """Run the projector of one read model. Any beyond the first stand by."""
     _do_without("aiohttp", "rich")
-    from memind_orchestrator import process, settings
+    from memind_orchestrator import settings
     from memind_orchestrator.projector.service import serve
+    from memind_orchestrator.runtime import process
     from memind_projections.registry import PROJECTIONS
 
     name = click.Choice(list(PROJECTIONS), case_sensitive=False)(name)

@@ -9,11 +9,11 @@ import click
 from msgspec import structs
 
 from memind_orchestrator.cli import output
-from memind_orchestrator.cli.invocation import Verb, json_option, paging_options, with_client
+from memind_orchestrator.cli.options import Verb, json_option, paging_options, with_client
 
 if TYPE_CHECKING:
     from memind_orchestrator.client import Client
-    from memind_schemas.metrics import EngineFigures, Outcomes, Windowed
+    from memind_schemas.metrics import CanaryEngineStats, Outcomes, WindowMetrics
 
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 _OUTCOMES = "TOTAL", "COMPLETED", "FAILED", "SKIPPED", "SUCCESS RATE"
@@ -149,7 +149,7 @@ async def acknowledge(client: Client, position: int, as_json: bool) -> None:
     output.record(await client.acknowledge_evidence(through=position), as_json)
 
 
-def _summary(figures: Windowed, *shown_apart: str) -> None:
+def _summary(figures: WindowMetrics, *shown_apart: str) -> None:
     left_out = {"evaluated_at", "window_seconds", "position", "revision", *shown_apart}
     fields = (field for field in structs.fields(figures) if field.name not in left_out)
     output.record({field.encode_name: getattr(figures, field.name) for field in fields}, as_json=False)
@@ -159,7 +159,7 @@ def _outcomes(name: object, each: Outcomes) -> tuple[object, ...]:
     return name, each.total, each.completed, each.failed, each.skipped, each.success_rate
 
 
-def _engine(each: EngineFigures) -> tuple[object, ...]:
+def _engine(each: CanaryEngineStats) -> tuple[object, ...]:
     interval = " to ".join(map(output.cell, each.success_rate_interval or ()))
     counts = each.total, each.failed, each.cancelled
     return *counts, each.success_rate, interval, each.duration_p50_ms, each.duration_p95_ms

@@ -8,8 +8,8 @@ from itertools import groupby
 import click
 
 from memind_orchestrator.cli import output
-from memind_orchestrator.cli.narration import narrate, plainly
-from memind_schemas.audit import Handoff, Moment, Replay
+from memind_orchestrator.cli.event_summary import summarize, type_in_words
+from memind_schemas.audit import HandoffExplanation, Replay, TimelineEvent
 from memind_schemas.jobs import JobSnapshot
 
 
@@ -28,14 +28,14 @@ def show(replay: Replay) -> None:
         _say("  ", output.details({"cause": replay.erased.cause, **replay.erased.facts}))
 
 
-def _moments(moments: Sequence[Moment], jobs: Iterable[JobSnapshot] = ()) -> None:
+def _moments(moments: Sequence[TimelineEvent], jobs: Iterable[JobSnapshot] = ()) -> None:
     steps = {job.job_id: step for job in jobs if job.dispatch and (step := job.dispatch.step)}
     nodes = {step.frame: step.node for step in steps.values()}
 
-    def told(moment: Moment) -> str:
+    def told(moment: TimelineEvent) -> str:
         if moment.data is None:
-            return f"{plainly(moment.type)} (erased at {moment.erased_by})"
-        words = narrate(moment.type, moment.data)
+            return f"{type_in_words(moment.type)} (erased at {moment.erased_by})"
+        words = summarize(moment.type, moment.data)
         if step := steps.get(moment.stream.removeprefix("job/")):
             return f"[{step.node}] {words}"
         if (frame := moment.data.get("frame")) is not None:
@@ -51,7 +51,7 @@ def _moments(moments: Sequence[Moment], jobs: Iterable[JobSnapshot] = ()) -> Non
             _say(f"  {moment.position:>{digits}}  {time}  {moment.actor:<{letters}}  ", told(moment))
 
 
-def _handoff(handoff: Handoff) -> None:
+def _handoff(handoff: HandoffExplanation) -> None:
     outcome = "allowed" if handoff.decision.handoff_allowed else "refused"
     click.echo(f"\nHandoff {outcome} under routing version {handoff.gating.routing_version}")
     for explanation in handoff.gating.explanations:

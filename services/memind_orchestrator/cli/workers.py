@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from memind_orchestrator.cli import output
-from memind_orchestrator.cli.invocation import data_dir_option, json_option, with_client
+from memind_orchestrator.cli.options import data_dir_option, json_option, with_client
 
 if TYPE_CHECKING:
     from memind_orchestrator.client import Client
@@ -30,7 +30,7 @@ config_option = click.option(
 @data_dir_option
 def worker(config: Path, data_dir: Path | None) -> None:
     """Run a worker. SIGTERM or Ctrl-C lets its jobs finish, and a second one stops them."""
-    from memind_orchestrator import process
+    from memind_orchestrator.runtime import process
     from memind_orchestrator.worker.service import serve
 
     process.run("worker", partial(serve, config, data_dir))

@@ -5,19 +5,19 @@ from datetime import datetime
 from typing import Unpack
 
 from memind_domain import person
-from memind_orchestrator.client.session import Paging, Session
+from memind_orchestrator.client.base import BaseClient, PageOptions
 from memind_schemas import commands, reads
 from memind_schemas.audit import Anchor, AuditPage, GetHead, ListAuditEvents, Replay, ReplayRun
 from memind_schemas.people import IssueToken, ListPeople, People, Person, RevokeToken
 from memind_schemas.roles import PersonRole
 
 
-class AuditCalls(Session):
+class AuditCalls(BaseClient):
     async def audit_head(self, *, time: datetime | None = None) -> Anchor:
         return await self.read(reads.AUDIT_HEAD, GetHead(time))
 
     async def audit_events(
-        self, *, through: int | None = None, run_id: str | None = None, **options: Unpack[Paging]
+        self, *, through: int | None = None, run_id: str | None = None, **options: Unpack[PageOptions]
     ) -> AuditPage:
         return await self.read(reads.AUDIT_EVENTS, ListAuditEvents(through, run_id, **options))
 

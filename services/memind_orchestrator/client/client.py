@@ -55,7 +55,7 @@ class Client(RunCalls, WorkerCalls, RoutingCalls, ShadowCalls, PlanCalls, AuditC
             after = None
             while True:
                 page = await self.read(
-                    feed.listing, feed.listing.query(after=after, limit=pages.LARGEST_PAGE)
+                    feed.listing, feed.listing.query(after=after, limit=pages.MAX_PAGE_SIZE)
                 )
                 yield page.position, [feed.update(state) for state in getattr(page, feed.name)]
                 if (after := page.next_cursor) is None:

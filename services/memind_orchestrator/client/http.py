@@ -7,7 +7,7 @@ from urllib.parse import quote, urlencode
 import msgspec
 from yarl import URL
 
-from memind_orchestrator import tracing
+from memind_orchestrator.runtime import tracing
 from memind_schemas.base import Request
 from memind_schemas.codec import decode
 from memind_schemas.errors import Refusal
@@ -27,12 +27,12 @@ class HttpTransport:
     async def send(self, route: str, body: bytes, seconds: float) -> bytes:
         method, path = route.split()
         if "{" in path:
-            path = fill(path, decode(body, dict[str, Any]))
+            path = fill_path(path, decode(body, dict[str, Any]))
         return await self.call(method, path, body, seconds)
 
     async def get(self, path: str, query: Request, seconds: float) -> bytes:
         fields = msgspec.to_builtins(query)
-        path = fill(path, fields)
+        path = fill_path(path, fields)
         parameters = urlencode({name: value for name, value in fields.items() if value is not None})
         return await self.call("GET", f"{path}?{parameters}", None, seconds)
 
@@ -72,7 +72,7 @@ class HttpTransport:
             self._session = None
 
 
-def fill(path: str, fields: dict[str, Any]) -> str:
+def fill_path(path: str, fields: dict[str, Any]) -> str:
     """Move the path's parameters out of `fields` and into it."""
 
     def segment(parameter: re.Match[str]) -> str:

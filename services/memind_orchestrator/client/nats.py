@@ -5,9 +5,9 @@ import asyncio
 from nats.errors import NoRespondersError
 from nats.js import JetStreamContext
 
-from memind_orchestrator import tracing
 from memind_orchestrator.broker.connection import OUTAGES, Connection, connect, unavailable
-from memind_orchestrator.broker.pulling import Puller
+from memind_orchestrator.broker.pull_consumer import PullConsumer
+from memind_orchestrator.runtime import tracing
 from memind_schemas.errors import Refusal
 from memind_schemas.roles import Role
 from memind_schemas.subjects import COMMAND_PREFIX, jetstream_prefix
@@ -45,13 +45,15 @@ class NatsTransport:
     async def jetstream(self, seconds: float) -> JetStreamContext:
         return (await self.connection(seconds)).jetstream(prefix=self._jetstream_prefix, timeout=seconds)
 
-    async def puller(self, stream: str, consumer: str) -> Puller:
-        return Puller(await self.connection(), stream, consumer, self._jetstream_prefix)
+    async def puller(self, stream: str, consumer: str) -> PullConsumer:
+        return PullConsumer(await self.connection(), stream, consumer, self._jetstream_prefix)
 
     async def send(self, command: str, body: bytes, seconds: float) -> bytes:
         connection = await self.connection(seconds)
         try:
-            return await connection.ask(f"{COMMAND_PREFIX}.{command}", body, seconds, tracing.headers())
+            return await connection.send_request(
+                f"{COMMAND_PREFIX}.{command}", body, seconds, tracing.headers()
+            )
         except (TimeoutError, NoRespondersError):
             raise Refusal("unavailable", "no engine answered over NATS; send it again") from None
         except OUTAGES as error:

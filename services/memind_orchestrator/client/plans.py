@@ -3,9 +3,9 @@
 from collections.abc import AsyncIterator
 from typing import Unpack
 
-from memind_orchestrator.client.session import Paging, Session
+from memind_orchestrator.client.base import BaseClient, PageOptions
 from memind_schemas import commands, pages, reads
-from memind_schemas.erasure import Deleted
+from memind_schemas.erasure import DeleteReply
 from memind_schemas.plan import replies, requests
 from memind_schemas.plan.catalogue import CatalogueSnapshot, GetCatalogue, UpdateCatalogue
 from memind_schemas.plan.execution import ExecutionSnapshot
@@ -13,7 +13,7 @@ from memind_schemas.plan.replies import PlanSnapshot
 from memind_schemas.plan.requests import Audience
 
 
-class PlanCalls(Session):
+class PlanCalls(BaseClient):
     async def get_catalogue(self) -> CatalogueSnapshot:
         return await self.send(commands.GET_CATALOGUE, GetCatalogue())
 
@@ -47,7 +47,7 @@ class PlanCalls(Session):
     async def reject_plan(self, plan_id: str, digest: str, reason: str) -> PlanSnapshot:
         return await self.send(commands.REJECT_PLAN, requests.RejectPlan(plan_id, digest, reason))
 
-    async def delete_plan(self, plan_id: str) -> Deleted:
+    async def delete_plan(self, plan_id: str) -> DeleteReply:
         return await self.send(commands.DELETE_PLAN, requests.DeletePlan(plan_id))
 
     async def resolve_call(self, request: requests.ResolveCall) -> ExecutionSnapshot:
@@ -97,18 +97,18 @@ class PlanCalls(Session):
         return "".join(parts)
 
     async def list_plans(
-        self, *, state: replies.PlanState | None = None, **options: Unpack[Paging]
+        self, *, state: replies.PlanState | None = None, **options: Unpack[PageOptions]
     ) -> pages.PlanPage:
         return await self.read(reads.LIST_PLANS, pages.ListPlans(state, **options))
 
     async def get_plan_summary(self, plan_id: str) -> replies.PlanSummary:
         return await self.read(reads.PLAN_SUMMARY, pages.GetPlanSummary(plan_id))
 
-    async def plan_events(self, plan_id: str, **options: Unpack[Paging]) -> pages.EventPage:
+    async def plan_events(self, plan_id: str, **options: Unpack[PageOptions]) -> pages.EventPage:
         return await self.read(reads.PLAN_EVENTS, pages.ListPlanEvents(plan_id, **options))
 
     async def get_execution(self, run_id: str) -> ExecutionSnapshot:
         return await self.read(reads.GET_EXECUTION, pages.GetExecution(run_id))
 
-    async def execution_events(self, run_id: str, **options: Unpack[Paging]) -> pages.EventPage:
+    async def execution_events(self, run_id: str, **options: Unpack[PageOptions]) -> pages.EventPage:
         return await self.read(reads.EXECUTION_EVENTS, pages.ListExecutionEvents(run_id, **options))

@@ -14,7 +14,7 @@ _FIRST_PAUSE = 0.02
 _LONGEST_PAUSE = 0.5
 
 
-async def retrying(attempt: Callable[[float], Awaitable[T]], timeout: float) -> T:
+async def retry_transient(attempt: Callable[[float], Awaitable[T]], timeout: float) -> T:
     """`attempt` is given the seconds that are left of `timeout`."""
     deadline, left, pause = time.monotonic() + timeout, timeout, _FIRST_PAUSE
     previous: Refusal | None = None

@@ -2,16 +2,16 @@
 
 from typing import Unpack
 
-from memind_orchestrator.client.session import Paging, Reading, Session
+from memind_orchestrator.client.base import BaseClient, PageOptions, ReadOptions
 from memind_schemas import commands, pages, reads
 from memind_schemas.routing import RollBackRouting, RoutingSnapshot, SetRouting, StopExecution
 
 
-class RoutingCalls(Session):
-    async def get_routing(self, **options: Unpack[Reading]) -> RoutingSnapshot:
+class RoutingCalls(BaseClient):
+    async def get_routing(self, **options: Unpack[ReadOptions]) -> RoutingSnapshot:
         return await self.read(reads.GET_ROUTING, pages.GetRouting(**options))
 
-    async def routing_events(self, **options: Unpack[Paging]) -> pages.EventPage:
+    async def routing_events(self, **options: Unpack[PageOptions]) -> pages.EventPage:
         return await self.read(reads.ROUTING_EVENTS, pages.ListRoutingEvents(**options))
 
     async def set_routing(self, request: SetRouting) -> RoutingSnapshot:

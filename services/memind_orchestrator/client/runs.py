@@ -3,15 +3,15 @@
 import asyncio
 from typing import Unpack
 
-from memind_orchestrator.client.session import Paging, Reading, Session
+from memind_orchestrator.client.base import BaseClient, PageOptions, ReadOptions
 from memind_schemas import commands, pages, reads, runs
-from memind_schemas.erasure import Deleted, DeleteRun, Purged, PurgeRuns
+from memind_schemas.erasure import DeleteReply, DeleteRun, PurgeReply, PurgeRuns
 from memind_schemas.jobs import JobSnapshot, JobStatus
 from memind_schemas.runs import RunSnapshot, RunStatus
 from memind_schemas.validation import ObserveValidation
 
 
-class RunCalls(Session):
+class RunCalls(BaseClient):
     async def start_run(self, request: runs.StartRun) -> runs.StartedRun:
         """`created` is false for a repeat, which includes this call's own retry after a lost reply."""
         return await self.send(commands.START_RUN, request)
@@ -37,30 +37,30 @@ class RunCalls(Session):
                 if run.status != "waiting":
                     return run
 
-    async def delete_run(self, run_id: str) -> Deleted:
+    async def delete_run(self, run_id: str) -> DeleteReply:
         return await self.send(commands.DELETE_RUN, DeleteRun(run_id))
 
-    async def purge_runs(self, *, older_than_days: float, apply: bool = False) -> Purged:
+    async def purge_runs(self, *, older_than_days: float, apply: bool = False) -> PurgeReply:
         return await self.send(commands.PURGE_RUNS, PurgeRuns(older_than_days, apply))
 
-    async def get_run(self, run_id: str, **options: Unpack[Reading]) -> RunSnapshot:
+    async def get_run(self, run_id: str, **options: Unpack[ReadOptions]) -> RunSnapshot:
         return await self.read(reads.GET_RUN, pages.GetRun(run_id, **options))
 
     async def list_runs(
-        self, *, status: RunStatus | None = None, task_type: str | None = None, **options: Unpack[Paging]
+        self, *, status: RunStatus | None = None, task_type: str | None = None, **options: Unpack[PageOptions]
     ) -> pages.RunPage:
         return await self.read(reads.LIST_RUNS, pages.ListRuns(status, task_type, **options))
 
-    async def run_events(self, run_id: str, **options: Unpack[Paging]) -> pages.EventPage:
+    async def run_events(self, run_id: str, **options: Unpack[PageOptions]) -> pages.EventPage:
         return await self.read(reads.RUN_EVENTS, pages.ListRunEvents(run_id, **options))
 
-    async def get_job(self, job_id: str, **options: Unpack[Reading]) -> JobSnapshot:
+    async def get_job(self, job_id: str, **options: Unpack[ReadOptions]) -> JobSnapshot:
         return await self.read(reads.GET_JOB, pages.GetJob(job_id, **options))
 
     async def list_jobs(
-        self, *, status: JobStatus | None = None, run_id: str | None = None, **options: Unpack[Paging]
+        self, *, status: JobStatus | None = None, run_id: str | None = None, **options: Unpack[PageOptions]
     ) -> pages.JobPage:
         return await self.read(reads.LIST_JOBS, pages.ListJobs(status, run_id, **options))
 
-    async def job_events(self, job_id: str, **options: Unpack[Paging]) -> pages.EventPage:
+    async def job_events(self, job_id: str, **options: Unpack[PageOptions]) -> pages.EventPage:
         return await self.read(reads.JOB_EVENTS, pages.ListJobEvents(job_id, **options))

@@ -13,13 +13,13 @@ from nats.js.api import AckPolicy, ConsumerConfig, ConsumerInfo, DeliverPolicy, 
 from memind_orchestrator.broker.connection import OUTAGES, unavailable
 from memind_orchestrator.broker.streams import identity
 from memind_orchestrator.client.nats import NatsTransport
-from memind_orchestrator.client.retry import retrying
+from memind_orchestrator.client.retry import retry_transient
 from memind_schemas.codec import decoder
 from memind_schemas.errors import Refusal
 from memind_schemas.feeds import Feed, StateT, Update
 from memind_schemas.subjects import PROJECTION_STREAM, projection_subject
 
-REMEMBERED_KEYS = 100_000
+_MAX_TRACKED_KEYS = 100_000
 """Repeats are dropped for this many of the most recently seen keys."""
 
 _FETCH_SECONDS = 2.0
@@ -43,7 +43,7 @@ class _Cursor(NamedTuple):
         return cls(parts[1], int(parts[2]), int(parts[3]))
 
 
-Current = Callable[[], AsyncIterator[tuple[int, list[Update[StateT]]]]]
+CurrentStatePages = Callable[[], AsyncIterator[tuple[int, list[Update[StateT]]]]]
 """Pages of the current state, each with a log position that it has reached."""
 
 
@@ -56,7 +56,7 @@ class Subscription(Generic[StateT]):
         feed: Feed[StateT],
         key: str | None,
         cursor: str | None,
-        current: Current[StateT] | None,
+        current: CurrentStatePages[StateT] | None,
         timeout: float,
     ) -> None:
         self._nats = nats
@@ -72,12 +72,12 @@ class Subscription(Generic[StateT]):
     @property
     def cursor(self) -> str | None:
         """Resumes after the last update given. None until it has started and listed the current state."""
-        return None if self._current or not self._started else ".".join(map(str, self._at))
+        return None if self._current or not self._started else ".".join(map(str, self._cursor))
 
     async def __aenter__(self) -> Self:
-        stream = await retrying(self._describe, self._timeout)
-        self._at = self._resume_from or _Cursor(identity(stream), stream.state.last_seq, 0)
-        self._check(stream)
+        stream = await retry_transient(self._stream_info, self._timeout)
+        self._cursor = self._resume_from or _Cursor(identity(stream), stream.state.last_seq, 0)
+        self._check_cursor(stream)
         self._started = True
         return self
 
@@ -99,8 +99,8 @@ class Subscription(Generic[StateT]):
             await self.__aenter__()
         if self._current:
             async for position, updates in self._current():
-                self._at = self._at._replace(floor=self._at.floor or position)
-                for update in filter(self._is_news, updates):
+                self._cursor = self._cursor._replace(floor=self._cursor.floor or position)
+                for update in filter(self._is_new_revision, updates):
                     yield update
             self._current = None
         while True:
@@ -116,11 +116,11 @@ class Subscription(Generic[StateT]):
     async def _consume(self) -> AsyncGenerator[Update[StateT]]:
         """Read through one consumer. Returns if a delivery went missing, to start again from the cursor."""
         jetstream = await self._nats.jetstream(_FETCH_SECONDS)
-        stream = self._check(await jetstream.stream_info(PROJECTION_STREAM))
+        stream = self._check_cursor(await jetstream.stream_info(PROJECTION_STREAM))
         config = ConsumerConfig(
             filter_subject=self._subject,
             deliver_policy=DeliverPolicy.BY_START_SEQUENCE,
-            opt_start_seq=self._at.sequence + 1,
+            opt_start_seq=self._cursor.sequence + 1,
             ack_policy=AckPolicy.NONE,
             inactive_threshold=30,
             mem_storage=True,
@@ -135,8 +135,10 @@ class Subscription(Generic[StateT]):
                         if not _is_drained(await jetstream.consumer_info(PROJECTION_STREAM, name), delivered):
                             return
                         # Nothing of ours was among the messages stored before this fetch, so they may age out.
-                        self._at = self._at._replace(sequence=max(self._at.sequence, stream.state.last_seq))
-                    stream = self._check(await jetstream.stream_info(PROJECTION_STREAM))
+                        self._cursor = self._cursor._replace(
+                            sequence=max(self._cursor.sequence, stream.state.last_seq)
+                        )
+                    stream = self._check_cursor(await jetstream.stream_info(PROJECTION_STREAM))
                     for message in messages:
                         if message.metadata.sequence.consumer != (delivered := delivered + 1):
                             return
@@ -147,31 +149,31 @@ class Subscription(Generic[StateT]):
                 await jetstream.delete_consumer(PROJECTION_STREAM, name)
 
     def _take(self, message: Msg) -> Update[StateT] | None:
-        stream_id, _, floor = self._at
-        self._at = _Cursor(stream_id, message.metadata.sequence.stream, floor)
+        stream_id, _, floor = self._cursor
+        self._cursor = _Cursor(stream_id, message.metadata.sequence.stream, floor)
         update: Update[StateT] = self._decode(message.data)
-        return update if (not floor or update.position > floor) and self._is_news(update) else None
+        return update if (not floor or update.position > floor) and self._is_new_revision(update) else None
 
-    async def _describe(self, seconds: float) -> StreamInfo:
+    async def _stream_info(self, seconds: float) -> StreamInfo:
         try:
             jetstream = await self._nats.jetstream(min(seconds, _FETCH_SECONDS))
             return await jetstream.stream_info(PROJECTION_STREAM)
         except OUTAGES as error:
             raise unavailable(error) from None
 
-    def _check(self, stream: StreamInfo) -> StreamInfo:
-        if identity(stream) != self._at.stream_id:
+    def _check_cursor(self, stream: StreamInfo) -> StreamInfo:
+        if identity(stream) != self._cursor.stream_id:
             raise CursorExpired("the projection stream was made anew")
-        if stream.state.first_seq > self._at.sequence + 1:
+        if stream.state.first_seq > self._cursor.sequence + 1:
             raise CursorExpired("the updates after the cursor have aged out of the projection stream")
         return stream
 
-    def _is_news(self, update: Update[StateT]) -> bool:
+    def _is_new_revision(self, update: Update[StateT]) -> bool:
         if update.revision <= self._revisions.get(update.key, -1):
             return False
         self._revisions[update.key] = update.revision
         self._revisions.move_to_end(update.key)
-        if len(self._revisions) > REMEMBERED_KEYS:
+        if len(self._revisions) > _MAX_TRACKED_KEYS:
             self._revisions.popitem(last=False)
         return True
 

@@ -2,9 +2,9 @@
 
 import hashlib
 
-from memind_orchestrator.client.http import fill
-from memind_orchestrator.client.retry import retrying
-from memind_orchestrator.client.session import Session
+from memind_orchestrator.client.base import BaseClient
+from memind_orchestrator.client.http import fill_path
+from memind_orchestrator.client.retry import retry_transient
 from memind_schemas import commands, pages, reads, workers
 from memind_schemas.base import Record
 from memind_schemas.codec import decode_reply
@@ -13,11 +13,11 @@ from memind_schemas.execution import ARTIFACT_PATH, INPUT_PATH, LEASE_HEADER, UP
 from memind_schemas.jobs import JobSnapshot
 
 
-class WorkerCalls(Session):
+class WorkerCalls(BaseClient):
     async def heartbeat(self, request: workers.Heartbeat) -> workers.HeartbeatReply:
         return await self.send(commands.HEARTBEAT, request)
 
-    async def claim_jobs(self, request: workers.ClaimJobs) -> workers.Claim:
+    async def claim_jobs(self, request: workers.ClaimJobs) -> workers.ClaimReply:
         return await self.send(commands.CLAIM_JOBS, request)
 
     async def start_job(self, request: workers.StartJob) -> JobSnapshot:
@@ -29,7 +29,7 @@ class WorkerCalls(Session):
     async def complete_job(self, request: workers.CompleteJob) -> JobSnapshot:
         return await self.send(commands.COMPLETE_JOB, request)
 
-    async def release_workspace(self, workspace: str, job_id: str) -> workers.Released:
+    async def release_workspace(self, workspace: str, job_id: str) -> workers.ReleaseReply:
         """As a worker, confirm that the job's agent has stopped. As an admin, vouch for it."""
         command = commands.CONFIRM_STOPPED if self.role == "worker" else commands.RELEASE_WORKSPACE
         return await self.send(command, workers.ReleaseWorkspace(workspace, job_id))
@@ -40,13 +40,13 @@ class WorkerCalls(Session):
     async def upload_artifact(
         self, lease: workers.Lease, name: str, media_type: str, content: bytes
     ) -> ArtifactRef:
-        path = fill(UPLOAD_PATH, {"jobId": lease.job_id, "name": name})
+        path = fill_path(UPLOAD_PATH, {"jobId": lease.job_id, "name": name})
         headers = {LEASE_HEADER: lease.lease_token, "Content-Type": media_type}
 
         async def attempt(left: float) -> ArtifactRef:
             return decode_reply(await self.http.call("PUT", path, content, left, headers), ArtifactRef)
 
-        return await retrying(attempt, self.timeout)
+        return await retry_transient(attempt, self.timeout)
 
     async def fetch_input(self, lease: workers.Lease, artifact: ArtifactRef) -> bytes:
         return await self._download(
@@ -58,7 +58,7 @@ class WorkerCalls(Session):
         return await self._download(ARTIFACT_PATH, artifact.job_id, artifact.sha256, {})
 
     async def _download(self, route: str, job_id: str, sha256: str, headers: dict[str, str]) -> bytes:
-        path = fill(route, {"jobId": job_id, "sha256": sha256})
+        path = fill_path(route, {"jobId": job_id, "sha256": sha256})
 
         async def attempt(left: float) -> bytes:
             content = await self.http.call("GET", path, None, left, headers)
@@ -68,4 +68,4 @@ class WorkerCalls(Session):
                 decode_reply(content, Record)
             raise Refusal("internal_error", "sha256: the artifact's bytes do not match its digest")
 
-        return await retrying(attempt, self.timeout)
+        return await retry_transient(attempt, self.timeout)

@@ -7,9 +7,9 @@ from email.utils import parsedate_to_datetime
 import aiohttp
 import msgspec
 
-from memind_orchestrator import process
 from memind_orchestrator.doctor.configuration import token_setting
-from memind_orchestrator.doctor.findings import PATIENCE_SECONDS, Finding, clock
+from memind_orchestrator.doctor.findings import TIMEOUT_SECONDS, Finding, check_clock
+from memind_orchestrator.runtime import process
 from memind_schemas.errors import SETTING_PREFIX
 from memind_schemas.health import Health, Probe
 from memind_schemas.reads import GET_FLEET
@@ -22,16 +22,16 @@ _REMEDIES = {
 }
 
 
-async def examine(url: str, tokens: dict[str, str]) -> AsyncIterator[Finding]:
+async def check_api(url: str, tokens: dict[str, str]) -> AsyncIterator[Finding]:
     remedy = f"start `memind-orchestrator api`, or correct {SETTING_PREFIX}URL"
     try:
-        async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(PATIENCE_SECONDS)) as http:
+        async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(TIMEOUT_SECONDS)) as http:
             asked = process.now() - timedelta(seconds=1)  # the header has whole seconds
             async with http.get(f"{url}/readyz", allow_redirects=False) as response:
                 health = msgspec.json.decode(await response.read(), type=Health)
             yield Finding("api", "ok", f"answers at {response.url.origin()}")
             if date := response.headers.get("Date"):
-                yield clock("api:clock", parsedate_to_datetime(date), asked, process.now())
+                yield check_clock("api:clock", parsedate_to_datetime(date), asked, process.now())
             for probe in health.probes:
                 yield _finding(probe)
             for role in ROLES:

@@ -12,21 +12,21 @@ from memind_orchestrator.broker import internal
 from memind_orchestrator.broker.connection import OUTAGES, connect, unavailable
 from memind_orchestrator.broker.streams import is_clustered
 from memind_orchestrator.doctor.configuration import token_setting
-from memind_orchestrator.doctor.findings import PATIENCE_SECONDS, Finding
+from memind_orchestrator.doctor.findings import TIMEOUT_SECONDS, Finding
 from memind_schemas.commands import COMMANDS, RECORD_PORTAL_EVENT
 from memind_schemas.errors import SETTING_PREFIX, Refusal, SetupError
 from memind_schemas.fields import MAX_MESSAGE_BYTES
 from memind_schemas.roles import ROLES, may_act_as
 from memind_schemas.subjects import COMMAND_PREFIX, INGEST_STREAM, PROJECTION_STREAM, jetstream_prefix
 
-LEAST_MAX_PAYLOAD = 2 * MAX_MESSAGE_BYTES
+REQUIRED_MAX_PAYLOAD = 2 * MAX_MESSAGE_BYTES
 """The broker's default. A reply may be larger than any request."""
 
 _RECONFIGURE = "give NATS what `memind-orchestrator broker-config` prints, and restart it"
 _MADE_BY = {PROJECTION_STREAM: "a projector", INGEST_STREAM: "the engine"}
 
 
-async def examine(url: str, tokens: dict[str, str], replicas: int | None) -> AsyncIterator[Finding]:
+async def check_broker(url: str, tokens: dict[str, str], replicas: int | None) -> AsyncIterator[Finding]:
     yield (door := await _door(url))
     if door.status != "ok":
         return
@@ -91,19 +91,19 @@ async def _log_in(opened: AsyncExitStack, url: str, user: str, token: str) -> tu
 
 async def _is_answered(connection: Nats, command: str) -> bool:
     with suppress(*OUTAGES):
-        return bool(await connection.request(f"{COMMAND_PREFIX}.{command}", b"[]", PATIENCE_SECONDS))
+        return bool(await connection.request(f"{COMMAND_PREFIX}.{command}", b"[]", TIMEOUT_SECONDS))
     return False
 
 
 def _payload(connection: Nats) -> Finding:
     detail = f"is {connection.max_payload} bytes"
-    if connection.max_payload < LEAST_MAX_PAYLOAD:
-        return Finding("broker:max_payload", "failed", detail, f"raise it to {LEAST_MAX_PAYLOAD} or more")
+    if connection.max_payload < REQUIRED_MAX_PAYLOAD:
+        return Finding("broker:max_payload", "failed", detail, f"raise it to {REQUIRED_MAX_PAYLOAD} or more")
     return Finding("broker:max_payload", "ok", detail)
 
 
 async def _stream(connection: Nats, user: str, name: str, replicas: int | None) -> Finding:
-    jetstream = connection.jetstream(prefix=jetstream_prefix(user), timeout=PATIENCE_SECONDS)
+    jetstream = connection.jetstream(prefix=jetstream_prefix(user), timeout=TIMEOUT_SECONDS)
     try:
         return _judge_stream(f"stream:{name}", await jetstream.stream_info(name), replicas)
     except nats.js.errors.NotFoundError:

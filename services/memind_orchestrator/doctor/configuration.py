@@ -11,19 +11,19 @@ from memind_orchestrator.doctor.findings import Finding
 from memind_orchestrator.known_settings import settings_classes
 from memind_orchestrator.local import directory
 from memind_orchestrator.settings import (
-    SHORTEST_TOKEN,
+    MIN_TOKEN_LENGTH,
     ClientSettings,
     DatabaseUrl,
     Token,
+    describe_error,
     env_file,
-    explain,
     from_environment,
 )
 from memind_schemas.errors import SETTING_PREFIX
 from memind_schemas.roles import ROLES
 
 
-class Credentials(ClientSettings):
+class DoctorSettings(ClientSettings):
     """All optional: what is missing is not examined."""
 
     database_url: DatabaseUrl | None = Field(None, repr=False)
@@ -41,7 +41,7 @@ def token_setting(user: str) -> str:
     return f"{SETTING_PREFIX}{user.upper()}_TOKEN"
 
 
-def examine_settings(data_dir: Path | None) -> list[Finding]:
+def check_settings(data_dir: Path | None) -> list[Finding]:
     file = env_file(data_dir)
     names = {*from_environment(), *(directory.read(file.parent) if file else ())}
     given = sorted(name for name in names if name.startswith(SETTING_PREFIX))
@@ -57,7 +57,9 @@ def _invalid(file: Path | None) -> Iterator[Finding]:
         except ValidationError as error:
             for problem in error.errors():
                 if problem["type"] != "missing":  # this machine may run none of the services
-                    yield Finding("settings", "failed", explain(problem), "correct it; see docs/settings.md")
+                    yield Finding(
+                        "settings", "failed", describe_error(problem), "correct it; see docs/settings.md"
+                    )
 
 
 def _unknown(given: list[str]) -> Iterator[Finding]:
@@ -69,13 +71,13 @@ def _unknown(given: list[str]) -> Iterator[Finding]:
             yield Finding("settings", "warning", f"{name} is not a setting, and has no effect", remedy)
 
 
-def examine_tokens(tokens: dict[str, str]) -> list[Finding]:
+def check_tokens(tokens: dict[str, str]) -> list[Finding]:
     faults = [
         f"{token_setting(one)} and {token_setting(other)} are equal"
         for one, other in combinations(tokens, 2)
         if tokens[one] == tokens[other]
     ]
-    faults += [f"{token_setting(user)} is short" for user in tokens if len(tokens[user]) < SHORTEST_TOKEN]
+    faults += [f"{token_setting(user)} is short" for user in tokens if len(tokens[user]) < MIN_TOKEN_LENGTH]
     if faults:
         return [Finding("tokens", "failed", fault, "use `openssl rand -hex 32` for each") for fault in faults]
     return [Finding("tokens", "ok" if tokens else "skipped", f"held for: {', '.join(tokens) or 'no role'}")]

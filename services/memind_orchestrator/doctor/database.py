@@ -7,10 +7,10 @@ from importlib.resources import files
 
 import asyncpg
 
-from memind_orchestrator import process
-from memind_orchestrator.doctor.findings import PATIENCE_SECONDS, Finding, clock
+from memind_orchestrator.doctor.findings import TIMEOUT_SECONDS, Finding, check_clock
 from memind_orchestrator.local.programs import OLDEST_POSTGRES
-from memind_orchestrator.probes import MOST_SECONDS_BEHIND
+from memind_orchestrator.runtime import process
+from memind_orchestrator.runtime.probes import MAX_SECONDS_BEHIND
 from memind_orchestrator.settings import DatabaseSettings
 from memind_orchestrator.store import checkpoints
 from memind_orchestrator.store.database import Database
@@ -39,11 +39,11 @@ select extract(epoch from clock_timestamp() - time)::float from memind_orchestra
 """
 
 
-async def examine(url: str) -> AsyncIterator[Finding]:
+async def check_database(url: str) -> AsyncIterator[Finding]:
     # Without cached statements it works through PgBouncer too, whatever the services are set to.
     settings = DatabaseSettings(database_url=url, statement_cache_size=0)
     try:
-        async with Database(settings, "doctor") as database, database.connection(2 * PATIENCE_SECONDS) as db:
+        async with Database(settings, "doctor") as database, database.connection(2 * TIMEOUT_SECONDS) as db:
             yield await _server(db)
             yield await _durability(db)
             yield await _clock(db)
@@ -83,7 +83,7 @@ async def _durability(db: Connection) -> Finding:
 async def _clock(db: Connection) -> Finding:
     asked = process.now()
     theirs: datetime = await db.fetchval("select clock_timestamp()")
-    return clock("database:clock", theirs, asked, process.now())
+    return check_clock("database:clock", theirs, asked, process.now())
 
 
 async def _migrations(db: Connection) -> Finding:
@@ -122,13 +122,13 @@ async def _writer(db: Connection) -> Finding:
 
 async def _lag(db: Connection, projection: Projection) -> Finding:
     check, start = f"lag:{projection.name}", f"start `memind-orchestrator projector {projection.name}`"
-    folded, head = await checkpoints.standing(db, projection)
+    folded, head = await checkpoints.read(db, projection)
     if folded is None:
         return Finding(check, "failed", "this release's read model does not exist", start)
     behind = f"{head - folded} events behind"
     if not await db.fetchval(_PROJECTOR_LIVES, projection.name):
         return Finding(check, "failed", f"{behind}, and no projector holds its lease", start)
-    if (seconds := await db.fetchval(_WAITING_SECONDS, folded) or 0) > MOST_SECONDS_BEHIND:
+    if (seconds := await db.fetchval(_WAITING_SECONDS, folded) or 0) > MAX_SECONDS_BEHIND:
         remedy = "wait if it is rebuilding; otherwise read its log"
         return Finding(check, "warning", f"{behind}, the oldest for {seconds:.0f} s", remedy)
     return Finding(check, "ok", behind)

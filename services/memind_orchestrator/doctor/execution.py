@@ -6,9 +6,9 @@ from pathlib import Path
 import msgspec
 
 from memind_orchestrator.client import Client
-from memind_orchestrator.doctor.findings import PATIENCE_SECONDS, Finding
+from memind_orchestrator.doctor.findings import TIMEOUT_SECONDS, Finding
 from memind_schemas.errors import SETTING_PREFIX, Refusal, SetupError
-from memind_schemas.pages import LARGEST_PAGE
+from memind_schemas.pages import MAX_PAGE_SIZE
 from memind_schemas.reads import GET_STATUS
 from memind_schemas.routing import GatesConfigured
 from memind_schemas.status import GetStatus, RoutingSummary, Status
@@ -17,9 +17,9 @@ from memind_schemas.workers import Fleet
 _OPENED_BY_SETTINGS = ("orchestrator_gate", "adapter", "admission")
 
 
-async def examine(data_dir: Path | None) -> AsyncIterator[Finding]:
+async def check_execution(data_dir: Path | None) -> AsyncIterator[Finding]:
     try:
-        async with Client.from_env(data_dir=data_dir, timeout=PATIENCE_SECONDS) as client:
+        async with Client.from_env(data_dir=data_dir, timeout=TIMEOUT_SECONDS) as client:
             status, settings = await client.read(GET_STATUS, GetStatus()), await _settings(client)
     except (Refusal, SetupError) as error:
         if isinstance(error, Refusal) and error.code == "unauthorized":
@@ -41,7 +41,7 @@ async def _settings(client: Client) -> GatesConfigured:
     """The leading engine's settings, which need not be this machine's."""
     settings, after = GatesConfigured(), None
     while True:
-        page = await client.routing_events(after=after, limit=LARGEST_PAGE)
+        page = await client.routing_events(after=after, limit=MAX_PAGE_SIZE)
         for event in page.events:
             if event.type == GatesConfigured.TYPE:
                 settings = msgspec.convert(event.data, GatesConfigured)

@@ -5,8 +5,8 @@ from typing import Literal
 
 from memind_schemas.base import Record
 
-PATIENCE_SECONDS = 5.0
-MOST_SKEW_SECONDS = 2.0
+TIMEOUT_SECONDS = 5.0
+MAX_SKEW_SECONDS = 2.0
 
 Status = Literal["ok", "skipped", "warning", "failed"]
 
@@ -23,10 +23,10 @@ class Diagnosis(Record):
     findings: list[Finding]
 
 
-def clock(check: str, theirs: datetime, asked: datetime, answered: datetime) -> Finding:
+def check_clock(check: str, theirs: datetime, asked: datetime, answered: datetime) -> Finding:
     """Their clock was read between our two readings, so a slow answer is never taken for skew."""
     skew = (theirs - min(max(theirs, asked), answered)).total_seconds()
-    if abs(skew) <= MOST_SKEW_SECONDS:
+    if abs(skew) <= MAX_SKEW_SECONDS:
         return Finding(check, "ok", "agrees with this machine's")
     detail = f"is {abs(skew):.0f} s {'ahead of' if skew > 0 else 'behind'} this machine's"
     return Finding(check, "warning", detail, "run NTP on both: workers' health and readiness go by the clock")

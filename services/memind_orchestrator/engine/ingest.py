@@ -10,13 +10,13 @@ from nats.js.api import DiscardPolicy, RetentionPolicy, StreamConfig
 from nats.js.errors import NotFoundError
 
 from memind_orchestrator.broker.connection import OUTAGES, unavailable
-from memind_orchestrator.broker.link import Link
-from memind_orchestrator.broker.pulling import BATCH, Puller
+from memind_orchestrator.broker.pull_consumer import FETCH_SIZE, PullConsumer
+from memind_orchestrator.broker.reconnecting import ReconnectingConnection
 from memind_orchestrator.broker.streams import declare
-from memind_orchestrator.engine.backlog import Backlog, Pending
+from memind_orchestrator.engine.backlog import Backlog, QueuedCommand
 from memind_orchestrator.engine.intake import portal_event
-from memind_orchestrator.probes import Pulse
-from memind_orchestrator.process import persist
+from memind_orchestrator.runtime.probes import HealthResponder
+from memind_orchestrator.runtime.process import retry_forever
 from memind_orchestrator.settings import ServerSettings
 from memind_schemas.codec import decode_reply
 from memind_schemas.errors import TRANSIENT, Refusal
@@ -38,31 +38,33 @@ _STREAM = StreamConfig(
 
 
 class Ingest:
-    def __init__(self, core: Link, streams: Link, backlog: Backlog) -> None:
+    def __init__(
+        self, core: ReconnectingConnection, streams: ReconnectingConnection, backlog: Backlog
+    ) -> None:
         self._core = core
         self._streams = streams
         self._backlog = backlog
 
     async def run(self) -> None:
-        await persist("ingest", self._consume)
+        await retry_forever("ingest", self._consume)
 
     async def _consume(self) -> None:
         try:
             connection = await self._streams.connected()
             jetstream = connection.jetstream()
             await _declare(jetstream, self._streams.settings)
-            async with Puller(connection, INGEST_STREAM, _CONSUMER) as puller:
+            async with PullConsumer(connection, INGEST_STREAM, _CONSUMER) as puller:
                 # What waited out an outage is the evidence of it, so no ping is answered until that is in.
                 waiting_through = (await jetstream.stream_info(INGEST_STREAM)).state.last_seq
                 while await _owes(jetstream, waiting_through):
                     await self._ingest_next(jetstream, puller)
-                async with Pulse(self._core, "ingest") as pulse:
+                async with HealthResponder(self._core, "ingest") as pulse:
                     while True:
                         pulse.beat(caught_up=await self._ingest_next(jetstream, puller))
         except OUTAGES as error:
             raise unavailable(error) from None
 
-    async def _ingest_next(self, jetstream: JetStreamContext, puller: Puller) -> bool:
+    async def _ingest_next(self, jetstream: JetStreamContext, puller: PullConsumer) -> bool:
         """Returns whether nothing is left waiting."""
         if not (messages := await puller.fetch(_FETCH_SECONDS)):
             return not await _owes(jetstream)  # an idle fetch also hides a consumer that is gone
@@ -70,7 +72,9 @@ class Ingest:
         for message in messages:
             answer = partial(self._settle, message, answered)
             delivery = "-".join(message.reply.split(".")[-4:-1:2])  # its sequence and time in the stream
-            pending = Pending(portal_event(message.data, delivery), "service", len(message.data), answer)
+            pending = QueuedCommand(
+                portal_event(message.data, delivery), "service", len(message.data), answer
+            )
             await self._backlog.add_when_there_is_room(pending)
         for _ in messages:
             await answered.acquire()
@@ -112,5 +116,5 @@ async def _declare(jetstream: JetStreamContext, settings: ServerSettings) -> Non
             durable_name=_CONSUMER,
             filter_subject=INGEST_SUBJECT,
             ack_wait=5,
-            max_ack_pending=20 * BATCH,
+            max_ack_pending=20 * FETCH_SIZE,
         )

@@ -7,11 +7,11 @@ from uuid import uuid4
 
 from nats.aio.msg import Msg
 
-from memind_domain.deciders.portal import RefusePortalEvent
+from memind_domain.handlers.portal import RefusePortalEvent
 from memind_orchestrator.broker import internal
-from memind_orchestrator.broker.link import Link
-from memind_orchestrator.engine.backlog import Answer, Backlog, Pending, unheard
-from memind_orchestrator.engine.meter import Meter
+from memind_orchestrator.broker.reconnecting import ReconnectingConnection
+from memind_orchestrator.engine.backlog import Backlog, QueuedCommand, SendReply, discard_reply
+from memind_orchestrator.engine.metrics import EngineMetrics
 from memind_schemas.base import Record, Request
 from memind_schemas.codec import decode, encode
 from memind_schemas.commands import COMMANDS, RECORD_PORTAL_EVENT
@@ -29,22 +29,24 @@ class _Identified(Record):
 
 
 @asynccontextmanager
-async def listening(urgent: Link, ordinary: Link, backlog: Backlog, meter: Meter) -> AsyncIterator[None]:
+async def listening(
+    urgent: ReconnectingConnection, ordinary: ReconnectingConnection, backlog: Backlog, meter: EngineMetrics
+) -> AsyncIterator[None]:
     """A flood queues in the broker, on its connection. Heartbeats would wait there too, so they have their own."""
     async with AsyncExitStack() as subscriptions:
         for command in COMMANDS.values():
-            link, subject = urgent if command.urgent else ordinary, internal.intake("*", command.name)
+            link, subject = urgent if command.urgent else ordinary, internal.intake_subject("*", command.name)
             await subscriptions.enter_async_context(
                 link.listening(subject, partial(receive, link, backlog, meter))
             )
         yield
 
 
-async def receive(link: Link, backlog: Backlog, meter: Meter, message: Msg) -> None:
+async def receive(link: ReconnectingConnection, backlog: Backlog, meter: EngineMetrics, message: Msg) -> None:
     _, _, sender, name = message.subject.split(".", 3)
-    caller = Caller.from_token(sender)
+    caller = Caller.from_subject_token(sender)
     heard = message.reply.startswith(_REPLY_PREFIXES)
-    answer: Answer = partial(link.send, message.reply) if heard else unheard
+    answer: SendReply = partial(link.send, message.reply) if heard else discard_reply
     try:
         command = COMMANDS[name]
         answer, traceparent = meter.timing(name, answer, message.headers)
@@ -54,7 +56,8 @@ async def receive(link: Link, backlog: Backlog, meter: Meter, message: Msg) -> N
         else:
             request = decode(message.data, command.request)
         backlog.add(
-            Pending(request, caller.actor, len(message.data), answer, traceparent), urgent=command.urgent
+            QueuedCommand(request, caller.actor, len(message.data), answer, traceparent),
+            urgent=command.urgent,
         )
     except Refusal as refusal:
         await answer(encode(refusal.failure))

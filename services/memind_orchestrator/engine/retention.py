@@ -3,10 +3,10 @@
 import asyncio
 from datetime import datetime, timedelta
 
-from memind_domain.deciders.erasure import EraseEvidence, EraseRuns
-from memind_domain.shadow.window import NEEDED_FOR
-from memind_orchestrator import process
+from memind_domain.evidence.window import MIN_EVIDENCE_RETENTION
+from memind_domain.handlers.erasure import EraseEvidence, EraseRuns
 from memind_orchestrator.engine.backlog import Backlog
+from memind_orchestrator.runtime import process
 from memind_orchestrator.store.database import Database
 from memind_schemas.erasure import PurgeRuns
 
@@ -30,7 +30,7 @@ async def purge(database: Database, backlog: Backlog, request: PurgeRuns, actor:
     async with database.connection() as db:
         matched = await db.fetchval(_COUNT_RUNS, cutoff)
     run_ids = await _find(database, _OLDEST_RUNS, cutoff)
-    return await backlog.ask(EraseRuns(run_ids, matched, request.apply, "purged"), actor)
+    return await backlog.submit(EraseRuns(run_ids, matched, request.apply, "purged"), actor)
 
 
 async def sweep_forever(database: Database, backlog: Backlog, days: float) -> None:
@@ -38,12 +38,12 @@ async def sweep_forever(database: Database, backlog: Backlog, days: float) -> No
     if not days:
         return
     kept = timedelta(days=days)
-    evidence_kept = max(kept, NEEDED_FOR)
+    evidence_kept = max(kept, MIN_EVIDENCE_RETENTION)
     while True:
         if run_ids := await _find(database, _OLDEST_RUNS, process.now() - kept):
-            await backlog.ask(EraseRuns(run_ids, len(run_ids), True, "retention"), "engine")
+            await backlog.submit(EraseRuns(run_ids, len(run_ids), True, "retention"), "engine")
         if streams := await _find(database, _OLD_EVIDENCE, process.now() - evidence_kept):
-            await backlog.ask(EraseEvidence(streams), "engine")
+            await backlog.submit(EraseEvidence(streams), "engine")
         more_to_do = SWEEP_SIZE in (len(run_ids), len(streams))
         await asyncio.sleep(0.1 if more_to_do else min(60, max(1, kept.total_seconds())))
 

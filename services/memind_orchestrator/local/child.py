@@ -13,7 +13,7 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from memind_orchestrator.process import log
+from memind_orchestrator.runtime.process import log
 from memind_schemas.errors import SetupError
 
 _PR_SET_PDEATHSIG = 1
@@ -23,7 +23,7 @@ _LONGEST_PAUSE = 5.0
 
 
 @dataclass
-class Child:
+class ChildProcess:
     name: str
     argv: Sequence[str | Path]
     environment: Mapping[str, str]
@@ -54,7 +54,7 @@ class Child:
     def _stop_with_parent(self) -> None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, self.stop_signal)
 
-    async def succeed(self) -> None:
+    async def run_to_completion(self) -> None:
         """Run it once, to its end."""
         await self.start()
         try:
@@ -63,12 +63,12 @@ class Child:
         finally:
             await self.stop()
 
-    async def must_live(self) -> None:
+    async def raise_on_exit(self) -> None:
         """While the stack is starting, a death is more likely a fault in its set-up than bad luck."""
         await self._process.wait()
         raise self._failure()
 
-    async def keep_alive(self) -> None:
+    async def restart_on_exit(self) -> None:
         pause = _FIRST_PAUSE
         while True:
             started = time.monotonic()

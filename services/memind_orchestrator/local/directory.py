@@ -22,7 +22,7 @@ _BEFORE_A_FIRST_START = {"logs", "lock", "lost+found", ".DS_Store"}
 
 
 @contextmanager
-def claim(data_dir: Path) -> Iterator[None]:
+def locked(data_dir: Path) -> Iterator[None]:
     """Make the directory, private, and hold it against a second `up`."""
     try:
         data_dir.mkdir(parents=True, exist_ok=True)

@@ -5,11 +5,11 @@ from urllib.parse import urlsplit
 
 from memind_orchestrator.broker import accounts
 from memind_orchestrator.local import programs
-from memind_orchestrator.local.child import Child
+from memind_orchestrator.local.child import ChildProcess
 from memind_orchestrator.settings import Tokens
 
 
-def child(data_dir: Path, url: str, tokens: Tokens) -> Child:
+def child(data_dir: Path, url: str, tokens: Tokens) -> ChildProcess:
     program = programs.find("nats-server")
     configuration = data_dir / "nats.conf"
     configuration.touch(0o600)
@@ -24,4 +24,4 @@ def child(data_dir: Path, url: str, tokens: Tokens) -> Child:
     ]
     # One thread outruns the engine, and more would take CPU from it by spinning.
     environment = program.environment | {"GOMAXPROCS": "1"}
-    return Child("nats-server", argv, environment, data_dir / "logs" / "nats.log")
+    return ChildProcess("nats-server", argv, environment, data_dir / "logs" / "nats.log")

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 import asyncpg
 
 from memind_orchestrator.local import programs
-from memind_orchestrator.local.child import Child
+from memind_orchestrator.local.child import ChildProcess
 from memind_schemas.errors import SetupError
 
 _SETTINGS = {
@@ -36,7 +36,7 @@ class Postgres:
         self._program = programs.find("postgres", int(version.read_text()) if version.exists() else None)
 
     @contextmanager
-    def child(self) -> Iterator[Child]:
+    def child(self) -> Iterator[ChildProcess]:
         """The server, for as long as its way into the data directory is open.
 
         PostgreSQL refuses to run as root, and another user cannot pass through root's private folders.
@@ -51,7 +51,7 @@ class Postgres:
         settings = {**_SETTINGS, "listen_addresses": self._url.hostname, "port": self._url.port}
         options = [f"--{name}={value}" for name, value in settings.items()]
         try:
-            yield Child(
+            yield ChildProcess(
                 "postgres",
                 [self._program.path, "-D", self._seen_home / "data", *options],
                 {"LC_ALL": "C", **self._program.environment},
@@ -63,7 +63,7 @@ class Postgres:
         finally:
             os.close(descriptor)
 
-    async def initialise(self, server: Child) -> None:
+    async def initialise(self, server: ChildProcess) -> None:
         """The cluster gets its name only when it is whole, so an interrupted first start does no harm."""
         if (self._home / "data").exists():
             return
@@ -83,7 +83,7 @@ class Postgres:
             "--wal-segsize=2",  # every commit waits while a new segment is filled with zeros
         ]
         try:
-            await replace(server, name="initdb", argv=argv).succeed()
+            await replace(server, name="initdb", argv=argv).run_to_completion()
         finally:
             password.unlink()
         (self._home / "new").rename(self._home / "data")

@@ -23,7 +23,7 @@ ROOT = Path("/")
 SERVERS_FOLDER = "memind-orchestrator-servers"
 
 # Where Debian and Homebrew keep them, mostly off a user's PATH.
-PLACES: dict[Name, list[str]] = {
+INSTALL_DIRS: dict[Name, list[str]] = {
     "postgres": [
         "usr/lib/postgresql/*/bin",
         "opt/homebrew/opt/postgresql*/bin",
@@ -83,7 +83,7 @@ def _candidates(program: Name) -> Iterator[Program]:
 
 def _installed_under(root: Path, program: Name) -> Iterator[Path]:
     if os.access(root, os.X_OK):
-        for place in PLACES[program]:
+        for place in INSTALL_DIRS[program]:
             yield from (path for folder in root.glob(place) if _is_executable(path := folder / program))
 
 

@@ -7,12 +7,12 @@ from urllib.parse import urlsplit
 
 import asyncpg
 
-from memind_orchestrator.audit.logs import DirectLog
-from memind_orchestrator.audit.verdict import Broken
+from memind_orchestrator.audit.logs import DatabaseLogReader
+from memind_orchestrator.audit.results import IntegrityError
 from memind_orchestrator.audit.verify import verify_log
 from memind_orchestrator.local import directory
 from memind_orchestrator.local.postgres import Postgres
-from memind_orchestrator.process import background
+from memind_orchestrator.runtime.process import background
 from memind_orchestrator.settings import DatabaseSettings
 from memind_orchestrator.store import backups
 from memind_orchestrator.store.database import Database
@@ -27,7 +27,7 @@ async def restore(
     data_dir: Path, backup: IO[bytes], replace: bool, verifying: Callable[[int, int], object]
 ) -> Anchor:
     """Returns the restored log's head. `verifying` is told of each batch, and of how many rows there are."""
-    with directory.claim(data_dir):
+    with directory.locked(data_dir):
         if (data_dir / "postgres" / "data").exists() and not replace:
             raise SetupError(f"{data_dir} has a database; add --replace to drop it, or use a new --data-dir")
         own = directory.addresses_and_tokens(directory.read(data_dir), None, None)
@@ -38,7 +38,7 @@ async def restore(
             await postgres.initialise(server)
             await server.start()
             try:
-                async with background(server.must_live()):
+                async with background(server.raise_on_exit()):
                     await postgres.create_database()
                     return await _replace_database(url, backup, verifying)
             finally:
@@ -66,11 +66,11 @@ async def _replace_database(url: str, backup: IO[bytes], verifying: Callable[[in
 
 async def _verified(url: str, verifying: Callable[[int, int], object]) -> Anchor:
     async with Database(DatabaseSettings(database_url=url), "restore") as database:
-        log = DirectLog(database)
+        log = DatabaseLogReader(database)
         head = await log.head()  # before migrating, which would make an empty log of a foreign backup
         await migrate(database)
         try:
             await verify_log(log, head, (), lambda count: verifying(count, head.position))
-        except Broken as broken:
+        except IntegrityError as broken:
             raise SetupError(f"the backup's log does not verify, so nothing was restored: {broken}") from None
         return head

@@ -11,9 +11,9 @@ from urllib.parse import urlsplit
 import aiohttp
 
 from memind_orchestrator.local import directory, nats_server
-from memind_orchestrator.local.child import Child
+from memind_orchestrator.local.child import ChildProcess
 from memind_orchestrator.local.postgres import Postgres
-from memind_orchestrator.process import background, stop_on_signals, until
+from memind_orchestrator.runtime.process import background, stop_on_signals, unless_stopped
 from memind_orchestrator.settings import ApiSettings, from_environment, load
 from memind_projections.registry import PROJECTIONS
 from memind_schemas.errors import SETTING_PREFIX
@@ -26,7 +26,7 @@ async def up(
 ) -> None:
     """Serve until SIGINT or SIGTERM. `on_ready` is given the api's URL and the broker's."""
     stop = stop_on_signals()
-    with directory.claim(data_dir):
+    with directory.locked(data_dir):
         saved = directory.read(data_dir)
         own = directory.addresses_and_tokens(saved, http_port, nats_port)
         url, nats_url = own[f"{SETTING_PREFIX}URL"], own[f"{SETTING_PREFIX}NATS_URL"]
@@ -41,7 +41,8 @@ async def up(
         broker = nats_server.child(data_dir, nats_url, settings)
         directory.save(data_dir, own)
         services = [
-            Child(" ".join(words), [sys.executable, sys.argv[0], *words], os.environ) for words in SERVICES
+            ChildProcess(" ".join(words), [sys.executable, sys.argv[0], *words], os.environ)
+            for words in SERVICES
         ]
 
         async with AsyncExitStack() as stack:
@@ -51,21 +52,21 @@ async def up(
             async def start() -> None:
                 await postgres.initialise(database)
                 await stack.enter_async_context(_running(database, broker))
-                async with background(database.must_live(), broker.must_live()):
+                async with background(database.raise_on_exit(), broker.raise_on_exit()):
                     await postgres.create_database()
                     await stack.enter_async_context(_running(*services))
-                    async with background(*(service.must_live() for service in services)):
+                    async with background(*(service.raise_on_exit() for service in services)):
                         await _ready(url)
 
-            await until(stop, start())
+            await unless_stopped(stop, start())
             if not stop.is_set():
                 on_ready(url, nats_url)
-                async with background(*(child.keep_alive() for child in children)):
+                async with background(*(child.restart_on_exit() for child in children)):
                     await stop.wait()
 
 
 @asynccontextmanager
-async def _running(*children: Child) -> AsyncIterator[None]:
+async def _running(*children: ChildProcess) -> AsyncIterator[None]:
     started = []
     try:
         for child in children:

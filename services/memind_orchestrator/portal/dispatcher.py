@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 
-class Errand(NamedTuple):
+class BackgroundCall(NamedTuple):
     run: Callable[[], Awaitable[object]]
     skip: Callable[[str], object]
     """Called with the cause, if the errand is not run to its end."""
@@ -18,12 +18,12 @@ class Dispatcher:
         self._capacity = concurrency + waiting
         self._loop = asyncio.get_running_loop()
         self._lock = threading.Lock()
-        self._accepted: set[Errand] = set()
+        self._accepted: set[BackgroundCall] = set()
         self._closed = False
-        self._queue: asyncio.Queue[Errand] = asyncio.Queue()
+        self._queue: asyncio.Queue[BackgroundCall] = asyncio.Queue()
         self._emptied = asyncio.Event()
 
-    def submit(self, errand: Errand) -> None:
+    def submit(self, errand: BackgroundCall) -> None:
         """From any thread, and without waiting."""
         with self._lock:
             if has_room := not self._closed and len(self._accepted) < self._capacity:

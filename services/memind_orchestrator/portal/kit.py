@@ -5,23 +5,23 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
-from memind_domain import routing
+from memind_domain.routing import state as routing
 from memind_orchestrator.portal import handoff, origins
-from memind_orchestrator.portal.follower import Rules
-from memind_orchestrator.portal.gate import NOT_ENFORCED, Clearance
 from memind_orchestrator.portal.handoff import Handoff, HandoffInDoubt, Work
 from memind_orchestrator.portal.log import log
 from memind_orchestrator.portal.observer import NativeStatus, decide
-from memind_orchestrator.portal.parts import Parts
+from memind_orchestrator.portal.routing_cache import CachedRouting
+from memind_orchestrator.portal.runtime import KitRuntime
 from memind_orchestrator.portal.settings import PortalSettings, WiringGate
 from memind_orchestrator.portal.task import Task
+from memind_orchestrator.portal.validation_gate import NOT_ENFORCED, Clearance
 from memind_orchestrator.settings import load
 from memind_schemas.errors import SETTING_PREFIX, Refusal
 from memind_schemas.runs import Decision, RunSnapshot
 from memind_schemas.validation import Check
 
-_NOT_WIRED = routing.dry_run(routing.Selection(False, "not_wired"))
-_NOT_OBSERVED = routing.dry_run(routing.Selection(False, "invalid_task"))
+_NOT_WIRED = routing.dry_run_decision(routing.Selection(False, "not_wired"))
+_NOT_OBSERVED = routing.dry_run_decision(routing.Selection(False, "invalid_task"))
 
 
 class PortalKit:
@@ -35,7 +35,7 @@ class PortalKit:
     ) -> None:
         """Reads the environment, and raises `SetupError` if it is wrong or an address is not allowed."""
         self._settings: PortalSettings | None = None
-        self._parts: Parts | None = None
+        self._parts: KitRuntime | None = None
         if load(WiringGate, data_dir).shadow_observation_enabled:
             settings = load(PortalSettings, data_dir)
             url, nats_url = origins.choose(settings, url, nats_url)
@@ -43,7 +43,7 @@ class PortalKit:
 
     async def __aenter__(self) -> Self:
         if self._settings:
-            self._parts = Parts(self._settings)
+            self._parts = KitRuntime(self._settings)
             await self._parts.start()
         return self
 
@@ -100,7 +100,7 @@ class PortalKit:
         parts = self._parts
         rules = parts.follower.rules if parts and parts.settings.handoff_enabled else None
         if parts and rules and _is_offered(task, rules):
-            run = await handoff.offer(parts.patient_client, task, work, rules.version)
+            run = await handoff.offer(parts.handoff_client, task, work, rules.version)
             return _conclude(parts, task, rules, run)
         return Handoff(self.observe(task), None)
 
@@ -114,25 +114,25 @@ class PortalKit:
                 f"the kit cannot ask: enter it, with {SETTING_PREFIX}SHADOW_OBSERVATION_ENABLED=1"
             )
         task.check()
-        run = await handoff.withdraw(parts.patient_client, task)
+        run = await handoff.withdraw(parts.handoff_client, task)
         return _conclude(parts, task, parts.follower.rules, run)
 
-    def _running(self) -> Parts | None:
+    def _running(self) -> KitRuntime | None:
         parts = self._parts
         if self._settings and not parts:
             log.error("a run is missing from the evidence: the kit was used outside its `async with`")
         return parts
 
 
-def _is_offered(task: Task, rules: Rules) -> bool:
+def _is_offered(task: Task, rules: CachedRouting) -> bool:
     try:
         task.check()
     except Refusal:
         return False
-    return routing.hands_over(rules.config) and decide(task, rules).candidate_engine == "orchestrator"
+    return routing.allows_handoff(rules.config) and decide(task, rules).candidate_engine == "orchestrator"
 
 
-def _conclude(parts: Parts, task: Task, rules: Rules | None, run: RunSnapshot) -> Handoff:
+def _conclude(parts: KitRuntime, task: Task, rules: CachedRouting | None, run: RunSnapshot) -> Handoff:
     concluded = handoff.conclude(run, decide(task, rules))
     if run.status == "declined":
         # The declined run has the task's id, so the observe-only run needs another.
@@ -143,7 +143,7 @@ def _conclude(parts: Parts, task: Task, rules: Rules | None, run: RunSnapshot) -
     return concluded
 
 
-def _lose(parts: Parts, error: Exception) -> None:
+def _lose(parts: KitRuntime, error: Exception) -> None:
     """Spend a number on it, so that the loss shows. Only a refusal is sure to hold nothing private."""
     parts.outbox.number()
     cause = error.message if isinstance(error, Refusal) else type(error).__name__

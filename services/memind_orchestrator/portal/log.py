@@ -5,7 +5,7 @@ import logging
 log = logging.getLogger("memind_orchestrator.portal")
 
 
-class Trouble:
+class DedupedWarning:
     """Something that is tried until it works: each new cause is logged once."""
 
     def __init__(self, what: str) -> None:

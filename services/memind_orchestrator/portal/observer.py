@@ -4,12 +4,12 @@ import time
 from functools import partial
 from typing import Literal
 
-from memind_domain import routing
+from memind_domain.routing import state as routing
 from memind_orchestrator.client import Client
-from memind_orchestrator.portal.dispatcher import Dispatcher, Errand
-from memind_orchestrator.portal.follower import Rules
-from memind_orchestrator.portal.log import Trouble, log
+from memind_orchestrator.portal.dispatcher import BackgroundCall, Dispatcher
+from memind_orchestrator.portal.log import DedupedWarning, log
 from memind_orchestrator.portal.outbox import Outbox
+from memind_orchestrator.portal.routing_cache import CachedRouting
 from memind_orchestrator.portal.task import Task
 from memind_schemas import portal
 from memind_schemas.codec import decode, encode
@@ -18,21 +18,23 @@ from memind_schemas.runs import Decision, StartRun
 
 NativeStatus = Literal["succeeded", "failed", "cancelled"]
 
-ROUTING_UNKNOWN = routing.dry_run(routing.Selection(False, "routing_unavailable"))
+ROUTING_UNKNOWN = routing.dry_run_decision(routing.Selection(False, "routing_unavailable"))
 
 
-def decide(task: Task, rules: Rules | None) -> Decision:
+def decide(task: Task, rules: CachedRouting | None) -> Decision:
     if rules is None:
         return ROUTING_UNKNOWN
-    return routing.dry_run(routing.nominate(rules.config, rules.kill_switch, task.workflow, task.user_id))
+    return routing.dry_run_decision(
+        routing.nominate(rules.config, rules.kill_switch, task.workflow, task.user_id)
+    )
 
 
-def is_observed(task: Task, rules: Rules) -> bool:
-    return routing.observes(rules.config, rules.kill_switch, task.workflow)
+def is_observed(task: Task, rules: CachedRouting) -> bool:
+    return routing.is_shadowed(rules.config, rules.kill_switch, task.workflow)
 
 
-def _is_recorded(task: Task, rules: Rules) -> bool:
-    return routing.records(rules.config, rules.kill_switch, task.workflow)
+def _is_recorded(task: Task, rules: CachedRouting) -> bool:
+    return routing.records_decision(rules.config, rules.kill_switch, task.workflow)
 
 
 class Observer:
@@ -43,9 +45,11 @@ class Observer:
         self._dispatcher = dispatcher
         self._outbox = outbox
         self._secret = secret
-        self._trouble = Trouble("observations are failing")
+        self._trouble = DedupedWarning("observations are failing")
 
-    def observe(self, task: Task, rules: Rules | None, decision: Decision, run_id: str | None = None) -> None:
+    def observe(
+        self, task: Task, rules: CachedRouting | None, decision: Decision, run_id: str | None = None
+    ) -> None:
         """`run_id` names the observe-only run, when the task's own id is taken."""
         if rules is None:
             # It may have been due an observation. Saying nothing would leave an outage out of the figures.
@@ -54,9 +58,9 @@ class Observer:
             bucket = self.record(task, rules, decision)
             if is_observed(task, rules):
                 call = partial(self._call, task, bucket, task.observation(rules.version, run_id))
-                self._dispatcher.submit(Errand(call, partial(self._skip, task, bucket)))
+                self._dispatcher.submit(BackgroundCall(call, partial(self._skip, task, bucket)))
 
-    def record(self, task: Task, rules: Rules, decision: Decision) -> int | None:
+    def record(self, task: Task, rules: CachedRouting, decision: Decision) -> int | None:
         """Returns the session's bucket."""
         planned = portal.PlannedExecution(
             task_type=task.task_type,
@@ -73,7 +77,7 @@ class Observer:
         self._outbox.add(portal.ExecutionPlanned, run_id=task.run_id, data=planned)
         return planned.session_bucket
 
-    def finished(self, task: Task, rules: Rules | None, status: NativeStatus) -> None:
+    def finished(self, task: Task, rules: CachedRouting | None, status: NativeStatus) -> None:
         if rules is None or _is_recorded(task, rules):
             outcome = decode(encode(portal.NativeOutcome(status)), portal.NativeOutcome)
             self._outbox.add(portal.NativeRunFinished, run_id=task.run_id, data=outcome)

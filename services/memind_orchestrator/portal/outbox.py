@@ -9,8 +9,8 @@ from typing import Any
 
 from memind_orchestrator.broker.connection import OUTAGES, unavailable
 from memind_orchestrator.client import Client
-from memind_orchestrator.portal.log import Trouble
-from memind_orchestrator.process import RETRY_SECONDS
+from memind_orchestrator.portal.log import DedupedWarning
+from memind_orchestrator.runtime.process import RETRY_SECONDS
 from memind_schemas.codec import encode
 from memind_schemas.commands import RECORD_PORTAL_EVENT
 from memind_schemas.errors import Refusal
@@ -36,7 +36,7 @@ class Outbox:
         self._idle = True
         self._wanted = asyncio.Event()
         self._emptied = asyncio.Event()
-        self._trouble = Trouble("events are kept for later")
+        self._trouble = DedupedWarning("events are kept for later")
 
     def unsent(self) -> list[bytes]:
         with self._lock:

@@ -7,7 +7,7 @@ from typing import Self
 
 from pydantic import Field, SecretStr, model_validator
 
-from memind_orchestrator.settings import SHORTEST_TOKEN, CommaList, HttpUrl, NatsUrl, Settings, Token
+from memind_orchestrator.settings import MIN_TOKEN_LENGTH, CommaList, HttpUrl, NatsUrl, Settings, Token
 from memind_schemas.errors import SETTING_PREFIX
 
 
@@ -44,9 +44,9 @@ class PortalSettings(Settings):
     @model_validator(mode="after")
     def _only_portal_holds_the_secret(self) -> Self:
         """Whoever knows it can try session ids against the buckets."""
-        if len(self.session_secret) < SHORTEST_TOKEN or self.session_secret == self.service_token:
+        if len(self.session_secret) < MIN_TOKEN_LENGTH or self.session_secret == self.service_token:
             raise ValueError(
-                f"{SETTING_PREFIX}SESSION_SECRET: use at least {SHORTEST_TOKEN} characters that only Portal knows, "
+                f"{SETTING_PREFIX}SESSION_SECRET: use at least {MIN_TOKEN_LENGTH} characters that only Portal knows, "
                 "such as those from `openssl rand -hex 32`"
             )
         return self

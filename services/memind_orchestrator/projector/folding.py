@@ -12,27 +12,27 @@ SPAN = 4000
 """The most positions that are folded at once."""
 
 
-class Progress(NamedTuple):
+class FoldResult(NamedTuple):
     position: int
     head: int
     folded: int = 0
     """How many events this step took in."""
 
 
-async def fold_next(database: Database, projection: Projection, through: int | None = None) -> Progress:
+async def fold_next(database: Database, projection: Projection, through: int | None = None) -> FoldResult:
     """Fold the next span of the log, if there is one. `through` stands in for the head."""
     async with database.connection() as db:
-        start, head = await standing(db, projection)
+        start, head = await read_positions(db, projection)
     head = head if through is None else through
     if start >= head:
-        return Progress(start, head)
+        return FoldResult(start, head)
     end = min(head, start + SPAN)
     # In one snapshot, or a deletion could blank a stream's history after its latest events were read.
-    async with database.transaction(durable=False, one_snapshot=True) as db:
+    async with database.transaction(durable=False, repeatable_read=True) as db:
         if not await checkpoints.advance(db, projection, start, end):
-            return Progress(start, head)
+            return FoldResult(start, head)
         folded = await fold_between(db, projection, start, end)
-    return Progress(end, head, folded)
+    return FoldResult(end, head, folded)
 
 
 async def fold_between(db: Connection, projection: Projection, after: int, through: int) -> int:
@@ -47,9 +47,9 @@ async def fold_between(db: Connection, projection: Projection, after: int, throu
     return folded
 
 
-async def standing(db: Connection, projection: Projection) -> tuple[int, int]:
+async def read_positions(db: Connection, projection: Projection) -> tuple[int, int]:
     """The read model's position, and the log's."""
-    folded, head = await checkpoints.standing(db, projection)
+    folded, head = await checkpoints.read(db, projection)
     if folded is None:
         where = f"{projection.schema}.{projection.name}"
         raise Refusal("unavailable", f"the read model {where} is gone, or of another version")

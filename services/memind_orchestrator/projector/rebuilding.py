@@ -7,22 +7,22 @@ in the log, which means the same after the swap.
 import asyncio
 from collections.abc import Callable
 
-from memind_orchestrator.process import RETRY_SECONDS, log
 from memind_orchestrator.projector import folding
+from memind_orchestrator.runtime.process import RETRY_SECONDS, log
 from memind_orchestrator.store import checkpoints, staging
 from memind_orchestrator.store.database import Database
-from memind_projections.projection import Keyed, Projection
+from memind_projections.projection import Projection, PublishedProjection
 from memind_schemas.base import Record
 from memind_schemas.errors import Refusal
 
-OnProgress = Callable[[folding.Progress], object]
+OnFolded = Callable[[folding.FoldResult], object]
 
 _LONG_SECONDS = 3600
 _SWAP_PAUSE_SECONDS = 2
 _ATTEMPTS = 40
 
 
-class Status(Record):
+class ProjectionStatus(Record):
     name: str
     version: int
     position: int | None
@@ -33,7 +33,7 @@ class Status(Record):
     """How far a rebuild has got, if one is under way or was stopped."""
 
 
-class Checked(Record):
+class CheckResult(Record):
     name: str
     position: int
     differences: list[staging.Difference]
@@ -45,14 +45,14 @@ def copy_of(live: Projection, purpose: str = "rebuild") -> Projection:
     return type(live)(f"memind_{purpose}_{live.name}")
 
 
-async def status(database: Database, live: Projection) -> Status:
+async def status(database: Database, live: Projection) -> ProjectionStatus:
     async with database.connection() as db:
-        folded, head = await checkpoints.standing(db, live)
+        folded, head = await checkpoints.read(db, live)
         running, rebuilt_to = (
-            await checkpoints.is_held(db, live.name),
+            await checkpoints.is_leased(db, live.name),
             await staging.position(db, copy_of(live)),
         )
-    return Status(live.name, live.version, folded, head - (folded or 0), running, rebuilt_to)
+    return ProjectionStatus(live.name, live.version, folded, head - (folded or 0), running, rebuilt_to)
 
 
 async def prepare(database: Database, live: Projection) -> None:
@@ -60,15 +60,13 @@ async def prepare(database: Database, live: Projection) -> None:
     async with database.transaction() as db:
         version = await checkpoints.version(db, live.name)
         if version is None or (version == live.version and await staging.lacks_tables(db, live)):
-            await staging.start_over(db, live)
+            await staging.recreate(db, live)
     if version not in (None, live.version):
         log.info("projection_rebuilding", version=live.version, replacing=version)
         await rebuild(database, live)
 
 
-async def rebuild(
-    database: Database, live: Projection, on_progress: OnProgress = lambda progress: None
-) -> int:
+async def rebuild(database: Database, live: Projection, on_progress: OnFolded = lambda progress: None) -> int:
     """Returns the position at the swap. One that was killed is taken up where it stopped."""
     copy = copy_of(live)
     async with database.transaction() as db:
@@ -78,19 +76,19 @@ async def rebuild(
         await _fold(database, copy, None, on_progress)
         try:
             return await _swap(database, copy, live)
-        except staging.Busy as busy:
+        except staging.SwapBlocked as busy:
             log.warning("swap_delayed", cause=str(busy))
             await asyncio.sleep(_SWAP_PAUSE_SECONDS)
 
 
-async def check(database: Database, live: Projection, on_progress: OnProgress) -> Checked:
+async def check(database: Database, live: Projection, on_progress: OnFolded) -> CheckResult:
     copy = copy_of(live, "check")
     try:
         async with database.transaction() as db:
             await staging.begin(db, copy)
         for _ in range(_ATTEMPTS):
             async with database.connection() as db:
-                through, _ = await folding.standing(db, live)
+                through, _ = await folding.read_positions(db, live)
             await _fold(database, copy, through, on_progress)
             if checked := await _compare(database, copy, live):
                 return checked
@@ -101,7 +99,7 @@ async def check(database: Database, live: Projection, on_progress: OnProgress) -
             await staging.discard(db, copy)
 
 
-async def _fold(database: Database, copy: Projection, through: int | None, on_progress: OnProgress) -> None:
+async def _fold(database: Database, copy: Projection, through: int | None, on_progress: OnFolded) -> None:
     """Until one step is all that is left: under load, the very end of the log is never reached."""
     while True:
         progress = await folding.fold_next(database, copy, through)
@@ -112,22 +110,26 @@ async def _fold(database: Database, copy: Projection, through: int | None, on_pr
 
 async def _swap(database: Database, copy: Projection, live: Projection) -> int:
     """The copy first draws level, so that no read that was promised a position gets an older one."""
-    async with database.transaction(_LONG_SECONDS, one_snapshot=True) as db:
-        await staging.hold_still(db, copy, live)
-        start, end = await folding.standing(db, copy)
+    async with database.transaction(_LONG_SECONDS, repeatable_read=True) as db:
+        await staging.lock_checkpoints(db, copy, live)
+        start, end = await folding.read_positions(db, copy)
         await folding.fold_between(db, copy, start, end)
         await staging.swap(db, copy, live, end)
     return end
 
 
-async def _compare(database: Database, copy: Projection, live: Projection) -> Checked | None:
+async def _compare(database: Database, copy: Projection, live: Projection) -> CheckResult | None:
     """None if the log has lost events that the read model has yet to forget."""
-    async with database.transaction(_LONG_SECONDS, durable=False, one_snapshot=True) as db:
-        await staging.keep_in_place(db, live)
-        (start, _), (end, _) = await folding.standing(db, copy), await folding.standing(db, live)
+    async with database.transaction(_LONG_SECONDS, durable=False, repeatable_read=True) as db:
+        await staging.lock_against_swap(db, live)
+        (start, _), (end, _) = await folding.read_positions(db, copy), await folding.read_positions(db, live)
         if await staging.erased_after(db, live, end):
             return None
         await folding.fold_between(db, copy, start, end)
         differences = await staging.differences(db, copy, live)
-        remembers = differences and not isinstance(live, Keyed) and await staging.erased_after(db, live, 0)
-    return Checked(live.name, end, differences, not remembers)
+        remembers = (
+            differences
+            and not isinstance(live, PublishedProjection)
+            and await staging.erased_after(db, live, 0)
+        )
+    return CheckResult(live.name, end, differences, not remembers)

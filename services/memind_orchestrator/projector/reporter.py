@@ -8,13 +8,14 @@ import msgspec
 from msgspec.structs import replace
 from nats.aio.client import Client as Nats
 
-from memind_domain import chain
-from memind_domain.shadow import figures, readiness
+from memind_domain.evidence import figures, readiness
+from memind_domain.log import chain
 from memind_orchestrator.broker import streams
 from memind_orchestrator.broker.connection import OUTAGES, unavailable
-from memind_orchestrator.broker.link import Link
-from memind_orchestrator.process import now, persist, wait
-from memind_orchestrator.reports import metrics, verdict
+from memind_orchestrator.broker.reconnecting import ReconnectingConnection
+from memind_orchestrator.reports import metrics
+from memind_orchestrator.reports import readiness as readiness_report
+from memind_orchestrator.runtime.process import now, retry_forever, wait_for_event
 from memind_orchestrator.settings import ProjectorSettings
 from memind_orchestrator.store.database import Database
 from memind_schemas import feeds
@@ -38,11 +39,17 @@ class Reporter(ABC, Generic[StateT]):
 
     feed: ClassVar[Feed[Any]]
 
-    def __init__(self, settings: ProjectorSettings, database: Database, core: Link, link: Link) -> None:
+    def __init__(
+        self,
+        settings: ProjectorSettings,
+        database: Database,
+        core: ReconnectingConnection,
+        link: ReconnectingConnection,
+    ) -> None:
         self._settings = settings
         self._database = database
         self._core = core
-        self._link = link
+        self._broker = link
         self._subject = projection_subject(self.feed.name, CURRENT)
         self.changed = asyncio.Event()
 
@@ -59,12 +66,12 @@ class Reporter(ABC, Generic[StateT]):
     async def run(self) -> None:
         while True:
             self.changed.clear()
-            seconds = await persist("publishing", self._report)
+            seconds = await retry_forever("publishing", self._report)
             await asyncio.sleep(PACE_SECONDS)
-            await wait(self.changed, seconds - PACE_SECONDS)
+            await wait_for_event(self.changed, seconds - PACE_SECONDS)
 
     async def _report(self) -> float:
-        connection = await self._link.connected()
+        connection = await self._broker.connected()
         try:
             revision, told = await self._last(connection)
             state = await self.present()
@@ -94,17 +101,19 @@ class ShadowReporter(Reporter[ShadowMetrics]):
         return await metrics.shadow(GetShadowMetrics(), self._database, self._settings.thresholds())
 
     def is_news(self, told: ShadowMetrics, state: ShadowMetrics) -> bool:
-        return figures.is_news(told, state)
+        return figures.should_publish(told, state)
 
 
 class ReadinessReporter(Reporter[Readiness]):
     feed = feeds.READINESS
 
     async def present(self) -> Readiness:
-        return await verdict.judge(self._database, self._core, self._settings.thresholds(), "strong")
+        return await readiness_report.evaluate(
+            self._database, self._core, self._settings.thresholds(), "strong"
+        )
 
     def is_news(self, told: Readiness, state: Readiness) -> bool:
-        return readiness.is_news(told, state)
+        return readiness.should_publish(told, state)
 
     def good_for(self, state: Readiness) -> float:
         if not state.ready:

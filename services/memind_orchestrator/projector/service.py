@@ -8,18 +8,25 @@ from uuid import uuid4
 from nats.aio.msg import Msg
 
 from memind_orchestrator.broker import internal
-from memind_orchestrator.broker.link import Link
-from memind_orchestrator.probes import Pulse
-from memind_orchestrator.process import RETRY_SECONDS, background, log, persist, until, wait
+from memind_orchestrator.broker.reconnecting import ReconnectingConnection
 from memind_orchestrator.projector import folding, rebuilding
 from memind_orchestrator.projector.publisher import Publisher
 from memind_orchestrator.projector.reporter import REPORTERS
+from memind_orchestrator.runtime.probes import HealthResponder
+from memind_orchestrator.runtime.process import (
+    RETRY_SECONDS,
+    background,
+    log,
+    retry_forever,
+    unless_stopped,
+    wait_for_event,
+)
 from memind_orchestrator.settings import ProjectorSettings
 from memind_orchestrator.store import checkpoints
 from memind_orchestrator.store.database import Database
 from memind_orchestrator.store.migrate import migrate
 from memind_orchestrator.store.writing import LEASE
-from memind_projections.projection import Keyed, Projection
+from memind_projections.projection import Projection, PublishedProjection
 from memind_schemas.errors import Refusal
 
 POLL_SECONDS = 1.0
@@ -31,13 +38,16 @@ GATHER_SECONDS = 0.2
 
 
 async def serve(settings: ProjectorSettings, projection: Projection, stop: asyncio.Event) -> None:
-    core, streams = Link(settings, internal.CORE_USER), Link(settings, internal.STREAMS_USER)
+    core, streams = (
+        ReconnectingConnection(settings, internal.CORE_USER),
+        ReconnectingConnection(settings, internal.STREAMS_USER),
+    )
     async with (
         Database(settings, f"projector-{projection.name}", size=3) as database,
-        background(core.keep(), streams.keep()),
+        background(core.run(), streams.run()),
     ):
         projector = Projector(settings, projection, database, core, streams)
-        await until(stop, projector.run())
+        await unless_stopped(stop, projector.run())
         await projector.step_down()
 
 
@@ -47,8 +57,8 @@ class Projector:
         settings: ProjectorSettings,
         projection: Projection,
         database: Database,
-        core: Link,
-        streams: Link,
+        core: ReconnectingConnection,
+        streams: ReconnectingConnection,
     ) -> None:
         self._projection = projection
         self._database = database
@@ -56,57 +66,57 @@ class Projector:
         self._holder = uuid4()
         self._publisher = (
             Publisher(settings, database, streams, projection, self._holder)
-            if isinstance(projection, Keyed)
+            if isinstance(projection, PublishedProjection)
             else REPORTERS[projection.name](settings, database, core, streams)
         )
         self._woken = asyncio.Event()
 
     async def run(self) -> None:
-        await persist("migration", partial(migrate, self._database))
+        await retry_forever("migration", partial(migrate, self._database))
         while True:
-            if await persist("lease", self._hold):
+            if await retry_forever("lease", self._hold):
                 await self._lead()
             await asyncio.sleep(RETRY_SECONDS)
 
     async def step_down(self) -> None:
         with suppress(Refusal):
             async with self._database.connection(seconds=1) as db:
-                await checkpoints.release(db, self._projection.name, self._holder)
+                await checkpoints.release_lease(db, self._projection.name, self._holder)
 
     async def _hold(self) -> bool:
         async with self._database.connection() as db:
-            return await checkpoints.hold(db, self._projection.name, self._holder)
+            return await checkpoints.acquire_lease(db, self._projection.name, self._holder)
 
     async def _lead(self) -> None:
         log.info("projector_leading")
         async with AsyncExitStack() as stack:
             for kind in self._projection.kinds:
-                await stack.enter_async_context(self._core.listening(internal.wake(kind), self._wake))
-            pulse = await stack.enter_async_context(Pulse(self._core, self._projection.name))
-            await stack.enter_async_context(background(persist("folding", partial(self._work, pulse))))
-            while await persist("lease", self._hold):  # noqa: ASYNC110 - a lease is renewed by the clock
+                await stack.enter_async_context(self._core.listening(internal.wake_subject(kind), self._wake))
+            pulse = await stack.enter_async_context(HealthResponder(self._core, self._projection.name))
+            await stack.enter_async_context(background(retry_forever("folding", partial(self._work, pulse))))
+            while await retry_forever("lease", self._hold):  # noqa: ASYNC110 - a lease is renewed by the clock
                 await asyncio.sleep(LEASE.total_seconds() / 4)
         log.warning("projector_replaced")
 
     async def _wake(self, message: Msg) -> None:
         self._woken.set()
 
-    async def _work(self, pulse: Pulse) -> None:
+    async def _work(self, pulse: HealthResponder) -> None:
         async with self._database.connection() as db:
             await checkpoints.evict_predecessor(db)
         await rebuilding.prepare(self._database, self._projection)
         async with background(self._publisher.run()):
             await self._fold(pulse)
 
-    async def _fold(self, pulse: Pulse) -> None:
+    async def _fold(self, pulse: HealthResponder) -> None:
         while True:
             self._woken.clear()
             position, head, folded = await folding.fold_next(self._database, self._projection)
-            await self._core.send(internal.progress(self._projection.name), b"%d" % position)
+            await self._core.send(internal.checkpoint_subject(self._projection.name), b"%d" % position)
             if folded:
                 self._publisher.changed.set()
             pulse.beat(caught_up=position >= head)
             if position >= head:
-                if self._projection.gathers and folded >= GATHER_FROM:
+                if self._projection.prefers_large_batches and folded >= GATHER_FROM:
                     await asyncio.sleep(GATHER_SECONDS)
-                await wait(self._woken, POLL_SECONDS)
+                await wait_for_event(self._woken, POLL_SECONDS)

@@ -1,16 +1,16 @@
 """The shadow, dry-run and canary figures, as of now."""
 
-from memind_domain.shadow import figures, window
-from memind_domain.shadow.checks import Thresholds
-from memind_domain.shadow.figures import Reading
-from memind_domain.shadow.tally import Measure
-from memind_orchestrator.process import now
+from memind_domain.evidence import figures, window
+from memind_domain.evidence.checks import Thresholds
+from memind_domain.evidence.figures import WindowRollups
+from memind_domain.evidence.rollup import Measure
+from memind_orchestrator.runtime.process import now
 from memind_orchestrator.store import checkpoints
 from memind_orchestrator.store.database import Database
-from memind_projections.shadow import Shadow
+from memind_projections.shadow import ShadowProjection
 from memind_schemas.metrics import CanaryMetrics, DryRunMetrics, ShadowMetrics, WindowQuery
 
-_MODEL = Shadow()
+_MODEL = ShadowProjection()
 
 
 async def shadow(query: WindowQuery, database: Database, limits: Thresholds) -> ShadowMetrics:
@@ -25,14 +25,16 @@ async def canary(query: WindowQuery, database: Database, limits: Thresholds) -> 
     return figures.canary(await _read(query, database, limits, "handoff", "native"))
 
 
-async def _read(query: WindowQuery, database: Database, limits: Thresholds, *measures: Measure) -> Reading:
-    span = window.asked_for(query.window_seconds, now())
+async def _read(
+    query: WindowQuery, database: Database, limits: Thresholds, *measures: Measure
+) -> WindowRollups:
+    span = window.from_request(query.window_seconds, now())
     grace = span.latest(limits.native_grace_seconds)
-    async with database.transaction(one_snapshot=True) as db:
-        return Reading(
+    async with database.transaction(repeatable_read=True) as db:
+        return WindowRollups(
             window=span,
             task_type=query.task_type,
-            position=(await checkpoints.standing(db, _MODEL)).folded or 0,
-            parts=await _MODEL.tallies.parts(db, measures, span, query.task_type),
-            pending=await _MODEL.tallies.pending(db, measures, grace, query.task_type),
+            position=(await checkpoints.read(db, _MODEL)).folded or 0,
+            rows=await _MODEL.rollups.rows(db, measures, span, query.task_type),
+            pending=await _MODEL.rollups.pending(db, measures, grace, query.task_type),
         )

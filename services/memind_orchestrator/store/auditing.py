@@ -3,12 +3,12 @@
 from collections.abc import Collection
 from datetime import datetime
 
-from memind_domain import chain
-from memind_domain.replay import Row
+from memind_domain.log import chain
+from memind_domain.log.replay import RawRow
 from memind_projections.projection import Connection
 from memind_schemas.audit import Anchor
 from memind_schemas.codec import encode
-from memind_schemas.fields import LAST_POSITION
+from memind_schemas.fields import MAX_POSITION
 
 # A stored digest stands in only for a private body that is really gone, under an erasure. One that is
 # found under an erasure gets a digest that no chain holds.
@@ -61,14 +61,14 @@ async def head(db: Connection, time: datetime | None = None) -> Anchor:
     return found
 
 
-async def span(db: Connection, after: int | None, through: int | None, limit: int) -> list[Row]:
+async def span(db: Connection, after: int | None, through: int | None, limit: int) -> list[RawRow]:
     """An open end is truly open, so that a row slipped in before the first or past the head is seen."""
-    bounds = -LAST_POSITION - 1 if after is None else after, LAST_POSITION if through is None else through
-    return list(map(Row._make, await db.fetch(_SPAN, *bounds, limit)))
+    bounds = -MAX_POSITION - 1 if after is None else after, MAX_POSITION if through is None else through
+    return list(map(RawRow._make, await db.fetch(_SPAN, *bounds, limit)))
 
 
-async def of_streams(db: Connection, streams: Collection[str], through: int = LAST_POSITION) -> list[Row]:
-    return list(map(Row._make, await db.fetch(_OF_STREAMS, streams, through)))
+async def of_streams(db: Connection, streams: Collection[str], through: int = MAX_POSITION) -> list[RawRow]:
+    return list(map(RawRow._make, await db.fetch(_OF_STREAMS, streams, through)))
 
 
 async def reports(db: Connection, run_id: str) -> set[str]:

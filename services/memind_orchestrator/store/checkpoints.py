@@ -49,13 +49,13 @@ returning set_config('synchronous_commit', 'off', true) -- losing this only repe
 """
 
 
-class Standing(NamedTuple):
+class Checkpoint(NamedTuple):
     folded: int | None
     """None until this version of the read model exists."""
     head: int
 
 
-class Published(NamedTuple):
+class PublishCheckpoint(NamedTuple):
     """The last update that JetStream acknowledged, and where it put it."""
 
     position: int
@@ -63,7 +63,7 @@ class Published(NamedTuple):
     sequence: int
 
 
-async def hold(db: Connection, name: str, holder: UUID) -> bool:
+async def acquire_lease(db: Connection, name: str, holder: UUID) -> bool:
     """Take or renew a projector's lease. It only spares duplicate work: `advance` is what keeps it safe."""
     return bool(await db.fetchval(_HOLD, name, holder, LEASE))
 
@@ -73,17 +73,17 @@ async def evict_predecessor(db: Connection) -> None:
     await db.execute(_EVICT, LEASE / 2)
 
 
-async def is_held(db: Connection, name: str) -> bool:
+async def is_leased(db: Connection, name: str) -> bool:
     return bool(await db.fetchval(_IS_HELD, name))
 
 
-async def release(db: Connection, name: str, holder: UUID) -> None:
+async def release_lease(db: Connection, name: str, holder: UUID) -> None:
     await db.execute(_RELEASE, name, holder)
 
 
-async def standing(db: Connection, projection: Projection) -> Standing:
+async def read(db: Connection, projection: Projection) -> Checkpoint:
     (row,) = await db.fetch(_STANDING.format(schema=projection.schema), projection.name, projection.version)
-    return Standing(*row)
+    return Checkpoint(*row)
 
 
 async def advance(db: Connection, projection: Projection, start: int, end: int) -> bool:
@@ -102,10 +102,10 @@ async def version(db: Connection, name: str) -> int | None:
     return found
 
 
-async def published(db: Connection, name: str) -> Published:
+async def published(db: Connection, name: str) -> PublishCheckpoint:
     (row,) = await db.fetch(_PUBLISHED, name)
-    return Published(*row)
+    return PublishCheckpoint(*row)
 
 
-async def save_published(db: Connection, name: str, holder: UUID, mark: Published) -> None:
+async def save_published(db: Connection, name: str, holder: UUID, mark: PublishCheckpoint) -> None:
     await db.execute(_SAVE_PUBLISHED, name, holder, *mark)

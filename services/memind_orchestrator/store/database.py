@@ -78,10 +78,10 @@ class Database:
 
     @asynccontextmanager
     async def transaction(
-        self, seconds: float = DEADLINE_SECONDS, *, durable: bool = True, one_snapshot: bool = False
+        self, seconds: float = DEADLINE_SECONDS, *, durable: bool = True, repeatable_read: bool = False
     ) -> AsyncIterator[Connection]:
         """What can be derived again need not be `durable`, and then does not wait for the disk."""
-        begin = _BEGIN.format(" isolation level repeatable read" if one_snapshot else "")
+        begin = _BEGIN.format(" isolation level repeatable read" if repeatable_read else "")
         async with self.connection(seconds) as db:
             await db.execute(begin if durable else f"{begin}; set local synchronous_commit = off")
             try:

@@ -1,11 +1,11 @@
 """Who has a token, straight from the log: a read model could lag behind a revocation."""
 
 from memind_domain import person
-from memind_domain.fold import fold_all
-from memind_domain.stream import Stream
+from memind_domain.log.fold import fold_all
+from memind_domain.log.stream import Stream
 from memind_orchestrator.store import reading
 from memind_projections.projection import Connection
-from memind_schemas.fields import LAST_POSITION
+from memind_schemas.fields import MAX_POSITION
 
 # `0` is the character after `/`.
 _STREAMS = f"""
@@ -14,12 +14,12 @@ where stream > '{person.KIND}/' and stream < '{person.KIND}0' and sequence = 1
 """
 
 
-async def find(db: Connection, name: str) -> person.Holder | None:
+async def find(db: Connection, name: str) -> person.TokenHolder | None:
     stream = person.stream_of(name)
-    found = fold_all(await reading.histories(db, [stream], LAST_POSITION, private=True)).get(stream)
+    found = fold_all(await reading.histories(db, [stream], MAX_POSITION, private=True)).get(stream)
     return found.state if found else None
 
 
-async def everyone(db: Connection) -> list[Stream[person.Holder]]:
+async def everyone(db: Connection) -> list[Stream[person.TokenHolder]]:
     streams = [row["stream"] for row in await db.fetch(_STREAMS)]
-    return list(fold_all(await reading.histories(db, streams, LAST_POSITION)).values())
+    return list(fold_all(await reading.histories(db, streams, MAX_POSITION)).values())

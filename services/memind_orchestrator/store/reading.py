@@ -6,7 +6,7 @@ from typing import Any
 from asyncpg import Record
 
 from memind_projections.projection import Connection
-from memind_schemas.stored import Recorded, decode_event
+from memind_schemas.stored import RecordedEvent, decode_event
 
 _HEAD = "select position from memind_orchestrator.head"
 _HASH = "select encode(hash, 'hex') from memind_orchestrator.events where position = $1"
@@ -46,14 +46,14 @@ async def hash_at(db: Connection, position: int) -> str | None:
 
 async def span(
     db: Connection, after: int, through: int, kinds: Collection[str], *, private: bool = False
-) -> list[Recorded]:
+) -> list[RecordedEvent]:
     """The events of some kinds of stream, between two positions."""
     return decode(await db.fetch(_SPAN.format(columns=_WHOLE if private else _PUBLIC), after, through, kinds))
 
 
 async def histories(
     db: Connection, streams: Collection[str], through: int, *, private: bool = False
-) -> list[Recorded]:
+) -> list[RecordedEvent]:
     """The events of some streams, up to a position."""
     return decode(await history_rows(db, streams, through, private=private))
 
@@ -68,5 +68,5 @@ async def page(db: Connection, stream: str, after: int, limit: int) -> list[Reco
     return await db.fetch(_PAGE, stream, after, limit)
 
 
-def decode(rows: Iterable[Any]) -> list[Recorded]:
-    return [Recorded(row[0], row[1], row[2], row[3], decode_event(*row[4:])) for row in rows]
+def decode(rows: Iterable[Any]) -> list[RecordedEvent]:
+    return [RecordedEvent(row[0], row[1], row[2], row[3], decode_event(*row[4:])) for row in rows]

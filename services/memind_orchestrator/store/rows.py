@@ -7,12 +7,12 @@ from typing import NamedTuple
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from memind_domain import chain
+from memind_domain.log import chain
 from memind_schemas.codec import encode
-from memind_schemas.stored import Recorded, Salted
+from memind_schemas.stored import RecordedEvent, SaltedBody
 
 
-class Row(NamedTuple):
+class EventRow(NamedTuple):
     position: int
     stream: str
     sequence: int
@@ -24,14 +24,14 @@ class Row(NamedTuple):
     hash: bytes
 
 
-def seal(events: Iterable[Recorded], actor: str, time_ms: int, previous: bytes) -> list[Row]:
+def to_rows(events: Iterable[RecordedEvent], actor: str, time_ms: int, previous: bytes) -> list[EventRow]:
     rows = []
     for recorded in events:
         event, private = recorded.event, None
         if (secret := getattr(event, "private", UNSET)) is not UNSET:
-            event, private = replace(event, private=UNSET), encode(Salted(secrets.token_hex(16), secret))
+            event, private = replace(event, private=UNSET), encode(SaltedBody(secrets.token_hex(16), secret))
         body = encode(event)
         place = recorded.position, recorded.stream, recorded.sequence, event.TYPE, event.VERSION
-        previous = chain.link(previous, *place, time_ms, actor, chain.digest(body), chain.digest(private))
-        rows.append(Row(*place, actor, body, private, previous))
+        previous = chain.row_hash(previous, *place, time_ms, actor, chain.digest(body), chain.digest(private))
+        rows.append(EventRow(*place, actor, body, private, previous))
     return rows

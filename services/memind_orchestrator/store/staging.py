@@ -30,7 +30,7 @@ select exists (
 """
 
 
-class Busy(Exception):
+class SwapBlocked(Exception):
     """The live tables cannot be swapped just now."""
 
 
@@ -46,7 +46,7 @@ async def position(db: Connection, copy: Projection) -> int | None:
     """None unless a copy of this version has been begun."""
     if await lacks_tables(db, copy):
         return None
-    return (await checkpoints.standing(db, copy)).folded
+    return (await checkpoints.read(db, copy)).folded
 
 
 async def begin(db: Connection, copy: Projection) -> None:
@@ -65,7 +65,7 @@ async def lacks_tables(db: Connection, projection: Projection) -> bool:
     return bool(await db.fetchval(_MISSING, _tables(projection)))
 
 
-async def start_over(db: Connection, live: Projection) -> None:
+async def recreate(db: Connection, live: Projection) -> None:
     await checkpoints.reset(db, live)
     await db.execute(f"drop table if exists {', '.join(_tables(live))}")
     await live.create(db)
@@ -75,14 +75,14 @@ async def discard(db: Connection, copy: Projection) -> None:
     await db.execute(f"drop schema if exists {copy.schema} cascade")
 
 
-async def hold_still(db: Connection, *projections: Projection) -> None:
+async def lock_checkpoints(db: Connection, *projections: Projection) -> None:
     """Nobody else moves their checkpoints until the transaction ends. This takes no snapshot."""
     await db.execute(
         f"lock {', '.join(f'{each.schema}.checkpoints' for each in projections)} in exclusive mode"
     )
 
 
-async def keep_in_place(db: Connection, live: Projection) -> None:
+async def lock_against_swap(db: Connection, live: Projection) -> None:
     """No rebuild swaps its tables until the transaction ends. This takes no snapshot either."""
     await db.execute(f"lock {', '.join(_tables(live))} in access share mode")
 
@@ -95,7 +95,7 @@ async def swap(db: Connection, copy: Projection, live: Projection, at: int) -> N
             await db.execute(f"drop table if exists {live.schema}.{table}")
             await db.execute(f"alter table {copy.schema}.{table} set schema {live.schema}")
     except asyncpg.LockNotAvailableError:
-        raise Busy(f"a long query is reading {table}; the swap waits for it") from None
+        raise SwapBlocked(f"a long query is reading {table}; the swap waits for it") from None
     await checkpoints.reset(db, live, at)
     await discard(db, copy)
 

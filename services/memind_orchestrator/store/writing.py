@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from memind_orchestrator.store.rows import Row
+from memind_orchestrator.store.rows import EventRow
 from memind_projections.projection import Connection
 
 LEASE = timedelta(seconds=3)
@@ -61,7 +61,7 @@ async def append(
     db: Connection,
     head: Head,
     time: datetime,
-    rows: Sequence[Row],
+    rows: Sequence[EventRow],
     opened: Sequence[str],
     closed: Sequence[str],
 ) -> Head:

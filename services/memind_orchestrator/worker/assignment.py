@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from memind_orchestrator.worker.fence import Fence
+from memind_orchestrator.worker.lease_deadline import LeaseDeadline
 
 ERROR_CODE = re.compile(r"[a-z0-9_]{1,64}")
 
@@ -23,7 +23,7 @@ class Assignment:
     inputs: Sequence[tuple[str, bytes]] = ()
     progress: Callable[[str], None]
     stop: asyncio.Event
-    fence: Fence
+    lease_deadline: LeaseDeadline
 
 
 class Artifact(NamedTuple):
@@ -48,7 +48,7 @@ class Result:
 
 SUCCEEDED = Result("succeeded")
 STOPPED = Result("stopped")
-FENCED = Result("stopped", "fence_expired", retryable=True)
+LEASE_LAPSED = Result("stopped", "fence_expired", retryable=True)
 MODEL_FAILED = Result("failed", "model_failed", retryable=True)
 MODEL_UNAUTHORIZED = Result("failed", "model_unauthorized")
 
@@ -61,5 +61,5 @@ class JobEnded(Exception):
         self.result = result
 
 
-def refusal(error_code: str, explanation: str) -> JobEnded:
+def job_failure(error_code: str, explanation: str) -> JobEnded:
     return JobEnded(Result("failed", error_code), explanation)

@@ -11,9 +11,9 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field, ValidationError
 from pydantic_core import ErrorDetails
 
-from memind_orchestrator.worker.plan_settings import PlanSettings
-from memind_orchestrator.worker.registry import adapter_class
+from memind_orchestrator.worker.adapters.registry import adapter_class
 from memind_orchestrator.worker.settings import AdapterSettings, ExistingPath, Table, fold_keys
+from memind_orchestrator.worker.steps.settings import PlanSettings
 from memind_orchestrator.worker.workspaces import check_workspace, data_directories
 from memind_schemas.errors import SetupError
 

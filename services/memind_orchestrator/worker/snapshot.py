@@ -13,8 +13,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from memind_orchestrator.worker.job_log import MAX_TEXT_BYTES
 from memind_orchestrator.worker.redaction import Redactor
-from memind_orchestrator.worker.transcript import MAX_TEXT_BYTES
 
 MAX_COPIED_BYTES = 16 * 1024 * 1024
 MAX_LISTING_BYTES = 256 * 1024 * 1024

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from memind_orchestrator.worker.assignment import refusal
+from memind_orchestrator.worker.assignment import job_failure
 from memind_schemas.errors import SETTING_PREFIX
 
 
@@ -39,8 +39,12 @@ class Workspaces:
     def locate(self, alias: str) -> Path:
         path = self._paths.get(alias.lower())
         if path is None:
-            raise refusal("unknown_workspace", f'workspace "{alias}" is not in this worker\'s [workspaces]')
+            raise job_failure(
+                "unknown_workspace", f'workspace "{alias}" is not in this worker\'s [workspaces]'
+            )
         # Every check made at start-up still holds as long as no link has appeared on the way.
         if os.path.realpath(path) != str(path) or not path.is_dir():
-            raise refusal("workspace_unavailable", f'workspace "{alias}" was removed or replaced by a link')
+            raise job_failure(
+                "workspace_unavailable", f'workspace "{alias}" was removed or replaced by a link'
+            )
         return path

@@ -46,7 +46,7 @@ class History:
     """By task, for all but those that are safe to repeat without limit."""
     succeeded: set[str] = field(default_factory=set)
     """The tasks that their callers were told had been done by the orchestrator."""
-    turned_away: int = 0
+    declined_by_admission: int = 0
     """How many tasks the admission gate declined."""
 
     native: list[str] = field(default_factory=list)
@@ -59,9 +59,9 @@ class History:
     crashes: Counter[str] = field(default_factory=Counter)
     verdict: dict = field(default_factory=dict)
     """Of `audit verify`."""
-    refolded: list[dict] = field(default_factory=list)
+    projection_checks: list[dict] = field(default_factory=list)
     """Of `projections check`."""
-    followed: dict[str, dict] = field(default_factory=dict)
+    subscribed: dict[str, dict] = field(default_factory=dict)
     """By feed and key, the state that a subscriber ended on."""
     listed: dict[str, dict] = field(default_factory=dict)
     """The same, as the api lists it."""

@@ -9,11 +9,11 @@ from memind_schemas.errors import Refusal
 from memind_schemas.plan.graph import Target
 from memind_schemas.plan.requests import CreatePlan, ResolveCall
 from tests.faults.storm.history import PRIVATE, Ack
-from tests.integration.plans.site import invocation
+from tests.integration.plans.plan_fixture import invocation
 from tests.unit.plan import given
 
 
-async def see_through(traffic, plan_id, workspace, lines):
+async def run_to_success(traffic, plan_id, workspace, lines):
     """Three calls in a row, of which only the second is safe to repeat."""
     history = traffic.history
     plan = await _approved(traffic, plan_id, workspace, lines)
@@ -27,7 +27,7 @@ async def see_through(traffic, plan_id, workspace, lines):
             break
         await asyncio.sleep(0.2)
     while (run := await traffic.nats.wait_for_run(run_id)).status == "halted":
-        await _get_going(traffic.admin, run_id)
+        await _resume_or_resolve(traffic.admin, run_id)
     assert run.status == "succeeded", run
     nodes = (await traffic.admin.get_execution(run_id)).nodes
     history.succeeded |= {f"{plan_id}.{node}" for node in nodes if node != "start" and nodes[node] == "done"}
@@ -55,7 +55,7 @@ async def _approved(traffic, plan_id, workspace, lines):
     return plan
 
 
-async def _get_going(admin, run_id):
+async def _resume_or_resolve(admin, run_id):
     """Resuming comes first, since that alone must not repeat a call."""
     try:
         run = await admin.resume_run(run_id)
@@ -72,7 +72,7 @@ async def _get_going(admin, run_id):
 async def release_workspaces(traffic):
     """A tool cannot be fenced, so a lost one holds its workspace until someone has seen that it is gone."""
     for hold in (await traffic.admin.get_fleet()).held_workspaces:
-        with traffic.site.writes(hold.workspace).open() as writes, suppress(BlockingIOError):
+        with traffic.deployment.writes(hold.workspace).open() as writes, suppress(BlockingIOError):
             fcntl.flock(writes, fcntl.LOCK_EX | fcntl.LOCK_NB)
             fcntl.flock(writes, fcntl.LOCK_UN)
             await traffic.admin.release_workspace(hold.workspace, hold.job_id)

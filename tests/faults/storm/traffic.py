@@ -12,14 +12,14 @@ from msgspec.structs import replace
 
 from memind_orchestrator.broker.connection import OUTAGES
 from memind_orchestrator.portal import HandoffInDoubt, Task, Work
-from memind_orchestrator.process import now
+from memind_orchestrator.runtime.process import now
 from memind_schemas.commands import RECORD_PORTAL_EVENT
 from memind_schemas.errors import Refusal
 from memind_schemas.subjects import INGEST_SUBJECT
 from tests.deployment.servers import TOKENS
 from tests.faults.storm import plans
+from tests.faults.storm.deployment import RECOVERY_TIMEOUT, WORKSPACES
 from tests.faults.storm.history import PRIVATE, Ack
-from tests.faults.storm.site import PATIENCE, WORKSPACES
 from tests.portals import event_json, kit_with
 from tests.support import ACTIVE_ROUTING, eventually, observing
 
@@ -31,24 +31,24 @@ for line in $(seq {lines}); do echo {task} $launch >> writes; sleep 0.1; done
 
 
 class Traffic(AsyncExitStack):
-    def __init__(self, site, history, seed):
+    def __init__(self, deployment, history, seed):
         super().__init__()
-        self.site, self.history, self._seed = site, history, seed
+        self.deployment, self.history, self._seed = deployment, history, seed
         self._done = Counter()
         self._going = True
 
     async def open(self):
-        site, enter = self.site, self.enter_async_context
-        self.nats, self.http = await enter(site.client()), await enter(site.client(nats=False))
-        self.admin = await enter(site.client("admin"))
-        self.author = await enter(site.client("agent"))
+        deployment, enter = self.deployment, self.enter_async_context
+        self.nats, self.http = await enter(deployment.client()), await enter(deployment.client(nats=False))
+        self.admin = await enter(deployment.client("admin"))
+        self.author = await enter(deployment.client("agent"))
         self.history.secrets.add(token := await self.admin.issue_token("ada", "reviewer"))
-        self.reviewer = await enter(site.client(nats=False, token=token))
-        self.native = self.enter_context((site.folder / "native").open("a"))
+        self.reviewer = await enter(deployment.client(nats=False, token=token))
+        self.native = self.enter_context((deployment.folder / "native").open("a"))
         kit = kit_with(
-            **site.addresses,
+            **deployment.addresses,
             service_token=TOKENS["service_token"],
-            portal_state_dir=site.folder / "portal",
+            portal_state_dir=deployment.folder / "portal",
             handoff_enabled=1,
             handoff_timeout_ms=3000,  # shorter than most faults, so that handoffs fall in doubt
         )
@@ -73,12 +73,12 @@ class Traffic(AsyncExitStack):
     def stop(self):
         self._going = False
 
-    async def flows(self):
+    async def wait_until_flowing(self):
         """Returns when every kind of call has gone through again."""
         before = self._done.copy()
         wanted = {"nats", "http", "record", "publish", "job"}
         try:
-            await eventually(lambda: wanted <= (self._done - before).keys(), PATIENCE)
+            await eventually(lambda: wanted <= (self._done - before).keys(), RECOVERY_TIMEOUT)
         except TimeoutError:
             raise AssertionError(f"stuck: {wanted - (self._done - before).keys()}") from None
 
@@ -126,7 +126,7 @@ class Traffic(AsyncExitStack):
             await self._perhaps_delete(run_id, random)
 
     async def _plan(self, plan_id, random):
-        await plans.see_through(self, plan_id, WORKSPACES[0], random.choice([2, 10]))
+        await plans.run_to_success(self, plan_id, WORKSPACES[0], random.choice([2, 10]))
         if random.random() < 0.3:
             await self.admin.delete_plan(plan_id)
             self.history.acks.append(Ack(f"plan/{plan_id}", "stream_erased"))
@@ -168,7 +168,7 @@ class Traffic(AsyncExitStack):
             self._done["job"] += 1
         if handoff.run:
             decision = handoff.run.decision
-            self.history.turned_away += bool(decision and "admission" in decision.closed_gates)
+            self.history.declined_by_admission += bool(decision and "admission" in decision.closed_gates)
             self.history.acks.append(Ack(f"run/{run_id}", "workflow_run_finalized", handoff.run.position))
         return handoff.run
 

@@ -13,7 +13,7 @@ from memind_orchestrator.cli.prose import CONTINUED
 from memind_schemas.codec import encode
 from memind_schemas.plan.requests import ApprovePlan
 from ops.harness import clean_environment
-from tests.integration.plans.site import TOOLS, act, invocation
+from tests.integration.plans.plan_fixture import TOOLS, act, invocation
 from tests.support import eventually, new_id, refused
 from tests.unit.plan import given
 

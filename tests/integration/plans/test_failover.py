@@ -1,6 +1,6 @@
 """On a stack of its own, since a short lease would run out while the engine is away."""
 
-from tests.integration.plans.site import act
+from tests.integration.plans.plan_fixture import act
 
 
 async def test_a_killed_engine_repeats_nothing(stack, site):

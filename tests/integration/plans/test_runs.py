@@ -12,7 +12,7 @@ from memind_schemas.plan.catalogue import UpdateCatalogue
 from memind_schemas.plan.requests import ClonePlan, ResolveCall
 from memind_schemas.routing import SetRouting
 from memind_schemas.workers import ClaimJobs, Heartbeat
-from tests.integration.plans.site import act, invocation
+from tests.integration.plans.plan_fixture import act, invocation
 from tests.support import active, eventually, new_id, refused
 from tests.unit.plan import given
 

@@ -12,7 +12,7 @@ from memind_schemas.plan.catalogue import Template, UpdateCatalogue
 from memind_schemas.plan.definitions import Field
 from memind_schemas.plan.graph import Node
 from memind_schemas.plan.ops import AddNode, Edit, SetNodeField
-from tests.integration.plans.site import act, invocation
+from tests.integration.plans.plan_fixture import act, invocation
 from tests.support import new_id, refused, take
 from tests.unit.plan import given
 

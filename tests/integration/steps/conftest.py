@@ -1,8 +1,8 @@
 import pytest
 
-from memind_orchestrator.steps.cells import Cells
-from memind_orchestrator.steps.occasion import Occasion
-from memind_orchestrator.steps.runner import StepRunner
+from memind_orchestrator.worker.steps.context import ToolCallContext
+from memind_orchestrator.worker.steps.runner import StepRunner
+from memind_schemas.plan.cells import Cells
 from memind_schemas.plan.steps import Step
 
 
@@ -10,6 +10,8 @@ from memind_schemas.plan.steps import Step
 def perform(tmp_path):
     async def perform(task, *tools, timeout_ms=30_000, cells=("jexl", "lua"), reasoner=None):
         runner = StepRunner(tools, Cells(frozenset(cells)), reasoner)
-        return await runner.run(Step(1, 1, "node", "key-1", timeout_ms, task), Occasion("key-1", tmp_path))
+        return await runner.run(
+            Step(1, 1, "node", "key-1", timeout_ms, task), ToolCallContext("key-1", tmp_path)
+        )
 
     return perform

@@ -4,8 +4,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from memind_orchestrator.steps import jexl
-from memind_orchestrator.steps.javascript import to_string, truthy
+from memind_orchestrator.evaluators import jexl
+from memind_orchestrator.evaluators.javascript import to_string, truthy
 from memind_schemas.plan.steps import Evaluate, StepSucceeded
 
 RECORDED = json.loads((Path(__file__).parent / "jexl_answers" / "answers.json").read_text())

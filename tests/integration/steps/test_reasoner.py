@@ -3,8 +3,8 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from memind_orchestrator.steps.reasoner import Reasoner
-from memind_orchestrator.steps.validators import schema_problem
+from memind_orchestrator.evaluators.json_schema import schema_problem
+from memind_orchestrator.worker.steps.reasoner import Reasoner
 from memind_schemas.plan.steps import AskModel, StepSucceeded
 
 SCHEMA = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}

@@ -8,10 +8,10 @@ import pytest
 from mcp import StdioServerParameters
 
 from memind_domain.plan.catalogue import Catalogue
-from memind_orchestrator.steps.mcp_tools import mcp_tools
-from memind_orchestrator.steps.occasion import Occasion
-from memind_orchestrator.steps.runner import StepRunner
-from memind_orchestrator.steps.tools import tool
+from memind_orchestrator.worker.steps.context import ToolCallContext
+from memind_orchestrator.worker.steps.mcp_tools import mcp_tools
+from memind_orchestrator.worker.steps.runner import StepRunner
+from memind_orchestrator.worker.steps.tools import tool
 from memind_schemas.plan.authority import Claim
 from memind_schemas.plan.definitions import Field
 from memind_schemas.plan.steps import CallTool, StepSucceeded
@@ -114,10 +114,12 @@ async def test_an_approved_plan_changes_a_real_file(tmp_path):
         given.write("w", given.ref("t", "name")),
         wiring="start>a a>t t>b b>w:match",
     )
-    run = given.Running(plan, Catalogue({"load": load.definition, "write": write.definition}))
-    while run.out:
+    run = given.PlanRun(plan, Catalogue({"load": load.definition, "write": write.definition}))
+    while run.running_steps:
         run.report(
-            run.out[0],
-            await StepRunner([load, write], given.CELLS).run(run.out[0], Occasion("key", tmp_path)),
+            run.running_steps[0],
+            await StepRunner([load, write], given.CELLS).run(
+                run.running_steps[0], ToolCallContext("key", tmp_path)
+            ),
         )
     assert (run.state.status, (tmp_path / "home").read_text()) == ("succeeded", "published")

@@ -1,6 +1,6 @@
 import pytest
 
-from memind_orchestrator.steps import transforms
+from memind_orchestrator.evaluators import transforms
 from memind_schemas.plan.definitions import Operation
 from memind_schemas.plan.steps import ReadArtifact, StepSucceeded
 from memind_schemas.plan.verbs import VERBS

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.integration.worker.rig import artifact
+from tests.integration.worker.worker_fixture import artifact
 
 
 def changed(result):
@@ -12,41 +12,51 @@ def changed(result):
 
 
 @pytest.mark.parametrize("repository", [True, False])
-async def test_new_edited_and_deleted_files_show_and_earlier_changes_do_not(rig, repository):
-    (rig.commit if repository else rig.write)({"edited": "one\n", "deleted": "x\n", "dirty": "x\n"})
-    rig.write({"edited": "one\ntwo\n", "dirty": "y\n", "untracked": "z\n"})
-    result = await rig.shell("echo three >> edited; rm deleted; mkdir d; echo new > 'd/né w'")
+async def test_new_edited_and_deleted_files_show_and_earlier_changes_do_not(worker_fixture, repository):
+    (worker_fixture.commit if repository else worker_fixture.write)(
+        {"edited": "one\n", "deleted": "x\n", "dirty": "x\n"}
+    )
+    worker_fixture.write({"edited": "one\ntwo\n", "dirty": "y\n", "untracked": "z\n"})
+    result = await worker_fixture.shell("echo three >> edited; rm deleted; mkdir d; echo new > 'd/né w'")
     assert changed(result) == ["d/né w", "deleted", "edited"]
     assert " two\n+three\n" in artifact(result, "diff")
 
 
-async def test_a_job_that_changes_nothing_has_no_artifacts(rig):
-    rig.commit({"a": "a\n"})
-    result = await rig.shell("touch a")
+async def test_a_job_that_changes_nothing_has_no_artifacts(worker_fixture):
+    worker_fixture.commit({"a": "a\n"})
+    result = await worker_fixture.shell("touch a")
     assert (result.outcome, result.artifacts) == ("succeeded", ())
 
 
-async def test_the_diff_applies_to_the_workspace_as_it_was(rig):
-    rig.commit({"a": "one\r\n", "file": "x\n", "folder/x": "x\n", ".gitattributes": "* text -diff\n"})
+async def test_the_diff_applies_to_the_workspace_as_it_was(worker_fixture):
+    worker_fixture.commit(
+        {"a": "one\r\n", "file": "x\n", "folder/x": "x\n", ".gitattributes": "* text -diff\n"}
+    )
     script = "printf 'two\\r\\n' > a; chmod +x a; rm -r file folder; mkdir file; echo y | tee file/y > folder"
-    (rig.folder / "patch").write_bytes(artifact(await rig.shell(script), "diff").encode())
-    rig.git("apply", "--reverse", str(rig.folder / "patch"))
-    assert rig.git("status", "--porcelain") == ""
+    (worker_fixture.folder / "patch").write_bytes(
+        artifact(await worker_fixture.shell(script), "diff").encode()
+    )
+    worker_fixture.git("apply", "--reverse", str(worker_fixture.folder / "patch"))
+    assert worker_fixture.git("status", "--porcelain") == ""
 
 
-async def test_the_repository_is_not_written(rig):
+async def test_the_repository_is_not_written(worker_fixture):
     def contents():
-        return {path: path.read_bytes() for path in (rig.workspace / ".git").rglob("*") if path.is_file()}
+        return {
+            path: path.read_bytes()
+            for path in (worker_fixture.workspace / ".git").rglob("*")
+            if path.is_file()
+        }
 
-    rig.commit({"a": "a\n"})
+    worker_fixture.commit({"a": "a\n"})
     before = contents()
-    assert changed(await rig.shell("echo b > a; echo c > c")) == ["a", "c"]
+    assert changed(await worker_fixture.shell("echo b > a; echo c > c")) == ["a", "c"]
     assert contents() == before
 
 
-async def test_git_settings_that_the_job_wrote_run_nothing(rig):
-    rig.commit({"a": "a\n"})
-    ran = rig.folder / "ran"
+async def test_git_settings_that_the_job_wrote_run_nothing(worker_fixture):
+    worker_fixture.commit({"a": "a\n"})
+    ran = worker_fixture.folder / "ran"
     script = f"""
         git init -q nested; echo n > nested/n
         for repository in . nested; do
@@ -58,36 +68,44 @@ async def test_git_settings_that_the_job_wrote_run_nothing(rig):
         done
         echo '* filter=x diff=x' > .gitattributes; echo b > a
     """
-    assert changed(await rig.shell(script, {"writable_git": True})) == [".gitattributes", "a", "nested/n"]
+    assert changed(await worker_fixture.shell(script, {"writable_git": True})) == [
+        ".gitattributes",
+        "a",
+        "nested/n",
+    ]
     assert not ran.exists()
 
 
-async def test_ignored_files_are_left_out_unless_tracked(rig):
-    rig.commit({".gitignore": "*.log\n", "tracked.log": "a\n"})
-    assert changed(await rig.shell("echo b | tee tracked.log > other.log")) == ["tracked.log"]
+async def test_ignored_files_are_left_out_unless_tracked(worker_fixture):
+    worker_fixture.commit({".gitignore": "*.log\n", "tracked.log": "a\n"})
+    assert changed(await worker_fixture.shell("echo b | tee tracked.log > other.log")) == ["tracked.log"]
 
 
-async def test_changing_the_ignore_rules_neither_hides_an_edit_nor_reveals_a_file(rig):
-    rig.write({".gitignore": ".env\nvendor/\n", ".env": "private\n", "vendor/x": "x\n", "a": "a\n"})
-    assert changed(await rig.shell("echo a > .gitignore; echo b > a")) == [".gitignore", "a"]
+async def test_changing_the_ignore_rules_neither_hides_an_edit_nor_reveals_a_file(worker_fixture):
+    worker_fixture.write(
+        {".gitignore": ".env\nvendor/\n", ".env": "private\n", "vendor/x": "x\n", "a": "a\n"}
+    )
+    assert changed(await worker_fixture.shell("echo a > .gitignore; echo b > a")) == [".gitignore", "a"]
 
 
-async def test_links_are_not_followed_and_pipes_are_not_read(rig):
-    (rig.folder / "outside").mkdir()
-    (rig.folder / "outside" / "x").write_text("private\n")
-    rig.write({"folder/x": "x\n", "pipe": "x\n"})
-    result = await rig.shell(f"rm -r folder pipe; ln -s {rig.folder}/outside folder; mkfifo pipe")
+async def test_links_are_not_followed_and_pipes_are_not_read(worker_fixture):
+    (worker_fixture.folder / "outside").mkdir()
+    (worker_fixture.folder / "outside" / "x").write_text("private\n")
+    worker_fixture.write({"folder/x": "x\n", "pipe": "x\n"})
+    result = await worker_fixture.shell(
+        f"rm -r folder pipe; ln -s {worker_fixture.folder}/outside folder; mkfifo pipe"
+    )
     assert changed(result) == ["folder", "folder/x", "pipe"]
     assert "private" not in artifact(result, "diff")
 
 
-async def test_a_large_diff_is_cut_and_a_huge_file_is_only_named(rig):
-    result = await rig.shell("seq 1500000 > long; truncate -s 1G huge")
+async def test_a_large_diff_is_cut_and_a_huge_file_is_only_named(worker_fixture):
+    result = await worker_fixture.shell("seq 1500000 > long; truncate -s 1G huge")
     diff = artifact(result, "diff")
     assert len(diff) <= 4 * 1024 * 1024
     assert diff.startswith("[worker] changed, but too large or unreadable to show: 'huge'\n")
     assert diff.endswith("[worker] cut here: the diff is over 4 MiB\n")
 
 
-async def test_the_operator_can_turn_the_diff_off(rig):
-    assert (await rig.shell("echo a > a", {"diff": False})).artifacts == ()
+async def test_the_operator_can_turn_the_diff_off(worker_fixture):
+    assert (await worker_fixture.shell("echo a > a", {"diff": False})).artifacts == ()

@@ -6,7 +6,7 @@ import pytest
 from aiohttp.test_utils import TestServer as Server
 
 from tests.integration.worker.legacy_goosed import FINISH, LegacyGoosed, message, text
-from tests.integration.worker.rig import artifact, until
+from tests.integration.worker.worker_fixture import artifact, until
 
 
 @pytest.fixture
@@ -19,10 +19,12 @@ async def goosed(monkeypatch):
 
 
 @pytest.fixture
-def perform(rig, goosed):
+def perform(worker_fixture, goosed):
     def perform(table=None, **changes):
         usual = {"url": goosed.url, "secret_key_env": "GOOSE_KEY", "provider": "openai", "model": "m"}
-        return rig.perform(rig.configure("goosed", protocol="rest", **usual, **table or {}), **changes)
+        return worker_fixture.run(
+            worker_fixture.configure("goosed", protocol="rest", **usual, **table or {}), **changes
+        )
 
     return perform
 
@@ -75,12 +77,14 @@ async def test_a_tool_is_approved_only_if_the_operator_said_so(perform, goosed, 
 
 
 @pytest.mark.parametrize(("status", "confirmed"), [(200, True), (404, True), (500, False)])
-async def test_a_stop_is_confirmed_only_once_the_agent_is_unloaded(rig, perform, goosed, status, confirmed):
+async def test_a_stop_is_confirmed_only_once_the_agent_is_unloaded(
+    worker_fixture, perform, goosed, status, confirmed
+):
     goosed.hangs = True
     goosed.statuses["/agent/stop"] = status
     job = asyncio.create_task(perform())
     await until(lambda: "/reply" in goosed.calls)
-    rig.stop.set()
+    worker_fixture.stop.set()
     result = await job
     assert (result.outcome, result.confirmed_stopped) == ("stopped", confirmed)
     assert goosed.disconnected
@@ -106,8 +110,8 @@ async def test_a_server_that_is_down_can_be_tried_again(perform, goosed):
     )
 
 
-async def test_a_workspace_with_plug_in_hooks_is_refused(rig, perform, goosed):
-    rig.write({".agents/plugins/p/hooks/hooks.json": "{}"})
+async def test_a_workspace_with_plug_in_hooks_is_refused(worker_fixture, perform, goosed):
+    worker_fixture.write({".agents/plugins/p/hooks/hooks.json": "{}"})
     assert (await perform()).error_code == "untrusted_workspace_config"
     assert goosed.calls == {}
 

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from memind_orchestrator.worker.assignment import Artifact
-from tests.integration.worker.rig import artifact
+from tests.integration.worker.worker_fixture import artifact
 
 PLUG_IN = """
 from memind_orchestrator.worker.assignment import Artifact, Result
@@ -29,22 +29,22 @@ class Greeter:
 
 
 @pytest.fixture
-def config(rig, monkeypatch):
-    rig.plug_in("greeter", "Greeter", PLUG_IN)
-    monkeypatch.syspath_prepend(rig.folder)
-    yield rig.configure("greeter", greeting="hello")
+def config(worker_fixture, monkeypatch):
+    worker_fixture.plug_in("greeter", "Greeter", PLUG_IN)
+    monkeypatch.syspath_prepend(worker_fixture.folder)
+    yield worker_fixture.configure("greeter", greeting="hello")
     del sys.modules["greeter"]
 
 
-async def test_a_plug_in_is_found_by_its_entry_point(rig, config):
-    result = await rig.perform(config)
+async def test_a_plug_in_is_found_by_its_entry_point(worker_fixture, config):
+    result = await worker_fixture.run(config)
     assert (result.outcome, result.artifacts) == (
         "succeeded",
         (Artifact("greeting", "text/plain", b"hello"),),
     )
 
 
-async def test_a_crash_fails_the_job_alone(rig, config):
-    result = await rig.perform(config, instruction="")
+async def test_a_crash_fails_the_job_alone(worker_fixture, config):
+    result = await worker_fixture.run(config, instruction="")
     assert (result.error_code, result.confirmed_stopped) == ("adapter_crashed", False)
     assert "'Not A Code' must match" in artifact(result, "log")

@@ -9,7 +9,7 @@ import pytest
 
 from memind_schemas.execution import MAX_ARTIFACT_BYTES
 from memind_schemas.workers import ClaimJobs, Heartbeat, Lease, StartJob
-from tests.integration.worker.rig import Rig, until
+from tests.integration.worker.worker_fixture import WorkerFixture, until
 from tests.support import active, eventually, new_id, paused, refused
 
 SETTINGS = {"lease_ms": 3000}
@@ -24,21 +24,21 @@ def stack(open_stack):
 
 
 @pytest.fixture
-def rig(tmp_path):
-    rig = Rig(tmp_path, alias=new_id())
-    rig.shell_config(OBEY)
-    return rig
+def worker_fixture(tmp_path):
+    worker_fixture = WorkerFixture(tmp_path, alias=new_id())
+    worker_fixture.shell_config(OBEY)
+    return worker_fixture
 
 
 @pytest.fixture
-def start(client, rig):
+def start(client, worker_fixture):
     return lambda script, **terms: client.start_run(
-        active(None, script, executor="command", workspace=rig.alias, **terms)
+        active(None, script, executor="command", workspace=worker_fixture.alias, **terms)
     )
 
 
-async def test_a_run_changes_a_workspace_and_its_diff_feeds_the_next(stack, client, rig, start):
-    async with stack.worker(rig.file):
+async def test_a_run_changes_a_workspace_and_its_diff_feeds_the_next(stack, client, worker_fixture, start):
+    async with stack.worker(worker_fixture.file):
         run = await client.wait_for_run((await start("echo working; echo hello > a.txt")).run_id)
         job = await client.get_job(run.job_id)
         diff = next(each for each in job.artifacts if each.name == "diff")
@@ -47,7 +47,7 @@ async def test_a_run_changes_a_workspace_and_its_diff_feeds_the_next(stack, clie
         assert (run.status, (await client.wait_for_run(second.run_id)).status) == ("succeeded", "succeeded")
     assert b"+hello" in content
     assert (len(content), hashlib.sha256(content).hexdigest()) == (diff.size, diff.sha256)
-    assert (rig.workspace / "seen").read_bytes() == content
+    assert (worker_fixture.workspace / "seen").read_bytes() == content
     assert stack.cli("jobs", "artifact", run.job_id, "log").stdout == "working\n"
     for role in ("worker", "agent"):
         async with stack.client(role) as other:
@@ -55,8 +55,8 @@ async def test_a_run_changes_a_workspace_and_its_diff_feeds_the_next(stack, clie
                 await other.fetch_artifact(diff)
 
 
-async def test_a_failure_that_may_be_retried_is(stack, client, rig, start):
-    async with stack.worker(rig.file):
+async def test_a_failure_that_may_be_retried_is(stack, client, worker_fixture, start):
+    async with stack.worker(worker_fixture.file):
         run = await start('[ "$MEMIND_JOB_ATTEMPT" = 2 ] || exit 75', max_attempts=2)
         assert (await client.wait_for_run(run.run_id)).status == "succeeded"
     assert (await client.get_job(run.job_id)).attempt == 2
@@ -65,8 +65,10 @@ async def test_a_failure_that_may_be_retried_is(stack, client, rig, start):
 @pytest.mark.parametrize(
     ("timeout_ms", "expected"), [(60_000, ("cancelled", "cancel_requested")), (1500, ("failed", "timeout"))]
 )
-async def test_a_cancel_or_a_timeout_reaches_the_process(stack, client, rig, start, timeout_ms, expected):
-    async with stack.worker(rig.file):
+async def test_a_cancel_or_a_timeout_reaches_the_process(
+    stack, client, worker_fixture, start, timeout_ms, expected
+):
+    async with stack.worker(worker_fixture.file):
         run = await start("echo begun; " + WRITE_FOREVER, timeout_ms=timeout_ms)
         if expected[0] == "cancelled":
 
@@ -76,22 +78,22 @@ async def test_a_cancel_or_a_timeout_reaches_the_process(stack, client, rig, sta
             await eventually(has_progress)
             await client.cancel_run(run.run_id)
         run = await client.wait_for_run(run.run_id)
-        assert ((run.status, run.reason), rig.processes()) == (expected, [])
+        assert ((run.status, run.reason), worker_fixture.processes()) == (expected, [])
 
 
 @pytest.mark.parametrize("fate", [signal.SIGSTOP, signal.SIGKILL])
 async def test_the_agent_of_a_frozen_or_dead_worker_is_gone_before_the_next_attempt(
-    stack, client, rig, start, fate
+    stack, client, worker_fixture, start, fate
 ):
-    async with stack.worker(rig.file) as first:
+    async with stack.worker(worker_fixture.file) as first:
         script = f'[ "$MEMIND_JOB_ATTEMPT" = 1 ] && {{ {WRITE_FOREVER}; }}; {WRITE_A_WHILE}'
         run = await start(script, max_attempts=2)
-        await rig.appeared("writes")
+        await worker_fixture.appeared("writes")
         first.send_signal(fate)
-        async with stack.worker(rig.file):
+        async with stack.worker(worker_fixture.file):
             assert (await client.wait_for_run(run.run_id)).status == "succeeded"
         first.send_signal(signal.SIGCONT)
-    writes = (rig.workspace / "writes").read_text().split()
+    writes = (worker_fixture.workspace / "writes").read_text().split()
     assert (writes, set(writes)) == (sorted(writes), {"1", "2"})
     assert (await client.get_job(run.job_id)).status == "succeeded"
 
@@ -121,47 +123,51 @@ class Slow:
 """
 
 
-async def test_an_attempt_that_is_winding_down_does_not_doom_the_next_on_the_same_worker(stack, client, rig):
+async def test_an_attempt_that_is_winding_down_does_not_doom_the_next_on_the_same_worker(
+    stack, client, worker_fixture
+):
     async def is_retried():
         return (await client.get_job(run.job_id)).status != "running"
 
-    rig.plug_in("slow", "Slow", SLOW_TO_END)
-    rig.file.write_text(
-        f'root = "root"\nconcurrency = 2\nworkspaces.{rig.alias} = "site"\nadapters.slow.enabled = true\n'
+    worker_fixture.plug_in("slow", "Slow", SLOW_TO_END)
+    worker_fixture.file.write_text(
+        f'root = "root"\nconcurrency = 2\nworkspaces.{worker_fixture.alias} = "site"\nadapters.slow.enabled = true\n'
     )
-    async with stack.worker(rig.file, PYTHONPATH=str(rig.folder)) as worker:
-        run = await client.start_run(active(executor="slow", workspace=rig.alias, max_attempts=2))
-        await rig.appeared("started")
+    async with stack.worker(worker_fixture.file, PYTHONPATH=str(worker_fixture.folder)) as worker:
+        run = await client.start_run(active(executor="slow", workspace=worker_fixture.alias, max_attempts=2))
+        await worker_fixture.appeared("started")
         with paused(worker):
             await eventually(is_retried)
         assert (await client.wait_for_run(run.run_id)).status == "succeeded"
 
 
-async def test_a_worker_that_cannot_renew_stops_its_agent(stack, client, rig, start):
-    async with stack.worker(rig.file):
+async def test_a_worker_that_cannot_renew_stops_its_agent(stack, client, worker_fixture, start):
+    async with stack.worker(worker_fixture.file):
         run = await start(WRITE_FOREVER)
-        await rig.appeared("started")
+        await worker_fixture.appeared("started")
         with paused(stack.processes()["nats-server"]):
-            await until(lambda: not rig.processes())
+            await until(lambda: not worker_fixture.processes())
         assert (await client.wait_for_run(run.run_id)).status == "failed"
 
 
 @pytest.mark.parametrize("signals", [1, 2])
-async def test_a_draining_worker_finishes_its_job_and_takes_no_other(stack, client, rig, start, signals):
+async def test_a_draining_worker_finishes_its_job_and_takes_no_other(
+    stack, client, worker_fixture, start, signals
+):
     async def is_draining():
         return any(
             each.jobs == (run.job_id,) and not each.executors for each in (await client.get_fleet()).workers
         )
 
-    async with stack.worker(rig.file) as worker:
+    async with stack.worker(worker_fixture.file) as worker:
         run = await start("touch started; until [ -e go ]; do sleep 0.02; done")
         queued = await start("true")
-        await rig.appeared("started")
+        await worker_fixture.appeared("started")
         worker.terminate()
         await eventually(is_draining)
         assert (await start("true")).decision.closed_gates == ("worker_health",)
         if signals == 1:
-            (rig.workspace / "go").touch()
+            (worker_fixture.workspace / "go").touch()
         else:
             worker.terminate()
         run = await client.wait_for_run(run.run_id)

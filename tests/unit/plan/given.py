@@ -6,17 +6,18 @@ from itertools import pairwise
 import msgspec
 from msgspec.structs import replace
 
-from memind_domain.plan import authoring, lifecycle, state
+from memind_domain.plan import authoring, state
+from memind_domain.plan import decide as plan_rules
 from memind_domain.plan.catalogue import Catalogue
-from memind_domain.plan.execution import decider
+from memind_domain.plan.execution import decide as execution_rules
 from memind_domain.plan.execution import state as execution
-from memind_domain.plan.freeze.inspection import inspect
+from memind_domain.plan.freeze.validation import validate_plan
 from memind_domain.plan.views.prose import lines
-from memind_orchestrator.steps.cells import Cells
-from memind_orchestrator.steps.checks import freeze_checks
+from memind_orchestrator.evaluators.checks import freeze_checks
 from memind_schemas.execution import PlanInvocation
 from memind_schemas.plan.authority import Claim
 from memind_schemas.plan.catalogue import Tool
+from memind_schemas.plan.cells import Cells
 from memind_schemas.plan.definitions import Field
 from memind_schemas.plan.graph import Edge, Node, Target
 from memind_schemas.plan.ops import Edit
@@ -131,14 +132,14 @@ def edited(plan, *changes):
     return after(plan, authoring.edit(plan, EditPlan(plan.id, edits), "agent", NOW))
 
 
-def inspected(plan):
-    return inspect(plan, CATALOGUE, CHECKS)
+def validated(plan):
+    return validate_plan(plan, CATALOGUE, CHECKS)
 
 
 def frozen(plan, catalogue=CATALOGUE):
-    inspection = inspect(plan, catalogue, CHECKS)
-    assert inspection.passed, inspection.issues
-    return after(plan, lifecycle.freeze(plan, FreezePlan(plan.id), inspection))
+    validation = validate_plan(plan, catalogue, CHECKS)
+    assert validation.passed, validation.issues
+    return after(plan, plan_rules.freeze(plan, FreezePlan(plan.id), validation))
 
 
 def approval(plan):
@@ -147,33 +148,33 @@ def approval(plan):
 
 def approved(plan, catalogue=CATALOGUE):
     plan = frozen(plan, catalogue)
-    return after(plan, lifecycle.approve(plan, approval(plan), "ada", catalogue))
+    return after(plan, plan_rules.approve(plan, approval(plan), "ada", catalogue))
 
 
-class Running:
+class PlanRun:
     """A plan's run, with the test in the place of the engine and its workers."""
 
     def __init__(self, plan, catalogue=CATALOGUE, **values):
         plan = approved(plan, catalogue)
         invocation = PlanInvocation(plan.id, plan.digest, values)
-        self.plan = after(plan, lifecycle.claim_run(plan, "r1", invocation, catalogue))
-        self.state, self.events, self.out, self.dispatched = None, [], [], []
-        self.apply(decider.start("r1", invocation, plan.frozen.content))
+        self.plan = after(plan, plan_rules.reserve_run(plan, "r1", invocation, catalogue))
+        self.state, self.events, self.running_steps, self.dispatched = None, [], [], []
+        self.apply(execution_rules.start("r1", invocation, plan.frozen.content))
 
     def apply(self, progress):
         for event in progress.events:
             self.state = execution.evolve(self.state, stored(event), NOW)
         self.events += progress.events
-        self.out += progress.steps
+        self.running_steps += progress.steps
         self.dispatched += [step.node for step in progress.steps]
         return self
 
     def step(self, node):
-        return next(step for step in self.out if step.node == node)
+        return next(step for step in self.running_steps if step.node == node)
 
     def report(self, step, outcome):
-        self.out.remove(step)
-        return self.apply(decider.report(self.state, step.frame, step.attempt, outcome))
+        self.running_steps.remove(step)
+        return self.apply(execution_rules.report(self.state, step.frame, step.attempt, outcome))
 
     def end(self, node, outcome):
         return self.report(self.step(node), outcome)
@@ -182,17 +183,17 @@ class Running:
         return self.end(node, StepSucceeded(value))
 
     def finish(self):
-        while self.out:
-            self.answer(self.out[0].node, "done")
+        while self.running_steps:
+            self.answer(self.running_steps[0].node, "done")
         return self
 
     def resume(self):
-        return self.apply(decider.resume(self.state))
+        return self.apply(execution_rules.resume(self.state))
 
     def resolve(self, resolution):
         blocked = self.snapshot.blocked[0]
         request = ResolveCall("r1", blocked.frame, blocked.attempt, resolution, "checked")
-        return self.apply(decider.resolve(self.state, request, "ada"))
+        return self.apply(execution_rules.resolve(self.state, request, "ada"))
 
     @property
     def snapshot(self):
@@ -204,8 +205,8 @@ class Running:
 
     @property
     def history(self):
-        return "\n".join(lines(inspected(self.plan), "operator", self.state))
+        return "\n".join(lines(validated(self.plan), "operator", self.state))
 
     @property
-    def standing(self):
+    def status_and_cause(self):
         return self.state.status, self.state.cause

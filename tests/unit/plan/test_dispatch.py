@@ -7,13 +7,13 @@ from hypothesis import given as for_any
 from hypothesis import settings
 from hypothesis import strategies as st
 
-from memind_domain.deciders import authoring
-from memind_domain.deciders.plans import RecordDecided
-from memind_domain.desk import Desk
-from memind_domain.fold import fold_all
+from memind_domain.handlers import authoring
+from memind_domain.handlers.engine_state import EngineState
+from memind_domain.handlers.optimistic import OptimisticUnitOfWork
+from memind_domain.handlers.plans import AppendIfUnchanged
 from memind_domain.job import Job
+from memind_domain.log.fold import fold_all
 from memind_domain.plan import catalogue
-from memind_domain.world import World
 from memind_schemas.errors import Refusal
 from memind_schemas.plan.catalogue import UpdateCatalogue
 from memind_schemas.plan.ops import Edit, SetNodePhase
@@ -22,24 +22,26 @@ from memind_schemas.plan.steps import StepSucceeded
 from memind_schemas.routing import SetRouting, StopExecution
 from memind_schemas.runs import CancelRun, ResumeRun, WithdrawRun
 from memind_schemas.workers import ClaimJobs, Heartbeat, StartJob
-from tests.integration.plans.site import invocation
+from tests.integration.plans.plan_fixture import invocation
 from tests.support import active, new_id, refused
-from tests.unit.jobs import LEASE, Floor
+from tests.unit.job_fixture import LEASE_SECONDS, JobFixture
 from tests.unit.plan import given
 
 EXECUTORS = ("aider", "tool:echo")
 RUNS = ("p1", "p2", "code")
 
 
-class PlanFloor(Floor):
+class PlanFloor(JobFixture):
     def __init__(self, **settings):
         super().__init__(Heartbeat("w1", EXECUTORS), **settings)
         self.at_a_desk(UpdateCatalogue(given.TOOLS))
 
     def decide(self, request):
         names = (catalogue.STREAM, f"plan/{getattr(request, 'plan_id', '')}")
-        desk = Desk({name: self.stream(name) for name in names}, 0, "agent", self.now, given.CHECKS)
-        return authoring.decide(request, desk), RecordDecided(desk.changed, desk.events, desk.rests_on)
+        uow = OptimisticUnitOfWork(
+            {name: self.stream(name) for name in names}, 0, "agent", self.now, given.CHECKS
+        )
+        return authoring.handle(request, uow), AppendIfUnchanged(uow.changed, uow.events, uow.read_sequences)
 
     def at_a_desk(self, request):
         reply, decided = self.decide(request)
@@ -61,35 +63,35 @@ class PlanFloor(Floor):
         return self.complete(claimed, **{"result": StepSucceeded({})} if claimed.request.step else {})
 
     def restart(self):
-        workers = self.world.workers
-        self.world = World(self.world.position, self.world.new_token)
-        self.world.workers = workers
+        workers = self.state.workers
+        self.state = EngineState(self.state.position, self.state.new_token)
+        self.state.workers = workers
         for name, stream in sorted(fold_all(self.log).items(), key=lambda pair: pair[1].position):
             if getattr(stream.state, "is_open", False):
-                self.world.install(name, stream, self.moment.clock)
+                self.state.put_stream(name, stream, self.moment.clock)
 
 
 def test_admission_counts_a_plan_run_once_however_many_steps_it_has_out():
-    floor = PlanFloor(max_active_jobs=2)
-    assert [floor.start_plan(name).status for name in ("p1", "p2", "p3")] == [
+    engine = PlanFloor(max_active_jobs=2)
+    assert [engine.start_plan(name).status for name in ("p1", "p2", "p3")] == [
         "waiting",
         "waiting",
         "declined",
     ]
-    assert floor.stream("plan/p3").state.run_id is None
+    assert engine.stream("plan/p3").state.run_id is None
 
 
 def test_an_emergency_stop_that_cancels_leaves_the_run_halted_and_its_call_in_doubt():
-    floor = PlanFloor()
-    floor.start_plan("p1")
-    floor.claim()
-    unsafe = floor.begin()
-    floor.when(StopExecution(cancel_running=True))
-    floor.wait()
-    assert floor.beat(unsafe).cancel == [unsafe.job_id]
-    floor.complete(unsafe, "cancelled")
-    assert floor.outcome("p1") == ("halted", "gate_closed")
-    assert floor.stream("execution/p1").state.frames[unsafe.request.step.frame].status == "indeterminate"
+    engine = PlanFloor()
+    engine.start_plan("p1")
+    engine.claim()
+    unsafe = engine.claim_and_start()
+    engine.when(StopExecution(cancel_running=True))
+    engine.wait()
+    assert engine.heartbeat(unsafe).cancel == [unsafe.job_id]
+    engine.complete(unsafe, "cancelled")
+    assert engine.outcome("p1") == ("halted", "gate_closed")
+    assert engine.stream("execution/p1").state.frames[unsafe.request.step.frame].status == "indeterminate"
 
 
 @pytest.mark.parametrize(
@@ -100,32 +102,32 @@ def test_an_emergency_stop_that_cancels_leaves_the_run_halted_and_its_call_in_do
     ],
 )
 def test_a_freeze_commits_only_if_nothing_moved_while_it_was_checked(meanwhile):
-    floor = PlanFloor()
-    floor.at_a_desk(
+    engine = PlanFloor()
+    engine.at_a_desk(
         CreatePlan("p1", given.TARGET, None, (given.ENTRY, given.call("a")), tuple(given.edges("start>a")))
     )
-    reply, decided = floor.decide(FreezePlan("p1"))
-    floor.at_a_desk(meanwhile)
-    assert (reply.state, floor.when(decided).recorded) == ("reviewable", False)
-    assert floor.stream("plan/p1").state.state == "editable"
+    reply, decided = engine.decide(FreezePlan("p1"))
+    engine.at_a_desk(meanwhile)
+    assert (reply.state, engine.when(decided).recorded) == ("reviewable", False)
+    assert engine.stream("plan/p1").state.state == "editable"
 
 
 def test_a_halted_run_keeps_its_workspace_until_it_is_cancelled():
-    floor = PlanFloor()
-    floor.start_plan("p1")
-    for claimed in [floor.begin() for _ in "abc"]:
-        floor.complete(claimed, "failed", error_code="tool_error", result=given.BROKEN)
-    floor.start_plan("p2")
-    assert (floor.outcome("p1"), list(floor.claim())) == (("halted", "node_failed"), [])
-    floor.when(CancelRun("p1"))
-    assert [floor.stream(f"job/{each.job_id}").state.run_id for each in floor.claim()] == ["p2"]
+    engine = PlanFloor()
+    engine.start_plan("p1")
+    for claimed in [engine.claim_and_start() for _ in "abc"]:
+        engine.complete(claimed, "failed", error_code="tool_error", result=given.BROKEN)
+    engine.start_plan("p2")
+    assert (engine.outcome("p1"), list(engine.claim())) == (("halted", "node_failed"), [])
+    engine.when(CancelRun("p1"))
+    assert [engine.stream(f"job/{each.job_id}").state.run_id for each in engine.claim()] == ["p2"]
 
 
 def test_a_step_cannot_succeed_without_its_result():
-    floor = PlanFloor()
-    floor.start_plan("p1")
+    engine = PlanFloor()
+    engine.start_plan("p1")
     with refused("invalid_request", "result"):
-        floor.complete(floor.begin())
+        engine.complete(engine.claim_and_start())
 
 
 ACTIONS = ["claim", "claim", "start", "start", "start", "succeed", "succeed", "succeed", "drop", "expire"]
@@ -135,19 +137,19 @@ ACTIONS += ["restart", "stop", "reopen", "resume", "cancel", "withdraw"]
 @settings(max_examples=150)
 @for_any(st.lists(st.tuples(st.sampled_from(ACTIONS), st.integers(0, 5)), min_size=15, max_size=60))
 def test_one_run_at_a_time_has_the_workspace_and_no_unsafe_call_starts_twice(actions):
-    floor, held = PlanFloor(), []
-    floor.start_plan("p1")
-    floor.when(active("code", workspace=given.TARGET.workspace))
-    floor.start_plan("p2")
+    engine, held = PlanFloor(), []
+    engine.start_plan("p1")
+    engine.when(active("code", workspace=given.TARGET.workspace))
+    engine.start_plan("p2")
     for action, number in actions:
         with suppress(Refusal):
-            act(floor, action, number, held)
-        jobs = [stream.state for stream in floor.world.open.values() if isinstance(stream.state, Job)]
+            act(engine, action, number, held)
+        jobs = [stream.state for stream in engine.state.open.values() if isinstance(stream.state, Job)]
         assert len({job.run_id for job in jobs if job.is_leased}) <= 1
         for run_id in RUNS:
-            assert (floor.run(run_id).status == "waiting") == any(job.run_id == run_id for job in jobs)
+            assert (engine.run(run_id).status == "waiting") == any(job.run_id == run_id for job in jobs)
 
-    jobs = [stream.state for stream in fold_all(floor.log).values() if isinstance(stream.state, Job)]
+    jobs = [stream.state for stream in fold_all(engine.log).values() if isinstance(stream.state, Job)]
     unsafe = [
         job.idempotency_key
         for job in jobs
@@ -156,37 +158,39 @@ def test_one_run_at_a_time_has_the_workspace_and_no_unsafe_call_starts_twice(act
     assert len(unsafe) == len(set(unsafe))
 
     for run_id in RUNS:
-        floor.when(CancelRun(run_id))
-    floor.wait(LEASE + 1)
-    assert all(name.startswith(("routing/", "catalogue/", "hold/")) for name in floor.world.open)
-    assert all(name.startswith("hold/") for name in floor.world.board.queue.holders(given.TARGET.workspace))
+        engine.when(CancelRun(run_id))
+    engine.wait(LEASE_SECONDS + 1)
+    assert all(name.startswith(("routing/", "catalogue/", "hold/")) for name in engine.state.open)
+    assert all(
+        name.startswith("hold/") for name in engine.state.scheduler.queue.lock_owners(given.TARGET.workspace)
+    )
 
 
-def act(floor, action, number, held):
+def act(engine, action, number, held):
     run_id, claimed = RUNS[number % len(RUNS)], held[number % len(held)] if held else None
     match action:
         case "claim":
-            held += floor.claim(number + 1)
+            held += engine.claim(number + 1)
         case "start" if claimed:
-            floor.when(StartJob(claimed.job_id, claimed.lease_token))
+            engine.when(StartJob(claimed.job_id, claimed.lease_token))
         case "succeed" if claimed:
-            floor.when(StartJob(claimed.job_id, claimed.lease_token))
+            engine.when(StartJob(claimed.job_id, claimed.lease_token))
             held.remove(claimed)
-            floor.succeed(claimed)
+            engine.succeed(claimed)
         case "drop" if claimed:
             held.remove(claimed)
-            floor.complete(claimed, "cancelled")
+            engine.complete(claimed, "cancelled")
         case "expire":
             held.clear()
-            floor.wait(LEASE + 1)
+            engine.wait(LEASE_SECONDS + 1)
         case "restart":
-            floor.restart()
+            engine.restart()
         case "stop":
-            floor.when(StopExecution(cancel_running=number > 2))
-            floor.wait()
+            engine.when(StopExecution(cancel_running=number > 2))
+            engine.wait()
         case "reopen":
-            floor.when(
-                SetRouting(floor.stream("routing/current").state.version, "active", execution_enabled=True)
+            engine.when(
+                SetRouting(engine.stream("routing/current").state.version, "active", execution_enabled=True)
             )
         case "resume" | "cancel" | "withdraw":
-            floor.when({"resume": ResumeRun, "cancel": CancelRun, "withdraw": WithdrawRun}[action](run_id))
+            engine.when({"resume": ResumeRun, "cancel": CancelRun, "withdraw": WithdrawRun}[action](run_id))

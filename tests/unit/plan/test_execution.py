@@ -2,14 +2,15 @@ from functools import reduce
 
 import pytest
 
-from memind_domain.plan.execution import decider, state
+from memind_domain.plan.execution import decide as execution_rules
+from memind_domain.plan.execution import state
 from memind_schemas.codec import encode
 from memind_schemas.plan.graph import Bounds
 from memind_schemas.plan.steps import StepSucceeded
 from tests.unit.plan.given import (
     ASKS_PATH,
     BROKEN,
-    Running,
+    PlanRun,
     branch,
     call,
     draft,
@@ -29,14 +30,14 @@ DONE = ("succeeded", None)
 
 
 def test_frames_run_in_parallel_up_to_the_bound():
-    run = Running(draft(A, B, C, wiring="start>a start>b start>c", bounds=Bounds(max_concurrent_frames=2)))
+    run = PlanRun(draft(A, B, C, wiring="start>a start>b start>c", bounds=Bounds(max_concurrent_frames=2)))
     assert run.dispatched == ["a", "b"]
     assert run.answer("b", 1).dispatched == ["a", "b", "c"]
 
 
 def test_a_diamond_that_forks_at_the_entry_closes_and_shows_both_arms():
     reads = call("c", args={"a": ref("a", "value"), "b": ref("b", "value")})
-    run = Running(draft(A, B, J, reads, wiring="start>a start>b a>j b>j j>c")).answer("b", 2)
+    run = PlanRun(draft(A, B, J, reads, wiring="start>a start>b a>j b>j j>c")).answer("b", 2)
     assert run.snapshot.nodes["j"] == "waiting"
     assert run.answer("a", 1).step("c").task.args == {"a": 1, "b": 2}
     assert run.snapshot.nodes["j"] == "done"
@@ -48,9 +49,9 @@ def test_a_diamond_that_forks_at_the_entry_closes_and_shows_both_arms():
 
 
 def test_each_route_runs_a_node_once_under_its_own_key_with_its_own_barrier():
-    run = Running(draft(A, B, C, J, call("z"), wiring="start>a start>b a>b b>c b>j c>j j>z")).answer("a", 1)
-    assert len({step.idempotency_key for step in run.out}) == 2
-    assert (run.finish().dispatched.count("z"), run.standing) == (2, DONE)
+    run = PlanRun(draft(A, B, C, J, call("z"), wiring="start>a start>b a>b b>c b>j c>j j>z")).answer("a", 1)
+    assert len({step.idempotency_key for step in run.running_steps}) == 2
+    assert (run.finish().dispatched.count("z"), run.status_and_cause) == (2, DONE)
 
 
 @pytest.mark.parametrize(
@@ -64,7 +65,7 @@ def test_each_route_runs_a_node_once_under_its_own_key_with_its_own_barrier():
     ],
 )
 def test_the_edges_that_fit_a_verdict_fire(node, wiring, fired):
-    assert Running(draft(node, A, B, C, wiring=f"start>f {wiring}")).dispatched == fired
+    assert PlanRun(draft(node, A, B, C, wiring=f"start>f {wiring}")).dispatched == fired
 
 
 @pytest.mark.parametrize(
@@ -87,12 +88,12 @@ def test_the_edges_that_fit_a_verdict_fire(node, wiring, fired):
 )
 def test_structured_operators(found, test, holds):
     leaf = dict(zip(("path", "op", "value"), ("a:e7:start-a.x", *test), strict=False))
-    run = Running(draft(A, branch("f", {"not": leaf}), B, wiring="start>a a>f f>b:no_match"))
+    run = PlanRun(draft(A, branch("f", {"not": leaf}), B, wiring="start>a a>f f>b:no_match"))
     assert ("b" in run.answer("a", found).dispatched) == holds
 
 
 def test_all_maps_its_path_over_the_items_and_what_it_reads_is_only_data():
-    run = Running(draft(A, call("b", args={"xs": ref("a", "x", select="all")})))
+    run = PlanRun(draft(A, call("b", args={"xs": ref("a", "x", select="all")})))
     assert run.answer("a", [{"x": 1}, {"x": ref("start")}]).step("b").task.args == {"xs": [1, ref("start")]}
 
 
@@ -104,14 +105,14 @@ def test_a_missing_value_fails_a_call_or_is_omitted_or_is_marked_in_a_prompt():
         reason("r", "see ", ref("a", "x")),
         call("c", args=args),
     )
-    run = Running(draft(*nodes, wiring="start>a a>b a>r a>c")).answer("a", {"constructor": 1})
+    run = PlanRun(draft(*nodes, wiring="start>a a>b a>r a>c")).answer("a", {"constructor": 1})
     assert (run.step("b").task.args, run.step("r").task.prompt) == ({"y": 1}, "see [unresolved: a]")
     assert run.snapshot.blocked[0].failure == "missing_value"
 
 
 @pytest.mark.parametrize("path", ["etc/passwd", "docs/../a", "docs/%2e%2e/a", ["docs/a"]])
 def test_resolved_arguments_outside_the_approved_authority_are_never_dispatched(path):
-    run = Running(draft(A, write("w", ref("a", "path")))).answer("a", {"path": path})
+    run = PlanRun(draft(A, write("w", ref("a", "path")))).answer("a", {"path": path})
     assert (run.dispatched, run.snapshot.blocked[0].failure) == (["a"], "outside_authority")
 
 
@@ -125,12 +126,12 @@ def test_resolved_arguments_outside_the_approved_authority_are_never_dispatched(
     ids=["ill-typed", "unstorable", "oversized"],
 )
 def test_a_bad_result_fails_its_node(value, failure):
-    run = Running(draft(call("a", output=[{"path": "x", "type": "number"}]))).answer("a", value)
+    run = PlanRun(draft(call("a", output=[{"path": "x", "type": "number"}]))).answer("a", value)
     assert run.snapshot.blocked[0].failure == failure
 
 
 def test_an_artifact_survives_storage_and_feeds_a_transform():
-    run = Running(
+    run = PlanRun(
         draft(call("a", "load"), transform("t", "a", emit="value"), call("b", args={"x": ref("t", "value")}))
     )
     assert run.answer("a", "[1]").step("t").task.text == "[1]"
@@ -138,30 +139,30 @@ def test_an_artifact_survives_storage_and_feeds_a_transform():
 
 
 def test_a_script_is_sent_the_outputs_it_names_and_its_failure_is_no_verdict():
-    run = Running(draft(A, B, branch("f", "a.value", "jexl"), C, wiring="start>a a>b b>f f>c:no_match"))
+    run = PlanRun(draft(A, B, branch("f", "a.value", "jexl"), C, wiring="start>a a>b b>f f>c:no_match"))
     assert run.answer("a", 1).answer("b", 2).step("f").task.outputs == {"a:e7:start-a": ({"value": 1},)}
-    assert run.end("f", BROKEN).standing == ("halted", "node_failed")
+    assert run.end("f", BROKEN).status_and_cause == ("halted", "node_failed")
 
 
 def test_a_failure_takes_only_its_error_edges_and_the_run_completes():
-    run = Running(draft(A, B, C, wiring="start>a a>b a>c:error")).end("a", BROKEN).finish()
-    assert (run.dispatched, run.standing) == (["a", "c"], DONE)
+    run = PlanRun(draft(A, B, C, wiring="start>a a>b a>c:error")).end("a", BROKEN).finish()
+    assert (run.dispatched, run.status_and_cause) == (["a", "c"], DONE)
 
 
 def test_an_unhandled_failure_halts_once_running_steps_end_and_resume_takes_it_up():
-    run = Running(draft(SAFE, B, C, wiring="start>a start>b b>c")).end("a", BROKEN)
-    assert run.standing == ("waiting", None)
-    assert run.answer("b", 1).standing == ("halted", "node_failed")
-    assert decider.resume(run.resume().state) == decider.Progress()
-    assert (sorted(run.finish().dispatched), run.standing) == (["a", "a", "b", "c"], DONE)
+    run = PlanRun(draft(SAFE, B, C, wiring="start>a start>b b>c")).end("a", BROKEN)
+    assert run.status_and_cause == ("waiting", None)
+    assert run.answer("b", 1).status_and_cause == ("halted", "node_failed")
+    assert execution_rules.resume(run.resume().state) == execution_rules.Effects()
+    assert (sorted(run.finish().dispatched), run.status_and_cause) == (["a", "a", "b", "c"], DONE)
 
 
 @pytest.mark.parametrize(
     ("outcome", "cause"), [("lost_after_start", "process_death"), (BROKEN, "node_failed")]
 )
 def test_resume_never_repeats_a_call_that_is_not_replay_safe(outcome, cause):
-    run = Running(draft(A, B)).end("a", outcome).resume()
-    assert (run.standing, run.dispatched) == (("halted", cause), ["a"])
+    run = PlanRun(draft(A, B)).end("a", outcome).resume()
+    assert (run.status_and_cause, run.dispatched) == (("halted", cause), ["a"])
 
 
 @pytest.mark.parametrize(
@@ -174,66 +175,79 @@ def test_resume_never_repeats_a_call_that_is_not_replay_safe(outcome, cause):
     ],
 )
 def test_a_lost_step_follows_its_policy(node, loss, dispatched):
-    assert Running(draft(node, B)).end("a", loss).dispatched == dispatched
+    assert PlanRun(draft(node, B)).end("a", loss).dispatched == dispatched
 
 
 def test_a_retry_keeps_its_key_and_a_late_result_of_the_lost_attempt_is_ignored():
-    run = Running(draft(SAFE))
+    run = PlanRun(draft(SAFE))
     first = run.step("a")
     second = run.end("a", "lost_after_start").step("a")
-    assert (second.idempotency_key, decider.running_step(run.state, second.frame)) == (
+    assert (second.idempotency_key, execution_rules.running_step(run.state, second.frame)) == (
         first.idempotency_key,
         second,
     )
-    assert decider.report(run.state, first.frame, first.attempt, StepSucceeded(1)) == decider.Progress()
+    assert (
+        execution_rules.report(run.state, first.frame, first.attempt, StepSucceeded(1))
+        == execution_rules.Effects()
+    )
 
 
 def test_a_step_that_keeps_killing_workers_halts_the_run():
-    run = Running(draft(SAFE))
-    for _ in range(decider.ATTEMPTS_BEFORE_HALT):
+    run = PlanRun(draft(SAFE))
+    for _ in range(execution_rules.ATTEMPTS_BEFORE_HALT):
         run.end("a", "lost_after_start")
-    assert (run.standing, run.resume().finish().standing) == (("halted", "process_death"), DONE)
+    assert (run.status_and_cause, run.resume().finish().status_and_cause) == (
+        ("halted", "process_death"),
+        DONE,
+    )
 
 
 @pytest.mark.parametrize(("resolution", "then"), [("retry", ["a", "b"]), ("skip", ["b"]), ("fail", ["c"])])
 def test_an_operator_resolves_a_halted_call(resolution, then):
-    run = Running(draft(A, B, C, wiring="start>a a>b a>c:error")).end("a", "lost_after_start")
-    assert (run.resolve(resolution).resume().finish().dispatched[1:], run.standing) == (then, DONE)
+    run = PlanRun(draft(A, B, C, wiring="start>a a>b a>c:error")).end("a", "lost_after_start")
+    assert (run.resolve(resolution).resume().finish().dispatched[1:], run.status_and_cause) == (then, DONE)
 
 
 def test_failing_a_call_that_has_no_error_edge_ends_the_run():
-    assert Running(draft(A)).end("a", "lost_after_start").resolve("fail").standing == ("failed", None)
+    assert PlanRun(draft(A)).end("a", "lost_after_start").resolve("fail").status_and_cause == ("failed", None)
 
 
 def test_exclusive_arms_starve_their_join():
-    run = Running(draft(branch("f", YES), A, B, J, wiring="start>f f>a:match f>b:no_match a>j b>j"))
-    assert run.finish().standing == ("halted", "join_unsatisfiable")
+    run = PlanRun(draft(branch("f", YES), A, B, J, wiring="start>f f>a:match f>b:no_match a>j b>j"))
+    assert run.finish().status_and_cause == ("halted", "join_unsatisfiable")
 
 
 def test_a_spent_budget_stays_spent():
-    run = Running(draft(A, B, bounds=Bounds(max_steps=2))).finish().resume()
-    assert (run.standing, run.dispatched) == (("halted", "budget_exhausted"), ["a"])
+    run = PlanRun(draft(A, B, bounds=Bounds(max_steps=2))).finish().resume()
+    assert (run.status_and_cause, run.dispatched) == (("halted", "budget_exhausted"), ["a"])
 
 
 def test_a_closed_gate_halts_the_run_until_it_is_resumed():
-    run = Running(draft(A, B))
-    assert run.apply(decider.halt(run.state, "gate_closed")).finish().standing == ("halted", "gate_closed")
-    assert (run.resume().finish().dispatched, run.standing) == (["a", "b"], DONE)
+    run = PlanRun(draft(A, B))
+    assert run.apply(execution_rules.halt(run.state, "gate_closed")).finish().status_and_cause == (
+        "halted",
+        "gate_closed",
+    )
+    assert (run.resume().finish().dispatched, run.status_and_cause) == (["a", "b"], DONE)
 
 
 def test_a_cancelled_run_records_what_was_running_and_starts_nothing():
-    run = Running(draft(A, B))
-    run.apply(decider.cancel(run.state)).finish()
-    assert (run.standing, run.snapshot.nodes["a"], run.dispatched) == (("cancelled", None), "done", ["a"])
+    run = PlanRun(draft(A, B))
+    run.apply(execution_rules.cancel(run.state)).finish()
+    assert (run.status_and_cause, run.snapshot.nodes["a"], run.dispatched) == (
+        ("cancelled", None),
+        "done",
+        ["a"],
+    )
 
 
 def test_an_ended_run_is_neither_cancelled_nor_resumed():
-    run = Running(draft(A)).finish()
-    assert decider.cancel(run.state) == decider.resume(run.state) == decider.Progress()
+    run = PlanRun(draft(A)).finish()
+    assert execution_rules.cancel(run.state) == execution_rules.resume(run.state) == execution_rules.Effects()
 
 
 def test_public_bodies_give_every_status_and_no_content():
-    run = Running(draft(ASKS_PATH, A, B, J, wiring="start>a start>b a>j b>j"), path="secret")
+    run = PlanRun(draft(ASKS_PATH, A, B, J, wiring="start>a start>b a>j b>j"), path="secret")
     events = list(map(public, run.answer("a", "secret").end("b", BROKEN).events))
     assert state.snapshot(reduce(state.evolve, events, None)) == run.snapshot
     assert b"secret" not in encode(events)
@@ -241,5 +255,5 @@ def test_public_bodies_give_every_status_and_no_content():
 
 
 def test_the_log_grows_linearly():
-    short, long = (Running(draft(*(call(f"n{n:03}") for n in range(size)))).finish() for size in (25, 250))
+    short, long = (PlanRun(draft(*(call(f"n{n:03}") for n in range(size)))).finish() for size in (25, 250))
     assert len(encode(long.events)) < 10.5 * len(encode(short.events))

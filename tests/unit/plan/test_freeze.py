@@ -3,9 +3,9 @@ from typing import get_args
 
 import pytest
 
-from memind_domain.plan.freeze.inspection import inspect
-from memind_orchestrator.steps.cells import Cells
-from memind_orchestrator.steps.checks import freeze_checks
+from memind_domain.plan.freeze.validation import validate_plan
+from memind_orchestrator.evaluators.checks import freeze_checks
+from memind_schemas.plan.cells import Cells
 from memind_schemas.plan.files import parse_file
 from memind_schemas.plan.graph import Bounds, Edge, Node, Target
 from memind_schemas.plan.issues import IssueCode
@@ -20,12 +20,12 @@ from tests.unit.plan.given import (
     created,
     draft,
     edited,
-    inspected,
     join,
     reason,
     ref,
     select,
     transform,
+    validated,
     write,
 )
 
@@ -132,23 +132,23 @@ SOUND = [
 ]
 
 
-def codes(inspection):
-    return " ".join(sorted(issue.code for issue in inspection.issues))
+def codes(validation):
+    return " ".join(sorted(issue.code for issue in validation.issues))
 
 
 @pytest.mark.parametrize(("expected", "plan"), FAULTS)
 def test_a_fault_is_named_and_stops_the_freeze(expected, plan):
-    assert (codes(inspected(plan)), inspected(plan).passed) == (expected, False)
+    assert (codes(validated(plan)), validated(plan).passed) == (expected, False)
 
 
 @pytest.mark.parametrize(("expected", "plan"), WARNINGS)
 def test_a_warning_does_not_stop_it(expected, plan):
-    assert (codes(inspected(plan)), inspected(plan).passed) == (expected, True)
+    assert (codes(validated(plan)), validated(plan).passed) == (expected, True)
 
 
 @pytest.mark.parametrize("plan", SOUND)
 def test_a_sound_plan_has_no_issue(plan):
-    assert inspected(plan).issues == ()
+    assert validated(plan).issues == ()
 
 
 def test_every_code_has_a_case():
@@ -159,28 +159,31 @@ def test_every_code_has_a_case():
 
 def test_a_cycle_hides_no_other_problem():
     plan = draft(call("a", "ghost"), call("b", args={"x": ref("start")}), wiring="start>a a>b b>a")
-    assert codes(inspected(plan)) == "cycle tainted_call_arg unknown_tool"
+    assert codes(validated(plan)) == "cycle tainted_call_arg unknown_tool"
 
 
 def test_no_cell_is_on_by_default():
-    assert codes(inspect(draft(branch("b", TRUE)), CATALOGUE, freeze_checks(Cells()))) == "unwired_evaluator"
+    assert (
+        codes(validate_plan(draft(branch("b", TRUE)), CATALOGUE, freeze_checks(Cells())))
+        == "unwired_evaluator"
+    )
 
 
 def test_an_ambiguous_reference_is_told_a_route_that_works():
     plan = draft(A, B, J, reason("r", ref("j", select="all")), wiring=f"{DIAMOND} j>r")
-    route = inspected(plan).issues[0].message.split('"')[-2]
+    route = validated(plan).issues[0].message.split('"')[-2]
     assert route == "j1:j(e3:a-je3:b-j)"
-    assert inspected(edited(plan, SetNodeField("r", "prompt.0.$ref.branchId", route))).issues == ()
+    assert validated(edited(plan, SetNodeField("r", "prompt.0.$ref.branchId", route))).issues == ()
 
 
 def test_routes_are_counted_and_not_listed():
     names = ["start", *(f"n{number}" for number in range(255))]
     wiring = " ".join(f"{one}>{other}" for at, one in enumerate(names) for other in names[at + 1 : at + 3])
-    assert codes(inspected(draft(*map(call, names[1:]), wiring=wiring))) == "may_exhaust_budget"
+    assert codes(validated(draft(*map(call, names[1:]), wiring=wiring))) == "may_exhaust_budget"
 
 
 def test_the_documented_example_freezes_and_every_code_is_documented():
     page = (Path(__file__).parents[3] / "docs" / "plan-format.md").read_text()
     example = page.split("```yaml")[1].split("```")[0]
-    assert inspected(created(parse_file(example.encode(), CreatePlan))).issues == ()
+    assert validated(created(parse_file(example.encode(), CreatePlan))).issues == ()
     assert [code for code in get_args(IssueCode) if f"`{code}`" not in page] == []

@@ -3,8 +3,9 @@ from contextlib import contextmanager
 import pytest
 from msgspec.structs import replace
 
-from memind_domain.plan import authoring, catalogue, lifecycle
-from memind_domain.plan.freeze.inspection import inspect
+from memind_domain.plan import authoring, catalogue
+from memind_domain.plan import decide as plan_rules
+from memind_domain.plan.freeze.validation import validate_plan
 from memind_schemas.codec import encode
 from memind_schemas.errors import Refusal
 from memind_schemas.execution import PlanInvocation
@@ -30,7 +31,7 @@ from tests.unit.plan.given import (
     ENTRY,
     NOW,
     TARGET,
-    Running,
+    PlanRun,
     after,
     approval,
     approved,
@@ -40,10 +41,10 @@ from tests.unit.plan.given import (
     edges,
     edited,
     frozen,
-    inspected,
     public,
     reason,
     ref,
+    validated,
     write,
 )
 
@@ -62,18 +63,18 @@ def refused(reason, saying=""):
 
 
 def unfrozen(plan):
-    return after(plan, lifecycle.unfreeze(plan, UnfreezePlan(plan.id, plan.digest)))
+    return after(plan, plan_rules.unfreeze(plan, UnfreezePlan(plan.id, plan.digest)))
 
 
 def claim(plan, run_id="r1", digest=None, **values):
-    return lifecycle.claim_run(
+    return plan_rules.reserve_run(
         plan, run_id, PlanInvocation(plan.id, digest or plan.digest, values), CATALOGUE
     )
 
 
 def test_a_new_plan_is_editable_and_empty_and_has_a_digest():
     plan = created(CreatePlan("p1", TARGET))
-    assert (plan.state, plan.revision, plan.ops, len(inspected(plan).digest)) == ("editable", 0, (), 64)
+    assert (plan.state, plan.revision, plan.ops, len(validated(plan).digest)) == ("editable", 0, (), 64)
 
 
 def test_an_id_is_used_once_but_a_retry_is_harmless():
@@ -108,45 +109,47 @@ def test_a_value_that_is_not_portable_json_is_refused(value):
 
 def test_a_plan_with_an_error_stays_editable():
     plan = draft(call("a", "ghost"))
-    assert lifecycle.freeze(plan, FreezePlan("p1"), inspected(plan)) == []
+    assert plan_rules.freeze(plan, FreezePlan("p1"), validated(plan)) == []
 
 
 def test_the_digest_covers_the_target_the_revision_and_the_tools_used():
-    digest = inspected(PLAN).digest
-    assert inspected(draft(write("w", "docs/a"), target=replace(TARGET, workspace="b"))).digest != digest
-    assert inspected(edited(PLAN, SetTarget(TARGET))).digest != digest
-    assert inspect(PLAN, REDEFINED, CHECKS).digest != digest
-    assert inspect(PLAN, catalogue.Catalogue({"write": CATALOGUE.tools["write"]}), CHECKS).digest == digest
+    digest = validated(PLAN).digest
+    assert validated(draft(write("w", "docs/a"), target=replace(TARGET, workspace="b"))).digest != digest
+    assert validated(edited(PLAN, SetTarget(TARGET))).digest != digest
+    assert validate_plan(PLAN, REDEFINED, CHECKS).digest != digest
+    assert (
+        validate_plan(PLAN, catalogue.Catalogue({"write": CATALOGUE.tools["write"]}), CHECKS).digest == digest
+    )
 
 
 def test_one_changed_argument_voids_an_approval():
     plan = approved(PLAN)
     assert (plan.state, plan.review.decided_by, unfrozen(plan).review) == ("executable", "ada", None)
     with refused("digest_mismatch"):
-        lifecycle.approve(frozen(edited(unfrozen(plan), CHANGE)), approval(plan), "ada", CATALOGUE)
+        plan_rules.approve(frozen(edited(unfrozen(plan), CHANGE)), approval(plan), "ada", CATALOGUE)
 
 
 @pytest.mark.parametrize("claims", [(), (Claim("files", "docs/*", "update"), Claim("files", "*", "read"))])
 def test_an_approval_names_exactly_the_authority_set(claims):
     plan = frozen(PLAN)
     with refused("digest_mismatch", "authoritySet"):
-        lifecycle.approve(plan, replace(approval(plan), authority_set=claims), "ada", CATALOGUE)
+        plan_rules.approve(plan, replace(approval(plan), authority_set=claims), "ada", CATALOGUE)
 
 
 def test_a_tool_redefined_since_the_freeze_stops_approval_and_run():
     plan = approved(PLAN)
     with refused("catalogue_changed"):
-        lifecycle.approve(frozen(PLAN), approval(plan), "ada", REDEFINED)
+        plan_rules.approve(frozen(PLAN), approval(plan), "ada", REDEFINED)
     with refused("catalogue_changed"):
-        lifecycle.claim_run(plan, "r1", PlanInvocation("p1", plan.digest, {}), REDEFINED)
+        plan_rules.reserve_run(plan, "r1", PlanInvocation("p1", plan.digest, {}), REDEFINED)
 
 
 def test_a_rejection_is_public_and_its_reason_and_the_plan_are_not():
     events = authoring.create(None, "p1", PLAN.origin) + authoring.edit(PLAN, EDIT, "agent", NOW)
     plan = after(None, events)
-    events += lifecycle.freeze(plan, FreezePlan("p1"), inspected(plan))
+    events += plan_rules.freeze(plan, FreezePlan("p1"), validated(plan))
     plan = after(None, events)
-    events += lifecycle.reject(plan, RejectPlan("p1", plan.digest, "not docs/b"), "ada")
+    events += plan_rules.reject(plan, RejectPlan("p1", plan.digest, "not docs/b"), "ada")
     whole, seen = after(None, events), after(None, map(public, events))
     assert (whole.state, whole.review.disposition, whole.review_reason) == (
         "editable",
@@ -159,11 +162,11 @@ def test_a_rejection_is_public_and_its_reason_and_the_plan_are_not():
 
 def test_a_transition_with_the_wrong_digest_is_refused():
     with refused("digest_mismatch"):
-        lifecycle.unfreeze(frozen(PLAN), UnfreezePlan("p1", "0" * 64))
+        plan_rules.unfreeze(frozen(PLAN), UnfreezePlan("p1", "0" * 64))
 
 
 def test_a_plan_has_one_run_and_is_final_from_then_on():
-    plan = Running(PLAN).plan
+    plan = PlanRun(PLAN).plan
     assert claim(plan, "r1") == []
     with refused("run_already_claimed", "r1"):
         claim(plan, "r2")
@@ -200,18 +203,18 @@ def test_a_nested_input_is_closed_at_every_depth():
 def test_removing_a_node_spares_an_edge_whose_id_has_moved_elsewhere():
     moved = Edge("a-b", "start", "b")
     plan = edited(draft(call("a"), call("b")), RemoveEdge("a-b"), AddEdge(moved), RemoveNode("a"))
-    assert (inspected(plan).content.graph.edges, inspected(plan).issues) == ((moved,), ())
+    assert (validated(plan).content.graph.edges, validated(plan).issues) == ((moved,), ())
 
 
 def test_revisions_are_prefixes():
     plan = edited(PLAN, CHANGE)
-    assert inspect(plan, CATALOGUE, CHECKS, PLAN.revision).digest == inspected(PLAN).digest
+    assert validate_plan(plan, CATALOGUE, CHECKS, PLAN.revision).digest == validated(PLAN).digest
     with refused("unknown_revision"):
-        inspect(plan, CATALOGUE, CHECKS, plan.revision + 1)
+        validate_plan(plan, CATALOGUE, CHECKS, plan.revision + 1)
 
 
 def test_a_clone_starts_afresh_and_remembers_its_parent():
-    parent = Running(PLAN).plan
+    parent = PlanRun(PLAN).plan
     origin = authoring.origin_of_clone(ClonePlan("p2", "p1"), parent, CATALOGUE, {"w"})
     clone = after(None, authoring.create(None, "p2", origin))
     assert (clone.state, clone.review, clone.run_id) == ("editable", None, None)
@@ -261,13 +264,13 @@ def instance(offered, **args):
 )
 def test_an_enum_or_a_bounded_safe_parameter_reaches_a_call(param, safe):
     offered = with_template(param, write("w", HOLE), safe=safe)
-    assert Running(instance(offered, path="docs/a")).step("w").task.args == {"path": "docs/a"}
+    assert PlanRun(instance(offered, path="docs/a")).step("w").task.args == {"path": "docs/a"}
     with refused("invalid_args"):
         instance(offered, path="docs/other")
 
 
 def test_any_other_parameter_reaches_it_as_the_sanitisers_output():
-    run = Running(instance(with_template(FREE, CLEAN, write("w", HOLE)), path="../a"))
+    run = PlanRun(instance(with_template(FREE, CLEAN, write("w", HOLE)), path="../a"))
     assert run.step("clean").task.args == {"path": "../a"}
     assert run.answer("clean", {"path": "docs/a", "raw": "../a"}).step("w").task.args == {"path": "docs/a"}
 

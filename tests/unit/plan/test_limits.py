@@ -6,9 +6,9 @@ from itertools import pairwise
 
 import pytest
 
-from memind_domain.plan.freeze.draft import MOST_ISSUES
+from memind_domain.plan.freeze.draft import MAX_ISSUES
 from memind_domain.plan.views import paging
-from memind_orchestrator.steps import patterns, validators
+from memind_orchestrator.evaluators import json_schema, patterns
 from memind_schemas.codec import encode
 from memind_schemas.plan.graph import Bounds, Edge
 from memind_schemas.plan.replies import MAX_REPLY_BYTES
@@ -18,15 +18,15 @@ from tests.unit.plan.given import (
     CHECKS,
     ENTRY,
     TARGET,
-    Running,
+    PlanRun,
     branch,
     call,
     created,
     draft,
-    inspected,
     join,
     reason,
     ref,
+    validated,
 )
 
 A = call("a")
@@ -36,7 +36,7 @@ LIST = {"list": [1] * 100_000}
 
 
 def messages(*nodes):
-    return [issue.message for issue in inspected(draft(*nodes)).issues]
+    return [issue.message for issue in validated(draft(*nodes)).issues]
 
 
 def test_a_small_schema_that_would_compile_for_days_is_refused():
@@ -49,7 +49,7 @@ def test_a_small_schema_that_would_compile_for_days_is_refused():
 @pytest.mark.parametrize(("pattern", "valid"), [(r"\p{L}{9}", True), (r"\p{L}{9}(", False)])
 def test_a_costly_pattern_is_judged_in_another_process(monkeypatch, pattern, valid):
     monkeypatch.delattr(patterns, "matcher")
-    monkeypatch.delattr(validators, "validator")
+    monkeypatch.delattr(json_schema, "validator")
     schema = {"type": "object", "properties": {"a": {"pattern": pattern}}}
     assert (CHECKS.answer_schema(schema) is None) == valid
     assert (CHECKS.verb_arguments(Pattern(pattern)) is None) == valid
@@ -62,7 +62,7 @@ def test_many_bad_arguments_are_each_judged_once():
 
 def test_issues_stop_at_what_a_reply_can_hold():
     found = messages(call("b", args={"all": [ref("ghost")] * 4000}))
-    assert len(found) == MOST_ISSUES + 1 and "mend these to see the rest" in found[-1]
+    assert len(found) == MAX_ISSUES + 1 and "mend these to see the rest" in found[-1]
 
 
 @pytest.mark.parametrize(
@@ -81,27 +81,27 @@ def test_a_plan_past_a_fixed_limit_does_not_freeze(node, said):
 
 
 def test_a_predicate_that_reads_too_much_fails_its_node():
-    run = Running(draft(A, branch("b", {"any": [SEARCH] * 4000}))).answer("a", LIST)
+    run = PlanRun(draft(A, branch("b", {"any": [SEARCH] * 4000}))).answer("a", LIST)
     assert run.snapshot.blocked[0].failure == "too_large"
 
 
 def test_a_long_stretch_without_workers_halts_and_resumes_to_its_end():
-    run = Running(draft(A, *(branch(f"b{n}", SEARCH) for n in range(12)))).answer("a", LIST)
-    assert run.standing == ("halted", "budget_exhausted")
-    assert run.resume().standing == ("succeeded", None)
+    run = PlanRun(draft(A, *(branch(f"b{n}", SEARCH) for n in range(12)))).answer("a", LIST)
+    assert run.status_and_cause == ("halted", "budget_exhausted")
+    assert run.resume().status_and_cause == ("succeeded", None)
 
 
 def test_large_steps_are_dispatched_over_several_decisions():
     readers = [call(f"b{n}", args={"text": ref("a", "value")}) for n in range(12)]
-    run = Running(draft(A, *readers, wiring="start>a " + " ".join(f"a>{each.id}" for each in readers)))
-    assert 1 < len(run.answer("a", "x" * 250_000).out) < 12
-    assert (len(run.finish().dispatched), run.standing) == (13, ("succeeded", None))
+    run = PlanRun(draft(A, *readers, wiring="start>a " + " ".join(f"a>{each.id}" for each in readers)))
+    assert 1 < len(run.answer("a", "x" * 250_000).running_steps) < 12
+    assert (len(run.finish().dispatched), run.status_and_cause) == (13, ("succeeded", None))
     executed = run.history
     assert (executed.count("x" * 250_000), executed.count("was the same as args.text of step b0")) == (1, 11)
 
 
 def test_a_result_that_no_page_could_hold_fails_its_node():
-    run = Running(draft(A)).answer("a", [1] * 100_000)
+    run = PlanRun(draft(A)).answer("a", [1] * 100_000)
     assert run.snapshot.blocked[0].failure == "too_large"
     assert len(encode(paging.results(run.state, 1))) < MAX_REPLY_BYTES
 
@@ -120,7 +120,7 @@ ROUTE = "".join(f"e64:{number:064}" for number in range(len(CORRIDOR) + 1))
 def test_frames_share_the_beginning_of_their_routes():
     plan = linked([*CORRIDOR, A], THROUGH + [("b299", "a")] * 1000)
     tracemalloc.start()
-    run = Running(plan)
+    run = PlanRun(plan)
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert held < 1000 * len(ROUTE) / 4
@@ -130,18 +130,21 @@ def test_frames_share_the_beginning_of_their_routes():
 
 def test_a_long_route_is_whole_in_references_and_results_and_cut_short_in_the_history():
     reader = call("z", args={"x": ref("a", "value", branchId=ROUTE)})
-    run = Running(linked([*CORRIDOR, A, reader], [*THROUGH, ("b299", "a"), ("a", "z")])).answer("a", 7)
+    run = PlanRun(linked([*CORRIDOR, A, reader], [*THROUGH, ("b299", "a"), ("a", "z")])).answer("a", 7)
     assert (run.step("z").task.args, f"a:{ROUTE}" in run.outputs) == ({"x": 7}, True)
     assert f'On a route that ends "{ROUTE[-1000:]}": done.' in run.history
 
 
 def test_a_join_that_no_page_could_hold_fails_its_node():
-    run = Running(linked([*CORRIDOR, join("j")], THROUGH + [("b299", "j")] * 60))
+    run = PlanRun(linked([*CORRIDOR, join("j")], THROUGH + [("b299", "j")] * 60))
     assert run.snapshot.blocked[0].failure == "too_large"
     assert len(encode(paging.results(run.state, len(CORRIDOR) + 1))) < MAX_REPLY_BYTES
 
 
 def test_steps_that_end_after_the_budget_is_spent_open_no_frames():
-    run = Running(linked([A, call("b")], [("start", "a")] * 20 + [("a", "b")] * 100, max_steps=50)).finish()
-    assert (run.standing, len(run.state.frames)) == (("halted", "budget_exhausted"), 121)
-    assert (run.snapshot.nodes["a"], run.resume().standing) == ("done", ("halted", "budget_exhausted"))
+    run = PlanRun(linked([A, call("b")], [("start", "a")] * 20 + [("a", "b")] * 100, max_steps=50)).finish()
+    assert (run.status_and_cause, len(run.state.frames)) == (("halted", "budget_exhausted"), 121)
+    assert (run.snapshot.nodes["a"], run.resume().status_and_cause) == (
+        "done",
+        ("halted", "budget_exhausted"),
+    )

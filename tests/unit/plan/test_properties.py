@@ -8,7 +8,7 @@ from memind_domain.plan.oplog import fold_ops
 from memind_schemas.plan import ops
 from memind_schemas.plan.graph import Bounds, Edge
 from memind_schemas.plan.steps import StepSucceeded
-from tests.unit.plan.given import BROKEN, NOW, TARGET, Running, call, draft, join, ref
+from tests.unit.plan.given import BROKEN, NOW, TARGET, PlanRun, call, draft, join, ref
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 names = st.sampled_from("abc")
@@ -72,14 +72,14 @@ def plans(draw):
 
 
 def results(plan, choose):
-    run = Running(plan)
-    while run.out:
-        step = choose(run.out)
+    run = PlanRun(plan)
+    while run.running_steps:
+        step = choose(run.running_steps)
         run.report(
             step,
             BROKEN if step.node.endswith("_2") else StepSucceeded([step.idempotency_key, step.task.args]),
         )
-    return run.standing, run.state.steps, run.outputs, run.history
+    return run.status_and_cause, run.state.steps, run.outputs, run.history
 
 
 @seeded

@@ -1,14 +1,14 @@
 import pytest
 from msgspec.structs import replace
 
-from memind_domain.plan.views import paging, reading
+from memind_domain.plan.views import documents, paging
 from memind_domain.plan.views.diff import diff
 from memind_domain.plan.views.mermaid import mermaid
 from memind_domain.plan.views.prose import prose
 from memind_schemas.errors import Refusal
 from memind_schemas.plan.ops import Edit, RemoveEdge, SetNodeField, SetNodePhase
 from memind_schemas.plan.replies import Difference
-from tests.unit.plan.given import BROKEN, Running, branch, call, draft, edited, inspected, reason, ref, write
+from tests.unit.plan.given import BROKEN, PlanRun, branch, call, draft, edited, reason, ref, validated, write
 
 PLAN = draft(
     call("a", args={"n": 1}), write("w", ref("a", "path")), call("z"), wiring="start>a a>w w>z:error a>z"
@@ -16,9 +16,9 @@ PLAN = draft(
 
 
 def test_the_prose_says_what_is_being_approved():
-    text = prose(inspected(PLAN), "operator")
+    text = prose(validated(PLAN), "operator")
     for expected in (
-        f"Digest {inspected(PLAN).digest}",
+        f"Digest {validated(PLAN).digest}",
         'tenant "t1" in workspace "site-a"',
         'the model "a-model"',
         "4096 steps, 32 at a time",
@@ -29,11 +29,11 @@ def test_the_prose_says_what_is_being_approved():
     ):
         assert expected in text
     assert text.endswith('Approving this plan grants:\n   files\n      update "docs/*"\n')
-    assert "Approving" not in prose(inspected(PLAN), "model")
+    assert "Approving" not in prose(validated(PLAN), "model")
 
 
 def test_the_prose_as_executed_shows_what_was_resolved_and_taken():
-    run = Running(PLAN).answer("a", {"path": "docs/a"}).end("w", BROKEN).finish()
+    run = PlanRun(PLAN).answer("a", {"path": "docs/a"}).end("w", BROKEN).finish()
     text = run.history
     for expected in (
         'Run "r1": succeeded',
@@ -58,8 +58,8 @@ def test_nothing_an_author_writes_can_forge_a_line_or_hide(mark):
         branch("b", forged, forged),
         call("m", **{forged: forged}),
     ]
-    inspection = inspected(draft(*nodes))
-    for text in (prose(inspection, "operator"), mermaid(inspection.content.graph)):
+    validation = validated(draft(*nodes))
+    for text in (prose(validation, "operator"), mermaid(validation.content.graph)):
         assert "FORGED" in text
         assert f"{mark}FORGED" not in text
 
@@ -76,7 +76,7 @@ def test_the_pages_of_a_history_make_up_the_whole(monkeypatch, size):
 
 def test_mermaid_draws_every_node_and_edge():
     plan = draft(call("end"), branch("b", {"all": []}), wiring="start>end end>b:error")
-    assert mermaid(inspected(plan).content.graph).splitlines() == [
+    assert mermaid(validated(plan).content.graph).splitlines() == [
         "flowchart TD",
         '  n0(["start: entry"])',
         '  n1["end: echo"]',
@@ -95,9 +95,12 @@ def test_a_diff_is_the_net_change():
 
 
 def test_an_agent_reads_by_phase_or_by_node():
-    inspection = inspected(edited(PLAN, SetNodePhase("a", "work"), SetNodePhase("z", "work")))
-    assert [entry.node for entry in reading.outline(inspection).entries] == ["start", "w", "a", "z"]
-    assert [node.id for node in reading.read(inspection, "work").nodes] == ["a", "z"]
-    assert reading.touched(inspection, [Edit("o", SetNodePhase("w", None))]).neighbours == ("a", "z")
+    validation = validated(edited(PLAN, SetNodePhase("a", "work"), SetNodePhase("z", "work")))
+    assert [entry.node for entry in documents.outline(validation).entries] == ["start", "w", "a", "z"]
+    assert [node.id for node in documents.excerpt_by_name(validation, "work").nodes] == ["a", "z"]
+    assert documents.excerpt_of_edits(validation, [Edit("o", SetNodePhase("w", None))]).neighbours == (
+        "a",
+        "z",
+    )
     with pytest.raises(Refusal, match="a, start, w, z, and the phases work"):
-        reading.read(inspection, "ghost")
+        documents.excerpt_by_name(validation, "ghost")

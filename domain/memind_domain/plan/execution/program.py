@@ -3,7 +3,7 @@
 import msgspec
 
 from memind_domain.plan.execution.executors import executor_of
-from memind_domain.plan.shape import Shape
+from memind_domain.plan.topology import Topology
 from memind_schemas.codec import encode
 from memind_schemas.plan.content import Content
 from memind_schemas.plan.definitions import DEFINITIONS, Definition
@@ -14,7 +14,7 @@ class Program:
         graph = content.graph
         self.content = content
         self.bounds = graph.bounds
-        self.shape = Shape(graph.nodes, graph.edges)
+        self.shape = Topology(graph.nodes, graph.edges)
         self.tools = {tool.name: tool for tool in content.tools}
         self.definitions: dict[str, Definition] = {
             node.id: msgspec.convert(node.definition, DEFINITIONS[node.kind]) for node in graph.nodes

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from rpds import HashTrieMap, HashTrieSet
 
 from memind_domain.plan.execution.program import Program
-from memind_domain.plan.routes import Trail, edge_segment, extended, join_segment
+from memind_domain.plan.routes import RouteChunks, edge_segment, extend_route, join_segment
 from memind_schemas.base import Record
 from memind_schemas.plan.execution import (
     Barrier,
@@ -52,7 +52,7 @@ class Frame(Record):
 
     number: int
     node: str
-    trail: Trail
+    route_chunks: RouteChunks
     scope: HashTrieMap[str, int]
     """The frames on its route, by node: all that it can read."""
     arrivals: tuple[tuple[str, int], ...] = ()
@@ -68,7 +68,7 @@ class Frame(Record):
 
     @property
     def route(self) -> str:
-        return "".join(self.trail)
+        return "".join(self.route_chunks)
 
     @property
     def key(self) -> str:
@@ -83,7 +83,7 @@ class Execution(Record):
     """Private, as are each frame's `output` and `error`."""
     frames: HashTrieMap[int, Frame]
     pending: HashTrieMap[int, int]
-    """A queue of frames, by their place in it. `served` is the place at its head."""
+    """A queue of frames, by their place in it. `queue_head` is the place at its head."""
     running: HashTrieSet[int]
     blocked: HashTrieSet[int]
     """Frames that failed with no edge to take, or whose outcome nobody knows."""
@@ -95,7 +95,7 @@ class Execution(Record):
     steps: int = 1
     """The entry, and every edge taken."""
     output_bytes: int = 0
-    served: int = 0
+    queue_head: int = 0
 
     @property
     def is_open(self) -> bool:
@@ -166,18 +166,20 @@ def _reopened(frame: Frame) -> Frame:
 def _move(run: Execution, frame: Frame) -> Execution:
     """Store a frame, in the collection that its status calls for and in no other."""
     number, status = frame.number, frame.status
-    pending, served = run.pending, run.served
+    pending, queue_head = run.pending, run.queue_head
     running, blocked = run.running.discard(number), run.blocked.discard(number)
-    if pending.get(served) == number:  # Frames leave the queue only at its head.
-        pending, served = pending.remove(served), served + 1
+    if pending.get(queue_head) == number:  # Frames leave the queue only at its head.
+        pending, queue_head = pending.remove(queue_head), queue_head + 1
     if status == "pending":
-        pending = pending.insert(served + len(pending), number)
+        pending = pending.insert(queue_head + len(pending), number)
     elif status == "running":
         running = running.insert(number)
     elif status == "indeterminate" or (status == "failed" and not frame.edges):
         blocked = blocked.insert(number)
     frames = run.frames.insert(number, frame)
-    return replace(run, frames=frames, pending=pending, served=served, running=running, blocked=blocked)
+    return replace(
+        run, frames=frames, pending=pending, queue_head=queue_head, running=running, blocked=blocked
+    )
 
 
 def _settle(run: Execution, frame: Frame) -> Execution:
@@ -187,8 +189,10 @@ def _settle(run: Execution, frame: Frame) -> Execution:
         if taken.barrier:
             run = _arrive(run, frame, taken, taken.barrier)
         else:
-            trail = extended(frame.trail, edge_segment(taken.edge))
-            run = _move(run, Frame(len(run.frames), taken.to, trail, scope, ((taken.edge, frame.number),)))
+            route_chunks = extend_route(frame.route_chunks, edge_segment(taken.edge))
+            run = _move(
+                run, Frame(len(run.frames), taken.to, route_chunks, scope, ((taken.edge, frame.number),))
+            )
     return run
 
 
@@ -197,7 +201,7 @@ def _arrive(run: Execution, source: Frame, taken: EdgeTaken, barrier: Barrier) -
     if key in run.barriers:
         join = run.frames[run.barriers[key]]
     else:
-        join = Frame(len(run.frames), taken.to, fork.trail, fork.scope, status="waiting")
+        join = Frame(len(run.frames), taken.to, fork.route_chunks, fork.scope, status="waiting")
 
     # An arm is a chain back to the fork, and the join's successors see every arm.
     scope, link = join.scope.insert(fork.node, fork.number), source
@@ -207,9 +211,12 @@ def _arrive(run: Execution, source: Frame, taken: EdgeTaken, barrier: Barrier) -
 
     if len(join.arrivals) < barrier.awaits:
         return _move(replace(run, barriers=run.barriers.insert(key, join.number)), join)
-    trail = extended(fork.trail, join_segment(join.node, (edge for edge, _ in join.arrivals)))
+    route_chunks = extend_route(
+        fork.route_chunks, join_segment(join.node, (edge for edge, _ in join.arrivals))
+    )
     return _move(
-        replace(run, barriers=run.barriers.discard(key)), replace(join, trail=trail, status="pending")
+        replace(run, barriers=run.barriers.discard(key)),
+        replace(join, route_chunks=route_chunks, status="pending"),
     )
 
 

@@ -1,15 +1,15 @@
 """Holds each call to what the catalogue says of its tool."""
 
 from memind_domain.plan import authority
-from memind_domain.plan.freeze.draft import Checks, Draft, dotted
+from memind_domain.plan.freeze.draft import Draft, LibraryChecks, dotted
 from memind_domain.plan.paths import within
-from memind_domain.plan.quoting import choices, quote, word
+from memind_domain.plan.quoting import choices, quote, quote_name
 from memind_domain.plan.references import is_reference
 from memind_schemas.plan.catalogue import Tool
 from memind_schemas.plan.definitions import Call
 
 
-def check_call(draft: Draft, node: str, call: Call, checks: Checks) -> None:
+def check_call(draft: Draft, node: str, call: Call, checks: LibraryChecks) -> None:
     _check_interruption_policy(draft, node, call)
     if is_reference(call.args):
         draft.error(
@@ -17,12 +17,12 @@ def check_call(draft: Draft, node: str, call: Call, checks: Checks) -> None:
         )
     tool = draft.tools.get(call.tool)
     if tool is None:
-        message = f"{word(call.tool)} is not in the catalogue; use one of {choices(draft.tools)}"
+        message = f"{quote_name(call.tool)} is not in the catalogue; use one of {choices(draft.tools)}"
         draft.error("unknown_tool", message, node)
         return
     for place, problem in checks.arguments(tool.arguments, call.args):
         draft.error("invalid_arguments", f"{dotted(('args', *place))}: {quote(problem)}", node)
-        if draft.is_swamped:
+        if draft.has_too_many_issues:
             return
     _check_grants(draft, node, call, tool)
     _check_outputs(draft, node, call, tool)
@@ -62,14 +62,14 @@ def _check_outputs(draft: Draft, node: str, call: Call, tool: Tool) -> None:
                 kind == "json" and within(field.path, path) for path, kind in offered.items()
             ):
                 continue
-            outputs = ", ".join(f"{word(path)} ({kind})" for path, kind in offered.items())
-            message = f"{tool.name} has no {field.type} {word(field.path)}; declare any of {outputs}"
+            outputs = ", ".join(f"{quote_name(path)} ({kind})" for path, kind in offered.items())
+            message = f"{tool.name} has no {field.type} {quote_name(field.path)}; declare any of {outputs}"
             draft.error("output_not_in_catalogue", message, node)
 
 
 def _check_authority(draft: Draft, node: str, call: Call, tool: Tool) -> None:
     for claim in call.authority:
-        if not any(authority.same_power(claim, need) for need in tool.authority):
+        if not any(authority.same_permission(claim, need) for need in tool.authority):
             message = f"{tool.name} does not need {authority.describe(claim)}; remove the claim"
             draft.error("unneeded_authority", message, node)
 
@@ -78,11 +78,11 @@ def _check_authority(draft: Draft, node: str, call: Call, tool: Tool) -> None:
         if bound := authority.bind(need, call.args):
             if not any(authority.covers(claim, bound) for claim in call.authority):
                 draft.error("missing_authority", f"add the claim {authority.describe(bound)}", node)
-        elif not any(within(name, path) for name in authority.arguments_named(need) for path in unresolved):
+        elif not any(within(name, path) for name in authority.scope_arguments(need) for path in unresolved):
             message = (
                 f"the tool needs {authority.describe(need)}; give those arguments as text or whole numbers"
             )
             draft.error("missing_authority", message, node)
-        elif not any(authority.same_power(claim, need) for claim in call.authority):
+        elif not any(authority.same_permission(claim, need) for claim in call.authority):
             message = f"add a claim that covers {authority.describe(need)}; a scope may end in *"
             draft.error("missing_authority", message, node)

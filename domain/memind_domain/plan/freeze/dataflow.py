@@ -6,16 +6,16 @@ from contextlib import suppress
 from memind_domain.plan import predicates
 from memind_domain.plan.freeze.draft import Draft, dotted
 from memind_domain.plan.paths import within
-from memind_domain.plan.quoting import choices, quote, word
-from memind_domain.plan.references import Place
+from memind_domain.plan.quoting import choices, quote, quote_name
+from memind_domain.plan.references import Location
 from memind_domain.plan.routes import Routes
 from memind_schemas.plan.definitions import Branch, Call, Entry, Join, Reason, Reference, Select, Transform
 from memind_schemas.plan.issues import IssueCode
 
 Problems = Iterator[tuple[IssueCode, str]]
 
-MOST_REFERENCES = 4096
-MOST_FIELDS = 256
+MAX_REFERENCES = 4096
+MAX_FIELDS = 256
 
 
 def check_references(draft: Draft) -> None:
@@ -26,13 +26,13 @@ def check_references(draft: Draft) -> None:
         return
     routes = Routes(draft.shape)
     for node, place, reference in reads:
-        if draft.is_swamped:
+        if draft.has_too_many_issues:
             return
         for code, message in _problems(draft, routes, node, reference):
             draft.error(code, f"{dotted(place)}: {message}", node)
 
 
-def _reads(draft: Draft) -> Iterator[tuple[str, Place, Reference]]:
+def _reads(draft: Draft) -> Iterator[tuple[str, Location, Reference]]:
     for node, definition in draft.definitions.items():
         if isinstance(definition, Branch | Select):
             yield from ((node, ("predicate",), subject) for subject in _subjects(definition))
@@ -41,12 +41,12 @@ def _reads(draft: Draft) -> Iterator[tuple[str, Place, Reference]]:
 
 
 def _excesses(draft: Draft, references: int) -> Iterator[tuple[str | None, str]]:
-    if references > MOST_REFERENCES:
-        yield None, f"it has {references} references and tests; split it into plans of {MOST_REFERENCES}"
+    if references > MAX_REFERENCES:
+        yield None, f"it has {references} references and tests; split it into plans of {MAX_REFERENCES}"
     for node in draft.definitions:
         declared = _declared_paths(draft, node)
-        if len(declared) > MOST_FIELDS or len(set(declared)) < len(declared):
-            yield node, f"declare each field once, and at most {MOST_FIELDS} of them"
+        if len(declared) > MAX_FIELDS or len(set(declared)) < len(declared):
+            yield node, f"declare each field once, and at most {MAX_FIELDS} of them"
 
 
 def _subjects(definition: Branch | Select) -> Iterator[Reference]:
@@ -59,22 +59,31 @@ def _subjects(definition: Branch | Select) -> Iterator[Reference]:
 def _problems(draft: Draft, routes: Routes, reader: str, reference: Reference) -> Problems:
     shape, target = draft.shape, reference.node
     if target not in shape.nodes:
-        yield "missing_reference", f"there is no node {word(target)}; use {choices(shape.ancestors(reader))}"
+        yield (
+            "missing_reference",
+            f"there is no node {quote_name(target)}; use {choices(shape.ancestors(reader))}",
+        )
         return
     if reader in shape.reachable and not shape.precedes(target, reader):
         earlier = choices(shape.ancestors(reader))
-        yield "reference_not_ancestor", f"{word(target)} does not run first; connect it, or use {earlier}"
+        yield (
+            "reference_not_ancestor",
+            f"{quote_name(target)} does not run first; connect it, or use {earlier}",
+        )
 
     kind = shape.nodes[reader].kind
     if reference.branch_id is not None:
         if not routes.leads_to(target, reference.branch_id):
             yield (
                 "unknown_branch",
-                f"that is no route to {word(target)}; one is {quote(routes.example(target))}",
+                f"that is no route to {quote_name(target)}; one is {quote(routes.example(target))}",
             )
     elif shape.paths[target] > 1 and kind not in ("branch", "select"):
         example = quote(routes.example(target))
-        yield "ambiguous_reference", f"several paths reach {word(target)}; set branchId, such as {example}"
+        yield (
+            "ambiguous_reference",
+            f"several paths reach {quote_name(target)}; set branchId, such as {example}",
+        )
     if kind != "transform":
         yield from _item_problems(draft, reference)
 
@@ -83,14 +92,23 @@ def _item_problems(draft: Draft, reference: Reference) -> Problems:
     target, path = reference.node, reference.path
     tool = draft.tool_of(target)
     if draft.shape.nodes[target].kind in ("branch", "select"):
-        yield "reference_without_output", f"{word(target)} only chooses edges; read what it reads"
+        yield "reference_without_output", f"{quote_name(target)} only chooses edges; read what it reads"
     elif tool and tool.returns == "artifact":
-        yield "reference_without_output", f"{word(target)} returns an artifact; read it through a transform"
+        yield (
+            "reference_without_output",
+            f"{quote_name(target)} returns an artifact; read it through a transform",
+        )
     if reference.select in ("first", "last") and draft.shape.is_or_follows_join(target):
-        yield "first_last_across_join", f'{word(target)} is or follows a join; select "all" or {{"index": n}}'
+        yield (
+            "first_last_across_join",
+            f'{quote_name(target)} is or follows a join; select "all" or {{"index": n}}',
+        )
     declared = _declared_paths(draft, target)
     if path is not None and declared and not any(within(path, at) or within(at, path) for at in declared):
-        yield "undeclared_field", f"{word(target)} declares no {word(path)}; use one of {choices(declared)}"
+        yield (
+            "undeclared_field",
+            f"{quote_name(target)} declares no {quote_name(path)}; use one of {choices(declared)}",
+        )
 
 
 def _declared_paths(draft: Draft, node: str) -> list[str]:

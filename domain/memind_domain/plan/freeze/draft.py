@@ -6,31 +6,31 @@ from dataclasses import dataclass
 import msgspec
 
 from memind_domain.plan import predicates
-from memind_domain.plan.quoting import choices, quote, word
-from memind_domain.plan.references import Place, parse_reference, references_in
-from memind_domain.plan.shape import Shape
+from memind_domain.plan.quoting import choices, quote, quote_name
+from memind_domain.plan.references import Location, parse_reference, references_in
+from memind_domain.plan.topology import Topology
 from memind_schemas.base import Request
 from memind_schemas.codec import encode
 from memind_schemas.plan.catalogue import Tool
 from memind_schemas.plan.definitions import DEFINITIONS, Call, Definition, Reason, Reference, Transform
 from memind_schemas.plan.graph import Graph, Node
 from memind_schemas.plan.issues import Issue, IssueCode
-from memind_schemas.plan.values import JsonObject, flaw_in
+from memind_schemas.plan.values import JsonObject, json_problem
 
-MOST_ISSUES = 1000
+MAX_ISSUES = 1000
 """More would fit in no reply, and take minutes to word."""
 
 _PLACEHOLDER = "lorem ipsum"
 
 
 @dataclass(frozen=True)
-class Checks:
+class LibraryChecks:
     """What only a library can judge. Each answers with what is wrong, or with nothing."""
 
     tool_schema: Callable[[JsonObject], str | None]
     answer_schema: Callable[[JsonObject], str | None]
     """A reason node's, which a plan's author wrote and not the operator."""
-    arguments: Callable[[JsonObject, JsonObject], Iterable[tuple[Place, str]]]
+    arguments: Callable[[JsonObject, JsonObject], Iterable[tuple[Location, str]]]
     """Given a schema and arguments: where they break it, and how. References are not held against them."""
     verb_arguments: Callable[[Request], str | None]
     scripts: Mapping[str, Callable[[str], str | None]]
@@ -46,23 +46,23 @@ class Draft:
     def __init__(self, graph: Graph, tools: Mapping[str, Tool]) -> None:
         self.graph = graph
         self.tools = tools
-        self.shape = Shape(graph.nodes, graph.edges)
+        self.shape = Topology(graph.nodes, graph.edges)
         self.issues: list[Issue] = []
-        self.is_swamped = False
+        self.has_too_many_issues = False
         """It has failed, and no further error is kept."""
         self.definitions: dict[str, Definition] = {}
         """A node whose definition is malformed is not here."""
-        self.reads: dict[str, list[tuple[Place, Reference]]] = {}
+        self.reads: dict[str, list[tuple[Location, Reference]]] = {}
         """The references that carry data into a node, and so carry taint."""
         for node in graph.nodes:
             self._parse(node)
 
     def error(self, code: IssueCode, message: str, node: str | None = None, edge: str | None = None) -> None:
-        if len(self.issues) < MOST_ISSUES:
+        if len(self.issues) < MAX_ISSUES:
             self.issues.append(Issue(code, "error", message, node, edge))
-        elif not self.is_swamped:
-            self.is_swamped = True
-            rest = f"it has over {MOST_ISSUES} issues; mend these to see the rest"
+        elif not self.has_too_many_issues:
+            self.has_too_many_issues = True
+            rest = f"it has over {MAX_ISSUES} issues; mend these to see the rest"
             self.issues.append(Issue("bound_exceeded", "error", rest))
 
     def warn(self, code: IssueCode, message: str, node: str | None = None) -> None:
@@ -73,7 +73,7 @@ class Draft:
         return self.tools.get(definition.tool) if isinstance(definition, Call) else None
 
     def _parse(self, node: Node) -> None:
-        if flaw := flaw_in(node.definition):
+        if flaw := json_problem(node.definition):
             self.error("unencodable_value", f"the definition {flaw}", node.id)
             return
         if _has_placeholder(node.definition):
@@ -102,8 +102,8 @@ class Draft:
                 self.error("invalid_reference", f"{dotted(place)}: {quote(str(error))}; {form}", node)
 
 
-def dotted(place: Place) -> str:
-    return word(".".join(map(str, place)))
+def dotted(place: Location) -> str:
+    return quote_name(".".join(map(str, place)))
 
 
 def _has_placeholder(definition: JsonObject) -> bool:
@@ -116,7 +116,7 @@ def _problems(node: Node) -> Iterable[str]:
     """msgspec stops at the first problem, so ask it about each field in turn."""
     fields = {field.encode_name: field for field in msgspec.structs.fields(DEFINITIONS[node.kind])}
     for name in sorted(node.definition.keys() - fields.keys()):
-        yield f"a {node.kind} has no {word(name)}; its fields are {choices(fields)}"
+        yield f"a {node.kind} has no {quote_name(name)}; its fields are {choices(fields)}"
     for name, field in fields.items():
         if name in node.definition:
             try:

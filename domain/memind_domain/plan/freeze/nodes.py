@@ -4,8 +4,8 @@ import msgspec
 
 from memind_domain.plan import predicates
 from memind_domain.plan.freeze.calls import check_call
-from memind_domain.plan.freeze.draft import Checks, Draft
-from memind_domain.plan.quoting import choices, quote, word
+from memind_domain.plan.freeze.draft import Draft, LibraryChecks
+from memind_domain.plan.quoting import choices, quote, quote_name
 from memind_schemas.plan.definitions import Branch, Call, Reason, Select, Transform
 from memind_schemas.plan.verbs import VERBS, ArtifactFormat
 
@@ -18,9 +18,9 @@ _READABLE_AS: dict[ArtifactFormat, str] = {
 }
 
 
-def check_nodes(draft: Draft, checks: Checks) -> None:
+def check_nodes(draft: Draft, checks: LibraryChecks) -> None:
     for node, definition in draft.definitions.items():
-        if draft.is_swamped:
+        if draft.has_too_many_issues:
             return
         match definition:
             case Call():
@@ -33,7 +33,7 @@ def check_nodes(draft: Draft, checks: Checks) -> None:
                 _check_predicate(draft, node, definition, checks)
 
 
-def _check_reason(draft: Draft, node: str, reason: Reason, checks: Checks) -> None:
+def _check_reason(draft: Draft, node: str, reason: Reason, checks: LibraryChecks) -> None:
     if draft.graph.target.model is None:
         draft.error("missing_model", "name the model that reason nodes ask, in the plan's target", node)
     if reason.output_schema.get("type") != "object":
@@ -50,9 +50,13 @@ def _source_format(draft: Draft, node: str, transform: Transform) -> ArtifactFor
     if source is None:
         return None  # That it is absent or malformed is an issue of its own.
     if not isinstance(source, Call):
-        draft.error("transform_source_not_call", f"{word(name)} is not a call; read a call's artifact", node)
+        draft.error(
+            "transform_source_not_call", f"{quote_name(name)} is not a call; read a call's artifact", node
+        )
     elif tool is None:
-        draft.error("transform_undeclared_tool", f"have {word(name)} call a tool in the catalogue", node)
+        draft.error(
+            "transform_undeclared_tool", f"have {quote_name(name)} call a tool in the catalogue", node
+        )
     elif tool.returns != "artifact":
         message = f"{tool.name} returns {tool.returns}, not an artifact; refer to its output directly"
         draft.error("transform_source_not_artifact", message, node)
@@ -62,14 +66,16 @@ def _source_format(draft: Draft, node: str, transform: Transform) -> ArtifactFor
 
 
 def _check_operations(
-    draft: Draft, node: str, transform: Transform, artifact: ArtifactFormat | None, checks: Checks
+    draft: Draft, node: str, transform: Transform, artifact: ArtifactFormat | None, checks: LibraryChecks
 ) -> None:
     readable = {"text", _READABLE_AS[artifact]} if artifact else set(_READABLE_AS.values())
     for operation in transform.steps:
         verb = VERBS.get(operation.name)
         if verb is None or verb.reads not in readable:
             available = (name for name, other in VERBS.items() if other.reads in readable)
-            message = f"{word(operation.name)} is not available at this step; use one of {choices(available)}"
+            message = (
+                f"{quote_name(operation.name)} is not available at this step; use one of {choices(available)}"
+            )
             draft.error("transform_unknown_step", message, node)
             continue
         try:
@@ -83,12 +89,10 @@ def _check_operations(
             readable = {"text", "json"}
 
 
-def _check_predicate(draft: Draft, node: str, definition: Branch | Select, checks: Checks) -> None:
+def _check_predicate(draft: Draft, node: str, definition: Branch | Select, checks: LibraryChecks) -> None:
     cell = definition.evaluator
     if cell not in checks.cells:
-        message = (
-            f"the {word(cell)} cell is off; ask the operator for it, or use one of {choices(checks.cells)}"
-        )
+        message = f"the {quote_name(cell)} cell is off; ask the operator for it, or use one of {choices(checks.cells)}"
         draft.error("unwired_evaluator", message, node)
     elif cell == predicates.STRUCTURED:
         try:

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from memind_domain.plan import handles
 from memind_domain.plan.freeze.draft import Draft
-from memind_domain.plan.quoting import choices, word
+from memind_domain.plan.quoting import choices, quote_name
 from memind_schemas.codec import encode
 from memind_schemas.plan.definitions import Select
 
@@ -28,7 +28,9 @@ def _check_entry(draft: Draft) -> None:
     if not entries:
         draft.error("no_entry", "add one node of kind entry, and connect it to the first steps")
     for extra in entries[1:]:
-        draft.error("multiple_entries", f"{word(entries[0])} is already the entry; remove one of them", extra)
+        draft.error(
+            "multiple_entries", f"{quote_name(entries[0])} is already the entry; remove one of them", extra
+        )
 
 
 def _check_nodes(draft: Draft) -> None:
@@ -46,10 +48,9 @@ def _check_nodes(draft: Draft) -> None:
 
 
 def _check_edges(draft: Draft) -> None:
-    for edge in draft.shape.closing_edges:
-        message = (
-            f"it leads from {word(edge.source)} back to {word(edge.to)}; a plan cannot loop, so remove it"
-        )
+    for edge in draft.shape.back_edges:
+        source, target = quote_name(edge.source), quote_name(edge.to)
+        message = f"it leads from {source} back to {target}; a plan cannot loop, so remove it"
         draft.error("cycle", message, edge=edge.id)
     legal = {node: handles.legal_handles(definition) for node, definition in draft.definitions.items()}
     for edge in draft.graph.edges:
@@ -60,7 +61,9 @@ def _check_edges(draft: Draft) -> None:
         if draft.shape.nodes[edge.to].kind == "entry":
             draft.error("entry_has_incoming", "nothing comes before the entry; remove it", edge.to, edge.id)
         if edge.source in legal and edge.handle not in legal[edge.source]:
-            message = f"{word(edge.handle)} cannot leave this node; use one of {choices(legal[edge.source])}"
+            message = (
+                f"{quote_name(edge.handle)} cannot leave this node; use one of {choices(legal[edge.source])}"
+            )
             draft.error("invalid_handle", message, edge.source, edge.id)
 
 
@@ -91,7 +94,7 @@ def _check_join(draft: Draft, join: str) -> None:
         draft.error("join_not_diamond", "it has one arm; connect another, or remove the join", join)
     elif tangles := [node for node in shape.between(fork, join) if len(shape.incoming[node]) > 1]:
         if inner := [node for node in tangles if shape.nodes[node].kind == "join"]:
-            message = f"the join {choices(inner)} is between it and the fork {word(fork)}; merge them"
+            message = f"the join {choices(inner)} is between it and the fork {quote_name(fork)}; merge them"
             draft.error("nested_join", message, join)
         if merges := [node for node in tangles if shape.nodes[node].kind != "join"]:
             message = f"its arms meet earlier, at {choices(merges)}; give each node on an arm one edge in"
@@ -108,7 +111,7 @@ def _warn_of_starvation(draft: Draft, fork: str, join: str) -> None:
     for node, fired in needed.items():
         if handles.exclusive(fired):
             message = (
-                f"it awaits {choices(fired)} from {word(node)}, which never fire together, so a run that "
+                f"it awaits {choices(fired)} from {quote_name(node)}, which never fire together, so a run that "
                 "gets there halts; lead those arms to an ordinary node"
             )
             draft.warn("join_starves", message, join)

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from memind_domain.plan.freeze.draft import Draft, dotted
 from memind_domain.plan.paths import within
-from memind_domain.plan.quoting import choices, word
-from memind_domain.plan.references import provenance
+from memind_domain.plan.quoting import choices, quote_name
+from memind_domain.plan.references import describe_reference
 from memind_schemas.plan.definitions import Call, Reference
 
 
@@ -23,8 +23,8 @@ def check_taint(draft: Draft, also_tainted: Iterable[str] = ()) -> None:
             for place, reference in tainted:
                 sanitisers = choices(name for name, other in draft.tools.items() if other.declassifies)
                 message = (
-                    f"{dotted(place)}: {provenance(reference)} carries untrusted data from "
-                    f"{word(origins[reference.node])}; declassify it first, with one of {sanitisers}"
+                    f"{dotted(place)}: {describe_reference(reference)} carries untrusted data from "
+                    f"{quote_name(origins[reference.node])}; declassify it first, with one of {sanitisers}"
                 )
                 draft.error("tainted_call_arg", message, node)
 

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from memind_domain.plan.execution.scope import Scope
+from memind_domain.plan.execution.reader import FrameReader
 from memind_domain.plan.execution.state import Execution, Frame
 from memind_domain.plan.freeze.draft import Draft, dotted
 from memind_domain.plan.paths import MISSING
-from memind_domain.plan.quoting import quote, word
+from memind_domain.plan.quoting import quote, quote_name
 from memind_schemas.plan.definitions import Reference
 
 _LONGEST_REPEATED = 2000
@@ -36,7 +36,7 @@ class History:
         """In the order of routes, so that it reads the same whichever step finished first."""
         if not self._frames[node]:
             yield "Did not run."
-        for frame in sorted(self._frames[node], key=lambda frame: frame.trail):
+        for frame in sorted(self._frames[node], key=lambda frame: frame.route_chunks):
             attempt = f", at attempt {frame.attempt}" if frame.attempt > 1 else ""
             yield f"On {_route(frame)}: {frame.status}{attempt}."
             if self._draft.shape.nodes[node].kind != "transform":
@@ -50,13 +50,13 @@ class History:
             if first := self._first_shown.get(text):
                 text = f"the same as {first}"
             elif len(text) > _LONGEST_REPEATED:
-                self._first_shown[text] = f"{place} of step {word(frame.node)} on {_route(frame)}"
+                self._first_shown[text] = f"{place} of step {quote_name(frame.node)} on {_route(frame)}"
             yield f"{place} was {text}"
 
     def _value(self, frame: Frame, reference: Reference) -> str:
         key = frame.scope.get(reference.node), reference
         if key not in self._quoted:
-            value = Scope(self._run, frame).read(reference)
+            value = FrameReader(self._run, frame).read(reference)
             self._quoted[key] = "missing" if value is MISSING else quote(value)
         return self._quoted[key]
 
@@ -74,4 +74,4 @@ def _ending(frame: Frame) -> Iterator[str]:
         yield f"Failed with {frame.failure}: {quote(frame.error)}"
     if frame.output and frame.output.verdict:
         yield f"The verdict was {frame.output.verdict}."
-    yield from (f"Took edge {word(taken.edge)} to {word(taken.to)}." for taken in frame.edges)
+    yield from (f"Took edge {quote_name(taken.edge)} to {quote_name(taken.to)}." for taken in frame.edges)

@@ -2,7 +2,7 @@
 
 import re
 
-from memind_domain.plan.quoting import word
+from memind_domain.plan.quoting import quote_name
 from memind_schemas.plan.graph import Graph, Kind
 
 _BRACKETS: dict[Kind, tuple[str, str]] = {
@@ -24,11 +24,11 @@ def mermaid(graph: Graph) -> str:
     for node in graph.nodes:
         opening, closing = _BRACKETS[node.kind]
         tool = node.definition.get("tool")
-        label = _label(f"{word(node.id)}: {word(tool) if isinstance(tool, str) else node.kind}")
+        label = _label(f"{quote_name(node.id)}: {quote_name(tool) if isinstance(tool, str) else node.kind}")
         lines.append(f"  {names[node.id]}{opening}{label}{closing}")
     for edge in graph.edges:
         arrow = "-.->" if edge.handle == "error" else "-->"
-        label = "" if edge.handle == "always" else f"|{_label(word(edge.handle))}|"
+        label = "" if edge.handle == "always" else f"|{_label(quote_name(edge.handle))}|"
         lines.append(f"  {names[edge.source]} {arrow}{label} {names[edge.to]}")
     return "\n".join(lines) + "\n"
 

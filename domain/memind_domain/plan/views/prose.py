@@ -1,14 +1,14 @@
-"""The text that a person approves. Whatever an author wrote enters it through `quote` or `word`."""
+"""The text that a person approves. Whatever an author wrote enters it through `quote` or `quote_name`."""
 
 from collections.abc import Iterator
 from itertools import chain, groupby
 
 from memind_domain.plan.execution.state import Execution
 from memind_domain.plan.freeze.draft import Draft
-from memind_domain.plan.freeze.inspection import Inspection
-from memind_domain.plan.quoting import quote, word
+from memind_domain.plan.freeze.validation import Validation
+from memind_domain.plan.quoting import quote, quote_name
+from memind_domain.plan.views.descriptions import describe_node, describe_tool
 from memind_domain.plan.views.history import History
-from memind_domain.plan.views.wording import describe_node, describe_tool
 from memind_schemas.plan.authority import Claim
 from memind_schemas.plan.content import Content
 from memind_schemas.plan.graph import Edge
@@ -24,15 +24,15 @@ _WHEN = {
 }
 
 
-def prose(inspection: Inspection, audience: Audience) -> str:
-    return "\n".join(lines(inspection, audience)) + "\n"
+def prose(validation: Validation, audience: Audience) -> str:
+    return "\n".join(lines(validation, audience)) + "\n"
 
 
-def lines(inspection: Inspection, audience: Audience, run: Execution | None = None) -> Iterator[str]:
+def lines(validation: Validation, audience: Audience, run: Execution | None = None) -> Iterator[str]:
     """As planned or, given its run, as executed: which may be too long to hold whole."""
-    content, draft = inspection.content, inspection.draft
+    content, draft = validation.content, validation.draft
     history = History(run, draft) if run else None
-    yield from _heading(content, inspection.digest)
+    yield from _heading(content, validation.digest)
     if history:
         yield from history.outcome()
     for number, node in enumerate(draft.shape.depth_first, 1):
@@ -41,15 +41,15 @@ def lines(inspection: Inspection, audience: Audience, run: Execution | None = No
         yield from (f"   {line}" for line in chain(details, history.of_node(node) if history else ()))
     for tool in content.tools:
         yield from ("", *describe_tool(tool))
-    if inspection.issues:
-        yield from ("", "Issues", *(f"   {_issue(issue)}" for issue in inspection.issues))
+    if validation.issues:
+        yield from ("", "Issues", *(f"   {_issue(issue)}" for issue in validation.issues))
     if audience == "operator":
-        yield from ("", *_authority_total(inspection.authority_set))
+        yield from ("", *_authority_total(validation.authority_set))
 
 
 def _heading(content: Content, digest: str) -> Iterator[str]:
     target, bounds, origin = content.graph.target, content.graph.bounds, content.provenance
-    yield f"Plan {word(content.plan_id)}, revision {content.revision}"
+    yield f"Plan {quote_name(content.plan_id)}, revision {content.revision}"
     yield f"Digest {digest}"
     yield f"Acts for tenant {quote(target.tenant_id)} in workspace {quote(target.workspace)}."
     if target.model is not None:
@@ -61,17 +61,19 @@ def _heading(content: Content, digest: str) -> Iterator[str]:
     if origin.request is not None:
         yield f"Its author says it was asked for: {quote(origin.request)}"
     if origin.template:
-        yield f"Began as the template {word(origin.template.template_id)} with {quote(origin.template.args)}."
+        yield f"Began as the template {quote_name(origin.template.template_id)} with {quote(origin.template.args)}."
     if lineage := origin.lineage:
-        yield f"Cloned from {word(lineage.parent_id)}, revision {lineage.revision}, digest {lineage.digest}."
+        yield f"Cloned from {quote_name(lineage.parent_id)}, revision {lineage.revision}, digest {lineage.digest}."
         if lineage.completed_at_clone:
-            repeated = ", ".join(map(word, lineage.completed_at_clone))
+            repeated = ", ".join(map(quote_name, lineage.completed_at_clone))
             yield f"WARNING: these completed there, and run again if they are still here: {repeated}."
 
 
 def _node(draft: Draft, name: str) -> Iterator[str]:
     shape, node = draft.shape, draft.shape.nodes[name]
-    yield f"{word(name)} ({node.kind})" + ("" if node.phase is None else f", in phase {quote(node.phase)}")
+    yield f"{quote_name(name)} ({node.kind})" + (
+        "" if node.phase is None else f", in phase {quote(node.phase)}"
+    )
     if name not in shape.reachable:
         yield "UNREACHABLE: no route leads here."
     elif shape.executions[name] > 1:
@@ -84,11 +86,14 @@ def _node(draft: Draft, name: str) -> Iterator[str]:
 
 
 def _edge(edge: Edge) -> str:
-    return f"→ {word(edge.to)} by edge {word(edge.id)}: {_WHEN.get(edge.handle) or 'on ' + word(edge.handle)}"
+    when = _WHEN.get(edge.handle) or f"on {quote_name(edge.handle)}"
+    return f"→ {quote_name(edge.to)} by edge {quote_name(edge.id)}: {when}"
 
 
 def _issue(issue: Issue) -> str:
-    places = (f" at {kind} {word(at)}" for kind, at in (("node", issue.node), ("edge", issue.edge)) if at)
+    places = (
+        f" at {kind} {quote_name(at)}" for kind, at in (("node", issue.node), ("edge", issue.edge)) if at
+    )
     return f"{issue.severity} {issue.code}{''.join(places)}: {issue.message}"
 
 

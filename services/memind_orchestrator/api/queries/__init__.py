@@ -11,16 +11,16 @@ from memind_orchestrator.api.queries import (
     status,
     workers,
 )
-from memind_orchestrator.api.queries.source import Answers
+from memind_orchestrator.api.queries.context import QueryHandlers
 
-ANSWERS: Answers = {
-    **runs.ANSWERS,
-    **routing.ANSWERS,
-    **shadow.ANSWERS,
-    **workers.ANSWERS,
-    **plans.ANSWERS,
-    **audit.ANSWERS,
-    **people.ANSWERS,
-    **status.ANSWERS,
-    **search.ANSWERS,
+QUERY_HANDLERS: QueryHandlers = {
+    **runs.QUERY_HANDLERS,
+    **routing.QUERY_HANDLERS,
+    **shadow.QUERY_HANDLERS,
+    **workers.QUERY_HANDLERS,
+    **plans.QUERY_HANDLERS,
+    **audit.QUERY_HANDLERS,
+    **people.QUERY_HANDLERS,
+    **status.QUERY_HANDLERS,
+    **search.QUERY_HANDLERS,
 }

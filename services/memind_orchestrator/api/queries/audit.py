@@ -4,43 +4,43 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import astuple
 
-from memind_domain.replay import Row
-from memind_orchestrator.api.queries.source import Answers, Source
+from memind_domain.log.replay import RawRow
+from memind_orchestrator.api.queries.context import QueryContext, QueryHandlers
 from memind_orchestrator.audit.entries import entry_of
-from memind_orchestrator.audit.logs import DirectLog
+from memind_orchestrator.audit.logs import DatabaseLogReader
 from memind_schemas.audit import (
     Anchor,
     AuditEvent,
     AuditPage,
     GetHead,
     ListAuditEvents,
+    LogSelection,
     Replay,
     ReplayRun,
-    Selection,
 )
 from memind_schemas.codec import decoder
 
 _NULL = Raw(b"null")
 
 
-async def head(query: GetHead, source: Source) -> Anchor:
-    return await DirectLog(source.database).head(query.time)
+async def head(query: GetHead, source: QueryContext) -> Anchor:
+    return await DatabaseLogReader(source.database).head(query.time)
 
 
-async def events(query: ListAuditEvents, source: Source) -> AuditPage:
-    selection = Selection(through=query.through, run_id=query.run_id)
-    rows, _ = await DirectLog(source.database).page(selection, query.after, query.limit + 1)
+async def events(query: ListAuditEvents, source: QueryContext) -> AuditPage:
+    selection = LogSelection(through=query.through, run_id=query.run_id)
+    rows, _ = await DatabaseLogReader(source.database).page(selection, query.after, query.limit + 1)
     shown = rows[: query.limit]
     return AuditPage(
         list(map(_event, shown)), next_cursor=shown[-1].position if rows[query.limit :] else None
     )
 
 
-async def replay(query: ReplayRun, source: Source) -> Replay:
-    return await DirectLog(source.database).replay(query.run_id, query.at, query.time)
+async def replay(query: ReplayRun, source: QueryContext) -> Replay:
+    return await DatabaseLogReader(source.database).replay(query.run_id, query.at, query.time)
 
 
-def _event(row: Row) -> AuditEvent:
+def _event(row: RawRow) -> AuditEvent:
     entry = entry_of(row, follows=False)
     try:
         data = decoder(Raw).decode(entry.body) if entry.body else _NULL
@@ -54,4 +54,4 @@ def _event(row: Row) -> AuditEvent:
     )
 
 
-ANSWERS: Answers = {GetHead: head, ListAuditEvents: events, ReplayRun: replay}
+QUERY_HANDLERS: QueryHandlers = {GetHead: head, ListAuditEvents: events, ReplayRun: replay}

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from memind_orchestrator.api.queries.source import Source
+from memind_orchestrator.api.queries.context import QueryContext
 from memind_orchestrator.store import reading
 from memind_schemas.codec import decoder
 from memind_schemas.pages import EventPage, PageQuery, PublicEvent
 
 
 async def page(
-    source: Source, stream: str, query: PageQuery, run_id: str | None = None, job_id: str | None = None
+    source: QueryContext, stream: str, query: PageQuery, run_id: str | None = None, job_id: str | None = None
 ) -> EventPage:
     async with source.database.connection() as db:
         rows = await reading.page(db, stream, query.after or 0, query.limit + 1)

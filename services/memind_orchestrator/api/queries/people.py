@@ -1,15 +1,15 @@
 """The read of who has or had a token."""
 
 from memind_domain import person
-from memind_orchestrator.api.queries.source import Answers, Source
+from memind_orchestrator.api.queries.context import QueryContext, QueryHandlers
 from memind_orchestrator.store import people
 from memind_schemas.people import ListPeople, People
 
 
-async def list_people(query: ListPeople, source: Source) -> People:
+async def list_people(query: ListPeople, source: QueryContext) -> People:
     async with source.database.connection() as db:
         everyone = map(person.snapshot, await people.everyone(db))
     return People(sorted(everyone, key=lambda each: each.name))
 
 
-ANSWERS: Answers = {ListPeople: list_people}
+QUERY_HANDLERS: QueryHandlers = {ListPeople: list_people}

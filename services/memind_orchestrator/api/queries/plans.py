@@ -5,30 +5,30 @@ from functools import partial
 
 from msgspec import Raw
 
-from memind_domain.fold import fold_all
+from memind_domain.log.fold import fold_all
 from memind_domain.plan import state as plans
 from memind_domain.plan.execution import state as execution
 from memind_orchestrator.api.queries import events, runs, snapshots
-from memind_orchestrator.api.queries.source import Answers, Source
+from memind_orchestrator.api.queries.context import QueryContext, QueryHandlers
 from memind_orchestrator.store import reading
-from memind_projections.plans import Plans
+from memind_projections.plans import PlansProjection
 from memind_schemas import pages
 from memind_schemas.errors import Refusal
 from memind_schemas.plan.execution import ExecutionSnapshot
 
-_PLANS = Plans()
+_PLANS = PlansProjection()
 
 
-async def get_summary(query: pages.GetPlanSummary | pages.ListPlanEvents, source: Source) -> Raw:
+async def get_summary(query: pages.GetPlanSummary | pages.ListPlanEvents, source: QueryContext) -> Raw:
     return await snapshots.get(_PLANS, "plan", query.plan_id, source)
 
 
-async def plan_events(query: pages.ListPlanEvents, source: Source) -> pages.EventPage:
+async def plan_events(query: pages.ListPlanEvents, source: QueryContext) -> pages.EventPage:
     await get_summary(query, source)
     return await events.page(source, plans.stream_of(query.plan_id), query)
 
 
-async def get_execution(query: pages.GetExecution, source: Source) -> ExecutionSnapshot:
+async def get_execution(query: pages.GetExecution, source: QueryContext) -> ExecutionSnapshot:
     await runs.get_run(pages.GetRun(query.run_id), source)
     name = execution.stream_of(query.run_id)
     async with source.database.connection() as db:
@@ -40,12 +40,12 @@ async def get_execution(query: pages.GetExecution, source: Source) -> ExecutionS
     return execution.snapshot(stream.state, stream.position)
 
 
-async def execution_events(query: pages.ListExecutionEvents, source: Source) -> pages.EventPage:
+async def execution_events(query: pages.ListExecutionEvents, source: QueryContext) -> pages.EventPage:
     await runs.get_run(pages.GetRun(query.run_id), source)
     return await events.page(source, execution.stream_of(query.run_id), query, query.run_id)
 
 
-ANSWERS: Answers = {
+QUERY_HANDLERS: QueryHandlers = {
     pages.ListPlans: partial(snapshots.page, _PLANS),
     pages.GetPlanSummary: get_summary,
     pages.ListPlanEvents: plan_events,

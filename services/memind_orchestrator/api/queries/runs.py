@@ -6,35 +6,35 @@ from msgspec import Raw
 
 from memind_domain import job, run
 from memind_orchestrator.api.queries import events, snapshots
-from memind_orchestrator.api.queries.source import Answers, Source
-from memind_projections.jobs import Jobs
-from memind_projections.runs import Runs
+from memind_orchestrator.api.queries.context import QueryContext, QueryHandlers
+from memind_projections.jobs import JobsProjection
+from memind_projections.runs import RunsProjection
 from memind_schemas import pages
 from memind_schemas.codec import decoder
 from memind_schemas.jobs import JobSnapshot
 
-_RUNS, _JOBS = Runs(), Jobs()
+_RUNS, _JOBS = RunsProjection(), JobsProjection()
 
 
-async def get_run(query: pages.GetRun | pages.ListRunEvents, source: Source) -> Raw:
+async def get_run(query: pages.GetRun | pages.ListRunEvents, source: QueryContext) -> Raw:
     return await snapshots.get(_RUNS, "run", query.run_id, source)
 
 
-async def get_job(query: pages.GetJob | pages.ListJobEvents, source: Source) -> Raw:
+async def get_job(query: pages.GetJob | pages.ListJobEvents, source: QueryContext) -> Raw:
     return await snapshots.get(_JOBS, "job", query.job_id, source)
 
 
-async def run_events(query: pages.ListRunEvents, source: Source) -> pages.EventPage:
+async def run_events(query: pages.ListRunEvents, source: QueryContext) -> pages.EventPage:
     await get_run(query, source)
     return await events.page(source, run.stream_of(query.run_id), query, query.run_id)
 
 
-async def job_events(query: pages.ListJobEvents, source: Source) -> pages.EventPage:
+async def job_events(query: pages.ListJobEvents, source: QueryContext) -> pages.EventPage:
     run_id = decoder(JobSnapshot).decode(await get_job(query, source)).run_id
     return await events.page(source, job.stream_of(query.job_id), query, run_id, query.job_id)
 
 
-ANSWERS: Answers = {
+QUERY_HANDLERS: QueryHandlers = {
     pages.GetRun: get_run,
     pages.ListRuns: partial(snapshots.page, _RUNS),
     pages.ListRunEvents: run_events,

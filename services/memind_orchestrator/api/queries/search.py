@@ -4,7 +4,7 @@ from functools import partial
 
 from msgspec import Raw
 
-from memind_orchestrator.api.queries.source import Answers, Source
+from memind_orchestrator.api.queries.context import QueryContext, QueryHandlers
 from memind_schemas.search import FindJobs, FindRuns, Search
 
 # A cached plan cannot turn `starts_with` into a range, so the range is cut first.
@@ -15,10 +15,10 @@ select state from (
 """
 
 
-async def find(table: str, query: Search, source: Source) -> dict[str, object]:
+async def find(table: str, query: Search, source: QueryContext) -> dict[str, object]:
     async with source.database.connection() as db:
         rows = await db.fetch(_FIND.format(table=table), query.prefix, query.limit + 1)
     return {table: [Raw(row["state"]) for row in rows[: query.limit]], "more": len(rows) > query.limit}
 
 
-ANSWERS: Answers = {FindRuns: partial(find, "runs"), FindJobs: partial(find, "jobs")}
+QUERY_HANDLERS: QueryHandlers = {FindRuns: partial(find, "runs"), FindJobs: partial(find, "jobs")}

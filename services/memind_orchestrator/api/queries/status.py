@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from memind_domain import outlook, routing
-from memind_domain.routing import Routing
+from memind_domain.routing import gate_status
+from memind_domain.routing import state as routing
+from memind_domain.routing.state import Routing
 from memind_orchestrator.api.queries import workers
-from memind_orchestrator.api.queries.source import Answers, Source
-from memind_orchestrator.process import now
+from memind_orchestrator.api.queries.context import QueryContext, QueryHandlers
+from memind_orchestrator.runtime.process import now
 from memind_orchestrator.store import checkpoints, reading
 from memind_projections.projection import Connection
 from memind_projections.registry import PROJECTIONS
@@ -32,14 +33,14 @@ order by sequence
 _TIME = "select time from memind_orchestrator.events where position = $1"
 
 
-async def report(query: GetStatus, source: Source) -> Status:
+async def get_status(query: GetStatus, source: QueryContext) -> Status:
     fleet = await workers.get_fleet(GetFleet(), source)
     async with source.database.connection() as db:
         rules, summary = await _routing(db)
         runs, jobs = await _counts(db, "runs"), await _counts(db, "jobs")
         return Status(
             routing=summary,
-            gates=outlook.of_gates(rules, fleet.workers, sum(jobs.values())),
+            gates=gate_status.gate_statuses(rules, fleet.workers, sum(jobs.values())),
             runs=runs,
             jobs=jobs,
             fleet=fleet,
@@ -73,11 +74,11 @@ async def _counts(db: Connection, table: str) -> dict[Any, int]:
 
 
 async def _projector(db: Connection, name: str) -> ProjectorStatus:
-    standing = await checkpoints.standing(db, PROJECTIONS[name]())
+    standing = await checkpoints.read(db, PROJECTIONS[name]())
     position = standing.folded or 0
     lag = max(standing.head - position, 0)
     age = (now() - await db.fetchval(_TIME, position + 1)).total_seconds() if lag else 0
     return ProjectorStatus(name, position, lag, max(age, 0))
 
 
-ANSWERS: Answers = {GetStatus: report}
+QUERY_HANDLERS: QueryHandlers = {GetStatus: get_status}

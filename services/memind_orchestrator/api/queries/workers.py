@@ -2,16 +2,16 @@
 
 from msgspec.structs import asdict
 
-from memind_domain import hold
-from memind_domain.fold import fold_all
-from memind_orchestrator import process
-from memind_orchestrator.api.queries.source import Answers, Source
+from memind_domain.log.fold import fold_all
+from memind_domain.scheduling import hold
+from memind_orchestrator.api.queries.context import QueryContext, QueryHandlers
+from memind_orchestrator.runtime import process
 from memind_orchestrator.store import liveness, reading
 from memind_schemas.pages import GetFleet
-from memind_schemas.workers import Fleet, Hold, WorkerStatus
+from memind_schemas.workers import Fleet, WorkerStatus, WorkspaceHold
 
 
-async def get_fleet(query: GetFleet, source: Source) -> Fleet:
+async def get_fleet(query: GetFleet, source: QueryContext) -> Fleet:
     async with source.database.connection() as db:
         workers = await liveness.workers(db)
         names = await liveness.open_streams(db, hold.KIND)
@@ -20,11 +20,11 @@ async def get_fleet(query: GetFleet, source: Source) -> Fleet:
     return Fleet(
         [WorkerStatus(**asdict(worker), healthy=worker.healthy_until > now) for worker in workers],
         [
-            Hold(held.state.workspace, held.state.job_id, held.created_at)
+            WorkspaceHold(held.state.workspace, held.state.job_id, held.created_at)
             for held in holds
             if held.state.is_open
         ],
     )
 
 
-ANSWERS: Answers = {GetFleet: get_fleet}
+QUERY_HANDLERS: QueryHandlers = {GetFleet: get_fleet}

@@ -7,11 +7,17 @@ import shutil
 from pathlib import Path
 
 from memind_orchestrator.worker.adapters.prompt import prompt
-from memind_orchestrator.worker.assignment import MODEL_FAILED, MODEL_UNAUTHORIZED, SUCCEEDED, Result, refusal
-from memind_orchestrator.worker.sandbox import Sandbox
+from memind_orchestrator.worker.assignment import (
+    MODEL_FAILED,
+    MODEL_UNAUTHORIZED,
+    SUCCEEDED,
+    Result,
+    job_failure,
+)
+from memind_orchestrator.worker.context import JobContext
+from memind_orchestrator.worker.isolation.sandbox import Sandbox
 from memind_orchestrator.worker.settings import AgentSettings, Program
 from memind_orchestrator.worker.snapshot import lay_out_repository
-from memind_orchestrator.worker.task import Task
 
 UNATTENDED = (
     "--yes-always",
@@ -66,9 +72,9 @@ class Aider:
         self._settings = settings
         self._launcher = sandbox.prepare(settings.program, settings)
 
-    async def run(self, task: Task) -> Result:
-        if not (task.workspace / ".git").is_dir():
-            raise refusal(
+    async def run(self, context: JobContext) -> Result:
+        if not (context.workspace / ".git").is_dir():
+            raise job_failure(
                 "not_a_repository", "Aider needs a workspace with its own .git directory; run git init"
             )
         failures: list[Result] = []
@@ -76,41 +82,43 @@ class Aider:
         def on_line(line: str) -> None:
             failures.extend(result for sign, result in FAILURES.items() if sign.match(line))
             if line.startswith(("Applied edit to ", "Retrying in ", "Tokens: ")):
-                task.progress(line)
+                context.progress(line)
 
-        named = await asyncio.to_thread(_files_named, task.assignment.instruction, task.workspace)
-        had_cache = task.workspace_has(MAP_CACHE)
+        named = await asyncio.to_thread(_files_named, context.assignment.instruction, context.workspace)
+        had_cache = context.workspace_has(MAP_CACHE)
         try:
             status = await self._launcher.run(
-                task,
-                [*self._arguments(task), *(f"--file={path}" for path in named)],
-                env=ENV | self._model_env() | _private_git(task),
+                context,
+                [*self._arguments(context), *(f"--file={path}" for path in named)],
+                env=ENV | self._model_env() | _private_git(context),
                 on_line=on_line,
                 hidden=() if self._settings.trust_workspace_config else WORKSPACE_CONFIG,
             )
         finally:
             if not had_cache:
-                shutil.rmtree(task.workspace / MAP_CACHE, ignore_errors=True)
+                shutil.rmtree(context.workspace / MAP_CACHE, ignore_errors=True)
         if status != 0:
-            task.log.note(f"exit status {status}")
+            context.log.note(f"exit status {status}")
             return Result("failed", "agent_crashed")
         if failures:
             return failures[0]
         # The event log is written even with analytics off, and only an answered request ends in this event.
-        sends = re.findall(rb'"event": ?"(message_send\w*)"', task.read_back(task.home / "events.jsonl"))
+        sends = re.findall(
+            rb'"event": ?"(message_send\w*)"', context.read_back(context.home / "events.jsonl")
+        )
         return SUCCEEDED if sends[-1:] == [b"message_send"] else MODEL_FAILED
 
-    def _arguments(self, task: Task) -> list[str]:
-        message = task.place("instruction.txt", prompt(task.assignment.instruction).encode())
+    def _arguments(self, context: JobContext) -> list[str]:
+        message = context.place("instruction.txt", prompt(context.assignment.instruction).encode())
         return [
             *UNATTENDED,
             f"--model={self._settings.model}",
             *([f"--edit-format={self._settings.edit_format}"] if self._settings.edit_format else []),
             f"--message-file={message}",
-            f"--analytics-log={task.home}/events.jsonl",
-            f"--chat-history-file={task.home}/chat.md",
-            f"--input-history-file={task.home}/input",
-            *(f"--read={path}" for path in task.place_inputs()),
+            f"--analytics-log={context.home}/events.jsonl",
+            f"--chat-history-file={context.home}/chat.md",
+            f"--input-history-file={context.home}/input",
+            *(f"--read={path}" for path in context.place_inputs()),
         ]
 
     def _model_env(self) -> dict[str, str]:
@@ -121,14 +129,14 @@ class Aider:
         return env
 
 
-def _private_git(task: Task) -> dict[str, str]:
+def _private_git(context: JobContext) -> dict[str, str]:
     """Aider reads the real repository itself, but stages files and sets an identity by running git.
 
     Those runs get a throwaway repository, so they neither write the real one nor obey its configuration.
     """
-    lay_out_repository(task.home / "git")
-    (task.home / ".gitconfig").write_text("[user]\nname = Aider\nemail = aider@localhost\n")
-    return {"GIT_DIR": str(task.home / "git"), "GIT_WORK_TREE": str(task.workspace)}
+    lay_out_repository(context.home / "git")
+    (context.home / ".gitconfig").write_text("[user]\nname = Aider\nemail = aider@localhost\n")
+    return {"GIT_DIR": str(context.home / "git"), "GIT_WORK_TREE": str(context.workspace)}
 
 
 def _files_named(instruction: str, workspace: Path) -> list[str]:

@@ -5,9 +5,9 @@ import os
 from pydantic import Field, ValidationInfo, field_validator
 
 from memind_orchestrator.worker.assignment import SUCCEEDED, Result
-from memind_orchestrator.worker.sandbox import Sandbox
+from memind_orchestrator.worker.context import JobContext
+from memind_orchestrator.worker.isolation.sandbox import Sandbox
 from memind_orchestrator.worker.settings import ProcessSettings, find_program
-from memind_orchestrator.worker.task import Task
 
 
 class CommandSettings(ProcessSettings):
@@ -28,17 +28,17 @@ class Command:
         program, *self._arguments = settings.argv
         self._launcher = sandbox.prepare(program, settings)
 
-    async def run(self, task: Task) -> Result:
-        job = task.assignment
+    async def run(self, context: JobContext) -> Result:
+        job = context.assignment
         env = {
             "MEMIND_JOB_ID": job.job_id,
             "MEMIND_JOB_ATTEMPT": str(job.attempt),
-            "MEMIND_JOB_INSTRUCTION_FILE": str(task.place("instruction.txt", job.instruction.encode())),
+            "MEMIND_JOB_INSTRUCTION_FILE": str(context.place("instruction.txt", job.instruction.encode())),
         }
-        if inputs := task.place_inputs():
+        if inputs := context.place_inputs():
             env["MEMIND_JOB_INPUTS_DIR"] = str(inputs[0].parent)
-        status = await self._launcher.run(task, self._arguments, env=env, on_line=task.progress)
+        status = await self._launcher.run(context, self._arguments, env=env, on_line=context.progress)
         if status == 0:
             return SUCCEEDED
-        task.log.note(f"exit status {status}")
+        context.log.note(f"exit status {status}")
         return Result("failed", "command_failed", retryable=status == os.EX_TEMPFAIL)

@@ -6,21 +6,26 @@ from typing import Any
 
 import aiohttp
 
-from memind_orchestrator.worker.adapters.goose_turn import GoosedSettings, ProtocolError, Turn, events
+from memind_orchestrator.worker.adapters.goose_session import (
+    GoosedSettings,
+    GooseSession,
+    ProtocolError,
+    events,
+)
 from memind_orchestrator.worker.assignment import MODEL_FAILED, MODEL_UNAUTHORIZED, JobEnded, Result
-from memind_orchestrator.worker.task import Task
+from memind_orchestrator.worker.context import JobContext
 
 AUTHENTICATION_REQUIRED = -32000
 METHOD_NOT_FOUND = -32601
-PATIENCE = 0.5
+CANCEL_POLL_SECONDS = 0.5
 
 
-class AcpTurn(Turn):
-    def __init__(self, http: aiohttp.ClientSession, settings: GoosedSettings, task: Task) -> None:
-        super().__init__(http, settings, task)
+class AcpSession(GooseSession):
+    def __init__(self, http: aiohttp.ClientSession, settings: GoosedSettings, context: JobContext) -> None:
+        super().__init__(http, settings, context)
         self._headers: dict[str, str] = {}
         self._ids = count(1)
-        self._session = ""
+        self._session_id = ""
         self._prompt_id = 0
         self._close_id = 0
         self._closed = False
@@ -28,22 +33,22 @@ class AcpTurn(Turn):
         self._inbox: asyncio.Queue[Any] = asyncio.Queue(16)
         self._listeners: list[asyncio.Task[None]] = []
 
-    async def play(self, directory: str, text: str) -> Result:
+    async def prompt(self, directory: str, text: str) -> Result:
         hello = {"protocolVersion": 1, "clientCapabilities": {}}
         connection = await self._post(id=next(self._ids), method="initialize", params=hello)
         self._headers["Acp-Connection-Id"] = connection.headers["Acp-Connection-Id"]
         await self._listen()
-        self._session = (await self._call("session/new", cwd=directory, mcpServers=[]))["sessionId"]
-        self._headers["Acp-Session-Id"] = self._session
+        self._session_id = (await self._call("session/new", cwd=directory, mcpServers=[]))["sessionId"]
+        self._headers["Acp-Session-Id"] = self._session_id
         await self._listen()
         for option, value in (("provider", self.settings.provider), ("model", self.settings.model)):
             if value:
                 await self._call(
-                    "session/set_config_option", sessionId=self._session, configId=option, value=value
+                    "session/set_config_option", sessionId=self._session_id, configId=option, value=value
                 )
         self._prompt_id = next(self._ids)
         self.running = True
-        params = {"sessionId": self._session, "prompt": [{"type": "text", "text": text}]}
+        params = {"sessionId": self._session_id, "prompt": [{"type": "text", "text": text}]}
         await self._post(id=self._prompt_id, method="session/prompt", params=params)
         answer = await self._answer(self._prompt_id)
         self.running = False
@@ -52,11 +57,11 @@ class AcpTurn(Turn):
             raise JobEnded(MODEL_UNAUTHORIZED if unauthorized else MODEL_FAILED, str(answer["error"]))
         if (reason := answer["result"]["stopReason"]) != "end_turn":
             raise JobEnded(Result("failed", "agent_unfinished"), f"Goose ended the turn with {reason}")
-        return self.judge()
+        return self.result()
 
-    async def halt(self) -> None:
+    async def stop(self) -> None:
         """Returns only with proof that the turn can do nothing more."""
-        session = {"sessionId": self._session}
+        session = {"sessionId": self._session_id}
         await self._post(method="session/cancel", params=session)
         if not await self._prompt_answered():
             # Goose cannot answer while it waits for the model. But it closes a session at once, and
@@ -103,7 +108,7 @@ class AcpTurn(Turn):
 
     async def _prompt_answered(self) -> bool:
         try:
-            async with asyncio.timeout(PATIENCE):
+            async with asyncio.timeout(CANCEL_POLL_SECONDS):
                 await self._answer(self._prompt_id, halting=True)
         except TimeoutError:
             return False
@@ -115,7 +120,7 @@ class AcpTurn(Turn):
                 case Exception():
                     raise message
                 case {"method": "session/update", "params": {"update": update}}:
-                    self._note(update)
+                    self._on_update(update)
                 case {"method": "session/request_permission", "id": asked, "params": {"options": options}}:
                     await self._post(id=asked, result={"outcome": self._decide(options, halting)})
                 case {"method": _, "id": asked}:
@@ -135,7 +140,7 @@ class AcpTurn(Turn):
                     return {"outcome": "selected", "optionId": option["optionId"]}
         return {"outcome": "cancelled"}
 
-    def _note(self, update: object) -> None:
+    def _on_update(self, update: object) -> None:
         match update:
             case {"toolCallId": str(tool), "status": "completed" | "failed"}:
                 self._running_tools.discard(tool)
@@ -143,11 +148,11 @@ class AcpTurn(Turn):
                 self._running_tools.add(tool)
         match update:
             case {"sessionUpdate": "agent_message_chunk", "content": {"text": str(text)}}:
-                self.said(text)
+                self.on_text(text)
             case {"sessionUpdate": "tool_call", "title": str(title)}:
-                self.used(title)
+                self.on_tool(title)
             case {"sessionUpdate": "tool_call_update", "content": list(parts)}:
                 for part in parts:
                     match part:
                         case {"content": {"text": str(text)}}:
-                            self.task.log.write(f"{text}\n".encode(errors="replace"))
+                            self.context.log.write(f"{text}\n".encode(errors="replace"))

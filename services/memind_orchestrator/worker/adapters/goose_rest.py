@@ -6,23 +6,23 @@ from typing import Any
 
 import aiohttp
 
-from memind_orchestrator.worker.adapters.goose_turn import GoosedSettings, Turn, events
+from memind_orchestrator.worker.adapters.goose_session import GoosedSettings, GooseSession, events
 from memind_orchestrator.worker.assignment import MODEL_FAILED, Result
-from memind_orchestrator.worker.task import Task
+from memind_orchestrator.worker.context import JobContext
 
 # goosed notices a closed stream when it next pings, every half second.
 DISCONNECT_NOTICED_WITHIN = 1.0
 
 
-class RestTurn(Turn):
-    def __init__(self, http: aiohttp.ClientSession, settings: GoosedSettings, task: Task) -> None:
-        super().__init__(http, settings, task)
-        self._session = ""
+class RestSession(GooseSession):
+    def __init__(self, http: aiohttp.ClientSession, settings: GoosedSettings, context: JobContext) -> None:
+        super().__init__(http, settings, context)
+        self._session_id = ""
         self._failure: Result | None = None
 
-    async def play(self, directory: str, text: str) -> Result:
+    async def prompt(self, directory: str, text: str) -> Result:
         async with await self.request("POST", "/agent/start", json={"working_dir": directory}) as started:
-            self._session = (await started.json())["id"]
+            self._session_id = (await started.json())["id"]
         await self._post("/agent/update_provider", provider=self.settings.provider, model=self.settings.model)
         await self._post("/agent/resume", load_model_and_extensions=True)
         message = {
@@ -33,16 +33,16 @@ class RestTurn(Turn):
         }
         self.running = True
         reply = await self.request(
-            "POST", "/reply", json={"session_id": self._session, "user_message": message}
+            "POST", "/reply", json={"session_id": self._session_id, "user_message": message}
         )
         try:
             async for event in events(reply):
                 match event:
                     case {"type": "Message", "message": {"role": "assistant", "content": list(parts)}}:
                         for part in parts:
-                            await self._hear(part)
+                            await self._on_content(part)
                     case {"type": "Error", "error": error}:
-                        self.task.log.note(f"goosed: {error}")
+                        self.context.log.note(f"goosed: {error}")
                         self._failure = Result("failed", "goose_error")
                     case {"type": "Finish"}:
                         break
@@ -53,36 +53,36 @@ class RestTurn(Turn):
         finally:
             reply.close()  # Disconnecting is how a reply is cancelled.
         self.running = False
-        return self._failure or self.judge()
+        return self._failure or self.result()
 
-    async def halt(self) -> None:
+    async def stop(self) -> None:
         """The stream is closed by now. Having the agent unloaded is all the proof that goosed offers."""
         await asyncio.sleep(DISCONNECT_NOTICED_WITHIN)
         await self.close()
         self.running = False
 
     async def close(self) -> None:
-        if self._session:
+        if self._session_id:
             try:
                 await self._post("/agent/stop")
             except aiohttp.ClientResponseError as error:
                 if error.status != 404:
                     raise
-            self._session = ""
+            self._session_id = ""
 
     async def _post(self, path: str, **body: object) -> None:
-        (await self.request("POST", path, json={"session_id": self._session, **body})).release()
+        (await self.request("POST", path, json={"session_id": self._session_id, **body})).release()
 
-    async def _hear(self, part: Any) -> None:
+    async def _on_content(self, part: Any) -> None:
         match part:
             case {"type": "text", "text": str(text)}:
-                self.said(text)
+                self.on_text(text)
             case {"type": "toolRequest", "toolCall": {"value": {"name": str(name)}}}:
-                self.used(name)
+                self.on_tool(name)
             case {"type": "systemNotification", "notificationType": "creditsExhausted"}:
-                self.task.log.note("the model's credits are exhausted")
+                self.context.log.note("the model's credits are exhausted")
                 self._failure = MODEL_FAILED
             case {"type": "actionRequired", "data": {"actionType": "toolConfirmation", "id": asked}}:
                 action = "allow_once" if self.approves() else "deny_once"
-                answer = {"id": asked, "sessionId": self._session, "action": action}
+                answer = {"id": asked, "sessionId": self._session_id, "action": action}
                 (await self.request("POST", "/action-required/tool-confirmation", json=answer)).release()

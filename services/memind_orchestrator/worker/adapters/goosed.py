@@ -8,13 +8,13 @@ from dataclasses import replace
 import aiohttp
 from aiohttp.http_exceptions import HttpProcessingError
 
-from memind_orchestrator.worker.adapters.goose_acp import AcpTurn
-from memind_orchestrator.worker.adapters.goose_rest import RestTurn
-from memind_orchestrator.worker.adapters.goose_turn import GoosedSettings, ProtocolError
+from memind_orchestrator.worker.adapters.goose_acp import AcpSession
+from memind_orchestrator.worker.adapters.goose_rest import RestSession
+from memind_orchestrator.worker.adapters.goose_session import GoosedSettings, ProtocolError
 from memind_orchestrator.worker.adapters.prompt import prompt
-from memind_orchestrator.worker.assignment import JobEnded, Result, refusal
-from memind_orchestrator.worker.sandbox import Sandbox, untrusted_config
-from memind_orchestrator.worker.task import Task
+from memind_orchestrator.worker.assignment import JobEnded, Result, job_failure
+from memind_orchestrator.worker.context import JobContext
+from memind_orchestrator.worker.isolation.sandbox import Sandbox, untrusted_config
 
 # Both protocols send keep-alives, so a minute of silence means that the link is dead.
 TIMEOUT = aiohttp.ClientTimeout(total=None, connect=10, sock_read=60)
@@ -34,11 +34,11 @@ class Goosed:
         self._settings = settings
         self._remote = {alias.lower(): path for alias, path in settings.remote_workspaces.items()}
 
-    async def run(self, task: Task) -> Result:
+    async def run(self, context: JobContext) -> Result:
         settings = self._settings
-        if not settings.trust_workspace_config and task.workspace_has(PLUGINS):
+        if not settings.trust_workspace_config and context.workspace_has(PLUGINS):
             raise untrusted_config(PLUGINS)
-        text = _with_inputs(task)
+        text = _with_inputs(context)
         pinned = settings.certificate_sha256
         async with aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(
@@ -47,51 +47,51 @@ class Goosed:
             headers={"X-Secret-Key": os.environ[settings.secret_key_env]},
             timeout=TIMEOUT,
         ) as http:
-            turn = (AcpTurn if settings.protocol == "acp" else RestTurn)(http, settings, task)
+            session = (AcpSession if settings.protocol == "acp" else RestSession)(http, settings, context)
             try:
-                result = await self._play(turn, task, text)
+                result = await self._prompt(session, context, text)
             finally:
-                await _wind_up(turn, max(task.assignment.cancel_grace, LEAST_TIME_TO_HALT))
-        if turn.running:
-            task.log.note("Goose did not confirm that it stopped, and may still be changing the workspace")
-        return replace(result, confirmed_stopped=not turn.running)
+                await _stop_and_close(session, max(context.assignment.cancel_grace, LEAST_TIME_TO_HALT))
+        if session.running:
+            context.log.note("Goose did not confirm that it stopped, and may still be changing the workspace")
+        return replace(result, confirmed_stopped=not session.running)
 
-    async def _play(self, turn: AcpTurn | RestTurn, task: Task, text: str) -> Result:
-        directory = self._remote.get(task.assignment.workspace.lower(), task.workspace)
+    async def _prompt(self, session: AcpSession | RestSession, context: JobContext, text: str) -> Result:
+        directory = self._remote.get(context.assignment.workspace.lower(), context.workspace)
         try:
-            return await task.unless_stopped(turn.play(str(directory), text))
+            return await context.unless_stopped(session.prompt(str(directory), text))
         except JobEnded as ended:
             if str(ended):
-                task.log.note(str(ended))
+                context.log.note(str(ended))
             return ended.result
         except aiohttp.ClientResponseError as error:
             if error.status in (401, 403):
                 return Result("failed", "goose_unauthorized")
             return Result("failed", "goose_error", retryable=error.status >= 500 or error.status == 429)
         except LINK_ERRORS as error:
-            task.log.note(f"{type(error).__name__}: {error}")
+            context.log.note(f"{type(error).__name__}: {error}")
             return Result("failed", "goose_unreachable", retryable=True)
         except MALFORMED as error:
-            task.log.note(f"{type(error).__name__}: {error}")
+            context.log.note(f"{type(error).__name__}: {error}")
             return Result("failed", "goose_error")
 
 
-async def _wind_up(turn: AcpTurn | RestTurn, seconds: float) -> None:
-    if turn.running:
+async def _stop_and_close(session: AcpSession | RestSession, seconds: float) -> None:
+    if session.running:
         with suppress(*LINK_ERRORS, *MALFORMED):
-            await asyncio.wait_for(turn.halt(), seconds)
+            await asyncio.wait_for(session.stop(), seconds)
     with suppress(*LINK_ERRORS):
-        await asyncio.wait_for(turn.close(), TIME_TO_CLOSE)
+        await asyncio.wait_for(session.close(), TIME_TO_CLOSE)
 
 
-def _with_inputs(task: Task) -> str:
+def _with_inputs(context: JobContext) -> str:
     """The server cannot see this machine's temporary files, so inputs travel in the message."""
-    text = prompt(task.assignment.instruction)
-    for name, content in task.assignment.inputs:
+    text = prompt(context.assignment.instruction)
+    for name, content in context.assignment.inputs:
         try:
             text += f"\nInput {name!r}:\n{content.decode()}\n"
         except UnicodeDecodeError:
-            raise refusal(
+            raise job_failure(
                 "invalid_input", f"Goose takes only UTF-8 text, and input {name!r} is not"
             ) from None
     return text

@@ -8,9 +8,9 @@ from pydantic import Field
 
 from memind_orchestrator.worker.adapters.prompt import prompt
 from memind_orchestrator.worker.assignment import MODEL_FAILED, MODEL_UNAUTHORIZED, SUCCEEDED, Result
-from memind_orchestrator.worker.sandbox import Sandbox
+from memind_orchestrator.worker.context import JobContext
+from memind_orchestrator.worker.isolation.sandbox import Sandbox
 from memind_orchestrator.worker.settings import AgentSettings, Program
-from memind_orchestrator.worker.task import Task
 
 ENV = {
     # At start-up it clones skills from the internet, and has no switch for that.
@@ -45,43 +45,43 @@ class OpenHands:
         self._settings = settings
         self._launcher = sandbox.prepare(settings.program, settings)
 
-    async def run(self, task: Task) -> Result:
+    async def run(self, context: JobContext) -> Result:
         errors: list[str] = []
 
         def on_line(line: str) -> None:
             match _parse(line) if line.startswith("{") else None:
                 case {"kind": "ActionEvent", "tool_name": str(tool)}:
-                    task.progress(f"using {tool}")
+                    context.progress(f"using {tool}")
                 case {"kind": "ConversationErrorEvent", "code": str(code)}:
                     errors.append(code)
 
-        self._write_agent_settings(task)
-        message = task.place(
-            "instruction.txt", prompt(task.assignment.instruction, task.place_inputs()).encode()
+        self._write_agent_settings(context)
+        message = context.place(
+            "instruction.txt", prompt(context.assignment.instruction, context.place_inputs()).encode()
         )
         status = await self._launcher.run(
-            task,
+            context,
             ["--headless", "--json", "--override-with-envs", f"--file={message}"],
-            env=ENV | self._env(task),
+            env=ENV | self._env(context),
             on_line=on_line,
-            cwd=task.home,  # It loads the .env of the directory that it starts in.
+            cwd=context.home,  # It loads the .env of the directory that it starts in.
             hidden=() if self._settings.trust_workspace_config else WORKSPACE_CONFIG,
         )
         if status != 0:
-            task.log.note(f"exit status {status}")
+            context.log.note(f"exit status {status}")
             return Result("failed", "agent_crashed")
-        return _judge(task, errors)
+        return _judge(context, errors)
 
-    def _env(self, task: Task) -> dict[str, str]:
+    def _env(self, context: JobContext) -> dict[str, str]:
         return {
             "LLM_MODEL": self._settings.model,
             "LLM_API_KEY": os.environ[self._settings.api_key_env],
             **({"LLM_BASE_URL": self._settings.base_url} if self._settings.base_url else {}),
-            "OPENHANDS_WORK_DIR": str(task.workspace),
-            "TMUX_TMPDIR": str(task.home),  # The socket's name is fixed, so jobs would share a server.
+            "OPENHANDS_WORK_DIR": str(context.workspace),
+            "TMUX_TMPDIR": str(context.home),  # The socket's name is fixed, so jobs would share a server.
         }
 
-    def _write_agent_settings(self, task: Task) -> None:
+    def _write_agent_settings(self, context: JobContext) -> None:
         """Its default agent, except for the number of attempts, which only this file can set."""
         llm = {"model": self._settings.model, "num_retries": self._settings.model_attempts}
         agent = {
@@ -95,14 +95,14 @@ class OpenHands:
                 "keep_first": 4,
             },
         }
-        (task.home / ".openhands").mkdir()
-        (task.home / ".openhands" / "agent_settings.json").write_text(json.dumps(agent))
+        (context.home / ".openhands").mkdir()
+        (context.home / ".openhands" / "agent_settings.json").write_text(json.dumps(agent))
 
 
-def _judge(task: Task, errors: list[str]) -> Result:
+def _judge(context: JobContext, errors: list[str]) -> Result:
     """It exits with 0 whatever happened, and getting stuck shows only in the saved state."""
-    saved = next(task.home.glob(".openhands/conversations/*/base_state.json"), None)
-    match saved and _parse(task.read_back(saved)):
+    saved = next(context.home.glob(".openhands/conversations/*/base_state.json"), None)
+    match saved and _parse(context.read_back(saved)):
         case {"execution_status": "finished"}:
             return SUCCEEDED
         case {"execution_status": "stuck"}:

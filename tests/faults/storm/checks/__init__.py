@@ -1,6 +1,6 @@
 """The checker. A check reads a history, and yields an objection for each breach that it finds."""
 
-from tests.faults.storm.checks import effects, log, remains
+from tests.faults.storm.checks import effects, log, state
 
 CHECKS = (
     log.acknowledged_once,
@@ -12,13 +12,13 @@ CHECKS = (
     effects.native_or_orchestrator,
     effects.repeated_only_if_safe,
     effects.success_was_real,
-    remains.read_models_equal_a_fresh_fold,
-    remains.subscribers_end_on_the_final_state,
-    remains.nothing_private_is_public,
-    remains.nothing_crashed,
+    state.read_models_equal_a_fresh_fold,
+    state.subscribers_end_on_the_final_state,
+    state.nothing_private_is_public,
+    state.nothing_crashed,
 )
 
 
-def objections(history):
+def violations(history):
     """By the name of its check, the first few of each kind."""
     return {check.__name__: found[:5] for check in CHECKS if (found := list(check(history)))}

@@ -1,0 +1,157 @@
+"""The checks of readiness. Absent evidence fails, and each failure says what is missing."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from memind_domain.evidence.estimates import percentile, rate, smallest_sufficient
+from memind_domain.evidence.figures import lower_bound, native_join, outcomes
+from memind_schemas.base import Record
+from memind_schemas.health import Probe
+from memind_schemas.readiness import ReadinessCheck, WiringState
+
+FRESHNESS = "sample_freshness"
+
+_NAMED_PORTALS = 5
+
+
+class Thresholds(Record):
+    window_seconds: int = 86_400
+    min_samples: int = 100
+    min_sessions: int = 10
+    min_success_rate: float = 0.95
+    max_skip_rate: float = 0.0
+    min_latency_coverage: float = 0.95
+    max_latency_p95_ms: int = 2000
+    min_native_coverage: float = 0.95
+    max_sample_age_seconds: int = 3600
+    portal_silence_seconds: int = 300
+    outcome_grace_seconds: int = 300
+    native_grace_seconds: int = 900
+
+
+class SampleTotals(NamedTuple):
+    facts: Mapping[str, int] = {}
+    latencies: Mapping[int, int] = {}
+    sessions: int = 0
+    pending: int = 0
+    """Without a Native outcome, and too young to be blamed for it."""
+
+
+class Holes(NamedTuple):
+    """What is in the window, and neither mended nor acknowledged."""
+
+    refused: int = 0
+    lost: int = 0
+    unanswered: int = 0
+
+
+def check_wiring(wiring: WiringState, limits: Thresholds) -> ReadinessCheck:
+    heard = [portal for portal in wiring.portals if not portal.silent]
+    closed = [portal.portal_id for portal in heard if not portal.shadow_wiring_enabled]
+    wanted = []
+    if not wiring.requested:
+        wanted.append("a routing mode other than off")
+    if wiring.kill_switch:
+        wanted.append("the kill switch turned off")
+    if not heard:
+        wanted.append(f"a wiring report from a Portal in the last {limits.portal_silence_seconds} s")
+    if closed:
+        others = f" and {len(closed) - _NAMED_PORTALS} more" if len(closed) > _NAMED_PORTALS else ""
+        wanted.append(f"shadow observation enabled on {', '.join(closed[:_NAMED_PORTALS])}{others}")
+    return _nothing_wanted("shadow_wiring_enabled", wanted)
+
+
+def check_services(probes: Sequence[Probe], durability: Mapping[str, str] | None) -> list[ReadinessCheck]:
+    """`durability` holds the store's settings that a commit's safety rests on; None if it does not answer."""
+    ailing = [f"a healthy {probe.name} ({probe.detail})" for probe in probes if not probe.ok]
+    if durability is None:
+        unsafe = ["an answer from PostgreSQL"]
+    else:
+        unsafe = [f"{name} turned on in PostgreSQL" for name, value in durability.items() if value == "off"]
+    # Runs and jobs are streams of one log, so they are durable together or not at all.
+    return [
+        _nothing_wanted("service_healthy", ailing),
+        _nothing_wanted("durable_checkpoint", unsafe),
+        _nothing_wanted("durable_job_store", unsafe),
+    ]
+
+
+def check_samples(samples: SampleTotals, limits: Thresholds) -> list[ReadinessCheck]:
+    measured, unmeasured = samples.facts.get("measured", 0), samples.facts.get("unmeasured", 0)
+    native = native_join(samples.facts, samples.pending)
+    joined = native.succeeded + native.failed + native.cancelled
+    return [
+        _enough("sample_volume", samples.facts.get("firm", 0), limits.min_samples, "sample"),
+        _enough("session_coverage", samples.sessions, limits.min_sessions, "session"),
+        _success(samples, limits.min_success_rate),
+        _skips(samples, limits.max_skip_rate),
+        _coverage("latency_coverage", measured, unmeasured, limits.min_latency_coverage, "a latency"),
+        _latency(samples, limits.max_latency_p95_ms),
+        _coverage(
+            "native_terminal_coverage", joined, native.missing, limits.min_native_coverage, "a Native outcome"
+        ),
+    ]
+
+
+def check_holes(holes: Holes | None) -> ReadinessCheck:
+    if holes is None:
+        return ReadinessCheck("evidence_complete", False, None, 0, "evidence that can be read")
+    nouns = "refused event", "lost event", "missing shadow outcome"
+    listed = ", ".join(_counted(count, noun) for count, noun in zip(holes, nouns, strict=True) if count)
+    return _check("evidence_complete", not listed, sum(holes), 0, f"{listed} to be resent or acknowledged")
+
+
+def check_freshness(newest: datetime | None, now: datetime, limits: Thresholds) -> ReadinessCheck:
+    age = None if newest is None else max(0, int((now - newest).total_seconds()))
+    oldest = limits.max_sample_age_seconds
+    return _check(FRESHNESS, age is not None and age < oldest, age, oldest, f"a sample under {oldest} s old")
+
+
+def _success(samples: SampleTotals, required: float) -> ReadinessCheck:
+    seen = outcomes(samples.facts)
+    more = smallest_sufficient(
+        lambda more: (lower_bound(seen.completed + more, seen.total + more) or -1) >= required
+    )
+    bound = lower_bound(seen.completed, seen.total)
+    return _check("success_rate", not more, bound, required, _counted(more, "more clean sample"))
+
+
+def _skips(samples: SampleTotals, allowed: float) -> ReadinessCheck:
+    seen = outcomes(samples.facts)
+    if (actual := rate(seen.skipped, seen.total)) is None:
+        return _check("skip_rate", False, None, allowed, "a sample")
+    missing = f"{_counted(seen.skipped, 'skipped observation')} to leave the window"
+    return _check("skip_rate", actual <= allowed, actual, allowed, missing)
+
+
+def _latency(samples: SampleTotals, allowed: int) -> ReadinessCheck:
+    if (p95 := percentile(samples.latencies, 95)) is None:
+        return _check("latency_p95", False, None, allowed, "a sample with a latency")
+    return _check("latency_p95", p95 <= allowed, p95, allowed, f"a P95 that is {p95 - allowed} ms lower")
+
+
+def _coverage(name: str, having: int, lacking: int, required: float, what: str) -> ReadinessCheck:
+    actual = rate(having, having + lacking)
+    if actual is None or required == 1:
+        missing = f"{what} for every sample" if lacking else f"a sample with {what}"
+    else:
+        more = smallest_sufficient(lambda more: (having + more) / (having + lacking + more) >= required)
+        missing = f"{_counted(more, 'more sample')} with {what}"
+    return _check(name, actual is not None and actual >= required, actual, required, missing)
+
+
+def _enough(name: str, actual: int, required: int, noun: str) -> ReadinessCheck:
+    return _check(name, actual >= required, actual, required, _counted(required - actual, f"more {noun}"))
+
+
+def _nothing_wanted(name: str, wanted: Sequence[str]) -> ReadinessCheck:
+    return _check(name, not wanted, not wanted, True, "; ".join(wanted))
+
+
+def _check(name: str, passed: bool, actual: float | None, required: float, missing: str) -> ReadinessCheck:
+    return ReadinessCheck(name, passed, actual, required, None if passed else missing)
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,51 @@
+"""Rates, their intervals, and percentiles that err on the slow side."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Mapping
+from math import sqrt
+
+Z = 1.96
+
+# Each is at most 2.5% or 1 ms above the one before, and round figures such as 2,000 ms are among them.
+_MANTISSAS = (*range(100, 200, 2), *range(200, 500, 5), *range(500, 1000, 10))
+_BINS: tuple[int, ...] = (
+    *range(100),
+    *(mantissa * 10**power for power in range(11) for mantissa in _MANTISSAS),
+)
+
+
+def rate(part: int, whole: int) -> float | None:
+    return part / whole if whole else None
+
+
+def wilson_interval(successes: int, total: int) -> tuple[float, float] | None:
+    if not total:
+        return None
+    centre = successes + Z**2 / 2
+    margin = Z * sqrt(successes * (total - successes) / total + Z**2 / 4)
+    return max(0.0, (centre - margin) / (total + Z**2)), min(1.0, (centre + margin) / (total + Z**2))
+
+
+def smallest_sufficient(suffices: Callable[[int], bool]) -> int:
+    """The least number for which `suffices` holds, given that it then holds for every greater one."""
+    return bisect_left(range(2**50), True, key=suffices)
+
+
+def latency_bin_of(milliseconds: float) -> int:
+    return _BINS[bisect_left(_BINS, milliseconds)]
+
+
+def toggle_unconfirmed(latency_bin: int) -> int:
+    """The key of a latency that may not belong in the histogram at all. Applied twice, it is undone."""
+    return ~latency_bin
+
+
+def percentile(histogram: Mapping[int, int], percent: int) -> int | None:
+    """By nearest rank. A doubtful latency counts only if it is slower than the answer."""
+    counted, within = sum(histogram.values()), 0
+    for latency in sorted({max(key, toggle_unconfirmed(key)) for key in histogram}):
+        counted -= histogram.get(toggle_unconfirmed(latency), 0)
+        within += histogram.get(latency, 0)
+        if within and 100 * within >= percent * counted:
+            return latency
+    return None

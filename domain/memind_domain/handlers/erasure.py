@@ -1,0 +1,113 @@
+"""Deciding deletions. A tombstone is all it takes: the database blanks the rest of its stream."""
+
+from memind_domain import job, run
+from memind_domain.handlers.handler import Handler, Handlers
+from memind_domain.handlers.plans import plan_stream
+from memind_domain.handlers.unit_of_work import UnitOfWork
+from memind_domain.plan import state as plans
+from memind_domain.plan.execution import state as execution
+from memind_domain.run import Run
+from memind_schemas.base import Record, Request
+from memind_schemas.erasure import DeleteReply, DeleteRun, Erased, PurgeReply
+from memind_schemas.errors import Refusal
+from memind_schemas.plan.requests import DeletePlan
+
+_PLAN_RUNS_AT_ONCE = 25
+"""Each is loaded whole, with a job for every step. A purge leaves the rest to its next call."""
+
+
+class EraseRuns(Request):
+    """A purge or a retention sweep, once its runs have been looked up beside the engine's loop."""
+
+    run_ids: list[str]
+    matched: int
+    apply: bool
+    cause: str
+
+
+class EraseEvidence(Request):
+    """A retention sweep of evidence that is outside every window."""
+
+    streams: list[str]
+
+
+def delete(request: DeleteRun, uow: UnitOfWork) -> DeleteReply:
+    stream = uow.find(run.stream_of(request.run_id))
+    if stream is None:
+        raise Refusal("not_found", "runId: no run has this id")
+    if isinstance(stream.state, Run) and stream.state.is_open:
+        raise Refusal(
+            "run_not_terminal", f"runId: the run is {stream.state.status}; cancel it, or let it end"
+        )
+    deleted = _erase_runs([request.run_id], "deleted", uow)
+    return DeleteReply(bool(deleted), uow.position)
+
+
+def delete_plan(request: DeletePlan, uow: UnitOfWork) -> DeleteReply:
+    """Its run goes too, because that holds a copy of it."""
+    name = plans.stream_of(request.plan_id)
+    if (stream := uow.find(name)) and isinstance(stream.state, Erased):
+        return DeleteReply(False, uow.position)
+    plan = plans.existing(stream).state
+    for run_id in plan.run_ids:
+        delete(DeleteRun(run_id), uow)
+    facts = {
+        f"approval {number}": f"{review.digest} by {review.decided_by}"
+        for number, review in enumerate(plan.approvals, 1)
+    }
+    uow.record(name, Erased("deleted", facts))
+    return DeleteReply(True, uow.position)
+
+
+def erase_runs(request: EraseRuns, uow: UnitOfWork) -> PurgeReply:
+    if not request.apply:
+        return PurgeReply(False, request.matched, 0, request.run_ids, uow.position)
+    deleted = _erase_runs(request.run_ids, request.cause, uow)
+    return PurgeReply(True, request.matched, len(deleted), deleted, uow.position)
+
+
+def erase_evidence(request: EraseEvidence, uow: UnitOfWork) -> Record:
+    for name in request.streams:
+        if not isinstance(uow.get(name).state, Erased):
+            uow.record(name, Erased("retention", {}))
+    return Record()
+
+
+def _erase_runs(run_ids: list[str], cause: str, uow: UnitOfWork) -> list[str]:
+    states = {run_id: uow.get(run.stream_of(run_id)).state for run_id in run_ids}
+    ended = {
+        run_id: state for run_id, state in states.items() if isinstance(state, Run) and not state.is_open
+    }
+    with_steps = [run_id for run_id, state in ended.items() if state.has_steps]
+    for run_id in with_steps[_PLAN_RUNS_AT_ONCE:]:
+        del ended[run_id]
+    uow.require(*map(execution.stream_of, with_steps[:_PLAN_RUNS_AT_ONCE]))
+    parts = {run_id: _parts(run_id, state, uow) for run_id, state in ended.items()}
+    uow.require(*(name for names in parts.values() for name in names))
+    for run_id, state in ended.items():
+        for name in parts[run_id]:
+            uow.record(name, Erased(cause, {}))
+        ran = {"planId": state.plan.plan_id, "digest": state.plan.digest} if state.plan else {}
+        uow.record(run.stream_of(run_id), Erased(cause, {"outcome": state.status, **ran}))
+    return list(ended)
+
+
+def _parts(run_id: str, state: Run, uow: UnitOfWork) -> list[str]:
+    """The other streams that go with a run. Its Portal events and its part in canary figures stay."""
+    if state.has_steps:
+        frames = execution.frames_in_order(uow.get(execution.stream_of(run_id)).state)
+        jobs = (job.step_id(run_id, each.number, n) for each in frames for n in range(1, each.attempt + 1))
+        return [*map(job.stream_of, jobs), execution.stream_of(run_id), run.admission_stream(run_id)]
+    if state.job_id is None:
+        return []
+    return [job.stream_of(state.job_id), *([run.admission_stream(run_id)] if state.gating else [])]
+
+
+HANDLERS: Handlers = {
+    DeleteRun: Handler(delete, lambda request: [run.stream_of(request.run_id)]),
+    DeletePlan: Handler(delete_plan, plan_stream),
+    EraseRuns: Handler(
+        erase_runs, lambda request: map(run.stream_of, request.run_ids if request.apply else ())
+    ),
+    EraseEvidence: Handler(erase_evidence, lambda request: request.streams),
+}

@@ -1,0 +1,260 @@
+"""The rules of a plan's run. Each takes one thing that happened, and goes as far as it can from there."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from memind_domain import job
+from memind_domain.plan import handles
+from memind_domain.plan.execution.reader import BYTES_PER_VALUE, FrameReader
+from memind_domain.plan.execution.results import output_of
+from memind_domain.plan.execution.state import Execution, Frame, evolve
+from memind_domain.plan.execution.steps import local_output, step_for
+from memind_schemas.base import Record
+from memind_schemas.codec import encode
+from memind_schemas.execution import PlanInvocation
+from memind_schemas.plan.content import Content
+from memind_schemas.plan.definitions import Call
+from memind_schemas.plan.events import Remark
+from memind_schemas.plan.execution import (
+    Barrier,
+    CallResolved,
+    CancelRequested,
+    EdgeTaken,
+    ExecutionEnded,
+    ExecutionEvent,
+    ExecutionHalted,
+    ExecutionResumed,
+    ExecutionStarted,
+    FrameFailed,
+    FrameSkipped,
+    FrameSucceeded,
+    HaltCause,
+    HaltRequested,
+    Output,
+    StepDispatched,
+    StepLost,
+)
+from memind_schemas.plan.graph import Edge
+from memind_schemas.plan.issues import PlanRefusal
+from memind_schemas.plan.requests import ResolveCall
+from memind_schemas.plan.steps import NodeFailure, Step, StepFailed, StepResult, check_result
+from memind_schemas.plan.values import check_json
+
+MAX_OUTPUT_BYTES = 64 * 1024 * 1024
+"""A run's outputs stay in the engine's memory, so together they are part of its budget."""
+MAX_VALUES_READ = 1_000_000
+"""What one step may read, and what one decision may before it lets the engine get on with others."""
+ATTEMPTS_BEFORE_HALT = 3
+"""A step that kills its worker must not go on to kill every worker."""
+
+StepLoss = Literal["lost_before_start", "lost_after_start"]
+
+
+class Effects(Record):
+    """Record the events and queue the steps in one commit."""
+
+    events: tuple[ExecutionEvent, ...] = ()
+    steps: tuple[Step, ...] = ()
+
+
+def start(run_id: str, invocation: PlanInvocation, content: Content) -> Effects:
+    entry = next(node.id for node in content.graph.nodes if node.kind == "entry")
+    started = ExecutionStarted(run_id, invocation.plan_id, invocation.digest, entry, content)
+    builder = _EffectsBuilder(evolve(None, started), started)
+    builder.succeed(builder.run.frames[0], Output((invocation.input,)))
+    return builder.advance()
+
+
+def report(run: Execution, frame_number: int, attempt: int, outcome: StepResult | StepLoss) -> Effects:
+    """A step has ended. A repeated report, or one of an earlier attempt, changes nothing."""
+    if frame_number not in run.running or run.frames[frame_number].attempt != attempt:
+        return Effects()
+    builder, frame = _EffectsBuilder(run), run.frames[frame_number]
+    if isinstance(outcome, str):
+        builder.lose(frame, started=outcome == "lost_after_start")
+    else:
+        builder.accept(frame, outcome)
+    return builder.advance()
+
+
+def halt(run: Execution, cause: HaltCause) -> Effects:
+    if run.status != "waiting" or run.cause or run.cancel_requested:
+        return Effects()
+    return _EffectsBuilder(run).record(HaltRequested(cause)).advance()
+
+
+def cancel(run: Execution) -> Effects:
+    """The run ends once each of its running steps has been reported."""
+    if not run.is_open or run.cancel_requested:
+        return Effects()
+    return _EffectsBuilder(run).record(CancelRequested()).advance()
+
+
+def resume(run: Execution) -> Effects:
+    """Try again whatever failed and is safe to repeat. Anything else still blocks, and halts the run anew."""
+    if run.status != "halted":
+        return Effects()
+    builder = _EffectsBuilder(run)
+    retried = tuple(number for number in sorted(run.blocked) if builder.may_repeat(run.frames[number]))
+    return builder.record(ExecutionResumed(retried)).advance()
+
+
+def resolve(run: Execution, request: ResolveCall, operator: str) -> Effects:
+    """The run stays halted until it is resumed, unless its call is failed with no error edge to take."""
+    check_json(request.reason, "reason")
+    builder, frame = _EffectsBuilder(run), run.frames.get(request.frame)
+    if frame and frame.resolved == (request.attempt, request.resolution):
+        return Effects()
+    if not (
+        frame
+        and run.status == "halted"
+        and frame.number in run.blocked
+        and frame.attempt == request.attempt
+        and builder.call_of(frame)
+    ):
+        raise PlanRefusal(
+            "nothing_to_resolve", "name the frame and attempt of a call that blocks a halted run"
+        )
+    builder.record(CallResolved(frame.number, request.resolution, operator, Remark(request.reason)))
+    if request.resolution == "skip":
+        builder.skip(frame)
+    elif request.resolution == "fail":
+        builder.fail(frame, StepFailed("failed_by_operator", request.reason))
+        if frame.number in builder.run.blocked:
+            builder.record(ExecutionEnded("failed"))
+    return builder.advance()
+
+
+def running_step(run: Execution, frame_number: int) -> Step:
+    """The step that a running frame was dispatched as, for a claim that comes after a restart."""
+    assert run.program is not None
+    frame = run.frames[frame_number]
+    return step_for(run, run.program, frame, frame.attempt, FrameReader(run, frame))
+
+
+class _EffectsBuilder:
+    """The events of one decision, folded as they are made."""
+
+    def __init__(self, run: Execution, *already_folded: ExecutionEvent) -> None:
+        assert run.program is not None
+        self.run = run
+        self.program = run.program
+        self.events = list(already_folded)
+        self.steps: list[Step] = []
+        self.values = 0
+
+    def record(self, event: ExecutionEvent) -> "_EffectsBuilder":
+        self.events.append(event)
+        self.run = evolve(self.run, event)
+        return self
+
+    def advance(self) -> Effects:
+        while self._may_enter():
+            self._enter(self.run.frames[self.run.pending[self.run.queue_head]])
+        if not self.run.running:
+            self._come_to_rest()
+        return Effects(tuple(self.events), tuple(self.steps))
+
+    def _may_enter(self) -> bool:
+        run = self.run
+        has_room = len(run.running) < self.program.bounds.max_concurrent_frames
+        is_live = run.status == "waiting" and not run.cancel_requested
+        return bool(run.pending) and has_room and is_live and not self._obstacle()
+
+    def _obstacle(self) -> HaltCause | None:
+        run = self.run
+        if run.cause:
+            return run.cause
+        if self._is_over_bounds():
+            return "budget_exhausted"
+        if run.blocked:
+            unknown = any(run.frames[number].status == "indeterminate" for number in run.blocked)
+            return "process_death" if unknown else "node_failed"
+        # The next report goes on from here. If no step is out to bring one, a resume does.
+        return "budget_exhausted" if run.pending and self.values > MAX_VALUES_READ else None
+
+    def _is_over_bounds(self) -> bool:
+        return self.run.steps > self.program.bounds.max_steps or self.run.output_bytes > MAX_OUTPUT_BYTES
+
+    def _come_to_rest(self) -> None:
+        if self.run.cancel_requested:
+            self.record(ExecutionEnded("cancelled"))
+        elif self.run.status == "waiting":
+            cause = self._obstacle() or ("join_unsatisfiable" if self.run.barriers else None)
+            self.record(ExecutionHalted(cause) if cause else ExecutionEnded("succeeded"))
+
+    def _enter(self, frame: Frame) -> None:
+        scope = FrameReader(self.run, frame, MAX_VALUES_READ)
+        try:
+            if output := local_output(self.run, self.program, frame, scope):
+                self.succeed(frame, output)
+            else:
+                self._dispatch(step_for(self.run, self.program, frame, frame.attempt + 1, scope))
+        except NodeFailure as failure:
+            self.fail(frame, failure.result)
+        self.values += scope.values + self.program.sizes[frame.node] // BYTES_PER_VALUE
+
+    def _dispatch(self, step: Step) -> None:
+        self.steps.append(step)
+        self.record(StepDispatched(step.frame, job.step_id(self.run.run_id, step.frame, step.attempt)))
+
+    def accept(self, frame: Frame, result: StepResult) -> None:
+        try:
+            if isinstance(result, StepFailed):
+                raise NodeFailure(result.code, result.message)
+            check_result(result.value)
+            output = output_of(self.program, frame.node, result.value)
+        except NodeFailure as failure:
+            self.fail(frame, failure.result)
+        else:
+            self.succeed(frame, output)
+
+    def lose(self, frame: Frame, *, started: bool) -> None:
+        call = self.call_of(frame)
+        if not (started and call):
+            policy: str | None = "retry"
+        else:
+            policy = "halt" if self.run.cancel_requested else call.on_indeterminate
+        if policy == "skip":
+            self.skip(frame)
+        elif policy == "halt":
+            self.record(StepLost(frame.number, "indeterminate"))
+        else:
+            self.record(StepLost(frame.number, "pending"))
+            if frame.attempt % ATTEMPTS_BEFORE_HALT == 0 and not self.run.cause:
+                self.record(HaltRequested("process_death"))
+
+    def succeed(self, frame: Frame, output: Output) -> None:
+        edges = handles.on_success(self.program.shape.outgoing[frame.node], output.verdict)
+        self.record(FrameSucceeded(frame.number, self._take(frame, edges), len(encode(output)), output))
+
+    def fail(self, frame: Frame, failure: StepFailed) -> None:
+        edges = handles.on_failure(self.program.shape.outgoing[frame.node])
+        self.record(
+            FrameFailed(frame.number, self._take(frame, edges), failure.code, Remark(failure.message))
+        )
+
+    def skip(self, frame: Frame) -> None:
+        edges = handles.on_success(self.program.shape.outgoing[frame.node], None)
+        self.record(FrameSkipped(frame.number, self._take(frame, edges)))
+
+    def _take(self, frame: Frame, edges: Iterable[Edge]) -> tuple[EdgeTaken, ...]:
+        if self._is_over_bounds():  # Each step still out would open frames that can never run.
+            return ()
+        return tuple(EdgeTaken(edge.id, edge.to, self._barrier(frame, edge.to)) for edge in edges)
+
+    def _barrier(self, frame: Frame, node: str) -> Barrier | None:
+        fork = self.program.forks.get(node)
+        if fork is None:
+            return None
+        fork_frame = frame.number if fork == frame.node else frame.scope[fork]
+        return Barrier(fork_frame, len(self.program.shape.incoming[node]))
+
+    def call_of(self, frame: Frame) -> Call | None:
+        definition = self.program.definitions[frame.node]
+        return definition if isinstance(definition, Call) else None
+
+    def may_repeat(self, frame: Frame) -> bool:
+        """A call that failed may have done half its work first."""
+        call = self.call_of(frame)
+        return frame.status == "failed" and (call is None or bool(call.replay_safe) or frame.attempt == 0)

@@ -1,0 +1,60 @@
+"""What one frame can read: the outputs on its own route."""
+
+import math
+
+from memind_domain.plan.execution.state import Execution, Frame
+from memind_domain.plan.paths import MISSING, lookup
+from memind_domain.plan.references import select_value
+from memind_schemas.plan.definitions import Reference
+from memind_schemas.plan.execution import Output
+from memind_schemas.plan.steps import NodeFailure
+from memind_schemas.plan.values import Json, JsonObject
+
+BYTES_PER_VALUE = 4
+_CHARACTERS_PER_VALUE = 256
+"""Searching text is far quicker than comparing the members of a list."""
+
+
+class FrameReader:
+    """It counts the values that are gone through, because the engine does nothing else meanwhile."""
+
+    def __init__(self, run: Execution, frame: Frame, max_values: float = math.inf) -> None:
+        self._frames = run.frames
+        self._visible = frame.scope
+        self._max_values = max_values
+        self._merged: dict[str, JsonObject] = {}
+        self.values = 0
+
+    def count(self, values: int) -> None:
+        self.values += values
+        if self.values > self._max_values:
+            raise NodeFailure("too_large", f"it reads over {self._max_values} values; have it read fewer")
+
+    def frame_of(self, node: str) -> Frame | None:
+        return self._frames[self._visible[node]] if node in self._visible else None
+
+    def output(self, reference: Reference) -> Output | None:
+        frame = self.frame_of(reference.node)
+        if frame and (reference.branch_id is None or reference.branch_id == frame.route):
+            return frame.output
+        return None
+
+    def read(self, reference: Reference) -> Json:
+        output = self.output(reference)
+        if output is None:
+            return MISSING
+        self.count(len(output.items) if reference.select == "all" else 1)
+        return select_value(output.items, reference)
+
+    def read_merged(self, reference: Reference) -> Json:
+        """As a predicate reads: one record, in which later items' fields win."""
+        output = self.output(reference)
+        if output is None:
+            return MISSING
+        if reference.node not in self._merged:
+            self.count(len(output.items) + sum(map(len, output.items)))
+            self._merged[reference.node] = dict(pair for item in output.items for pair in item.items())
+        found = lookup(self._merged[reference.node], reference.path)
+        if isinstance(found, list | str):
+            self.count(len(found) if isinstance(found, list) else len(found) // _CHARACTERS_PER_VALUE)
+        return found

@@ -1,0 +1,143 @@
+"""What a frame has to do: a step for a worker, or an answer that needs none."""
+
+import hashlib
+import re
+
+from memind_domain.plan import predicates
+from memind_domain.plan.authority import check_authority
+from memind_domain.plan.execution.program import Program
+from memind_domain.plan.execution.reader import BYTES_PER_VALUE, FrameReader
+from memind_domain.plan.execution.results import MAX_ITEMS_BYTES, as_text
+from memind_domain.plan.execution.state import Execution, Frame
+from memind_domain.plan.handles import verdict_of
+from memind_domain.plan.paths import MISSING
+from memind_domain.plan.references import describe_reference, substitute
+from memind_schemas.codec import encode
+from memind_schemas.plan.definitions import Branch, Call, Join, Reason, Reference, Select, Transform
+from memind_schemas.plan.execution import Output
+from memind_schemas.plan.steps import (
+    MAX_STEP_BYTES,
+    AskModel,
+    CallTool,
+    Evaluate,
+    NodeFailure,
+    ReadArtifact,
+    Step,
+    StepPayload,
+)
+from memind_schemas.plan.values import Json, json_problem
+
+PREDICATE_TIMEOUT_MS = 5_000
+TRANSFORM_TIMEOUT_MS = 30_000
+MODEL_TIMEOUT_MS = 120_000
+"""For each attempt that a reason node is allowed."""
+
+_NAME = re.compile(r"\w+")
+
+
+def local_output(run: Execution, program: Program, frame: Frame, scope: FrameReader) -> Output | None:
+    """The output of a join or a structured predicate."""
+    match program.definitions[frame.node]:
+        case Join():
+            return _arrivals(run, frame, scope)
+        case Branch(evaluator=predicates.STRUCTURED) | Select(evaluator=predicates.STRUCTURED) as definition:
+            read = scope.read_merged
+            cases = predicates.parse_cases(definition).items()
+            answer = next((label for label, predicate in cases if predicates.holds(predicate, read)), None)
+            return Output(verdict=verdict_of(definition, answer))
+    return None
+
+
+def _arrivals(run: Execution, join: Frame, scope: FrameReader) -> Output:
+    budget = _ByteBudget(scope, MAX_ITEMS_BYTES, "join fewer arms, or give the edges before it shorter ids")
+    sources = ((edge, run.frames[number]) for edge, number in sorted(join.arrivals))
+    items = ({"via": edge, "from": source.node, "branch": source.route} for edge, source in sources)
+    return Output(tuple(map(budget.spend, items)))
+
+
+def step_for(run: Execution, program: Program, frame: Frame, attempt: int, scope: FrameReader) -> Step:
+    """The same step however often it is asked for, so the log need not hold it."""
+    task, timeout_ms = _task(program, scope, frame.node)
+    scope.count((size := len(encode(task))) // BYTES_PER_VALUE)
+    if size > MAX_STEP_BYTES:
+        raise NodeFailure("too_large", f"its inputs come to {size} bytes; pass at most {MAX_STEP_BYTES}")
+    key = hashlib.sha256(encode([run.run_id, run.digest, frame.node, frame.route])).hexdigest()
+    return Step(frame.number, attempt, frame.node, key, timeout_ms, task)
+
+
+def _task(program: Program, scope: FrameReader, node: str) -> tuple[StepPayload, int]:
+    match definition := program.definitions[node]:
+        case Call():
+            return _call(program, scope, definition), program.tools[definition.tool].timeout_ms
+        case Reason():
+            return _question(program, scope, definition), MODEL_TIMEOUT_MS * definition.max_attempts
+        case Transform():
+            return _reading(program, scope, definition), TRANSFORM_TIMEOUT_MS
+        case Branch() | Select():
+            return _evaluation(scope, definition), PREDICATE_TIMEOUT_MS
+    raise TypeError(f"{node} needs no worker")
+
+
+class _ByteBudget:
+    """Stops many copies of one large value before they are multiplied out."""
+
+    def __init__(
+        self, scope: FrameReader, max_bytes: int = MAX_STEP_BYTES, remedy: str = "pass less"
+    ) -> None:
+        self._scope = scope
+        self._left = max_bytes
+        self._complaint = f"what it reads is over {max_bytes} bytes; {remedy}"
+
+    def spend(self, value: Json) -> Json:
+        self._left -= (size := len(encode(value)))
+        self._scope.count(size // BYTES_PER_VALUE)
+        if self._left < 0:
+            raise NodeFailure("too_large", self._complaint)
+        return value
+
+
+def _call(program: Program, scope: FrameReader, call: Call) -> CallTool:
+    budget = _ByteBudget(scope)
+
+    def read(reference: Reference) -> Json:
+        if (value := scope.read(reference)) is not MISSING:
+            return budget.spend(value)
+        if call.on_missing_value == "fail":
+            raise NodeFailure("missing_value", f"there is no value for {describe_reference(reference)}")
+        return MISSING
+
+    tool, args = program.tools[call.tool], substitute(call.args, read)
+    if flaw := json_problem(args):
+        raise NodeFailure("invalid_arguments", f"`args` {flaw}")
+    check_authority(tool, args, call.authority)
+    return CallTool(tool.name, args, tool.arguments, tool.returns)
+
+
+def _question(program: Program, scope: FrameReader, reason: Reason) -> AskModel:
+    budget = _ByteBudget(scope)
+
+    def read(reference: Reference) -> Json:
+        value = scope.read(reference)
+        return f"[unresolved: {reference.node}]" if value is MISSING else budget.spend(value)
+
+    model = program.content.graph.target.model
+    assert model is not None
+    prompt = "".join(as_text(substitute(part, read)) for part in reason.prompt)
+    return AskModel(model, prompt, reason.output_schema, reason.max_attempts)
+
+
+def _reading(program: Program, scope: FrameReader, transform: Transform) -> ReadArtifact:
+    source = transform.source.reference
+    output, call = scope.output(source), program.definitions[source.node]
+    if output is None or output.artifact is None:
+        raise NodeFailure("missing_value", f"step {source.node} left no artifact on this route")
+    assert isinstance(call, Call)
+    return ReadArtifact(output.artifact, program.tools[call.tool].artifact_format, transform.steps)
+
+
+def _evaluation(scope: FrameReader, definition: Branch | Select) -> Evaluate:
+    """A script is sent the outputs of the nodes that it names, not all that came before it."""
+    named = (scope.frame_of(name) for name in sorted(set(_NAME.findall(definition.predicate))))
+    outputs = {frame.key: frame.output.items for frame in named if frame and frame.output}
+    cases = definition.cases if isinstance(definition, Select) else None
+    return Evaluate(definition.evaluator, definition.predicate, outputs, cases)

@@ -1,0 +1,46 @@
+"""The slow half of a freeze. It reads only immutable values, so it can run beside the engine's loop."""
+
+from memind_domain.plan.catalogue import Catalogue
+from memind_domain.plan.digest import digest_of
+from memind_domain.plan.freeze.dataflow import check_references
+from memind_domain.plan.freeze.draft import Draft, LibraryChecks
+from memind_domain.plan.freeze.nodes import check_nodes
+from memind_domain.plan.freeze.structure import check_structure
+from memind_domain.plan.freeze.taint import check_taint
+from memind_domain.plan.state import Plan, content_at
+from memind_schemas.base import Record
+from memind_schemas.plan.authority import Claim
+from memind_schemas.plan.content import Content
+from memind_schemas.plan.definitions import Call
+from memind_schemas.plan.issues import Issue
+
+
+class Validation(Record):
+    content: Content
+    digest: str
+    authority_set: tuple[Claim, ...]
+    issues: tuple[Issue, ...]
+    draft: Draft
+    """The graph as parsed, which the prose would otherwise parse again."""
+
+    @property
+    def passed(self) -> bool:
+        return all(issue.severity != "error" for issue in self.issues)
+
+
+def validate_plan(
+    plan: Plan, catalogue: Catalogue, checks: LibraryChecks, revision: int | None = None
+) -> Validation:
+    content, op_issues = content_at(plan, catalogue.tools, revision)
+    draft = Draft(content.graph, {**catalogue.tools, **{tool.name: tool for tool in content.tools}})
+    check_structure(draft)
+    check_nodes(draft, checks)
+    check_references(draft)
+    check_taint(draft)
+    claims = {
+        claim
+        for node, definition in draft.definitions.items()
+        if isinstance(definition, Call) and node in draft.shape.reachable
+        for claim in definition.authority
+    }
+    return Validation(content, digest_of(content), tuple(sorted(claims)), (*draft.issues, *op_issues), draft)

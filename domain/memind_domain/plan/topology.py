@@ -1,0 +1,108 @@
+"""What a graph's edges imply. Routes can be exponentially many, so they are counted and never listed."""
+
+from collections.abc import Iterator, Sequence
+
+from memind_schemas.plan.graph import Edge, Node
+
+
+class Topology:
+    """Edges that close a cycle are set aside, so the rest of a broken draft can still be judged.
+
+    A set of nodes is an integer, with a bit for each node in topological order.
+    """
+
+    def __init__(self, nodes: Sequence[Node], edges: Sequence[Edge]) -> None:
+        self.nodes = {node.id: node for node in nodes}
+        self.entries = [node.id for node in nodes if node.kind == "entry"]
+        self.outgoing: dict[str, list[Edge]] = {name: [] for name in self.nodes}
+        for edge in edges:
+            self.outgoing[edge.source].append(edge)
+
+        self.back_edges: list[Edge] = []
+        self.depth_first: list[str] = []
+        self._finished: dict[str, bool] = {}
+        self.order: list[str] = []
+        for name in self.entries:
+            self._explore(name)
+        self.reachable = frozenset(self.depth_first)
+        for name in self.nodes:
+            self._explore(name)
+        self.order.reverse()
+
+        closing = {edge.id for edge in self.back_edges}
+        self.incoming: dict[str, list[Edge]] = {name: [] for name in self.nodes}
+        """From reachable nodes only."""
+        for edge in edges:
+            if edge.source in self.reachable and edge.id not in closing:
+                self.incoming[edge.to].append(edge)
+
+        self.paths: dict[str, int] = {}
+        self.executions: dict[str, int] = {}
+        """The routes that reach a node: its paths, counting those through one barrier as one."""
+        self._bit = {name: 1 << place for place, name in enumerate(self.order)}
+        self._joins = sum(self._bit[node.id] for node in self.nodes.values() if node.kind == "join")
+        self._ancestors: dict[str, int] = {}
+        self._dominators: dict[str, int] = {}
+        for name in self.order:
+            self._inherit(name)
+
+    def _explore(self, root: str) -> None:
+        if root in self._finished:
+            return
+        stack = [self._enter(root)]
+        while stack:
+            name, remaining = stack[-1]
+            for edge in remaining:
+                if edge.to not in self._finished:
+                    stack.append(self._enter(edge.to))
+                    break
+                if not self._finished[edge.to]:
+                    self.back_edges.append(edge)
+            else:
+                stack.pop()
+                self._finished[name] = True
+                self.order.append(name)
+
+    def _enter(self, name: str) -> tuple[str, Iterator[Edge]]:
+        self._finished[name] = False
+        self.depth_first.append(name)
+        return name, iter(self.outgoing[name])
+
+    def _inherit(self, name: str) -> None:
+        ancestors, paths, executions = 0, 0, 0
+        dominators = -1 if self.incoming[name] else 0
+        for edge in self.incoming[name]:
+            ancestors |= self._ancestors[edge.source] | self._bit[edge.source]
+            dominators &= self._dominators[edge.source] | self._bit[edge.source]
+            paths += self.paths[edge.source]
+            executions += self.executions[edge.source]
+        self._ancestors[name], self._dominators[name] = ancestors, dominators
+        if self.nodes[name].kind == "join" and (fork := self.fork_of(name)):
+            executions = self.executions[fork]
+        self.paths[name], self.executions[name] = paths or 1, executions or 1
+
+    def _members(self, bits: int) -> Iterator[str]:
+        """Latest first."""
+        while bits:
+            name = self.order[bits.bit_length() - 1]
+            bits ^= self._bit[name]
+            yield name
+
+    def precedes(self, earlier: str, later: str) -> bool:
+        return bool(self._ancestors[later] & self._bit[earlier])
+
+    def ancestors(self, name: str) -> Iterator[str]:
+        return self._members(self._ancestors[name])
+
+    def dominators(self, name: str) -> Iterator[str]:
+        """The nodes on every route to this one, nearest first."""
+        return self._members(self._dominators[name])
+
+    def fork_of(self, join: str) -> str | None:
+        return next(self.dominators(join), None)
+
+    def between(self, fork: str, join: str) -> Iterator[str]:
+        return self._members(self._ancestors[join] & ~self._ancestors[fork] & ~self._bit[fork])
+
+    def is_or_follows_join(self, name: str) -> bool:
+        return bool((self._ancestors[name] | self._bit[name]) & self._joins)

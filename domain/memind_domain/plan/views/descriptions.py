@@ -1,0 +1,131 @@
+"""Each kind of node, and each tool, in words."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+from msgspec import ValidationError
+
+from memind_domain.plan import authority
+from memind_domain.plan.freeze.draft import Draft
+from memind_domain.plan.quoting import quote, quote_name
+from memind_domain.plan.references import describe_reference, describe_route, is_reference, parse_reference
+from memind_schemas.plan.authority import MODIFYING_VERBS
+from memind_schemas.plan.catalogue import Tool
+from memind_schemas.plan.definitions import (
+    Branch,
+    Call,
+    EmitValue,
+    Entry,
+    Field,
+    Join,
+    Reason,
+    Select,
+    Transform,
+)
+from memind_schemas.plan.values import Json
+
+_IF_INTERRUPTED = {
+    "retry": "it is called again.",
+    "halt": "the run halts until an operator decides.",
+    "skip": "the run goes on without it. WARNING: nobody will know whether it took effect.",
+    None: "the plan does not say what happens.",
+}
+_IF_MISSING = {"fail": "the step fails", "omit": "it is left out"}
+_REPEATING = {True: "safe to repeat", False: "NOT safe to repeat", None: "not said to be safe to repeat"}
+
+
+def describe_node(draft: Draft, node: str) -> Iterator[str]:
+    match definition := draft.definitions.get(node):
+        case Entry():
+            yield f"Takes untrusted input: {_fields(definition.input) or 'none'}."
+        case Call():
+            yield from _call(definition, reads=bool(draft.reads[node]))
+        case Reason():
+            yield f"Asks the model, up to {definition.max_attempts} times, with this prompt:"
+            yield from (f"  {_staged(part)}" for part in definition.prompt)
+            yield f"The answer must fit {quote(definition.output_schema)}"
+        case Transform():
+            yield from _transform(definition)
+        case Branch():
+            yield f"Tests, in {quote_name(definition.evaluator)}: {quote(definition.predicate)}"
+        case Select():
+            cases = ", ".join(definition.cases)
+            yield f"Chooses among {cases}, in {quote_name(definition.evaluator)}: {quote(definition.predicate)}"
+        case Join():
+            awaited = (
+                f"{quote_name(edge.id)} from {quote_name(edge.source)}" for edge in draft.shape.incoming[node]
+            )
+            yield f"Waits for every one of the edges {', '.join(awaited)}."
+        case None:
+            yield f"MALFORMED: {quote(draft.shape.nodes[node].definition)}"
+
+
+def _call(call: Call, *, reads: bool) -> Iterator[str]:
+    yield f"Calls {quote_name(call.tool)} with" + (":" if call.args else " no arguments.")
+    yield from (f"  {quote_name(name)} = {_staged(call.args[name])}" for name in sorted(call.args))
+    if reads:
+        yield f"If a value is missing, {_IF_MISSING[call.on_missing_value]}."
+    yield from (f"May {authority.describe(claim)}" for claim in call.authority)
+    if call.output:
+        yield f"Yields {_fields(call.output)}."
+    if call.declassifies:
+        yield f"Accepts untrusted data, and DECLASSIFIES {', '.join(map(quote_name, call.declassifies))}."
+    if not call.authority:
+        effect = "Its effects are UNKNOWN, as it claims no authority"
+    elif any(claim.verb in MODIFYING_VERBS for claim in call.authority):
+        effect = "MODIFIES data"
+    else:
+        effect = "Read-only"
+    yield f"{effect}; {_REPEATING[call.replay_safe]}."
+    yield f"If interrupted, {_IF_INTERRUPTED[call.on_indeterminate]}"
+
+
+def _transform(transform: Transform) -> Iterator[str]:
+    source = transform.source.reference
+    yield f"Reads the artifact of step {quote_name(source.node)}{describe_route(source)}"
+    yield from (
+        f"  then {quote_name(operation.name)} {quote(operation.args)}" for operation in transform.steps
+    )
+    emit = transform.emit
+    yield (
+        f"Emits the result as text in {quote_name(emit.field)}."
+        if isinstance(emit, EmitValue)
+        else "Emits rows."
+    )
+    if transform.output:
+        yield f"Yields {_fields(transform.output)}."
+
+
+def describe_tool(tool: Tool) -> Iterator[str]:
+    returns = f"an artifact of {tool.artifact_format}" if tool.returns == "artifact" else tool.returns
+    trust = "untrusted" if tool.untrusted else "trusted"
+    yield f"Tool {tool.name}: {quote(tool.description)}"
+    yield f"   Takes {quote(tool.arguments)}"
+    yield f"   Returns {returns}, {trust}, within {tool.timeout_ms} ms; {_REPEATING[tool.replay_safe]}."
+    if tool.outputs:
+        yield f"   Yields {_fields(tool.outputs)}."
+    if tool.declassifies:
+        yield f"   May declassify {', '.join(map(quote_name, tool.declassifies))}."
+    yield from (f"   Needs to {authority.describe(need)}" for need in tool.authority)
+
+
+def _staged(value: Json) -> str:
+    """JSON, with each reference as its provenance. A literal is always quoted, so none can pass for one."""
+    if is_reference(value):
+        with suppress(ValidationError):
+            return f"(← {describe_reference(parse_reference(value))})"
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{quote(key)}: {_staged(value[key])}" for key in sorted(value)) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_staged, value)) + "]"
+    return quote(value)
+
+
+def _fields(fields: Iterable[Field]) -> str:
+    return ", ".join(f"{quote_name(field.path)} ({_type(field)})" for field in fields)
+
+
+def _type(field: Field) -> str:
+    if field.values:
+        return f"one of {quote(field.values)}"
+    return field.type if field.max_bytes is None else f"string of at most {field.max_bytes} bytes"

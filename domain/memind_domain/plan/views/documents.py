@@ -1,0 +1,85 @@
+"""A plan whole for a reviewer, and a piece at a time for an agent."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable
+
+from memind_domain.plan.freeze.validation import Validation
+from memind_domain.plan.quoting import choices
+from memind_domain.plan.state import Plan
+from memind_domain.plan.views.mermaid import mermaid
+from memind_domain.plan.views.prose import prose
+from memind_schemas.plan.issues import PlanRefusal
+from memind_schemas.plan.ops import AddEdge, AddNode, Edit, NodeChange, RemoveNode
+from memind_schemas.plan.replies import Excerpt, Outline, OutlineEntry, PlanDocument
+from memind_schemas.plan.requests import Audience
+
+
+def document(plan: Plan, validation: Validation, audience: Audience) -> PlanDocument:
+    return PlanDocument(
+        content=validation.content,
+        digest=validation.digest,
+        authority_set=validation.authority_set,
+        issues=validation.issues,
+        prose=prose(validation, audience),
+        mermaid=mermaid(validation.content.graph),
+        review_reason=plan.review_reason,
+    )
+
+
+def outline(validation: Validation) -> Outline:
+    """One line a node, with each phase's nodes together."""
+    shape = validation.draft.shape
+    issues = Counter(issue.node for issue in validation.issues)
+    phases: dict[str | None, list[OutlineEntry]] = {}
+    for name in shape.depth_first:
+        node = shape.nodes[name]
+        tool = node.definition.get("tool")
+        successors = tuple(edge.to for edge in shape.outgoing[name])
+        entry = OutlineEntry(
+            node.phase, name, node.kind, tool if isinstance(tool, str) else None, successors, issues[name]
+        )
+        phases.setdefault(node.phase, []).append(entry)
+    return Outline(validation.content.revision, tuple(entry for phase in phases.values() for entry in phase))
+
+
+def excerpt_by_name(validation: Validation, name: str) -> Excerpt:
+    """The node of this name, or else the phase."""
+    nodes = validation.content.graph.nodes
+    chosen = {node.id for node in nodes if node.id == name} or {
+        node.id for node in nodes if node.phase == name
+    }
+    if not chosen:
+        ids, phases = (
+            choices(node.id for node in nodes),
+            choices({node.phase for node in nodes if node.phase}),
+        )
+        raise PlanRefusal("unknown_name", f"the nodes are {ids}, and the phases {phases}")
+    return _excerpt(validation, chosen)
+
+
+def excerpt_of_edits(validation: Validation, edits: Iterable[Edit]) -> Excerpt:
+    """The nodes that some edits named, as they now stand."""
+    names: set[str] = set()
+    for edit in edits:
+        if isinstance(edit.change, AddNode):
+            names.add(edit.change.node.id)
+        elif isinstance(edit.change, AddEdge):
+            names |= {edit.change.edge.source, edit.change.edge.to}
+        elif isinstance(edit.change, NodeChange | RemoveNode):
+            names.add(edit.change.node_id)
+    return _excerpt(validation, names)
+
+
+def _excerpt(validation: Validation, names: Collection[str]) -> Excerpt:
+    """With the issues of these nodes, and those that belong to no node."""
+    graph = validation.content.graph
+    edges = tuple(edge for edge in graph.edges if edge.source in names or edge.to in names)
+    return Excerpt(
+        revision=validation.content.revision,
+        nodes=tuple(node for node in graph.nodes if node.id in names),
+        edges=edges,
+        neighbours=tuple(
+            sorted({end for edge in edges for end in (edge.source, edge.to) if end not in names})
+        ),
+        issues=tuple(issue for issue in validation.issues if issue.node is None or issue.node in names),
+    )

@@ -1,0 +1,75 @@
+"""An event in a few words. `--json` has the whole of it."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from memind_orchestrator.cli import output
+
+_FIELD = re.compile(r"{([\w.]+)}")
+_WHY = "reason {reason} | closed gates: {closedGates}"
+
+_TEMPLATES = {
+    "workflow_run_validated": "Run received | {workflow.name} | task {taskType} | plan {plan.planId}",
+    "workflow_run_withdrawn": "Run withdrawn before it arrived",
+    "workflow_run_admitted": "Run admitted",
+    "workflow_plan_built": "Routed to {decision.engine} | reason {decision.reason}",
+    "workflow_workspace_taken": "Workspace taken",
+    "workflow_run_began": "Run began",
+    "workflow_run_halted": "Run halted | cause {cause}",
+    "workflow_run_resumed": "Run resumed",
+    "workflow_run_finalized": f"Run {{status}} | {_WHY}",
+    "workflow_validation_observed": "Validation {validation.verdict}",
+    "handoff_concluded": "Outcome kept for the canary figures | {durationMs} ms",
+    "executor_job_blocked": "Job blocked: an observe-only run executes nothing",
+    "executor_job_queued": "Job queued for {dispatch.executor} in {dispatch.workspace}",
+    "executor_job_leased": "Job leased to {workerId} | attempt {attempt}",
+    "executor_job_started": "Job started | fenced: {fenced}",
+    "executor_job_progressed": "Progress: {progress.stage} | {progress.percent}%",
+    "executor_job_artifact_attached": "Artifact {artifact.name} stored | {artifact.size} bytes",
+    "executor_job_stop_requested": "Job asked to stop | cause {cause}",
+    "executor_job_retry_scheduled": f"Job to be retried | {_WHY}",
+    "executor_job_requeued": "Job queued again",
+    "executor_job_succeeded": "Job succeeded",
+    "executor_job_failed": f"Job failed | {_WHY}",
+    "executor_job_timed_out": f"Job timed out | {_WHY}",
+    "executor_job_cancelled": f"Job cancelled | {_WHY}",
+    "workspace_held": "Workspace {workspace} held: its agent may still be at work",
+    "portal_event_recorded": "Portal reported {event.type} | {event.data.status} | {event.data.errorCode}",
+    "plan_created": "Plan {planId} created | cloned from {lineage.parentId}",
+    "plan_edited": "Plan edited | revision {revision}",
+    "plan_frozen": "Plan frozen as {digest}",
+    "plan_unfrozen": "Plan unfrozen",
+    "plan_approved": "Plan approved by {decidedBy}",
+    "plan_rejected": "Plan rejected by {decidedBy}",
+    "plan_run_claimed": "Plan taken by run {runId}",
+    "plan_execution_started": "Plan started at node {entry}",
+    "plan_step_dispatched": "Step dispatched",
+    "plan_step_lost": "Step lost | now {status}",
+    "plan_frame_succeeded": "Step done",
+    "plan_frame_failed": "Step failed | {code}",
+    "plan_frame_skipped": "Step skipped",
+    "plan_call_resolved": "Call resolved by {decidedBy} | {resolution}",
+    "plan_execution_ended": "Plan {status}",
+    "routing_set": "Routing version {version} | mode {mode} | rollout {rolloutPercent}% | {userCount} listed users"
+    " | workflows: {workflowAllowlist} | execution enabled: {executionEnabled}",
+    "gates_configured": "Gates set | kill switch: {killSwitch} | execution enabled: {executionEnabled}"
+    " | executors: {executors} | tenants: {allowedTenants} | workspaces: {allowedWorkspaces}"
+    " | at most {maxActiveJobs} active, {maxActiveJobsPerSubject} for a subject and {maxJobsPerMinute} a minute",
+}
+"""Clauses, between bars. One that names an empty field is left out."""
+
+
+def summarize(event_type: str, data: Mapping[str, Any]) -> str:
+    if event_type not in _TEMPLATES:
+        return ", ".join(filter(None, [type_in_words(event_type), output.details(data)]))
+    fields = {name: output.cell(value) for name, value in output.flattened(data) if value not in (None, [])}
+    return ", ".join(
+        _FIELD.sub(lambda field: fields[field[1]], clause)
+        for clause in _TEMPLATES[event_type].split(" | ")
+        if fields.keys() >= set(_FIELD.findall(clause))
+    )
+
+
+def type_in_words(event_type: str) -> str:
+    return event_type.removeprefix("workflow_").removeprefix("executor_").replace("_", " ").capitalize()

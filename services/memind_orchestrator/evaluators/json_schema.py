@@ -1,0 +1,42 @@
+"""JSON Schema validation that never leaves the process to follow a reference."""
+
+from functools import lru_cache
+from itertools import islice
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from memind_schemas.codec import encode
+from memind_schemas.plan.values import Json, JsonObject
+
+if TYPE_CHECKING:
+    from jsonschema_rs import Validator
+
+_MAX_VIOLATIONS = 10
+
+
+def validator(schema: JsonObject) -> "Validator":
+    return _compile(encode(schema))
+
+
+@lru_cache(maxsize=256)
+def _compile(schema: bytes) -> "Validator":
+    import jsonschema_rs
+
+    # Its patterns give up after a fixed amount of backtracking. Masking keeps a large value out of messages.
+    return jsonschema_rs.validator_for(msgspec.json.decode(schema), offline=True, mask="the value")
+
+
+def schema_problem(schema: JsonObject) -> str | None:
+    from jsonschema_rs import ReferencingError
+
+    try:
+        validator(schema)
+    except (ValueError, ReferencingError) as error:
+        return str(error).partition("\n")[0]
+    return None
+
+
+def violations(schema: JsonObject, value: Json) -> list[str]:
+    errors = islice(validator(schema).iter_errors(value), _MAX_VIOLATIONS)
+    return [f"{'.'.join(map(str, ('$', *error.instance_path)))}: {error.message}" for error in errors]

@@ -1,0 +1,61 @@
+"""The Lua cell: a fresh VM with no library, in which only the plan's data exists."""
+
+from typing import Any
+
+from lupa.lua54 import LuaRuntime
+
+from memind_schemas.plan.steps import Evaluate
+from memind_schemas.plan.values import Json
+
+_MAX_SOURCE_LENGTH = 32_768
+MAX_INSTRUCTIONS = 10_000_000
+MAX_MEMORY_BYTES = 64 * 1024 * 1024
+
+_CHECK = """
+local _, problem = load(..., "=predicate", "t", {})
+return problem
+"""
+
+# The predicate's globals are `ctx` alone. Without `pcall` it cannot catch the hook's error,
+# and without their metatable its strings do not lead back to the string library.
+_RUN = """
+local source, ctx, instructions = ...
+local predicate = assert(load(source, "=predicate", "t", {ctx = ctx}))
+debug.setmetatable("", nil)
+debug.sethook(function() error("it ran over " .. instructions .. " instructions", 0) end, "", instructions)
+local answer = predicate()
+return not not answer, type(answer) == "string" and answer or nil
+"""
+
+
+def _runtime() -> Any:
+    return LuaRuntime(max_memory=MAX_MEMORY_BYTES, register_eval=False, register_builtins=False)
+
+
+def syntax_problem(source: str) -> str | None:
+    """Compiles it and runs none of it."""
+    if len(source) > _MAX_SOURCE_LENGTH:  # Compiling can take time quadratic in its length.
+        return f"it is over {_MAX_SOURCE_LENGTH} characters"
+    try:
+        problem: str | None = _runtime().execute(_CHECK, source)
+    except UnicodeDecodeError:  # Lua quoted a token that an escape made invalid.
+        return "a string near the error is not UTF-8"
+    return problem
+
+
+def decide(task: Evaluate) -> bool | str | None:
+    lua = _runtime()
+    ctx = lua.table()
+    for key, items in task.outputs.items():
+        ctx[key] = ctx[key.partition(":")[0]] = _table(lua, [{"json": item} for item in items])
+    truthy, label = lua.execute(_RUN, task.source, ctx, MAX_INSTRUCTIONS)
+    if task.cases is None:
+        return bool(truthy)
+    return label if label in task.cases else None
+
+
+def _table(lua: Any, value: Json) -> Any:
+    """Not lupa's own recursive conversion, which puts the wrong table where one object appears twice."""
+    if isinstance(value, dict):
+        return lua.table_from({key: _table(lua, member) for key, member in value.items()})
+    return lua.table(*(_table(lua, member) for member in value)) if isinstance(value, list) else value

@@ -1,0 +1,101 @@
+"""The Page Data validation gate: only a verdict of `passed`, committed by the orchestrator, opens it."""
+
+import asyncio
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+from memind_orchestrator.client import Client
+from memind_orchestrator.portal.dispatcher import BackgroundCall, Dispatcher
+from memind_orchestrator.portal.log import log
+from memind_orchestrator.portal.observer import is_observed
+from memind_orchestrator.portal.routing_cache import CachedRouting
+from memind_orchestrator.portal.task import Task
+from memind_schemas.codec import decode, encode
+from memind_schemas.errors import Refusal
+from memind_schemas.validation import Check, ObserveValidation, Verdict
+
+Outcome = Verdict | Literal["not_selected", "timeout", "unavailable", "invalid", "not_enforced"]
+
+
+@dataclass(frozen=True)
+class Clearance:
+    """True when Portal may mark the run successful."""
+
+    outcome: Outcome
+
+    def __bool__(self) -> bool:
+        return self.outcome in ("passed", "not_enforced")
+
+
+NOT_ENFORCED = Clearance("not_enforced")
+
+
+class ValidationGate:
+    def __init__(self, client: Client, dispatcher: Dispatcher, seconds: float, *, enabled: bool) -> None:
+        self._client = client
+        self._dispatcher = dispatcher
+        self._seconds = seconds
+        self._enabled = enabled
+
+    async def clear(
+        self, task: Task, rules: CachedRouting | None, checks: Sequence[Check], pages: int, publications: int
+    ) -> Clearance:
+        judge = partial(self._judge, task, rules, tuple(checks), pages, publications)
+        if rules and rules.kill_switch:
+            return NOT_ENFORCED
+        if self._enabled:
+            return Clearance(await judge())
+        self._dispatcher.submit(
+            BackgroundCall(judge, partial(log.warning, "a validation was not observed: %s"))
+        )
+        return NOT_ENFORCED
+
+    async def _judge(
+        self,
+        task: Task,
+        rules: CachedRouting | None,
+        checks: tuple[Check, ...],
+        pages: int,
+        publications: int,
+    ) -> Outcome:
+        if rules is None:
+            return "unavailable"
+        try:
+            task.check()
+            if not is_observed(task, rules):
+                return "not_selected"
+            observation = ObserveValidation(
+                "page-data-validation-observation-v1",
+                task.run_id,
+                uuid.uuid4().hex,
+                checks,
+                pages,
+                publications,
+            )
+            decode(encode(observation), ObserveValidation)  # a path in an error code must not leave Portal
+            async with asyncio.timeout(self._seconds):
+                return await self._ask(task, rules, observation)
+        except TimeoutError:
+            return "timeout"
+        except Refusal as refusal:
+            log.warning("a validation was not observed: %s", refusal)
+            return "invalid" if refusal.code in ("invalid_request", "too_large") else "unavailable"
+        except Exception:
+            log.exception("a validation failed unexpectedly")
+            return "unavailable"
+
+    async def _ask(self, task: Task, rules: CachedRouting, observation: ObserveValidation) -> Outcome:
+        try:
+            run = await self._client.observe_validation(observation)
+        except Refusal as refusal:
+            if refusal.code != "not_found":
+                raise
+            await self._client.start_run(task.observation(rules.version))  # it was skipped, or still waits
+            run = await self._client.observe_validation(observation)
+        # After a retry, the run may show another caller's later observation.
+        if run.validation and run.validation.observation_id == observation.observation_id:
+            return run.validation.verdict
+        return "inconclusive"

@@ -1,0 +1,126 @@
+"""The worker's side of its guard processes: starts them, reuses them, and relays a job to one."""
+
+import asyncio
+import json
+import os
+import socket
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from memind_orchestrator.worker.assignment import Assignment
+from memind_orchestrator.worker.isolation import supervisor_process
+
+
+class SupervisorLost(Exception):
+    """The guard died before it reported the end of its processes."""
+
+
+class Supervisor(NamedTuple):
+    process: asyncio.subprocess.Process
+    channel: socket.socket
+
+    def send(self, **order: float) -> None:
+        # A dead guard is noticed by whoever waits for its answer.
+        with suppress(OSError):
+            self.channel.send(json.dumps(order).encode())
+
+    async def close(self) -> None:
+        """It kills whatever it still has before it exits."""
+        self.channel.close()
+        await self.process.wait()
+
+
+class SupervisorPool:
+    """Starting an interpreter costs more than a short job does, so a guard serves job after job."""
+
+    def __init__(self) -> None:
+        self._idle: list[Supervisor] = []
+
+    async def run(
+        self, launch: dict[str, Any], assignment: Assignment, on_output: Callable[[bytes], None]
+    ) -> tuple[str, int]:
+        """How the launch ended (exited, stopped or fenced), and its exit status."""
+        supervisor = await self._acquire()
+        try:
+            answer = await _relay(supervisor, launch, assignment, on_output)
+        except BaseException:
+            await supervisor.close()
+            raise
+        self._idle.append(supervisor)
+        return answer["ending"], answer["status"]
+
+    async def close(self) -> None:
+        idle, self._idle = self._idle, []
+        await asyncio.gather(*(each.close() for each in idle))
+
+    async def _acquire(self) -> Supervisor:
+        while self._idle:
+            supervisor = self._idle.pop()
+            if supervisor.process.returncode is None:
+                return supervisor
+            await supervisor.close()
+        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with theirs:
+            try:
+                process = await asyncio.create_subprocess_exec(
+                    *(sys.executable, "-I", "-S", supervisor_process.__file__),
+                    stdin=theirs.fileno(),
+                    stdout=asyncio.subprocess.DEVNULL,
+                    env={"LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", "")},
+                    cwd="/",
+                    # Outside the worker's process group, which Ctrl-Z freezes as a whole.
+                    start_new_session=True,
+                )
+            except BaseException:
+                ours.close()
+                raise
+        ours.setblocking(False)
+        return Supervisor(process, ours)
+
+
+async def _relay(
+    supervisor: Supervisor, launch: dict[str, Any], assignment: Assignment, on_output: Callable[[bytes], None]
+) -> dict[str, Any]:
+    loop = asyncio.get_running_loop()
+    reading, writing = os.pipe()
+    os.set_blocking(reading, False)
+
+    def read() -> bool:
+        try:
+            output = os.read(reading, 65536)
+        except BlockingIOError:
+            return False
+        if output:
+            on_output(output)
+        else:
+            loop.remove_reader(reading)
+        return bool(output)
+
+    async def pass_on_stop() -> None:
+        await assignment.stop.wait()
+        supervisor.send(grace=assignment.cancel_grace)
+
+    stopping = asyncio.create_task(pass_on_stop())
+    try:
+        try:
+            message = json.dumps(launch | {"deadline": assignment.lease_deadline.deadline}).encode()
+            socket.send_fds(supervisor.channel, [message], [writing])
+        finally:
+            os.close(writing)
+        loop.add_reader(reading, read)
+        with assignment.lease_deadline.watched_by(lambda deadline: supervisor.send(deadline=deadline)):
+            reply = await loop.sock_recv(supervisor.channel, 4096)
+        if not reply:
+            raise SupervisorLost
+        while read():
+            pass
+    except ConnectionError as error:
+        raise SupervisorLost from error
+    finally:
+        stopping.cancel()
+        loop.remove_reader(reading)
+        os.close(reading)
+    answer: dict[str, Any] = json.loads(reply)
+    return answer

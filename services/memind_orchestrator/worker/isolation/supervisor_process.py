@@ -1,0 +1,194 @@
+"""A program that runs one job's processes at a time, and kills them when their time is up.
+
+It is a process of its own so that it acts when the worker is frozen or dead, and a subreaper so that
+whatever daemonises is still its descendant. It imports only the standard library, to stay cheap to fork.
+
+Standard input is a packet socket that carries JSON. A launch comes with the descriptor for the output,
+and may be followed by {"deadline": ...} and {"grace": ...}. Its one answer means that nothing is left.
+"""
+
+import ctypes
+import json
+import os
+import resource
+import select
+import shutil
+import signal
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, NoReturn
+
+PR_SET_PDEATHSIG = 1
+PR_SET_DUMPABLE = 4
+PR_SET_CHILD_SUBREAPER = 36
+MAX_MESSAGE_BYTES = 256 * 1024
+# Killing starts this long before the deadline, so that it is over by then.
+KILL_LEAD = 0.2
+POLL = 0.01
+# A timeout does not run during a suspend, so this is how long a job can go on after one.
+LONGEST_WAIT = 0.1
+
+libc = ctypes.CDLL(None, use_errno=True)
+
+
+def prctl(option: int, value: int) -> None:
+    if libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))) != 0:
+        raise OSError(ctypes.get_errno(), f"prctl {option} failed")
+
+
+def now() -> float:
+    """Unlike `time.monotonic`, it goes on while the machine is suspended, as the engine's lease does."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+def to_boot_clock(monotonic: float) -> float:
+    return now() + monotonic - time.monotonic()
+
+
+def generations() -> Iterator[list[int]]:
+    """Our children, then theirs, and so on."""
+    children: dict[int, list[int]] = {}
+    for entry in filter(str.isdigit, os.listdir("/proc")):  # noqa: PTH208
+        with suppress(OSError, IndexError), open(f"/proc/{entry}/stat", "rb") as stat:  # noqa: PTH123
+            children.setdefault(int(stat.read().rpartition(b")")[2].split()[1]), []).append(int(entry))
+    generation = [os.getpid()]
+    while generation := [child for parent in generation for child in children.pop(parent, [])]:
+        yield generation
+
+
+def signal_descendants(number: int, spared_generations: int = 0) -> bool:
+    targets = [pid for generation in list(generations())[spared_generations:] for pid in generation]
+    for pid in targets:
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, number)
+    return bool(targets)
+
+
+def exec_program(launch: dict[str, Any], output: int) -> NoReturn:
+    try:
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(output, 1)
+        os.dup2(output, 2)
+        os.close(output)
+        os.setsid()
+        prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+        for number in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGTERM):
+            signal.signal(number, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        for kind, wanted in launch["limits"]:
+            hard = resource.getrlimit(kind)[1]
+            limit = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+            resource.setrlimit(kind, (limit, limit))
+        os.chdir(launch["cwd"])
+        os.execve(launch["argv"][0], launch["argv"], launch["env"])
+    except Exception as error:
+        os.write(2, f"cannot start {launch['argv'][0]}: {error}\n".encode(errors="replace"))
+    finally:
+        os._exit(127)
+
+
+class ProcessTree:
+    """One launch, from its start until the last of its processes is reaped."""
+
+    def __init__(self, worker: socket.socket, wakeups: int, launch: dict[str, Any], pid: int) -> None:
+        self.worker = worker
+        self.wakeups = wakeups
+        self.pid = pid
+        self.wrappers: int = launch["wrappers"]
+        self.deadline = to_boot_clock(launch["deadline"])
+        self.grace_ends = float("inf")
+        self.sigterm_pending = False
+        self.status: int | None = None
+        self.ending = "exited"
+
+    def run(self) -> None:
+        while self.reap() and self.status is None and self.ending != "abandoned":
+            remaining = min(self.deadline - KILL_LEAD, self.grace_ends) - now()
+            if remaining <= 0:
+                if self.ending == "exited":
+                    self.ending = "fenced"
+                break
+            # Bubblewrap answers SIGTERM by killing everything, so it is spared; and the
+            # program inside may not exist yet, so the signal is owed until one receives it.
+            if self.sigterm_pending and signal_descendants(signal.SIGTERM, self.wrappers):
+                self.sigterm_pending = False
+            if self.wait(
+                POLL if self.sigterm_pending else min(remaining, LONGEST_WAIT), self.worker.fileno()
+            ):
+                self.handle_message()
+        if self.status is not None and self.wrappers and self.reap():
+            self.wait(POLL)  # The sandbox is already dying; that saves a search of /proc.
+        while self.reap():
+            signal_descendants(signal.SIGKILL)
+            self.wait(POLL)
+
+    def handle_message(self) -> None:
+        order = receive(self.worker)[0]
+        if not order:
+            self.ending = "abandoned"
+        elif "grace" in order:
+            self.ending = "stopped"
+            self.sigterm_pending = True
+            self.grace_ends = now() + order["grace"]
+        elif now() < self.deadline:  # A renewal that waited out a suspend is worth nothing.
+            self.deadline = to_boot_clock(order["deadline"])
+
+    def wait(self, seconds: float, *descriptors: int) -> bool:
+        """Sleep until a child ends or a descriptor is readable, and say whether one is."""
+        ready = select.select([self.wakeups, *descriptors], [], [], seconds)[0]
+        if self.wakeups in ready:
+            os.read(self.wakeups, 4096)
+        return any(each in ready for each in descriptors)
+
+    def reap(self) -> bool:
+        """Collect the children that have ended, and say whether any are left."""
+        try:
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] == self.pid:
+                    self.status = os.waitstatus_to_exitcode(ended[1])
+        except ChildProcessError:
+            return False
+        return True
+
+
+def receive(worker: socket.socket) -> tuple[dict[str, Any], list[int]]:
+    try:
+        message, descriptors, _, _ = socket.recv_fds(worker, MAX_MESSAGE_BYTES, 1)
+    except ConnectionError:
+        return {}, []
+    return json.loads(message or b"{}"), descriptors
+
+
+def main() -> None:
+    prctl(PR_SET_CHILD_SUBREAPER, 1)
+    worker = socket.socket(fileno=0)
+    wakeups, wake = os.pipe()
+    os.set_blocking(wake, False)
+    signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    # A service manager sends SIGTERM to every process of a draining worker; the guard must outlast it.
+    # Blocked rather than handled: a child that has only just been forked would swallow its own.
+    signal.pthread_sigmask(signal.SIG_SETMASK, {signal.SIGTERM, signal.SIGINT, signal.SIGHUP})
+    while (received := receive(worker))[0]:
+        launch, descriptors = received
+        if not descriptors:
+            continue  # An order for a launch that has ended since.
+        answer: dict[str, Any] = {"ending": "fenced", "status": None}
+        pid = None
+        if time.monotonic() < launch["deadline"] - KILL_LEAD:
+            pid = os.fork() or exec_program(launch, descriptors[0])
+        os.close(descriptors[0])
+        if pid:
+            watch = ProcessTree(worker, wakeups, launch, pid)
+            watch.run()
+            answer = {"ending": watch.ending, "status": watch.status}
+        try:
+            worker.send(json.dumps(answer).encode())
+        except ConnectionError:
+            shutil.rmtree(launch["scratch"], ignore_errors=True)
+
+
+if __name__ == "__main__":
+    main()

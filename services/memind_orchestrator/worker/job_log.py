@@ -1,0 +1,33 @@
+"""A job's output, bounded in memory: its start and its end, with the middle counted and dropped."""
+
+from memind_orchestrator.worker.redaction import Redactor
+
+MAX_TEXT_BYTES = 4 * 1024 * 1024
+"""Of a log or a diff. The api takes larger artifacts."""
+HEAD_BYTES = MAX_TEXT_BYTES // 4
+TAIL_BYTES = MAX_TEXT_BYTES - HEAD_BYTES
+
+
+class JobLog:
+    def __init__(self) -> None:
+        self.size = 0
+        self._kept = bytearray()
+
+    def write(self, output: bytes) -> None:
+        self.size += len(output)
+        self._kept += output
+        # Trimming moves megabytes, so let the excess build up first.
+        if len(self._kept) > 2 * MAX_TEXT_BYTES:
+            del self._kept[HEAD_BYTES:-TAIL_BYTES]
+
+    def note(self, text: str) -> None:
+        """Add a line of the worker's own."""
+        gap = "\n" if self._kept and not self._kept.endswith(b"\n") else ""
+        self.write(f"{gap}[worker] {text}\n".encode(errors="replace"))
+
+    def render(self, redactor: Redactor) -> bytes:
+        if self.size <= MAX_TEXT_BYTES:
+            return redactor.redact(bytes(self._kept))
+        head = redactor.redact(bytes(self._kept[:HEAD_BYTES]))[: -redactor.margin]
+        tail = redactor.redact(bytes(self._kept[-TAIL_BYTES:]))[redactor.margin :]
+        return head + f"\n[worker] cut here: the whole log was {self.size} bytes\n".encode() + tail

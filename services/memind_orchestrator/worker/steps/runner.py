@@ -1,0 +1,83 @@
+"""The one entry point: a step goes in, and a result comes out in time."""
+
+import asyncio
+from collections.abc import Iterable
+
+from memind_orchestrator.evaluators import child_process
+from memind_orchestrator.evaluators.json_schema import violations
+from memind_orchestrator.worker.steps.context import ToolCallContext
+from memind_orchestrator.worker.steps.reasoner import Reasoner
+from memind_orchestrator.worker.steps.tools import ServedTool
+from memind_schemas.plan.cells import Cells
+from memind_schemas.plan.steps import (
+    AskModel,
+    CallTool,
+    Evaluate,
+    NodeFailure,
+    ReadArtifact,
+    Step,
+    StepResult,
+    StepSucceeded,
+    check_result,
+)
+from memind_schemas.plan.values import Json
+
+_GRACE_SECONDS = 1
+
+
+class StepRunner:
+    def __init__(
+        self, tools: Iterable[ServedTool] = (), cells: Cells | None = None, reasoner: Reasoner | None = None
+    ) -> None:
+        self._tools = {tool.definition.name: tool for tool in tools}
+        self._cells = cells or Cells()
+        self._reasoner = reasoner
+
+    async def run(self, step: Step, context: ToolCallContext) -> StepResult:
+        """Whatever the step does is a result. Only cancellation is raised."""
+        # Not `asyncio.timeout`, which would wait for ever on a tool that swallows its cancellation.
+        work = asyncio.create_task(self._attempt(step, context))
+        context.activities.append(work)
+        try:
+            finished, _ = await asyncio.wait([work], timeout=step.timeout_ms / 1000)
+        finally:
+            if work.cancel():
+                await context.stopped(_GRACE_SECONDS)
+        if not finished:
+            return NodeFailure("timeout", f"no result came within {step.timeout_ms} ms").result
+        return (
+            NodeFailure("tool_error", "the tool cancelled itself").result
+            if work.cancelled()
+            else work.result()
+        )
+
+    async def _attempt(self, step: Step, context: ToolCallContext) -> StepResult:
+        try:
+            value = await self._perform(step, context)
+            check_result(value)
+        except NodeFailure as failure:
+            return failure.result
+        except (Exception, SystemExit) as error:
+            return NodeFailure.of(
+                "tool_error" if isinstance(step.task, CallTool) else "unavailable", error
+            ).result
+        return StepSucceeded(value)
+
+    async def _perform(self, step: Step, context: ToolCallContext) -> Json:
+        match task := step.task:
+            case CallTool():
+                if task.tool not in self._tools:
+                    raise NodeFailure(
+                        "unavailable", f"this worker does not serve {task.tool}; give it the tool"
+                    )
+                if problems := violations(task.schema, task.args):
+                    raise NodeFailure("invalid_arguments", "; ".join(problems))
+                return await self._tools[task.tool].invoke(task, context)
+            case AskModel():
+                if self._reasoner is None:
+                    raise NodeFailure("unavailable", "this worker has no model endpoint; give it one")
+                return await self._reasoner.ask(task)
+            case Evaluate() if task.cell not in self._cells.enabled:
+                raise NodeFailure("unavailable", f"the {task.cell} cell is off on this worker; turn it on")
+            case Evaluate() | ReadArtifact():
+                return await child_process.run(task, self._cells, step.timeout_ms)

@@ -1,0 +1,116 @@
+"""Serves plans: which steps this worker can do, and one step from its claim to its completion."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+
+import aiohttp
+from msgspec import UNSET
+from msgspec.structs import replace
+
+from memind_orchestrator.client import Client
+from memind_orchestrator.runtime.process import log
+from memind_orchestrator.worker.assignment import JobEnded
+from memind_orchestrator.worker.attempt import JobAttempt
+from memind_orchestrator.worker.config import WorkerConfig
+from memind_orchestrator.worker.redaction import Redactor
+from memind_orchestrator.worker.settings import our_secrets
+from memind_orchestrator.worker.steps.context import ToolCallContext
+from memind_orchestrator.worker.steps.reasoner import Reasoner
+from memind_orchestrator.worker.steps.runner import StepRunner
+from memind_orchestrator.worker.steps.toolbox import open_toolbox
+from memind_orchestrator.worker.workspaces import Workspaces
+from memind_schemas.plan import steps
+from memind_schemas.plan.cells import Cells
+from memind_schemas.plan.steps import CallTool, Step, StepFailed, StepResult
+from memind_schemas.workers import ClaimedJob, CompleteJob
+
+
+@dataclass(frozen=True)
+class StepService:
+    executors: tuple[str, ...]
+    runner: StepRunner
+    workspaces: Workspaces
+    redactor: Redactor
+    stop_watchers: set[asyncio.Task[None]] = field(default_factory=set)
+
+
+@asynccontextmanager
+async def serving_steps(config: WorkerConfig, token: str) -> AsyncIterator[StepService]:
+    settings = config.plans
+    assert settings is not None
+    async with open_toolbox(config.file, settings) as toolbox, aiohttp.ClientSession() as session:
+        tools, reasoner = [*toolbox.from_python, *toolbox.from_mcp], None
+        executors = [
+            *(steps.TOOL_PREFIX + tool.definition.name for tool in tools),
+            *(steps.CELL_PREFIX + cell for cell in settings.cells),
+            steps.TRANSFORM_EXECUTOR,
+        ]
+        if endpoint := settings.reason:
+            reasoner = Reasoner(session, endpoint.base_url, endpoint.api_key)
+            executors.append(steps.REASON_EXECUTOR)
+        cells = Cells(frozenset(settings.cells), frozenset(settings.jexl_transforms))
+        redactor = Redactor([token, *settings.secrets(), *our_secrets()])
+        runner = StepRunner(tools, cells, reasoner)
+        yield (service := StepService(tuple(executors), runner, Workspaces(config.workspaces), redactor))
+        for watch in service.stop_watchers:
+            watch.cancel()
+
+
+class StepAttempt(JobAttempt):
+    def __init__(self, client: Client, service: StepService, claimed: ClaimedJob, step: Step) -> None:
+        super().__init__(client, claimed, fenced=not isinstance(step.task, CallTool))
+        self._service = service
+        self._step = step
+        self._work: asyncio.Task[StepResult] | None = None
+        self._context: ToolCallContext | None = None
+
+    def _halt(self) -> None:
+        if self._work and not self._stop.is_set():
+            self._work.cancel()
+        super()._halt()
+
+    async def run(self) -> None:
+        if not await self._start():
+            return
+        result = await self._perform()
+        lingering = None if self._fenced or not self._context or self._context.has_stopped else self._context
+        await self._send(self._completion(result, stopped=lingering is None))
+        if lingering:
+            log.warning("tool_still_running", job=self.lease.job_id)
+            self._service.stop_watchers.add(watch := asyncio.create_task(self._see_out(lingering)))
+            watch.add_done_callback(self._service.stop_watchers.discard)
+
+    async def _see_out(self, context: ToolCallContext) -> None:
+        """Free the workspace if a tool that outlived its job returns after all."""
+        await context.stopped()
+        await self._confirm_stopped()
+
+    async def _perform(self) -> StepResult | None:
+        """None if it was cut short, so that nobody knows what it did."""
+        if self._stop.is_set():
+            return None
+        try:
+            workspace = self._service.workspaces.locate(self._claimed.request.workspace)
+        except JobEnded as ended:
+            return StepFailed("unavailable", str(ended))
+        self._context = ToolCallContext(self._step.idempotency_key, workspace)
+        self._work = asyncio.create_task(self._service.runner.run(self._step, self._context))
+        try:
+            return await self._work
+        except asyncio.CancelledError:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            return None
+
+    def _completion(self, result: StepResult | None, *, stopped: bool) -> CompleteJob:
+        lease = self.lease.job_id, self.lease.lease_token
+        ending = CompleteJob(*lease, "succeeded", confirmed_stopped=stopped, result=result or UNSET)
+        if isinstance(result, StepFailed):
+            # The plan's author reads this, and an exception may quote a key.
+            message = self._service.redactor.redact(result.message.encode()).decode(errors="replace")
+            return replace(
+                ending, outcome="failed", error_code=result.code, result=replace(result, message=message)
+            )
+        return ending if result else replace(ending, outcome="cancelled")

@@ -1,0 +1,45 @@
+"""One storm from start to end: a site, its traffic, rounds of faults, and the history that they leave."""
+
+import asyncio
+import time
+from itertools import zip_longest
+from random import Random
+
+from memind_orchestrator.runtime.process import background
+from tests.faults.storm import final_state
+from tests.faults.storm.deployment import RECOVERY_TIMEOUT
+from tests.faults.storm.history import History
+from tests.faults.storm.traffic import Traffic
+
+
+def make_rounds(seed, *decks):
+    """Rounds that use every fault once, with one from each deck in a round for as long as they last."""
+    random = Random(seed)
+    shuffled = [random.sample(list(deck.items()), len(deck)) for deck in decks]
+    return [dict(filter(None, hand)) for hand in zip_longest(*shuffled)]
+
+
+async def run_storm(deployment, rounds, seed):
+    """The faults of a round strike together, and all traffic must flow again before the next."""
+    history, began = History(), time.monotonic()
+    async with deployment:
+        await deployment.open()
+        async with background(*(final_state.follow(deployment, feed, history) for feed in final_state.FEEDS)):
+            async with Traffic(deployment, history, seed) as traffic, asyncio.TaskGroup() as group:
+                await traffic.open()
+                calling = group.create_task(traffic.run())
+                await traffic.wait_until_flowing()
+                for number, faults in enumerate(rounds):
+                    print(f"{time.monotonic() - began:4.0f} s  {', and '.join(faults)}")
+                    async with asyncio.TaskGroup() as striking:
+                        for name, fault in faults.items():
+                            striking.create_task(fault(traffic, Random(f"{seed} {number} {name}")))
+                    await traffic.wait_until_flowing()
+                await deployment.ready(deployment.addresses["url"])
+                traffic.stop()
+                await asyncio.wait_for(calling, RECOVERY_TIMEOUT)
+            await final_state.collect(deployment, history)
+    print(
+        f"{time.monotonic() - began:4.0f} s  {len(history.acks)} acknowledgements, {len(history.log)} events"
+    )
+    return history

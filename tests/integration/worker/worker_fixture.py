@@ -1,0 +1,107 @@
+"""A workspace and a worker's file on disk, and jobs performed with them."""
+
+import asyncio
+import json
+import subprocess
+import time
+import uuid
+
+import psutil
+
+from memind_orchestrator.worker.adapter_runner import AdapterRunner
+from memind_orchestrator.worker.assignment import Assignment
+from memind_orchestrator.worker.config import load_config
+from memind_orchestrator.worker.lease_deadline import LeaseDeadline
+
+
+def toml(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{json.dumps(key)} = {toml(item)}" for key, item in value.items()) + "}"
+    return json.dumps(value, default=str)
+
+
+def artifact(result, name):
+    return next((each.content.decode(errors="replace") for each in result.artifacts if each.name == name), "")
+
+
+async def until(condition, timeout=20):
+    async with asyncio.timeout(timeout):
+        while not condition():  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+
+
+class WorkerFixture:
+    def __init__(self, folder, alias="site"):
+        self.alias = alias
+        self.folder = folder
+        self.workspace = folder / "root" / "site"
+        self.workspace.mkdir(parents=True)
+        self.file = folder / "worker.toml"
+        self.confinement = "bubblewrap"
+        self.progress = []
+        self.stop = asyncio.Event()
+        self.mark = uuid.uuid4().hex
+
+    def configure(self, executor, **table):
+        self.file.write_text(
+            f'root = "root"\nconfinement = "{self.confinement}"\nworkspaces.{self.alias} = "site"\n'
+            f"adapters.{executor} = {toml({'enabled': True} | table)}\n"
+        )
+        return load_config(self.file)
+
+    def plug_in(self, name, adapter, source):
+        """Installs an adapter, for a Python that has this rig's folder on its path."""
+        metadata = self.folder / f"{name}-1.0.dist-info"
+        metadata.mkdir()
+        (metadata / "METADATA").write_text(f"Name: {name}\nVersion: 1.0\n")
+        (metadata / "entry_points.txt").write_text(
+            f"[memind_orchestrator.adapters]\n{name} = {name}:{adapter}\n"
+        )
+        (self.folder / f"{name}.py").write_text(source)
+
+    def shell_config(self, script, **table):
+        return self.configure("command", argv=["sh", "-c", script], env={"MARK": self.mark}, **table)
+
+    def assignment(self, executor="command", **changes):
+        usual = {
+            "job_id": "job-1",
+            "attempt": 1,
+            "workspace": self.alias,
+            "instruction": "do it",
+            "cancel_grace": 5,
+            "progress": self.progress.append,
+            "stop": self.stop,
+            "lease_deadline": LeaseDeadline(time.monotonic() + 170),
+        }
+        return Assignment(executor=executor, **usual | changes)
+
+    async def run(self, config, **changes):
+        async with AdapterRunner(config) as runner:
+            return await runner.run(self.assignment(**{"executor": next(iter(config.adapters))} | changes))
+
+    async def shell(self, script, table=None, **changes):
+        return await self.run(self.shell_config(script, **table or {}), **changes)
+
+    def processes(self):
+        """The live processes that inherited this rig's mark."""
+        everyone = psutil.process_iter(["environ"])
+        return [each for each in everyone if (each.info["environ"] or {}).get("MARK") == self.mark]
+
+    async def appeared(self, name):
+        await until((self.workspace / name).exists)
+
+    def git(self, *arguments):
+        identity = ["-c", "user.name=Test", "-c", "user.email=test@localhost", "-c", "commit.gpgsign=false"]
+        argv = ["git", *identity, *arguments]
+        return subprocess.run(argv, cwd=self.workspace, check=True, capture_output=True, text=True).stdout
+
+    def write(self, files):
+        for name, text in files.items():
+            (self.workspace / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.workspace / name).write_text(text)
+
+    def commit(self, files):
+        self.write(files)
+        self.git("init")
+        self.git("add", "--force", ".")
+        self.git("commit", "-m", "Start")

@@ -1,0 +1,65 @@
+"""The deciders with a list for a log, for tests that read given, when, then."""
+
+from datetime import UTC, datetime, timedelta
+from itertools import count
+
+from memind_domain.handlers import HANDLERS
+from memind_domain.handlers.engine_state import EngineState
+from memind_domain.handlers.handler import DeferredReply, LongPoll
+from memind_domain.handlers.jobs import CheckJob
+from memind_domain.handlers.unit_of_work import ClockReading, StreamsNotLoaded, UnitOfWork
+from memind_domain.log.fold import fold_all
+from memind_schemas.errors import Failure, Refusal
+
+NOW = datetime(2027, 1, 1, 12, tzinfo=UTC)
+
+
+class FakeEngine:
+    def __init__(self):
+        self.log = []
+        self.now = NOW
+        self.state = EngineState(0, map("token-{}".format, count()).__next__)
+        self.events = []
+
+    @property
+    def moment(self):
+        return ClockReading(self.now, (self.now - NOW).total_seconds())
+
+    def stream(self, name):
+        return fold_all(each for each in self.log if each.stream == name).get(name)
+
+    def when(self, request, actor="service"):
+        """The reply. `events` then holds what the request recorded."""
+        self.events = []
+        self.state.loaded.clear()
+        while True:
+            uow = UnitOfWork(self.state, self.moment, actor)
+            try:
+                reply = HANDLERS[type(request)].decide(request, uow)
+                break
+            except StreamsNotLoaded as missing:
+                self.state.loaded.update({name: self.stream(name) for name in missing.stream_names})
+        uow.apply()
+        self.log += uow.events
+        self.events = [recorded.event for recorded in uow.events]
+        match reply:
+            case DeferredReply():
+                return reply.build({name: self.stream(name) for name in reply.stream_names})
+            case LongPoll():
+                return reply.reply
+            case Failure():
+                raise Refusal(reply.error.code, reply.error.message)
+        return reply
+
+    def wait(self, seconds=0):
+        """Let time pass, and the timers fire."""
+        self.now += timedelta(seconds=seconds)
+        for job_id in self.state.scheduler.take_due(*self.moment, 1000):
+            self.when(CheckJob(job_id), "engine")
+
+
+def given(*requests):
+    engine = FakeEngine()
+    for request in requests:
+        engine.when(request)
+    return engine

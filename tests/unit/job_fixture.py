@@ -1,0 +1,58 @@
+"""A scene with every gate open and a healthy worker, and the steps that a worker takes in it."""
+
+from itertools import count
+
+from memind_domain.handlers.routing import ConfigureGates
+from memind_schemas.routing import GatesConfigured, UserIds
+from memind_schemas.runs import WaitForRun
+from memind_schemas.workers import ClaimJobs, CompleteJob, Heartbeat, Lease, StartJob
+from tests.support import ACTIVE_ROUTING
+from tests.unit.fake_engine import FakeEngine
+
+EXECUTORS = ("aider", "goosed")
+LEASE_SECONDS = 30
+
+
+def gates(**changes):
+    everyone = ("*",)
+    wide_open = {
+        "execution_enabled": True,
+        "executors": everyone,
+        "allowed_tenants": everyone,
+        "allowed_workspaces": everyone,
+        "private": UserIds(everyone),
+        "worker_timeout_ms": 10**9,
+    }
+    return ConfigureGates(GatesConfigured(**wide_open | changes))
+
+
+class JobFixture(FakeEngine):
+    def __init__(self, *requests, **settings):
+        super().__init__()
+        self._claims = map(str, count())
+        for request in (gates(**settings), ACTIVE_ROUTING, Heartbeat("w1", EXECUTORS), *requests):
+            self.when(request)
+
+    def claim(self, limit=1, **options):
+        return self.when(ClaimJobs("w1", next(self._claims), EXECUTORS, limit, **options)).jobs
+
+    def claim_and_start(self):
+        (claimed,) = self.claim()
+        self.when(StartJob(claimed.job_id, claimed.lease_token))
+        return claimed
+
+    def heartbeat(self, claimed):
+        return self.when(Heartbeat("w1", EXECUTORS, (Lease(claimed.job_id, claimed.lease_token),)))
+
+    def complete(self, claimed, outcome="succeeded", **details):
+        return self.when(CompleteJob(claimed.job_id, claimed.lease_token, outcome, **details))
+
+    def run(self, run_id="r1"):
+        return self.when(WaitForRun(run_id, 0))
+
+    def outcome(self, run_id="r1"):
+        run = self.run(run_id)
+        return run.status, run.reason
+
+    def job(self, run_id="r1"):
+        return self.stream(f"job/{run_id}:executor").state
