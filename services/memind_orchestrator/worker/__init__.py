@@ -1,1 +1,1 @@
-"""Turns a started job into its outcome, by way of an adapter."""
+"""The worker: claims jobs, and runs each through an adapter or as a step of a plan."""

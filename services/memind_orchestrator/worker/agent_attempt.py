@@ -81,7 +81,7 @@ class AgentAttempt(JobAttempt):
         self._reporter = self._reporter or asyncio.create_task(self._report_progress())
 
     async def _report_progress(self) -> None:
-        """The pauses grow, so that an attempt's ration of reports lasts for hours."""
+        """The pauses grow, so that an attempt's limited number of reports lasts for hours."""
         for serial in range(1, MAX_PROGRESS_REPORTS + 1):
             while self._latest_progress is None:  # noqa: ASYNC110 - reports are paced anyway
                 await asyncio.sleep(0.5)

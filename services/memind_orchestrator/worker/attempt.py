@@ -1,4 +1,4 @@
-"""One job from its claim to its completion, under a lease that the heartbeats renew."""
+"""One attempt at a job: its lease, its start, a stop, and its completion."""
 
 import asyncio
 import time
@@ -38,27 +38,27 @@ class JobAttempt(ABC):
     async def run(self) -> None: ...
 
     def renewed(self, asked_at: float) -> None:
-        """Counted from when we asked, so the fence always falls before the engine's expiry."""
+        """The deadline counts from when the request was sent, so it is always before the engine's expiry."""
         self._lease_deadline.extend(asked_at + self.lease_seconds)
 
     def cancel(self) -> None:
-        self._halt()
+        self._request_stop()
 
     def abandon(self, result: Result = LEASE_LAPSED) -> None:
-        """Stop for a reason of our own, which another attempt need not share."""
+        """Stop for a reason that lies with this worker, so that another attempt may still succeed."""
         if not self._stop.is_set():
             self._stopped_as = result
-            self._halt()
+            self._request_stop()
 
     def interrupt(self) -> None:
         self.abandon(_INTERRUPTED)
 
     def check_lease_deadline(self) -> None:
-        """A guard fences a process. Nothing but this stops a remote agent or a plug-in."""
+        """Stop a remote agent or a plug-in at the deadline. Processes are killed by their supervisor."""
         if time.monotonic() >= self._lease_deadline.deadline:
             self.abandon()
 
-    def _halt(self) -> None:
+    def _request_stop(self) -> None:
         self._stop.set()
 
     async def _start(self) -> bool:
@@ -69,7 +69,7 @@ class JobAttempt(ABC):
             await retry_forever("job_start", partial(self._client.start_job, start))
         except Refusal as refusal:
             log.info("job_not_started", job=self.lease.job_id, cause=refusal.message)
-            await self._confirm_stopped()  # an earlier try may have started it, unheard
+            await self._confirm_stopped()  # an earlier try may have started it, and its reply been lost
             return False
         self.renewed(asked_at)
         self.check_lease_deadline()
@@ -92,7 +92,7 @@ class JobAttempt(ABC):
                 )
 
     async def _confirm_stopped(self) -> None:
-        """The lease ran out on an agent that cannot be fenced, so the engine holds its workspace."""
+        """End the hold that the engine puts on a workspace when an unfenced agent's lease expires."""
         if not self._fenced:
             release = ReleaseWorkspace(self._claimed.request.workspace, self.lease.job_id, self.attempt)
             await retry_forever("workspace_release", partial(self._client.send, CONFIRM_STOPPED, release))

@@ -1,4 +1,4 @@
-"""One attempt at a job as its adapter sees it: a workspace, private files, a log and progress."""
+"""What an adapter is given for one attempt: a workspace, private files, a log and progress reports."""
 
 import asyncio
 import os
@@ -31,7 +31,7 @@ class JobContext:
         self._progress_spent_until = 0.0
 
     def progress(self, text: str) -> None:
-        """Report a line. What comes too fast is dropped."""
+        """Report a line of progress. Lines over the rate limit are dropped."""
         now = time.monotonic()
         spent_until = max(self._progress_spent_until, now) + 1 / PROGRESS_PER_SECOND
         if spent_until - now > PROGRESS_BURST / PROGRESS_PER_SECOND or not text.strip():
@@ -56,7 +56,7 @@ class JobContext:
         return working.result()
 
     def workspace_has(self, name: str) -> bool:
-        """A dangling link counts."""
+        """Whether the workspace has this path. A dangling link counts."""
         return os.path.lexists(self.workspace / name)
 
     @property

@@ -3,7 +3,7 @@
 from memind_orchestrator.worker.redaction import Redactor
 
 MAX_TEXT_BYTES = 4 * 1024 * 1024
-"""Of a log or a diff. The api takes larger artifacts."""
+"""The limit on a log or a diff. The api accepts larger artifacts."""
 HEAD_BYTES = MAX_TEXT_BYTES // 4
 TAIL_BYTES = MAX_TEXT_BYTES - HEAD_BYTES
 

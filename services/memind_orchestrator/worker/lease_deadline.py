@@ -9,19 +9,19 @@ class LeaseDeadline:
 
     def __init__(self, deadline: float) -> None:
         self.deadline = deadline
-        self._watchers: list[Callable[[float], None]] = []
+        self._listeners: list[Callable[[float], None]] = []
 
     def extend(self, deadline: float) -> None:
         """Move the deadline later. Acknowledgements may arrive out of order, so an earlier one is ignored."""
         if deadline > self.deadline:
             self.deadline = deadline
-            for watcher in self._watchers:
-                watcher(deadline)
+            for listener in self._listeners:
+                listener(deadline)
 
     @contextmanager
-    def watched_by(self, watcher: Callable[[float], None]) -> Iterator[None]:
-        self._watchers.append(watcher)
+    def watched_by(self, listener: Callable[[float], None]) -> Iterator[None]:
+        self._listeners.append(listener)
         try:
             yield
         finally:
-            self._watchers.remove(watcher)
+            self._listeners.remove(listener)

@@ -33,7 +33,7 @@ class Redactor:
         }
         self._secrets = sorted((s for s in spellings if len(s) >= len(MASK)), key=len, reverse=True)
         self.margin = max([8192, *map(len, spellings)])
-        """How much to drop beside a cut, where part of a secret would go unrecognised."""
+        """How many bytes to drop next to a cut, since a secret that is cut in two would not be recognised."""
 
     def redact(self, text: bytes) -> bytes:
         for secret in self._secrets:

@@ -29,10 +29,10 @@ from memind_schemas.workers import (
 )
 
 HEARTBEAT_SECONDS = 0.4
-"""While it has jobs. A cancel comes with a heartbeat's reply, and must reach the agent within a second."""
+"""The interval while jobs run. A cancel arrives in a heartbeat's reply, and must reach the agent within a second."""
 
 CLAIM_WAIT_MS = 5000
-"""Also how long after its death a worker can still be leased a job."""
+"""How long a claim waits for a job, and so how long a dead worker can still be leased one."""
 
 _REPLY_SECONDS = 2
 _DEREGISTER_SECONDS = 5
@@ -45,7 +45,7 @@ async def serve(file: Path, data_dir: Path | None, stop: asyncio.Event) -> None:
         AdapterRunner(config, client.token) as runner,
         AsyncExitStack() as serving,
     ):
-        _ = client.http  # artifacts need the api, so say now if it is not configured
+        _ = client.http  # artifacts need the api, so fail now if its address is not set
         steps = (
             await serving.enter_async_context(serving_steps(config, client.token)) if config.plans else None
         )
@@ -65,7 +65,7 @@ class Worker:
         self._workspaces = tuple(config.workspaces)
         self._attempts: set[JobAttempt] = set()
         self._job_ended = asyncio.Event()
-        self._unanswered: ClaimJobs | None = None
+        self._open_claim: ClaimJobs | None = None
 
     async def run(self, stop: asyncio.Event) -> None:
         """The first signal lets the running jobs finish. A second stops them."""
@@ -92,27 +92,27 @@ class Worker:
         while True:
             await self._until_fewer_than(self._concurrency)
             room = min(self._concurrency - len(self._attempts), MAX_JOBS_PER_CLAIM)
-            # The id is kept until it brings jobs, so that those leased to a reply that was lost still come.
-            claim_id = self._unanswered.claim_id if self._unanswered else uuid4().hex
-            self._unanswered = ClaimJobs(
+            # Reuse the claim's id until it returns jobs: if a reply was lost, the repeat gets the same jobs.
+            claim_id = self._open_claim.claim_id if self._open_claim else uuid4().hex
+            self._open_claim = ClaimJobs(
                 self._id, claim_id, self._executors, room, CLAIM_WAIT_MS, self._workspaces
             )
-            self._begin(
-                await retry_forever("claim", partial(self._client.claim_jobs, self._unanswered)), jobs
+            self._start_attempts(
+                await retry_forever("claim", partial(self._client.claim_jobs, self._open_claim)), jobs
             )
 
     async def _deregister(self, jobs: asyncio.TaskGroup) -> None:
-        """Stop counting as healthy, and end the waiting claim, taking on whatever it had just been leased."""
+        """Stop offering executors, and end the waiting claim. Any jobs that it has just leased are run."""
         self._executors = ()
         await self._heartbeat()
-        if self._unanswered:
-            self._begin(
-                await self._client.claim_jobs(replace(self._unanswered, executors=(), wait_ms=0)), jobs
+        if self._open_claim:
+            self._start_attempts(
+                await self._client.claim_jobs(replace(self._open_claim, executors=(), wait_ms=0)), jobs
             )
 
-    def _begin(self, claim: ClaimReply, jobs: asyncio.TaskGroup) -> None:
+    def _start_attempts(self, claim: ClaimReply, jobs: asyncio.TaskGroup) -> None:
         for claimed in claim.jobs:
-            self._unanswered = None
+            self._open_claim = None
             self._attempts.add(attempt := self._new_attempt(claimed))
             jobs.create_task(self._run_attempt(attempt, claimed.request))
 
@@ -130,7 +130,7 @@ class Worker:
             self._job_ended.set()
 
     async def _heartbeat_forever(self) -> None:
-        """A heartbeat does not wait for the last one's reply, which a busy engine may be slow to give."""
+        """Heartbeats overlap, because a busy engine may be slow to answer one."""
         next_idle_beat = 0.0
 
         async def beat() -> None:
@@ -139,7 +139,7 @@ class Worker:
                 async with asyncio.timeout(_REPLY_SECONDS):
                     next_idle_beat = await self._heartbeat()
             except TimeoutError:
-                pass  # a fresh heartbeat earns a later fence than a retried one
+                pass  # do not retry: a new heartbeat gives a later lease deadline
             except Refusal as refusal:
                 if refusal.code not in TRANSIENT:
                     raise
@@ -157,8 +157,8 @@ class Worker:
             raise failures.exceptions[0] from None
 
     async def _heartbeat(self) -> float:
-        """Returns when an idle worker should next be heard from."""
-        # The reply names jobs, not leases, so an attempt that is still winding down would doom the next.
+        """Returns the time by which an idle worker must send the next one."""
+        # The reply names jobs, not leases. Listing an old lease would report the job's new attempt as lost.
         latest = {each.lease.job_id: each for each in sorted(self._attempts, key=lambda each: each.attempt)}
         attempts, asked_at = latest.values(), time.monotonic()
         leases = tuple(attempt.lease for attempt in attempts)

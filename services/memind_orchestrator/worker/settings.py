@@ -1,4 +1,4 @@
-"""The kinds of value that the worker's file holds, shared by the file's top level and its adapter tables."""
+"""The value types of the worker's file, and the base classes for an adapter's settings."""
 
 import os
 import shutil

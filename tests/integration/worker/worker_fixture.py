@@ -50,7 +50,7 @@ class WorkerFixture:
         return load_config(self.file)
 
     def plug_in(self, name, adapter, source):
-        """Installs an adapter, for a Python that has this rig's folder on its path."""
+        """Installs an adapter, for a Python that has this fixture's folder on its path."""
         metadata = self.folder / f"{name}-1.0.dist-info"
         metadata.mkdir()
         (metadata / "METADATA").write_text(f"Name: {name}\nVersion: 1.0\n")
@@ -83,7 +83,7 @@ class WorkerFixture:
         return await self.run(self.shell_config(script, **table or {}), **changes)
 
     def processes(self):
-        """The live processes that inherited this rig's mark."""
+        """The live processes that inherited this fixture's mark."""
         everyone = psutil.process_iter(["environ"])
         return [each for each in everyone if (each.info["environ"] or {}).get("MARK") == self.mark]
 

@@ -1,4 +1,4 @@
-"""A turn on `goose serve`: the Agent Client Protocol, as JSON-RPC over HTTP and server-sent events."""
+"""A session on `goose serve`: the Agent Client Protocol, as JSON-RPC over HTTP and server-sent events."""
 
 import asyncio
 from itertools import count
@@ -60,7 +60,7 @@ class AcpSession(GooseSession):
         return self.result()
 
     async def stop(self) -> None:
-        """Returns only with proof that the turn can do nothing more."""
+        """Returns only once Goose has confirmed that the turn can do nothing more."""
         session = {"sessionId": self._session_id}
         await self._post(method="session/cancel", params=session)
         if not await self._prompt_answered():
@@ -109,12 +109,12 @@ class AcpSession(GooseSession):
     async def _prompt_answered(self) -> bool:
         try:
             async with asyncio.timeout(CANCEL_POLL_SECONDS):
-                await self._answer(self._prompt_id, halting=True)
+                await self._answer(self._prompt_id, stopping=True)
         except TimeoutError:
             return False
         return True
 
-    async def _answer(self, call_id: int, halting: bool = False) -> Any:
+    async def _answer(self, call_id: int, stopping: bool = False) -> Any:
         while True:
             match message := await self._inbox.get():
                 case Exception():
@@ -122,7 +122,7 @@ class AcpSession(GooseSession):
                 case {"method": "session/update", "params": {"update": update}}:
                     self._on_update(update)
                 case {"method": "session/request_permission", "id": asked, "params": {"options": options}}:
-                    await self._post(id=asked, result={"outcome": self._decide(options, halting)})
+                    await self._post(id=asked, result={"outcome": self._decide(options, stopping)})
                 case {"method": _, "id": asked}:
                     await self._post(
                         id=asked, error={"code": METHOD_NOT_FOUND, "message": "Method not found"}
@@ -132,8 +132,8 @@ class AcpSession(GooseSession):
                 case {"id": answered, "result": _} if answered == self._close_id:
                     self._closed = True
 
-    def _decide(self, options: list[dict[str, str]], halting: bool) -> dict[str, str]:
-        if not halting:
+    def _decide(self, options: list[dict[str, str]], stopping: bool) -> dict[str, str]:
+        if not stopping:
             kind = "allow_once" if self.approves() else "reject_once"
             for option in options:
                 if option["kind"] == kind:

@@ -1,4 +1,4 @@
-"""A turn on legacy goosed: REST calls to set up a session, then one streamed reply."""
+"""A session on legacy goosed: REST calls to set up a session, then one streamed reply."""
 
 import asyncio
 import time
@@ -56,7 +56,7 @@ class RestSession(GooseSession):
         return self._failure or self.result()
 
     async def stop(self) -> None:
-        """The stream is closed by now. Having the agent unloaded is all the proof that goosed offers."""
+        """The stream is already closed. Unloading the agent is the only confirmation that goosed offers."""
         await asyncio.sleep(DISCONNECT_NOTICED_WITHIN)
         await self.close()
         self.running = False

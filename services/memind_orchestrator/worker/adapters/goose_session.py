@@ -1,4 +1,4 @@
-"""What Goose's two protocols share: the settings, the event stream, and judging how a turn went."""
+"""What Goose's two protocols share: the settings, the event stream, and the outcome of a turn."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""Words an instruction for an agent."""
+"""Builds the message that an agent is given."""
 
 from collections.abc import Sequence
 from pathlib import Path

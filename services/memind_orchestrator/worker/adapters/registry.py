@@ -1,4 +1,4 @@
-"""What an adapter is, and where one is found by name."""
+"""The adapter interface, and the lookup of an adapter by name."""
 
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any, ClassVar, Protocol
@@ -22,12 +22,12 @@ class Adapter(Protocol):
     Settings: ClassVar[type[AdapterSettings]]
     """The model of its table in the worker's file."""
     fenced: ClassVar[bool]
-    """Whether its work is sure to have ended by the fence's deadline, whatever becomes of the worker."""
+    """Whether its work is sure to have ended before the lease expires, even if the worker freezes or dies."""
 
     def __init__(self, settings: Any, sandbox: Sandbox) -> None: ...
 
-    async def run(self, task: JobContext) -> Result:
-        """Do the work, and return soon after `task.assignment.stop` is set."""
+    async def run(self, context: JobContext) -> Result:
+        """Do the work, and return soon after `context.assignment.stop` is set."""
 
 
 def adapter_class(name: str) -> type[Adapter]:

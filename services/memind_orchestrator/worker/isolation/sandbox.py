@@ -1,4 +1,4 @@
-"""Runs a job's program confined to its workspace, within limits and behind its fence."""
+"""Runs a job's program in a sandbox, with resource limits, under a supervisor."""
 
 import os
 import resource
@@ -24,7 +24,7 @@ BUBBLEWRAP_GENERATIONS = 2
 
 
 class Sandbox:
-    """What every process adapter of one worker shares."""
+    """Makes launchers for a worker's process adapters, which share one pool of supervisors."""
 
     def __init__(self, confined: bool, data_directories: Sequence[Path]) -> None:
         self.supervisors = SupervisorPool()
@@ -69,7 +69,7 @@ class Sandbox:
 
 
 class Launcher:
-    """One program, ready to be run for job after job."""
+    """Runs one program in the sandbox, once for each job."""
 
     def __init__(
         self, supervisors: SupervisorPool, program: str, settings: ProcessSettings, bubblewrap: list[str]
@@ -91,7 +91,7 @@ class Launcher:
         cwd: Path | None = None,
         hidden: Sequence[str] = (),
     ) -> int:
-        """The exit status, once every process is gone. Raises JobEnded if it was stopped or fenced.
+        """The exit status, once every process is gone. Raises JobEnded after a stop or a lapsed lease.
 
         `hidden` names files and directories of the workspace that the program must find empty.
         """
@@ -119,9 +119,9 @@ class Launcher:
         try:
             ending, status = await self._supervisors.run(launch, context.assignment, on_output)
         except SupervisorLost:
-            # A sandbox dies with its guard. Without one, descendants may have outlived it.
+            # A sandbox dies with its supervisor. Without a sandbox, processes may have survived.
             lost = Result("failed", "guard_lost", retryable=True, confirmed_stopped=bool(self._bubblewrap))
-            raise JobEnded(lost, "the process that guards this job was killed") from None
+            raise JobEnded(lost, "the job's supervisor process was killed") from None
         if ending == "fenced":
             raise JobEnded(LEASE_LAPSED, "killed, because the lease was not renewed in time")
         if ending == "stopped":

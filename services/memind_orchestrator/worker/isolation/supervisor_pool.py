@@ -1,4 +1,4 @@
-"""The worker's side of its guard processes: starts them, reuses them, and relays a job to one."""
+"""A pool of supervisor processes, and the worker's side of the conversation with one."""
 
 import asyncio
 import json
@@ -14,26 +14,26 @@ from memind_orchestrator.worker.isolation import supervisor_process
 
 
 class SupervisorLost(Exception):
-    """The guard died before it reported the end of its processes."""
+    """The supervisor died before it reported the end of its processes."""
 
 
 class Supervisor(NamedTuple):
     process: asyncio.subprocess.Process
     channel: socket.socket
 
-    def send(self, **order: float) -> None:
-        # A dead guard is noticed by whoever waits for its answer.
+    def send(self, **message: float) -> None:
+        # If the supervisor is dead, the wait for its reply finds that out.
         with suppress(OSError):
-            self.channel.send(json.dumps(order).encode())
+            self.channel.send(json.dumps(message).encode())
 
     async def close(self) -> None:
-        """It kills whatever it still has before it exits."""
+        """The supervisor kills any processes that it still has, and exits."""
         self.channel.close()
         await self.process.wait()
 
 
 class SupervisorPool:
-    """Starting an interpreter costs more than a short job does, so a guard serves job after job."""
+    """Starting an interpreter costs more than a short job does, so supervisors are reused."""
 
     def __init__(self) -> None:
         self._idle: list[Supervisor] = []

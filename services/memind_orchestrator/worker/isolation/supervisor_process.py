@@ -1,10 +1,11 @@
-"""A program that runs one job's processes at a time, and kills them when their time is up.
+"""The supervisor: runs one job's processes at a time, and kills them before the job's lease can expire.
 
-It is a process of its own so that it acts when the worker is frozen or dead, and a subreaper so that
-whatever daemonises is still its descendant. It imports only the standard library, to stay cheap to fork.
+It is a separate process, so it still acts when the worker is frozen or dead. It is a subreaper, so a
+process that daemonises stays its descendant. It imports only the standard library, so it is cheap to fork.
 
-Standard input is a packet socket that carries JSON. A launch comes with the descriptor for the output,
-and may be followed by {"deadline": ...} and {"grace": ...}. Its one answer means that nothing is left.
+Standard input is a packet socket that carries JSON. A launch message comes with the descriptor for the output.
+{"deadline": ...} extends the deadline, and {"grace": ...} asks for a stop. The supervisor replies once, when
+every process of the launch has ended.
 """
 
 import ctypes
@@ -27,7 +28,7 @@ MAX_MESSAGE_BYTES = 256 * 1024
 # Killing starts this long before the deadline, so that it is over by then.
 KILL_LEAD = 0.2
 POLL = 0.01
-# A timeout does not run during a suspend, so this is how long a job can go on after one.
+# Timeouts pause while the machine is suspended, so this bounds how long a job outlives its lease after a resume.
 LONGEST_WAIT = 0.1
 
 libc = ctypes.CDLL(None, use_errno=True)
@@ -39,7 +40,7 @@ def prctl(option: int, value: int) -> None:
 
 
 def now() -> float:
-    """Unlike `time.monotonic`, it goes on while the machine is suspended, as the engine's lease does."""
+    """A clock that, like the engine's lease and unlike `time.monotonic`, counts time spent suspended."""
     return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
@@ -48,7 +49,7 @@ def to_boot_clock(monotonic: float) -> float:
 
 
 def generations() -> Iterator[list[int]]:
-    """Our children, then theirs, and so on."""
+    """The ids of this process's descendants: its children, then their children, and so on."""
     children: dict[int, list[int]] = {}
     for entry in filter(str.isdigit, os.listdir("/proc")):  # noqa: PTH208
         with suppress(OSError, IndexError), open(f"/proc/{entry}/stat", "rb") as stat:  # noqa: PTH123
@@ -110,8 +111,8 @@ class ProcessTree:
                 if self.ending == "exited":
                     self.ending = "fenced"
                 break
-            # Bubblewrap answers SIGTERM by killing everything, so it is spared; and the
-            # program inside may not exist yet, so the signal is owed until one receives it.
+            # Bubblewrap kills the whole sandbox on SIGTERM, so only its descendants get the signal.
+            # The program may not have started yet, so keep trying until some process receives it.
             if self.sigterm_pending and signal_descendants(signal.SIGTERM, self.wrappers):
                 self.sigterm_pending = False
             if self.wait(
@@ -119,21 +120,21 @@ class ProcessTree:
             ):
                 self.handle_message()
         if self.status is not None and self.wrappers and self.reap():
-            self.wait(POLL)  # The sandbox is already dying; that saves a search of /proc.
+            self.wait(POLL)  # The sandbox is already exiting. Waiting for it avoids a scan of /proc.
         while self.reap():
             signal_descendants(signal.SIGKILL)
             self.wait(POLL)
 
     def handle_message(self) -> None:
-        order = receive(self.worker)[0]
-        if not order:
+        message = receive(self.worker)[0]
+        if not message:
             self.ending = "abandoned"
-        elif "grace" in order:
+        elif "grace" in message:
             self.ending = "stopped"
             self.sigterm_pending = True
-            self.grace_ends = now() + order["grace"]
-        elif now() < self.deadline:  # A renewal that waited out a suspend is worth nothing.
-            self.deadline = to_boot_clock(order["deadline"])
+            self.grace_ends = now() + message["grace"]
+        elif now() < self.deadline:  # Ignore a renewal that a suspend delayed past the deadline.
+            self.deadline = to_boot_clock(message["deadline"])
 
     def wait(self, seconds: float, *descriptors: int) -> bool:
         """Sleep until a child ends or a descriptor is readable, and say whether one is."""
@@ -168,24 +169,24 @@ def main() -> None:
     os.set_blocking(wake, False)
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
-    # A service manager sends SIGTERM to every process of a draining worker; the guard must outlast it.
-    # Blocked rather than handled: a child that has only just been forked would swallow its own.
+    # A service manager sends SIGTERM to every process of a draining worker; the supervisor must survive that.
+    # The signals are blocked, not handled: a newly forked child would inherit the handler and ignore a stop.
     signal.pthread_sigmask(signal.SIG_SETMASK, {signal.SIGTERM, signal.SIGINT, signal.SIGHUP})
     while (received := receive(worker))[0]:
         launch, descriptors = received
         if not descriptors:
-            continue  # An order for a launch that has ended since.
-        answer: dict[str, Any] = {"ending": "fenced", "status": None}
+            continue  # A late message for a launch that has already ended.
+        reply: dict[str, Any] = {"ending": "fenced", "status": None}
         pid = None
         if time.monotonic() < launch["deadline"] - KILL_LEAD:
             pid = os.fork() or exec_program(launch, descriptors[0])
         os.close(descriptors[0])
         if pid:
-            watch = ProcessTree(worker, wakeups, launch, pid)
-            watch.run()
-            answer = {"ending": watch.ending, "status": watch.status}
+            tree = ProcessTree(worker, wakeups, launch, pid)
+            tree.run()
+            reply = {"ending": tree.ending, "status": tree.status}
         try:
-            worker.send(json.dumps(answer).encode())
+            worker.send(json.dumps(reply).encode())
         except ConnectionError:
             shutil.rmtree(launch["scratch"], ignore_errors=True)
 

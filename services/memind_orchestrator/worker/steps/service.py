@@ -66,10 +66,10 @@ class StepAttempt(JobAttempt):
         self._work: asyncio.Task[StepResult] | None = None
         self._context: ToolCallContext | None = None
 
-    def _halt(self) -> None:
+    def _request_stop(self) -> None:
         if self._work and not self._stop.is_set():
             self._work.cancel()
-        super()._halt()
+        super()._request_stop()
 
     async def run(self) -> None:
         if not await self._start():
