@@ -7,7 +7,7 @@ from msgspec.structs import asdict
 
 from memind_domain.handlers.optimistic import OptimisticUnitOfWork
 from memind_domain.log.stream import Stream
-from memind_domain.plan import authoring, catalogue, state
+from memind_domain.plan import catalogue, origins, state
 from memind_domain.plan import decide as plan_rules
 from memind_domain.plan.execution import state as execution
 from memind_domain.plan.execution.state import Execution
@@ -36,11 +36,11 @@ def update_catalogue(request: UpdateCatalogue, uow: OptimisticUnitOfWork) -> Cat
 
 
 def create(request: requests.CreatePlan, uow: OptimisticUnitOfWork) -> replies.CreatedPlan:
-    return _create(request.plan_id, authoring.origin_of_request(request, uow.actor, uow.now), uow)
+    return _create(request.plan_id, origins.origin_of_request(request, uow.actor, uow.now), uow)
 
 
 def instantiate(request: requests.InstantiatePlan, uow: OptimisticUnitOfWork) -> replies.CreatedPlan:
-    origin = authoring.origin_of_template(request, uow.catalogue, uow.actor, uow.now)
+    origin = origins.origin_of_template(request, uow.catalogue, uow.actor, uow.now)
     return _create(request.plan_id, origin, uow)
 
 
@@ -49,11 +49,11 @@ def clone(request: requests.ClonePlan, uow: OptimisticUnitOfWork) -> replies.Cre
     parent = found.state if found else None
     its_run = _run_of(parent, uow) if parent else None
     completed = execution.completed_nodes(its_run) if its_run else ()
-    return _create(request.plan_id, authoring.origin_of_clone(request, parent, uow.catalogue, completed), uow)
+    return _create(request.plan_id, origins.origin_of_clone(request, parent, uow.catalogue, completed), uow)
 
 
 def edit(request: requests.EditPlan, uow: OptimisticUnitOfWork) -> replies.Excerpt:
-    events = authoring.edit(uow.plan(request.plan_id).state, request, uow.actor, uow.now)
+    events = plan_rules.edit(uow.plan(request.plan_id).state, request, uow.actor, uow.now)
     edited = _apply(request.plan_id, events, uow).state
     return documents.excerpt_of_edits(validate_plan(edited, uow.catalogue, uow.checks), request.edits)
 
@@ -104,7 +104,7 @@ def _check_fits(reply: Record, what: str, remedy: str, limit: int = _MAX_KEPT_BY
 
 def _create(plan_id: str, origin: Origin, uow: OptimisticUnitOfWork) -> replies.CreatedPlan:
     found = state.unless_deleted(uow.find(state.stream_of(plan_id)))
-    events = authoring.create(found.state if found else None, plan_id, origin)
+    events = plan_rules.create(found.state if found else None, plan_id, origin)
     return replies.CreatedPlan(**asdict(state.snapshot(_apply(plan_id, events, uow))), created=bool(events))
 
 

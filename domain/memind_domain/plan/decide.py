@@ -1,19 +1,29 @@
 """From editable to reviewable to executable, and then one run. A repeated command records nothing."""
 
-import msgspec
+from datetime import datetime
 
-from memind_domain.plan.authoring import check_revision
+import msgspec
+from msgspec import to_builtins
+from msgspec.structs import replace
+
 from memind_domain.plan.catalogue import Catalogue, changed_tools
+from memind_domain.plan.digest import canonical
 from memind_domain.plan.fields import strict_violations
 from memind_domain.plan.freeze.validation import Validation
 from memind_domain.plan.quoting import choices, quote_name
 from memind_domain.plan.state import Plan
+from memind_schemas.codec import encode
+from memind_schemas.errors import Refusal
 from memind_schemas.execution import PlanInvocation
 from memind_schemas.plan.content import Content
 from memind_schemas.plan.definitions import Entry
 from memind_schemas.plan.events import (
     Frozen,
+    Ops,
+    Origin,
     PlanApproved,
+    PlanCreated,
+    PlanEdited,
     PlanEvent,
     PlanFrozen,
     PlanRejected,
@@ -22,8 +32,70 @@ from memind_schemas.plan.events import (
     Remark,
 )
 from memind_schemas.plan.issues import PlanRefusal
-from memind_schemas.plan.requests import ApprovePlan, FreezePlan, RejectPlan, UnfreezePlan
+from memind_schemas.plan.ops import Op
+from memind_schemas.plan.requests import ApprovePlan, EditPlan, FreezePlan, RejectPlan, UnfreezePlan
 from memind_schemas.plan.values import check_json
+
+MAX_OPS = 10_000
+MAX_OPS_BYTES = 8 * 1024 * 1024
+
+
+def create(existing: Plan | None, plan_id: str, origin: Origin) -> list[PlanEvent]:
+    if existing is None:
+        _check_room(len(origin.ops), len(encode(origin.ops)))
+        return [PlanCreated(plan_id, len(origin.ops), origin.provenance.lineage, origin)]
+    if existing.origin is None or _intent(existing.origin) != _intent(origin):
+        raise PlanRefusal("duplicate_id", "planId: another plan has this id; use a new one")
+    return []
+
+
+def _intent(origin: Origin) -> bytes:
+    """What a repeated request has in common with the first, though time has passed."""
+    lineage = origin.provenance.lineage
+    provenance = replace(origin.provenance, lineage=None)
+    return canonical(
+        [origin.target, provenance, lineage and lineage.parent_id, [op.change for op in origin.ops]]
+    )
+
+
+def edit(plan: Plan, request: EditPlan, actor: str, now: datetime) -> list[PlanEvent]:
+    check_json(to_builtins(request), "edits")
+    ops = _new_ops(plan, request, actor, now)
+    if not ops:
+        return []
+    if plan.state != "editable":
+        raise PlanRefusal("not_editable", f"the plan is {plan.state}; unfreeze it, or clone it if it has run")
+    check_revision(plan, request.expected_revision)
+    _check_room(plan.revision + len(ops), plan.ops_bytes + len(encode(ops)))
+    return [PlanEdited(plan.revision + len(ops), Ops(ops))]
+
+
+def _new_ops(plan: Plan, request: EditPlan, actor: str, now: datetime) -> tuple[Op, ...]:
+    known = {op.op_id: op.change for op in plan.ops}
+    clock = max((op.lamport for op in plan.ops), default=0)
+    ops = []
+    for sent in request.edits:
+        if sent.op_id not in known:
+            lamport = clock + 1 if sent.lamport is None else sent.lamport
+            clock = max(clock, lamport)
+            known[sent.op_id] = sent.change
+            ops.append(Op(sent.op_id, actor, lamport, now, sent.change))
+        elif canonical(known[sent.op_id]) != canonical(sent.change):
+            raise PlanRefusal(
+                "duplicate_op", f"opId {quote_name(sent.op_id)} names another change; use a new one"
+            )
+    return tuple(ops)
+
+
+def check_revision(plan: Plan, expected: int | None) -> None:
+    if expected not in (None, plan.revision):
+        raise PlanRefusal("revision_moved", f"the plan is at revision {plan.revision}; read it again")
+
+
+def _check_room(count: int, size: int) -> None:
+    if count > MAX_OPS or size > MAX_OPS_BYTES:
+        limit = f"{MAX_OPS} ops and {MAX_OPS_BYTES} bytes of them"
+        raise Refusal("too_large", f"a plan holds at most {limit}; create a new one from its graph")
 
 
 def freeze(plan: Plan, request: FreezePlan, validation: Validation) -> list[PlanEvent]:

@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 from itertools import islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -13,6 +13,16 @@ if TYPE_CHECKING:
     from jsonschema_rs import Validator
 
 _MAX_VIOLATIONS = 10
+
+
+def schema_of(annotation: Any) -> JsonObject:
+    """With its properties at the top, where a reader looks for them."""
+    schema = msgspec.json.schema(annotation)
+    if "$ref" not in schema:
+        return schema
+    name = schema["$ref"].removeprefix("#/$defs/")
+    top: JsonObject = schema["$defs"][name]
+    return {**top, "$defs": schema["$defs"]} if b'"$ref"' in msgspec.json.encode(top) else top
 
 
 def validator(schema: JsonObject) -> "Validator":

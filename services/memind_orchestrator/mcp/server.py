@@ -11,9 +11,9 @@ from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
 from memind_orchestrator.client import Client
+from memind_orchestrator.evaluators.json_schema import schema_of
 from memind_orchestrator.mcp.tools import TOOLS, AgentTool
 from memind_orchestrator.settings import ClientSettings, load
-from memind_orchestrator.worker.steps.tools import schema_of
 from memind_schemas.codec import decode, encode
 from memind_schemas.errors import SETTING_PREFIX, Refusal, SetupError
 from memind_schemas.plan.definitions import DEFINITIONS

@@ -1,7 +1,7 @@
 import pytest
 
-from memind_orchestrator.worker.steps.context import ToolCallContext
 from memind_orchestrator.worker.steps.runner import StepRunner
+from memind_orchestrator.worker.steps.tools import ToolCallContext
 from memind_schemas.plan.cells import Cells
 from memind_schemas.plan.steps import Step
 

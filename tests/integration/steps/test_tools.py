@@ -8,10 +8,9 @@ import pytest
 from mcp import StdioServerParameters
 
 from memind_domain.plan.catalogue import Catalogue
-from memind_orchestrator.worker.steps.context import ToolCallContext
 from memind_orchestrator.worker.steps.mcp_tools import mcp_tools
 from memind_orchestrator.worker.steps.runner import StepRunner
-from memind_orchestrator.worker.steps.tools import tool
+from memind_orchestrator.worker.steps.tools import ToolCallContext, tool
 from memind_schemas.plan.authority import Claim
 from memind_schemas.plan.definitions import Field
 from memind_schemas.plan.steps import CallTool, StepSucceeded

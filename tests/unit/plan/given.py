@@ -6,8 +6,8 @@ from itertools import pairwise
 import msgspec
 from msgspec.structs import replace
 
-from memind_domain.plan import authoring, state
 from memind_domain.plan import decide as plan_rules
+from memind_domain.plan import origins, state
 from memind_domain.plan.catalogue import Catalogue
 from memind_domain.plan.execution import decide as execution_rules
 from memind_domain.plan.execution import state as execution
@@ -123,13 +123,13 @@ def draft(*nodes, wiring=None, bounds=None, target=TARGET):
 
 def created(request):
     return after(
-        None, authoring.create(None, request.plan_id, authoring.origin_of_request(request, "agent", NOW))
+        None, plan_rules.create(None, request.plan_id, origins.origin_of_request(request, "agent", NOW))
     )
 
 
 def edited(plan, *changes):
     edits = tuple(Edit(f"op{plan.revision + place}", change) for place, change in enumerate(changes))
-    return after(plan, authoring.edit(plan, EditPlan(plan.id, edits), "agent", NOW))
+    return after(plan, plan_rules.edit(plan, EditPlan(plan.id, edits), "agent", NOW))
 
 
 def validated(plan):

@@ -3,7 +3,7 @@ from contextlib import contextmanager
 import pytest
 from msgspec.structs import replace
 
-from memind_domain.plan import authoring, catalogue
+from memind_domain.plan import catalogue, origins
 from memind_domain.plan import decide as plan_rules
 from memind_domain.plan.freeze.validation import validate_plan
 from memind_schemas.codec import encode
@@ -78,27 +78,27 @@ def test_a_new_plan_is_editable_and_empty_and_has_a_digest():
 
 
 def test_an_id_is_used_once_but_a_retry_is_harmless():
-    assert authoring.create(PLAN, "p1", PLAN.origin) == []
+    assert plan_rules.create(PLAN, "p1", PLAN.origin) == []
     with refused("duplicate_id"):
-        authoring.create(PLAN, "p1", draft(call("a")).origin)
+        plan_rules.create(PLAN, "p1", draft(call("a")).origin)
 
 
 @pytest.mark.parametrize("plan", [frozen(PLAN), approved(PLAN)])
 def test_a_frozen_plan_takes_no_edit(plan):
     with refused("not_editable", plan.state):
-        authoring.edit(plan, EDIT, "agent", NOW)
+        plan_rules.edit(plan, EDIT, "agent", NOW)
 
 
 def test_a_stale_revision_is_refused():
     with refused("revision_moved"):
-        authoring.edit(PLAN, replace(EDIT, expected_revision=0), "agent", NOW)
+        plan_rules.edit(PLAN, replace(EDIT, expected_revision=0), "agent", NOW)
 
 
 def test_a_redelivered_op_records_nothing_and_a_reused_op_id_is_refused():
-    plan = after(PLAN, authoring.edit(PLAN, EDIT, "agent", NOW))
-    assert authoring.edit(plan, EDIT, "agent", NOW) == []
+    plan = after(PLAN, plan_rules.edit(PLAN, EDIT, "agent", NOW))
+    assert plan_rules.edit(plan, EDIT, "agent", NOW) == []
     with refused("duplicate_op"):
-        authoring.edit(plan, EditPlan("p1", (Edit("o1", replace(CHANGE, value="x")),)), "agent", NOW)
+        plan_rules.edit(plan, EditPlan("p1", (Edit("o1", replace(CHANGE, value="x")),)), "agent", NOW)
 
 
 @pytest.mark.parametrize("value", ["\0", "\ud800", {"\0": 1}, float("nan"), 2**53, [[float("inf")]]])
@@ -145,7 +145,7 @@ def test_a_tool_redefined_since_the_freeze_stops_approval_and_run():
 
 
 def test_a_rejection_is_public_and_its_reason_and_the_plan_are_not():
-    events = authoring.create(None, "p1", PLAN.origin) + authoring.edit(PLAN, EDIT, "agent", NOW)
+    events = plan_rules.create(None, "p1", PLAN.origin) + plan_rules.edit(PLAN, EDIT, "agent", NOW)
     plan = after(None, events)
     events += plan_rules.freeze(plan, FreezePlan("p1"), validated(plan))
     plan = after(None, events)
@@ -215,13 +215,13 @@ def test_revisions_are_prefixes():
 
 def test_a_clone_starts_afresh_and_remembers_its_parent():
     parent = PlanRun(PLAN).plan
-    origin = authoring.origin_of_clone(ClonePlan("p2", "p1"), parent, CATALOGUE, {"w"})
-    clone = after(None, authoring.create(None, "p2", origin))
+    origin = origins.origin_of_clone(ClonePlan("p2", "p1"), parent, CATALOGUE, {"w"})
+    clone = after(None, plan_rules.create(None, "p2", origin))
     assert (clone.state, clone.review, clone.run_id) == ("editable", None, None)
     assert (clone.lineage.digest, clone.lineage.completed_at_clone) == (parent.digest, ("w",))
     assert frozen(clone).digest != parent.digest
     with refused("source_missing"):
-        authoring.origin_of_clone(ClonePlan("p2", "p0"), None, CATALOGUE)
+        origins.origin_of_clone(ClonePlan("p2", "p0"), None, CATALOGUE)
 
 
 def test_a_plan_file_is_yaml_or_json():
@@ -255,8 +255,8 @@ def with_template(param, *nodes, safe=(), wiring=None):
 
 
 def instance(offered, **args):
-    origin = authoring.origin_of_template(InstantiatePlan("p1", TARGET, "t", args), offered, "agent", NOW)
-    return after(None, authoring.create(None, "p1", origin))
+    origin = origins.origin_of_template(InstantiatePlan("p1", TARGET, "t", args), offered, "agent", NOW)
+    return after(None, plan_rules.create(None, "p1", origin))
 
 
 @pytest.mark.parametrize(

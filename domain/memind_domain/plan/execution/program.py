@@ -2,11 +2,12 @@
 
 import msgspec
 
-from memind_domain.plan.execution.executors import executor_of
+from memind_domain.plan.predicates import STRUCTURED
 from memind_domain.plan.topology import Topology
 from memind_schemas.codec import encode
 from memind_schemas.plan.content import Content
-from memind_schemas.plan.definitions import DEFINITIONS, Definition
+from memind_schemas.plan.definitions import DEFINITIONS, Branch, Call, Definition, Reason, Select, Transform
+from memind_schemas.plan.steps import CELL_PREFIX, REASON_EXECUTOR, TOOL_PREFIX, TRANSFORM_EXECUTOR
 
 
 class Program:
@@ -21,9 +22,23 @@ class Program:
         }
         self.sizes = {node.id: len(encode(node.definition)) for node in graph.nodes}
         self.executors = {
-            node: name for node, each in self.definitions.items() if (name := executor_of(each))
+            node: name for node, each in self.definitions.items() if (name := _executor_of(each))
         }
         self.forks = {node.id: self.shape.fork_of(node.id) for node in graph.nodes if node.kind == "join"}
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Program) and self.content == other.content
+
+
+def _executor_of(definition: Definition) -> str | None:
+    """None for a node that the engine decides by itself."""
+    match definition:
+        case Call():
+            return TOOL_PREFIX + definition.tool
+        case Reason():
+            return REASON_EXECUTOR
+        case Transform():
+            return TRANSFORM_EXECUTOR
+        case Branch() | Select() if definition.evaluator != STRUCTURED:
+            return CELL_PREFIX + definition.evaluator
+    return None

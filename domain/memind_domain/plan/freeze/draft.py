@@ -10,12 +10,11 @@ from memind_domain.plan.quoting import choices, quote, quote_name
 from memind_domain.plan.references import Location, parse_reference, references_in
 from memind_domain.plan.topology import Topology
 from memind_schemas.base import Request
-from memind_schemas.codec import encode
 from memind_schemas.plan.catalogue import Tool
 from memind_schemas.plan.definitions import DEFINITIONS, Call, Definition, Reason, Reference, Transform
 from memind_schemas.plan.graph import Graph, Node
 from memind_schemas.plan.issues import Issue, IssueCode
-from memind_schemas.plan.values import JsonObject, json_problem
+from memind_schemas.plan.values import Json, JsonObject, json_problem
 
 MAX_ISSUES = 1000
 """More would fit in no reply, and take minutes to word."""
@@ -106,10 +105,10 @@ def dotted(place: Location) -> str:
     return quote_name(".".join(map(str, place)))
 
 
-def _has_placeholder(definition: JsonObject) -> bool:
-    # A quote inside a string is escaped, so only a whole string can follow one of these.
-    encoded, placeholder = encode(definition), encode(_PLACEHOLDER)
-    return placeholder in encoded and any(mark + placeholder in encoded for mark in (b":", b",", b"["))
+def _has_placeholder(value: Json) -> bool:
+    if isinstance(value, dict | list | tuple):
+        return any(map(_has_placeholder, value.values() if isinstance(value, dict) else value))
+    return bool(value == _PLACEHOLDER)
 
 
 def _problems(node: Node) -> Iterable[str]:

@@ -1,0 +1,1 @@
+"""Runs the steps of plans on a worker: tool calls, model questions, transforms and scripts."""

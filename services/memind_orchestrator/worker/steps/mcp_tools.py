@@ -17,8 +17,7 @@ from mcp.types import (
 )
 
 from memind_orchestrator.evaluators.json_schema import violations
-from memind_orchestrator.worker.steps.context import ToolCallContext
-from memind_orchestrator.worker.steps.tools import ServedTool, output_fields
+from memind_orchestrator.worker.steps.tools import ServedTool, ToolCallContext, output_fields
 from memind_schemas.plan.catalogue import Tool
 from memind_schemas.plan.steps import CallTool, NodeFailure
 from memind_schemas.plan.values import Json

@@ -5,9 +5,8 @@ from collections.abc import Iterable
 
 from memind_orchestrator.evaluators import child_process
 from memind_orchestrator.evaluators.json_schema import violations
-from memind_orchestrator.worker.steps.context import ToolCallContext
 from memind_orchestrator.worker.steps.reasoner import Reasoner
-from memind_orchestrator.worker.steps.tools import ServedTool
+from memind_orchestrator.worker.steps.tools import ServedTool, ToolCallContext
 from memind_schemas.plan.cells import Cells
 from memind_schemas.plan.steps import (
     AskModel,

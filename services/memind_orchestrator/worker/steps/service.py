@@ -16,10 +16,10 @@ from memind_orchestrator.worker.attempt import JobAttempt
 from memind_orchestrator.worker.config import WorkerConfig
 from memind_orchestrator.worker.redaction import Redactor
 from memind_orchestrator.worker.settings import our_secrets
-from memind_orchestrator.worker.steps.context import ToolCallContext
 from memind_orchestrator.worker.steps.reasoner import Reasoner
 from memind_orchestrator.worker.steps.runner import StepRunner
 from memind_orchestrator.worker.steps.toolbox import open_toolbox
+from memind_orchestrator.worker.steps.tools import ToolCallContext
 from memind_orchestrator.worker.workspaces import Workspaces
 from memind_schemas.plan import steps
 from memind_schemas.plan.cells import Cells

@@ -6,12 +6,13 @@ import inspect
 import threading
 from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, get_type_hints
 
 import msgspec
 
-from memind_orchestrator.worker.steps.context import ToolCallContext
+from memind_orchestrator.evaluators.json_schema import schema_of
 from memind_schemas.plan.authority import Claim
 from memind_schemas.plan.catalogue import DEFAULT_TOOL_TIMEOUT_MS, Returns, Tool
 from memind_schemas.plan.definitions import Field, FieldType
@@ -28,6 +29,22 @@ _FIELD_TYPES: dict[str, FieldType] = {
     "integer": "number",
     "boolean": "boolean",
 }
+
+
+@dataclass(slots=True)
+class ToolCallContext:
+    idempotency_key: str
+    workspace: Path
+    activities: list[asyncio.Future[Any]] = field(default_factory=list)
+    """A thread cannot be killed, nor can a call to a server. Each of these is done once it is known to be."""
+
+    @property
+    def has_stopped(self) -> bool:
+        return all(activity.done() for activity in self.activities)
+
+    async def stopped(self, seconds: float | None = None) -> None:
+        if not self.has_stopped:
+            await asyncio.wait(self.activities, timeout=seconds)
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,16 +146,6 @@ def _in_thread(work: Callable[[], Any]) -> asyncio.Future[tuple[Any, NodeFailure
 
     threading.Thread(target=run, daemon=True).start()
     return asyncio.wrap_future(outcome)
-
-
-def schema_of(annotation: Any) -> JsonObject:
-    """With its properties at the top, where a reader looks for them."""
-    schema = msgspec.json.schema(annotation)
-    if "$ref" not in schema:
-        return schema
-    name = schema["$ref"].removeprefix("#/$defs/")
-    top: JsonObject = schema["$defs"][name]
-    return {**top, "$defs": schema["$defs"]} if b'"$ref"' in msgspec.json.encode(top) else top
 
 
 def output_fields(schema: JsonObject) -> tuple[Field, ...]:
