@@ -1,4 +1,4 @@
-"""All that a module of tools for plans needs to import."""
+"""The public interface for writing the Python tools that plans call."""
 
 from memind_orchestrator.worker.steps.tools import tool
 from memind_schemas.plan.authority import Claim

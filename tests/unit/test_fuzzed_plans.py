@@ -1,4 +1,4 @@
-"""The validator answers for any draft, and a plan that it passes can be shown and run."""
+"""Validation never crashes on a draft, and a plan that passes it can be shown and run."""
 
 from contextlib import suppress
 from itertools import pairwise
@@ -14,7 +14,7 @@ from memind_schemas.plan.definitions import DEFINITIONS
 from tests.fuzzing import shaped_like, with_bad_value
 from tests.unit.plan import given as a
 
-_SOUND = [
+_VALID = [
     a.call("a", "load"),
     a.call("b", args={"x": [a.ref("a", select="all")]}, onMissingValue="omit"),
     a.write("c", "docs/index.md"),
@@ -35,25 +35,25 @@ _HANDLES = ["always", "always", "error", "match", "default", "case_x"]
 
 @st.composite
 def drafts(draw):
-    """A few sound nodes in a line. Then one may be spoiled, and edges added anywhere."""
-    others = draw(st.lists(st.sampled_from(_SOUND[1:]), min_size=1, max_size=3, unique_by=id))
-    nodes = [a.ENTRY, _SOUND[0], *others]
+    """A chain of a few valid nodes. One definition may then be corrupted, and edges added anywhere."""
+    others = draw(st.lists(st.sampled_from(_VALID[1:]), min_size=1, max_size=3, unique_by=id))
+    nodes = [a.ENTRY, _VALID[0], *others]
     names = [node.id for node in nodes]
     decides = {node.id for node in nodes if node.kind in ("branch", "select")}
     wiring = [f"{one}>{other}:{'default' * (one in decides)}" for one, other in pairwise(names)]
     ends = st.sampled_from(names)
     wiring += draw(st.lists(st.builds("{}>{}:{}".format, ends, ends, st.sampled_from(_HANDLES)), max_size=2))
-    node = nodes[place := draw(st.integers(0, len(nodes) - 1))]
-    sound = st.just(node.definition)
-    definition = draw(sound | with_bad_value(sound) | shaped_like(DEFINITIONS[node.kind]))
+    node = nodes[index := draw(st.integers(0, len(nodes) - 1))]
+    valid = st.just(node.definition)
+    definition = draw(valid | with_bad_value(valid) | shaped_like(DEFINITIONS[node.kind]))
     if isinstance(definition, dict):
-        nodes[place] = replace(node, definition=definition)
+        nodes[index] = replace(node, definition=definition)
     return nodes, " ".join(wiring)
 
 
 @settings(max_examples=250)
 @given(drafts())
-def test_any_draft_gets_a_verdict_and_one_that_passes_runs_to_an_end(drawn):
+def test_any_draft_can_be_validated_and_one_that_passes_runs_to_an_end(drawn):
     nodes, wiring = drawn
     plan = None
     with suppress(Refusal):

@@ -1,1 +1,1 @@
-"""The rules of plans: how one is written, checked, approved, run and explained."""
+"""The rules of plans: how a plan is written, validated, approved, run and shown."""

@@ -1,4 +1,4 @@
-"""The authority that a call needs, and whether what was claimed covers it."""
+"""Works out the authority that a call needs, and whether the call's claims cover it."""
 
 import re
 from collections.abc import Iterable
@@ -16,11 +16,12 @@ _PARENT_SEGMENT = re.compile(r"(^|[/\\:])\.\.($|[/\\])")
 
 
 def scope_arguments(need: Claim) -> list[str]:
+    """The names of the `{argument}` placeholders in a claim's scope."""
     return _ARGUMENT.findall(need.scope)
 
 
 def bind(need: Claim, args: JsonObject) -> Claim | None:
-    """The catalogue's claim with the arguments filled in, if each is text or a whole number."""
+    """Fill a scope's placeholders from `args`. Return None unless each value is text or a whole number."""
     if any(type(lookup(args, path)) not in (str, int) for path in scope_arguments(need)):
         return None
     return Claim(
@@ -29,6 +30,7 @@ def bind(need: Claim, args: JsonObject) -> Claim | None:
 
 
 def same_permission(one: Claim, other: Claim) -> bool:
+    """Whether two claims have the same capability and verb, whatever their scopes."""
     return one.capability == other.capability and one.verb == other.verb
 
 
@@ -38,12 +40,12 @@ def covers(claim: Claim, need: Claim) -> bool:
     if claim.scope == need.scope:
         return True
     # `docs/../secrets` begins with `docs/`, but is not in it.
-    climbs = _PARENT_SEGMENT.search(unquote(need.scope))
-    return claim.scope.endswith("*") and need.scope.startswith(claim.scope[:-1]) and not climbs
+    escapes = _PARENT_SEGMENT.search(unquote(need.scope))
+    return claim.scope.endswith("*") and need.scope.startswith(claim.scope[:-1]) and not escapes
 
 
 def check_authority(tool: Tool, args: JsonObject, approved: Iterable[Claim]) -> None:
-    """The last check before a call is dispatched, on the arguments that it will really get."""
+    """Fail the node unless the approved claims cover the call's resolved arguments. Runs just before dispatch."""
     for need in tool.authority:
         bound = bind(need, args)
         if bound is None:

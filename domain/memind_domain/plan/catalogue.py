@@ -1,4 +1,4 @@
-"""The operator's catalogue: its state, and what may go into it."""
+"""The catalogue of tools and templates that plans may use: its state, and the rules for updating it."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -19,10 +19,12 @@ from memind_schemas.plan.values import check_json
 
 STREAM = "catalogue/current"
 MAX_TOOL_NAME_LENGTH = 120
-"""With its prefix, it is the name of an executor."""
+"""Short enough that `tool:NAME` is a valid executor name."""
 
 
 class Catalogue(Record):
+    """The tools that plans may call and the templates they may start from, by name."""
+
     is_open: ClassVar[bool] = True
 
     tools: dict[str, Tool] = field(default_factory=dict)
@@ -67,7 +69,7 @@ def evolve(catalogue: Catalogue | None, event: CatalogueUpdated, time: datetime)
 
 
 def changed_tools(content: Content, catalogue: Catalogue) -> list[str]:
-    """The tools of a frozen plan that the operator has since redefined or removed."""
+    """The tools of a frozen plan that the operator has redefined or removed since the freeze."""
     return [tool.name for tool in content.tools if catalogue.tools.get(tool.name) != tool]
 
 

@@ -1,4 +1,7 @@
-"""From editable to reviewable to executable, and then one run. A repeated command records nothing."""
+"""Decides a plan's events: create, edit, freeze, review, and reserve its one run.
+
+A plan goes from editable to reviewable to executable. A repeated command records nothing.
+"""
 
 from datetime import datetime
 
@@ -42,15 +45,15 @@ MAX_OPS_BYTES = 8 * 1024 * 1024
 
 def create(existing: Plan | None, plan_id: str, origin: Origin) -> list[PlanEvent]:
     if existing is None:
-        _check_room(len(origin.ops), len(encode(origin.ops)))
+        _check_size(len(origin.ops), len(encode(origin.ops)))
         return [PlanCreated(plan_id, len(origin.ops), origin.provenance.lineage, origin)]
-    if existing.origin is None or _intent(existing.origin) != _intent(origin):
+    if existing.origin is None or _fingerprint(existing.origin) != _fingerprint(origin):
         raise PlanRefusal("duplicate_id", "planId: another plan has this id; use a new one")
     return []
 
 
-def _intent(origin: Origin) -> bytes:
-    """What a repeated request has in common with the first, though time has passed."""
+def _fingerprint(origin: Origin) -> bytes:
+    """The parts of an origin that are the same when a request is retried: no times, no parent's state."""
     lineage = origin.provenance.lineage
     provenance = replace(origin.provenance, lineage=None)
     return canonical(
@@ -65,12 +68,13 @@ def edit(plan: Plan, request: EditPlan, actor: str, now: datetime) -> list[PlanE
         return []
     if plan.state != "editable":
         raise PlanRefusal("not_editable", f"the plan is {plan.state}; unfreeze it, or clone it if it has run")
-    check_revision(plan, request.expected_revision)
-    _check_room(plan.revision + len(ops), plan.ops_bytes + len(encode(ops)))
+    _check_revision(plan, request.expected_revision)
+    _check_size(plan.revision + len(ops), plan.ops_bytes + len(encode(ops)))
     return [PlanEdited(plan.revision + len(ops), Ops(ops))]
 
 
 def _new_ops(plan: Plan, request: EditPlan, actor: str, now: datetime) -> tuple[Op, ...]:
+    """Turn edits into ops with Lamport timestamps, leaving out those that are already recorded."""
     known = {op.op_id: op.change for op in plan.ops}
     clock = max((op.lamport for op in plan.ops), default=0)
     ops = []
@@ -87,19 +91,19 @@ def _new_ops(plan: Plan, request: EditPlan, actor: str, now: datetime) -> tuple[
     return tuple(ops)
 
 
-def check_revision(plan: Plan, expected: int | None) -> None:
+def _check_revision(plan: Plan, expected: int | None) -> None:
     if expected not in (None, plan.revision):
         raise PlanRefusal("revision_moved", f"the plan is at revision {plan.revision}; read it again")
 
 
-def _check_room(count: int, size: int) -> None:
+def _check_size(count: int, size: int) -> None:
     if count > MAX_OPS or size > MAX_OPS_BYTES:
         limit = f"{MAX_OPS} ops and {MAX_OPS_BYTES} bytes of them"
         raise Refusal("too_large", f"a plan holds at most {limit}; create a new one from its graph")
 
 
 def freeze(plan: Plan, request: FreezePlan, validation: Validation) -> list[PlanEvent]:
-    check_revision(plan, request.expected_revision)
+    _check_revision(plan, request.expected_revision)
     if plan.state != "editable" or not validation.passed:
         return []
     return [PlanFrozen(validation.digest, Frozen(validation.content, validation.authority_set))]
@@ -109,14 +113,14 @@ def unfreeze(plan: Plan, request: UnfreezePlan) -> list[PlanEvent]:
     if plan.state == "editable":
         return []
     if plan.run_id is not None:
-        raise PlanRefusal("illegal_transition", "the plan has had its run; clone it to change it")
-    _frozen_as(plan, request.digest)
+        raise PlanRefusal("illegal_transition", "the plan has already run; clone it to change it")
+    _require_digest(plan, request.digest)
     return [PlanUnfrozen(request.digest)]
 
 
 def approve(plan: Plan, request: ApprovePlan, reviewer: str, catalogue: Catalogue) -> list[PlanEvent]:
     check_json(request.reason, "reason")
-    frozen = _frozen_as(plan, request.digest)
+    frozen = _require_digest(plan, request.digest)
     if set(request.authority_set) != set(frozen.authority_set):
         raise PlanRefusal("digest_mismatch", "authoritySet is not the plan's; send exactly the one it shows")
     if plan.state == "executable":
@@ -129,17 +133,17 @@ def reject(plan: Plan, request: RejectPlan, reviewer: str) -> list[PlanEvent]:
     check_json(request.reason, "reason")
     if plan.review and (plan.review.disposition, plan.review.digest) == ("rejected", request.digest):
         return []
-    _frozen_as(plan, request.digest)
+    _require_digest(plan, request.digest)
     if plan.run_id is not None:
         raise PlanRefusal("illegal_transition", "the plan's run has started; cancel that instead")
     return [PlanRejected(request.digest, reviewer, Remark(request.reason))]
 
 
 def reserve_run(plan: Plan, run_id: str, invocation: PlanInvocation, catalogue: Catalogue) -> list[PlanEvent]:
-    """Spend the plan's one run. Record this only if the run's gates are open."""
+    """Use up the plan's one run. The caller records the event only if the run's gates are open."""
     if plan.state != "executable":
         raise PlanRefusal("not_executable", f"the plan is {plan.state}; it must be approved first")
-    content = _frozen_as(plan, invocation.digest).content
+    content = _require_digest(plan, invocation.digest).content
     if plan.run_id == run_id:
         return []
     if plan.run_id is not None:
@@ -154,9 +158,10 @@ def reserve_run(plan: Plan, run_id: str, invocation: PlanInvocation, catalogue: 
     return [PlanRunClaimed(run_id)]
 
 
-def _frozen_as(plan: Plan, digest: str) -> Frozen:
+def _require_digest(plan: Plan, digest: str) -> Frozen:
+    """Return the plan's frozen content, or refuse if it is not frozen with this digest."""
     if plan.frozen is None:
-        raise PlanRefusal("digest_mismatch", "the plan is editable, so no digest binds it; freeze it first")
+        raise PlanRefusal("digest_mismatch", "the plan is editable, so it has no digest; freeze it first")
     if plan.digest != digest:
         raise PlanRefusal("digest_mismatch", "the plan is not the one with this digest; read it again")
     return plan.frozen

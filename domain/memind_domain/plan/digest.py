@@ -1,4 +1,4 @@
-"""A plan's fingerprint: SHA-256 over RFC 8785 canonical JSON."""
+"""A plan's digest: SHA-256 over RFC 8785 canonical JSON."""
 
 import hashlib
 import re
@@ -14,9 +14,10 @@ _ASTRAL_IN_KEY = re.compile(rb'[\xf0-\xf4](?:[^"\\\xf0-\xf4]|\\.)*+":')
 
 
 def canonical(value: object) -> bytes:
-    """`rfc8785` is pure Python, so msgspec writes whatever the two write alike.
+    """Encode a value as RFC 8785 canonical JSON.
 
-    They differ in how they spell floats, and in how keys beyond U+FFFF sort.
+    The `rfc8785` package is pure Python and slow, so msgspec does the encoding. `rfc8785` is used only where
+    the two differ: for floats, and for sorting keys that contain a character beyond U+FFFF.
     """
     encoded = encode(value)
     if _ASTRAL_IN_KEY.search(encoded):

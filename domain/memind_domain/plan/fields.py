@@ -1,4 +1,4 @@
-"""Holds a record to the fields that were declared for it."""
+"""Checks a record against the fields that were declared for it."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
@@ -36,16 +36,16 @@ def _violation(value: Json, field: Field) -> str | None:
 
 
 def strict_violations(record: JsonObject, fields: Sequence[Field]) -> list[str]:
-    """The first few, for what a caller sends, which must have these fields and no others."""
+    """The first few violations, counting undeclared fields too. For a run's input and a template's args."""
     declared = {field.path for field in fields}
     parents = {path[:dot] for path in declared for dot, character in enumerate(path) if character == "."}
 
-    def strays(members: JsonObject, prefix: str) -> Iterator[str]:
+    def undeclared(members: JsonObject, prefix: str) -> Iterator[str]:
         for key, value in members.items():
             path = prefix + key
             if "." in key or not (path in declared or path in parents):
                 yield f"{quote_name(path[:_MAX_PATH_LENGTH])} is not declared"
             elif path not in declared and isinstance(value, dict):
-                yield from strays(value, path + ".")
+                yield from undeclared(value, path + ".")
 
-    return list(islice(chain(violations(record, fields), strays(record, "")), _MAX_VIOLATIONS))
+    return list(islice(chain(violations(record, fields), undeclared(record, "")), _MAX_VIOLATIONS))

@@ -1,4 +1,4 @@
-"""Which edges may leave a node, and which of them fire."""
+"""Edge handles: which ones each kind of node allows, and which edges are taken after it runs."""
 
 from collections.abc import Sequence
 
@@ -18,6 +18,7 @@ def legal_handles(definition: Definition) -> tuple[str, ...]:
 
 
 def verdict_of(definition: Branch | Select, answer: object) -> str:
+    """The handle that a predicate's answer selects."""
     if isinstance(definition, Branch):
         return "match" if answer else "no_match"
     return f"case_{answer}" if answer in definition.cases else "default"
@@ -34,5 +35,5 @@ def on_failure(edges: Sequence[Edge]) -> list[Edge]:
 
 
 def exclusive(handles: set[str]) -> bool:
-    """Whether no single execution of a node can fire all of these."""
+    """Whether one run of a node can never take edges with all of these handles."""
     return len(handles if "error" in handles else handles - {"always"}) > 1

@@ -1,4 +1,4 @@
-"""Folds ops into a graph. The same ops give the same graph, however they arrived and however often."""
+"""Folds a plan's ops into its graph. The result does not depend on the ops' order of arrival, or on duplicates."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -26,7 +26,7 @@ from memind_schemas.plan.ops import (
 
 
 def fold_ops(target: Target, ops: Iterable[Op]) -> tuple[Graph, list[Issue]]:
-    """The graph, and advice on the ops that could not have the effect they meant to."""
+    """Return the graph, and issues for the ops that could not take effect as intended."""
     builder = _GraphBuilder(target)
     distinct = {(op.lamport, op.actor_id, op.op_id): op.change for op in ops}
     for order in sorted(distinct):
@@ -41,13 +41,15 @@ def changes_for(nodes: Iterable[Node], edges: Iterable[Edge], bounds: Bounds | N
 
 
 class _GraphBuilder:
+    """The mutable graph that changes are applied to, in order."""
+
     def __init__(self, target: Target) -> None:
         self.target = target
         self.bounds = Bounds()
         self.nodes: dict[str, Node] = {}
         self.edges: dict[str, Edge] = {}
         self.edges_at: defaultdict[str, list[Edge]] = defaultdict(list)
-        """By node, with those that have since been removed or replaced."""
+        """Every edge ever added, by node. It includes edges that were later removed or replaced."""
         self.contested_edges: set[str] = set()
         self.absent_nodes: set[str] = set()
 

@@ -1,7 +1,4 @@
-"""How a plan comes to be, and how it is edited.
-
-Each `origin_of_*` prepares what `create` records, and may be slow. `create` and `edit` decide.
-"""
+"""Builds a new plan's `Origin` (its target, provenance and first ops) from a request, a template or a parent."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -44,7 +41,7 @@ def origin_of_template(request: InstantiatePlan, catalogue: Catalogue, actor: st
 def origin_of_clone(
     request: ClonePlan, parent: Plan | None, catalogue: Catalogue, completed: Iterable[str] = ()
 ) -> Origin:
-    """`completed` names the nodes that have succeeded in the parent's run."""
+    """Copy the parent's ops. `completed` names the nodes that have succeeded in the parent's run."""
     if parent is None or parent.origin is None:
         raise PlanRefusal("source_missing", "parentId: no plan has this id")
     content, _ = content_at(parent, catalogue.tools, request.revision)
@@ -54,4 +51,6 @@ def origin_of_clone(
 
 
 def _first_ops(changes: list[Change], actor: str, now: datetime) -> tuple[Op, ...]:
-    return tuple(Op(f"origin:{place}", actor, place, now, change) for place, change in enumerate(changes, 1))
+    return tuple(
+        Op(f"origin:{number}", actor, number, now, change) for number, change in enumerate(changes, 1)
+    )

@@ -13,7 +13,7 @@ class _Absent(Enum):
 MISSING: Final = _Absent.MISSING
 """No value at all, which is not the same as null."""
 
-# Harmless here, but a tool or a subscriber may be written in JavaScript.
+# These keys read as missing, to prevent prototype pollution in tools and subscribers written in JavaScript.
 _NEVER_PRESENT = frozenset({"", "__proto__", "prototype", "constructor"})
 
 
@@ -38,7 +38,7 @@ def lookup(value: Json, path: str | None) -> Json:
 
 
 def assign(container: Json, path: str, value: Json) -> Json:
-    """A copy of `container` with `value` at `path`, whose parents are made where they are missing."""
+    """Return a copy of `container` with `value` at `path`, creating any missing parents."""
     segment, more, rest = path.partition(".")
     if (index := _index(container, segment)) is not None:
         member = assign(container[index], rest, value) if more else value

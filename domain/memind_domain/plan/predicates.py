@@ -1,4 +1,4 @@
-"""The structured cell: predicates written as data. Once parsed, one always has an answer."""
+"""The `structured` cell: predicates written as JSON. Evaluating a parsed predicate never fails."""
 
 import operator
 from collections.abc import Callable, Iterator
@@ -52,7 +52,7 @@ _COMBINATORS: dict[str, Callable[[Iterator[bool]], bool]] = {
 
 class Leaf(NamedTuple):
     subject: Reference
-    """Its node's items are merged into one record, later fields winning."""
+    """It is read from one record, made by merging the node's items. Later items win."""
     op: str
     value: Json
 
@@ -66,7 +66,7 @@ Predicate = Leaf | Compound
 
 
 def parse_cases(definition: Branch | Select) -> dict[str | bool, Predicate]:
-    """Each answer with the predicate that gives it, in order. A `ValueError` says what is wrong."""
+    """Map each possible answer to its predicate, in order. Raises `ValueError` if one is malformed."""
     predicate = definition.predicate
     if isinstance(definition, Branch):
         return {True: _parse(predicate)}

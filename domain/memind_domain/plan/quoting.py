@@ -1,4 +1,4 @@
-"""Shows what an author wrote, so that it stays on its line and hides nothing."""
+"""Quotes text from a plan's author, so that it cannot start a new line or hide characters from a reviewer."""
 
 import json
 import re
@@ -8,7 +8,7 @@ from memind_schemas.plan.values import Json
 
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9_.:-]+")
 _BEYOND_ASCII = re.compile(r"[^ -~]")
-# Unicode counts these as printable, yet they draw nothing.
+# Unicode counts these characters as printable, but they are invisible.
 _BLANK = re.compile(
     r"[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
 )
@@ -28,12 +28,12 @@ def _visible(found: re.Match[str]) -> str:
 
 
 def quote_name(text: str) -> str:
-    """A name: bare if it is plain, and otherwise quoted."""
+    """Return a plain name as it is, and quote any other."""
     return text if _PLAIN_NAME.fullmatch(text) else quote(text)
 
 
 def choices(names: Iterable[str]) -> str:
-    """The legal alternatives, for a message."""
+    """List the valid alternatives, for an error message."""
     listed = sorted(names)
     more = f" and {len(listed) - _MAX_CHOICES} more" if len(listed) > _MAX_CHOICES else ""
     return (", ".join(map(quote_name, listed[:_MAX_CHOICES])) or "(none)") + more

@@ -1,4 +1,4 @@
-"""Finds the references in a staged value, and replaces them with what they name."""
+"""Finds the `{"$ref": ...}` references in a node's definition, and replaces them with their values."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -13,7 +13,7 @@ Location = tuple[str | int, ...]
 
 
 def is_reference(value: Json) -> bool:
-    """A record with other keys, or whose `$ref` is text as in a JSON Schema, is a literal."""
+    """Whether a value is a reference. A record with other keys, or with a string as `$ref`, is a literal."""
     return isinstance(value, dict) and len(value) == 1 and isinstance(value.get("$ref"), dict)
 
 
@@ -21,17 +21,20 @@ def parse_reference(value: JsonObject) -> Reference:
     return msgspec.convert(value["$ref"], Reference)
 
 
-def references_in(value: Json, place: Location = ()) -> Iterator[tuple[Location, JsonObject]]:
+def references_in(value: Json, location: Location = ()) -> Iterator[tuple[Location, JsonObject]]:
     if is_reference(value):
-        yield place, value
+        yield location, value
     elif isinstance(value, dict | list | tuple):
         for key, member in value.items() if isinstance(value, dict) else enumerate(value):
             if isinstance(member, dict | list):
-                yield from references_in(member, (*place, key))
+                yield from references_in(member, (*location, key))
 
 
 def substitute(value: Json, read: Callable[[Reference], Json]) -> Json:
-    """A reference that reads as `MISSING` is left out of its record or list. What is read is only data."""
+    """Replace each reference with what `read` returns for it, omitting those that are `MISSING`.
+
+    The substituted values are not searched for further references.
+    """
     if is_reference(value):
         return read(parse_reference(value))
     if isinstance(value, dict):
@@ -43,6 +46,7 @@ def substitute(value: Json, read: Callable[[Reference], Json]) -> Json:
 
 
 def select_value(items: Sequence[JsonObject], reference: Reference) -> Json:
+    """Apply a reference's `select` and `path` to the items of an output."""
     match reference.select:
         case "all":
             values = [lookup(item, reference.path) for item in items]
@@ -57,7 +61,7 @@ def select_value(items: Sequence[JsonObject], reference: Reference) -> Json:
 
 
 def describe_reference(reference: Reference) -> str:
-    """Where a value will come from. It does not exist yet, so there is nothing to preview."""
+    """Say in words where a reference's value will come from."""
     match reference.select:
         case Index(index):
             items = f"item {index}"

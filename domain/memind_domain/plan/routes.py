@@ -1,11 +1,11 @@
-"""A route names one execution of a node, by the edges that led to it."""
+"""Routes. A route is a string that identifies one run of a node by the edges that led to it."""
 
 from collections.abc import Iterable
 
 from memind_domain.plan.topology import Topology
 
 RouteChunks = tuple[str, ...]
-"""A route in pieces, which longer routes share. Thousands of frames may have one long beginning."""
+"""A route split into chunks, so that thousands of frames can share a long prefix in memory."""
 
 _CHUNK_LENGTH = 512
 
@@ -25,20 +25,23 @@ def extend_route(route_chunks: RouteChunks, segment: str) -> RouteChunks:
 
 
 class Routes:
-    """Questions about one graph's routes. Each answer takes a single walk back towards the entry."""
+    """Finds and checks the routes of one graph, each by a single walk back to the entry."""
 
-    def __init__(self, shape: Topology) -> None:
-        self._shape = shape
+    def __init__(self, topology: Topology) -> None:
+        self._topology = topology
         self._endings: dict[str, list[tuple[str, str]]] = {}
 
     def _endings_of(self, node: str) -> list[tuple[str, str]]:
-        """Each segment that a route to `node` can end in, with the node that the rest of it leads to."""
+        """Each possible last segment of a route to `node`, with the node that precedes that segment."""
         if node not in self._endings:
-            incoming = self._shape.incoming[node]
-            if self._shape.nodes[node].kind != "join":
+            incoming = self._topology.incoming[node]
+            if self._topology.nodes[node].kind != "join":
                 self._endings[node] = [(edge_segment(edge.id), edge.source) for edge in incoming]
             else:
-                segment, fork = join_segment(node, (edge.id for edge in incoming)), self._shape.fork_of(node)
+                segment, fork = (
+                    join_segment(node, (edge.id for edge in incoming)),
+                    self._topology.fork_of(node),
+                )
                 self._endings[node] = [(segment, fork)] if fork else []
         return self._endings[node]
 
@@ -58,4 +61,4 @@ class Routes:
                     break
             else:
                 return False
-        return self._shape.nodes[node].kind == "entry"
+        return self._topology.nodes[node].kind == "entry"

@@ -1,4 +1,4 @@
-"""A plan's state, as the fold of its events."""
+"""The state of a plan, folded from its events."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -33,6 +33,8 @@ from memind_schemas.plan.replies import PlanSnapshot, PlanState, Review
 
 
 class Plan(Record):
+    """A plan's stage, its review, its run and the ops that make up its graph."""
+
     id: str
     revision: int
     lineage: Lineage | None
@@ -41,11 +43,11 @@ class Plan(Record):
     review: Review | None = None
     run_id: str | None = None
     run_ids: tuple[str, ...] = ()
-    """With those that were withdrawn."""
+    """Every run that it has had, including withdrawn ones."""
     approvals: tuple[Review, ...] = ()
-    """Every one that it has had, for its tombstone."""
+    """Every approval that it has had. Its tombstone keeps them when it is deleted."""
 
-    # The rest is private, and stays empty in a fold of public bodies.
+    # The fields below come from the private parts of events, and are empty if only public parts were folded.
     origin: Origin | None = None
     ops: tuple[Op, ...] = ()
     """In the order they were recorded, so that a revision always names the same prefix."""
@@ -71,14 +73,14 @@ def evolve(plan: Plan | None, event: PlanEvent, time: datetime) -> Plan:
             plan = replace(plan, review=None, review_reason=None)
             return replace(plan, state="reviewable", digest=event.digest, frozen=event.private or None)
         case PlanUnfrozen():
-            return replace(_thawed(plan), review=None, review_reason=None)
+            return replace(_unfrozen(plan), review=None, review_reason=None)
         case PlanApproved():
             review = Review("approved", event.digest, event.decided_by, time)
             plan = replace(plan, approvals=(*plan.approvals, review))
             return replace(plan, state="executable", review=review, review_reason=_reason(event))
         case PlanRejected():
             review = Review("rejected", event.digest, event.decided_by, time)
-            return replace(_thawed(plan), review=review, review_reason=_reason(event))
+            return replace(_unfrozen(plan), review=review, review_reason=_reason(event))
         case PlanRunClaimed():
             return replace(plan, run_id=event.run_id, run_ids=(*plan.run_ids, event.run_id))
         case PlanRunReleased():
@@ -89,7 +91,7 @@ def _with_ops(plan: Plan, ops: tuple[Op, ...]) -> Plan:
     return replace(plan, ops=plan.ops + ops, ops_bytes=plan.ops_bytes + len(encode(ops)))
 
 
-def _thawed(plan: Plan) -> Plan:
+def _unfrozen(plan: Plan) -> Plan:
     return replace(plan, state="editable", digest=None, frozen=None)
 
 
@@ -118,7 +120,10 @@ def ops_at(plan: Plan, revision: int | None) -> tuple[Op, ...]:
 def content_at(
     plan: Plan, tools: Mapping[str, Tool], revision: int | None = None
 ) -> tuple[Content, list[Issue]]:
-    """With the op log's advice. A frozen plan keeps the tools it was frozen with."""
+    """The plan's content at a revision, and the issues from folding its ops.
+
+    A frozen plan keeps the tool definitions that it was frozen with.
+    """
     assert plan.origin is not None
     ops = ops_at(plan, revision)
     graph, op_issues = fold_ops(plan.origin.target, ops)

@@ -1,4 +1,4 @@
-"""Fills a template's holes, without letting it launder its own parameters."""
+"""Fills in a template's parameters, and keeps untrusted ones from reaching a call without being declassified."""
 
 from collections.abc import Mapping
 
@@ -41,13 +41,13 @@ def check_template(template: Template, tools: Mapping[str, Tool]) -> None:
 
 
 def instantiate(template: Template, args: JsonObject, tools: Mapping[str, Tool]) -> list[Node]:
-    flaw = json_problem(args)
-    if problems := [f"args {flaw}"] if flaw else strict_violations(args, template.params):
+    problem = json_problem(args)
+    if problems := [f"args {problem}"] if problem else strict_violations(args, template.params):
         raise PlanRefusal("invalid_args", "; ".join(problems))
     filler = _ParameterFiller(template, args, tools)
     nodes = [replace(node, definition=filler.fill(node, node.definition, ())) for node in template.nodes]
 
-    # From here on a parameter is an ordinary literal, so this is the last chance to follow it.
+    # In the created plan a parameter looks like any other literal, so its taint must be checked now.
     draft = Draft(Graph(Target("", ""), tuple(nodes), template.edges), tools)
     for node in nodes:
         if node.kind == "call" and (name := node.definition.get("tool")) not in list(tools):
@@ -65,35 +65,37 @@ def instantiate(template: Template, args: JsonObject, tools: Mapping[str, Tool])
 
 
 class _ParameterFiller:
+    """Replaces each `{"$param": ...}` with its value, or with a reference to the call that declassifies it."""
+
     def __init__(self, template: Template, args: JsonObject, tools: Mapping[str, Tool]) -> None:
         self.template = template
         self.args = args
         self.tools = tools
         self.params = {param.path: param for param in template.params}
-        self.shape = Topology(template.nodes, template.edges)
+        self.topology = Topology(template.nodes, template.edges)
         self.tainted: list[str] = []
-        """The nodes that were given an unsafe parameter as it is."""
+        """The nodes that received an unsafe parameter directly."""
 
-    def fill(self, node: Node, value: Json, place: Location) -> Json:
+    def fill(self, node: Node, value: Json, location: Location) -> Json:
         match value:
-            case {"$param": str(path)} if len(value) == 1 and place:
-                return self._value_for(node, path, place)
+            case {"$param": str(path)} if len(value) == 1 and location:
+                return self._value_for(node, path, location)
             case dict():
-                return {key: self.fill(node, member, (*place, key)) for key, member in value.items()}
+                return {key: self.fill(node, member, (*location, key)) for key, member in value.items()}
             case list():
-                return [self.fill(node, member, (*place, index)) for index, member in enumerate(value)]
+                return [self.fill(node, member, (*location, index)) for index, member in enumerate(value)]
         return value
 
-    def _value_for(self, node: Node, path: str, place: Location) -> Json:
-        where = f"{self.template.id}, node {quote_name(node.id)}, {dotted(place)}"
+    def _value_for(self, node: Node, path: str, location: Location) -> Json:
+        where = f"{self.template.id}, node {quote_name(node.id)}, {dotted(location)}"
         if path not in self.params:
             raise PlanRefusal("unknown_param", f"{where}: use one of {choices(self.params)}")
         if self._is_safe(self.params[path]):
             return lookup(self.args, path)
-        if "$ref" not in place:
-            if place[0] == "args" and (sanitiser := self._sanitiser_of(path, node)):
+        if "$ref" not in location:
+            if location[0] == "args" and (sanitiser := self._sanitiser_of(path, node)):
                 return self._output_of(sanitiser, path)
-            if place[0] in _MAY_READ_UNSAFE or (place[0] == "args" and self._declassified_by(node)):
+            if location[0] in _MAY_READ_UNSAFE or (location[0] == "args" and self._declassified_by(node)):
                 self.tainted.append(node.id)
                 return lookup(self.args, path)
         fix = "make it an enum, bound it and list it in `safe`, or declassify it earlier on every route"
@@ -110,9 +112,11 @@ class _ParameterFiller:
         return []
 
     def _sanitiser_of(self, path: str, node: Node) -> str | None:
-        earlier = self.shape.dominators(node.id)
-        return next((name for name in earlier if path in self._declassified_by(self.shape.nodes[name])), None)
+        earlier = self.topology.dominators(node.id)
+        return next(
+            (name for name in earlier if path in self._declassified_by(self.topology.nodes[name])), None
+        )
 
     def _output_of(self, sanitiser: str, path: str) -> Json:
-        route = Routes(self.shape).example(sanitiser) if self.shape.paths[sanitiser] > 1 else None
+        route = Routes(self.topology).example(sanitiser) if self.topology.paths[sanitiser] > 1 else None
         return {"$ref": to_builtins(Reference(sanitiser, Index(0), path, route))}

@@ -1,4 +1,4 @@
-"""What a graph's edges imply. Routes can be exponentially many, so they are counted and never listed."""
+"""Graph analysis for a plan: order, reachability, cycles, ancestors and dominators."""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,9 +6,11 @@ from memind_schemas.plan.graph import Edge, Node
 
 
 class Topology:
-    """Edges that close a cycle are set aside, so the rest of a broken draft can still be judged.
+    """The structure of a plan's graph, computed once.
 
-    A set of nodes is an integer, with a bit for each node in topological order.
+    Back edges, which close a cycle, are listed and otherwise ignored, so that the rest of an invalid plan can
+    still be checked. Routes are counted and never listed, because there can be exponentially many. Sets of
+    nodes are bitmasks, with one bit for each node in topological order.
     """
 
     def __init__(self, nodes: Sequence[Node], edges: Sequence[Edge]) -> None:
@@ -29,22 +31,22 @@ class Topology:
             self._explore(name)
         self.order.reverse()
 
-        closing = {edge.id for edge in self.back_edges}
+        back_edge_ids = {edge.id for edge in self.back_edges}
         self.incoming: dict[str, list[Edge]] = {name: [] for name in self.nodes}
-        """From reachable nodes only."""
+        """By node, the edges from reachable nodes, without back edges."""
         for edge in edges:
-            if edge.source in self.reachable and edge.id not in closing:
+            if edge.source in self.reachable and edge.id not in back_edge_ids:
                 self.incoming[edge.to].append(edge)
 
         self.paths: dict[str, int] = {}
         self.executions: dict[str, int] = {}
-        """The routes that reach a node: its paths, counting those through one barrier as one."""
-        self._bit = {name: 1 << place for place, name in enumerate(self.order)}
+        """By node, how many times it can run. Unlike `paths`, this counts the arms of a join as one."""
+        self._bit = {name: 1 << index for index, name in enumerate(self.order)}
         self._joins = sum(self._bit[node.id] for node in self.nodes.values() if node.kind == "join")
         self._ancestors: dict[str, int] = {}
         self._dominators: dict[str, int] = {}
         for name in self.order:
-            self._inherit(name)
+            self._analyse(name)
 
     def _explore(self, root: str) -> None:
         if root in self._finished:
@@ -68,7 +70,7 @@ class Topology:
         self.depth_first.append(name)
         return name, iter(self.outgoing[name])
 
-    def _inherit(self, name: str) -> None:
+    def _analyse(self, name: str) -> None:
         ancestors, paths, executions = 0, 0, 0
         dominators = -1 if self.incoming[name] else 0
         for edge in self.incoming[name]:
@@ -82,7 +84,7 @@ class Topology:
         self.paths[name], self.executions[name] = paths or 1, executions or 1
 
     def _members(self, bits: int) -> Iterator[str]:
-        """Latest first."""
+        """The nodes in a bitmask, in reverse topological order."""
         while bits:
             name = self.order[bits.bit_length() - 1]
             bits ^= self._bit[name]

@@ -1,4 +1,4 @@
-"""What a call may do to the world."""
+"""Claims: the permissions that a tool needs and that a plan's call is granted."""
 
 from typing import Annotated, Literal
 
@@ -12,9 +12,9 @@ MODIFYING_VERBS: frozenset[Verb] = frozenset({"create", "update", "delete"})
 
 
 class Claim(Request, order=True):
-    """One verb on one scope. No verb implies another.
+    """Permission to use one verb on one scope of a capability. No verb implies another.
 
-    In a plan, a scope that ends in `*` covers all that begin with the rest.
+    In a plan, a scope that ends in `*` covers every scope with that prefix.
     In the catalogue, `{name}` in a scope stands for the argument of that name.
     """
 

@@ -17,7 +17,7 @@ DEFAULT_TOOL_TIMEOUT_MS = 60_000
 
 
 class Tool(Request):
-    """All that a plan may assume of a tool. A plan cannot grant itself any of it."""
+    """A tool's definition in the catalogue. Only the operator sets it; a plan cannot override it."""
 
     name: Label
     description: str = ""
@@ -30,12 +30,12 @@ class Tool(Request):
     replay_safe: bool = False
     declassifies: tuple[str, ...] = ()
     untrusted: bool = False
-    """Its results may have been written by a stranger, so they taint."""
+    """Its results may come from an untrusted source, so they are tainted."""
     timeout_ms: Annotated[int, Meta(ge=1, le=86_400_000)] = DEFAULT_TOOL_TIMEOUT_MS
 
 
 class Template(Request):
-    """A graph with holes, each written `{"$param": "path"}`."""
+    """A graph with parameters, each written `{"$param": "path"}`."""
 
     id: Label
     summary: str
@@ -43,7 +43,7 @@ class Template(Request):
     edges: tuple[Edge, ...] = ()
     params: tuple[Field, ...] = ()
     safe: tuple[str, ...] = ()
-    """The bounded parameters that may reach a call as they are."""
+    """The bounded parameters that may reach a call without being declassified."""
     bounds: Bounds | None = None
 
 

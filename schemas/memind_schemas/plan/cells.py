@@ -1,4 +1,4 @@
-"""Which predicate cells an operator has turned on."""
+"""Cells: the languages in which the predicates of branch and select nodes can be written."""
 
 from typing import Literal
 
@@ -9,5 +9,7 @@ JexlTransform = Literal["length", "lower", "upper", "trim"]
 
 
 class Cells(Record):
+    """The cells, and the jexl pipe transforms, that the operator has enabled."""
+
     enabled: frozenset[Cell] = frozenset()
     jexl_transforms: frozenset[JexlTransform] = frozenset()

@@ -1,4 +1,4 @@
-"""All that a digest covers, and so all that an approval binds."""
+"""A plan's content: everything that its digest covers, and so everything that a reviewer approves."""
 
 from memind_schemas.base import Record
 from memind_schemas.plan.catalogue import Tool

@@ -1,4 +1,4 @@
-"""What each kind of node must say about itself by the time its plan is frozen."""
+"""The definition of each kind of node. A node must match it by the time its plan is frozen."""
 
 from typing import Annotated, Literal
 
@@ -14,7 +14,7 @@ FieldType = Literal["string", "number", "boolean", "enum", "json"]
 
 
 class Field(Request, omit_defaults=True):
-    """A value that every item of an output, or of an input, is sure to have."""
+    """A field that every item of an output, or of an input, must have."""
 
     path: Id
     type: FieldType
@@ -56,7 +56,7 @@ class Call(Request):
     authority: tuple[Claim, ...] = ()
     on_missing_value: Literal["fail", "omit"] = "fail"
     declassifies: tuple[str, ...] = ()
-    # These two have no default. `None` lets freeze name each one that is missing.
+    # These two are required. They accept `None` so that a freeze can report each with its own issue code.
     replay_safe: bool | None = None
     on_indeterminate: Literal["retry", "halt", "skip"] | None = None
 
@@ -68,7 +68,7 @@ class Reason(Request):
 
 
 class Operation(Request):
-    """One step of a transform: a verb and its named arguments."""
+    """One operation of a transform: a verb and its named arguments."""
 
     name: str
     args: JsonObject = field(default_factory=dict)
@@ -103,7 +103,7 @@ class Select(Request):
 
 
 class Join(Request):
-    """A barrier. Its incoming edges say all there is to say."""
+    """Waits for all of its incoming edges. It has no fields."""
 
 
 Definition = Entry | Call | Reason | Transform | Branch | Select | Join

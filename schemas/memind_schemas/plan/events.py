@@ -68,7 +68,7 @@ class PlanApproved(Event):
 
 
 class PlanRejected(Event):
-    """The plan goes back to its author, editable."""
+    """The plan is editable again, for its author to change."""
 
     TYPE = "plan_rejected"
 
@@ -78,13 +78,15 @@ class PlanRejected(Event):
 
 
 class PlanRunClaimed(Event):
+    """The plan's one run has been used, by the run with this id."""
+
     TYPE = "plan_run_claimed"
 
     run_id: str
 
 
 class PlanRunReleased(Event):
-    """Its run was withdrawn before anything had started, so the plan may still have one."""
+    """The plan's run was withdrawn before any step started, so the plan can still be run once."""
 
     TYPE = "plan_run_released"
 

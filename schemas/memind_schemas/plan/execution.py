@@ -1,4 +1,4 @@
-"""The events and snapshot of a plan's run. Frames are numbered as they open, so no event holds a route."""
+"""The events and snapshot of a plan's execution. Events name frames by number, because routes can be long."""
 
 from typing import Literal
 
@@ -41,13 +41,13 @@ class ExecutionSnapshot(Record):
     steps: int
     nodes: dict[str, FrameStatus]
     blocked: tuple[FrameSnapshot, ...]
-    """The frames that keep the run from going on."""
+    """The failed or indeterminate frames that block the run."""
     position: int = 0
 
 
 class Barrier(Record):
     fork: int
-    """The frame of the fork: each execution of a fork has a barrier of its own."""
+    """The number of the fork's frame. Each run of a fork has its own barrier."""
     awaits: int
 
 
@@ -65,7 +65,7 @@ class Output(Record, omit_defaults=True):
 
 
 class ExecutionStarted(Event):
-    """It holds the plan, so a run replays from its own stream alone."""
+    """It includes the plan's content, so that the execution can be replayed from its own stream alone."""
 
     TYPE = "plan_execution_started"
 
@@ -100,7 +100,7 @@ class FrameSucceeded(Event):
 
 
 class FrameFailed(Event):
-    """Without an edge to take, the failure blocks the run."""
+    """If `edges` is empty, the failure blocks the run."""
 
     TYPE = "plan_frame_failed"
 

@@ -1,4 +1,4 @@
-"""Plans and catalogues as people write them: one YAML or JSON document."""
+"""Parses the YAML or JSON files in which people write plans and catalogues."""
 
 from typing import NoReturn, TypeVar
 
@@ -26,7 +26,7 @@ def parse_file(body: bytes, kind: type[T]) -> T:
         LookupError,
         TypeError,
         AssertionError,
-    ):  # how the library meets `!!bool maybe`, or a list as a key
+    ):  # ruamel.yaml raises these for `!!bool maybe`, or for a list used as a key
         raise Refusal("invalid_request", "the YAML has a key or a `!!` tag that JSON cannot hold") from None
     except RecursionError:
         raise Refusal("invalid_request", f"the file is nested more than {MAX_NESTING} deep") from None
@@ -42,14 +42,14 @@ def _load(body: bytes) -> Json:
 
 
 class _WithoutAliases(Composer):
-    """An alias could contain itself, or expand without limit."""
+    """Refuses YAML aliases, which could be recursive or expand without limit."""
 
     def return_alias(self, a: object) -> NoReturn:
         raise Refusal("invalid_request", "the YAML uses an alias; write the value out in full")
 
 
 def load_yaml(text: str) -> Json:
-    """YAML 1.2, where `no` is a word."""
+    """Parse YAML 1.2, in which `no` is a string and not a boolean."""
     yaml = YAML(typ="safe", pure=True)
     yaml.Composer = _WithoutAliases
     return yaml.load(text)

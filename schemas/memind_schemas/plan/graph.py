@@ -1,4 +1,4 @@
-"""A plan's graph. Definitions stay loose JSON here, because a draft may be half written."""
+"""A plan's graph. Node definitions are untyped JSON here, because an editable plan may be incomplete."""
 
 from typing import Annotated, Literal
 

@@ -98,7 +98,7 @@ REFUSALS: dict[str, Code] = {
 
 
 class PlanRefusal(Refusal):
-    """A refusal with a reason finer than its code. The message begins with that reason."""
+    """A refusal with a reason more specific than its code. The message begins with that reason."""
 
     def __init__(self, reason: str, message: str) -> None:
         super().__init__(REFUSALS[reason], f"{reason}: {message}")

@@ -20,7 +20,7 @@ class AddNode(_Change, tag="add_node"):
 
 
 class RemoveNode(_Change, tag="remove_node"):
-    """Its edges go with it."""
+    """Remove a node and its edges."""
 
     node_id: Id
 
@@ -69,11 +69,11 @@ class Edit(Request):
     op_id: Id
     change: Change
     lamport: Annotated[int, Meta(ge=0, le=2**32)] | None = None
-    """Its place among concurrent edits. Without one, it follows every op that the plan has."""
+    """A Lamport timestamp, which orders concurrent edits. By default the edit follows every recorded op."""
 
 
 class Op(Record):
-    """A change as the plan keeps it."""
+    """A change as it is recorded in the plan's stream."""
 
     op_id: str
     actor_id: str

@@ -1,4 +1,4 @@
-"""What the plan and review commands answer with. Only snapshots and summaries are free of private content."""
+"""The replies to plan and review commands. All but snapshots and summaries can hold private content."""
 
 from datetime import datetime
 from typing import Literal
@@ -14,7 +14,7 @@ from memind_schemas.plan.steps import FailureCode
 from memind_schemas.plan.values import Json
 
 MAX_REPLY_BYTES = 1000 * 1024
-"""Within the 1 MiB that the broker carries."""
+"""Leaves room for an envelope within the broker's 1 MiB message limit."""
 
 PlanState = Literal["editable", "reviewable", "executable"]
 
@@ -41,18 +41,18 @@ class PlanSnapshot(Record):
 
 
 class PlanSummary(Record):
-    """All that the read model and the projection stream say of a plan."""
+    """A plan as the read model and its feed show it, without any content."""
 
     plan_id: str
     state: PlanState
     digest: str | None
     revision: int
-    """The stream's, which rises with every event. The plan's own counts its ops."""
+    """The stream's revision, which counts events. It is not the plan's revision, which counts ops."""
     position: int
 
     @property
     def stage(self) -> PlanState:
-        """The read model's name for `state`, since its column of that name holds the whole summary."""
+        """`state`, under the name of its column. The read model's `state` column holds the whole summary."""
         return self.state
 
 
@@ -87,7 +87,7 @@ class PlanDocument(View):
 
 
 class Excerpt(View):
-    """Some nodes in full, with their surroundings. It is also the reply to an edit."""
+    """Some nodes in full, with their edges, neighbours and issues. It is also the reply to an edit."""
 
     revision: int
     nodes: tuple[Node, ...]

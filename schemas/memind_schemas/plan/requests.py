@@ -75,7 +75,7 @@ class RejectPlan(Request):
 
 
 class ResolveCall(Request):
-    """Settle, or try again, a call that halted its run. The run's execution gives frame and attempt."""
+    """Retry, skip or fail a call that halted its run. Take `frame` and `attempt` from the run's execution."""
 
     run_id: Id
     frame: Count
@@ -91,7 +91,7 @@ class DeletePlan(Request):
 
 
 class GetPlanStatus(Request):
-    """Where a plan stands, and how far its run has come."""
+    """A plan's state, its review, and the status of its run."""
 
     plan_id: Label
 
@@ -114,14 +114,14 @@ class ListPlanOps(Request):
 
 
 class ListPlanResults(Request):
-    """What each node of the plan's run gave, or why it failed."""
+    """The output or failure of each frame of the plan's run."""
 
     plan_id: Label
     after: Count = 0
 
 
 class GetPlanHistory(Request):
-    """The prose as executed. For a later page, send the first one's `position` as `through`."""
+    """The plan's prose, with what its run did. For later pages, send the first page's `position` as `through`."""
 
     plan_id: Label
     audience: Audience = "operator"
@@ -130,7 +130,7 @@ class GetPlanHistory(Request):
 
 
 class GetPlan(Request):
-    """A plan whole, with the prose that a reviewer approves."""
+    """A whole plan, with the prose that a reviewer approves."""
 
     plan_id: Label
     revision: Count | None = None

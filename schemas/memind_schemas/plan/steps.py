@@ -1,4 +1,4 @@
-"""The work that a plan run hands to a worker, and what comes of it."""
+"""Steps: the work that a plan's run sends to a worker, and the results that come back."""
 
 from typing import Literal, Self
 
@@ -14,7 +14,7 @@ MAX_STEP_BYTES = 384 * 1024
 MAX_RESULT_BYTES = 256 * 1024
 _MAX_MESSAGE_LENGTH = 2000
 
-# What a worker lists among its executors, to be sent the steps that it can do.
+# The executor names that a worker lists to be sent each kind of step.
 TOOL_PREFIX = "tool:"
 CELL_PREFIX = "cell:"
 REASON_EXECUTOR = "step:reason"
@@ -63,7 +63,7 @@ class Evaluate(Record, tag_field="kind", tag="predicate"):
     outputs: dict[str, tuple[JsonObject, ...]]
     """Items by output key."""
     cases: tuple[str, ...] | None = None
-    """With cases the answer is one of them, or null. Without, it is true or false."""
+    """For a select, the answer is one of these or null. For a branch this is None, and the answer is a boolean."""
 
 
 StepPayload = CallTool | AskModel | ReadArtifact | Evaluate
@@ -92,7 +92,7 @@ StepResult = StepSucceeded | StepFailed
 
 
 class NodeFailure(Exception):
-    """Ends one execution of a node, and nothing more."""
+    """Fails one frame. The run continues if the node has an error edge."""
 
     def __init__(self, code: FailureCode, message: str) -> None:
         self.result = StepFailed(code, to_storable_text(message[:_MAX_MESSAGE_LENGTH]))
@@ -103,11 +103,10 @@ class NodeFailure(Exception):
         return cls(code, f"{type(error).__name__}: {error}")
 
 
-def check_result(value: Json) -> int:
-    """Its size in bytes, if it is fit to be kept."""
-    if flaw := json_problem(value):
-        raise NodeFailure("output_schema_violation", f"the result {flaw}")
+def check_result(value: Json) -> None:
+    """Fail the node if its result is not storable JSON, or is too large."""
+    if problem := json_problem(value):
+        raise NodeFailure("output_schema_violation", f"the result {problem}")
     size = len(encode(value))
     if size > MAX_RESULT_BYTES:
         raise NodeFailure("too_large", f"the result is {size} bytes; return at most {MAX_RESULT_BYTES}")
-    return size

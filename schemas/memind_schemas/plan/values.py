@@ -1,4 +1,4 @@
-"""The JSON that a plan may hold: what every language, and the log, reads back unchanged."""
+"""The JSON values that a plan may hold: those that every language, and the log, reads back unchanged."""
 
 import math
 import re
@@ -14,12 +14,12 @@ _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
 def json_problem(value: Json, depth: int = 0) -> str | None:
-    """Why `value` cannot be kept, without quoting it. One that contains itself is nested too deep."""
+    """Say why `value` cannot be stored, without quoting it, or return None. A cyclic value is too deep."""
     match value:
         case str():
             return "holds a NUL or half of a surrogate pair" if _UNSTORABLE.search(value) else None
         case dict() | list() | tuple():
-            return _flaw_in_members(value, depth + 1)
+            return _problem_in_members(value, depth + 1)
         case None:
             return None
         case int():
@@ -29,7 +29,7 @@ def json_problem(value: Json, depth: int = 0) -> str | None:
     return f"holds a {type(value).__name__}, which is not JSON; send it as text"
 
 
-def _flaw_in_members(members: Json, depth: int) -> str | None:
+def _problem_in_members(members: Json, depth: int) -> str | None:
     if depth > MAX_NESTING:
         return f"is nested more than {MAX_NESTING} deep"
     if isinstance(members, dict):
@@ -38,16 +38,16 @@ def _flaw_in_members(members: Json, depth: int) -> str | None:
         except TypeError:
             return "holds a key that is not text; quote it"
     for member in members:
-        if flaw := json_problem(member, depth):
-            return flaw
+        if problem := json_problem(member, depth):
+            return problem
     return None
 
 
 def check_json(value: Json, field: str) -> None:
-    if flaw := json_problem(value):
-        raise Refusal("invalid_request", f"{field}: {flaw}")
+    if problem := json_problem(value):
+        raise Refusal("invalid_request", f"{field}: {problem}")
 
 
 def to_storable_text(text: str) -> str:
-    """For an error's text, which must be recorded whatever it holds."""
+    """Replace the characters that cannot be stored. For error messages, which must always be recorded."""
     return _UNSTORABLE.sub("\ufffd", text)

@@ -49,7 +49,7 @@ class Signature(NamedTuple):
     reads: Literal["text", "json", "markdown"]
     arguments: type[Request]
     keeps_format: bool = False
-    """It picks lines, so its result is still an artifact of the same format. Other results are data."""
+    """The verb selects lines, so its result is an artifact of the same format. Other verbs return JSON or text."""
 
 
 VERBS: dict[str, Signature] = {

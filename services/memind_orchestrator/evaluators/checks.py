@@ -1,4 +1,4 @@
-"""The freeze checks that rest on the libraries that run steps. Each loads when a plan first needs it."""
+"""The freeze checks that need a library. They use the same libraries that later run the plan's steps."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -14,9 +14,9 @@ from memind_schemas.plan.cells import Cells
 from memind_schemas.plan.values import JsonObject
 from memind_schemas.plan.verbs import Pattern, Query
 
-# These judge a container by its members' values, so a reference inside leaves them undecided.
+# These keywords depend on the values inside a container, so they cannot be checked while one is a reference.
 _DEPENDS_ON_MEMBERS = frozenset({"anyOf", "oneOf", "not", "enum", "const", "contains", "uniqueItems"})
-# With these, a few bytes can take long to compile, so that is not done in the engine's process.
+# A small schema or pattern that matches these can be slow to compile, so it is compiled in a child process.
 _COSTLY_KEYWORD = re.compile(rb'"(\$(r|dynamicR|recursiveR)ef|pattern(Properties)?|unevaluated\w+)":')
 _COSTLY_PATTERN = re.compile(r"\\[pP]|\{|[^ -~]|^.{256}")
 
@@ -26,7 +26,7 @@ def freeze_checks(cells: Cells) -> LibraryChecks:
     return LibraryChecks(
         tool_schema=schema_problem,
         answer_schema=_answer_schema,
-        arguments=_staged_arguments,
+        arguments=_call_arguments,
         verb_arguments=_verb_arguments,
         scripts={cell: check for cell, check in scripts.items() if cell in cells.enabled},
         structured="structured" in cells.enabled,
@@ -39,16 +39,16 @@ def _answer_schema(schema: JsonObject) -> str | None:
     return schema_problem(schema)
 
 
-def _staged_arguments(schema: JsonObject, args: JsonObject) -> Iterator[tuple[Location, str]]:
-    """What a reference will be is unknown until the run, when the worker checks everything again."""
+def _call_arguments(schema: JsonObject, args: JsonObject) -> Iterator[tuple[Location, str]]:
+    """Yield the schema violations that do not involve a reference. The worker checks again with real values."""
     references = {at for at, _ in references_in(args)}
     containers = {at[:length] for at in references for length in range(len(at))}
     for error in validator(schema).iter_errors(args):
-        place = tuple(error.instance_path)
+        location = tuple(error.instance_path)
         undecided = bool(error.schema_path) and error.schema_path[-1] in _DEPENDS_ON_MEMBERS
-        in_reference = any(place[:length] in references for length in range(len(place) + 1))
-        if not (in_reference or (undecided and place in containers)):
-            yield place, error.message
+        in_reference = any(location[:length] in references for length in range(len(location) + 1))
+        if not (in_reference or (undecided and location in containers)):
+            yield location, error.message
 
 
 def _verb_arguments(arguments: Request) -> str | None:

@@ -1,4 +1,7 @@
-"""Runs what a plan's author wrote in a process of its own, so that a runaway takes down nothing else."""
+"""Evaluates what a plan's author wrote in a child process, with limits on its CPU time and memory.
+
+The child runs this module: it reads one request from stdin and writes one result to stdout.
+"""
 
 import asyncio
 import math
@@ -43,7 +46,7 @@ class _Compile(Record, tag_field="kind", tag="compile"):
 
 
 _Payload = Evaluate | ReadArtifact | _Validate | _Compile
-_FAILS_AS: dict[type, FailureCode] = {
+_FAILURE_CODES: dict[type, FailureCode] = {
     Evaluate: "predicate_unevaluatable",
     ReadArtifact: "transform_error",
     _Validate: "output_schema_violation",
@@ -52,25 +55,28 @@ _FAILS_AS: dict[type, FailureCode] = {
 
 
 class _Request(Record):
-    task: _Payload
+    payload: _Payload
     cells: Cells
     cpu_seconds: int
 
 
 async def violations(schema: JsonObject, value: Json) -> list[str]:
-    """For an author's schema, whose references can make validation take exponential time."""
+    """Validate a value against an untrusted schema, whose `$ref`s can make validation take exponential time."""
     problems: list[str] = await run(_Validate(schema, value), Cells(), _VALIDATION_TIMEOUT_MS)
     return problems
 
 
 def compilation_problem(*, schema: JsonObject | None = None, pattern: Pattern | None = None) -> str | None:
-    """This blocks its own thread only. The libraries stop every thread of a process while they compile."""
+    """Compile a schema or a pattern, and return the error, if any.
+
+    This blocks only the calling thread. Compiling in this process would hold the GIL and block all threads.
+    """
     return _compile(encode(_Request(_Compile(schema, pattern), Cells(), _COMPILATION_CPU_SECONDS)))
 
 
 @lru_cache(maxsize=256)
-def _compile(order: bytes) -> str | None:
-    process = subprocess.run(_COMMAND, input=order, capture_output=True, env=_environment(), check=False)
+def _compile(request: bytes) -> str | None:
+    process = subprocess.run(_COMMAND, input=request, capture_output=True, env=_environment(), check=False)
     if process.returncode:
         return "it takes too long to compile; make it simpler"
     result: StepResult = msgspec.json.decode(process.stdout, type=StepResult)
@@ -81,8 +87,8 @@ def _environment() -> dict[str, str]:
     return {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
 
 
-async def run(task: _Payload, cells: Cells, timeout_ms: int) -> Json:
-    """Cancelling this kills the process, which sees none of the worker's environment."""
+async def run(payload: _Payload, cells: Cells, timeout_ms: int) -> Json:
+    """Evaluate a payload. Cancelling this kills the child, which gets none of the worker's environment variables."""
     process = await asyncio.create_subprocess_exec(
         *_COMMAND,
         stdin=asyncio.subprocess.PIPE,
@@ -91,21 +97,25 @@ async def run(task: _Payload, cells: Cells, timeout_ms: int) -> Json:
         env=_environment(),
     )
     try:
-        reply, _ = await process.communicate(encode(_Request(task, cells, math.ceil(timeout_ms / 1000) + 1)))
+        reply, _ = await process.communicate(
+            encode(_Request(payload, cells, math.ceil(timeout_ms / 1000) + 1))
+        )
     finally:
         if process.returncode is None:
             process.kill()
             await process.wait()
     if process.returncode:
-        raise NodeFailure(_FAILS_AS[type(task)], f"its process ended with status {process.returncode}")
+        raise NodeFailure(
+            _FAILURE_CODES[type(payload)], f"its process ended with status {process.returncode}"
+        )
     result: StepResult = msgspec.json.decode(reply, type=StepResult)
     if isinstance(result, StepFailed):
         raise NodeFailure(result.code, result.message)
     return result.value
 
 
-def _perform(order: _Request) -> Json:
-    match order.task:
+def _perform(request: _Request) -> Json:
+    match request.payload:
         case _Validate(schema, value):
             from memind_orchestrator.evaluators import json_schema
 
@@ -121,31 +131,31 @@ def _perform(order: _Request) -> Json:
         case ReadArtifact():
             from memind_orchestrator.evaluators import transforms
 
-            return transforms.apply(order.task)
+            return transforms.apply(request.payload)
         case Evaluate(cell="lua"):
             from memind_orchestrator.evaluators import lua
 
-            return lua.decide(order.task)
+            return lua.run_predicate(request.payload)
         case Evaluate():
             from memind_orchestrator.evaluators import jexl
 
-            return jexl.decide(order.task, order.cells.jexl_transforms)
+            return jexl.run_predicate(request.payload, request.cells.jexl_transforms)
 
 
 def _serve() -> None:
-    order = msgspec.json.decode(sys.stdin.buffer.read(), type=_Request)
-    # The kernel ends a runaway even if its worker died first.
-    resource.setrlimit(resource.RLIMIT_CPU, (order.cpu_seconds, order.cpu_seconds))
+    request = msgspec.json.decode(sys.stdin.buffer.read(), type=_Request)
+    # The kernel enforces these limits even if the parent has died.
+    resource.setrlimit(resource.RLIMIT_CPU, (request.cpu_seconds, request.cpu_seconds))
     if sys.platform == "linux":
         resource.setrlimit(resource.RLIMIT_AS, (_MAX_MEMORY_BYTES, _MAX_MEMORY_BYTES))
     result: StepResult
     try:
-        result = StepSucceeded(_perform(order))
+        result = StepSucceeded(_perform(request))
         check_result(result.value)
     except NodeFailure as failure:
         result = failure.result
     except Exception as error:
-        result = NodeFailure.of(_FAILS_AS[type(order.task)], error).result
+        result = NodeFailure.of(_FAILURE_CODES[type(request.payload)], error).result
     sys.stdout.buffer.write(encode(result))
 
 

@@ -1,4 +1,4 @@
-"""JavaScript's conversions and operators, which give jexl its meaning."""
+"""JavaScript's type conversions and operators, which jexl expressions follow."""
 
 import math
 import operator

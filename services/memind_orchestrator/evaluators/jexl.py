@@ -1,4 +1,4 @@
-"""The jexl cell. pyjexl's own evaluator has Python's semantics, so this one walks its tree instead."""
+"""The jexl cell. It evaluates pyjexl's syntax tree itself, because pyjexl's evaluator has Python's semantics."""
 
 from collections.abc import Callable, Collection
 from typing import Any
@@ -18,18 +18,18 @@ _TRANSFORMS: dict[str, Callable[..., Json]] = {
 }
 
 
-def decide(task: Evaluate, transforms: Collection[str]) -> bool | str | None:
-    if problem := jexl_syntax.syntax_problem(task.source, transforms):
+def run_predicate(payload: Evaluate, transforms: Collection[str]) -> bool | str | None:
+    if problem := jexl_syntax.syntax_problem(payload.source, transforms):
         raise NodeFailure("predicate_unevaluatable", problem)
     outputs = {
         key: {name: value for item in items for name, value in item.items()}
-        for key, items in task.outputs.items()
+        for key, items in payload.outputs.items()
     }
     context = {key.partition(":")[0]: merged for key, merged in outputs.items()} | {"outputs": outputs}
-    answer = evaluate(task.source, context)
-    if task.cases is None:
+    answer = evaluate(payload.source, context)
+    if payload.cases is None:
         return truthy(answer)
-    return label if (label := to_string(answer)) in task.cases else None
+    return label if (label := to_string(answer)) in payload.cases else None
 
 
 def evaluate(source: str, context: JsonObject) -> Json:

@@ -41,7 +41,7 @@ def parse(source: str) -> Any:
 
 
 def parts(tree: Any) -> Iterator[Any]:
-    """The expressions directly inside one."""
+    """The direct subexpressions of an expression."""
     for name in tree.fields:
         value = getattr(tree, name) if name != "parent" else None
         members = value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]

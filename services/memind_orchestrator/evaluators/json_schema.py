@@ -1,4 +1,4 @@
-"""JSON Schema validation that never leaves the process to follow a reference."""
+"""Generates JSON Schemas and validates against them. A `$ref` is never fetched from a file or the network."""
 
 from functools import lru_cache
 from itertools import islice
@@ -16,7 +16,7 @@ _MAX_VIOLATIONS = 10
 
 
 def schema_of(annotation: Any) -> JsonObject:
-    """With its properties at the top, where a reader looks for them."""
+    """The JSON Schema of a type, with its properties at the top level and not behind a `$ref`."""
     schema = msgspec.json.schema(annotation)
     if "$ref" not in schema:
         return schema
@@ -33,7 +33,7 @@ def validator(schema: JsonObject) -> "Validator":
 def _compile(schema: bytes) -> "Validator":
     import jsonschema_rs
 
-    # Its patterns give up after a fixed amount of backtracking. Masking keeps a large value out of messages.
+    # The library limits regex backtracking. `mask` keeps large values out of error messages.
     return jsonschema_rs.validator_for(msgspec.json.decode(schema), offline=True, mask="the value")
 
 

@@ -1,4 +1,4 @@
-"""The Lua cell: a fresh VM with no library, in which only the plan's data exists."""
+"""The Lua cell. Each predicate runs in a new VM that has the plan's data and no standard library."""
 
 from typing import Any
 
@@ -16,8 +16,8 @@ local _, problem = load(..., "=predicate", "t", {})
 return problem
 """
 
-# The predicate's globals are `ctx` alone. Without `pcall` it cannot catch the hook's error,
-# and without their metatable its strings do not lead back to the string library.
+# The predicate's only global is `ctx`. It has no `pcall`, so it cannot catch the instruction limit's error.
+# Strings lose their metatable, through which it could reach the string library.
 _RUN = """
 local source, ctx, instructions = ...
 local predicate = assert(load(source, "=predicate", "t", {ctx = ctx}))
@@ -33,7 +33,7 @@ def _runtime() -> Any:
 
 
 def syntax_problem(source: str) -> str | None:
-    """Compiles it and runs none of it."""
+    """Compile the source without running it, and return the error, if any."""
     if len(source) > _MAX_SOURCE_LENGTH:  # Compiling can take time quadratic in its length.
         return f"it is over {_MAX_SOURCE_LENGTH} characters"
     try:
@@ -43,19 +43,19 @@ def syntax_problem(source: str) -> str | None:
     return problem
 
 
-def decide(task: Evaluate) -> bool | str | None:
+def run_predicate(payload: Evaluate) -> bool | str | None:
     lua = _runtime()
     ctx = lua.table()
-    for key, items in task.outputs.items():
+    for key, items in payload.outputs.items():
         ctx[key] = ctx[key.partition(":")[0]] = _table(lua, [{"json": item} for item in items])
-    truthy, label = lua.execute(_RUN, task.source, ctx, MAX_INSTRUCTIONS)
-    if task.cases is None:
+    truthy, label = lua.execute(_RUN, payload.source, ctx, MAX_INSTRUCTIONS)
+    if payload.cases is None:
         return bool(truthy)
-    return label if label in task.cases else None
+    return label if label in payload.cases else None
 
 
 def _table(lua: Any, value: Json) -> Any:
-    """Not lupa's own recursive conversion, which puts the wrong table where one object appears twice."""
+    """Convert JSON to Lua. lupa's own recursive conversion goes wrong when one object appears twice."""
     if isinstance(value, dict):
         return lua.table_from({key: _table(lua, member) for key, member in value.items()})
     return lua.table(*(_table(lua, member) for member in value)) if isinstance(value, list) else value

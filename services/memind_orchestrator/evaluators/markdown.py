@@ -1,4 +1,4 @@
-"""What the Markdown verbs read from a document. Lines count from zero, and a range excludes its end."""
+"""The Markdown verbs of transforms. Lines count from zero, and a range excludes its end."""
 
 from collections.abc import Iterator
 
@@ -20,7 +20,7 @@ def _document(text: str) -> SyntaxTreeNode:
 
 
 def _line(node: SyntaxTreeNode) -> int:
-    """Where its block begins: the parser does not place inline nodes."""
+    """The line on which a node's block begins. The parser gives inline nodes no line of their own."""
     if node.is_root or node.parent is None:
         return 0
     return node.map[0] if node.map else _line(node.parent)
@@ -53,14 +53,14 @@ def headings(text: str) -> list[JsonObject]:
 
 
 def sections(text: str, depth: int) -> list[JsonObject]:
-    """Each heading down to `depth`, with all that follows it up to the next of its rank or above."""
+    """Each heading down to `depth`, with its text up to the next heading of the same or a higher level."""
     lines = text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\n").split("\n")
     found = [heading for heading in headings(text) if heading["depth"] <= depth]
     described = []
-    for place, heading in enumerate(found, 1):
+    for index, heading in enumerate(found, 1):
         start = heading["line"]
         end = next(
-            (later["line"] for later in found[place:] if later["depth"] <= heading["depth"]), len(lines)
+            (later["line"] for later in found[index:] if later["depth"] <= heading["depth"]), len(lines)
         )
         extent = {"startLine": start, "endLine": end, "content": "\n".join(lines[start:end])}
         described.append({"depth": heading["depth"], "heading": heading["text"], **extent})

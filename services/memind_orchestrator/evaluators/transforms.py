@@ -40,7 +40,7 @@ class _Artifact:
 
 
 def _of_result(result: Json) -> _Artifact:
-    """Data as the next verb reads it: a list has a line for each element."""
+    """Turn one verb's result into the next verb's input. A list becomes JSON Lines."""
     if isinstance(result, list):
         return _Artifact(b"\n".join(map(canonical, result)).decode(), "jsonl")
     return _Artifact(canonical(result).decode(), "json")
@@ -82,10 +82,10 @@ _APPLY: dict[str, Callable[[_Artifact, Any], Json]] = {
 }
 
 
-def apply(task: ReadArtifact) -> Json:
-    result: Json = task.text.removeprefix("\ufeff")  # It would hide a first heading, and JSON refuses it.
-    artifact = _Artifact(result, task.format)
-    for operation in task.operations:
+def apply(payload: ReadArtifact) -> Json:
+    result: Json = payload.text.removeprefix("\ufeff")  # A BOM breaks JSON and a first heading.
+    artifact = _Artifact(result, payload.format)
+    for operation in payload.operations:
         verb = VERBS[operation.name]
         result = _APPLY[operation.name](artifact, msgspec.convert(operation.args, verb.arguments))
         if verb.keeps_format:

@@ -1,1 +1,1 @@
-"""The MCP server through which an agent writes plans. No tool of it approves or runs one."""
+"""The MCP server through which an agent writes plans. None of its tools can approve or run a plan."""

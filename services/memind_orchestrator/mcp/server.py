@@ -36,7 +36,7 @@ The definition of each kind of node, as JSON Schema:
 
 async def serve(tiers: Collection[str], data_dir: Path | None) -> None:
     settings = load(ClientSettings, data_dir)
-    if not (token := settings.token("agent")):  # never an admin's, though it would do
+    if not (token := settings.token("agent")):  # Never fall back to the admin token, which can approve.
         raise SetupError(f"{SETTING_PREFIX}AGENT_TOKEN: is not set")
     if not (settings.url or settings.nats_url):
         raise SetupError(f"no deployment is known: run `memind-orchestrator up`, or set {SETTING_PREFIX}URL")

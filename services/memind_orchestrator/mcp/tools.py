@@ -1,4 +1,4 @@
-"""The agent's tools, by tier. Each is a request's type, with what to do with one."""
+"""The tools that the MCP server offers to an agent, by tier."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any, Literal, NamedTuple
@@ -18,6 +18,8 @@ Tier = Literal["front", "write", "read"]
 
 
 class AgentTool(NamedTuple):
+    """One MCP tool: the type of its arguments, and the function that carries it out through the client."""
+
     tier: Tier
     description: str
     arguments: type[Request]
@@ -42,7 +44,7 @@ def _command(tier: Tier, command: commands.Command[Any, Any], description: str) 
 
 
 def _edit(change: type[ops.Change], description: str) -> AgentTool:
-    """Its arguments are the change's own, beside the plan's id."""
+    """Make a tool that applies one kind of change. It takes the plan's id and the change's fields."""
     own = [(each.name, each.type) for each in structs.fields(change)]
     fields: list[Any] = [("plan_id", Label), *own, ("expected_revision", Count | None, None)]
 
@@ -70,8 +72,8 @@ async def _list_callable(client: Client, _: GetCatalogue) -> object:
     return {"tools": (await client.get_catalogue()).tools}
 
 
-async def _author(client: Client, order: AuthorPlan) -> object:
-    return await client.create_plan(requests.CreatePlan(order.plan_id, order.target, order.request))
+async def _author(client: Client, request: AuthorPlan) -> object:
+    return await client.create_plan(requests.CreatePlan(request.plan_id, request.target, request.request))
 
 
 async def _prose(client: Client, request: requests.ValidatePlan) -> object:

@@ -1,4 +1,4 @@
-"""A workspace with a worker's file, and the way from some nodes to a run in it."""
+"""A workspace with a worker's config file, and shortcuts that create, approve and run a plan in it."""
 
 from pathlib import Path
 

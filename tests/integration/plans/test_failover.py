@@ -1,4 +1,4 @@
-"""On a stack of its own, since a short lease would run out while the engine is away."""
+"""Engine failover during a plan's run. It has its own stack, because test_runs.py's short leases would expire."""
 
 from tests.integration.plans.plan_fixture import act
 

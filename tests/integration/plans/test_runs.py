@@ -109,7 +109,9 @@ async def test_a_cancel_ends_the_run_and_starts_nothing_more(stack, site, admin)
     assert site.calls == ["a"]
 
 
-async def test_a_run_that_nobody_serves_halts_and_withdrawing_it_spends_nothing(stack, site, admin):
+async def test_a_run_that_no_worker_claims_halts_and_the_plan_can_run_again_after_a_withdrawal(
+    stack, site, admin
+):
     async with stack.client("worker") as idle:
         await idle.heartbeat(Heartbeat(new_id(), ("tool:act",), workspaces=(site.alias,)))
     plan = await site.approved(act("a"), act("b"), wiring="start>a start>b")

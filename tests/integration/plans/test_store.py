@@ -1,4 +1,4 @@
-"""The log as a plan store: the conformance cases that need no worker, and erasure."""
+"""Creating, editing, reviewing and deleting plans through a real engine, without a worker."""
 
 import asyncio
 
@@ -21,7 +21,7 @@ def renaming(plan, name="other", **options):
     return requests.EditPlan(plan.plan_id, (Edit(new_id(), SetNodeField("a", "args.name", name)),), **options)
 
 
-async def test_a_new_plan_is_editable_and_empty_and_its_id_is_its_own(site, admin):
+async def test_a_new_plan_is_editable_and_empty_and_its_id_cannot_be_reused(site, admin):
     request = requests.CreatePlan(new_id(), given.TARGET)
     plan = await admin.create_plan(request)
     assert (plan.state, plan.revision, plan.created) == ("editable", 0, True)
@@ -40,7 +40,7 @@ async def test_only_an_editable_plan_takes_ops(site, admin, stage, state):
     assert (await admin.get_plan(plan.plan_id)).digest == plan.digest
 
 
-async def test_concurrent_edits_all_land_unless_they_expect_a_revision(site, admin):
+async def test_concurrent_edits_all_apply_unless_they_expect_a_revision(site, admin):
     plan = await admin.create_plan(site.request(act("a")))
     edits = [renaming(plan, str(number)) for number in range(20)]
     await asyncio.gather(*map(admin.edit_plan, edits + edits))

@@ -29,7 +29,7 @@ def test_jexl_answers_as_the_npm_package_does(source, text, truth):
         ("lua", "return os or io or load or pcall or string or python or debug or _G", None, False),
     ],
 )
-async def test_a_cell_decides(perform, cell, source, cases, answer):
+async def test_a_cell_evaluates_its_predicate(perform, cell, source, cases, answer):
     assert await perform(Evaluate(cell, source, OUTPUTS, cases)) == StepSucceeded(answer)
 
 
@@ -42,12 +42,12 @@ async def test_a_cell_decides(perform, cell, source, cases, answer):
         ("local s = 'x' while true do s = s .. s end", "Memory"),
     ],
 )
-async def test_a_fault_in_lua_is_a_failure_and_not_a_verdict(perform, source, cause):
+async def test_a_lua_error_fails_the_step(perform, source, cause):
     result = await perform(Evaluate("lua", source, OUTPUTS))
     assert (result.code, cause in result.message) == ("predicate_unevaluatable", True)
 
 
-async def test_a_runaway_is_killed_and_leaves_no_process(perform):
+async def test_a_script_that_times_out_is_killed_and_leaves_no_process(perform):
     before = psutil.Process().children()
     slow = "local s = 'x' for i = 1, 23 do s = s .. s end while true do local t = s .. 'y' end"
     assert (await perform(Evaluate("lua", slow, {}), timeout_ms=500)).code == "timeout"

@@ -12,7 +12,7 @@ QUESTION = AskModel("a-model", "How many?", SCHEMA, 3)
 
 
 class ScriptedModel:
-    """Each line of its script is an HTTP status, the arguments of a tool call, or `None` for mere talk."""
+    """A fake endpoint. Each script entry is an HTTP status, a tool call's arguments, or None for plain text."""
 
     def __init__(self):
         self.script, self.requests = [], []
@@ -46,7 +46,7 @@ async def test_the_tool_call_is_forced_and_a_wrong_answer_gets_feedback(perform,
 @pytest.mark.parametrize(
     ("script", "code"), [([None, "{", "{}"], "output_schema_violation"), ([401], "model_error")]
 )
-async def test_a_model_that_never_answers_well_fails_its_node(perform, model, script, code):
+async def test_a_model_that_never_gives_a_valid_answer_fails_its_node(perform, model, script, code):
     model.script = list(script)
     assert ((await perform(QUESTION, reasoner=model.reasoner)).code, model.script) == (code, [])
 

@@ -48,7 +48,7 @@ def test_every_verb_has_a_case():
     assert {f"artifact_{name}" for _, verbs, _ in CASES for name in verbs} == set(VERBS)
 
 
-async def test_a_pattern_cannot_blow_up(perform):
+async def test_a_pattern_cannot_backtrack_exponentially(perform):
     task = reading(("a" * 100_000 + "!", "text"), {"grep": {"pattern": "(a+)+$"}})
     assert await perform(task) == StepSucceeded([])
 

@@ -1,4 +1,4 @@
-"""Plans and runs to begin a test from. Every event passes through its stored form."""
+"""Builders for the plans and runs that tests start from. Every event is encoded and decoded, as in the log."""
 
 from datetime import UTC, datetime
 from itertools import pairwise
@@ -114,7 +114,7 @@ def after(plan, events):
 
 
 def draft(*nodes, wiring=None, bounds=None, target=TARGET):
-    """Without an entry it gets one, and without wiring its nodes run in a line."""
+    """An editable plan. It gets an entry node if it has none, and without `wiring` its nodes form a chain."""
     nodes = nodes if any(node.kind == "entry" for node in nodes) else (ENTRY, *nodes)
     if wiring is None:
         wiring = " ".join(f"{one.id}>{other.id}" for one, other in pairwise(nodes))
@@ -128,7 +128,7 @@ def created(request):
 
 
 def edited(plan, *changes):
-    edits = tuple(Edit(f"op{plan.revision + place}", change) for place, change in enumerate(changes))
+    edits = tuple(Edit(f"op{plan.revision + index}", change) for index, change in enumerate(changes))
     return after(plan, plan_rules.edit(plan, EditPlan(plan.id, edits), "agent", NOW))
 
 
@@ -152,7 +152,7 @@ def approved(plan, catalogue=CATALOGUE):
 
 
 class PlanRun:
-    """A plan's run, with the test in the place of the engine and its workers."""
+    """A plan's run, in which the test plays the engine and the workers."""
 
     def __init__(self, plan, catalogue=CATALOGUE, **values):
         plan = approved(plan, catalogue)
@@ -161,12 +161,12 @@ class PlanRun:
         self.state, self.events, self.running_steps, self.dispatched = None, [], [], []
         self.apply(execution_rules.start("r1", invocation, plan.frozen.content))
 
-    def apply(self, progress):
-        for event in progress.events:
+    def apply(self, effects):
+        for event in effects.events:
             self.state = execution.evolve(self.state, stored(event), NOW)
-        self.events += progress.events
-        self.running_steps += progress.steps
-        self.dispatched += [step.node for step in progress.steps]
+        self.events += effects.events
+        self.running_steps += effects.steps
+        self.dispatched += [step.node for step in effects.steps]
         return self
 
     def step(self, node):

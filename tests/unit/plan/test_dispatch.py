@@ -1,4 +1,4 @@
-"""Plan runs and code runs on one floor, in any order of what workers, operators and time can do."""
+"""Plan runs and code runs that share an engine, under any order of worker actions, operator actions and timeouts."""
 
 from contextlib import suppress
 
@@ -31,10 +31,12 @@ EXECUTORS = ("aider", "tool:echo")
 RUNS = ("p1", "p2", "code")
 
 
-class PlanFloor(JobFixture):
+class PlanEngine(JobFixture):
+    """A fake engine that also takes the plan commands, which run under optimistic concurrency."""
+
     def __init__(self, **settings):
         super().__init__(Heartbeat("w1", EXECUTORS), **settings)
-        self.at_a_desk(UpdateCatalogue(given.TOOLS))
+        self.when_optimistic(UpdateCatalogue(given.TOOLS))
 
     def decide(self, request):
         names = (catalogue.STREAM, f"plan/{getattr(request, 'plan_id', '')}")
@@ -43,7 +45,7 @@ class PlanFloor(JobFixture):
         )
         return authoring.handle(request, uow), AppendIfUnchanged(uow.changed, uow.events, uow.read_sequences)
 
-    def at_a_desk(self, request):
+    def when_optimistic(self, request):
         reply, decided = self.decide(request)
         self.when(decided)
         return reply
@@ -52,8 +54,8 @@ class PlanFloor(JobFixture):
         safe = given.call("a", replaySafe=True, onIndeterminate="retry")
         nodes = (given.ENTRY, safe, given.call("b"), given.call("c"), given.join("j"), given.call("d"))
         edges = tuple(given.edges("start>a start>b start>c a>j b>j c>j j>d"))
-        self.at_a_desk(CreatePlan(name, given.TARGET, None, nodes, edges))
-        plan = self.when(ApprovePlan(name, self.at_a_desk(FreezePlan(name)).digest, ()))
+        self.when_optimistic(CreatePlan(name, given.TARGET, None, nodes, edges))
+        plan = self.when(ApprovePlan(name, self.when_optimistic(FreezePlan(name)).digest, ()))
         return self.when(invocation(plan, name))
 
     def claim(self, limit=1):
@@ -71,8 +73,8 @@ class PlanFloor(JobFixture):
                 self.state.put_stream(name, stream, self.moment.clock)
 
 
-def test_admission_counts_a_plan_run_once_however_many_steps_it_has_out():
-    engine = PlanFloor(max_active_jobs=2)
+def test_admission_counts_a_plan_run_once_however_many_steps_are_running():
+    engine = PlanEngine(max_active_jobs=2)
     assert [engine.start_plan(name).status for name in ("p1", "p2", "p3")] == [
         "waiting",
         "waiting",
@@ -81,8 +83,8 @@ def test_admission_counts_a_plan_run_once_however_many_steps_it_has_out():
     assert engine.stream("plan/p3").state.run_id is None
 
 
-def test_an_emergency_stop_that_cancels_leaves_the_run_halted_and_its_call_in_doubt():
-    engine = PlanFloor()
+def test_an_emergency_stop_that_cancels_leaves_the_run_halted_and_its_call_indeterminate():
+    engine = PlanEngine()
     engine.start_plan("p1")
     engine.claim()
     unsafe = engine.claim_and_start()
@@ -101,19 +103,19 @@ def test_an_emergency_stop_that_cancels_leaves_the_run_halted_and_its_call_in_do
         UpdateCatalogue(remove_tools=("echo",)),
     ],
 )
-def test_a_freeze_commits_only_if_nothing_moved_while_it_was_checked(meanwhile):
-    engine = PlanFloor()
-    engine.at_a_desk(
+def test_a_freeze_commits_only_if_the_plan_and_catalogue_did_not_change_during_validation(meanwhile):
+    engine = PlanEngine()
+    engine.when_optimistic(
         CreatePlan("p1", given.TARGET, None, (given.ENTRY, given.call("a")), tuple(given.edges("start>a")))
     )
     reply, decided = engine.decide(FreezePlan("p1"))
-    engine.at_a_desk(meanwhile)
+    engine.when_optimistic(meanwhile)
     assert (reply.state, engine.when(decided).recorded) == ("reviewable", False)
     assert engine.stream("plan/p1").state.state == "editable"
 
 
 def test_a_halted_run_keeps_its_workspace_until_it_is_cancelled():
-    engine = PlanFloor()
+    engine = PlanEngine()
     engine.start_plan("p1")
     for claimed in [engine.claim_and_start() for _ in "abc"]:
         engine.complete(claimed, "failed", error_code="tool_error", result=given.BROKEN)
@@ -124,7 +126,7 @@ def test_a_halted_run_keeps_its_workspace_until_it_is_cancelled():
 
 
 def test_a_step_cannot_succeed_without_its_result():
-    engine = PlanFloor()
+    engine = PlanEngine()
     engine.start_plan("p1")
     with refused("invalid_request", "result"):
         engine.complete(engine.claim_and_start())
@@ -137,7 +139,7 @@ ACTIONS += ["restart", "stop", "reopen", "resume", "cancel", "withdraw"]
 @settings(max_examples=150)
 @for_any(st.lists(st.tuples(st.sampled_from(ACTIONS), st.integers(0, 5)), min_size=15, max_size=60))
 def test_one_run_at_a_time_has_the_workspace_and_no_unsafe_call_starts_twice(actions):
-    engine, held = PlanFloor(), []
+    engine, held = PlanEngine(), []
     engine.start_plan("p1")
     engine.when(active("code", workspace=given.TARGET.workspace))
     engine.start_plan("p2")

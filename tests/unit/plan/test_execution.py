@@ -35,7 +35,7 @@ def test_frames_run_in_parallel_up_to_the_bound():
     assert run.answer("b", 1).dispatched == ["a", "b", "c"]
 
 
-def test_a_diamond_that_forks_at_the_entry_closes_and_shows_both_arms():
+def test_a_join_waits_for_both_arms_and_later_nodes_can_read_both():
     reads = call("c", args={"a": ref("a", "value"), "b": ref("b", "value")})
     run = PlanRun(draft(A, B, J, reads, wiring="start>a start>b a>j b>j j>c")).answer("b", 2)
     assert run.snapshot.nodes["j"] == "waiting"
@@ -92,7 +92,7 @@ def test_structured_operators(found, test, holds):
     assert ("b" in run.answer("a", found).dispatched) == holds
 
 
-def test_all_maps_its_path_over_the_items_and_what_it_reads_is_only_data():
+def test_select_all_reads_the_path_of_every_item_and_does_not_resolve_references_in_them():
     run = PlanRun(draft(A, call("b", args={"xs": ref("a", "x", select="all")})))
     assert run.answer("a", [{"x": 1}, {"x": ref("start")}]).step("b").task.args == {"xs": [1, ref("start")]}
 
@@ -138,7 +138,7 @@ def test_an_artifact_survives_storage_and_feeds_a_transform():
     assert run.answer("t", ["x", 2]).step("b").task.args == {"x": "x\n2"}
 
 
-def test_a_script_is_sent_the_outputs_it_names_and_its_failure_is_no_verdict():
+def test_a_script_is_sent_the_outputs_it_names_and_takes_no_branch_if_it_fails():
     run = PlanRun(draft(A, B, branch("f", "a.value", "jexl"), C, wiring="start>a a>b b>f f>c:no_match"))
     assert run.answer("a", 1).answer("b", 2).step("f").task.outputs == {"a:e7:start-a": ({"value": 1},)}
     assert run.end("f", BROKEN).status_and_cause == ("halted", "node_failed")
@@ -149,7 +149,7 @@ def test_a_failure_takes_only_its_error_edges_and_the_run_completes():
     assert (run.dispatched, run.status_and_cause) == (["a", "c"], DONE)
 
 
-def test_an_unhandled_failure_halts_once_running_steps_end_and_resume_takes_it_up():
+def test_an_unhandled_failure_halts_once_running_steps_end_and_resume_retries_it():
     run = PlanRun(draft(SAFE, B, C, wiring="start>a start>b b>c")).end("a", BROKEN)
     assert run.status_and_cause == ("waiting", None)
     assert run.answer("b", 1).status_and_cause == ("halted", "node_failed")
@@ -212,12 +212,12 @@ def test_failing_a_call_that_has_no_error_edge_ends_the_run():
     assert PlanRun(draft(A)).end("a", "lost_after_start").resolve("fail").status_and_cause == ("failed", None)
 
 
-def test_exclusive_arms_starve_their_join():
+def test_a_join_of_mutually_exclusive_arms_halts_the_run():
     run = PlanRun(draft(branch("f", YES), A, B, J, wiring="start>f f>a:match f>b:no_match a>j b>j"))
     assert run.finish().status_and_cause == ("halted", "join_unsatisfiable")
 
 
-def test_a_spent_budget_stays_spent():
+def test_resume_does_not_reset_the_step_budget():
     run = PlanRun(draft(A, B, bounds=Bounds(max_steps=2))).finish().resume()
     assert (run.status_and_cause, run.dispatched) == (("halted", "budget_exhausted"), ["a"])
 
@@ -246,7 +246,7 @@ def test_an_ended_run_is_neither_cancelled_nor_resumed():
     assert execution_rules.cancel(run.state) == execution_rules.resume(run.state) == execution_rules.Effects()
 
 
-def test_public_bodies_give_every_status_and_no_content():
+def test_the_public_parts_of_events_give_every_status_and_no_content():
     run = PlanRun(draft(ASKS_PATH, A, B, J, wiring="start>a start>b a>j b>j"), path="secret")
     events = list(map(public, run.answer("a", "secret").end("b", BROKEN).events))
     assert state.snapshot(reduce(state.evolve, events, None)) == run.snapshot

@@ -36,7 +36,7 @@ CLEAN = call("clean", "clean", {"path": ref("start", "path")}, declassifies=["pa
 LOAD = call("a", "load")
 TEXT = [{"path": "x", "type": "string"}]
 
-FAULTS = [
+ERRORS = [
     ("no_entry", edited(draft(A), RemoveNode("start"))),
     ("multiple_entries", draft(ENTRY, Node("again", "entry"), wiring="")),
     ("cycle entry_has_incoming", draft(A, wiring="start>a a>start")),
@@ -118,7 +118,7 @@ WARNINGS = [
     ("join_starves", draft(A, B, J, wiring="start>a a>b:error a>j b>j")),
     ("may_exhaust_budget", draft(A, B, bounds=Bounds(max_steps=2))),
 ]
-SOUND = [
+VALID = [
     draft(A, B, J, wiring=DIAMOND),
     draft(A, B, J, C, join("k"), wiring=f"{DIAMOND} j>c j>k c>k"),
     draft(branch("f", TRUE), A, B, J, wiring="start>f f>a:match f>b a>j b>j"),
@@ -136,23 +136,23 @@ def codes(validation):
     return " ".join(sorted(issue.code for issue in validation.issues))
 
 
-@pytest.mark.parametrize(("expected", "plan"), FAULTS)
-def test_a_fault_is_named_and_stops_the_freeze(expected, plan):
+@pytest.mark.parametrize(("expected", "plan"), ERRORS)
+def test_an_error_is_reported_and_stops_the_freeze(expected, plan):
     assert (codes(validated(plan)), validated(plan).passed) == (expected, False)
 
 
 @pytest.mark.parametrize(("expected", "plan"), WARNINGS)
-def test_a_warning_does_not_stop_it(expected, plan):
+def test_a_warning_does_not_stop_the_freeze(expected, plan):
     assert (codes(validated(plan)), validated(plan).passed) == (expected, True)
 
 
-@pytest.mark.parametrize("plan", SOUND)
-def test_a_sound_plan_has_no_issue(plan):
+@pytest.mark.parametrize("plan", VALID)
+def test_a_valid_plan_has_no_issue(plan):
     assert validated(plan).issues == ()
 
 
 def test_every_code_has_a_case():
-    assert {code for expected, _ in FAULTS + WARNINGS for code in expected.split()} == set(
+    assert {code for expected, _ in ERRORS + WARNINGS for code in expected.split()} == set(
         get_args(IssueCode)
     )
 
@@ -169,7 +169,7 @@ def test_no_cell_is_on_by_default():
     )
 
 
-def test_an_ambiguous_reference_is_told_a_route_that_works():
+def test_the_issue_for_an_ambiguous_reference_suggests_a_valid_route():
     plan = draft(A, B, J, reason("r", ref("j", select="all")), wiring=f"{DIAMOND} j>r")
     route = validated(plan).issues[0].message.split('"')[-2]
     assert route == "j1:j(e3:a-je3:b-j)"

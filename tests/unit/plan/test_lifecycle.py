@@ -66,7 +66,7 @@ def unfrozen(plan):
     return after(plan, plan_rules.unfreeze(plan, UnfreezePlan(plan.id, plan.digest)))
 
 
-def claim(plan, run_id="r1", digest=None, **values):
+def reserve(plan, run_id="r1", digest=None, **values):
     return plan_rules.reserve_run(
         plan, run_id, PlanInvocation(plan.id, digest or plan.digest, values), CATALOGUE
     )
@@ -167,46 +167,46 @@ def test_a_transition_with_the_wrong_digest_is_refused():
 
 def test_a_plan_has_one_run_and_is_final_from_then_on():
     plan = PlanRun(PLAN).plan
-    assert claim(plan, "r1") == []
+    assert reserve(plan, "r1") == []
     with refused("run_already_claimed", "r1"):
-        claim(plan, "r2")
+        reserve(plan, "r2")
     with refused("illegal_transition"):
         unfrozen(plan)
 
 
 def test_only_the_approved_digest_runs():
     with refused("not_executable"):
-        claim(frozen(PLAN))
+        reserve(frozen(PLAN))
     with refused("digest_mismatch"):
-        claim(approved(PLAN), digest="0" * 64)
+        reserve(approved(PLAN), digest="0" * 64)
 
 
 @pytest.mark.parametrize("values", [{}, {"path": 1}, {"path": "a", "more": 1}])
-def test_bad_input_does_not_spend_the_run(values):
+def test_bad_input_does_not_use_up_the_run(values):
     with refused("invalid_input"):
-        claim(approved(draft(ASKS_PATH)), **values)
+        reserve(approved(draft(ASKS_PATH)), **values)
 
 
-def test_input_with_thousands_of_strays_gets_a_short_answer():
+def test_input_with_thousands_of_undeclared_fields_gets_a_short_error():
     with pytest.raises(Refusal, match="k0 is not declared") as raised:
-        claim(approved(draft(ASKS_PATH)), **{f"k{n}": 1 for n in range(40_000)})
+        reserve(approved(draft(ASKS_PATH)), **{f"k{n}": 1 for n in range(40_000)})
     assert len(raised.value.message) < 1000
 
 
-def test_a_nested_input_is_closed_at_every_depth():
+def test_undeclared_input_fields_are_refused_at_every_depth():
     plan = approved(draft(Node("start", "entry", {"input": [{"path": "a.b.c", "type": "json"}]})))
-    assert claim(plan, a={"b": {"c": {"any": 1}}})
+    assert reserve(plan, a={"b": {"c": {"any": 1}}})
     with refused("invalid_input", "a.b.d is not declared$"):
-        claim(plan, a={"b": {"c": 1, "d": 1}})
+        reserve(plan, a={"b": {"c": 1, "d": 1}})
 
 
-def test_removing_a_node_spares_an_edge_whose_id_has_moved_elsewhere():
+def test_removing_a_node_keeps_an_edge_that_reuses_the_id_of_one_of_its_old_edges():
     moved = Edge("a-b", "start", "b")
     plan = edited(draft(call("a"), call("b")), RemoveEdge("a-b"), AddEdge(moved), RemoveNode("a"))
     assert (validated(plan).content.graph.edges, validated(plan).issues) == ((moved,), ())
 
 
-def test_revisions_are_prefixes():
+def test_an_earlier_revision_keeps_its_digest_after_an_edit():
     plan = edited(PLAN, CHANGE)
     assert validate_plan(plan, CATALOGUE, CHECKS, PLAN.revision).digest == validated(PLAN).digest
     with refused("unknown_revision"):
@@ -242,9 +242,9 @@ def test_a_yaml_alias_is_refused_before_it_can_expand():
         parse_file(b"a: &a [x, x]\nb: [*a, *a]", CreatePlan)
 
 
-HOLE = {"$param": "path"}
+PARAM = {"$param": "path"}
 FREE, BOUNDED = Field("path", "string"), Field("path", "string", max_bytes=8)
-CLEAN = call("clean", "clean", {"path": HOLE}, declassifies=["path"])
+CLEAN = call("clean", "clean", {"path": PARAM}, declassifies=["path"])
 
 
 def with_template(param, *nodes, safe=(), wiring=None):
@@ -263,14 +263,14 @@ def instance(offered, **args):
     ("param", "safe"), [(Field("path", "enum", values=("docs/a",)), ()), (BOUNDED, ("path",))]
 )
 def test_an_enum_or_a_bounded_safe_parameter_reaches_a_call(param, safe):
-    offered = with_template(param, write("w", HOLE), safe=safe)
+    offered = with_template(param, write("w", PARAM), safe=safe)
     assert PlanRun(instance(offered, path="docs/a")).step("w").task.args == {"path": "docs/a"}
     with refused("invalid_args"):
         instance(offered, path="docs/other")
 
 
-def test_any_other_parameter_reaches_it_as_the_sanitisers_output():
-    run = PlanRun(instance(with_template(FREE, CLEAN, write("w", HOLE)), path="../a"))
+def test_any_other_parameter_reaches_a_call_as_the_sanitisers_output():
+    run = PlanRun(instance(with_template(FREE, CLEAN, write("w", PARAM)), path="../a"))
     assert run.step("clean").task.args == {"path": "../a"}
     assert run.answer("clean", {"path": "docs/a", "raw": "../a"}).step("w").task.args == {"path": "docs/a"}
 
@@ -278,19 +278,19 @@ def test_any_other_parameter_reaches_it_as_the_sanitisers_output():
 @pytest.mark.parametrize(
     ("nodes", "options"),
     [
-        ([write("w", HOLE)], {"safe": ("path",)}),
-        ([reason("r", HOLE), write("w", ref("r", "path"))], {}),
+        ([write("w", PARAM)], {"safe": ("path",)}),
+        ([reason("r", PARAM), write("w", ref("r", "path"))], {}),
         ([CLEAN, write("w", ref("clean", "raw"))], {}),
-        ([CLEAN, write("w", HOLE)], {"wiring": "start>clean clean>w start>w"}),
-        ([write("w", "docs/a", scope=HOLE)], {}),
+        ([CLEAN, write("w", PARAM)], {"wiring": "start>clean clean>w start>w"}),
+        ([write("w", "docs/a", scope=PARAM)], {}),
     ],
 )
-def test_a_template_cannot_launder_a_parameter(nodes, options):
+def test_a_template_cannot_pass_an_untrusted_parameter_to_a_call(nodes, options):
     with refused("param_not_declassified"):
         with_template(FREE, *nodes, **options)
 
 
-def test_the_catalogue_refuses_what_it_does_not_know():
+def test_unknown_parameters_tools_templates_and_outputs_are_refused():
     with refused("unknown_param"):
         with_template(FREE, reason("r", {"$param": "ghost"}))
     with refused("unknown_tool"):

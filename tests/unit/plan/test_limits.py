@@ -1,4 +1,4 @@
-"""No plan, however large or hostile, has the engine to itself."""
+"""The limits that keep a large or hostile plan from blocking the engine or exhausting its memory."""
 
 import hashlib
 import tracemalloc
@@ -47,7 +47,7 @@ def test_a_small_schema_that_would_compile_for_days_is_refused():
 
 
 @pytest.mark.parametrize(("pattern", "valid"), [(r"\p{L}{9}", True), (r"\p{L}{9}(", False)])
-def test_a_costly_pattern_is_judged_in_another_process(monkeypatch, pattern, valid):
+def test_a_costly_pattern_is_compiled_in_another_process(monkeypatch, pattern, valid):
     monkeypatch.delattr(patterns, "matcher")
     monkeypatch.delattr(json_schema, "validator")
     schema = {"type": "object", "properties": {"a": {"pattern": pattern}}}
@@ -55,14 +55,14 @@ def test_a_costly_pattern_is_judged_in_another_process(monkeypatch, pattern, val
     assert (CHECKS.verb_arguments(Pattern(pattern)) is None) == valid
 
 
-def test_many_bad_arguments_are_each_judged_once():
+def test_many_bad_arguments_are_each_reported_once():
     schema = {"properties": {"a": {"items": {"type": "string"}}}}
     assert len(list(CHECKS.arguments(schema, {"a": [ref("start"), *[1] * 30_000]}))) == 30_000
 
 
 def test_issues_stop_at_what_a_reply_can_hold():
     found = messages(call("b", args={"all": [ref("ghost")] * 4000}))
-    assert len(found) == MAX_ISSUES + 1 and "mend these to see the rest" in found[-1]
+    assert len(found) == MAX_ISSUES + 1 and "fix these to see the rest" in found[-1]
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_a_predicate_that_reads_too_much_fails_its_node():
     assert run.snapshot.blocked[0].failure == "too_large"
 
 
-def test_a_long_stretch_without_workers_halts_and_resumes_to_its_end():
+def test_a_decision_that_reads_too_many_values_halts_the_run_and_resume_finishes_it():
     run = PlanRun(draft(A, *(branch(f"b{n}", SEARCH) for n in range(12)))).answer("a", LIST)
     assert run.status_and_cause == ("halted", "budget_exhausted")
     assert run.resume().status_and_cause == ("succeeded", None)
@@ -100,25 +100,25 @@ def test_large_steps_are_dispatched_over_several_decisions():
     assert (executed.count("x" * 250_000), executed.count("was the same as args.text of step b0")) == (1, 11)
 
 
-def test_a_result_that_no_page_could_hold_fails_its_node():
+def test_a_result_too_large_for_a_page_fails_its_node():
     run = PlanRun(draft(A)).answer("a", [1] * 100_000)
     assert run.snapshot.blocked[0].failure == "too_large"
     assert len(encode(paging.results(run.state, 1))) < MAX_REPLY_BYTES
 
 
 def linked(nodes, links, **bounds):
-    """Edges may be parallel, and have the longest ids."""
+    """A plan with these links as its edges, which may be parallel and have ids of the maximum length."""
     edges = tuple(Edge(f"{number:064}", *link) for number, link in enumerate(links))
     return created(CreatePlan("p1", TARGET, None, (ENTRY, *nodes), edges, Bounds(1024, 2048, **bounds)))
 
 
-CORRIDOR = [branch(f"b{n}", {"all": []}) for n in range(300)]
-THROUGH = list(pairwise(node.id for node in (ENTRY, *CORRIDOR)))
-ROUTE = "".join(f"e64:{number:064}" for number in range(len(CORRIDOR) + 1))
+CHAIN = [branch(f"b{n}", {"all": []}) for n in range(300)]
+CHAIN_LINKS = list(pairwise(node.id for node in (ENTRY, *CHAIN)))
+ROUTE = "".join(f"e64:{number:064}" for number in range(len(CHAIN) + 1))
 
 
 def test_frames_share_the_beginning_of_their_routes():
-    plan = linked([*CORRIDOR, A], THROUGH + [("b299", "a")] * 1000)
+    plan = linked([*CHAIN, A], CHAIN_LINKS + [("b299", "a")] * 1000)
     tracemalloc.start()
     run = PlanRun(plan)
     held, _ = tracemalloc.get_traced_memory()
@@ -130,15 +130,15 @@ def test_frames_share_the_beginning_of_their_routes():
 
 def test_a_long_route_is_whole_in_references_and_results_and_cut_short_in_the_history():
     reader = call("z", args={"x": ref("a", "value", branchId=ROUTE)})
-    run = PlanRun(linked([*CORRIDOR, A, reader], [*THROUGH, ("b299", "a"), ("a", "z")])).answer("a", 7)
+    run = PlanRun(linked([*CHAIN, A, reader], [*CHAIN_LINKS, ("b299", "a"), ("a", "z")])).answer("a", 7)
     assert (run.step("z").task.args, f"a:{ROUTE}" in run.outputs) == ({"x": 7}, True)
     assert f'On a route that ends "{ROUTE[-1000:]}": done.' in run.history
 
 
-def test_a_join_that_no_page_could_hold_fails_its_node():
-    run = PlanRun(linked([*CORRIDOR, join("j")], THROUGH + [("b299", "j")] * 60))
+def test_a_join_too_large_for_a_page_fails_its_node():
+    run = PlanRun(linked([*CHAIN, join("j")], CHAIN_LINKS + [("b299", "j")] * 60))
     assert run.snapshot.blocked[0].failure == "too_large"
-    assert len(encode(paging.results(run.state, len(CORRIDOR) + 1))) < MAX_REPLY_BYTES
+    assert len(encode(paging.results(run.state, len(CHAIN) + 1))) < MAX_REPLY_BYTES
 
 
 def test_steps_that_end_after_the_budget_is_spent_open_no_frames():

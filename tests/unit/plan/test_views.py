@@ -47,7 +47,7 @@ def test_the_prose_as_executed_shows_what_was_resolved_and_taken():
 @pytest.mark.parametrize(
     "mark", ["\n", "\r", "\x1b", "\x7f", "\x85", "\u2028", "\u202e", "\u200b", "\ufe0f", "\U000e0041"]
 )
-def test_nothing_an_author_writes_can_forge_a_line_or_hide(mark):
+def test_nothing_an_author_writes_can_forge_a_line_or_hide_text(mark):
     forged = f"x{mark}FORGED"
     nodes = [
         replace(write("w", forged, scope=forged, declassifies=[forged]), phase=forged[-6:]),

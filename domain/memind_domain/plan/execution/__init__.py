@@ -1,1 +1,1 @@
-"""A plan's run, as a decider: results go in, and events and steps come out."""
+"""Runs an approved plan: `decide` turns step results into events and new steps, and `state` folds the events."""

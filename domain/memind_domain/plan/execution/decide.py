@@ -1,4 +1,8 @@
-"""The rules of a plan's run. Each takes one thing that happened, and goes as far as it can from there."""
+"""Decides the events of a plan's execution.
+
+Each public function handles one occurrence, such as a step's result or a cancel, and then starts every frame
+that is ready.
+"""
 
 from collections.abc import Iterable
 from typing import Literal
@@ -41,17 +45,17 @@ from memind_schemas.plan.steps import NodeFailure, Step, StepFailed, StepResult,
 from memind_schemas.plan.values import check_json
 
 MAX_OUTPUT_BYTES = 64 * 1024 * 1024
-"""A run's outputs stay in the engine's memory, so together they are part of its budget."""
+"""The limit on the total size of a run's outputs, which the engine keeps in memory."""
 MAX_VALUES_READ = 1_000_000
-"""What one step may read, and what one decision may before it lets the engine get on with others."""
+"""The most values that one frame, or one decision, may examine. It keeps a plan from blocking the engine."""
 ATTEMPTS_BEFORE_HALT = 3
-"""A step that kills its worker must not go on to kill every worker."""
+"""A run halts after losing a step this many times, so that a step that crashes workers is not retried forever."""
 
 StepLoss = Literal["lost_before_start", "lost_after_start"]
 
 
 class Effects(Record):
-    """Record the events and queue the steps in one commit."""
+    """The result of a decision: events to record and steps to queue, both in one commit."""
 
     events: tuple[ExecutionEvent, ...] = ()
     steps: tuple[Step, ...] = ()
@@ -66,32 +70,33 @@ def start(run_id: str, invocation: PlanInvocation, content: Content) -> Effects:
 
 
 def report(run: Execution, frame_number: int, attempt: int, outcome: StepResult | StepLoss) -> Effects:
-    """A step has ended. A repeated report, or one of an earlier attempt, changes nothing."""
+    """Handle the end of a step. A repeated report, or one for an earlier attempt, changes nothing."""
     if frame_number not in run.running or run.frames[frame_number].attempt != attempt:
         return Effects()
     builder, frame = _EffectsBuilder(run), run.frames[frame_number]
     if isinstance(outcome, str):
-        builder.lose(frame, started=outcome == "lost_after_start")
+        builder.handle_loss(frame, started=outcome == "lost_after_start")
     else:
-        builder.accept(frame, outcome)
+        builder.accept_result(frame, outcome)
     return builder.advance()
 
 
 def halt(run: Execution, cause: HaltCause) -> Effects:
+    """Stop dispatching steps. The run halts once its running steps have been reported."""
     if run.status != "waiting" or run.cause or run.cancel_requested:
         return Effects()
     return _EffectsBuilder(run).record(HaltRequested(cause)).advance()
 
 
 def cancel(run: Execution) -> Effects:
-    """The run ends once each of its running steps has been reported."""
+    """Stop dispatching steps. The run ends once its running steps have been reported."""
     if not run.is_open or run.cancel_requested:
         return Effects()
     return _EffectsBuilder(run).record(CancelRequested()).advance()
 
 
 def resume(run: Execution) -> Effects:
-    """Try again whatever failed and is safe to repeat. Anything else still blocks, and halts the run anew."""
+    """Retry the failed frames that are safe to repeat. If any other frame is blocked, the run halts again."""
     if run.status != "halted":
         return Effects()
     builder = _EffectsBuilder(run)
@@ -100,7 +105,10 @@ def resume(run: Execution) -> Effects:
 
 
 def resolve(run: Execution, request: ResolveCall, operator: str) -> Effects:
-    """The run stays halted until it is resumed, unless its call is failed with no error edge to take."""
+    """Apply an operator's decision to retry, skip or fail a call that blocks a halted run.
+
+    The run stays halted until it is resumed, except that failing a call with no error edge ends the run.
+    """
     check_json(request.reason, "reason")
     builder, frame = _EffectsBuilder(run), run.frames.get(request.frame)
     if frame and frame.resolved == (request.attempt, request.resolution):
@@ -126,22 +134,22 @@ def resolve(run: Execution, request: ResolveCall, operator: str) -> Effects:
 
 
 def running_step(run: Execution, frame_number: int) -> Step:
-    """The step that a running frame was dispatched as, for a claim that comes after a restart."""
+    """Rebuild the step that was dispatched for a running frame, for a worker that claims it after a restart."""
     assert run.program is not None
     frame = run.frames[frame_number]
     return step_for(run, run.program, frame, frame.attempt, FrameReader(run, frame))
 
 
 class _EffectsBuilder:
-    """The events of one decision, folded as they are made."""
+    """Collects the events and steps of one decision, applying each event to `run` as it is recorded."""
 
-    def __init__(self, run: Execution, *already_folded: ExecutionEvent) -> None:
+    def __init__(self, run: Execution, *already_applied: ExecutionEvent) -> None:
         assert run.program is not None
         self.run = run
         self.program = run.program
-        self.events = list(already_folded)
+        self.events = list(already_applied)
         self.steps: list[Step] = []
-        self.values = 0
+        self.values_read = 0
 
     def record(self, event: ExecutionEvent) -> "_EffectsBuilder":
         self.events.append(event)
@@ -149,19 +157,21 @@ class _EffectsBuilder:
         return self
 
     def advance(self) -> Effects:
-        while self._may_enter():
-            self._enter(self.run.frames[self.run.pending[self.run.queue_head]])
+        """Start every pending frame that can start. Then, if no step is running, halt or end the run."""
+        while self._can_start_frame():
+            self._start_frame(self.run.frames[self.run.pending[self.run.queue_head]])
         if not self.run.running:
-            self._come_to_rest()
+            self._halt_or_end()
         return Effects(tuple(self.events), tuple(self.steps))
 
-    def _may_enter(self) -> bool:
+    def _can_start_frame(self) -> bool:
         run = self.run
-        has_room = len(run.running) < self.program.bounds.max_concurrent_frames
+        has_capacity = len(run.running) < self.program.bounds.max_concurrent_frames
         is_live = run.status == "waiting" and not run.cancel_requested
-        return bool(run.pending) and has_room and is_live and not self._obstacle()
+        return bool(run.pending) and has_capacity and is_live and not self._halt_cause()
 
-    def _obstacle(self) -> HaltCause | None:
+    def _halt_cause(self) -> HaltCause | None:
+        """Why no further frame may start, or None if one may."""
         run = self.run
         if run.cause:
             return run.cause
@@ -170,35 +180,35 @@ class _EffectsBuilder:
         if run.blocked:
             unknown = any(run.frames[number].status == "indeterminate" for number in run.blocked)
             return "process_death" if unknown else "node_failed"
-        # The next report goes on from here. If no step is out to bring one, a resume does.
-        return "budget_exhausted" if run.pending and self.values > MAX_VALUES_READ else None
+        # This decision has read too much. The next step's report continues the run, or else a resume does.
+        return "budget_exhausted" if run.pending and self.values_read > MAX_VALUES_READ else None
 
     def _is_over_bounds(self) -> bool:
         return self.run.steps > self.program.bounds.max_steps or self.run.output_bytes > MAX_OUTPUT_BYTES
 
-    def _come_to_rest(self) -> None:
+    def _halt_or_end(self) -> None:
         if self.run.cancel_requested:
             self.record(ExecutionEnded("cancelled"))
         elif self.run.status == "waiting":
-            cause = self._obstacle() or ("join_unsatisfiable" if self.run.barriers else None)
+            cause = self._halt_cause() or ("join_unsatisfiable" if self.run.barriers else None)
             self.record(ExecutionHalted(cause) if cause else ExecutionEnded("succeeded"))
 
-    def _enter(self, frame: Frame) -> None:
-        scope = FrameReader(self.run, frame, MAX_VALUES_READ)
+    def _start_frame(self, frame: Frame) -> None:
+        reader = FrameReader(self.run, frame, MAX_VALUES_READ)
         try:
-            if output := local_output(self.run, self.program, frame, scope):
+            if output := local_output(self.run, self.program, frame, reader):
                 self.succeed(frame, output)
             else:
-                self._dispatch(step_for(self.run, self.program, frame, frame.attempt + 1, scope))
+                self._dispatch(step_for(self.run, self.program, frame, frame.attempt + 1, reader))
         except NodeFailure as failure:
             self.fail(frame, failure.result)
-        self.values += scope.values + self.program.sizes[frame.node] // BYTES_PER_VALUE
+        self.values_read += reader.values_read + self.program.sizes[frame.node] // BYTES_PER_VALUE
 
     def _dispatch(self, step: Step) -> None:
         self.steps.append(step)
         self.record(StepDispatched(step.frame, job.step_id(self.run.run_id, step.frame, step.attempt)))
 
-    def accept(self, frame: Frame, result: StepResult) -> None:
+    def accept_result(self, frame: Frame, result: StepResult) -> None:
         try:
             if isinstance(result, StepFailed):
                 raise NodeFailure(result.code, result.message)
@@ -209,7 +219,8 @@ class _EffectsBuilder:
         else:
             self.succeed(frame, output)
 
-    def lose(self, frame: Frame, *, started: bool) -> None:
+    def handle_loss(self, frame: Frame, *, started: bool) -> None:
+        """Retry a lost step. A call that had started follows its `onIndeterminate` policy instead."""
         call = self.call_of(frame)
         if not (started and call):
             policy: str | None = "retry"
@@ -225,21 +236,21 @@ class _EffectsBuilder:
                 self.record(HaltRequested("process_death"))
 
     def succeed(self, frame: Frame, output: Output) -> None:
-        edges = handles.on_success(self.program.shape.outgoing[frame.node], output.verdict)
-        self.record(FrameSucceeded(frame.number, self._take(frame, edges), len(encode(output)), output))
+        edges = handles.on_success(self.program.topology.outgoing[frame.node], output.verdict)
+        self.record(FrameSucceeded(frame.number, self._take_edges(frame, edges), len(encode(output)), output))
 
     def fail(self, frame: Frame, failure: StepFailed) -> None:
-        edges = handles.on_failure(self.program.shape.outgoing[frame.node])
+        edges = handles.on_failure(self.program.topology.outgoing[frame.node])
         self.record(
-            FrameFailed(frame.number, self._take(frame, edges), failure.code, Remark(failure.message))
+            FrameFailed(frame.number, self._take_edges(frame, edges), failure.code, Remark(failure.message))
         )
 
     def skip(self, frame: Frame) -> None:
-        edges = handles.on_success(self.program.shape.outgoing[frame.node], None)
-        self.record(FrameSkipped(frame.number, self._take(frame, edges)))
+        edges = handles.on_success(self.program.topology.outgoing[frame.node], None)
+        self.record(FrameSkipped(frame.number, self._take_edges(frame, edges)))
 
-    def _take(self, frame: Frame, edges: Iterable[Edge]) -> tuple[EdgeTaken, ...]:
-        if self._is_over_bounds():  # Each step still out would open frames that can never run.
+    def _take_edges(self, frame: Frame, edges: Iterable[Edge]) -> tuple[EdgeTaken, ...]:
+        if self._is_over_bounds():  # The frames at the ends of these edges could never run.
             return ()
         return tuple(EdgeTaken(edge.id, edge.to, self._barrier(frame, edge.to)) for edge in edges)
 
@@ -247,14 +258,14 @@ class _EffectsBuilder:
         fork = self.program.forks.get(node)
         if fork is None:
             return None
-        fork_frame = frame.number if fork == frame.node else frame.scope[fork]
-        return Barrier(fork_frame, len(self.program.shape.incoming[node]))
+        fork_frame = frame.number if fork == frame.node else frame.visible[fork]
+        return Barrier(fork_frame, len(self.program.topology.incoming[node]))
 
     def call_of(self, frame: Frame) -> Call | None:
         definition = self.program.definitions[frame.node]
         return definition if isinstance(definition, Call) else None
 
     def may_repeat(self, frame: Frame) -> bool:
-        """A call that failed may have done half its work first."""
+        """Whether a resume may retry this frame. A failed call may have had side effects before it failed."""
         call = self.call_of(frame)
         return frame.status == "failed" and (call is None or bool(call.replay_safe) or frame.attempt == 0)

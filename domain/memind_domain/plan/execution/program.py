@@ -11,11 +11,13 @@ from memind_schemas.plan.steps import CELL_PREFIX, REASON_EXECUTOR, TOOL_PREFIX,
 
 
 class Program:
+    """A frozen plan's content, with the typed definitions and lookup tables that its execution needs."""
+
     def __init__(self, content: Content) -> None:
         graph = content.graph
         self.content = content
         self.bounds = graph.bounds
-        self.shape = Topology(graph.nodes, graph.edges)
+        self.topology = Topology(graph.nodes, graph.edges)
         self.tools = {tool.name: tool for tool in content.tools}
         self.definitions: dict[str, Definition] = {
             node.id: msgspec.convert(node.definition, DEFINITIONS[node.kind]) for node in graph.nodes
@@ -24,14 +26,14 @@ class Program:
         self.executors = {
             node: name for node, each in self.definitions.items() if (name := _executor_of(each))
         }
-        self.forks = {node.id: self.shape.fork_of(node.id) for node in graph.nodes if node.kind == "join"}
+        self.forks = {node.id: self.topology.fork_of(node.id) for node in graph.nodes if node.kind == "join"}
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Program) and self.content == other.content
 
 
 def _executor_of(definition: Definition) -> str | None:
-    """None for a node that the engine decides by itself."""
+    """The executor that a worker must offer to be sent this node's steps. None if the engine evaluates it."""
     match definition:
         case Call():
             return TOOL_PREFIX + definition.tool

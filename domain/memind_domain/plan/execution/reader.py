@@ -1,4 +1,4 @@
-"""What one frame can read: the outputs on its own route."""
+"""Reads the outputs that one frame can see: those of the earlier frames on its route."""
 
 import math
 
@@ -12,22 +12,26 @@ from memind_schemas.plan.values import Json, JsonObject
 
 BYTES_PER_VALUE = 4
 _CHARACTERS_PER_VALUE = 256
-"""Searching text is far quicker than comparing the members of a list."""
+"""How much text counts as one value. Searching text is far quicker than comparing the members of a list."""
 
 
 class FrameReader:
-    """It counts the values that are gone through, because the engine does nothing else meanwhile."""
+    """Resolves references for one frame.
+
+    It counts the values it examines and fails the node past `max_values`, because it runs on the engine's
+    loop and blocks all other commands meanwhile.
+    """
 
     def __init__(self, run: Execution, frame: Frame, max_values: float = math.inf) -> None:
         self._frames = run.frames
-        self._visible = frame.scope
+        self._visible = frame.visible
         self._max_values = max_values
         self._merged: dict[str, JsonObject] = {}
-        self.values = 0
+        self.values_read = 0
 
     def count(self, values: int) -> None:
-        self.values += values
-        if self.values > self._max_values:
+        self.values_read += values
+        if self.values_read > self._max_values:
             raise NodeFailure("too_large", f"it reads over {self._max_values} values; have it read fewer")
 
     def frame_of(self, node: str) -> Frame | None:
@@ -47,7 +51,7 @@ class FrameReader:
         return select_value(output.items, reference)
 
     def read_merged(self, reference: Reference) -> Json:
-        """As a predicate reads: one record, in which later items' fields win."""
+        """Read as a predicate does: the node's items are merged into one record, and later items win."""
         output = self.output(reference)
         if output is None:
             return MISSING

@@ -1,4 +1,4 @@
-"""Turns what a worker answered into a node's output, held to the fields that were declared."""
+"""Converts a step's result into its node's output, and checks it against the declared fields."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,7 @@ from memind_schemas.plan.steps import NodeFailure
 from memind_schemas.plan.values import Json, JsonObject
 
 MAX_ITEMS_BYTES = 768 * 1024
-"""A list of bare values grows sixfold as items, and must still fit in a page of results."""
+"""Wrapping each value of a list as an item can make it six times larger, and it must still fit in a page."""
 
 
 def as_text(value: Json) -> str:

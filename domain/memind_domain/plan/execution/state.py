@@ -1,4 +1,7 @@
-"""A plan run's state, as the fold of its events. Its collections are persistent, so no event copies one."""
+"""The state of a plan's execution, folded from its events.
+
+It uses persistent collections, so applying an event never copies a whole one.
+"""
 
 from __future__ import annotations  # rpds is generic only to a type checker.
 
@@ -44,25 +47,25 @@ _PRECEDENCE: tuple[FrameStatus, ...] = (
     "skipped",
     "done",
 )
-"""A node shows the first of these that any of its frames has."""
+"""A node's status is the first in this list that any of its frames has."""
 
 
 class Frame(Record):
-    """One execution of a node."""
+    """One run of one node. A node has a frame for each route that reaches it."""
 
     number: int
     node: str
     route_chunks: RouteChunks
-    scope: HashTrieMap[str, int]
-    """The frames on its route, by node: all that it can read."""
+    visible: HashTrieMap[str, int]
+    """The numbers of the earlier frames on its route, by node. It can read only their outputs."""
     arrivals: tuple[tuple[str, int], ...] = ()
-    """Each edge that led here, with the frame it left."""
+    """The id of each edge that led here, with the number of the frame it came from."""
     status: FrameStatus = "pending"
     attempt: int = 0
     edges: tuple[EdgeTaken, ...] = ()
     failure: FailureCode | None = None
     resolved: tuple[int, str] | None = None
-    """An operator's latest decision, with the attempt it was about."""
+    """The attempt that an operator last resolved, and the resolution."""
     output: Output | None = None
     error: str | None = None
 
@@ -76,24 +79,26 @@ class Frame(Record):
 
 
 class Execution(Record):
+    """The state of a plan's run: its frames, and which of them are pending, running or blocked."""
+
     run_id: str
     plan_id: str
     digest: str
     program: Program | None
-    """Private, as are each frame's `output` and `error`."""
+    """None when only the public parts of events were folded, as are each frame's `output` and `error`."""
     frames: HashTrieMap[int, Frame]
     pending: HashTrieMap[int, int]
-    """A queue of frames, by their place in it. `queue_head` is the place at its head."""
+    """A FIFO queue of frame numbers, keyed by index. `queue_head` is the index of the first."""
     running: HashTrieSet[int]
     blocked: HashTrieSet[int]
-    """Frames that failed with no edge to take, or whose outcome nobody knows."""
+    """Frames that failed with no error edge to take, or whose outcome is unknown."""
     barriers: HashTrieMap[tuple[str, int], int]
-    """The frames of partly filled joins, by join and by the frame of its fork."""
+    """The frames of joins that still wait for an edge, keyed by the join's node and its fork's frame."""
     status: RunStatus = "waiting"
     cause: HaltCause | None = None
     cancel_requested: bool = False
     steps: int = 1
-    """The entry, and every edge taken."""
+    """What counts against `maxSteps`: one for the entry, and one for each edge taken."""
     output_bytes: int = 0
     queue_head: int = 0
 
@@ -113,24 +118,24 @@ def evolve(run: Execution | None, event: ExecutionEvent, time: datetime | None =
     match event:
         case StepDispatched():
             frame = run.frames[event.frame]
-            return _move(run, replace(frame, status="running", attempt=frame.attempt + 1))
+            return _store_frame(run, replace(frame, status="running", attempt=frame.attempt + 1))
         case FrameSucceeded():
             frame = replace(
                 run.frames[event.frame], status="done", edges=event.edges, output=event.private or None
             )
-            return _settle(replace(run, output_bytes=run.output_bytes + event.size), frame)
+            return _finish_frame(replace(run, output_bytes=run.output_bytes + event.size), frame)
         case FrameFailed():
             error = event.private.reason if event.private else None
             frame = replace(run.frames[event.frame], status="failed", failure=event.code, error=error)
-            return _settle(run, replace(frame, edges=event.edges))
+            return _finish_frame(run, replace(frame, edges=event.edges))
         case FrameSkipped():
-            return _settle(run, replace(run.frames[event.frame], status="skipped", edges=event.edges))
+            return _finish_frame(run, replace(run.frames[event.frame], status="skipped", edges=event.edges))
         case StepLost():
-            return _move(run, replace(run.frames[event.frame], status=event.status))
+            return _store_frame(run, replace(run.frames[event.frame], status=event.status))
         case CallResolved():
             frame = run.frames[event.frame]
             frame = replace(frame, resolved=(frame.attempt, event.resolution))
-            return _move(run, _reopened(frame) if event.resolution == "retry" else frame)
+            return _store_frame(run, _reopened(frame) if event.resolution == "retry" else frame)
         case HaltRequested():
             return replace(run, cause=event.cause)
         case CancelRequested():
@@ -139,7 +144,7 @@ def evolve(run: Execution | None, event: ExecutionEvent, time: datetime | None =
             return replace(run, status="halted", cause=event.cause)
         case ExecutionResumed():
             for number in event.retried:
-                run = _move(run, _reopened(run.frames[number]))
+                run = _store_frame(run, _reopened(run.frames[number]))
             return replace(run, status="waiting", cause=None)
         case ExecutionEnded():
             return replace(run, status=event.status, cause=None)
@@ -163,8 +168,8 @@ def _reopened(frame: Frame) -> Frame:
     return replace(frame, status="pending", failure=None, error=None)
 
 
-def _move(run: Execution, frame: Frame) -> Execution:
-    """Store a frame, in the collection that its status calls for and in no other."""
+def _store_frame(run: Execution, frame: Frame) -> Execution:
+    """Store a frame, and list it as pending, running or blocked according to its status."""
     number, status = frame.number, frame.status
     pending, queue_head = run.pending, run.queue_head
     running, blocked = run.running.discard(number), run.blocked.discard(number)
@@ -182,39 +187,41 @@ def _move(run: Execution, frame: Frame) -> Execution:
     )
 
 
-def _settle(run: Execution, frame: Frame) -> Execution:
-    run = _move(replace(run, steps=run.steps + len(frame.edges)), frame)
-    scope = frame.scope.insert(frame.node, frame.number)
+def _finish_frame(run: Execution, frame: Frame) -> Execution:
+    """Store a frame that has ended, and open the frames that its edges lead to."""
+    run = _store_frame(replace(run, steps=run.steps + len(frame.edges)), frame)
+    visible = frame.visible.insert(frame.node, frame.number)
     for taken in frame.edges:
         if taken.barrier:
-            run = _arrive(run, frame, taken, taken.barrier)
+            run = _arrive_at_join(run, frame, taken, taken.barrier)
         else:
             route_chunks = extend_route(frame.route_chunks, edge_segment(taken.edge))
-            run = _move(
-                run, Frame(len(run.frames), taken.to, route_chunks, scope, ((taken.edge, frame.number),))
+            run = _store_frame(
+                run, Frame(len(run.frames), taken.to, route_chunks, visible, ((taken.edge, frame.number),))
             )
     return run
 
 
-def _arrive(run: Execution, source: Frame, taken: EdgeTaken, barrier: Barrier) -> Execution:
+def _arrive_at_join(run: Execution, source: Frame, taken: EdgeTaken, barrier: Barrier) -> Execution:
+    """Record that an edge has reached a join. The join becomes pending when its last edge arrives."""
     key, fork = (taken.to, barrier.fork), run.frames[barrier.fork]
     if key in run.barriers:
         join = run.frames[run.barriers[key]]
     else:
-        join = Frame(len(run.frames), taken.to, fork.route_chunks, fork.scope, status="waiting")
+        join = Frame(len(run.frames), taken.to, fork.route_chunks, fork.visible, status="waiting")
 
-    # An arm is a chain back to the fork, and the join's successors see every arm.
-    scope, link = join.scope.insert(fork.node, fork.number), source
-    while link.node not in scope:
-        scope, link = scope.insert(link.node, link.number), run.frames[link.arrivals[0][1]]
-    join = replace(join, scope=scope, arrivals=(*join.arrivals, (taken.edge, source.number)))
+    # The nodes after a join can read every arm, so walk this arm back to the fork and add its frames.
+    visible, earlier = join.visible.insert(fork.node, fork.number), source
+    while earlier.node not in visible:
+        visible, earlier = visible.insert(earlier.node, earlier.number), run.frames[earlier.arrivals[0][1]]
+    join = replace(join, visible=visible, arrivals=(*join.arrivals, (taken.edge, source.number)))
 
     if len(join.arrivals) < barrier.awaits:
-        return _move(replace(run, barriers=run.barriers.insert(key, join.number)), join)
+        return _store_frame(replace(run, barriers=run.barriers.insert(key, join.number)), join)
     route_chunks = extend_route(
         fork.route_chunks, join_segment(join.node, (edge for edge, _ in join.arrivals))
     )
-    return _move(
+    return _store_frame(
         replace(run, barriers=run.barriers.discard(key)),
         replace(join, route_chunks=route_chunks, status="pending"),
     )

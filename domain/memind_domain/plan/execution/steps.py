@@ -1,4 +1,4 @@
-"""What a frame has to do: a step for a worker, or an answer that needs none."""
+"""Builds the step that a frame sends to a worker, or the output of a frame that needs no worker."""
 
 import hashlib
 import re
@@ -30,94 +30,94 @@ from memind_schemas.plan.values import Json, json_problem
 PREDICATE_TIMEOUT_MS = 5_000
 TRANSFORM_TIMEOUT_MS = 30_000
 MODEL_TIMEOUT_MS = 120_000
-"""For each attempt that a reason node is allowed."""
+"""A reason node's timeout is this, times its `maxAttempts`."""
 
 _NAME = re.compile(r"\w+")
 
 
-def local_output(run: Execution, program: Program, frame: Frame, scope: FrameReader) -> Output | None:
-    """The output of a join or a structured predicate."""
+def local_output(run: Execution, program: Program, frame: Frame, reader: FrameReader) -> Output | None:
+    """The output of a join or a structured predicate. None for a node that needs a worker."""
     match program.definitions[frame.node]:
         case Join():
-            return _arrivals(run, frame, scope)
+            return _join_output(run, frame, reader)
         case Branch(evaluator=predicates.STRUCTURED) | Select(evaluator=predicates.STRUCTURED) as definition:
-            read = scope.read_merged
+            read = reader.read_merged
             cases = predicates.parse_cases(definition).items()
             answer = next((label for label, predicate in cases if predicates.holds(predicate, read)), None)
             return Output(verdict=verdict_of(definition, answer))
     return None
 
 
-def _arrivals(run: Execution, join: Frame, scope: FrameReader) -> Output:
-    budget = _ByteBudget(scope, MAX_ITEMS_BYTES, "join fewer arms, or give the edges before it shorter ids")
+def _join_output(run: Execution, join: Frame, reader: FrameReader) -> Output:
+    budget = _ByteBudget(reader, MAX_ITEMS_BYTES, "join fewer arms, or give the edges before it shorter ids")
     sources = ((edge, run.frames[number]) for edge, number in sorted(join.arrivals))
     items = ({"via": edge, "from": source.node, "branch": source.route} for edge, source in sources)
     return Output(tuple(map(budget.spend, items)))
 
 
-def step_for(run: Execution, program: Program, frame: Frame, attempt: int, scope: FrameReader) -> Step:
-    """The same step however often it is asked for, so the log need not hold it."""
-    task, timeout_ms = _task(program, scope, frame.node)
-    scope.count((size := len(encode(task))) // BYTES_PER_VALUE)
+def step_for(run: Execution, program: Program, frame: Frame, attempt: int, reader: FrameReader) -> Step:
+    """Build a frame's step. This is deterministic, so steps are rebuilt and not stored in the log."""
+    payload, timeout_ms = _payload(program, reader, frame.node)
+    reader.count((size := len(encode(payload))) // BYTES_PER_VALUE)
     if size > MAX_STEP_BYTES:
         raise NodeFailure("too_large", f"its inputs come to {size} bytes; pass at most {MAX_STEP_BYTES}")
     key = hashlib.sha256(encode([run.run_id, run.digest, frame.node, frame.route])).hexdigest()
-    return Step(frame.number, attempt, frame.node, key, timeout_ms, task)
+    return Step(frame.number, attempt, frame.node, key, timeout_ms, payload)
 
 
-def _task(program: Program, scope: FrameReader, node: str) -> tuple[StepPayload, int]:
+def _payload(program: Program, reader: FrameReader, node: str) -> tuple[StepPayload, int]:
     match definition := program.definitions[node]:
         case Call():
-            return _call(program, scope, definition), program.tools[definition.tool].timeout_ms
+            return _call_tool(program, reader, definition), program.tools[definition.tool].timeout_ms
         case Reason():
-            return _question(program, scope, definition), MODEL_TIMEOUT_MS * definition.max_attempts
+            return _ask_model(program, reader, definition), MODEL_TIMEOUT_MS * definition.max_attempts
         case Transform():
-            return _reading(program, scope, definition), TRANSFORM_TIMEOUT_MS
+            return _read_artifact(program, reader, definition), TRANSFORM_TIMEOUT_MS
         case Branch() | Select():
-            return _evaluation(scope, definition), PREDICATE_TIMEOUT_MS
+            return _evaluate(reader, definition), PREDICATE_TIMEOUT_MS
     raise TypeError(f"{node} needs no worker")
 
 
 class _ByteBudget:
-    """Stops many copies of one large value before they are multiplied out."""
+    """Limits the total size of the values read, so that many references to one large value fail early."""
 
     def __init__(
-        self, scope: FrameReader, max_bytes: int = MAX_STEP_BYTES, remedy: str = "pass less"
+        self, reader: FrameReader, max_bytes: int = MAX_STEP_BYTES, remedy: str = "pass less"
     ) -> None:
-        self._scope = scope
-        self._left = max_bytes
-        self._complaint = f"what it reads is over {max_bytes} bytes; {remedy}"
+        self._reader = reader
+        self._remaining = max_bytes
+        self._message = f"what it reads is over {max_bytes} bytes; {remedy}"
 
     def spend(self, value: Json) -> Json:
-        self._left -= (size := len(encode(value)))
-        self._scope.count(size // BYTES_PER_VALUE)
-        if self._left < 0:
-            raise NodeFailure("too_large", self._complaint)
+        self._remaining -= (size := len(encode(value)))
+        self._reader.count(size // BYTES_PER_VALUE)
+        if self._remaining < 0:
+            raise NodeFailure("too_large", self._message)
         return value
 
 
-def _call(program: Program, scope: FrameReader, call: Call) -> CallTool:
-    budget = _ByteBudget(scope)
+def _call_tool(program: Program, reader: FrameReader, call: Call) -> CallTool:
+    budget = _ByteBudget(reader)
 
     def read(reference: Reference) -> Json:
-        if (value := scope.read(reference)) is not MISSING:
+        if (value := reader.read(reference)) is not MISSING:
             return budget.spend(value)
         if call.on_missing_value == "fail":
             raise NodeFailure("missing_value", f"there is no value for {describe_reference(reference)}")
         return MISSING
 
     tool, args = program.tools[call.tool], substitute(call.args, read)
-    if flaw := json_problem(args):
-        raise NodeFailure("invalid_arguments", f"`args` {flaw}")
+    if problem := json_problem(args):
+        raise NodeFailure("invalid_arguments", f"`args` {problem}")
     check_authority(tool, args, call.authority)
     return CallTool(tool.name, args, tool.arguments, tool.returns)
 
 
-def _question(program: Program, scope: FrameReader, reason: Reason) -> AskModel:
-    budget = _ByteBudget(scope)
+def _ask_model(program: Program, reader: FrameReader, reason: Reason) -> AskModel:
+    budget = _ByteBudget(reader)
 
     def read(reference: Reference) -> Json:
-        value = scope.read(reference)
+        value = reader.read(reference)
         return f"[unresolved: {reference.node}]" if value is MISSING else budget.spend(value)
 
     model = program.content.graph.target.model
@@ -126,18 +126,18 @@ def _question(program: Program, scope: FrameReader, reason: Reason) -> AskModel:
     return AskModel(model, prompt, reason.output_schema, reason.max_attempts)
 
 
-def _reading(program: Program, scope: FrameReader, transform: Transform) -> ReadArtifact:
+def _read_artifact(program: Program, reader: FrameReader, transform: Transform) -> ReadArtifact:
     source = transform.source.reference
-    output, call = scope.output(source), program.definitions[source.node]
+    output, call = reader.output(source), program.definitions[source.node]
     if output is None or output.artifact is None:
         raise NodeFailure("missing_value", f"step {source.node} left no artifact on this route")
     assert isinstance(call, Call)
     return ReadArtifact(output.artifact, program.tools[call.tool].artifact_format, transform.steps)
 
 
-def _evaluation(scope: FrameReader, definition: Branch | Select) -> Evaluate:
-    """A script is sent the outputs of the nodes that it names, not all that came before it."""
-    named = (scope.frame_of(name) for name in sorted(set(_NAME.findall(definition.predicate))))
+def _evaluate(reader: FrameReader, definition: Branch | Select) -> Evaluate:
+    """Build a script's step. It carries only the outputs of the nodes that the script names."""
+    named = (reader.frame_of(name) for name in sorted(set(_NAME.findall(definition.predicate))))
     outputs = {frame.key: frame.output.items for frame in named if frame and frame.output}
     cases = definition.cases if isinstance(definition, Select) else None
     return Evaluate(definition.evaluator, definition.predicate, outputs, cases)

@@ -1,1 +1,1 @@
-"""Everything that is checked before a plan can be reviewed."""
+"""The checks that a plan must pass to be frozen for review. `validation` runs them all."""

@@ -1,4 +1,4 @@
-"""Holds each call to what the catalogue says of its tool."""
+"""Checks each call node against its tool's definition in the catalogue."""
 
 from memind_domain.plan import authority
 from memind_domain.plan.freeze.draft import Draft, LibraryChecks, dotted
@@ -20,8 +20,8 @@ def check_call(draft: Draft, node: str, call: Call, checks: LibraryChecks) -> No
         message = f"{quote_name(call.tool)} is not in the catalogue; use one of {choices(draft.tools)}"
         draft.error("unknown_tool", message, node)
         return
-    for place, problem in checks.arguments(tool.arguments, call.args):
-        draft.error("invalid_arguments", f"{dotted(('args', *place))}: {quote(problem)}", node)
+    for location, problem in checks.arguments(tool.arguments, call.args):
+        draft.error("invalid_arguments", f"{dotted(('args', *location))}: {quote(problem)}", node)
         if draft.has_too_many_issues:
             return
     _check_grants(draft, node, call, tool)
@@ -41,7 +41,7 @@ def _check_interruption_policy(draft: Draft, node: str, call: Call) -> None:
 
 def _check_grants(draft: Draft, node: str, call: Call, tool: Tool) -> None:
     if call.replay_safe and not tool.replay_safe:
-        message = f"the catalogue does not call {tool.name} safe to repeat; set replaySafe to false"
+        message = f"{tool.name} is not replay-safe in the catalogue; set replaySafe to false"
         draft.error("replay_safe_not_granted", message, node)
     if extra := set(call.declassifies) - set(tool.declassifies):
         message = (
@@ -73,7 +73,7 @@ def _check_authority(draft: Draft, node: str, call: Call, tool: Tool) -> None:
             message = f"{tool.name} does not need {authority.describe(claim)}; remove the claim"
             draft.error("unneeded_authority", message, node)
 
-    unresolved = [".".join(map(str, place[1:])) for place, _ in draft.reads[node]]
+    unresolved = [".".join(map(str, location[1:])) for location, _ in draft.reads[node]]
     for need in tool.authority:
         if bound := authority.bind(need, call.args):
             if not any(authority.covers(claim, bound) for claim in call.authority):

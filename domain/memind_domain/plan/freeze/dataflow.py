@@ -1,4 +1,4 @@
-"""Checks that every reference names something that will be there to read."""
+"""Checks that every reference names an output that will exist when it is read."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -20,16 +20,16 @@ MAX_FIELDS = 256
 
 def check_references(draft: Draft) -> None:
     reads = list(_reads(draft))
-    if excesses := list(_excesses(draft, len(reads))):  # Every reference is held against every field.
-        for node, message in excesses:
+    if exceeded := list(_exceeded_limits(draft, len(reads))):  # These limits bound the work below.
+        for node, message in exceeded:
             draft.error("bound_exceeded", message, node)
         return
-    routes = Routes(draft.shape)
-    for node, place, reference in reads:
+    routes = Routes(draft.topology)
+    for node, location, reference in reads:
         if draft.has_too_many_issues:
             return
         for code, message in _problems(draft, routes, node, reference):
-            draft.error(code, f"{dotted(place)}: {message}", node)
+            draft.error(code, f"{dotted(location)}: {message}", node)
 
 
 def _reads(draft: Draft) -> Iterator[tuple[str, Location, Reference]]:
@@ -37,10 +37,10 @@ def _reads(draft: Draft) -> Iterator[tuple[str, Location, Reference]]:
         if isinstance(definition, Branch | Select):
             yield from ((node, ("predicate",), subject) for subject in _subjects(definition))
         else:
-            yield from ((node, place, reference) for place, reference in draft.reads.get(node, ()))
+            yield from ((node, location, reference) for location, reference in draft.reads.get(node, ()))
 
 
-def _excesses(draft: Draft, references: int) -> Iterator[tuple[str | None, str]]:
+def _exceeded_limits(draft: Draft, references: int) -> Iterator[tuple[str | None, str]]:
     if references > MAX_REFERENCES:
         yield None, f"it has {references} references and tests; split it into plans of {MAX_REFERENCES}"
     for node in draft.definitions:
@@ -51,34 +51,34 @@ def _excesses(draft: Draft, references: int) -> Iterator[tuple[str | None, str]]
 
 def _subjects(definition: Branch | Select) -> Iterator[Reference]:
     if definition.evaluator == predicates.STRUCTURED:
-        with suppress(ValueError):  # A malformed predicate is an issue of its own.
+        with suppress(ValueError):  # `check_nodes` reports a malformed predicate.
             for predicate in predicates.parse_cases(definition).values():
                 yield from predicates.subjects(predicate)
 
 
 def _problems(draft: Draft, routes: Routes, reader: str, reference: Reference) -> Problems:
-    shape, target = draft.shape, reference.node
-    if target not in shape.nodes:
+    topology, target = draft.topology, reference.node
+    if target not in topology.nodes:
         yield (
             "missing_reference",
-            f"there is no node {quote_name(target)}; use {choices(shape.ancestors(reader))}",
+            f"there is no node {quote_name(target)}; use {choices(topology.ancestors(reader))}",
         )
         return
-    if reader in shape.reachable and not shape.precedes(target, reader):
-        earlier = choices(shape.ancestors(reader))
+    if reader in topology.reachable and not topology.precedes(target, reader):
+        earlier = choices(topology.ancestors(reader))
         yield (
             "reference_not_ancestor",
             f"{quote_name(target)} does not run first; connect it, or use {earlier}",
         )
 
-    kind = shape.nodes[reader].kind
+    kind = topology.nodes[reader].kind
     if reference.branch_id is not None:
         if not routes.leads_to(target, reference.branch_id):
             yield (
                 "unknown_branch",
                 f"that is no route to {quote_name(target)}; one is {quote(routes.example(target))}",
             )
-    elif shape.paths[target] > 1 and kind not in ("branch", "select"):
+    elif topology.paths[target] > 1 and kind not in ("branch", "select"):
         example = quote(routes.example(target))
         yield (
             "ambiguous_reference",
@@ -91,14 +91,14 @@ def _problems(draft: Draft, routes: Routes, reader: str, reference: Reference) -
 def _item_problems(draft: Draft, reference: Reference) -> Problems:
     target, path = reference.node, reference.path
     tool = draft.tool_of(target)
-    if draft.shape.nodes[target].kind in ("branch", "select"):
-        yield "reference_without_output", f"{quote_name(target)} only chooses edges; read what it reads"
+    if draft.topology.nodes[target].kind in ("branch", "select"):
+        yield "reference_without_output", f"{quote_name(target)} only chooses edges; refer to an earlier node"
     elif tool and tool.returns == "artifact":
         yield (
             "reference_without_output",
             f"{quote_name(target)} returns an artifact; read it through a transform",
         )
-    if reference.select in ("first", "last") and draft.shape.is_or_follows_join(target):
+    if reference.select in ("first", "last") and draft.topology.is_or_follows_join(target):
         yield (
             "first_last_across_join",
             f'{quote_name(target)} is or follows a join; select "all" or {{"index": n}}',

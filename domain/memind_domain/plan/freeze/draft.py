@@ -1,4 +1,4 @@
-"""A plan under inspection: its definitions parsed once, and the issues found so far."""
+"""The working state that all the freeze checks share."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -17,23 +17,26 @@ from memind_schemas.plan.issues import Issue, IssueCode
 from memind_schemas.plan.values import Json, JsonObject, json_problem
 
 MAX_ISSUES = 1000
-"""More would fit in no reply, and take minutes to word."""
+"""More issues would not fit in a reply, and would take minutes to format."""
 
 _PLACEHOLDER = "lorem ipsum"
 
 
 @dataclass(frozen=True)
 class LibraryChecks:
-    """What only a library can judge. Each answers with what is wrong, or with nothing."""
+    """The checks that need third-party libraries, which the caller supplies so that the domain stays pure.
+
+    Each returns what is wrong, or nothing.
+    """
 
     tool_schema: Callable[[JsonObject], str | None]
     answer_schema: Callable[[JsonObject], str | None]
-    """A reason node's, which a plan's author wrote and not the operator."""
+    """Checks a reason node's output schema. A plan's author wrote it, so it is untrusted."""
     arguments: Callable[[JsonObject, JsonObject], Iterable[tuple[Location, str]]]
-    """Given a schema and arguments: where they break it, and how. References are not held against them."""
+    """Checks a call's arguments against a schema, ignoring references. Yields each violation with its location."""
     verb_arguments: Callable[[Request], str | None]
     scripts: Mapping[str, Callable[[str], str | None]]
-    """The cells that are on and take source text, each with its syntax check."""
+    """The syntax check of each enabled script cell, by name."""
     structured: bool
 
     @property
@@ -42,17 +45,19 @@ class LibraryChecks:
 
 
 class Draft:
+    """A plan's graph during validation: its parsed definitions, and the issues found so far."""
+
     def __init__(self, graph: Graph, tools: Mapping[str, Tool]) -> None:
         self.graph = graph
         self.tools = tools
-        self.shape = Topology(graph.nodes, graph.edges)
+        self.topology = Topology(graph.nodes, graph.edges)
         self.issues: list[Issue] = []
         self.has_too_many_issues = False
-        """It has failed, and no further error is kept."""
+        """True once `MAX_ISSUES` is passed. Later errors are dropped, so checks can stop early."""
         self.definitions: dict[str, Definition] = {}
-        """A node whose definition is malformed is not here."""
+        """By node. Malformed definitions are left out."""
         self.reads: dict[str, list[tuple[Location, Reference]]] = {}
-        """The references that carry data into a node, and so carry taint."""
+        """By node, the references that bring data into it. Taint follows these."""
         for node in graph.nodes:
             self._parse(node)
 
@@ -61,7 +66,7 @@ class Draft:
             self.issues.append(Issue(code, "error", message, node, edge))
         elif not self.has_too_many_issues:
             self.has_too_many_issues = True
-            rest = f"it has over {MAX_ISSUES} issues; mend these to see the rest"
+            rest = f"it has over {MAX_ISSUES} issues; fix these to see the rest"
             self.issues.append(Issue("bound_exceeded", "error", rest))
 
     def warn(self, code: IssueCode, message: str, node: str | None = None) -> None:
@@ -72,8 +77,8 @@ class Draft:
         return self.tools.get(definition.tool) if isinstance(definition, Call) else None
 
     def _parse(self, node: Node) -> None:
-        if flaw := json_problem(node.definition):
-            self.error("unencodable_value", f"the definition {flaw}", node.id)
+        if problem := json_problem(node.definition):
+            self.error("unencodable_value", f"the definition {problem}", node.id)
             return
         if _has_placeholder(node.definition):
             self.error("scaffold_placeholder", f'replace "{_PLACEHOLDER}" with the real value', node.id)
@@ -93,16 +98,17 @@ class Draft:
 
     def _collect(self, node: str, field: str, value: object) -> None:
         reads = self.reads[node] = []
-        for place, written in references_in(value, (field,)):
+        for location, written in references_in(value, (field,)):
             try:
-                reads.append((place, parse_reference(written)))
+                reads.append((location, parse_reference(written)))
             except msgspec.ValidationError as error:
                 form = "write {node, select, path, branchId}"
-                self.error("invalid_reference", f"{dotted(place)}: {quote(str(error))}; {form}", node)
+                self.error("invalid_reference", f"{dotted(location)}: {quote(str(error))}; {form}", node)
 
 
-def dotted(place: Location) -> str:
-    return quote_name(".".join(map(str, place)))
+def dotted(location: Location) -> str:
+    """Format a location as a dotted path, for a message."""
+    return quote_name(".".join(map(str, location)))
 
 
 def _has_placeholder(value: Json) -> bool:
@@ -112,7 +118,7 @@ def _has_placeholder(value: Json) -> bool:
 
 
 def _problems(node: Node) -> Iterable[str]:
-    """msgspec stops at the first problem, so ask it about each field in turn."""
+    """Everything wrong with a definition. msgspec stops at the first problem, so each field is converted alone."""
     fields = {field.encode_name: field for field in msgspec.structs.fields(DEFINITIONS[node.kind])}
     for name in sorted(node.definition.keys() - fields.keys()):
         yield f"a {node.kind} has no {quote_name(name)}; its fields are {choices(fields)}"

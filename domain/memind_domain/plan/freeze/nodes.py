@@ -1,4 +1,4 @@
-"""Checks on what each node says of itself."""
+"""Checks each node's own definition."""
 
 import msgspec
 
@@ -48,7 +48,7 @@ def _source_format(draft: Draft, node: str, transform: Transform) -> ArtifactFor
     name = transform.source.reference.node
     source, tool = draft.definitions.get(name), draft.tool_of(name)
     if source is None:
-        return None  # That it is absent or malformed is an issue of its own.
+        return None  # Another check reports a missing or malformed source.
     if not isinstance(source, Call):
         draft.error(
             "transform_source_not_call", f"{quote_name(name)} is not a call; read a call's artifact", node

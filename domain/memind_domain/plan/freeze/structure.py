@@ -24,7 +24,7 @@ def check_structure(draft: Draft) -> None:
 
 
 def _check_entry(draft: Draft) -> None:
-    entries = draft.shape.entries
+    entries = draft.topology.entries
     if not entries:
         draft.error("no_entry", "add one node of kind entry, and connect it to the first steps")
     for extra in entries[1:]:
@@ -34,21 +34,21 @@ def _check_entry(draft: Draft) -> None:
 
 
 def _check_nodes(draft: Draft) -> None:
-    shape = draft.shape
+    topology = draft.topology
     for node in draft.graph.nodes:
         if not _NODE_ID.fullmatch(node.id):
             draft.error("invalid_node_id", "use 1 to 64 lower-case letters, digits and underscores", node.id)
-        if shape.entries and node.id not in shape.reachable:
+        if topology.entries and node.id not in topology.reachable:
             message = "no route from the entry reaches this node; connect it or remove it"
             draft.error("unreachable_call" if node.kind == "call" else "unreachable_node", message, node.id)
         if isinstance(draft.definitions.get(node.id), Select) and all(
-            edge.handle != "default" for edge in shape.outgoing[node.id]
+            edge.handle != "default" for edge in topology.outgoing[node.id]
         ):
             draft.error("select_missing_default", "add an edge from it with the handle default", node.id)
 
 
 def _check_edges(draft: Draft) -> None:
-    for edge in draft.shape.back_edges:
+    for edge in draft.topology.back_edges:
         source, target = quote_name(edge.source), quote_name(edge.to)
         message = f"it leads from {source} back to {target}; a plan cannot loop, so remove it"
         draft.error("cycle", message, edge=edge.id)
@@ -58,7 +58,7 @@ def _check_edges(draft: Draft) -> None:
             draft.error(
                 "invalid_edge_id", "use 1 to 64 letters, digits, underscores and dashes", edge=edge.id
             )
-        if draft.shape.nodes[edge.to].kind == "entry":
+        if draft.topology.nodes[edge.to].kind == "entry":
             draft.error("entry_has_incoming", "nothing comes before the entry; remove it", edge.to, edge.id)
         if edge.source in legal and edge.handle not in legal[edge.source]:
             message = (
@@ -78,7 +78,7 @@ def _check_bounds(draft: Draft) -> None:
             draft.error(
                 "bound_exceeded", f"{name} is {limit}, and the plan has {actual}; split it or raise that"
             )
-    if 1 + sum(draft.shape.executions[edge.source] for edge in graph.edges) > bounds.max_steps:
+    if 1 + sum(draft.topology.executions[edge.source] for edge in graph.edges) > bounds.max_steps:
         message = (
             f"if every edge fires, a run halts at maxSteps ({bounds.max_steps}); add joins or raise that"
         )
@@ -86,17 +86,19 @@ def _check_bounds(draft: Draft) -> None:
 
 
 def _check_join(draft: Draft, join: str) -> None:
-    shape = draft.shape
-    fork = shape.fork_of(join)
+    topology = draft.topology
+    fork = topology.fork_of(join)
     if fork is None:
         draft.error("join_no_fork", "no node leads to it on every route; connect two arms of one fork", join)
-    elif len(shape.incoming[join]) < 2:
+    elif len(topology.incoming[join]) < 2:
         draft.error("join_not_diamond", "it has one arm; connect another, or remove the join", join)
-    elif tangles := [node for node in shape.between(fork, join) if len(shape.incoming[node]) > 1]:
-        if inner := [node for node in tangles if shape.nodes[node].kind == "join"]:
+    elif meeting_points := [
+        node for node in topology.between(fork, join) if len(topology.incoming[node]) > 1
+    ]:
+        if inner := [node for node in meeting_points if topology.nodes[node].kind == "join"]:
             message = f"the join {choices(inner)} is between it and the fork {quote_name(fork)}; merge them"
             draft.error("nested_join", message, join)
-        if merges := [node for node in tangles if shape.nodes[node].kind != "join"]:
+        if merges := [node for node in meeting_points if topology.nodes[node].kind != "join"]:
             message = f"its arms meet earlier, at {choices(merges)}; give each node on an arm one edge in"
             draft.error("join_reconvergence", message, join)
     else:
@@ -104,9 +106,10 @@ def _check_join(draft: Draft, join: str) -> None:
 
 
 def _warn_of_starvation(draft: Draft, fork: str, join: str) -> None:
+    """Warn if a join waits for edges that can never all be taken, such as `match` and `no_match`."""
     needed: dict[str, set[str]] = defaultdict(set)
-    for node in (join, *draft.shape.between(fork, join)):
-        for edge in draft.shape.incoming[node]:
+    for node in (join, *draft.topology.between(fork, join)):
+        for edge in draft.topology.incoming[node]:
             needed[edge.source].add(edge.handle)
     for node, fired in needed.items():
         if handles.exclusive(fired):

@@ -1,4 +1,6 @@
-"""The slow half of a freeze. It reads only immutable values, so it can run beside the engine's loop."""
+"""Runs every freeze check on a plan. This is slow but reads only immutable values, so it runs off the engine's
+loop.
+"""
 
 from memind_domain.plan.catalogue import Catalogue
 from memind_domain.plan.digest import digest_of
@@ -16,12 +18,14 @@ from memind_schemas.plan.issues import Issue
 
 
 class Validation(Record):
+    """The result of validating a plan: its issues, and the content, digest and claims that a freeze records."""
+
     content: Content
     digest: str
     authority_set: tuple[Claim, ...]
     issues: tuple[Issue, ...]
     draft: Draft
-    """The graph as parsed, which the prose would otherwise parse again."""
+    """The parsed graph, kept so that the views need not parse it again."""
 
     @property
     def passed(self) -> bool:
@@ -40,7 +44,7 @@ def validate_plan(
     claims = {
         claim
         for node, definition in draft.definitions.items()
-        if isinstance(definition, Call) and node in draft.shape.reachable
+        if isinstance(definition, Call) and node in draft.topology.reachable
         for claim in definition.authority
     }
     return Validation(content, digest_of(content), tuple(sorted(claims)), (*draft.issues, *op_issues), draft)

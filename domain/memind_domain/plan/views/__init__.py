@@ -1,1 +1,1 @@
-"""A plan as people and agents read it."""
+"""Renders plans and their runs for people and agents."""

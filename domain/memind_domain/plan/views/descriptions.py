@@ -1,4 +1,4 @@
-"""Each kind of node, and each tool, in words."""
+"""Describes each kind of node, and each tool, for a plan's prose."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -42,7 +42,7 @@ def describe_node(draft: Draft, node: str) -> Iterator[str]:
             yield from _call(definition, reads=bool(draft.reads[node]))
         case Reason():
             yield f"Asks the model, up to {definition.max_attempts} times, with this prompt:"
-            yield from (f"  {_staged(part)}" for part in definition.prompt)
+            yield from (f"  {_describe_value(part)}" for part in definition.prompt)
             yield f"The answer must fit {quote(definition.output_schema)}"
         case Transform():
             yield from _transform(definition)
@@ -53,16 +53,17 @@ def describe_node(draft: Draft, node: str) -> Iterator[str]:
             yield f"Chooses among {cases}, in {quote_name(definition.evaluator)}: {quote(definition.predicate)}"
         case Join():
             awaited = (
-                f"{quote_name(edge.id)} from {quote_name(edge.source)}" for edge in draft.shape.incoming[node]
+                f"{quote_name(edge.id)} from {quote_name(edge.source)}"
+                for edge in draft.topology.incoming[node]
             )
             yield f"Waits for every one of the edges {', '.join(awaited)}."
         case None:
-            yield f"MALFORMED: {quote(draft.shape.nodes[node].definition)}"
+            yield f"MALFORMED: {quote(draft.topology.nodes[node].definition)}"
 
 
 def _call(call: Call, *, reads: bool) -> Iterator[str]:
     yield f"Calls {quote_name(call.tool)} with" + (":" if call.args else " no arguments.")
-    yield from (f"  {quote_name(name)} = {_staged(call.args[name])}" for name in sorted(call.args))
+    yield from (f"  {quote_name(name)} = {_describe_value(call.args[name])}" for name in sorted(call.args))
     if reads:
         yield f"If a value is missing, {_IF_MISSING[call.on_missing_value]}."
     yield from (f"May {authority.describe(claim)}" for claim in call.authority)
@@ -109,15 +110,15 @@ def describe_tool(tool: Tool) -> Iterator[str]:
     yield from (f"   Needs to {authority.describe(need)}" for need in tool.authority)
 
 
-def _staged(value: Json) -> str:
-    """JSON, with each reference as its provenance. A literal is always quoted, so none can pass for one."""
+def _describe_value(value: Json) -> str:
+    """Render JSON with each reference in words. Literals are quoted, so none can be mistaken for a reference."""
     if is_reference(value):
         with suppress(ValidationError):
             return f"(← {describe_reference(parse_reference(value))})"
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{quote(key)}: {_staged(value[key])}" for key in sorted(value)) + "}"
+        return "{" + ", ".join(f"{quote(key)}: {_describe_value(value[key])}" for key in sorted(value)) + "}"
     if isinstance(value, list):
-        return "[" + ", ".join(map(_staged, value)) + "]"
+        return "[" + ", ".join(map(_describe_value, value)) + "]"
     return quote(value)
 
 

@@ -1,4 +1,4 @@
-"""A plan whole for a reviewer, and a piece at a time for an agent."""
+"""Builds the replies that show a plan: the full document for a reviewer, and outlines and excerpts for an agent."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable
@@ -27,14 +27,14 @@ def document(plan: Plan, validation: Validation, audience: Audience) -> PlanDocu
 
 
 def outline(validation: Validation) -> Outline:
-    """One line a node, with each phase's nodes together."""
-    shape = validation.draft.shape
+    """One entry for each node, grouped by phase."""
+    topology = validation.draft.topology
     issues = Counter(issue.node for issue in validation.issues)
     phases: dict[str | None, list[OutlineEntry]] = {}
-    for name in shape.depth_first:
-        node = shape.nodes[name]
+    for name in topology.depth_first:
+        node = topology.nodes[name]
         tool = node.definition.get("tool")
-        successors = tuple(edge.to for edge in shape.outgoing[name])
+        successors = tuple(edge.to for edge in topology.outgoing[name])
         entry = OutlineEntry(
             node.phase, name, node.kind, tool if isinstance(tool, str) else None, successors, issues[name]
         )
@@ -43,7 +43,7 @@ def outline(validation: Validation) -> Outline:
 
 
 def excerpt_by_name(validation: Validation, name: str) -> Excerpt:
-    """The node of this name, or else the phase."""
+    """The node with this id or, if there is none, the nodes of the phase with this name."""
     nodes = validation.content.graph.nodes
     chosen = {node.id for node in nodes if node.id == name} or {
         node.id for node in nodes if node.phase == name
@@ -58,7 +58,7 @@ def excerpt_by_name(validation: Validation, name: str) -> Excerpt:
 
 
 def excerpt_of_edits(validation: Validation, edits: Iterable[Edit]) -> Excerpt:
-    """The nodes that some edits named, as they now stand."""
+    """The current state of the nodes that these edits named."""
     names: set[str] = set()
     for edit in edits:
         if isinstance(edit.change, AddNode):
@@ -71,7 +71,7 @@ def excerpt_of_edits(validation: Validation, edits: Iterable[Edit]) -> Excerpt:
 
 
 def _excerpt(validation: Validation, names: Collection[str]) -> Excerpt:
-    """With the issues of these nodes, and those that belong to no node."""
+    """These nodes with their edges and issues, and the issues that belong to no node."""
     graph = validation.content.graph
     edges = tuple(edge for edge in graph.edges if edge.source in names or edge.to in names)
     return Excerpt(

@@ -1,4 +1,4 @@
-"""What a run did, in words, for the prose as executed."""
+"""Describes what a run did, for the prose that `plans show --executed` prints."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -10,12 +10,14 @@ from memind_domain.plan.paths import MISSING
 from memind_domain.plan.quoting import quote, quote_name
 from memind_schemas.plan.definitions import Reference
 
-_LONGEST_REPEATED = 2000
-"""Thousands of frames may each read one large output, so it is spelled out only once."""
-_LONGEST_ROUTE = 1000
+_MAX_REPEATED_LENGTH = 2000
+"""A longer value is printed only once, because thousands of frames may read the same output."""
+_MAX_ROUTE_LENGTH = 1000
 
 
 class History:
+    """Produces the lines that describe a run's outcome, and what each of its frames read and did."""
+
     def __init__(self, run: Execution, draft: Draft) -> None:
         self._run = run
         self._draft = draft
@@ -33,28 +35,30 @@ class History:
             yield f"Interrupted by {run.cause}."
 
     def of_node(self, node: str) -> Iterator[str]:
-        """In the order of routes, so that it reads the same whichever step finished first."""
+        """Describe a node's frames, sorted by route so that the text does not depend on which finished first."""
         if not self._frames[node]:
             yield "Did not run."
         for frame in sorted(self._frames[node], key=lambda frame: frame.route_chunks):
             attempt = f", at attempt {frame.attempt}" if frame.attempt > 1 else ""
             yield f"On {_route(frame)}: {frame.status}{attempt}."
-            if self._draft.shape.nodes[node].kind != "transform":
+            if self._draft.topology.nodes[node].kind != "transform":
                 yield from (f"  {line}" for line in self._reads(frame))
             yield from (f"  {line}" for line in _ending(frame))
 
     def _reads(self, frame: Frame) -> Iterator[str]:
-        reads = [(dotted(place), reference) for place, reference in self._draft.reads.get(frame.node, ())]
-        for place, reference in sorted(reads, key=lambda read: read[0]):
+        reads = [
+            (dotted(location), reference) for location, reference in self._draft.reads.get(frame.node, ())
+        ]
+        for location, reference in sorted(reads, key=lambda read: read[0]):
             text = self._value(frame, reference)
             if first := self._first_shown.get(text):
                 text = f"the same as {first}"
-            elif len(text) > _LONGEST_REPEATED:
-                self._first_shown[text] = f"{place} of step {quote_name(frame.node)} on {_route(frame)}"
-            yield f"{place} was {text}"
+            elif len(text) > _MAX_REPEATED_LENGTH:
+                self._first_shown[text] = f"{location} of step {quote_name(frame.node)} on {_route(frame)}"
+            yield f"{location} was {text}"
 
     def _value(self, frame: Frame, reference: Reference) -> str:
-        key = frame.scope.get(reference.node), reference
+        key = frame.visible.get(reference.node), reference
         if key not in self._quoted:
             value = FrameReader(self._run, frame).read(reference)
             self._quoted[key] = "missing" if value is MISSING else quote(value)
@@ -62,8 +66,8 @@ class History:
 
 
 def _route(frame: Frame) -> str:
-    if len(route := frame.route) > _LONGEST_ROUTE:
-        return f"a route that ends {quote(route[-_LONGEST_ROUTE:])}"
+    if len(route := frame.route) > _MAX_ROUTE_LENGTH:
+        return f"a route that ends {quote(route[-_MAX_ROUTE_LENGTH:])}"
     return f"route {quote(route)}"
 
 

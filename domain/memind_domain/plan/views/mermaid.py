@@ -19,7 +19,7 @@ _SYNTAX = re.compile(r"[^A-Za-z0-9_ .:-]")
 
 def mermaid(graph: Graph) -> str:
     # Numbered, since a node may be called `end` or `style`, which Mermaid reserves.
-    names = {node.id: f"n{place}" for place, node in enumerate(graph.nodes)}
+    names = {node.id: f"n{index}" for index, node in enumerate(graph.nodes)}
     lines = ["flowchart TD"]
     for node in graph.nodes:
         opening, closing = _BRACKETS[node.kind]

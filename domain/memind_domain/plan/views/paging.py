@@ -1,4 +1,4 @@
-"""What grows with a plan's edits or its run, a page at a time: no reply may outgrow the broker's limit."""
+"""Pages a plan's ops, results and history, so that no reply exceeds the broker's message limit."""
 
 from collections.abc import Iterable
 from typing import TypeVar
@@ -39,7 +39,7 @@ def history(lines: Iterable[str], after: int) -> HistoryPage:
 
 
 def _page(entries: Iterable[T], after: int) -> tuple[tuple[T, ...], int | None]:
-    """As many as fit, and always one, with the cursor of the rest."""
+    """Return as many entries as fit, but at least one, and the cursor of the next page."""
     page: list[T] = []
     size = 0
     for entry in entries:

@@ -1,4 +1,7 @@
-"""The text that a person approves. Whatever an author wrote enters it through `quote` or `quote_name`."""
+"""Renders a plan as the prose that a reviewer approves.
+
+All text from the plan's author must pass through `quote` or `quote_name`.
+"""
 
 from collections.abc import Iterator
 from itertools import chain, groupby
@@ -29,13 +32,13 @@ def prose(validation: Validation, audience: Audience) -> str:
 
 
 def lines(validation: Validation, audience: Audience, run: Execution | None = None) -> Iterator[str]:
-    """As planned or, given its run, as executed: which may be too long to hold whole."""
+    """The prose, a line at a time. Given a run, it includes what happened, and can be too large for memory."""
     content, draft = validation.content, validation.draft
     history = History(run, draft) if run else None
     yield from _heading(content, validation.digest)
     if history:
         yield from history.outcome()
-    for number, node in enumerate(draft.shape.depth_first, 1):
+    for number, node in enumerate(draft.topology.depth_first, 1):
         title, *details = _node(draft, node)
         yield from ("", f"{number}. {title}")
         yield from (f"   {line}" for line in chain(details, history.of_node(node) if history else ()))
@@ -70,16 +73,16 @@ def _heading(content: Content, digest: str) -> Iterator[str]:
 
 
 def _node(draft: Draft, name: str) -> Iterator[str]:
-    shape, node = draft.shape, draft.shape.nodes[name]
+    topology, node = draft.topology, draft.topology.nodes[name]
     yield f"{quote_name(name)} ({node.kind})" + (
         "" if node.phase is None else f", in phase {quote(node.phase)}"
     )
-    if name not in shape.reachable:
+    if name not in topology.reachable:
         yield "UNREACHABLE: no route leads here."
-    elif shape.executions[name] > 1:
-        yield f"Can run more than once: {shape.executions[name]} routes lead here; each one taken runs it."
+    elif topology.executions[name] > 1:
+        yield f"Can run more than once: {topology.executions[name]} routes lead here; each one taken runs it."
     yield from describe_node(draft, name)
-    edges = shape.outgoing[name]
+    edges = topology.outgoing[name]
     yield from map(_edge, edges)
     if node.kind not in ("entry", "join") and all(edge.handle != "error" for edge in edges):
         yield "On failure, the run halts."

@@ -1,4 +1,4 @@
-"""Serves the tools of an MCP server."""
+"""Makes the tools of an MCP server available to plans."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -27,7 +27,7 @@ from memind_schemas.plan.values import Json
 async def mcp_tools(
     server: mcp.StdioServerParameters | str, prefix: str = ""
 ) -> AsyncIterator[list[ServedTool]]:
-    """`server` is a command to launch, or the URL of a Streamable HTTP endpoint."""
+    """Connect to a server and yield its tools. `server` is a command to launch, or a Streamable HTTP URL."""
     connection = _Connection(server)
     try:
         client = await connection.client()
@@ -42,42 +42,45 @@ async def mcp_tools(
 
 
 class _Connection:
-    """Launches its server, and again after it has died."""
+    """A connection to one MCP server, which reconnects or relaunches the server if it has died."""
 
     def __init__(self, server: mcp.StdioServerParameters | str) -> None:
         self.is_remote = isinstance(server, str)
         self._server = server
-        self._keeper: asyncio.Task[None] | None = None
+        self._task: asyncio.Task[None] | None = None
         self._opened: asyncio.Future[mcp.Client] | None = None
         self._closing = asyncio.Event()
-        self._changing = asyncio.Lock()
+        self._reconnecting = asyncio.Lock()
 
     async def client(self) -> mcp.Client:
-        """One that has just answered: a call that meets a dead server could not be told from one that killed it."""
+        """Return a client whose server has just answered a request.
+
+        Without this check, a call to a server that was already dead would look like a call that crashed it.
+        """
         if opened := self._opened:
             with suppress(Exception):
                 client = await asyncio.shield(opened)
                 await client.session.list_tools()
                 return client
-        async with self._changing:
+        async with self._reconnecting:
             if self._opened is opened:
                 await self.close()
                 self._opened, self._closing = asyncio.Future(), asyncio.Event()
-                self._keeper = asyncio.create_task(self._keep(self._opened, self._closing))
+                self._task = asyncio.create_task(self._hold_open(self._opened, self._closing))
         assert self._opened is not None
         return await asyncio.shield(self._opened)
 
     async def close(self) -> None:
-        if self._keeper and self._opened:
+        if self._task and self._opened:
             self._closing.set()
             if not self._opened.done():
-                self._keeper.cancel()
-            await asyncio.wait([self._keeper])
+                self._task.cancel()
+            await asyncio.wait([self._task])
 
-    async def _keep(self, opened: asyncio.Future[mcp.Client], closing: asyncio.Event) -> None:
-        """The SDK's client must be entered and left by one task."""
+    async def _hold_open(self, opened: asyncio.Future[mcp.Client], closing: asyncio.Event) -> None:
+        """Keep the client open until `closing` is set. The SDK requires one task to both enter and exit it."""
         try:
-            # Results are validated here instead, by a validator that cannot stall or fetch.
+            # `_invoke` validates results instead, with a validator that cannot hang or fetch a URL.
             async with mcp.Client(self._server, validate_tool_results=False) as client:
                 opened.set_result(client)
                 await closing.wait()
@@ -89,7 +92,7 @@ class _Connection:
 
 
 def _describe(tool: mcp.Tool, prefix: str) -> Tool:
-    """A server's hints about itself grant nothing: replay safety, trust and authority are the operator's."""
+    """The tool's catalogue entry. The server's own hints are ignored: only the operator grants trust."""
     return Tool(
         name=prefix + tool.name,
         description=tool.description or "",
@@ -103,7 +106,10 @@ def _describe(tool: mcp.Tool, prefix: str) -> Tool:
 async def _call(
     connection: _Connection, name: str, call: CallTool, context: ToolCallContext
 ) -> CallToolResult:
-    """A server that was only told to cancel, or is remote and did not answer, may still be at work."""
+    """Make the call, and track in `context` whether it is known to have stopped.
+
+    It may still be running if it was cancelled, or if a remote server did not answer.
+    """
     client = await connection.client()
     meta: Json = {"idempotencyKey": context.idempotency_key}
     context.activities.append(ended := asyncio.Future[None]())

@@ -1,4 +1,4 @@
-"""Asks an OpenAI-compatible endpoint for an answer that fits a schema."""
+"""Runs reason nodes: asks an OpenAI-compatible endpoint for an answer that fits a schema."""
 
 import asyncio
 
@@ -14,15 +14,17 @@ _MAX_REPLY_BYTES = 4 * 1024 * 1024
 _TRANSIENT_STATUSES = frozenset({408, 429, 500, 502, 503, 504})
 
 
-class _Unusable(Exception):
-    """The model answered, and can be told what was wrong."""
+class _InvalidAnswer(Exception):
+    """The model's answer was invalid. The next request tells it why."""
 
 
-class _Unreachable(Exception):
-    """The endpoint did not answer, and may next time."""
+class _TransientError(Exception):
+    """The endpoint failed in a way that is worth retrying."""
 
 
 class Reasoner:
+    """A client of the model's endpoint. It forces a tool call to get structured output, and retries."""
+
     def __init__(
         self, session: aiohttp.ClientSession, base_url: str, api_key: str | None = None, backoff: float = 0.5
     ) -> None:
@@ -37,10 +39,10 @@ class Reasoner:
             try:
                 arguments = _arguments_in(await self._complete(question, feedback))
                 return await _answer(arguments, question.output_schema)
-            except _Unusable as problem:
+            except _InvalidAnswer as problem:
                 failure = NodeFailure("output_schema_violation", f"attempt {attempt}: {problem}")
                 feedback = f"\n\nYour last answer was refused: {problem}. Call `{_ANSWER}` again."
-            except _Unreachable as problem:
+            except _TransientError as problem:
                 failure = NodeFailure("model_error", f"attempt {attempt}: {problem}")
                 if attempt < question.max_attempts:
                     await asyncio.sleep(self._backoff * attempt)
@@ -61,13 +63,13 @@ class Reasoner:
             ) as response:
                 # An error's body is left out: some endpoints quote the key in it.
                 if response.status in _TRANSIENT_STATUSES:
-                    raise _Unreachable(f"the endpoint answered {response.status}")
+                    raise _TransientError(f"the endpoint answered {response.status}")
                 if response.status != 200:
                     advice = "check its URL and key, and the plan's model"
                     raise NodeFailure("model_error", f"the endpoint answered {response.status}; {advice}")
                 return await _bounded_body(response)
         except (aiohttp.ClientError, TimeoutError) as error:
-            raise _Unreachable(f"the endpoint could not be reached ({type(error).__name__})") from None
+            raise _TransientError(f"the endpoint could not be reached ({type(error).__name__})") from None
 
 
 async def _bounded_body(response: aiohttp.ClientResponse) -> bytes:
@@ -83,7 +85,7 @@ def _decode(text: bytes | str) -> Json:
     try:
         return msgspec.json.decode(text)
     except (ValueError, RecursionError):
-        raise _Unusable("it was not JSON") from None
+        raise _InvalidAnswer("it was not JSON") from None
 
 
 def _arguments_in(reply: bytes) -> Json:
@@ -95,12 +97,12 @@ def _arguments_in(reply: bytes) -> Json:
             ]
         } if name == _ANSWER:
             return _decode(given) if isinstance(given, str) else given
-    raise _Unusable(f"it did not call `{_ANSWER}`")
+    raise _InvalidAnswer(f"it did not call `{_ANSWER}`")
 
 
 async def _answer(arguments: Json, schema: JsonObject) -> Json:
-    if flaw := json_problem(arguments):
-        raise _Unusable(f"it {flaw}")
+    if problem := json_problem(arguments):
+        raise _InvalidAnswer(f"it {problem}")
     if problems := await child_process.violations(schema, arguments):
-        raise _Unusable("; ".join(problems))
+        raise _InvalidAnswer("; ".join(problems))
     return arguments

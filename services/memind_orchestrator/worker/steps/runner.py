@@ -1,4 +1,4 @@
-"""The one entry point: a step goes in, and a result comes out in time."""
+"""Runs one step of any kind, within its timeout."""
 
 import asyncio
 from collections.abc import Iterable
@@ -25,6 +25,8 @@ _GRACE_SECONDS = 1
 
 
 class StepRunner:
+    """Passes each step to the tool, the model or the evaluator that carries it out."""
+
     def __init__(
         self, tools: Iterable[ServedTool] = (), cells: Cells | None = None, reasoner: Reasoner | None = None
     ) -> None:
@@ -33,9 +35,9 @@ class StepRunner:
         self._reasoner = reasoner
 
     async def run(self, step: Step, context: ToolCallContext) -> StepResult:
-        """Whatever the step does is a result. Only cancellation is raised."""
+        """Return the step's result. Errors and timeouts become failed results; only cancellation is raised."""
         # Not `asyncio.timeout`, which would wait for ever on a tool that swallows its cancellation.
-        work = asyncio.create_task(self._attempt(step, context))
+        work = asyncio.create_task(self._result_of(step, context))
         context.activities.append(work)
         try:
             finished, _ = await asyncio.wait([work], timeout=step.timeout_ms / 1000)
@@ -50,7 +52,7 @@ class StepRunner:
             else work.result()
         )
 
-    async def _attempt(self, step: Step, context: ToolCallContext) -> StepResult:
+    async def _result_of(self, step: Step, context: ToolCallContext) -> StepResult:
         try:
             value = await self._perform(step, context)
             check_result(value)
@@ -63,20 +65,20 @@ class StepRunner:
         return StepSucceeded(value)
 
     async def _perform(self, step: Step, context: ToolCallContext) -> Json:
-        match task := step.task:
+        match payload := step.task:
             case CallTool():
-                if task.tool not in self._tools:
+                if payload.tool not in self._tools:
                     raise NodeFailure(
-                        "unavailable", f"this worker does not serve {task.tool}; give it the tool"
+                        "unavailable", f"this worker does not serve {payload.tool}; give it the tool"
                     )
-                if problems := violations(task.schema, task.args):
+                if problems := violations(payload.schema, payload.args):
                     raise NodeFailure("invalid_arguments", "; ".join(problems))
-                return await self._tools[task.tool].invoke(task, context)
+                return await self._tools[payload.tool].invoke(payload, context)
             case AskModel():
                 if self._reasoner is None:
                     raise NodeFailure("unavailable", "this worker has no model endpoint; give it one")
-                return await self._reasoner.ask(task)
-            case Evaluate() if task.cell not in self._cells.enabled:
-                raise NodeFailure("unavailable", f"the {task.cell} cell is off on this worker; turn it on")
+                return await self._reasoner.ask(payload)
+            case Evaluate() if payload.cell not in self._cells.enabled:
+                raise NodeFailure("unavailable", f"the {payload.cell} cell is off on this worker; turn it on")
             case Evaluate() | ReadArtifact():
-                return await child_process.run(task, self._cells, step.timeout_ms)
+                return await child_process.run(payload, self._cells, step.timeout_ms)

@@ -1,4 +1,4 @@
-"""Serves plans: which steps this worker can do, and one step from its claim to its completion."""
+"""Connects plan steps to the worker: which steps it offers to run, and one attempt at a step's job."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -29,6 +29,8 @@ from memind_schemas.workers import ClaimedJob, CompleteJob
 
 @dataclass(frozen=True)
 class StepService:
+    """What all of a worker's step attempts share."""
+
     executors: tuple[str, ...]
     runner: StepRunner
     workspaces: Workspaces
@@ -38,6 +40,7 @@ class StepService:
 
 @asynccontextmanager
 async def serving_steps(config: WorkerConfig, token: str) -> AsyncIterator[StepService]:
+    """Load the configured tools and model, and keep their connections open while the worker runs."""
     settings = config.plans
     assert settings is not None
     async with open_toolbox(config.file, settings) as toolbox, aiohttp.ClientSession() as session:
@@ -54,11 +57,13 @@ async def serving_steps(config: WorkerConfig, token: str) -> AsyncIterator[StepS
         redactor = Redactor([token, *settings.secrets(), *our_secrets()])
         runner = StepRunner(tools, cells, reasoner)
         yield (service := StepService(tuple(executors), runner, Workspaces(config.workspaces), redactor))
-        for watch in service.stop_watchers:
-            watch.cancel()
+        for watcher in service.stop_watchers:
+            watcher.cancel()
 
 
 class StepAttempt(JobAttempt):
+    """One attempt at a step's job, from the claim to the report of its result."""
+
     def __init__(self, client: Client, service: StepService, claimed: ClaimedJob, step: Step) -> None:
         super().__init__(client, claimed, fenced=not isinstance(step.task, CallTool))
         self._service = service
@@ -75,20 +80,23 @@ class StepAttempt(JobAttempt):
         if not await self._start():
             return
         result = await self._perform()
-        lingering = None if self._fenced or not self._context or self._context.has_stopped else self._context
-        await self._send(self._completion(result, stopped=lingering is None))
-        if lingering:
+        still_running = (
+            None if self._fenced or not self._context or self._context.has_stopped else self._context
+        )
+        await self._send(self._completion(result, stopped=still_running is None))
+        if still_running:
             log.warning("tool_still_running", job=self.lease.job_id)
-            self._service.stop_watchers.add(watch := asyncio.create_task(self._see_out(lingering)))
-            watch.add_done_callback(self._service.stop_watchers.discard)
+            watcher = asyncio.create_task(self._confirm_when_stopped(still_running))
+            self._service.stop_watchers.add(watcher)
+            watcher.add_done_callback(self._service.stop_watchers.discard)
 
-    async def _see_out(self, context: ToolCallContext) -> None:
-        """Free the workspace if a tool that outlived its job returns after all."""
+    async def _confirm_when_stopped(self, context: ToolCallContext) -> None:
+        """Release the workspace's hold if a tool that outlived its job eventually returns."""
         await context.stopped()
         await self._confirm_stopped()
 
     async def _perform(self) -> StepResult | None:
-        """None if it was cut short, so that nobody knows what it did."""
+        """Run the step. Return None if it was interrupted, so that its outcome is unknown."""
         if self._stop.is_set():
             return None
         try:
@@ -106,11 +114,11 @@ class StepAttempt(JobAttempt):
 
     def _completion(self, result: StepResult | None, *, stopped: bool) -> CompleteJob:
         lease = self.lease.job_id, self.lease.lease_token
-        ending = CompleteJob(*lease, "succeeded", confirmed_stopped=stopped, result=result or UNSET)
+        completion = CompleteJob(*lease, "succeeded", confirmed_stopped=stopped, result=result or UNSET)
         if isinstance(result, StepFailed):
-            # The plan's author reads this, and an exception may quote a key.
+            # The plan's author can read this message, and an exception may quote a secret.
             message = self._service.redactor.redact(result.message.encode()).decode(errors="replace")
             return replace(
-                ending, outcome="failed", error_code=result.code, result=replace(result, message=message)
+                completion, outcome="failed", error_code=result.code, result=replace(result, message=message)
             )
-        return ending if result else replace(ending, outcome="cancelled")
+        return completion if result else replace(completion, outcome="cancelled")

@@ -27,7 +27,7 @@ class McpServer(Table):
     url: HttpUrl | None = None
 
     @model_validator(mode="after")
-    def _one_way_to_reach_it(self) -> Self:
+    def _require_program_or_url(self) -> Self:
         if (self.program is None) == (self.url is None):
             raise ValueError("give either the program to launch or the url to connect to")
         if self.url and self.model_fields_set != {"url"}:

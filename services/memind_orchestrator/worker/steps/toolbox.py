@@ -23,28 +23,30 @@ _LAUNCH_SECONDS = 60
 
 
 class Toolbox(NamedTuple):
+    """All the tools that a worker serves."""
+
     from_python: list[ServedTool]
-    """In Python, by the operator, who says there what each may do."""
+    """Written by the operator, whose `@tool` arguments declare what each may do."""
     from_mcp: list[ServedTool]
-    """From MCP servers."""
+    """Listed by MCP servers, and untrusted until the operator says otherwise in the catalogue."""
 
 
 @asynccontextmanager
 async def open_toolbox(file: Path, settings: PlanSettings) -> AsyncIterator[Toolbox]:
-    written, discovered = list(dict.fromkeys(_written(file, settings))), []
+    from_python, from_mcp = list(dict.fromkeys(_python_tools(file, settings))), []
     async with AsyncExitStack() as servers:
         for name, server in settings.mcp.items():
             try:
                 async with asyncio.timeout(_LAUNCH_SECONDS):
-                    discovered += await _launch(name, server, servers)
+                    from_mcp += await _launch(name, server, servers)
             except (NodeFailure, TimeoutError) as error:
                 cause = error.result.message if isinstance(error, NodeFailure) else "it did not answer"
                 raise SetupError(f"{file}: plans.mcp.{name}: {cause}") from None
-        _check_names(file, [tool.definition.name for tool in (*written, *discovered)])
-        yield Toolbox(written, discovered)
+        _check_names(file, [tool.definition.name for tool in (*from_python, *from_mcp)])
+        yield Toolbox(from_python, from_mcp)
 
 
-def _written(file: Path, settings: PlanSettings) -> Iterator[ServedTool]:
+def _python_tools(file: Path, settings: PlanSettings) -> Iterator[ServedTool]:
     sources: list[Path | str] = [*settings.tool_files, *settings.tool_modules]
     for source in sources:
         try:
@@ -73,10 +75,10 @@ async def _launch(name: str, server: McpServer, servers: AsyncExitStack) -> list
     from memind_orchestrator.worker.steps.mcp_tools import mcp_tools
 
     env = server.env | {variable: os.environ[variable] for variable in server.secret_env}
-    reach = server.url or StdioServerParameters(
+    address = server.url or StdioServerParameters(
         command=server.program or "", args=list(server.args), env=env, cwd=server.cwd
     )
-    return await servers.enter_async_context(mcp_tools(reach, f"{name}."))
+    return await servers.enter_async_context(mcp_tools(address, f"{name}."))
 
 
 def _check_names(file: Path, names: list[str]) -> None:

@@ -1,4 +1,4 @@
-"""A tool as a worker serves it, and the decorator that makes one of a typed function."""
+"""The `@tool` decorator, and the types through which a worker calls any tool."""
 
 import asyncio
 import base64
@@ -20,8 +20,8 @@ from memind_schemas.plan.steps import CallTool, NodeFailure
 from memind_schemas.plan.values import Json, JsonObject
 from memind_schemas.plan.verbs import ArtifactFormat
 
-_GIVEN = ("idempotency_key", "workspace")
-"""The parameters that come from the occasion, and never from a plan."""
+_INJECTED = ("idempotency_key", "workspace")
+"""The parameters that are filled from the `ToolCallContext`, and never from a plan."""
 _RETURNS: dict[Any, Returns] = {str: "text", bytes: "bytes"}
 _FIELD_TYPES: dict[str, FieldType] = {
     "string": "string",
@@ -33,10 +33,12 @@ _FIELD_TYPES: dict[str, FieldType] = {
 
 @dataclass(slots=True)
 class ToolCallContext:
+    """What a tool is told about one call, and the work of that call that may still be running."""
+
     idempotency_key: str
     workspace: Path
     activities: list[asyncio.Future[Any]] = field(default_factory=list)
-    """A thread cannot be killed, nor can a call to a server. Each of these is done once it is known to be."""
+    """A future for each task, thread or server call, done once that has stopped. Some cannot be killed."""
 
     @property
     def has_stopped(self) -> bool:
@@ -49,6 +51,8 @@ class ToolCallContext:
 
 @dataclass(frozen=True, eq=False)
 class ServedTool:
+    """A tool that this worker can call, whether it is a Python function or belongs to an MCP server."""
+
     definition: Tool
     """What to put in the catalogue."""
     invoke: Callable[[CallTool, ToolCallContext], Awaitable[Json]]
@@ -64,7 +68,7 @@ def tool(
     artifact: ArtifactFormat | None = None,
     timeout_ms: int = DEFAULT_TOOL_TIMEOUT_MS,
 ) -> Callable[[Callable[..., Any]], ServedTool]:
-    """The function's annotations become the tool's schemas, and its docstring the description.
+    """Make a function a tool. Its annotations become the tool's schemas, and its docstring the description.
 
     A parameter named `idempotency_key` is given the step's key, and one named `workspace` the directory
     of the plan's workspace. With `artifact`, the text that the function returns is kept for transforms.
@@ -93,6 +97,8 @@ def tool(
 
 
 class _TypedFunction:
+    """Calls a function with JSON arguments, checking them and its result against its annotations."""
+
     def __init__(self, function: Callable[..., Any]) -> None:
         hints = get_type_hints(function, include_extras=True)
         parameters = inspect.signature(function).parameters
@@ -101,10 +107,10 @@ class _TypedFunction:
         fields: list[Any] = [
             (name, hints[name], msgspec.NODEFAULT if each.default is each.empty else each.default)
             for name, each in parameters.items()
-            if name not in _GIVEN
+            if name not in _INJECTED
         ]
         self.function = function
-        self.given = [name for name in _GIVEN if name in parameters]
+        self.injected = [name for name in _INJECTED if name in parameters]
         self.arguments = msgspec.defstruct("Arguments", fields, kw_only=True, forbid_unknown_fields=True)
         self.result = hints["return"]
 
@@ -113,11 +119,11 @@ class _TypedFunction:
             arguments = msgspec.structs.asdict(msgspec.convert(call.args, self.arguments))
         except msgspec.ValidationError as error:
             raise NodeFailure("invalid_arguments", str(error)) from None
-        arguments |= {name: getattr(context, name) for name in self.given}
+        arguments |= {name: getattr(context, name) for name in self.injected}
         if inspect.iscoroutinefunction(self.function):
             return self._as_json(await self.function(**arguments))
         context.activities.append(thread := _in_thread(lambda: self.function(**arguments)))
-        await asyncio.wait([thread])  # unlike awaiting it, this leaves it running when cancelled
+        await asyncio.wait([thread])  # Unlike `await thread`, this does not cancel the future when cancelled.
         result, failure = thread.result()
         if failure:
             raise failure
@@ -135,7 +141,7 @@ class _TypedFunction:
 
 
 def _in_thread(work: Callable[[], Any]) -> asyncio.Future[tuple[Any, NodeFailure | None]]:
-    """A daemon thread of its own: one that never returns must neither fill a pool nor hold up exit."""
+    """Run `work` in a new daemon thread, so that a tool that never returns cannot fill a pool or block exit."""
     outcome: Future[Any] = Future()
 
     def run() -> None:
@@ -149,7 +155,7 @@ def _in_thread(work: Callable[[], Any]) -> asyncio.Future[tuple[Any, NodeFailure
 
 
 def output_fields(schema: JsonObject) -> tuple[Field, ...]:
-    """The fields that every item of a result is sure to have."""
+    """The fields that a schema requires of every item of a result."""
     item = schema.get("items") if schema.get("type") == "array" else schema
     if not isinstance(item, dict):
         return ()
