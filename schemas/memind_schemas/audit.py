@@ -1,4 +1,4 @@
-"""The log as an auditor gets it: the lines of an export, pages of events, and a run's replay."""
+"""The audit contracts: the lines of an export, pages of events, and a run's replay."""
 
 from datetime import datetime
 from typing import Annotated, Any, Literal
@@ -18,7 +18,7 @@ Instant = Annotated[datetime, Meta(tz=True)]
 
 
 class Anchor(Record, forbid_unknown_fields=True):
-    """A position and its hash. It pins everything that the log held up to there."""
+    """A log position and its hash. Kept elsewhere, it reveals any later change to the log up to that position."""
 
     position: Integer
     hash: str
@@ -28,7 +28,7 @@ class Anchor(Record, forbid_unknown_fields=True):
 
 
 class LogSelection(Record, forbid_unknown_fields=True, omit_defaults=True):
-    """A part of the log. With nothing set, all of it."""
+    """Selects a part of the log. With no field set, it selects the whole log."""
 
     after: Count | None = None
     through: Count | None = None
@@ -41,12 +41,12 @@ class ExportHeader(Record, forbid_unknown_fields=True):
     format: Literal["memind-audit-export-v1"]
     exported_at: datetime
     head: Anchor
-    """Where the log ended when the export began."""
+    """The last position and hash of the log when the export began."""
     selection: LogSelection
 
 
 class ExportEntry(Record, forbid_unknown_fields=True, omit_defaults=True):
-    """A row of the log, with all that it takes to check its hash."""
+    """One row of the log, with every field that is needed to check its hash."""
 
     position: Integer
     stream: str
@@ -57,40 +57,42 @@ class ExportEntry(Record, forbid_unknown_fields=True, omit_defaults=True):
     actor: str
     hash: str
     body: str | None = None
-    """JSON inside a string, so that any parser gives back the very bytes that were hashed."""
+    """The event's JSON, as a string, so that any parser returns exactly the bytes that were hashed."""
     body_digest: str | None = None
     erased_by: int | None = None
     private: str | None = None
     private_digest: str | None = None
     previous: str | None = None
-    """The hash at the position before, where that row is not at hand."""
+    """The hash at the previous position. Present only when that row is not included."""
 
 
 class ExportTrailer(Record, forbid_unknown_fields=True):
-    """An export's last line. Without it, the file was cut off."""
+    """An export's last line. An export without it has been truncated."""
 
     events: int
     seal: str
 
 
 class GetHead(Query):
-    """The log's last position and hash, now or as of a time."""
+    """Get the log's last position and hash, now or as of `time`."""
 
     time: Instant | None = None
 
 
 class ListAuditEvents(PageQuery):
-    """The log, or one run's part of it, oldest first. The cursor is an event's `position`."""
+    """List the events of the whole log or of one run, oldest first. The cursor is an event's `position`."""
 
     through: Count | None = None
     run_id: Id | None = None
 
 
 class AuditEvent(ExportEntry, forbid_unknown_fields=False, kw_only=True):
+    """A row of the log as the api returns it, with its body also given as parsed JSON."""
+
     version: Literal["orchestrator-event-v1", "executor-job-event-v1"]
     event_id: str
     data: Raw
-    """`body`, parsed. Null once it is erased."""
+    """`body`, parsed. Null if the event has been erased."""
 
 
 class AuditPage(Page):
@@ -98,7 +100,7 @@ class AuditPage(Page):
 
 
 class ReplayRun(Query):
-    """A run's story and state: now, at a position, or at a time."""
+    """Get a run's timeline and state: now, at the log position `at`, or at `time`."""
 
     run_id: Id
     at: Count | None = None
@@ -106,36 +108,40 @@ class ReplayRun(Query):
 
 
 class TimelineEvent(Record):
+    """One event in a run's timeline."""
+
     position: int
     timestamp: datetime
     stream: str
     type: str
     actor: str
     data: dict[str, Any] | None
-    """Null once it is erased."""
+    """Null if the event has been erased."""
     erased_by: int | None
 
 
 class HandoffExplanation(Record):
-    """How an active run was judged, and who had set the rules."""
+    """Why an active run was handed off or declined, and who had set the rules that applied."""
 
     decision: Decision
     gating: Gating
     rules: list[TimelineEvent]
-    """The routing, the emergency stop and the gates' settings that were in force."""
+    """The events that set the routing, emergency stop and gate settings in force at the time."""
 
 
 class Replay(Record):
+    """A run's timeline and state, rebuilt from the log."""
+
     run_id: str
     position: int
-    """That of the last event in the timeline."""
+    """The position of the last event in the timeline."""
     timeline: list[TimelineEvent]
     handoff: HandoffExplanation | None
     run: RunSnapshot | None
-    """Null before the run began, and once it is erased."""
+    """Null if the run had not begun yet, or has been erased."""
     jobs: list[JobSnapshot]
     erased: Erased | None
     execution: ExecutionSnapshot | None
-    """Of a plan run that got through the gates."""
+    """Set only for a plan run that passed the gates."""
     approval: TimelineEvent | None
-    """The approval under which that plan ran."""
+    """For a plan run, the event that approved its plan."""

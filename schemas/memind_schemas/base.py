@@ -1,4 +1,4 @@
-"""The three kinds of struct that every contract is built from."""
+"""The base classes of every contract: `Record`, `Request` and `Event`."""
 
 from typing import ClassVar, dataclass_transform
 
@@ -7,15 +7,15 @@ from msgspec import Struct, field
 
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
 class Record(Struct, rename="camel", frozen=True, gc=False):
-    """An immutable value. Readers skip fields they do not know, so a reply can grow."""
+    """An immutable value. Decoding ignores unknown fields, so a later release can add fields to a reply."""
 
 
 class Request(Record, forbid_unknown_fields=True):
-    """What a caller sends. It is closed, so user content cannot slip across in a stray field."""
+    """A message from a caller. Unknown fields are refused, so that user content cannot arrive in a stray field."""
 
 
 class Event(Record):
-    """A fact in the log. A field named `private` is stored apart, and only the engine reads it."""
+    """A fact in the log. A field named `private` is stored separately, and only the engine reads it."""
 
     TYPE: ClassVar[str]
     VERSION: ClassVar[int] = 1

@@ -1,4 +1,4 @@
-"""Turns untrusted bytes into a request, or into a refusal that names the field at fault."""
+"""Decodes untrusted bytes into a request, or raises a `Refusal` that names the invalid field."""
 
 import re
 from codecs import BOM_UTF8
@@ -26,7 +26,7 @@ _DEPTH_CHANGE = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 _NOT_BRACKETS = bytes(byte for byte in range(256) if byte not in _DEPTH_CHANGE)
 _STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
 
-_LONGEST_EXPLANATION = 200
+_MAX_ERROR_LENGTH = 200
 _PATH = re.compile(r" - at `\$\.?([\w.\[\]]{0,200})`$", re.ASCII)
 _EPOCH_MS = re.compile(r"[1-9][0-9]{11,13}")
 _OFFSET = re.compile(r"\(byte (\d+)\)")
@@ -46,9 +46,9 @@ def decode(body: bytes, kind: type[T]) -> T:
     try:
         request: T = decoder(kind).decode(body)
     except msgspec.ValidationError as error:
-        raise Refusal("invalid_request", _explain(error)) from None
+        raise Refusal("invalid_request", _describe_invalid(error)) from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise Refusal("invalid_request", _locate(error, body)) from None
+        raise Refusal("invalid_request", _describe_malformed(error, body)) from None
     except RecursionError:
         raise Refusal("invalid_request", _TOO_DEEP) from None
     if body.count(b"[") + body.count(b"{") > MAX_NESTING and _depth(body) > MAX_NESTING:
@@ -62,14 +62,14 @@ def _depth(valid_json: bytes) -> int:
 
 
 def long_poll_seconds(body: bytes, kind: Any) -> float:
-    """How long this request lets the engine hold its reply back. Silence for that long is no outage."""
+    """How long the engine may wait before it answers this request. Callers add it to their timeout."""
     if "wait_ms" not in getattr(kind, "__struct_fields__", ()):
         return 0
     return float(decode(body, kind).wait_ms / 1000)
 
 
 def decode_parameters(parameters: Mapping[str, str], kind: type[StructT]) -> StructT:
-    """The same for a URL's parameters, where every value is text."""
+    """Decode a URL's parameters, where every value is text, into a request."""
     if _EPOCH_MS.fullmatch(parameters.get("time", "")):
         parameters = {
             **parameters,
@@ -78,7 +78,7 @@ def decode_parameters(parameters: Mapping[str, str], kind: type[StructT]) -> Str
     try:
         request = msgspec.convert(parameters, kind, strict=False)
     except msgspec.ValidationError as error:
-        raise Refusal("invalid_request", _explain(error)) from None
+        raise Refusal("invalid_request", _describe_invalid(error)) from None
     for name, value in zip(kind.__struct_encode_fields__, msgspec.structs.astuple(request), strict=True):
         if isinstance(text := parameters.get(name), str):
             _refuse_loose_conversion(name, text, value)
@@ -86,7 +86,11 @@ def decode_parameters(parameters: Mapping[str, str], kind: type[StructT]) -> Str
 
 
 def _refuse_loose_conversion(name: str, text: str, value: object) -> None:
-    """msgspec takes "null" for no value, which sends a pager back to its first page, and 20270101 for seconds."""
+    """Refuse two conversions of msgspec's lax mode that would hide a mistake.
+
+    It reads "null" as no value, which would send a paging loop back to its first page. It also reads a date such as
+    20270101 as epoch seconds.
+    """
     if value is None:
         raise Refusal("invalid_request", f"{name}: leave it out instead of sending null")
     if isinstance(value, datetime) and ":" not in text:
@@ -96,7 +100,7 @@ def _refuse_loose_conversion(name: str, text: str, value: object) -> None:
 
 
 def decode_reply(body: bytes, kind: type[T]) -> T:
-    """The service's own answer: its result, or the refusal that it holds."""
+    """Decode a reply from the service. If the reply is a failure, raise it as a `Refusal`."""
     try:
         if body.startswith(b'{"error":'):
             problem = decoder(Failure).decode(body).error
@@ -108,8 +112,8 @@ def decode_reply(body: bytes, kind: type[T]) -> T:
     return reply
 
 
-def _explain(error: msgspec.ValidationError) -> str:
-    """The field's path and what is wrong with it. The value is left out: it may be private."""
+def _describe_invalid(error: msgspec.ValidationError) -> str:
+    """Name the invalid field and what is wrong with it. The value is left out, because it may be private."""
     cause, path = str(error), ""
     if found := _PATH.search(cause):
         cause, path = cause[: found.start()], found[1]
@@ -118,11 +122,11 @@ def _explain(error: msgspec.ValidationError) -> str:
             cause = words
     cause = _REJECTED_VALUE.sub("is not one of the values this field takes", cause)
     cause = _UNKNOWN_FIELD.sub("with a name that is not a plain word", cause)
-    return (f"{path}: {cause}" if path else cause)[:_LONGEST_EXPLANATION]
+    return (f"{path}: {cause}" if path else cause)[:_MAX_ERROR_LENGTH]
 
 
-def _locate(error: Exception, body: bytes) -> str:
-    """Malformed JSON has no path, so name the last key before the first bad byte."""
+def _describe_malformed(error: Exception, body: bytes) -> str:
+    """Describe malformed JSON. There is no field path, so name the last key before the first bad byte."""
     try:
         body.decode()
     except UnicodeDecodeError as bad:

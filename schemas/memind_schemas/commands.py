@@ -1,4 +1,4 @@
-"""The one table of commands. It drives dispatch, HTTP routes, the client and the broker's permissions."""
+"""The table of commands. It drives dispatch, the HTTP routes, the client and the broker's permissions."""
 
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, cast
@@ -17,15 +17,17 @@ ReplyT = TypeVar("ReplyT", bound=Record)
 
 @dataclass(frozen=True)
 class Command(Generic[RequestT, ReplyT]):
+    """Describes one command: its request and reply types, the role that may send it, and its addresses."""
+
     name: str
-    """Its subject, after `memind.cmd.`."""
+    """The NATS subject, without the prefix `memind.cmd.`."""
     request: type[RequestT]
     reply: type[ReplyT]
     role: Role
     route: str
-    """Its HTTP method and path, whose parameters become fields. Empty if only the api itself sends it."""
+    """The HTTP method and path. Path parameters become request fields. Empty if only the api sends the command."""
     urgent: bool = False
-    """It ends or sustains work, so it gets through when the engine turns new work away."""
+    """The command ends work or keeps it alive, so the engine accepts it even when overloaded."""
 
 
 START_RUN = Command("run.start", runs.StartRun, runs.StartedRun, "service", "POST /v1/runs")
@@ -212,6 +214,52 @@ UPDATE_CATALOGUE = Command(
     "catalogue.update", catalogue.UpdateCatalogue, catalogue.CatalogueSnapshot, "admin", "POST /v1/catalogue"
 )
 
-COMMANDS: dict[str, Command[Any, Any]] = {
-    row.name: row for row in list(globals().values()) if isinstance(row, Command)
-}
+_ALL: tuple[Command[Any, Any], ...] = (
+    START_RUN,
+    OBSERVE_VALIDATION,
+    RESUME_RUN,
+    CANCEL_RUN,
+    WITHDRAW_RUN,
+    WAIT_FOR_RUN,
+    DELETE_RUN,
+    PURGE_RUNS,
+    HEARTBEAT,
+    CLAIM_JOBS,
+    START_JOB,
+    REPORT_PROGRESS,
+    COMPLETE_JOB,
+    ATTACH_ARTIFACT,
+    FIND_INPUT,
+    CONFIRM_STOPPED,
+    RELEASE_WORKSPACE,
+    RECORD_PORTAL_EVENT,
+    ACKNOWLEDGE_EVIDENCE,
+    SET_ROUTING,
+    ROLL_BACK_ROUTING,
+    STOP_EXECUTION,
+    ISSUE_TOKEN,
+    REVOKE_TOKEN,
+    CREATE_PLAN,
+    INSTANTIATE_PLAN,
+    CLONE_PLAN,
+    EDIT_PLAN,
+    FREEZE_PLAN,
+    UNFREEZE_PLAN,
+    GET_PLAN,
+    PLAN_STATUS,
+    VALIDATE_PLAN,
+    OUTLINE_PLAN,
+    READ_PLAN,
+    DIFF_PLAN,
+    PLAN_OPS,
+    PLAN_RESULTS,
+    PLAN_HISTORY,
+    APPROVE_PLAN,
+    REJECT_PLAN,
+    DELETE_PLAN,
+    RESOLVE_CALL,
+    GET_CATALOGUE,
+    UPDATE_CATALOGUE,
+)
+
+COMMANDS = {command.name: command for command in _ALL}

@@ -1,4 +1,4 @@
-"""Deletion, which in an append-only log is erasure: a tombstone, and blanks where the bodies were."""
+"""Deletion. The log is append-only, so deleting means appending a tombstone and erasing the earlier bodies."""
 
 from typing import Annotated
 
@@ -16,7 +16,7 @@ class DeleteRun(Request):
 
 class DeleteReply(Record):
     deleted: bool
-    """False for a repeat."""
+    """False if it had already been deleted."""
     position: int
 
 
@@ -30,18 +30,18 @@ class PurgeRuns(Request):
 class PurgeReply(Record):
     applied: bool
     matched: int
-    """How many runs were old enough, before this call."""
+    """How many runs were old enough before this call erased any."""
     deleted: int
     run_ids: list[str]
-    """The runs that this call erased, or would have: at most 500. Call again for the rest."""
+    """The runs that this call erased, or would erase with `apply`. At most 500; call again for the rest."""
     position: int
 
 
 class Erased(Event):
-    """A tombstone: the last event of its stream. Every row before it in that stream is blank, and names it."""
+    """A tombstone: the last event of its stream. Each earlier row of the stream has lost its body, and refers to it."""
 
     TYPE = "stream_erased"
 
     cause: str
     facts: dict[str, str]
-    """What outlives the content: an outcome, or who approved which digest."""
+    """The facts that are kept after erasure, such as the outcome, or who approved which digest."""

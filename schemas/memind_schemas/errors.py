@@ -1,11 +1,11 @@
-"""How a request fails: the codes, their HTTP statuses, and the exception that carries one."""
+"""Error codes, their HTTP statuses, and the exceptions that report errors."""
 
 from typing import Literal
 
 from memind_schemas.base import Record
 
 SETTING_PREFIX = "MEMIND_ORCHESTRATOR_"
-"""Of every environment variable. A message names a setting in full, as it has to be typed."""
+"""The prefix of every environment variable. Error messages include it, so that a name can be copied as it is."""
 
 Code = Literal[
     "invalid_request",
@@ -46,15 +46,19 @@ HTTP_STATUS: dict[Code, int] = {
 }
 
 TRANSIENT: frozenset[Code] = frozenset({"overloaded", "unavailable", "projection_lagging"})
-"""The same request may succeed later, and every command is safe to send again."""
+"""Codes after which the same request may succeed later. Every command is safe to send again."""
 
 
 class Problem(Record):
+    """An error: a `code` for programs and a `message` for people."""
+
     code: Code
     message: str
 
 
 class Failure(Record):
+    """The reply to a request that failed."""
+
     error: Problem
 
 
@@ -75,4 +79,4 @@ class Refusal(Exception):
 
 
 class SetupError(Exception):
-    """Something cannot start or connect as it is set up. The message says what to change."""
+    """A process cannot start or connect with its present configuration. The message says what to change."""

@@ -1,4 +1,4 @@
-"""What an active run asks for (`workflow-execution-request-v1`), and references to artifacts."""
+"""The execution request of an active run (`workflow-execution-request-v1`), and references to artifacts."""
 
 from typing import Annotated, Literal
 
@@ -10,7 +10,7 @@ from memind_schemas.plan.values import JsonObject
 
 MAX_ARTIFACT_BYTES = 8 * 2**20
 MAX_ARTIFACTS = 16
-"""For each attempt, and among a run's inputs."""
+"""The limit on the artifacts of one attempt, and on the input artifacts of one run."""
 
 UPLOAD_PATH = "/v1/worker/jobs/{jobId}/artifacts/{name}"
 INPUT_PATH = "/v1/worker/jobs/{jobId}/inputs/{sha256}"
@@ -34,6 +34,8 @@ Gate = Literal[
 
 
 class ArtifactRef(Request):
+    """A reference to a file that a job stored."""
+
     job_id: Id
     name: Label
     media_type: Annotated[str, Meta(pattern=r"^[A-Za-z0-9.+-]{1,60}/[A-Za-z0-9.+-]{1,60}$(?!\n)")]
@@ -45,26 +47,32 @@ Artifacts = Annotated[tuple[ArtifactRef, ...], Meta(max_length=MAX_ARTIFACTS)]
 
 
 class Subject(Request):
+    """The tenant and user that a run acts for."""
+
     tenant_id: Id
     user_id: Id
 
 
 class Authorization(Request):
+    """Whether the caller has authorized this run. The `authorization` gate checks it."""
+
     granted: bool
 
 
 class Execution(Request, kw_only=True):
+    """Which executor should carry out an active run, in which workspace, and within what limits."""
+
     version: Literal["workflow-execution-request-v1"]
     executor: Label
     portal_gate_open: bool
     subject: Subject
     workspace: Label
-    """An alias that workers resolve, never a path."""
+    """A workspace alias, never a path. Each worker maps it to a directory."""
     authorization: Authorization
     timeout_ms: Annotated[int, Meta(ge=1, le=_DAY_MS)] = 900_000
-    """For each attempt, from its start."""
+    """The time limit of each attempt, counted from its start."""
     max_attempts: Annotated[int, Meta(ge=1, le=10)] = 1
-    """More than one is the caller's word that repeating the task is safe."""
+    """Set it above 1 only if the task is safe to repeat."""
     fallback: Literal["native"] = "native"
     input_artifacts: Artifacts = ()
     cancel_grace_ms: Annotated[int, Meta(ge=0, le=300_000)] = 5000
@@ -72,15 +80,17 @@ class Execution(Request, kw_only=True):
 
 
 class PlanInvocation(Request):
+    """The plan to run, the digest that it must have, and its input."""
+
     plan_id: Label
     digest: Label
     input: JsonObject = field(default_factory=dict)
 
 
 class PlanExecution(PlanInvocation, kw_only=True):
-    """What a `plan-run-v1` run is started with. Its tenant and workspace are those that were approved."""
+    """The request that starts a `plan-run-v1` run. The tenant and workspace come from the approved plan."""
 
     user_id: Id
     authorization: Authorization
     queue_timeout_ms: _QueueTimeoutMs = 300_000
-    """A step that no worker has started by then halts the run."""
+    """The run halts if a step waits this long without a worker starting it."""

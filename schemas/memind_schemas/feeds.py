@@ -1,4 +1,4 @@
-"""The projection streams, and the message that each carries."""
+"""The feeds: one stream of updates for each published read model."""
 
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -15,29 +15,33 @@ from memind_schemas.runs import RunSnapshot
 StateT = TypeVar("StateT")
 
 CURRENT = "current"
-"""The key of a feed that has only one."""
+"""The key used by feeds that have a single state, such as routing."""
 
 
 class Update(Record, Generic[StateT]):
+    """The new state of one key in a feed."""
+
     key: str
     position: int
     revision: int
-    """Rises for each key. An update may come twice: drop one whose revision is not higher."""
+    """Increases with each update of a key. An update may arrive twice, so drop one whose revision is not higher."""
     state: StateT | None
-    """What the matching GET returns, or null once deleted."""
+    """The same body as the matching GET returns. Null if it has been deleted."""
 
 
 @dataclass(frozen=True)
 class Feed(Generic[StateT]):
+    """Describes one feed: the type of its state, and the reads that return its current state."""
+
     name: str
     state: type[StateT]
     single: reads.Read[Any, Any]
-    """The read that gives one key's present state."""
+    """The read that returns the current state of one key."""
     listing: reads.Read[Any, Any] | None = None
     key_field: str | None = None
 
     def update(self, state: Any) -> Update[StateT]:
-        """What the stream carries for a state that a read gave."""
+        """Wrap the result of a read as an update of this feed."""
         key = getattr(state, self.key_field) if self.key_field else CURRENT
         return Update(key, state.position, state.revision, state)
 

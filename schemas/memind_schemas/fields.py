@@ -1,4 +1,4 @@
-"""The bounded scalars that requests are made of, and the limits on a whole message."""
+"""The validated scalar types that requests use, and the limits on a whole message."""
 
 from datetime import datetime
 from typing import Annotated
@@ -9,7 +9,7 @@ MAX_MESSAGE_BYTES = 512 * 1024
 MAX_INSTRUCTION_BYTES = 256 * 1024
 MAX_NESTING = 64
 MAX_SAFE_INTEGER = 2**53 - 1  # JavaScript rounds anything larger
-MAX_POSITION = 2**63 - 1  # of any log: a position is a `bigint`
+MAX_POSITION = 2**63 - 1  # a log position is a PostgreSQL `bigint`
 
 # Python's `$` also matches before a final newline, and JSON Schema has no `\Z`.
 _END = r"$(?!\n)"
@@ -27,14 +27,14 @@ Id = Annotated[str, Meta(min_length=1, max_length=512, pattern=_PLAIN_TEXT)]
 """An identifier that the caller chose."""
 
 Label = Annotated[str, Meta(min_length=1, max_length=128, pattern=_LABEL)]
-"""A name or a code. It has no room for prose or paths, so it may be shown anywhere."""
+"""A name or a code. It cannot hold sentences or paths, so it is safe to show anywhere."""
 
 Count = Annotated[int, Meta(ge=0, le=MAX_SAFE_INTEGER)]
 
 Sha256 = Annotated[str, Meta(pattern=_SHA256)]
 
 WaitMs = Annotated[int, Meta(ge=0, le=60_000)]
-"""How long the engine may hold a reply back, in the hope of a better one."""
+"""The longest that the engine may wait before it answers a long poll."""
 
 Timestamp = Annotated[datetime, Meta(tz=True)] | Annotated[int, Meta(ge=10**11, le=253_402_300_799_999)]
 """RFC 3339 with any offset, or epoch milliseconds. The lower bound catches seconds sent by mistake."""

@@ -23,7 +23,7 @@ class StepRef(Record):
 
 
 class Dispatch(Record):
-    """Where a job was sent, and on what terms."""
+    """The executor and workspace that a job was sent to, and its limits."""
 
     executor: str
     tenant_id: str
@@ -38,12 +38,16 @@ class Dispatch(Record):
 
 
 class Progress(Record):
+    """A worker's progress report on a job."""
+
     serial: int
     stage: str
     percent: int | None
 
 
 class JobSnapshot(Record):
+    """The current state of a job."""
+
     job_id: str
     run_id: str
     status: JobStatus
@@ -64,11 +68,13 @@ class JobSnapshot(Record):
 
 
 class PrivateText(Record):
+    """Text that is stored in an event's private body."""
+
     text: str
 
 
 class JobBlocked(Event):
-    """A job was recorded and will never run: it marks where an active run would have dispatched."""
+    """A job was recorded but will never run. It marks the point where an active run would have dispatched one."""
 
     TYPE = "executor_job_blocked"
 
@@ -84,11 +90,11 @@ class JobQueued(Event):
     idempotency_key: str
     dispatch: Dispatch
     request_bytes: int
-    """What the job adds to a claim's reply."""
+    """How many bytes the job adds to the reply to a claim."""
 
 
 class JobLeased(Event):
-    """`private` is the lease token."""
+    """A worker leased the job for one attempt. `private` holds the lease token."""
 
     TYPE = "executor_job_leased"
 
@@ -103,11 +109,11 @@ class JobStarted(Event):
     TYPE = "executor_job_started"
 
     fenced: bool
-    """Whether the agent is sure to be dead once the lease has expired."""
+    """Whether the agent is guaranteed to have stopped by the time the lease expires."""
 
 
 class JobProgressed(Event):
-    """`private` is what the agent said."""
+    """A worker reported progress. `private` holds the agent's message."""
 
     TYPE = "executor_job_progressed"
 
@@ -128,13 +134,17 @@ class JobStopRequested(Event):
 
 
 class JobRequeued(Event):
+    """The delay before a retry has passed, and the job can be claimed again."""
+
     TYPE = "executor_job_requeued"
 
 
 class AttemptEnded(Event, kw_only=True):
+    """The fields shared by the events that end an attempt."""
+
     reason: str | None = None
     by_worker: bool = False
-    """The worker reported this end, as opposed to the engine imposing it."""
+    """True if the worker reported the outcome, and false if the engine decided it."""
     artifacts: tuple[ArtifactRef, ...] = ()
     closed_gates: tuple[Gate, ...] = ()
 

@@ -1,4 +1,4 @@
-"""The figures drawn from Portal's events and from handoffs. A rate over nothing is null."""
+"""Metrics computed from Portal's events and from handoffs. A rate is null when its denominator is zero."""
 
 from datetime import datetime
 from typing import Annotated
@@ -18,24 +18,24 @@ class WindowQuery(Query, kw_only=True):
 
 
 class GetShadowMetrics(WindowQuery):
-    """How the shadow observations went. Synthetic runs are left out."""
+    """Get the outcomes and latencies of shadow observations. Synthetic runs are left out."""
 
 
 class GetDryRunMetrics(WindowQuery):
-    """What routing decided, and would have handed over."""
+    """Get Portal's routing decisions, including the runs that it would have handed off."""
 
 
 class GetCanaryMetrics(WindowQuery):
-    """Handed-off runs beside Native ones, by routing version."""
+    """Compare handed-off runs with Native runs, for each routing version."""
 
 
 class ListRefusedEvents(PageQuery):
-    """The events of Portal's that were refused, newest first. The cursor is a log position."""
+    """List the Portal events that were refused, newest first. The cursor is a log position."""
 
 
 class WindowMetrics(Record, kw_only=True):
     since: datetime
-    """The window's start, a whole second. Counts are exact from it on."""
+    """The start of the window, on a whole second. Counts are exact from this time on."""
     window_seconds: int
     task_type: str | None
     evaluated_at: datetime
@@ -51,21 +51,28 @@ class Outcomes(Record):
 
 
 class SeriesPoint(Outcomes):
+    """The outcomes in one interval of a time series."""
+
     start: datetime
 
 
 class NativeJoin(Record):
+    """The Native outcomes that Portal reported for the same runs."""
+
     succeeded: int
     failed: int
     cancelled: int
     pending: int
-    """Too young to expect an outcome of, and left out of `coverage`."""
+    """Runs that are too recent to expect an outcome. They are left out of `coverage`."""
     missing: int
     coverage: float | None
 
 
 class ShadowMetrics(WindowMetrics):
-    """A percentile is never below the true one, and at most 2.5% or 1 ms above it."""
+    """The outcomes and latencies of shadow observations.
+
+    A percentile is never below the true value, and at most 2.5% or 1 ms above it.
+    """
 
     total: int
     completed: int
@@ -84,7 +91,7 @@ class ShadowMetrics(WindowMetrics):
     task_types: dict[str, Outcomes]
     step_seconds: int
     series: list[SeriesPoint]
-    """Oldest first, without the steps that are empty."""
+    """One point for every `stepSeconds`, oldest first. Empty intervals are left out."""
     revision: int
 
 
@@ -97,18 +104,18 @@ class DryRunMetrics(WindowMetrics):
     task_types: dict[str, int]
     sessions: int
     native: NativeJoin
-    """Of the decisions that left the run with Native."""
+    """Covers only the decisions that left the run with Native."""
 
 
 class CanaryEngineStats(Record):
     total: int
-    """The runs that ended on this engine. Declined ones are not among them."""
+    """The runs that ended on this engine, not counting declined ones."""
     succeeded: int
     failed: int
     cancelled: int
     success_rate: float | None
     success_rate_interval: tuple[float, float] | None
-    """Wilson's, at 95%."""
+    """The 95% Wilson score interval of the success rate."""
     duration_p50_ms: int | None
     duration_p95_ms: int | None
 
@@ -128,6 +135,8 @@ class CanaryMetrics(WindowMetrics):
 
 
 class RefusedEvent(Record):
+    """A Portal event that was refused. It is `mended` once a valid event with the same id is recorded."""
+
     position: int
     refused_at: datetime
     event_id: str | None

@@ -1,4 +1,4 @@
-"""What reads take and return: queries, and pages of snapshots and events."""
+"""The queries that reads take, and the pages of snapshots and events that they return."""
 
 from datetime import datetime
 from typing import Annotated, Any, Literal
@@ -27,7 +27,7 @@ class PageQuery(Query, kw_only=True):
 
 class Page(Record, kw_only=True):
     next_cursor: int | None
-    """Pass it as `after` for the next page. Null on the last one."""
+    """Pass it as `after` to get the next page. Null on the last page."""
 
 
 class GetRun(Query):
@@ -35,7 +35,7 @@ class GetRun(Query):
 
 
 class ListRuns(PageQuery):
-    """Runs, newest first."""
+    """List runs, newest first."""
 
     status: RunStatus | None = None
     task_type: Label | None = None
@@ -47,7 +47,7 @@ class RunPage(Page):
 
 
 class ListRunEvents(PageQuery):
-    """A run's events, oldest first. The cursor is an event's `sequence`."""
+    """List a run's events, oldest first. The cursor is an event's `sequence`."""
 
     run_id: Id
 
@@ -57,7 +57,7 @@ class GetJob(Query):
 
 
 class ListJobs(PageQuery):
-    """Jobs, newest first."""
+    """List jobs, newest first."""
 
     status: JobStatus | None = None
     run_id: Id | None = None
@@ -69,19 +69,19 @@ class JobPage(Page):
 
 
 class ListJobEvents(PageQuery):
-    """A job's events, oldest first. The cursor is an event's `sequence`."""
+    """List a job's events, oldest first. The cursor is an event's `sequence`."""
 
     job_id: Id
 
 
 class GetExecution(Query):
-    """How far a plan run has come: each node's status, and the frames that block it."""
+    """Get the state of a plan run: each node's status, and the frames that block the run."""
 
     run_id: Id
 
 
 class ListExecutionEvents(PageQuery):
-    """A plan run's steps as events, oldest first. The cursor is an event's `sequence`."""
+    """List the events of a plan run's steps, oldest first. The cursor is an event's `sequence`."""
 
     run_id: Id
 
@@ -91,7 +91,7 @@ class GetPlanSummary(Query):
 
 
 class ListPlans(PageQuery):
-    """Plans, newest first."""
+    """List plans, newest first."""
 
     stage: PlanState | None = field(default=None, name="state")
 
@@ -102,24 +102,26 @@ class PlanPage(Page):
 
 
 class ListPlanEvents(PageQuery):
-    """A plan's events, oldest first. The cursor is an event's `sequence`."""
+    """List a plan's events, oldest first. The cursor is an event's `sequence`."""
 
     plan_id: Label
 
 
 class GetRouting(Query):
-    """The configuration in force, user allowlist included, so that Portal can evaluate it locally."""
+    """Get the current routing. It includes the user allowlist, so that Portal can evaluate it locally."""
 
 
 class ListRoutingEvents(PageQuery):
-    """Every change to routing and to the gates' settings, oldest first."""
+    """List every change to routing and to the gate settings, oldest first."""
 
 
 class GetFleet(Query):
-    """The workers heard from in the last day, and the workspaces that are held."""
+    """List the workers seen in the last day, and the workspaces that are held."""
 
 
 class PublicEvent(Record, omit_defaults=True):
+    """An event without its private body."""
+
     version: Literal["orchestrator-event-v1", "executor-job-event-v1"]
     event_id: str
     sequence: int

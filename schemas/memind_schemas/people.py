@@ -1,4 +1,4 @@
-"""People: each has a token of their own, so that the log proves who acted."""
+"""Personal tokens, which let the log record which person acted."""
 
 from datetime import datetime
 from typing import Annotated
@@ -14,7 +14,7 @@ Name = Annotated[str, Meta(min_length=1, max_length=64)]
 
 
 class IssueToken(Request):
-    """Give a person a token. The caller makes it and sends only its SHA-256, so it is in no message."""
+    """Issue a personal token. The caller generates it and sends only its SHA-256, so no message holds the token."""
 
     name: Name
     role: PersonRole
@@ -22,13 +22,13 @@ class IssueToken(Request):
 
 
 class RevokeToken(Request):
-    """End a person's token, at once. The name stays theirs."""
+    """Revoke a person's token immediately. The name stays reserved for that person."""
 
     name: Name
 
 
 class ListPeople(Query):
-    """Everyone who has or had a token, by name."""
+    """List everyone who has or had a token, sorted by name."""
 
 
 class Person(Record):

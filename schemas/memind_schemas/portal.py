@@ -1,4 +1,4 @@
-"""What Portal reports (`orchestrator-event-v1`), and how the log keeps it."""
+"""The events that Portal reports (`orchestrator-event-v1`), and the log events that store them."""
 
 from datetime import datetime
 from typing import Annotated, Literal
@@ -41,6 +41,8 @@ class NativeOutcome(Request):
 
 
 class Wiring(Request):
+    """Which integrations one Portal has enabled."""
+
     portal_id: Id
     shadow_wiring_enabled: bool
     validation_gate_enabled: bool = False
@@ -53,7 +55,7 @@ class _Envelope(Request, tag_field="type", kw_only=True, omit_defaults=True):
     timestamp: Timestamp
     boot_id: Id | None = None
     serial: Annotated[int, Meta(ge=1, le=MAX_SAFE_INTEGER)] | None = None
-    """1, 2, … in each Portal process, so that a lost event shows as a gap."""
+    """Counts up from 1 in each Portal process, so that a lost event shows as a gap."""
 
     def __post_init__(self) -> None:
         if (self.boot_id is None) != (self.serial is None):
@@ -95,13 +97,15 @@ PortalEvent = (
 
 
 class Receipt(Record):
+    """Confirms that a Portal event is in the log. `created` is false for a repeat."""
+
     event_id: str
     created: bool
     position: int
 
 
 class AcknowledgeEvidence(Request):
-    """Accept the holes in the evidence that showed up to a log position, so that they block nothing more."""
+    """Accept the holes in the evidence up to the log position `through`, so that they no longer block readiness."""
 
     through: Count
 
@@ -115,19 +119,22 @@ class PortalEventRecorded(Event):
     TYPE = "portal_event_recorded"
 
     occurred_at: datetime
-    """What windows go by: the event's timestamp, but no later than when it was recorded."""
+    """The time that metric windows use: the event's timestamp, capped at the time it was recorded."""
     event: PortalEvent
 
 
 class PortalEventRefused(Event):
-    """Only the cause is kept. What made the event bad may be the very thing that must not be stored."""
+    """A Portal event was refused. Its body is not stored, because it may hold content that must not be."""
 
     TYPE = "portal_event_refused"
 
     cause: str
     event_id: str | None
     conflict: bool = False
-    """Its id was taken by other content. Any other refusal is mended by a good event with the same id."""
+    """True if its id already belonged to a different event.
+
+    Any other refusal is mended by a valid event with the same id.
+    """
 
 
 class EvidenceAcknowledged(Event):
@@ -137,7 +144,7 @@ class EvidenceAcknowledged(Event):
 
 
 class HandoffConcluded(Event):
-    """How an active run ended. It is apart from the run, so that deleting the run leaves the evidence."""
+    """How an active run ended. It is stored outside the run's stream, so that deleting the run keeps the evidence."""
 
     TYPE = "handoff_concluded"
 

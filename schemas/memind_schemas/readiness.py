@@ -1,4 +1,4 @@
-"""What `/v1/canary-readiness` answers. It is advice, and changes nothing."""
+"""The reply of `/v1/canary-readiness`. It is only advice, and changes nothing."""
 
 from datetime import datetime
 from typing import Literal
@@ -9,7 +9,7 @@ from memind_schemas.routing import Mode
 
 
 class GetReadiness(Query):
-    """Whether the evidence supports a canary, judged as it is read."""
+    """Get whether the evidence supports a canary. The checks are evaluated at the time of the request."""
 
 
 class ReadinessCheck(Record):
@@ -18,14 +18,14 @@ class ReadinessCheck(Record):
     actual: bool | int | float | None
     required: bool | int | float
     missing: str | None
-    """What it would take to pass, in words. Null when it does."""
+    """What is needed for the check to pass, in words. Null if it passes."""
 
 
 class PortalWiring(Record):
     portal_id: str
     heard_at: datetime
     silent: bool
-    """Not heard from lately, so it counts neither for nor against."""
+    """This Portal has not reported recently, so readiness ignores it."""
     shadow_wiring_enabled: bool
     validation_gate_enabled: bool
     handoff_enabled: bool
@@ -35,9 +35,9 @@ class WiringState(Record):
     mode: Mode
     kill_switch: bool
     requested: bool
-    """Routing asks for shadow observation."""
+    """Whether routing asks for shadow observation."""
     effective: bool
-    """And every Portal that is not silent, one at least, reports that it observes."""
+    """Whether observation is requested, at least one Portal is reporting, and every reporting Portal has it enabled."""
     portals: list[PortalWiring]
 
 
@@ -46,7 +46,7 @@ class Readiness(Record):
     recommendation: Literal["keep_shadow", "manual_canary_review"]
     evaluated_at: datetime
     valid_until: datetime
-    """Time alone cannot change `ready` before this. A new event or an outage can."""
+    """Until this time, `ready` changes only if a new event arrives or there is an outage."""
     window_seconds: int
     checks: list[ReadinessCheck]
     wiring: WiringState

@@ -1,4 +1,4 @@
-"""The one table of reads. It drives the api's routes and the client."""
+"""The table of reads. It drives the api's routes and the client."""
 
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -21,12 +21,14 @@ QueryT = TypeVar("QueryT", bound=pages.Query)
 
 @dataclass(frozen=True)
 class Read(Generic[QueryT, ReplyT]):
+    """Describes one GET route: its query and reply types, and the role that may call it."""
+
     path: str
     query: type[QueryT]
     reply: type[ReplyT]
     role: Role
     projection: str | None
-    """The read model that must have caught up before the answer is given."""
+    """The read model that must catch up with the log before the api answers."""
 
 
 LIST_RUNS = Read("/v1/runs", pages.ListRuns, pages.RunPage, "reader", "runs")
@@ -50,7 +52,7 @@ CANARY_METRICS = Read(
 REFUSED_EVENTS = Read(
     "/v1/portal-events/refused", metrics.ListRefusedEvents, metrics.RefusedPage, "reader", "readiness"
 )
-# It does its own waiting: a projector that lags is a reason to answer "not ready", not to fail.
+# It waits for the projectors itself, because one that lags should give "not ready" instead of an error.
 CANARY_READINESS = Read("/v1/canary-readiness", GetReadiness, Readiness, "reader", None)
 
 AUDIT_HEAD = Read("/v1/audit/head", audit.GetHead, audit.Anchor, "auditor", None)
@@ -71,4 +73,31 @@ EXECUTION_EVENTS = Read(
 )
 
 
-READS: tuple[Read[Any, Any], ...] = tuple(row for row in list(globals().values()) if isinstance(row, Read))
+READS: tuple[Read[Any, Any], ...] = (
+    LIST_RUNS,
+    GET_RUN,
+    RUN_EVENTS,
+    LIST_JOBS,
+    GET_JOB,
+    JOB_EVENTS,
+    GET_FLEET,
+    GET_ROUTING,
+    ROUTING_EVENTS,
+    SHADOW_METRICS,
+    DRY_RUN_METRICS,
+    CANARY_METRICS,
+    REFUSED_EVENTS,
+    CANARY_READINESS,
+    AUDIT_HEAD,
+    AUDIT_EVENTS,
+    REPLAY_RUN,
+    LIST_PEOPLE,
+    GET_STATUS,
+    FIND_RUNS,
+    FIND_JOBS,
+    LIST_PLANS,
+    PLAN_SUMMARY,
+    PLAN_EVENTS,
+    GET_EXECUTION,
+    EXECUTION_EVENTS,
+)

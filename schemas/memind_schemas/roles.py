@@ -1,4 +1,4 @@
-"""Who a caller can be, and what each may do."""
+"""The roles of callers, and which roles include which others."""
 
 from typing import Literal, NamedTuple, Self, cast, get_args
 
@@ -6,16 +6,17 @@ from memind_schemas.errors import Refusal
 
 SharedRole = Literal["service", "worker", "agent", "admin"]
 ROLES: tuple[SharedRole, ...] = get_args(SharedRole)
-"""Each has one token, from the settings, and a NATS account of its own."""
+"""The shared roles. Each has one token, taken from the settings, and its own NATS account."""
 
 PersonRole = Literal["admin", "reviewer", "auditor"]
-"""What a named token may carry. People use HTTP."""
+"""The roles that a personal token can have. Personal tokens work only over HTTP."""
 
 Role = Literal[SharedRole, PersonRole, "reader", "plan_reader", "plan_lister"]
-"""Nobody holds `reader`. It marks the reads that show nothing private, which Portal and people share.
+"""A role that a command or read can require.
 
-Nor does anybody hold the other two. A `plan_reader` sees what plans contain, as their authors and reviewers
-must, and a `plan_lister` only which plans there are.
+No token has `reader`, `plan_reader` or `plan_lister` as its own role; other roles include them. A `reader` may use
+the reads that show nothing private. A `plan_reader` may see the content of plans, as authors and reviewers must. A
+`plan_lister` may see only which plans exist.
 """
 
 _ALSO_ACTS_AS: dict[Role, tuple[Role, ...]] = {
@@ -33,17 +34,19 @@ _HOLDERS: dict[Role, str] = {
 
 
 class Caller(NamedTuple):
+    """Who sent a request: a role and, for a personal token, the person's name."""
+
     role: Role
     person: str | None = None
 
     @property
     def actor(self) -> str:
-        """Who the log says it was."""
+        """The name that the log records as the actor."""
         return self.person or self.role
 
     @property
     def token(self) -> str:
-        """As one token of a subject, where a name's dots cannot stand."""
+        """The caller as one token of a NATS subject. A token cannot contain dots, so they become slashes."""
         return f"{self.role}:{self.person.replace('.', '/')}" if self.person else self.role
 
     @classmethod

@@ -1,4 +1,4 @@
-"""Routing: the versioned configuration, and the deployment's own settings that stand above it."""
+"""Routing: the versioned configuration, and the engine's gate settings, which take precedence over it."""
 
 from datetime import datetime
 from typing import Annotated, Literal
@@ -12,7 +12,7 @@ Mode = Literal["off", "shadow", "canary", "active"]
 
 
 class SetRouting(Request):
-    """Replace the configuration, if it is still at `expectedVersion`. That also ends an emergency stop."""
+    """Replace the routing, if it is still at `expectedVersion`. This also ends an emergency stop."""
 
     expected_version: Count
     mode: Mode
@@ -30,12 +30,14 @@ class RollBackRouting(Request):
 
 
 class StopExecution(Request):
-    """The emergency stop: decline every run that has not started, and take no more until routing is set."""
+    """Emergency stop: decline every run that has not started, and every new run until routing is set again."""
 
     cancel_running: bool = False
 
 
 class RoutingSnapshot(Record):
+    """The current routing configuration."""
+
     version: int
     mode: Mode
     workflow_allowlist: tuple[str, ...]
@@ -45,7 +47,7 @@ class RoutingSnapshot(Record):
     stopped: bool
     """An emergency stop is in force."""
     kill_switch: bool
-    """The engine's environment forces Native, whatever the rest says."""
+    """The engine's `KILL_SWITCH` setting is on, so every run stays Native regardless of the other fields."""
     updated_at: datetime | None
     revision: int
     position: int
@@ -76,7 +78,7 @@ class ExecutionStopped(Event):
 
 
 class GatesConfigured(Event):
-    """An engine took over with these settings. Everything is closed until one says otherwise."""
+    """An engine became the leader with these gate settings. Until the first such event, the gates are closed."""
 
     TYPE = "gates_configured"
 

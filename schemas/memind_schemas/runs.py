@@ -1,4 +1,4 @@
-"""Runs: the requests that start and steer one, its snapshot, and its events."""
+"""Runs: the commands that start and control a run, its snapshot, and its events."""
 
 from datetime import datetime
 from typing import Any, Literal, Self
@@ -14,7 +14,7 @@ from memind_schemas.validation import Validation
 CODE_RUN = "code-run-v1"
 PLAN_RUN = "plan-run-v1"
 CONTROL_PLANE_ONLY = "[control-plane-only-v1]"
-"""The instruction of every observe-only run and plan run: a fixed marker in place of the user's words."""
+"""The instruction of every observe-only run and plan run: a fixed marker instead of the user's text."""
 
 Engine = Literal["native", "orchestrator"]
 RunStatus = Literal["waiting", "halted", "succeeded", "failed", "cancelled", "declined"]
@@ -31,7 +31,10 @@ class Policy(Request):
 
 
 class StartRun(Request):
-    """Start a run. `runId` is the idempotency key: a repeat returns the run, anything else conflicts."""
+    """Start a run.
+
+    `runId` is the idempotency key: the same request returns the run again, and a different one conflicts.
+    """
 
     version: Literal["orchestrator-run-v1"]
     run_id: Id
@@ -54,7 +57,7 @@ class StartRun(Request):
         workflow: str = CODE_RUN,
         config_version: int = 0,
     ) -> Self:
-        """An observe-only run, which touches nothing and carries no user content."""
+        """Build the request for an observe-only run, which has no side effects and carries no user content."""
         return cls(
             version="orchestrator-run-v1",
             run_id=run_id,
@@ -70,7 +73,10 @@ class StartRun(Request):
     def active(
         cls, run_id: str, task_type: str, instruction: str, execution: Execution, **options: Any
     ) -> Self:
-        """A run that an agent carries out, if every gate is open. `options` are those of `observing`."""
+        """Build the request for a run that an agent carries out if every gate is open.
+
+        `options` are as for `observing`.
+        """
         return replace(
             cls.observing(run_id, task_type, **options),
             instruction=instruction,
@@ -80,38 +86,38 @@ class StartRun(Request):
 
     @classmethod
     def of_plan(cls, run_id: str, plan: PlanExecution, task_type: str = "plan", **options: Any) -> Self:
-        """An approved plan's one run. `options` are those of `observing`."""
+        """Build the request that runs an approved plan. A plan runs only once. `options` are as for `observing`."""
         observing = cls.observing(run_id, task_type, workflow=PLAN_RUN, **options)
         return replace(observing, policy=Policy(side_effects_allowed=True), plan=plan)
 
 
 class ResumeRun(Request):
-    """Continue a halted run. Any other run is returned as it is."""
+    """Resume a halted run. A run in any other status is returned unchanged."""
 
     run_id: Id
 
 
 class CancelRun(Request):
-    """Stop a run. One that has already ended is returned with its real outcome."""
+    """Cancel a run. A run that has already ended is returned with the outcome that it had."""
 
     run_id: Id
 
 
 class WithdrawRun(Request):
-    """Decline a run whose job never started, even one that has not arrived yet."""
+    """Decline a run whose job has not started. This works even before the run's start request arrives."""
 
     run_id: Id
 
 
 class WaitForRun(Request):
-    """The run, as soon as it is no longer `waiting`, or as it is after `waitMs`."""
+    """Wait until the run is no longer `waiting`, or for at most `waitMs`, and return it."""
 
     run_id: Id
     wait_ms: WaitMs = 10_000
 
 
 class Decision(Record):
-    """Which engine runs the task, and which would have."""
+    """Which engine runs the task (`engine`), and which one routing selected (`candidateEngine`)."""
 
     engine: Engine
     candidate_engine: Engine
@@ -123,11 +129,11 @@ class Decision(Record):
 
 
 class Gating(Record):
-    """What an active run was judged by."""
+    """The inputs with which the gates evaluated an active run."""
 
     routing_version: int
     routing_position: int
-    """Where in the log the routing and the gates' settings last changed."""
+    """The log position of the latest change to the routing or the gate settings."""
     executor: str
     tenant_id: str
     workspace: str
@@ -136,12 +142,16 @@ class Gating(Record):
 
 
 class PlanTerms(Record):
+    """The plan that a plan run executes, and how long its steps may wait for a worker."""
+
     plan_id: str
     digest: str
     queue_timeout_ms: int
 
 
 class RunSnapshot(Record):
+    """The current state of a run."""
+
     run_id: str
     status: RunStatus
     reason: str | None
@@ -151,7 +161,7 @@ class RunSnapshot(Record):
     gating: Gating | None
     """Null for an observe-only run."""
     request_id: str | None
-    """Like the next three, null for a run that was withdrawn before it arrived."""
+    """Null for a run that was withdrawn before it arrived, as are `workflow`, `taskType` and `configVersion`."""
     workflow: Workflow | None
     task_type: str | None
     config_version: int | None
@@ -160,7 +170,7 @@ class RunSnapshot(Record):
     revision: int
     position: int
     plan: PlanTerms | UnsetType = UNSET
-    """Only a plan run has it. Its `jobId` is null, since each step is a job."""
+    """Present only for a plan run. Such a run has no `jobId`, because each of its steps is a job."""
 
 
 class StartedRun(RunSnapshot, kw_only=True):
@@ -192,7 +202,7 @@ class RunValidated(Event):
 
 
 class PlanBuilt(Event):
-    """The run has its decision and its job."""
+    """The engine made the run's routing decision and, if it has one, chose its job's id."""
 
     TYPE = "workflow_plan_built"
 
@@ -201,11 +211,11 @@ class PlanBuilt(Event):
     node: Literal["build_plan"] = "build_plan"
     gating: Gating | UnsetType = UNSET
     traceparent: str | UnsetType = UNSET
-    """The trace that the run's workers continue."""
+    """The W3C trace context that the run's workers continue."""
 
 
 class WorkspaceTaken(Event):
-    """A plan run's first step was leased. The workspace is the run's until it ends."""
+    """A plan run's first step was leased. The run keeps the workspace to itself until it ends."""
 
     TYPE = "workflow_workspace_taken"
 
@@ -243,7 +253,10 @@ class RunWithdrawn(Event):
 
 
 class RunAdmitted(Event):
-    """It has a stream to itself, so that the engine reads an instruction only when a worker claims it."""
+    """An active run passed the gates. `private` holds its instruction.
+
+    This event has its own stream, so that the engine loads the instruction only when a worker claims the job.
+    """
 
     TYPE = "workflow_run_admitted"
 

@@ -1,4 +1,4 @@
-"""Finding runs and jobs by the start of their ids."""
+"""Search for runs and jobs by id prefix."""
 
 from typing import Annotated
 
@@ -17,11 +17,11 @@ class Search(Query):
 
 
 class FindRuns(Search):
-    """The runs whose ids begin with `prefix`, in the order of their ids. An exact match comes first."""
+    """Find the runs whose ids begin with `prefix`, sorted by id. An exact match comes first."""
 
 
 class FindJobs(Search):
-    """The jobs whose ids begin with `prefix`, in the order of their ids. An exact match comes first."""
+    """Find the jobs whose ids begin with `prefix`, sorted by id. An exact match comes first."""
 
 
 class FoundRuns(Record):

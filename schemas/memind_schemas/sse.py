@@ -1,4 +1,4 @@
-"""How a projection stream is asked for over HTTP."""
+"""The request that follows a feed over HTTP."""
 
 from memind_schemas.base import Request
 from memind_schemas.fields import Id
@@ -7,10 +7,10 @@ STREAM_PATH = "/v1/streams/{feed}"
 
 
 class StreamQuery(Request):
-    """A feed's updates as server-sent events, from now on."""
+    """Stream a feed's updates as server-sent events, starting now."""
 
     key: Id | None = None
     cursor: str | None = None
-    """An event's id, to resume after. The header `Last-Event-ID` takes its place."""
+    """The id of the event to resume after. The `Last-Event-ID` header overrides it."""
     current: bool = False
-    """Without a cursor, give the present state of every key first."""
+    """If there is no cursor, send the current state of every key first."""

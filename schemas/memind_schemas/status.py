@@ -1,4 +1,4 @@
-"""What `/v1/status` answers: the gates, the work in hand, and how current the read models are."""
+"""The reply of `/v1/status`: the gates, unfinished work, and how far the read models lag."""
 
 from typing import Literal
 
@@ -12,13 +12,13 @@ from memind_schemas.workers import Fleet
 
 
 class GetStatus(Query):
-    """The deployment as it stands. It waits for no projector, and holds nothing private."""
+    """Get the deployment's status. It does not wait for any projector, and contains nothing private."""
 
 
 class GateStatus(Record):
     gate: Gate
     state: Literal["open", "closed", "per_run"]
-    """`open` lets some runs through, perhaps not all. `per_run` is up to each request."""
+    """`open` means that at least some runs pass. `per_run` means that it depends on each request."""
     detail: str
 
 
@@ -40,16 +40,16 @@ class ProjectorStatus(Record):
     name: str
     position: int
     lag: int
-    """Events in the log that it has not looked at yet."""
+    """How many events in the log the projector has not processed yet."""
     lag_seconds: float
-    """The age of the oldest of them."""
+    """The age of the oldest unprocessed event."""
 
 
 class Status(Record):
     routing: RoutingSummary
     gates: list[GateStatus]
     runs: dict[RunStatus, int]
-    """Like `jobs`, only the states that are not terminal, and as far as the read model has come."""
+    """Unfinished runs by status. Like `jobs`, it comes from a read model, which may lag."""
     jobs: dict[JobStatus, int]
     fleet: Fleet
     projectors: list[ProjectorStatus]

@@ -1,4 +1,4 @@
-"""Events as the log holds them, and how one comes back from its bodies."""
+"""Every event type that the log can hold, and how to decode one from its stored bodies."""
 
 from datetime import datetime
 from functools import cache
@@ -41,7 +41,7 @@ EVENT_TYPES: dict[tuple[str, int], type[Event]] = {
 
 
 class RecordedEvent(Record):
-    """An event with its place in the log."""
+    """An event with its position in the log and in its stream."""
 
     position: int
     stream: str
@@ -51,7 +51,7 @@ class RecordedEvent(Record):
 
 
 class SaltedBody(Record, Generic[T]):
-    """A private body. Thanks to the salt, its digest in the chain confirms no guess at the value."""
+    """A private body. The salt stops anyone from checking a guessed value against the digest in the hash chain."""
 
     salt: str
     value: T

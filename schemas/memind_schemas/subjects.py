@@ -1,4 +1,4 @@
-"""The NATS names that outside programs rely on."""
+"""The NATS subjects and stream names that outside programs rely on."""
 
 import hashlib
 import re
@@ -17,7 +17,7 @@ def is_safe_token(key: str) -> bool:
 
 
 def token(key: str) -> str:
-    """`key` as one subject token: a dot, wildcard or space in it would change the routing."""
+    """Encode `key` as one subject token. An unsafe key is hashed, as a dot, wildcard or space would change routing."""
     return key if is_safe_token(key) else "~" + hashlib.sha256(key.encode()).hexdigest()
 
 
@@ -27,10 +27,10 @@ def projection_subject(name: str, key: str | None = None) -> str:
 
 
 def inbox_prefix(user: str) -> str:
-    """Portal keeps the default inbox, so that a standard client needs no option."""
+    """The prefix of a user's reply subjects. Portal has the default, so a standard NATS client needs no option."""
     return "_INBOX" if user == "service" else f"_INBOX_{user}"
 
 
 def jetstream_prefix(user: str) -> str:
-    """Admin's account has no JetStream of its own, and borrows Portal's under another prefix."""
+    """The JetStream API prefix. The admin account has no JetStream, and imports Portal's under another prefix."""
     return "memind.js" if user == "admin" else "$JS.API"

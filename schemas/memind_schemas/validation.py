@@ -1,4 +1,4 @@
-"""Page Data validation: what Portal's delivery guards saw, and the verdict drawn from it."""
+"""Page Data validation: the results of Portal's delivery checks, and the verdict computed from them."""
 
 from typing import Annotated, Literal
 
@@ -18,7 +18,7 @@ class Check(Request):
 
 
 class ObserveValidation(Request):
-    """Record what a run's checks found. `observationId` is the idempotency key."""
+    """Record the results of a run's checks. `observationId` is the idempotency key."""
 
     version: Literal["page-data-validation-observation-v1"]
     run_id: Id

@@ -1,4 +1,4 @@
-"""The workers' protocol, and the hold on a workspace where an agent may still be at work."""
+"""The worker protocol, and holds on workspaces in which an agent may still be running."""
 
 from datetime import datetime
 from typing import Annotated, Literal
@@ -11,7 +11,7 @@ from memind_schemas.fields import Count, Id, Label, Sha256, WaitMs
 from memind_schemas.plan.steps import Step, StepResult
 
 MAX_PROGRESS_REPORTS = 100
-"""For each attempt."""
+"""The limit for one attempt."""
 MAX_PROGRESS_CHARACTERS = 1000
 MAX_JOBS_PER_CLAIM = 256
 
@@ -21,32 +21,34 @@ Outcome = Literal["succeeded", "failed", "cancelled", "timed_out"]
 
 
 class Lease(Request):
+    """Identifies a worker's lease on a job."""
+
     job_id: Id
     lease_token: Label
 
 
 class Heartbeat(Request):
-    """Say that a worker is alive, and renew its leases."""
+    """Report that a worker is alive, and renew its leases."""
 
     worker_id: Id
     executors: Executors
     leases: Annotated[tuple[Lease, ...], Meta(max_length=4096)] = ()
     workspaces: Workspaces | None = None
-    """Absent means all."""
+    """The workspaces that the worker serves. Leave it out to serve all."""
 
 
 class HeartbeatReply(Record):
     cancel: list[str]
-    """Jobs to stop, and then to complete."""
+    """Jobs that the worker should stop, and then report as complete."""
     lost: list[str]
     """Jobs whose leases were not renewed."""
     next_heartbeat_ms: int
-    """The longest that an idle worker should wait, to stay healthy."""
+    """An idle worker must send its next heartbeat within this time to stay healthy."""
     position: int
 
 
 class ClaimJobs(Request):
-    """Lease up to `limit` jobs, waiting up to `waitMs` for the first. A `claimId` gives the same jobs again."""
+    """Lease up to `limit` jobs, waiting up to `waitMs` for the first. Repeating a `claimId` returns the same jobs."""
 
     worker_id: Id
     claim_id: Id
@@ -57,6 +59,8 @@ class ClaimJobs(Request):
 
 
 class JobRequest(Record):
+    """Everything that a worker needs to carry out a job."""
+
     job_id: str
     run_id: str
     idempotency_key: str
@@ -71,7 +75,7 @@ class JobRequest(Record):
     max_attempts: int
     version: Literal["executor-job-request-v1"] = "executor-job-request-v1"
     step: Step | UnsetType = UNSET
-    """What to do, in place of an instruction, when the job is a step of a plan."""
+    """For a job that is a step of a plan: the step to run, instead of an instruction."""
     traceparent: str | None = None
 
 
@@ -89,33 +93,36 @@ class ClaimReply(Record):
 
 
 class StartJob(Lease):
-    """Ask to launch a leased job. A worker launches nothing until this is acknowledged."""
+    """Ask to start a leased job. A worker must not launch the agent until this succeeds."""
 
     fenced: bool | None = None
-    """Whether the agent dies before the lease can expire. Unless told, all but `goosed` and tools are taken to."""
+    """Whether the agent is guaranteed to stop before the lease expires.
+
+    By default, true except for `goosed` and tools.
+    """
 
 
 class ReportProgress(Lease):
-    """A report whose `serial` is not above the last one's is a repeat."""
+    """Report a job's progress. A report whose `serial` is not above the previous one is treated as a repeat."""
 
     serial: Count
     stage: Label = "working"
     percent: Annotated[int, Meta(ge=0, le=100)] | None = None
     message: Annotated[str, Meta(max_length=MAX_PROGRESS_CHARACTERS)] = ""
-    """Private: it is kept in the log and shown nowhere else."""
+    """Stored in the event's private body, and not shown anywhere else."""
 
 
 class CompleteJob(Lease):
-    """End an attempt."""
+    """Report the outcome of an attempt."""
 
     outcome: Outcome
     retryable: bool = False
     error_code: Label | None = None
     artifacts: Artifacts = ()
     confirmed_stopped: bool = True
-    """False when the agent may still be writing, which keeps its workspace held."""
+    """Send false if the agent may still be writing. Its workspace is then held."""
     result: StepResult | UnsetType = UNSET
-    """What came of a plan's step. A step that ends without one is taken to have been cut short."""
+    """The result of a plan's step. A step that ends without a result counts as interrupted."""
 
 
 class AttachArtifact(Lease):
@@ -127,12 +134,12 @@ class FindInput(Lease):
 
 
 class ReleaseWorkspace(Request):
-    """End the hold on a workspace, knowing that the job's agent has stopped."""
+    """Release a held workspace. Send it only once the job's agent is known to have stopped."""
 
     workspace: Label
     job_id: Id
     attempt: Count | None = None
-    """A worker names its own, so that a late word cannot end the hold of a later attempt."""
+    """A worker sends its attempt number, so that a delayed request cannot release the hold of a later attempt."""
 
 
 class ReleaseReply(Record):
@@ -166,12 +173,16 @@ class WorkspaceReleased(Event):
 
 
 class WorkspaceHold(Record):
+    """A workspace in which no job may start, because an earlier job's agent may still be running there."""
+
     workspace: str
     job_id: str
     since: datetime
 
 
 class Fleet(Record):
+    """The known workers and the held workspaces."""
+
     workers: list[WorkerStatus]
     held_workspaces: list[WorkspaceHold]
 
