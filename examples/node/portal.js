@@ -1,4 +1,4 @@
-// A Portal in miniature, on the official NATS client. Each line of input is a user id, and starts a run.
+// A minimal Portal, using the official NATS client. Each line of input is a user id, and starts a run.
 //
 //   npm install
 //   set -a; . ~/.local/share/memind-orchestrator/env; set +a
@@ -26,7 +26,7 @@ const token = setting("SERVICE_TOKEN");
 const nats = await connect({ servers: setting("NATS_URL").split(","), user: "service", pass: token });
 const js = jetstream(nats);
 
-// Subscribe first and read second, so that no change falls between the two.
+// Subscribe first and read second, so that a change between the two is not missed.
 const consumer = await js.consumers.get("MEMIND_PROJECTIONS", {
   filter_subjects: "memind.proj.routing.current",
   deliver_policy: DeliverPolicy.Last,

@@ -1,5 +1,5 @@
 // Subscribes to readiness, publishes one Portal event, and sees it take effect.
-// The event says that a Portal is not observing, which holds readiness back for five minutes.
+// The event says that a Portal is not observing, which makes readiness fail for five minutes.
 //
 //   npm install
 //   set -a; . ~/.local/share/memind-orchestrator/env; set +a

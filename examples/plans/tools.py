@@ -1,4 +1,4 @@
-"""Tools for plans that keep a site's pages."""
+"""Tools for plans that maintain a site's pages."""
 
 from pathlib import Path
 

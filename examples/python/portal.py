@@ -1,4 +1,4 @@
-"""A Portal in miniature: it runs tasks itself, and the kit has them observed.
+"""A minimal Portal. It runs tasks itself, and reports them to the orchestrator through the kit.
 
 memind-orchestrator routing set --mode shadow
 export MEMIND_ORCHESTRATOR_SHADOW_OBSERVATION_ENABLED=1
@@ -16,7 +16,7 @@ from memind_orchestrator.portal import Check, PortalKit, Task
 
 
 async def run_natively() -> list[Check]:
-    """Where a real Portal's agent works, and its delivery guards check the result."""
+    """A real Portal runs its agent here, and validates the result."""
     await asyncio.sleep(0.02)
     return [Check("schema", "passed")]
 

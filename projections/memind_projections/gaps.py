@@ -1,4 +1,4 @@
-"""The tables of serials: the highest of each Portal process, and the gaps beneath it."""
+"""The `readiness` read model's tables of serial numbers, which reveal lost Portal events."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -52,6 +52,8 @@ where before >= $1 and position > $2
 
 
 class SerialGapTables:
+    """Stores a `SerialTracker` for each Portal process: its highest serial, and the gaps below that."""
+
     def __init__(self, schema: str) -> None:
         self._schema = schema
 
@@ -68,24 +70,28 @@ class SerialGapTables:
         ]
         if not numbered:
             return
-        boots: defaultdict[str, SerialTracker] = defaultdict(SerialTracker)
+        trackers: defaultdict[str, SerialTracker] = defaultdict(SerialTracker)
         for boot_id, highest in await db.fetch(
             _HIGHEST.format(schema=self._schema), {each[0] for each in numbered}
         ):
-            boots[boot_id].highest = highest
-        if late := [(boot_id, serial) for boot_id, serial, *_ in numbered if serial < boots[boot_id].highest]:
+            trackers[boot_id].highest = highest
+        if late := [
+            (boot_id, serial) for boot_id, serial, *_ in numbered if serial < trackers[boot_id].highest
+        ]:
             taken = await db.fetch(_TAKE_GAPS.format(schema=self._schema), *zip(*late, strict=True))
             for boot_id, *gap in sorted(map(tuple, taken)):
-                boots[boot_id].gaps.append(Gap(*gap))
+                trackers[boot_id].gaps.append(Gap(*gap))
         for boot_id, serial, recorded, time in numbered:
-            boots[boot_id].receive(serial, recorded.position, time)
+            trackers[boot_id].receive(serial, recorded.position, time)
         latest = {boot_id: recorded for boot_id, _, recorded, _ in numbered}
-        rows = [(boot_id, boot.highest, latest[boot_id].time.date()) for boot_id, boot in boots.items()]
+        rows = [
+            (boot_id, tracker.highest, latest[boot_id].time.date()) for boot_id, tracker in trackers.items()
+        ]
         await db.execute(_SAVE_HIGHEST.format(schema=self._schema), *zip(*rows, strict=True))
-        if gaps := [(boot_id, *gap) for boot_id, boot in boots.items() for gap in boot.gaps]:
+        if gaps := [(boot_id, *gap) for boot_id, tracker in trackers.items() for gap in tracker.gaps]:
             await db.execute(_SAVE_GAPS.format(schema=self._schema), *zip(*gaps, strict=True))
 
-    async def forget(self, db: Connection, before: datetime) -> None:
+    async def prune(self, db: Connection, before: datetime) -> None:
         await prune_rows(db, f"{self._schema}.readiness_boots", "heard_on < $1", before.date())
         await prune_rows(db, f"{self._schema}.readiness_gaps", "before < $1", before)
 

@@ -1,4 +1,4 @@
-"""What a projector needs to know about a read model."""
+"""The base classes of read models: what a projector needs to create, update and publish one."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Sequence
@@ -16,11 +16,15 @@ else:
     Connection = PoolConnectionProxy
 
 LoadHistories = Callable[[Collection[str]], Awaitable[list[RecordedEvent]]]
-"""Fetches the events that some streams had before the batch at hand."""
+"""Loads the events that the given streams had before the current batch."""
 
 
 class Projection(ABC):
-    """A read model. It sees public bodies only, so nothing private can reach its tables or stream."""
+    """A read model: tables that a projector keeps up to date by folding the log into them.
+
+    It is given public event bodies only, so nothing private can reach its tables. It has no projection
+    stream unless it is a `PublishedProjection`, or has a reporter in the projector.
+    """
 
     name: ClassVar[str]
     version: ClassVar[int]
@@ -28,10 +32,11 @@ class Projection(ABC):
     kinds: ClassVar[tuple[str, ...]]
     """The kinds of stream that it folds."""
     tables: ClassVar[tuple[str, ...]]
+    """The tables that `create` makes in `self.schema`. A rebuild fills them in another schema first."""
     sees_private: ClassVar[bool] = False
-    """The one exception is routing, whose user allowlist Portal needs."""
+    """Also give it private bodies. Only `routing` sets this, because Portal needs the user allowlist."""
     prefers_large_batches: ClassVar[bool] = False
-    """A batch costs much the same whatever its size, so under load it pays to let events gather."""
+    """A batch costs about the same whatever its size, so under load the projector pauses between batches."""
 
     def __init__(self, schema: str = "memind_orchestrator") -> None:
         self.schema = schema
@@ -41,12 +46,14 @@ class Projection(ABC):
         """Make the empty tables."""
 
     @abstractmethod
-    async def apply(self, db: Connection, events: Sequence[RecordedEvent], histories: LoadHistories) -> None:
+    async def apply(
+        self, db: Connection, events: Sequence[RecordedEvent], load_histories: LoadHistories
+    ) -> None:
         """Fold a batch, in the transaction that also moves the checkpoint."""
 
 
 class PublishedProjection(Projection):
-    """One whose stream carries its rows. Any other has a reporter, which works out what to publish."""
+    """A read model whose changed rows are published on its projection stream."""
 
     @abstractmethod
     async def updates(self, db: Connection, after: int, limit: int) -> list[Update[Raw]]:

@@ -1,4 +1,4 @@
-"""Takes rows that no window needs out of a read model, when retention has swept the log."""
+"""Deletes old rows from the evidence read models when retention erases old events from the log."""
 
 from abc import abstractmethod
 from collections.abc import Collection, Sequence
@@ -10,36 +10,39 @@ from memind_schemas.erasure import Erased
 from memind_schemas.stored import RecordedEvent
 
 MAX_ROWS_PER_PRUNE = 50_000
-"""The first sweep of an old log would otherwise outlast its transaction. Later sweeps take the rest."""
+"""Keeps the first sweep of an old log within its transaction's time limit. Later sweeps delete the rest."""
 
 
 class PrunedProjection(Projection):
-    """A tombstone does not say what it erased, so all that no window needs goes with it.
+    """A read model that deletes its rows older than `READ_MODEL_RETENTION` whenever it sees a tombstone.
 
-    That is nearly a day more than the log has lost, so what is left is what a fresh fold would make.
+    A tombstone does not say what was erased, so rows are pruned by age. The log keeps events nearly a day
+    longer than this, so the remaining rows are the same as a rebuild would produce.
     """
 
-    async def apply(self, db: Connection, events: Sequence[RecordedEvent], histories: LoadHistories) -> None:
-        """It forgets at the tombstone's place, so that the rows do not depend on where a batch ends."""
+    async def apply(
+        self, db: Connection, events: Sequence[RecordedEvent], load_histories: LoadHistories
+    ) -> None:
+        """Prune at the last tombstone's position, so that the rows do not depend on where batches end."""
         end = max((n for n, each in enumerate(events, 1) if isinstance(each.event, Erased)), default=0)
-        swept, since = events[:end], events[end:]
+        before_prune, after_prune = events[:end], events[end:]
 
-        async def with_the_swept(streams: Collection[str]) -> list[RecordedEvent]:
+        async def load_updated_histories(streams: Collection[str]) -> list[RecordedEvent]:
             wanted = set(streams)
-            return [*await histories(streams), *(each for each in swept if each.stream in wanted)]
+            return [*await load_histories(streams), *(each for each in before_prune if each.stream in wanted)]
 
-        if swept:
-            await self._fold(db, swept, histories)
-            await self._forget(db, swept[-1].time - READ_MODEL_RETENTION)
-        await self._fold(db, since, with_the_swept)
+        if before_prune:
+            await self._fold(db, before_prune, load_histories)
+            await self._prune(db, before_prune[-1].time - READ_MODEL_RETENTION)
+        await self._fold(db, after_prune, load_updated_histories)
 
     @abstractmethod
     async def _fold(
-        self, db: Connection, events: Sequence[RecordedEvent], histories: LoadHistories
+        self, db: Connection, events: Sequence[RecordedEvent], load_histories: LoadHistories
     ) -> None: ...
 
     @abstractmethod
-    async def _forget(self, db: Connection, before: datetime) -> None: ...
+    async def _prune(self, db: Connection, before: datetime) -> None: ...
 
 
 async def prune_rows(db: Connection, table: str, condition: str, *values: object) -> None:

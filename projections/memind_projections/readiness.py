@@ -1,4 +1,7 @@
-"""The `readiness` read model: each Portal's wiring, and the holes in the evidence. It holds no verdict."""
+"""The `readiness` read model: each Portal's wiring, and the holes in the evidence.
+
+The verdict is not stored. It depends on the time, so it is computed for each read.
+"""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -44,7 +47,7 @@ create table {schema}.readiness_acknowledged (through bigint primary key);
 insert into {schema}.readiness_acknowledged values (0)
 """
 
-# The latest report stands. Of two in one millisecond, the one that says less is enabled.
+# Keep the latest report. Of two with the same time, keep the one with less enabled.
 _REPORT = """
 insert into {schema}.readiness_portals as known values ($1, $2, $3, $4, $5)
 on conflict (portal_id) do update
@@ -56,7 +59,7 @@ _REFUSE = """
 insert into {schema}.readiness_refusals
 select * from unnest($1::bigint[], $2::timestamptz[], $3::text[], $4::text[], $5::boolean[], $6::boolean[])
 """
-_MEND = """
+_REPAIR = """
 update {schema}.readiness_refusals set mended = true where event_id = any($1) and not (mended or conflict)
 """
 _ACKNOWLEDGE = "update {schema}.readiness_acknowledged set through = greatest(through, $1)"
@@ -79,7 +82,8 @@ where position <= $1 and refused_at >= $4 order by position desc limit $2
 class ReadinessProjection(PrunedProjection):
     name = "readiness"
     version = 2
-    kinds = ("portal", "refusal", "acknowledgement", "routing")  # routing only wakes it, to judge again
+    # Routing events change no rows. They wake the projector, so that it publishes a new verdict.
+    kinds = ("portal", "refusal", "acknowledgement", "routing")
     tables = (
         "readiness_portals",
         "readiness_refusals",
@@ -97,37 +101,41 @@ class ReadinessProjection(PrunedProjection):
         await db.execute(_CREATE.format(schema=self.schema))
         await self.gaps.create(db)
 
-    async def _fold(self, db: Connection, events: Sequence[RecordedEvent], histories: LoadHistories) -> None:
-        good, refused = [], []
+    async def _fold(
+        self, db: Connection, events: Sequence[RecordedEvent], load_histories: LoadHistories
+    ) -> None:
+        accepted, refused = [], []
         for recorded in events:
             match event := recorded.event:
                 case PortalEventRecorded():
-                    good.append((recorded, event))
+                    accepted.append((recorded, event))
                 case PortalEventRefused():
                     refused.append((recorded, event))
                 case EvidenceAcknowledged():
                     await db.execute(_ACKNOWLEDGE.format(schema=self.schema), event.through)
         if refused:
-            await self._refuse(db, refused, histories)
-        if good:
-            await db.execute(_MEND.format(schema=self.schema), [each.event.event_id for _, each in good])
-            await self._report(db, [each for _, each in good])
-            await self.gaps.receive(db, good)
+            await self._store_refusals(db, refused, load_histories)
+        if accepted:
+            await db.execute(
+                _REPAIR.format(schema=self.schema), [each.event.event_id for _, each in accepted]
+            )
+            await self._store_wiring(db, [each for _, each in accepted])
+            await self.gaps.receive(db, accepted)
 
-    async def _forget(self, db: Connection, before: datetime) -> None:
+    async def _prune(self, db: Connection, before: datetime) -> None:
         await prune_rows(db, f"{self.schema}.readiness_portals", "heard_at < $1", before)
         await prune_rows(db, f"{self.schema}.readiness_refusals", "refused_at < $1", before)
-        await self.gaps.forget(db, before)
+        await self.gaps.prune(db, before)
 
-    async def _refuse(
+    async def _store_refusals(
         self,
         db: Connection,
         refused: Sequence[tuple[RecordedEvent, PortalEventRefused]],
-        histories: LoadHistories,
+        load_histories: LoadHistories,
     ) -> None:
-        """The good event of the same id may have come first."""
-        mendable = {evidence.stream_of(each.event_id): each.event_id for _, each in refused if each.event_id}
-        known = {mendable[recorded.stream] for recorded in await histories(list(mendable))}
+        """Store refusals. One is already repaired if a valid event with its id was recorded earlier."""
+        event_ids = {evidence.stream_of(each.event_id): each.event_id for _, each in refused if each.event_id}
+        known = {event_ids[recorded.stream] for recorded in await load_histories(list(event_ids))}
         rows = [
             (
                 recorded.position,
@@ -141,7 +149,7 @@ class ReadinessProjection(PrunedProjection):
         ]
         await db.execute(_REFUSE.format(schema=self.schema), *zip(*rows, strict=True))
 
-    async def _report(self, db: Connection, events: Sequence[PortalEventRecorded]) -> None:
+    async def _store_wiring(self, db: Connection, events: Sequence[PortalEventRecorded]) -> None:
         reports = [
             (each.occurred_at, each.event.data) for each in events if isinstance(each.event, WiringReported)
         ]
@@ -163,13 +171,13 @@ class ReadinessProjection(PrunedProjection):
         return through
 
     async def portals(self, db: Connection, since: datetime) -> list[PortalWiring]:
-        """None is marked silent: that is for the verdict to say."""
+        """The Portals that have reported since a time. `silent` is left false; the verdict sets it."""
         return [PortalWiring(*row) for row in await db.fetch(_PORTALS.format(schema=self.schema), since)]
 
     async def open_refusals(
         self, db: Connection, since: datetime, acknowledged: int
     ) -> tuple[int, datetime | None]:
-        """How many there are, and the time of the earliest."""
+        """The number of refusals that are neither repaired nor acknowledged, and the time of the earliest."""
         ((count, earliest),) = await db.fetch(_OPEN_REFUSALS.format(schema=self.schema), since, acknowledged)
         return count, earliest
 

@@ -1,4 +1,4 @@
-"""The table of tallies. Each mark is counted at every width, so any window is the sum of a few dozen rows."""
+"""The `shadow` read model's table of rollups."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
@@ -7,13 +7,13 @@ from typing import Any, get_args
 
 from msgspec import msgpack
 
-from memind_domain.evidence.rollup import Measure, Rollup, RollupKey, RollupRow
+from memind_domain.evidence.rollup import CONFIRMED, IN_GRACE, Measure, Rollup, RollupKey, RollupRow
 from memind_domain.evidence.window import BUCKET_WIDTHS, Window
 from memind_projections.projection import Connection
 from memind_projections.pruning import prune_rows
 from memind_schemas.portal import SESSION_BUCKETS
 
-# The rows of the present are rewritten with every batch: leave them room, and do not compress them.
+# The newest rows are rewritten by every batch, so pages keep free space and values are not compressed.
 _CREATE = """
 create table {table} (
     width           integer not null,
@@ -35,7 +35,7 @@ alter table {table} alter facts set storage external, alter latencies set storag
 _KEY = "width, measure, start, task_type, routing_version"
 _KEYS = "$1::integer[], $2::text[], $3::bigint[], $4::text[], $5::bigint[]"
 
-# `offset 0` keeps each key a probe of the index, whatever size the table had when the plan was made.
+# `offset 0` forces an index lookup for each key, whatever size the table had when the plan was made.
 _FIND = f"""
 select found.* from unnest({_KEYS}) as wanted ({_KEY}), lateral (
     select {_KEY}, facts, latencies, sessions from {{table}}
@@ -60,7 +60,7 @@ select found.* from unnest($1::integer[], $2::bigint[], $3::bigint[]) as stretch
     offset 0
 ) as found
 """
-_PARTS = "measure, start, task_type, routing_version, facts, latencies, session_bits"
+_ROW_COLUMNS = "measure, start, task_type, routing_version, facts, latencies, session_bits"
 
 _SECONDS = "from {table} where measure = 'sample' and width = 1 and start >= $1"
 _EARLIEST = f"select start {_SECONDS} order by start limit 1"
@@ -73,6 +73,8 @@ _unpack = msgpack.Decoder().decode
 
 
 class RollupTable:
+    """Stores each count at every bucket width, so that any window is the sum of a few dozen rows."""
+
     def __init__(self, table: str) -> None:
         self._table = table
 
@@ -84,24 +86,24 @@ class RollupTable:
         for row in await db.fetch(_FIND.format(table=self._table), *zip(*changes, strict=True)):
             changes[row[:5]].add(*map(_unpack, row[5:]))
         kept, emptied = [], []
-        for key, tally in changes.items():
-            if columns := _columns(tally):
+        for key, rollup in changes.items():
+            if columns := _columns(rollup):
                 kept.append((*key, *columns))
             else:
-                emptied.append(key)  # a fold in other batches would never have made this row
+                emptied.append(key)  # delete it, so the table does not depend on where batches end
         if kept:
             await db.execute(_SAVE.format(table=self._table), *zip(*kept, strict=True))
         if emptied:
             await db.executemany(_DELETE.format(table=self._table), emptied)
 
-    async def forget(self, db: Connection, before: datetime) -> None:
+    async def prune(self, db: Connection, before: datetime) -> None:
         old = "measure = any($1) and width = any($2) and start < $3"
         await prune_rows(db, self._table, old, get_args(Measure), BUCKET_WIDTHS, int(before.timestamp()))
 
     async def rows(
         self, db: Connection, measures: Collection[Measure], window: Window, task_type: str | None = None
     ) -> list[RollupRow]:
-        rows = await self._covering(db, _PARTS, measures, window, task_type)
+        rows = await self._covering(db, _ROW_COLUMNS, measures, window, task_type)
         return [
             RollupRow(RollupKey(*row[:4]), _unpack(row[4]), _unpack(row[5]), int.from_bytes(row[6]))
             for row in rows
@@ -112,7 +114,7 @@ class RollupTable:
     ) -> int:
         """How many runs in the grace period have no Native outcome."""
         rows = await self._covering(db, "facts", measures, grace, task_type)
-        return sum(_unpack(facts).get("excusable", 0) for (facts,) in rows)
+        return sum(_unpack(counters).get(IN_GRACE, 0) for (counters,) in rows)
 
     async def earliest_sample(self, db: Connection, window: Window) -> int | None:
         second: int | None = await db.fetchval(_EARLIEST.format(table=self._table), window.start)
@@ -131,29 +133,33 @@ class RollupTable:
         task_type: str | None,
     ) -> list[Any]:
         sql = _COVERING.format(table=self._table, columns=columns)
-        return await db.fetch(sql, *zip(*window.cover(), strict=True), measures, task_type)
+        return await db.fetch(sql, *zip(*window.bucket_ranges(), strict=True), measures, task_type)
 
 
 def _at_every_width(by_second: Mapping[RollupKey, Rollup]) -> dict[tuple[Any, ...], Rollup]:
-    level: Mapping[tuple[Any, ...], Rollup] = {(1, *key): tally for key, tally in by_second.items()}
+    level: Mapping[tuple[Any, ...], Rollup] = {(1, *key): rollup for key, rollup in by_second.items()}
     changes = dict(level)
     for width in BUCKET_WIDTHS[1:]:
         wider: defaultdict[tuple[Any, ...], Rollup] = defaultdict(Rollup)
-        for (_, measure, start, task_type, version), tally in level.items():
+        for (_, measure, start, task_type, version), rollup in level.items():
             key = width, measure, start - start % width, task_type, version
-            wider[key].add(tally.facts, tally.latencies, tally.sessions)
+            wider[key].add(rollup.counters, rollup.latencies, rollup.sessions)
         changes |= (level := wider)
     return changes
 
 
-def _columns(tally: Rollup) -> tuple[object, ...] | None:
-    """Sorted and without zeros, so that equal tallies are equal bytes. None if nothing is left."""
-    facts, latencies, sessions = _tidy(tally.facts), _tidy(tally.latencies), _tidy(tally.sessions)
-    if not (facts or latencies):
+def _columns(rollup: Rollup) -> tuple[object, ...] | None:
+    """A row's values, or None if it is empty. Sorted and without zeros, so equal rollups have equal bytes."""
+    counters, latencies, sessions = (
+        _sorted_nonzero(rollup.counters),
+        _sorted_nonzero(rollup.latencies),
+        _sorted_nonzero(rollup.sessions),
+    )
+    if not (counters or latencies):
         return None
     bits = sum(map(_BITS.__getitem__, sessions)).to_bytes(SESSION_BUCKETS // 8).lstrip(b"\0")
-    return facts.get("firm", 0), _pack(facts), _pack(latencies), _pack(sessions), bits
+    return counters.get(CONFIRMED, 0), _pack(counters), _pack(latencies), _pack(sessions), bits
 
 
-def _tidy(counts: Mapping[Any, int]) -> dict[Any, int]:
+def _sorted_nonzero(counts: Mapping[Any, int]) -> dict[Any, int]:
     return {key: count for key in sorted(counts) if (count := counts[key])}

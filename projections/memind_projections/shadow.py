@@ -1,4 +1,4 @@
-"""The `shadow` read model: a dossier for each run that Portal reported, and the tallies over them."""
+"""The `shadow` read model: the evidence for each run that Portal reported, and the rollups over it."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -19,7 +19,7 @@ from memind_projections.rollups import RollupTable
 from memind_schemas.portal import HandoffConcluded, PortalEventRecorded, WiringReported
 from memind_schemas.stored import RecordedEvent
 
-MOST_UNANSWERED = 10_000
+MAX_UNANSWERED = 10_000
 """Counting stops here. One is enough to block readiness."""
 
 # The three `owed` columns are null unless a shadow decision waits for its outcome.
@@ -50,17 +50,20 @@ select count(*) filter (where owed_first <= $4), min(owed_first) filter (where o
 from (
     select owed_first, owed_last from {{schema}}.shadow_dossiers
     where owed_first >= $1 and owed_last >= $2 and owed_position > $3
-    order by owed_first limit {MOST_UNANSWERED}
+    order by owed_first limit {MAX_UNANSWERED}
 ) as owed
 """
 
 _pack = msgpack.Encoder().encode
 _unpack = msgpack.Decoder(RunEvidence).decode
-_BLANK = RunEvidence()
+_NO_EVIDENCE = RunEvidence()
 
 
 class Unanswered(NamedTuple):
+    """The shadow decisions in a window that have no outcome."""
+
     overdue: int
+    """How many are past their grace period."""
     next_overdue: datetime | None
     earliest: datetime | None
 
@@ -80,7 +83,9 @@ class ShadowProjection(PrunedProjection):
         await db.execute(_CREATE.format(schema=self.schema))
         await self.rollups.create(db)
 
-    async def _fold(self, db: Connection, events: Sequence[RecordedEvent], histories: LoadHistories) -> None:
+    async def _fold(
+        self, db: Connection, events: Sequence[RecordedEvent], load_histories: LoadHistories
+    ) -> None:
         changes: defaultdict[RollupKey, Rollup] = defaultdict(Rollup)
         reports = defaultdict(list)
         for recorded in events:
@@ -88,16 +93,16 @@ class ShadowProjection(PrunedProjection):
                 case PortalEventRecorded() if not isinstance(event.event, WiringReported):
                     reports[event.event.run_id].append((event, recorded))
                 case HandoffConcluded():
-                    mark = deltas.for_handoff(event, recorded.time)
-                    changes[mark.key].note(mark, 1)
+                    delta = deltas.for_handoff(event, recorded.time)
+                    changes[delta.key].apply(delta, 1)
         if reports:
             await self._merge(db, reports, changes)
         if changes:
             await self.rollups.add(db, changes)
 
-    async def _forget(self, db: Connection, before: datetime) -> None:
+    async def _prune(self, db: Connection, before: datetime) -> None:
         await prune_rows(db, f"{self.schema}.shadow_dossiers", "reported_at < $1", _hour(before))
-        await self.rollups.forget(db, before)
+        await self.rollups.prune(db, before)
 
     async def _merge(
         self,
@@ -105,20 +110,20 @@ class ShadowProjection(PrunedProjection):
         reports: Mapping[str, Sequence[tuple[PortalEventRecorded, RecordedEvent]]],
         changes: defaultdict[RollupKey, Rollup],
     ) -> None:
-        """Take back what each run had added to the tallies, and add what it does now."""
+        """Merge new reports into each run's evidence, subtracting its old deltas and adding its new ones."""
         stored = {
             run_id: _unpack(packed)
             for run_id, packed in await db.fetch(_FIND.format(schema=self.schema), list(reports))
         }
         rows = []
-        for run_id, its_reports in reports.items():
-            before = after = stored.get(run_id, _BLANK)
-            for event, recorded in its_reports:
+        for run_id, run_reports in reports.items():
+            before = after = stored.get(run_id, _NO_EVIDENCE)
+            for event, recorded in run_reports:
                 after = run_evidence.evolve(after, event, recorded.position)
             for sign, state in (-1, before), (1, after):
-                for mark in deltas.for_run(state):
-                    changes[mark.key].note(mark, sign)
-            rows.append((run_id, _pack(after), _hour(recorded.time), *_owed(after)))
+                for delta in deltas.for_run(state):
+                    changes[delta.key].apply(delta, sign)
+            rows.append((run_id, _pack(after), _hour(recorded.time), *_owed_columns(after)))
         await db.execute(_SAVE.format(schema=self.schema), *zip(*rows, strict=True))
 
     async def unanswered(
@@ -137,7 +142,7 @@ def _hour(time: datetime) -> datetime:
     return time.replace(minute=0, second=0, microsecond=0)
 
 
-def _owed(state: RunEvidence) -> tuple[int | None, ...]:
+def _owed_columns(state: RunEvidence) -> tuple[int | None, ...]:
     if decision := state.unanswered:
-        return decision.seen.first, decision.seen.last, decision.observed_from
+        return decision.reports.first, decision.reports.last, decision.outcome_expected_from
     return None, None, None

@@ -1,4 +1,4 @@
-"""A read model with one row a stream: the snapshot, ready to serve, and the columns it is filtered by."""
+"""The base class of read models that keep one row for each stream."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ from memind_schemas.pages import PageQuery
 from memind_schemas.stored import RecordedEvent
 
 PAGE_BYTES = 4 * 2**20
-"""A page ends once it holds this much, whatever its limit."""
+"""A page ends once it holds this many bytes, whatever its limit."""
 
 _CREATE = """
 create table {table} (
@@ -38,7 +38,7 @@ create index on {table} ({column}, created)
 """
 
 _COLUMNS = {"key": "text", "created": "bigint", "position": "bigint", "revision": "integer", "state": "bytea"}
-# Not COPY: PostgreSQL would wait for the rest of a frozen process's rows without limit, holding its locks.
+# Not COPY: if this process froze mid-COPY, PostgreSQL would wait for it forever while holding locks.
 _INSERT = "insert into {table} ({columns}) select * from unnest({arrays})"
 _OR_UPDATE = " on conflict (key) do update set ({columns}) = ({excluded})"
 
@@ -63,6 +63,8 @@ class SnapshotPage(NamedTuple):
 
 
 class SnapshotProjection(PublishedProjection):
+    """Keeps each stream's snapshot as encoded JSON, with a column for each field that lists filter by."""
+
     filters: ClassVar[tuple[str, ...]]
     """Fields of the snapshot, each also an optional field of the list's query."""
 
@@ -92,15 +94,17 @@ class SnapshotProjection(PublishedProjection):
         for column in self.filters:
             await db.execute(_ADD_FILTER.format(table=self._table, column=column))
 
-    async def apply(self, db: Connection, events: Sequence[RecordedEvent], histories: LoadHistories) -> None:
+    async def apply(
+        self, db: Connection, events: Sequence[RecordedEvent], load_histories: LoadHistories
+    ) -> None:
         begun = {recorded.stream for recorded in events if recorded.sequence == 1}
         continued = {recorded.stream for recorded in events} - begun
-        earlier = await histories(continued) if continued else []
-        # A stream with no beginning was erased a moment ago, and only its tombstone is left to fold.
-        if blank := continued - {recorded.stream for recorded in earlier}:
-            events = [each for each in events if each.stream not in blank or isinstance(each.event, Erased)]
+        earlier = await load_histories(continued) if continued else []
+        # A continued stream with no earlier events has just been erased. Fold only its tombstone.
+        if erased := continued - {recorded.stream for recorded in earlier}:
+            events = [each for each in events if each.stream not in erased or isinstance(each.event, Erased)]
         if rows := [self._row(stream) for stream in fold_all([*earlier, *events]).values()]:
-            # A plain insert is much cheaper than one that is ready for a conflict.
+            # A plain insert is much cheaper than an upsert.
             await db.execute(self._upsert if continued else self._insert, *zip(*rows, strict=True))
 
     def _row(self, stream: Stream[Any]) -> tuple[object, ...]:
@@ -125,9 +129,10 @@ class SnapshotProjection(PublishedProjection):
 
     async def page(self, db: Connection, query: PageQuery) -> SnapshotPage:
         wanted = {column: value for column in self.filters if (value := getattr(query, column)) is not None}
-        # A deleted row matches no filter. Not saying so keeps the planner off the index of all rows.
-        tests = [f"{column} = ${number}" for number, column in enumerate(wanted, 3)]
-        filters = " and ".join(tests) or "state is not null"
+        # A deleted row matches no filter, so filtered queries omit `state is not null`. With it, the
+        # planner would choose the index of all rows instead of the filter's index.
+        conditions = [f"{column} = ${number}" for number, column in enumerate(wanted, 3)]
+        filters = " and ".join(conditions) or "state is not null"
         sql = _LIST.format(table=self._table, filters=filters, page_bytes=PAGE_BYTES)
         rows = await db.fetch(sql, query.after or MAX_POSITION, query.limit + 1, *wanted.values())
         shown = [row for row in rows[: query.limit] if row["state"]]

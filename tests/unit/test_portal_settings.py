@@ -65,12 +65,12 @@ def test_any_other_origin_is_refused(given):
         ({"kill_switch": "maybe"}, "KILL_SWITCH"),
     ],
 )
-def test_a_wrong_setting_is_named(settings, message):
+def test_the_error_names_the_invalid_setting(settings, message):
     with pytest.raises(SetupError, match=message):
         kit_with(**LOCAL | settings)
 
 
-async def test_a_closed_gate_needs_no_other_setting_to_be_right():
+async def test_invalid_settings_are_ignored_while_observation_is_off():
     async with kit_with(shadow_observation_enabled="", url="nonsense", session_secret="") as kit:
         assert kit.observe(task()).reason == "not_wired"
 

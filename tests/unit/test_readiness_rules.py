@@ -1,4 +1,4 @@
-"""Every check, and that no contradiction can help one."""
+"""The readiness checks, and that contradictory reports never improve one."""
 
 import math
 from collections import defaultdict
@@ -13,7 +13,7 @@ from memind_domain.evidence import checks, deltas, estimates, readiness, run_evi
 from memind_domain.evidence import streams as evidence
 from memind_domain.evidence.checks import Holes, SampleTotals, Thresholds
 from memind_domain.evidence.readiness import MAX_VALIDITY, Evidence
-from memind_domain.evidence.rollup import Rollup
+from memind_domain.evidence.rollup import CONFIRMED, IN_GRACE, Rollup
 from memind_domain.evidence.serials import SerialTracker
 from memind_domain.evidence.window import Window
 from memind_domain.log import chain
@@ -28,9 +28,9 @@ SECOND = timedelta(seconds=1)
 DURABLE = {"fsync": "on", "synchronous_commit": "remote_write"}
 
 
-def samples(count=100, latencies=None, sessions=10, pending=0, **facts):
-    clean = dict.fromkeys(["firm", "completed", "measured", "native:succeeded"], count)
-    return SampleTotals(clean | facts, latencies or {12: count}, sessions, pending)
+def samples(count=100, latencies=None, sessions=10, pending=0, **counters):
+    clean = dict.fromkeys([CONFIRMED, "completed", "measured", "native:succeeded"], count)
+    return SampleTotals(clean | counters, latencies or {12: count}, sessions, pending)
 
 
 def portal(enabled=True, seconds_ago=0):
@@ -40,16 +40,16 @@ def portal(enabled=True, seconds_ago=0):
 GOOD = Evidence(1, "shadow", False, [portal()], samples(), samples(), NOW, Holes())
 
 
-def judged(probes=(), durability=DURABLE, now=NOW, **changes):
+def evaluated(probes=(), durability=DURABLE, now=NOW, **changes):
     return readiness.evaluate(GOOD._replace(**changes), probes, durability, Thresholds(), now)
 
 
 def missing(**changes):
-    return {check.id: check.missing for check in judged(**changes).checks if not check.passed}
+    return {check.id: check.missing for check in evaluated(**changes).checks if not check.passed}
 
 
 def test_good_evidence_recommends_a_review():
-    verdict = judged(
+    verdict = evaluated(
         samples=samples(latencies={estimates.latency_bin_of(2000): 95, 9000: 5}, unjoined=50, pending=50)
     )
     assert (verdict.ready, verdict.recommendation) == (True, "manual_canary_review")
@@ -90,7 +90,7 @@ def test_each_check_fails_alone_and_says_what_is_missing(changes, check, words):
 
 
 @pytest.mark.parametrize("setting", DURABLE)
-def test_durable_means_both_settings(setting):
+def test_durability_needs_both_fsync_and_synchronous_commit(setting):
     assert list(missing(durability=DURABLE | {setting: "off"})) == ["durable_checkpoint", "durable_job_store"]
 
 
@@ -107,16 +107,18 @@ def test_durable_means_both_settings(setting):
         ({"next_shift": NOW + SECOND, "samples": samples(200, {12: 190, 9000: 10})}, 1),
     ],
 )
-def test_ready_is_valid_only_while_time_cannot_undo_it(changes, seconds):
-    verdict = judged(**changes)
+def test_ready_expires_before_time_alone_could_change_it(changes, seconds):
+    verdict = evaluated(**changes)
     assert (verdict.ready, verdict.valid_until) == (True, NOW + seconds * SECOND)
 
 
-def test_only_a_change_or_a_renewal_is_news():
-    assert not readiness.should_publish(judged(), judged(now=NOW + 5 * SECOND, position=99))
-    assert not readiness.should_publish(judged(mode="off"), judged(mode="off", now=NOW + 2 * MAX_VALIDITY))
-    assert readiness.should_publish(judged(), judged(samples=samples(101)))
-    assert readiness.should_publish(judged(), judged(now=NOW + MAX_VALIDITY - SECOND))
+def test_a_verdict_is_published_only_if_it_changed_or_needs_renewing():
+    assert not readiness.should_publish(evaluated(), evaluated(now=NOW + 5 * SECOND, position=99))
+    assert not readiness.should_publish(
+        evaluated(mode="off"), evaluated(mode="off", now=NOW + 2 * MAX_VALIDITY)
+    )
+    assert readiness.should_publish(evaluated(), evaluated(samples=samples(101)))
+    assert readiness.should_publish(evaluated(), evaluated(now=NOW + MAX_VALIDITY - SECOND))
 
 
 @given(st.floats(0, 86_400_000))
@@ -126,10 +128,10 @@ def test_a_latency_is_rounded_up_by_no_more_than_the_bound(latency):
 
 @given(st.lists(st.integers(1, 20), min_size=1))
 def test_the_gaps_are_the_serials_not_received(serials):
-    boot = SerialTracker()
+    tracker = SerialTracker()
     for serial in serials:
-        boot.receive(serial, 1, NOW)
-    lost = [serial for gap in boot.gaps for serial in range(gap.first, gap.last + 1)]
+        tracker.receive(serial, 1, NOW)
+    lost = [serial for gap in tracker.gaps for serial in range(gap.first, gap.last + 1)]
     assert lost == sorted(set(range(1, max(serials))) - set(serials))
 
 
@@ -165,24 +167,24 @@ def test_a_decision_awaits_an_outcome_only_if_its_run_is_observed(killed, stoppe
 @pytest.mark.parametrize(
     "other", [{"reason": "workflow_not_allowlisted"}, {"mode": "canary"}, {"synthetic": True}]
 )
-def test_another_decision_does_not_excuse_a_missing_outcome(other):
+def test_an_outcome_is_expected_if_any_of_a_runs_decisions_calls_for_one(other):
     both = [decision("r", **other), decision("r")]
     assert merged(both).unanswered == merged(both[::-1]).unanswered is not None
 
 
 def scores(events):
-    """Each check's figure, higher being better, with the run among others that are on the edge."""
-    tallies = defaultdict(Rollup)
-    for mark in deltas.for_run(merged(events)):
+    """Each check's value (higher is better) for this run, among others that put every check near its limit."""
+    rollups = defaultdict(Rollup)
+    for delta in deltas.for_run(merged(events)):
         for seconds in 86_400, 900:
-            if mark.key.start >= Window(NOW, seconds).start:
-                tallies[seconds].note(mark, 1)
-    whole = tallies[86_400]
-    whole.add(samples(18, failed=1, unmeasured=1, unjoined=1).facts, {12: 18, 3000: 1}, {})
-    seen = SampleTotals(
-        whole.facts, whole.latencies, sum(whole.sessions.values()), tallies[900].facts["excusable"]
+            if delta.key.start >= Window(NOW, seconds).start:
+                rollups[seconds].apply(delta, 1)
+    whole = rollups[86_400]
+    whole.add(samples(18, failed=1, unmeasured=1, unjoined=1).counters, {12: 18, 3000: 1}, {})
+    totals = SampleTotals(
+        whole.counters, whole.latencies, sum(whole.sessions.values()), rollups[900].counters[IN_GRACE]
     )
-    found = {check.id: check.actual for check in checks.check_samples(seen, Thresholds())}
+    found = {check.id: check.actual for check in checks.check_samples(totals, Thresholds())}
     return found | {name: -found[name] for name in ("skip_rate", "latency_p95")}
 
 

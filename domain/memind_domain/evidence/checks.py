@@ -1,4 +1,4 @@
-"""The checks of readiness. Absent evidence fails, and each failure says what is missing."""
+"""The readiness checks. A check fails when there is no evidence, and each failure says what is missing."""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
@@ -6,16 +6,19 @@ from typing import NamedTuple
 
 from memind_domain.evidence.estimates import percentile, rate, smallest_sufficient
 from memind_domain.evidence.figures import lower_bound, native_join, outcomes
+from memind_domain.evidence.rollup import CONFIRMED
 from memind_schemas.base import Record
 from memind_schemas.health import Probe
 from memind_schemas.readiness import ReadinessCheck, WiringState
 
 FRESHNESS = "sample_freshness"
 
-_NAMED_PORTALS = 5
+_MAX_PORTALS_NAMED = 5
 
 
 class Thresholds(Record):
+    """The limits that the checks compare against. docs/readiness.md describes each."""
+
     window_seconds: int = 86_400
     min_samples: int = 100
     min_sessions: int = 10
@@ -31,65 +34,71 @@ class Thresholds(Record):
 
 
 class SampleTotals(NamedTuple):
-    facts: Mapping[str, int] = {}
+    """The sum of the sample rollups in a window."""
+
+    counters: Mapping[str, int] = {}
     latencies: Mapping[int, int] = {}
     sessions: int = 0
     pending: int = 0
-    """Without a Native outcome, and too young to be blamed for it."""
+    """Samples that have no Native outcome yet, and are still in their grace period."""
 
 
 class Holes(NamedTuple):
-    """What is in the window, and neither mended nor acknowledged."""
+    """Counts of the evidence that is missing from the window, and has not been resent or acknowledged."""
 
     refused: int = 0
     lost: int = 0
     unanswered: int = 0
 
 
-def check_wiring(wiring: WiringState, limits: Thresholds) -> ReadinessCheck:
-    heard = [portal for portal in wiring.portals if not portal.silent]
-    closed = [portal.portal_id for portal in heard if not portal.shadow_wiring_enabled]
-    wanted = []
+def check_wiring(wiring: WiringState, thresholds: Thresholds) -> ReadinessCheck:
+    reporting = [portal for portal in wiring.portals if not portal.silent]
+    closed = [portal.portal_id for portal in reporting if not portal.shadow_wiring_enabled]
+    missing = []
     if not wiring.requested:
-        wanted.append("a routing mode other than off")
+        missing.append("a routing mode other than off")
     if wiring.kill_switch:
-        wanted.append("the kill switch turned off")
-    if not heard:
-        wanted.append(f"a wiring report from a Portal in the last {limits.portal_silence_seconds} s")
+        missing.append("the kill switch turned off")
+    if not reporting:
+        missing.append(f"a wiring report from a Portal in the last {thresholds.portal_silence_seconds} s")
     if closed:
-        others = f" and {len(closed) - _NAMED_PORTALS} more" if len(closed) > _NAMED_PORTALS else ""
-        wanted.append(f"shadow observation enabled on {', '.join(closed[:_NAMED_PORTALS])}{others}")
-    return _nothing_wanted("shadow_wiring_enabled", wanted)
+        others = f" and {len(closed) - _MAX_PORTALS_NAMED} more" if len(closed) > _MAX_PORTALS_NAMED else ""
+        missing.append(f"shadow observation enabled on {', '.join(closed[:_MAX_PORTALS_NAMED])}{others}")
+    return _nothing_missing("shadow_wiring_enabled", missing)
 
 
 def check_services(probes: Sequence[Probe], durability: Mapping[str, str] | None) -> list[ReadinessCheck]:
-    """`durability` holds the store's settings that a commit's safety rests on; None if it does not answer."""
-    ailing = [f"a healthy {probe.name} ({probe.detail})" for probe in probes if not probe.ok]
+    """`durability` holds PostgreSQL's settings that make a commit durable, or is None if it did not answer."""
+    unhealthy = [f"a healthy {probe.name} ({probe.detail})" for probe in probes if not probe.ok]
     if durability is None:
         unsafe = ["an answer from PostgreSQL"]
     else:
         unsafe = [f"{name} turned on in PostgreSQL" for name, value in durability.items() if value == "off"]
     # Runs and jobs are streams of one log, so they are durable together or not at all.
     return [
-        _nothing_wanted("service_healthy", ailing),
-        _nothing_wanted("durable_checkpoint", unsafe),
-        _nothing_wanted("durable_job_store", unsafe),
+        _nothing_missing("service_healthy", unhealthy),
+        _nothing_missing("durable_checkpoint", unsafe),
+        _nothing_missing("durable_job_store", unsafe),
     ]
 
 
-def check_samples(samples: SampleTotals, limits: Thresholds) -> list[ReadinessCheck]:
-    measured, unmeasured = samples.facts.get("measured", 0), samples.facts.get("unmeasured", 0)
-    native = native_join(samples.facts, samples.pending)
+def check_samples(samples: SampleTotals, thresholds: Thresholds) -> list[ReadinessCheck]:
+    measured, unmeasured = samples.counters.get("measured", 0), samples.counters.get("unmeasured", 0)
+    native = native_join(samples.counters, samples.pending)
     joined = native.succeeded + native.failed + native.cancelled
     return [
-        _enough("sample_volume", samples.facts.get("firm", 0), limits.min_samples, "sample"),
-        _enough("session_coverage", samples.sessions, limits.min_sessions, "session"),
-        _success(samples, limits.min_success_rate),
-        _skips(samples, limits.max_skip_rate),
-        _coverage("latency_coverage", measured, unmeasured, limits.min_latency_coverage, "a latency"),
-        _latency(samples, limits.max_latency_p95_ms),
+        _enough("sample_volume", samples.counters.get(CONFIRMED, 0), thresholds.min_samples, "sample"),
+        _enough("session_coverage", samples.sessions, thresholds.min_sessions, "session"),
+        _success(samples, thresholds.min_success_rate),
+        _skips(samples, thresholds.max_skip_rate),
+        _coverage("latency_coverage", measured, unmeasured, thresholds.min_latency_coverage, "a latency"),
+        _latency(samples, thresholds.max_latency_p95_ms),
         _coverage(
-            "native_terminal_coverage", joined, native.missing, limits.min_native_coverage, "a Native outcome"
+            "native_terminal_coverage",
+            joined,
+            native.missing,
+            thresholds.min_native_coverage,
+            "a Native outcome",
         ),
     ]
 
@@ -98,30 +107,30 @@ def check_holes(holes: Holes | None) -> ReadinessCheck:
     if holes is None:
         return ReadinessCheck("evidence_complete", False, None, 0, "evidence that can be read")
     nouns = "refused event", "lost event", "missing shadow outcome"
-    listed = ", ".join(_counted(count, noun) for count, noun in zip(holes, nouns, strict=True) if count)
+    listed = ", ".join(_plural(count, noun) for count, noun in zip(holes, nouns, strict=True) if count)
     return _check("evidence_complete", not listed, sum(holes), 0, f"{listed} to be resent or acknowledged")
 
 
-def check_freshness(newest: datetime | None, now: datetime, limits: Thresholds) -> ReadinessCheck:
+def check_freshness(newest: datetime | None, now: datetime, thresholds: Thresholds) -> ReadinessCheck:
     age = None if newest is None else max(0, int((now - newest).total_seconds()))
-    oldest = limits.max_sample_age_seconds
+    oldest = thresholds.max_sample_age_seconds
     return _check(FRESHNESS, age is not None and age < oldest, age, oldest, f"a sample under {oldest} s old")
 
 
 def _success(samples: SampleTotals, required: float) -> ReadinessCheck:
-    seen = outcomes(samples.facts)
+    counts = outcomes(samples.counters)
     more = smallest_sufficient(
-        lambda more: (lower_bound(seen.completed + more, seen.total + more) or -1) >= required
+        lambda more: (lower_bound(counts.completed + more, counts.total + more) or -1) >= required
     )
-    bound = lower_bound(seen.completed, seen.total)
-    return _check("success_rate", not more, bound, required, _counted(more, "more clean sample"))
+    bound = lower_bound(counts.completed, counts.total)
+    return _check("success_rate", not more, bound, required, _plural(more, "more clean sample"))
 
 
 def _skips(samples: SampleTotals, allowed: float) -> ReadinessCheck:
-    seen = outcomes(samples.facts)
-    if (actual := rate(seen.skipped, seen.total)) is None:
+    counts = outcomes(samples.counters)
+    if (actual := rate(counts.skipped, counts.total)) is None:
         return _check("skip_rate", False, None, allowed, "a sample")
-    missing = f"{_counted(seen.skipped, 'skipped observation')} to leave the window"
+    missing = f"{_plural(counts.skipped, 'skipped observation')} to leave the window"
     return _check("skip_rate", actual <= allowed, actual, allowed, missing)
 
 
@@ -137,21 +146,21 @@ def _coverage(name: str, having: int, lacking: int, required: float, what: str) 
         missing = f"{what} for every sample" if lacking else f"a sample with {what}"
     else:
         more = smallest_sufficient(lambda more: (having + more) / (having + lacking + more) >= required)
-        missing = f"{_counted(more, 'more sample')} with {what}"
+        missing = f"{_plural(more, 'more sample')} with {what}"
     return _check(name, actual is not None and actual >= required, actual, required, missing)
 
 
 def _enough(name: str, actual: int, required: int, noun: str) -> ReadinessCheck:
-    return _check(name, actual >= required, actual, required, _counted(required - actual, f"more {noun}"))
+    return _check(name, actual >= required, actual, required, _plural(required - actual, f"more {noun}"))
 
 
-def _nothing_wanted(name: str, wanted: Sequence[str]) -> ReadinessCheck:
-    return _check(name, not wanted, not wanted, True, "; ".join(wanted))
+def _nothing_missing(name: str, missing: Sequence[str]) -> ReadinessCheck:
+    return _check(name, not missing, not missing, True, "; ".join(missing))
 
 
 def _check(name: str, passed: bool, actual: float | None, required: float, missing: str) -> ReadinessCheck:
     return ReadinessCheck(name, passed, actual, required, None if passed else missing)
 
 
-def _counted(count: int, noun: str) -> str:
+def _plural(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"

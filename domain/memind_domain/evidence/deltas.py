@@ -1,13 +1,14 @@
-"""What a run adds to the tallies.
+"""What a run adds to the rollups.
 
-Reports may disagree on whether a run belongs in a window: on its time, or on whether it is synthetic. Such a
-run is in doubt, and counts only against: its failure stands, while its success and its session do not.
+A run's reports may disagree on whether it belongs in a window: on its time, or on whether it is synthetic.
+Such a run is unconfirmed, and can only count against readiness. Its negative counters (such as a failure)
+are added, but its positive counters (such as a success) and its session are not.
 """
 
 from datetime import datetime
 
 from memind_domain.evidence.estimates import latency_bin_of, toggle_unconfirmed
-from memind_domain.evidence.rollup import CounterDelta, RollupKey
+from memind_domain.evidence.rollup import CONFIRMED, IN_GRACE, CounterDelta, RollupKey
 from memind_domain.evidence.run_evidence import (
     NATIVE_STATUSES,
     OUTCOMES,
@@ -21,18 +22,18 @@ from memind_domain.log import chain
 from memind_schemas.portal import HandoffConcluded
 
 NEGATIVE_COUNTERS = ("failed", "skipped", "unmeasured", "unjoined")
-"""The facts of a sample that can only harm it."""
+"""The sample counters that can only make readiness worse."""
 
 
-def for_run(dossier: RunEvidence) -> list[CounterDelta]:
-    marks = []
-    if dossier.sample and dossier.sample.seen.real:
-        marks += _sample(dossier.sample, dossier.native)
-    if dossier.decision and dossier.decision.seen.real:
-        marks += _decision(dossier.decision, dossier.native)
-        if dossier.native:
-            marks += _native_run(dossier.decision, dossier.native)
-    return marks
+def for_run(run: RunEvidence) -> list[CounterDelta]:
+    deltas = []
+    if run.sample and run.sample.reports.real:
+        deltas += _sample(run.sample, run.native)
+    if run.decision and run.decision.reports.real:
+        deltas += _decision(run.decision, run.native)
+        if run.native:
+            deltas += _native_run(run.decision, run.native)
+    return deltas
 
 
 def for_handoff(event: HandoffConcluded, time: datetime) -> CounterDelta:
@@ -45,63 +46,82 @@ def for_handoff(event: HandoffConcluded, time: datetime) -> CounterDelta:
 
 def _sample(sample: SampleEvidence, native: NativeEvidence | None) -> list[CounterDelta]:
     rank, error_code, task_type = sample.worst
-    credit = ["firm"]
-    against: list[str] = []
-    (against if rank else credit).append(OUTCOMES[rank])
+    positive = [CONFIRMED]
+    negative: list[str] = []
+    (negative if rank else positive).append(OUTCOMES[rank])
     if error_code:
-        against.append(f"error:{error_code}")
+        negative.append(f"error:{error_code}")
     if sample.measured:
-        credit.append("measured")
+        positive.append("measured")
     else:
-        against.append("unmeasured")
-    _join(native, credit, against)
-    key = RollupKey("sample", sample.seen.first // 1000, task_type)
-    return _place(key, sample.seen, credit, against, sample.latency_bin, trusted=sample.measured)
+        negative.append("unmeasured")
+    _count_native(native, positive, negative)
+    key = RollupKey("sample", sample.reports.first // 1000, task_type)
+    return _spread(
+        key, sample.reports, positive, negative, sample.latency_bin, latency_confirmed=sample.measured
+    )
 
 
 def _decision(decision: DecisionEvidence, native: NativeEvidence | None) -> list[CounterDelta]:
     choice = decision.choice
-    credit = ["firm", f"reason:{choice.reason}", f"mode:{choice.mode}"]
-    against: list[str] = []
+    positive = [CONFIRMED, f"reason:{choice.reason}", f"mode:{choice.mode}"]
+    negative: list[str] = []
     if choice.candidate:
-        credit.append("candidate")
+        positive.append("candidate")
     if not choice.handed_off:
-        _join(native, credit, against)
-    return _place(
-        RollupKey("decision", decision.seen.first // 1000, choice.task_type), decision.seen, credit, against
+        _count_native(native, positive, negative)
+    return _spread(
+        RollupKey("decision", decision.reports.first // 1000, choice.task_type),
+        decision.reports,
+        positive,
+        negative,
     )
 
 
 def _native_run(decision: DecisionEvidence, native: NativeEvidence) -> list[CounterDelta]:
-    seen = ReportSummary(native.seen.first, native.seen.last, synthetic=decision.seen.synthetic)
-    key = RollupKey("native", seen.first // 1000, decision.choice.task_type, decision.choice.routing_version)
+    reports = ReportSummary(native.reports.first, native.reports.last, synthetic=decision.reports.synthetic)
+    key = RollupKey(
+        "native", reports.first // 1000, decision.choice.task_type, decision.choice.routing_version
+    )
     status = [NATIVE_STATUSES[native.worst]]
-    credit, against = ([], status) if native.worst else (status, [])
-    return _place(key, seen, credit, against, latency_bin_of(max(0, seen.last - decision.seen.first)))
+    positive, negative = ([], status) if native.worst else (status, [])
+    return _spread(
+        key, reports, positive, negative, latency_bin_of(max(0, reports.last - decision.reports.first))
+    )
 
 
-def _join(native: NativeEvidence | None, credit: list[str], against: list[str]) -> None:
-    """`excusable` is a credit, so that the grace for a Native outcome runs from the earliest report."""
+def _count_native(native: NativeEvidence | None, positive: list[str], negative: list[str]) -> None:
+    """Count the Native outcome. `IN_GRACE` is positive, so the grace period starts at the first report."""
     if native:
-        credit.append(f"native:{NATIVE_STATUSES[native.worst]}")
+        positive.append(f"native:{NATIVE_STATUSES[native.worst]}")
     else:
-        credit.append("excusable")
-        against.append("unjoined")
+        positive.append(IN_GRACE)
+        negative.append("unjoined")
 
 
-def _place(
+def _spread(
     key: RollupKey,
-    seen: ReportSummary,
-    credit: list[str],
-    against: list[str],
+    reports: ReportSummary,
+    positive: list[str],
+    negative: list[str],
     latency: int | None = None,
-    trusted: bool = True,
+    latency_confirmed: bool = True,
 ) -> list[CounterDelta]:
-    """Every window reaches the present. So one that holds the first report holds all, and sees the run as
-    it is; one that holds only the last sees it in doubt."""
-    in_doubt = None if latency is None else toggle_unconfirmed(latency)
-    firm = CounterDelta(key, (*credit, *against), latency if trusted else in_doubt, seen.session)
-    if not seen.synthetic and seen.last // 1000 == key.start:
-        return [firm]
-    doubt = CounterDelta(key._replace(start=seen.last // 1000), tuple(against), in_doubt)
-    return [doubt] if seen.synthetic else [firm, doubt, doubt._replace(key=key, weight=-1)]
+    """Spread a run's counters over the buckets of its first and last reports.
+
+    Every window ends at the present, so one that includes the first report includes them all, and must
+    count the run as confirmed. One that includes only the last report must count it as unconfirmed. So
+    the unconfirmed delta is added at the last report, and subtracted again at the first.
+    """
+    unconfirmed_bin = None if latency is None else toggle_unconfirmed(latency)
+    confirmed = CounterDelta(
+        key, (*positive, *negative), latency if latency_confirmed else unconfirmed_bin, reports.session
+    )
+    if not reports.synthetic and reports.last // 1000 == key.start:
+        return [confirmed]
+    unconfirmed = CounterDelta(key._replace(start=reports.last // 1000), tuple(negative), unconfirmed_bin)
+    return (
+        [unconfirmed]
+        if reports.synthetic
+        else [confirmed, unconfirmed, unconfirmed._replace(key=key, weight=-1)]
+    )

@@ -1,4 +1,4 @@
-"""Rates, their intervals, and percentiles that err on the slow side."""
+"""Rates, confidence intervals, and latency percentiles. Percentiles are rounded up, never down."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Mapping
@@ -6,7 +6,7 @@ from math import sqrt
 
 Z = 1.96
 
-# Each is at most 2.5% or 1 ms above the one before, and round figures such as 2,000 ms are among them.
+# Each bin is at most 2.5% or 1 ms above the previous one. Round values such as 2,000 ms have a bin.
 _MANTISSAS = (*range(100, 200, 2), *range(200, 500, 5), *range(500, 1000, 10))
 _BINS: tuple[int, ...] = (
     *range(100),
@@ -36,12 +36,12 @@ def latency_bin_of(milliseconds: float) -> int:
 
 
 def toggle_unconfirmed(latency_bin: int) -> int:
-    """The key of a latency that may not belong in the histogram at all. Applied twice, it is undone."""
+    """Convert a bin to its histogram key as an unconfirmed latency (a negative number), or back."""
     return ~latency_bin
 
 
 def percentile(histogram: Mapping[int, int], percent: int) -> int | None:
-    """By nearest rank. A doubtful latency counts only if it is slower than the answer."""
+    """The nearest-rank percentile. An unconfirmed latency counts only where it raises the result."""
     counted, within = sum(histogram.values()), 0
     for latency in sorted({max(key, toggle_unconfirmed(key)) for key in histogram}):
         counted -= histogram.get(toggle_unconfirmed(latency), 0)

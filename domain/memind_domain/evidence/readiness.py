@@ -1,4 +1,4 @@
-"""The verdict: a pure function of the evidence, the services' health, the thresholds and the time."""
+"""The readiness verdict: a pure function of the evidence, service health, thresholds and time."""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
@@ -20,7 +20,7 @@ MAX_VALIDITY = timedelta(seconds=60)
 
 
 class Evidence(NamedTuple):
-    """As it stands by default, nothing could be read."""
+    """What the verdict is computed from. The defaults mean that nothing could be read."""
 
     position: int = 0
     mode: Mode = "off"
@@ -28,60 +28,62 @@ class Evidence(NamedTuple):
     portals: Sequence[PortalWiring] = ()
     samples: SampleTotals = SampleTotals()
     samples_at_expiry: SampleTotals = SampleTotals()
-    """What will be left of them, if nothing new arrives."""
+    """The samples that will still be in the window after `MAX_VALIDITY`, if no new ones arrive."""
     newest: datetime | None = None
     holes: Holes | None = None
     next_overdue: datetime | None = None
-    """When the grace of the next unanswered decision ends."""
+    """When the grace period of the next unanswered decision ends."""
     next_window_change: datetime | None = None
-    """When the next sample or hole leaves the window, or a sample's grace ends."""
+    """When the next sample or hole leaves the window, or a sample's grace period ends."""
 
 
 def evaluate(
     evidence: Evidence,
     probes: Sequence[Probe],
     durability: Mapping[str, str] | None,
-    limits: Thresholds,
+    thresholds: Thresholds,
     now: datetime,
 ) -> Readiness:
-    wiring = _wiring(evidence, limits, now)
-    found = [
-        checks.check_wiring(wiring, limits),
+    wiring = _wiring(evidence, thresholds, now)
+    results = [
+        checks.check_wiring(wiring, thresholds),
         *checks.check_services(probes, durability),
-        *checks.check_samples(evidence.samples, limits),
+        *checks.check_samples(evidence.samples, thresholds),
         checks.check_holes(evidence.holes),
-        checks.check_freshness(evidence.newest, now, limits),
+        checks.check_freshness(evidence.newest, now, thresholds),
     ]
-    ready = all(check.passed for check in found)
+    ready = all(check.passed for check in results)
     return Readiness(
         ready=ready,
         recommendation="manual_canary_review" if ready else "keep_shadow",
         evaluated_at=now,
-        valid_until=_valid_until(evidence, ready, limits, now),
-        window_seconds=limits.window_seconds,
-        checks=found,
+        valid_until=_valid_until(evidence, ready, thresholds, now),
+        window_seconds=thresholds.window_seconds,
+        checks=results,
         wiring=wiring,
         position=evidence.position,
         revision=chain.epoch_ms(now),
     )
 
 
-def should_publish(told: Readiness, verdict: Readiness) -> bool:
-    """Whether a subscriber must hear of `verdict`: it differs, or it renews a "ready" that is running out."""
-    renews = told.ready and told.valid_until - verdict.evaluated_at < MAX_VALIDITY / 4
-    return _substance(told) != _substance(verdict) or (renews and verdict.valid_until > told.valid_until)
+def should_publish(published: Readiness, verdict: Readiness) -> bool:
+    """Whether `verdict` differs from the published one, or renews a "ready" that is about to expire."""
+    renews = published.ready and published.valid_until - verdict.evaluated_at < MAX_VALIDITY / 4
+    return _without_times(published) != _without_times(verdict) or (
+        renews and verdict.valid_until > published.valid_until
+    )
 
 
-def _substance(verdict: Readiness) -> object:
-    """All but what changes with every tick of the clock."""
-    found = [
+def _without_times(verdict: Readiness) -> object:
+    """The verdict without the fields that change whenever time passes."""
+    results = [
         replace(check, actual=None) if check.id == checks.FRESHNESS else check for check in verdict.checks
     ]
-    return found, verdict.wiring, verdict.window_seconds
+    return results, verdict.wiring, verdict.window_seconds
 
 
-def _wiring(evidence: Evidence, limits: Thresholds, now: datetime) -> WiringState:
-    cutoff = now - timedelta(seconds=limits.portal_silence_seconds)
+def _wiring(evidence: Evidence, thresholds: Thresholds, now: datetime) -> WiringState:
+    cutoff = now - timedelta(seconds=thresholds.portal_silence_seconds)
     portals = [replace(portal, silent=portal.heard_at <= cutoff) for portal in evidence.portals]
     reports = {portal.shadow_wiring_enabled for portal in portals if not portal.silent}
     requested = evidence.mode != "off"
@@ -89,25 +91,28 @@ def _wiring(evidence: Evidence, limits: Thresholds, now: datetime) -> WiringStat
     return WiringState(evidence.mode, evidence.kill_switch, requested, effective, portals)
 
 
-def _valid_until(evidence: Evidence, ready: bool, limits: Thresholds, now: datetime) -> datetime:
-    silence = timedelta(seconds=limits.portal_silence_seconds)
+def _valid_until(evidence: Evidence, ready: bool, thresholds: Thresholds, now: datetime) -> datetime:
+    silence = timedelta(seconds=thresholds.portal_silence_seconds)
     ends = [now + MAX_VALIDITY, evidence.next_overdue]
     ends += [portal.heard_at + silence for portal in evidence.portals if portal.heard_at + silence > now]
     if ready and evidence.newest:
-        ends.append(evidence.newest + timedelta(seconds=limits.max_sample_age_seconds))
-    # A busy window shifts every second. That matters only if it could tip a check.
-    worst = _at_worst(evidence.samples, evidence.samples_at_expiry)
-    if not (ready and all(check.passed for check in checks.check_samples(worst, limits))):
+        ends.append(evidence.newest + timedelta(seconds=thresholds.max_sample_age_seconds))
+    # Samples leave a busy window every second. That shortens the validity only if it could change a check.
+    worst = _worst_case(evidence.samples, evidence.samples_at_expiry)
+    if not (ready and all(check.passed for check in checks.check_samples(worst, thresholds))):
         ends.append(evidence.next_window_change)
     return max(now, min(end for end in ends if end))
 
 
-def _at_worst(present: SampleTotals, later: SampleTotals) -> SampleTotals:
-    """No moment between the two is worse than this: all the good that will leave has, and none of the bad."""
+def _worst_case(present: SampleTotals, later: SampleTotals) -> SampleTotals:
+    """The worst case between two times: the good samples that will leave have left, and the bad ones remain."""
     latencies = dict(later.latencies)
     for key, count in present.latencies.items():
         if (leaving := count - later.latencies.get(key, 0)) > 0:
-            in_doubt = min(key, toggle_unconfirmed(key))
-            latencies[in_doubt] = latencies.get(in_doubt, 0) + leaving
-    facts = {**later.facts, **{fact: present.facts.get(fact, 0) for fact in NEGATIVE_COUNTERS}}
-    return later._replace(facts=facts, latencies=latencies)
+            unconfirmed_bin = min(key, toggle_unconfirmed(key))
+            latencies[unconfirmed_bin] = latencies.get(unconfirmed_bin, 0) + leaving
+    counters = {
+        **later.counters,
+        **{counter: present.counters.get(counter, 0) for counter in NEGATIVE_COUNTERS},
+    }
+    return later._replace(counters=counters, latencies=latencies)

@@ -1,4 +1,4 @@
-"""Counts that add up, so that a figure over a million runs is the sum of a few dozen tallies."""
+"""Rollups: counters for each time bucket, so that a metric over a million runs sums a few dozen rows."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -8,65 +8,73 @@ K = TypeVar("K")
 
 Measure = Literal["sample", "decision", "native", "handoff"]
 
+# Counter names are stored in the `shadow` read model, so these values must not change.
+CONFIRMED = "firm"
+"""Counts the runs whose reports all agree that they are real and in the window."""
+IN_GRACE = "excusable"
+"""Counts confirmed runs with no Native outcome. Summed over the grace period, it gives those still in it."""
+
 
 class RollupKey(NamedTuple):
     measure: Measure
     start: int
-    """The epoch second that the tally's span begins at."""
+    """The start of the time bucket, in epoch seconds."""
     task_type: str
     routing_version: int = 0
     """Kept for Native runs and handoffs only."""
 
 
 class CounterDelta(NamedTuple):
-    """What one run adds to one tally or, with a weight of -1, takes from it."""
+    """What one run adds to one rollup. With a weight of -1, it is subtracted."""
 
     key: RollupKey
-    facts: tuple[str, ...]
+    counters: tuple[str, ...]
     latency_bin: int | None = None
     session: int | None = None
     weight: int = 1
 
 
 class Rollup:
+    """The named counters, latency histogram and session counts of one `RollupKey`."""
+
     __slots__ = ("facts", "latencies", "sessions")
 
     def __init__(self) -> None:
-        self.facts: defaultdict[str, int] = defaultdict(int)
+        self.counters: defaultdict[str, int] = defaultdict(int)
         self.latencies: defaultdict[int, int] = defaultdict(int)
         self.sessions: defaultdict[int, int] = defaultdict(int)
 
-    def note(self, mark: CounterDelta, sign: int) -> None:
-        weight = mark.weight * sign
-        for fact in mark.facts:
-            self.facts[fact] += weight
-        if mark.latency_bin is not None:
-            self.latencies[mark.latency_bin] += weight
-        if mark.session is not None:
-            self.sessions[mark.session] += weight
+    def apply(self, delta: CounterDelta, sign: int) -> None:
+        weight = delta.weight * sign
+        for counter in delta.counters:
+            self.counters[counter] += weight
+        if delta.latency_bin is not None:
+            self.latencies[delta.latency_bin] += weight
+        if delta.session is not None:
+            self.sessions[delta.session] += weight
 
     def add(
-        self, facts: Mapping[str, int], latencies: Mapping[int, int], sessions: Mapping[int, int]
+        self, counters: Mapping[str, int], latencies: Mapping[int, int], sessions: Mapping[int, int]
     ) -> None:
-        _add(self.facts, facts)
+        _add(self.counters, counters)
         _add(self.latencies, latencies)
         _add(self.sessions, sessions)
 
 
 class RollupRow(NamedTuple):
-    """A tally as it is read. Its sessions are a bit each, since only their union is wanted."""
+    """A rollup as queries read it. `sessions` is a bit set, because queries need only the union."""
 
     key: RollupKey
-    facts: Mapping[str, int]
+    counters: Mapping[str, int]
     latencies: Mapping[int, int]
     sessions: int
 
 
 def sum_counters(rows: Iterable[RollupRow]) -> defaultdict[str, int]:
-    facts: defaultdict[str, int] = defaultdict(int)
+    counters: defaultdict[str, int] = defaultdict(int)
     for row in rows:
-        _add(facts, row.facts)
-    return facts
+        _add(counters, row.counters)
+    return counters
 
 
 def sum_latencies(rows: Iterable[RollupRow]) -> defaultdict[int, int]:
@@ -83,11 +91,11 @@ def count_sessions(rows: Iterable[RollupRow]) -> int:
     return union.bit_count()
 
 
-def counters_in_family(facts: Mapping[str, int], family: str) -> dict[str, int]:
-    """The facts written `family:name`, by name, the commonest first."""
+def counters_in_family(counters: Mapping[str, int], family: str) -> dict[str, int]:
+    """The counters named `family:name`, keyed by `name`, with the largest first."""
     prefix = f"{family}:"
-    found = ((-count, fact) for fact, count in facts.items() if count and fact.startswith(prefix))
-    return {fact.removeprefix(prefix): -count for count, fact in sorted(found)}
+    found = ((-count, counter) for counter, count in counters.items() if count and counter.startswith(prefix))
+    return {counter.removeprefix(prefix): -count for count, counter in sorted(found)}
 
 
 def _add(counts: defaultdict[K, int], more: Mapping[K, int]) -> None:

@@ -1,4 +1,7 @@
-"""All that Portal has said of one run. Every merge is a least or a greatest, so order never matters."""
+"""Everything that Portal has reported about one run.
+
+Reports are merged by taking minimums and maximums, so their order and any repeats make no difference.
+"""
 
 from msgspec.structs import replace
 
@@ -27,17 +30,20 @@ _NOT_OBSERVED = ("workflow_not_allowlisted", "kill_switch")
 
 
 class _Packed(Record, array_like=True):
-    """There is a dossier for every run, so it is stored without the names of its fields."""
+    """Stored as an array, to save space in a table with a row for every run. Do not reorder the fields."""
 
 
 class ReportSummary(_Packed):
-    """When the reports of one thing say that it happened, in epoch milliseconds, and what they agree on."""
+    """The times and flags of all reports of one sample, decision or Native outcome. Times are epoch ms."""
 
     first: int
     last: int
     real: bool = True
+    """At least one report is not synthetic."""
     synthetic: bool = False
+    """At least one report is synthetic."""
     session: int | None = None
+    """The session bucket, if all reports agree on it."""
 
     def merged(self, other: "ReportSummary") -> "ReportSummary":
         return ReportSummary(
@@ -50,7 +56,9 @@ class ReportSummary(_Packed):
 
 
 class SampleEvidence(_Packed):
-    seen: ReportSummary
+    """The outcome of a run's shadow observation."""
+
+    reports: ReportSummary
     worst: tuple[int, str, str]
     """The outcome's index in `OUTCOMES`, its error code and its task type."""
     latency_bin: int | None
@@ -60,7 +68,7 @@ class SampleEvidence(_Packed):
     def merged(self, other: "SampleEvidence") -> "SampleEvidence":
         bins = [each for each in (self.latency_bin, other.latency_bin) if each is not None]
         return SampleEvidence(
-            self.seen.merged(other.seen),
+            self.reports.merged(other.reports),
             max(self.worst, other.worst),
             max(bins, default=None),
             self.measured and other.measured,
@@ -68,7 +76,7 @@ class SampleEvidence(_Packed):
 
 
 class RoutingChoice(_Packed, order=True):
-    """Of two, the lesser stands: the one that hands less over."""
+    """What routing chose. Of two conflicting reports the smaller is kept, which prefers Native."""
 
     handed_off: bool
     candidate: bool
@@ -79,61 +87,67 @@ class RoutingChoice(_Packed, order=True):
 
 
 class DecisionEvidence(_Packed):
-    seen: ReportSummary
+    """Portal's routing decision for a run."""
+
+    reports: ReportSummary
     choice: RoutingChoice
-    observed_from: int | None
-    """The log position of the first real decision in shadow mode, from which an outcome is owed."""
+    outcome_expected_from: int | None
+    """The log position of the first decision that calls for a shadow outcome, if there is one."""
 
     def merged(self, other: "DecisionEvidence") -> "DecisionEvidence":
         return DecisionEvidence(
-            self.seen.merged(other.seen),
+            self.reports.merged(other.reports),
             min(self.choice, other.choice),
-            self.observed_from or other.observed_from,
+            self.outcome_expected_from or other.outcome_expected_from,
         )
 
 
 class NativeEvidence(_Packed):
-    seen: ReportSummary
+    """How the run ended on Native."""
+
+    reports: ReportSummary
     worst: int
     """An index in `NATIVE_STATUSES`."""
 
     def merged(self, other: "NativeEvidence") -> "NativeEvidence":
-        return NativeEvidence(self.seen.merged(other.seen), max(self.worst, other.worst))
+        return NativeEvidence(self.reports.merged(other.reports), max(self.worst, other.worst))
 
 
 class RunEvidence(_Packed):
+    """Portal's merged reports of one run. A part is None until it is first reported."""
+
     sample: SampleEvidence | None = None
     decision: DecisionEvidence | None = None
     native: NativeEvidence | None = None
 
     @property
     def unanswered(self) -> DecisionEvidence | None:
-        """The shadow decision, for as long as no real outcome has followed it."""
-        answered = self.sample and self.sample.seen.real
-        return self.decision if self.decision and self.decision.observed_from and not answered else None
+        """The decision, if it calls for a shadow outcome and no real one has been reported."""
+        answered = self.sample and self.sample.reports.real
+        return (
+            self.decision if self.decision and self.decision.outcome_expected_from and not answered else None
+        )
 
 
-def evolve(dossier: RunEvidence, recorded: PortalEventRecorded, position: int) -> RunEvidence:
+def evolve(run: RunEvidence, recorded: PortalEventRecorded, position: int) -> RunEvidence:
     time = chain.epoch_ms(recorded.occurred_at)
     match event := recorded.event:
         case ShadowCompleted() | ShadowFailed() | ShadowSkipped():
             sample = _sample(event.data, _RANKS[type(event)], time)
-            return replace(dossier, sample=dossier.sample.merged(sample) if dossier.sample else sample)
+            return replace(run, sample=run.sample.merged(sample) if run.sample else sample)
         case ExecutionPlanned():
             decision = _decision(event.data, time, position)
-            return replace(
-                dossier, decision=dossier.decision.merged(decision) if dossier.decision else decision
-            )
+            return replace(run, decision=run.decision.merged(decision) if run.decision else decision)
         case NativeRunFinished():
             native = NativeEvidence(ReportSummary(time, time), NATIVE_STATUSES.index(event.data.status))
-            return replace(dossier, native=dossier.native.merged(native) if dossier.native else native)
-    return dossier
+            return replace(run, native=run.native.merged(native) if run.native else native)
+    return run
 
 
 def _sample(data: ShadowOutcome, rank: int, time: int) -> SampleEvidence:
     latency = None if data.latency_ms is None else latency_bin_of(data.latency_ms)
     return SampleEvidence(
-        _seen(data, time), (rank, data.error_code or "", data.task_type), latency, latency is not None
+        _summary(data, time), (rank, data.error_code or "", data.task_type), latency, latency is not None
     )
 
 
@@ -146,9 +160,9 @@ def _decision(data: PlannedExecution, time: int, position: int) -> DecisionEvide
         reason=data.reason,
         task_type=data.task_type,
     )
-    owed = data.mode == "shadow" and not data.synthetic and data.reason not in _NOT_OBSERVED
-    return DecisionEvidence(_seen(data, time), choice, position if owed else None)
+    expects_outcome = data.mode == "shadow" and not data.synthetic and data.reason not in _NOT_OBSERVED
+    return DecisionEvidence(_summary(data, time), choice, position if expects_outcome else None)
 
 
-def _seen(data: ShadowOutcome | PlannedExecution, time: int) -> ReportSummary:
+def _summary(data: ShadowOutcome | PlannedExecution, time: int) -> ReportSummary:
     return ReportSummary(time, time, not data.synthetic, data.synthetic, data.session_bucket)

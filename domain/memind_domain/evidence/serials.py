@@ -1,4 +1,4 @@
-"""Each Portal process numbers its events from 1. A number that was passed over is an event that was lost."""
+"""Detects lost events. Each Portal process numbers its events from 1, so a missing number is a lost event."""
 
 from bisect import bisect_right
 from dataclasses import dataclass, field
@@ -8,16 +8,20 @@ from typing import NamedTuple
 
 
 class Gap(NamedTuple):
+    """A range of serial numbers that have not been received."""
+
     first: int
     last: int
     position: int
-    """Where in the log it showed up."""
+    """The log position of the event that revealed the gap."""
     before: datetime
-    """The time of the event that follows it, which is the latest that the lost ones can have."""
+    """The time of the event after the gap. The lost events are no later than this."""
 
 
 @dataclass
 class SerialTracker:
+    """The serial numbers received from one Portal process: the highest, and the gaps below it."""
+
     highest: int = 0
     gaps: list[Gap] = field(default_factory=list)
     """In the order of their serials."""

@@ -1,4 +1,4 @@
-"""The evidence as the log keeps it: each of Portal's events once, and a note of each that was refused."""
+"""The streams that hold evidence: one for each Portal event, each refused event and each handoff's outcome."""
 
 from datetime import datetime, timedelta
 
@@ -25,7 +25,7 @@ def handoff_stream(run_id: str) -> str:
 
 
 def record(event: PortalEvent, now: datetime) -> PortalEventRecorded:
-    """One spelling for each instant, so that a repeat is equal however its time was written."""
+    """Normalise the timestamp, so that a resent event is equal whichever time format it uses."""
     ms = event.timestamp if isinstance(event.timestamp, int) else chain.epoch_ms(event.timestamp)
     timestamp = chain.EPOCH + timedelta(milliseconds=min(max(ms, 0), _LATEST_MS))
     return PortalEventRecorded(min(timestamp, now), replace(event, timestamp=timestamp))

@@ -1,4 +1,4 @@
-"""A window runs from a whole second up to the present, and is covered by a few spans of growing width."""
+"""The time window that metrics cover, and the rollup buckets that make it up."""
 
 from datetime import datetime, timedelta
 from itertools import pairwise
@@ -10,20 +10,20 @@ from memind_schemas.errors import Refusal
 LONGEST_WINDOW = timedelta(days=30)
 
 READ_MODEL_RETENTION = LONGEST_WINDOW + timedelta(hours=1)
-"""No answer depends on an older row of a read model, even if the reader's clock is behind."""
+"""How long read models keep evidence. The extra hour allows for a reader whose clock is behind."""
 
 MIN_EVIDENCE_RETENTION = LONGEST_WINDOW + timedelta(days=1)
-"""No such row depends on older evidence. A sample may be joined to an event from a little before it."""
+"""How long the log must keep evidence. The extra day allows for a run whose events are some hours apart."""
 
 BUCKET_WIDTHS = (1, 10, 60, 600, 3600, 86_400)
 """In seconds. Each divides the next."""
 
-_MOST_STEPS = 60
-_THE_END = 2**62
+_MAX_POINTS = 60
+_NO_END = 2**62
 
 
 class BucketRange(NamedTuple):
-    """The spans of one width that begin at `start` or later, and before `end`."""
+    """The buckets of one width whose start is at least `start`, and less than `end`."""
 
     width: int
     start: int
@@ -31,6 +31,8 @@ class BucketRange(NamedTuple):
 
 
 class Window(NamedTuple):
+    """The last `seconds` before `now`, starting on a whole second."""
+
     now: datetime
     seconds: int
 
@@ -46,17 +48,17 @@ class Window(NamedTuple):
     @property
     def step(self) -> int:
         """The width of a point in the time series."""
-        return next(width for width in BUCKET_WIDTHS if self.seconds <= width * _MOST_STEPS)
+        return next(width for width in BUCKET_WIDTHS if self.seconds <= width * _MAX_POINTS)
 
     def latest(self, seconds: int) -> "Window":
         return Window(self.now, min(seconds, self.seconds))
 
-    def cover(self) -> list[BucketRange]:
+    def bucket_ranges(self) -> list[BucketRange]:
+        """The buckets that cover the window exactly: narrow ones at its start, then ever wider ones."""
         widths = [width for width in BUCKET_WIDTHS if width <= self.step]
         edges = [-(-self.start // width) * width for width in widths]
         return [
-            BucketRange(width, *ends)
-            for width, ends in zip(widths, pairwise([*edges, _THE_END]), strict=True)
+            BucketRange(width, *ends) for width, ends in zip(widths, pairwise([*edges, _NO_END]), strict=True)
         ]
 
 

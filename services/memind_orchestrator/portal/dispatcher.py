@@ -1,4 +1,4 @@
-"""Does work beside the Native run: a few calls at once, a bounded number waiting, and no more."""
+"""Runs the kit's calls in the background, so that they never delay a Native run."""
 
 import asyncio
 import threading
@@ -9,10 +9,12 @@ from typing import NamedTuple
 class BackgroundCall(NamedTuple):
     run: Callable[[], Awaitable[object]]
     skip: Callable[[str], object]
-    """Called with the cause, if the errand is not run to its end."""
+    """Called with the cause if the call is dropped or does not finish."""
 
 
 class Dispatcher:
+    """Runs `concurrency` calls at a time, queues up to `waiting` more, and skips the rest."""
+
     def __init__(self, concurrency: int, waiting: int) -> None:
         self._concurrency = concurrency
         self._capacity = concurrency + waiting
@@ -21,17 +23,17 @@ class Dispatcher:
         self._accepted: set[BackgroundCall] = set()
         self._closed = False
         self._queue: asyncio.Queue[BackgroundCall] = asyncio.Queue()
-        self._emptied = asyncio.Event()
+        self._drained = asyncio.Event()
 
-    def submit(self, errand: BackgroundCall) -> None:
-        """From any thread, and without waiting."""
+    def submit(self, call: BackgroundCall) -> None:
+        """Queue a call without blocking. Safe to call from any thread."""
         with self._lock:
             if has_room := not self._closed and len(self._accepted) < self._capacity:
-                self._accepted.add(errand)
+                self._accepted.add(call)
         if has_room:
-            self._loop.call_soon_threadsafe(self._queue.put_nowait, errand)
+            self._loop.call_soon_threadsafe(self._queue.put_nowait, call)
         else:
-            errand.skip("shutdown" if self._closed else "queue_full")
+            call.skip("shutdown" if self._closed else "queue_full")
 
     async def run(self) -> None:
         try:
@@ -44,19 +46,19 @@ class Dispatcher:
             while self._accepted:
                 self._accepted.pop().skip("shutdown")
 
-    async def emptied(self) -> None:
+    async def drained(self) -> None:
         while self._accepted:
-            self._emptied.clear()
-            await self._emptied.wait()
+            self._drained.clear()
+            await self._drained.wait()
 
     async def _serve(self) -> None:
         # Python 3.11's `wait_for`, which the NATS client uses, can swallow a cancellation.
         while not _is_cancelled():
-            errand = await self._queue.get()
-            await errand.run()
-            self._accepted.remove(errand)
+            call = await self._queue.get()
+            await call.run()
+            self._accepted.remove(call)
             if not self._accepted:
-                self._emptied.set()
+                self._drained.set()
 
 
 def _is_cancelled() -> bool:

@@ -29,13 +29,15 @@ class Work:
 
 
 class Handoff(NamedTuple):
+    """The result of `hand_off` or `settle`."""
+
     decision: Decision
     run: RunSnapshot | None
-    """How the orchestrator's run ended, if it was asked."""
+    """The orchestrator's ended run, or None if the task was never offered to it."""
 
     @property
     def engine(self) -> Engine:
-        """`native` is Portal's word to run the task itself: nothing started elsewhere, and nothing will."""
+        """`native` means that Portal must run the task itself: the orchestrator has not, and never will."""
         return self.decision.engine
 
 
@@ -44,36 +46,36 @@ class HandoffInDoubt(Exception):
 
 
 async def offer(client: Client, task: Task, work: Work, config_version: int) -> RunSnapshot:
-    """The run, once it has ended or been declined."""
+    """Start the task as an active run, and return the run once it has ended or been declined."""
     try:
         run = await client.start_run(_request(task, work, config_version))
     except Refusal as refusal:
-        # Even a plain refusal speaks only of the last attempt: an earlier one may have got through.
+        # The client retries, and a refusal describes only its last request. An earlier one may have arrived.
         log.warning("a handoff is being withdrawn: %s", refusal)
         return await withdraw(client, task)
-    return await _ending(client, task) if run.status == "waiting" else run
+    return await _wait_for_end(client, task) if run.status == "waiting" else run
 
 
 async def withdraw(client: Client, task: Task) -> RunSnapshot:
-    """The same for a run whose fate is not known. If it has not started, it never will."""
+    """Decline the run if it has not started, and otherwise wait for it to end. Return the ended run."""
     try:
         return await client.withdraw_run(task.run_id)
     except Refusal as refusal:
         if refusal.code != "already_started":
             raise _in_doubt(refusal) from None
-    return await _ending(client, task)
+    return await _wait_for_end(client, task)
 
 
 def conclude(run: RunSnapshot, planned: Decision) -> Handoff:
     if run.status == "declined":
         closed = run.decision.closed_gates if run.decision else ()
         return Handoff(replace(planned, reason="declined", closed_gates=closed), run)
-    if run.decision and run.decision.dry_run:  # it was only ever observed
+    if run.decision and run.decision.dry_run:  # an observe-only run has this id
         return Handoff(planned, run)
     return Handoff(Decision("orchestrator", "orchestrator", False, True, planned.reason), run)
 
 
-async def _ending(client: Client, task: Task) -> RunSnapshot:
+async def _wait_for_end(client: Client, task: Task) -> RunSnapshot:
     try:
         return await client.wait_for_run(task.run_id)
     except Refusal as refusal:
@@ -81,7 +83,9 @@ async def _ending(client: Client, task: Task) -> RunSnapshot:
 
 
 def _in_doubt(refusal: Refusal) -> HandoffInDoubt:
-    return HandoffInDoubt(f"the run's fate is not known ({refusal}); do not run it, and call `settle` later")
+    return HandoffInDoubt(
+        f"cannot tell if the run started ({refusal}); do not run it, and call `settle` later"
+    )
 
 
 def _request(task: Task, work: Work, config_version: int) -> StartRun:

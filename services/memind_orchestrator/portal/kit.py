@@ -1,4 +1,4 @@
-"""What Portal calls."""
+"""`PortalKit`, the kit's public interface."""
 
 import hashlib
 from collections.abc import Sequence
@@ -25,9 +25,10 @@ _NOT_OBSERVED = routing.dry_run_decision(routing.Selection(False, "invalid_task"
 
 
 class PortalKit:
-    """Enter it once, for the life of the process.
+    """Observes, validates and hands over a Portal's runs. Enter it once, for the life of the process.
 
-    `observe` and `finished` may be called from any thread. The coroutines belong to the loop that entered it.
+    `observe` and `finished` may be called from any thread. Await the coroutines on the event loop that
+    entered the kit.
     """
 
     def __init__(
@@ -35,7 +36,7 @@ class PortalKit:
     ) -> None:
         """Reads the environment, and raises `SetupError` if it is wrong or an address is not allowed."""
         self._settings: PortalSettings | None = None
-        self._parts: KitRuntime | None = None
+        self._runtime: KitRuntime | None = None
         if load(WiringGate, data_dir).shadow_observation_enabled:
             settings = load(PortalSettings, data_dir)
             url, nats_url = origins.choose(settings, url, nats_url)
@@ -43,108 +44,114 @@ class PortalKit:
 
     async def __aenter__(self) -> Self:
         if self._settings:
-            self._parts = KitRuntime(self._settings)
-            await self._parts.start()
+            self._runtime = KitRuntime(self._settings)
+            await self._runtime.start()
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        if self._parts:
+        if self._runtime:
             try:
-                await self._parts.stop()
+                await self._runtime.stop()
             finally:
-                self._parts = None
+                self._runtime = None
 
     @property
     def routing_version(self) -> int | None:
-        """The version that decisions go by, once routing has been read."""
-        rules = self._parts and self._parts.follower.rules
-        return rules.version if rules else None
+        """The routing version that decisions use, or None until routing has been read."""
+        cached = self._runtime and self._runtime.routing_cache.current
+        return cached.version if cached else None
 
     def observe(self, task: Task) -> Decision:
         """Shadow a run that Native executes. It never waits and never raises."""
-        if not (parts := self._running()):
+        if not (runtime := self._running()):
             return _NOT_WIRED
         try:
             task.check()
-            rules = parts.follower.rules
-            decision = decide(task, rules)
-            parts.observer.observe(task, rules, decision)
+            cached = runtime.routing_cache.current
+            decision = decide(task, cached)
+            runtime.observer.observe(task, cached, decision)
         except Exception as error:
-            _lose(parts, error)
+            _record_loss(runtime, error)
             return _NOT_OBSERVED
         return decision
 
     def finished(self, task: Task, status: NativeStatus) -> None:
-        """Say how Native's run ended. It never waits and never raises."""
-        if parts := self._running():
+        """Report how Native's run ended. It never waits and never raises."""
+        if runtime := self._running():
             try:
                 task.check()
-                parts.observer.finished(task, parts.follower.rules, status)
+                runtime.observer.finished(task, runtime.routing_cache.current, status)
             except Exception as error:
-                _lose(parts, error)
+                _record_loss(runtime, error)
 
     async def validate_page_data(
         self, task: Task, checks: Sequence[Check], *, page_count: int = 0, publication_count: int = 0
     ) -> Clearance:
         """Report what the delivery guards found. It waits for the verdict only if the gate is enforced."""
-        if parts := self._running():
-            return await parts.gate.clear(task, parts.follower.rules, checks, page_count, publication_count)
+        if runtime := self._running():
+            return await runtime.gate.clear(
+                task, runtime.routing_cache.current, checks, page_count, publication_count
+            )
         enforced = self._settings and self._settings.page_data_validation_gate_enabled
         return Clearance("unavailable") if enforced else NOT_ENFORCED
 
     async def hand_off(self, task: Task, work: Work) -> Handoff:
-        """In place of `observe`, once for each task: returns when the orchestrator has run it or never will.
+        """Offer a task to the orchestrator. Call it once for each task, in place of `observe`.
+
+        Returns when the orchestrator has run the task, or never will.
 
         Raises `HandoffInDoubt` if it cannot tell which.
         """
-        parts = self._parts
-        rules = parts.follower.rules if parts and parts.settings.handoff_enabled else None
-        if parts and rules and _is_offered(task, rules):
-            run = await handoff.offer(parts.handoff_client, task, work, rules.version)
-            return _conclude(parts, task, rules, run)
+        runtime = self._runtime
+        cached = runtime.routing_cache.current if runtime and runtime.settings.handoff_enabled else None
+        if runtime and cached and _is_offered(task, cached):
+            run = await handoff.offer(runtime.handoff_client, task, work, cached.version)
+            return _conclude(runtime, task, cached, run)
         return Handoff(self.observe(task), None)
 
     async def settle(self, task: Task) -> Handoff:
-        """The answer that `hand_off` did not give, because it was in doubt, cancelled or in a Portal that died.
+        """Get the result of a `hand_off` that was in doubt, was cancelled, or died with its process.
 
-        It asks whatever routing now says, since the task may have been handed over before that changed.
+        It asks the orchestrator even if routing no longer selects the task, because the task may have been
+        handed over before routing changed.
         """
-        if not (parts := self._parts):
+        if not (runtime := self._runtime):
             raise HandoffInDoubt(
-                f"the kit cannot ask: enter it, with {SETTING_PREFIX}SHADOW_OBSERVATION_ENABLED=1"
+                f"the kit is not running; enter it with {SETTING_PREFIX}SHADOW_OBSERVATION_ENABLED=1"
             )
         task.check()
-        run = await handoff.withdraw(parts.handoff_client, task)
-        return _conclude(parts, task, parts.follower.rules, run)
+        run = await handoff.withdraw(runtime.handoff_client, task)
+        return _conclude(runtime, task, runtime.routing_cache.current, run)
 
     def _running(self) -> KitRuntime | None:
-        parts = self._parts
-        if self._settings and not parts:
+        runtime = self._runtime
+        if self._settings and not runtime:
             log.error("a run is missing from the evidence: the kit was used outside its `async with`")
-        return parts
+        return runtime
 
 
-def _is_offered(task: Task, rules: CachedRouting) -> bool:
+def _is_offered(task: Task, cached: CachedRouting) -> bool:
     try:
         task.check()
     except Refusal:
         return False
-    return routing.allows_handoff(rules.config) and decide(task, rules).candidate_engine == "orchestrator"
+    return routing.allows_handoff(cached.config) and decide(task, cached).candidate_engine == "orchestrator"
 
 
-def _conclude(parts: KitRuntime, task: Task, rules: CachedRouting | None, run: RunSnapshot) -> Handoff:
-    concluded = handoff.conclude(run, decide(task, rules))
+def _conclude(runtime: KitRuntime, task: Task, cached: CachedRouting | None, run: RunSnapshot) -> Handoff:
+    concluded = handoff.conclude(run, decide(task, cached))
     if run.status == "declined":
         # The declined run has the task's id, so the observe-only run needs another.
         run_id = f"declined:{hashlib.sha256(task.run_id.encode()).hexdigest()}"
-        parts.observer.observe(task, rules, concluded.decision, run_id)
-    elif rules and concluded.engine == "orchestrator":
-        parts.observer.record(task, rules, concluded.decision)
+        runtime.observer.observe(task, cached, concluded.decision, run_id)
+    elif cached and concluded.engine == "orchestrator":
+        runtime.observer.record(task, cached, concluded.decision)
     return concluded
 
 
-def _lose(parts: KitRuntime, error: Exception) -> None:
-    """Spend a number on it, so that the loss shows. Only a refusal is sure to hold nothing private."""
-    parts.outbox.number()
+def _record_loss(runtime: KitRuntime, error: Exception) -> None:
+    """Skip a serial number, so that readiness sees a gap."""
+    runtime.outbox.next_serial()
+    # Only a refusal's message is known to hold nothing private.
     cause = error.message if isinstance(error, Refusal) else type(error).__name__
     log.error("a run is missing from the evidence: %s", cause)

@@ -6,13 +6,13 @@ log = logging.getLogger("memind_orchestrator.portal")
 
 
 class DedupedWarning:
-    """Something that is tried until it works: each new cause is logged once."""
+    """A warning about an operation that is retried. It is logged only when the cause changes."""
 
     def __init__(self, what: str) -> None:
         self._what = what
         self._cause: str | None = None
 
-    def note(self, error: Exception) -> None:
+    def log(self, error: Exception) -> None:
         if str(error) != self._cause:
             self._cause = str(error)
             log.warning("%s: %s", self._what, error)

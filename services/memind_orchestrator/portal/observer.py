@@ -21,64 +21,64 @@ NativeStatus = Literal["succeeded", "failed", "cancelled"]
 ROUTING_UNKNOWN = routing.dry_run_decision(routing.Selection(False, "routing_unavailable"))
 
 
-def decide(task: Task, rules: CachedRouting | None) -> Decision:
-    if rules is None:
+def decide(task: Task, cached: CachedRouting | None) -> Decision:
+    if cached is None:
         return ROUTING_UNKNOWN
     return routing.dry_run_decision(
-        routing.nominate(rules.config, rules.kill_switch, task.workflow, task.user_id)
+        routing.nominate(cached.config, cached.kill_switch, task.workflow, task.user_id)
     )
 
 
-def is_observed(task: Task, rules: CachedRouting) -> bool:
-    return routing.is_shadowed(rules.config, rules.kill_switch, task.workflow)
+def is_observed(task: Task, cached: CachedRouting) -> bool:
+    return routing.is_shadowed(cached.config, cached.kill_switch, task.workflow)
 
 
-def _is_recorded(task: Task, rules: CachedRouting) -> bool:
-    return routing.records_decision(rules.config, rules.kill_switch, task.workflow)
+def _is_recorded(task: Task, cached: CachedRouting) -> bool:
+    return routing.records_decision(cached.config, cached.kill_switch, task.workflow)
 
 
 class Observer:
-    """Its methods may be called from any thread, and wait for nothing."""
+    """Adds evidence to the outbox and starts observe-only runs. Its methods are thread-safe and never block."""
 
     def __init__(self, client: Client, dispatcher: Dispatcher, outbox: Outbox, secret: bytes) -> None:
         self._client = client
         self._dispatcher = dispatcher
         self._outbox = outbox
         self._secret = secret
-        self._trouble = DedupedWarning("observations are failing")
+        self._warning = DedupedWarning("observations are failing")
 
     def observe(
-        self, task: Task, rules: CachedRouting | None, decision: Decision, run_id: str | None = None
+        self, task: Task, cached: CachedRouting | None, decision: Decision, run_id: str | None = None
     ) -> None:
         """`run_id` names the observe-only run, when the task's own id is taken."""
-        if rules is None:
-            # It may have been due an observation. Saying nothing would leave an outage out of the figures.
+        if cached is None:
+            # Routing might have selected this run. Record a skip, so that the outage shows in the metrics.
             self._skip(task, task.session_bucket(self._secret), ROUTING_UNKNOWN.reason)
-        elif _is_recorded(task, rules):
-            bucket = self.record(task, rules, decision)
-            if is_observed(task, rules):
-                call = partial(self._call, task, bucket, task.observation(rules.version, run_id))
+        elif _is_recorded(task, cached):
+            bucket = self.record(task, cached, decision)
+            if is_observed(task, cached):
+                call = partial(self._call, task, bucket, task.observation(cached.version, run_id))
                 self._dispatcher.submit(BackgroundCall(call, partial(self._skip, task, bucket)))
 
-    def record(self, task: Task, rules: CachedRouting, decision: Decision) -> int | None:
-        """Returns the session's bucket."""
+    def record(self, task: Task, cached: CachedRouting, decision: Decision) -> int | None:
+        """Report the routing decision, and return the session's bucket."""
         planned = portal.PlannedExecution(
             task_type=task.task_type,
-            mode=rules.config.mode,
+            mode=cached.config.mode,
             engine=decision.engine,
             candidate_engine=decision.candidate_engine,
             reason=decision.reason,
             dry_run=decision.dry_run,
             handoff_allowed=decision.handoff_allowed,
-            config_version=rules.version,
+            config_version=cached.version,
             session_bucket=task.session_bucket(self._secret),
             synthetic=task.synthetic,
         )
         self._outbox.add(portal.ExecutionPlanned, run_id=task.run_id, data=planned)
         return planned.session_bucket
 
-    def finished(self, task: Task, rules: CachedRouting | None, status: NativeStatus) -> None:
-        if rules is None or _is_recorded(task, rules):
+    def finished(self, task: Task, cached: CachedRouting | None, status: NativeStatus) -> None:
+        if cached is None or _is_recorded(task, cached):
             outcome = decode(encode(portal.NativeOutcome(status)), portal.NativeOutcome)
             self._outbox.add(portal.NativeRunFinished, run_id=task.run_id, data=outcome)
 
@@ -88,9 +88,9 @@ class Observer:
         try:
             run = await self._client.start_run(request)
             error = None if run.status == "succeeded" else f"run_{run.status}"
-            self._trouble.clear()
+            self._warning.clear()
         except Refusal as refusal:
-            self._trouble.note(refusal)
+            self._warning.log(refusal)
             error = refusal.code
         except Exception:
             log.exception("an observation failed unexpectedly")

@@ -1,4 +1,4 @@
-"""Where Portal may send its token and its events: to loopback, or where its environment says."""
+"""Restricts where Portal sends its token and events: to loopback, or to origins named in its environment."""
 
 from ipaddress import ip_address
 
@@ -12,7 +12,7 @@ _BROKER_PORTS = {"nats": 4222, "tls": 4222}
 
 
 def choose(settings: PortalSettings, url: str | None, nats_url: str | None) -> tuple[str, str | None]:
-    """The addresses of the api and the broker: those given, if they are allowed, or else the environment's."""
+    """The api's and the broker's addresses: the arguments, which must be allowed, or else the settings."""
     declared = {
         _origin(address, _API_PORTS | _BROKER_PORTS, SETTING_PREFIX + name)
         for name, addresses in (
@@ -31,7 +31,7 @@ def choose(settings: PortalSettings, url: str | None, nats_url: str | None) -> t
 
     if not (api := (url or settings.url or "").strip()):
         raise SetupError(f"{SETTING_PREFIX}URL: is not set")
-    # The clients get what was checked rather than what was typed, which another parser might read otherwise.
+    # Return the normalised addresses that were checked. Another URL parser might read the input differently.
     servers = [allowed(each, _BROKER_PORTS, "nats_url") for each in _servers(nats_url or settings.nats_url)]
     return allowed(api, _API_PORTS, "url") + URL(api).raw_path.rstrip("/"), ",".join(servers) or None
 

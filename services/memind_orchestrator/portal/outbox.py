@@ -21,7 +21,10 @@ BATCH = 64
 
 
 class Outbox:
-    """`add` and `number` may be called from any thread. A number that never arrives shows as a gap."""
+    """A bounded queue of Portal's events, which are sent until they are acknowledged.
+
+    `add` and `next_serial` may be called from any thread. Readiness sees an unsent serial as a gap.
+    """
 
     def __init__(self, client: Client, capacity: int, *, jetstream: bool) -> None:
         self._client = client
@@ -30,25 +33,25 @@ class Outbox:
         self._boot_id = uuid.uuid4().hex
         self._lock = threading.Lock()
         self._serial = 0
-        # When it is full the oldest gives way, so the first event to get through already shows the gap.
+        # When full, it drops the oldest event, so the first event that is delivered reveals the gap.
         self._waiting: deque[bytes] = deque(maxlen=capacity)
         self._sending: list[bytes] = []
         self._idle = True
-        self._wanted = asyncio.Event()
-        self._emptied = asyncio.Event()
-        self._trouble = DedupedWarning("events are kept for later")
+        self._has_events = asyncio.Event()
+        self._drained = asyncio.Event()
+        self._warning = DedupedWarning("events are kept for later")
 
     def unsent(self) -> list[bytes]:
         with self._lock:
             return [*self._sending, *self._waiting]
 
-    def number(self) -> int:
+    def next_serial(self) -> int:
         with self._lock:
             self._serial += 1
             return self._serial
 
     def add(self, kind: type[PortalEvent], **fields: Any) -> None:
-        serial = self.number()
+        serial = self.next_serial()
         event = kind(
             version="orchestrator-event-v1",
             event_id=f"{self._boot_id}-{serial}",
@@ -62,44 +65,44 @@ class Outbox:
             self._waiting.append(body)
             was_idle, self._idle = self._idle, False
         if was_idle:
-            self._loop.call_soon_threadsafe(self._wanted.set)
+            self._loop.call_soon_threadsafe(self._has_events.set)
 
     async def run(self) -> None:
         while True:
-            await self._wanted.wait()
-            self._wanted.clear()
-            while batch := self._take():
+            await self._has_events.wait()
+            self._has_events.clear()
+            while batch := self._take_batch():
                 await self.deliver(batch)
-            self._emptied.set()
+            self._drained.set()
 
-    async def emptied(self) -> None:
+    async def drained(self) -> None:
         while not self._idle:
-            self._emptied.clear()
-            await self._emptied.wait()
+            self._drained.clear()
+            await self._drained.wait()
 
     async def deliver(self, bodies: list[bytes]) -> None:
-        """Returns once all have arrived, however long that takes. A repeat counts once."""
+        """Send events, retrying until all have arrived. The orchestrator ignores duplicates."""
         while bodies:
-            # One goes ahead, so that an outage costs one attempt at a time.
-            if not await self._try(bodies[0]):
+            # Send the first alone, so that during an outage only one request is tried at a time.
+            if not await self._try_send(bodies[0]):
                 await asyncio.sleep(RETRY_SECONDS)
                 continue
-            arrived = await asyncio.gather(*map(self._try, bodies[1:]))
+            arrived = await asyncio.gather(*map(self._try_send, bodies[1:]))
             bodies = [body for body, there in zip(bodies[1:], arrived, strict=True) if not there]
 
-    def _take(self) -> list[bytes]:
+    def _take_batch(self) -> list[bytes]:
         with self._lock:
             self._sending = [self._waiting.popleft() for _ in range(min(BATCH, len(self._waiting)))]
             self._idle = not self._sending
             return self._sending
 
-    async def _try(self, body: bytes) -> bool:
+    async def _try_send(self, body: bytes) -> bool:
         try:
             await self._publish(body)
         except Refusal as refusal:
-            self._trouble.note(refusal)
-            return refusal.code in ("invalid_request", "idempotency_conflict")  # the refusal is on record
-        self._trouble.clear()
+            self._warning.log(refusal)
+            return refusal.code in ("invalid_request", "idempotency_conflict")  # recorded; do not retry
+        self._warning.clear()
         return True
 
     async def _publish(self, body: bytes) -> None:

@@ -1,4 +1,4 @@
-"""Keeps a copy of routing in Portal, so that deciding costs a run no call."""
+"""Keeps a copy of routing in Portal, so that a routing decision needs no network call."""
 
 import asyncio
 from typing import NamedTuple
@@ -16,40 +16,40 @@ class CachedRouting(NamedTuple):
     version: int
     config: RoutingConfig
     kill_switch: bool
-    """Portal's own, or the engine's."""
+    """Whether Portal's or the engine's kill switch is on."""
 
 
 class RoutingCache:
-    """`rules` is None until routing is first read. Through an outage it stays as it last was."""
+    """`current` is None until routing is first read. During an outage it keeps its last value."""
 
     def __init__(self, client: Client, *, kill_switch: bool) -> None:
         self._client = client
         self._kill_switch = kill_switch
-        self._trouble = DedupedWarning("routing cannot be read")
-        self.rules = CachedRouting(0, RoutingConfig(), kill_switch=True) if kill_switch else None
+        self._warning = DedupedWarning("routing cannot be read")
+        self.current = CachedRouting(0, RoutingConfig(), kill_switch=True) if kill_switch else None
         self.changed = asyncio.Event()
 
     async def run(self, poll_seconds: float | None) -> None:
-        """Follows the stream, unless told how often to poll."""
+        """Keep `current` up to date: by polling if `poll_seconds` is set, and otherwise by subscribing."""
         while True:
             try:
                 if poll_seconds:
-                    self._adopt(await self._client.get_routing())
+                    self._update(await self._client.get_routing())
                 else:
-                    await self._follow()
+                    await self._subscribe()
             except (Refusal, CursorExpired) as error:
-                self._trouble.note(error)
+                self._warning.log(error)
             await asyncio.sleep(poll_seconds or RETRY_SECONDS)
 
-    async def _follow(self) -> None:
+    async def _subscribe(self) -> None:
         async with self._client.subscribe(feeds.ROUTING, feeds.CURRENT, from_current=True) as updates:
             async for update in updates:
                 if update.state:
-                    self._adopt(update.state)
+                    self._update(update.state)
 
-    def _adopt(self, routing: RoutingSnapshot) -> None:
-        self._trouble.clear()
-        rules = CachedRouting(routing.version, config_of(routing), self._kill_switch or routing.kill_switch)
-        if rules != self.rules:
-            self.rules = rules
+    def _update(self, routing: RoutingSnapshot) -> None:
+        self._warning.clear()
+        cached = CachedRouting(routing.version, config_of(routing), self._kill_switch or routing.kill_switch)
+        if cached != self.current:
+            self.current = cached
             self.changed.set()

@@ -1,4 +1,4 @@
-"""The parts of a kit whose wiring gate is open: how they fit, and the order in which they start and stop."""
+"""Builds the kit's components, and starts and stops them in order."""
 
 import asyncio
 from collections.abc import Awaitable
@@ -18,11 +18,13 @@ from memind_orchestrator.portal.validation_gate import ValidationGate
 from memind_orchestrator.runtime.process import background, wait_for_event
 from memind_schemas.portal import Wiring, WiringReported
 
-_STARTING_SECONDS = 2.0
-"""How long Portal's start waits for routing. A run that comes before routing does is a skip."""
+_ROUTING_WAIT_SECONDS = 2.0
+"""How long entering the kit waits for routing. Until routing is read, observations count as skipped."""
 
 
 class KitRuntime:
+    """The components and background tasks of an entered kit. It exists only if observation is enabled."""
+
     def __init__(self, settings: PortalSettings) -> None:
         self.settings = settings
         token, streaming = settings.service_token.get_secret_value(), settings.nats_url is not None
@@ -33,7 +35,7 @@ class KitRuntime:
 
         self._dispatcher = Dispatcher(settings.shadow_concurrency, settings.shadow_queue)
         self.outbox = Outbox(self._client, settings.event_buffer, jetstream=streaming)
-        self.follower = RoutingCache(self._client, kill_switch=settings.kill_switch)
+        self.routing_cache = RoutingCache(self._client, kill_switch=settings.kill_switch)
         # One deployment's events must never be sent to another.
         self._spool = Spool(settings.portal_state_dir.expanduser() / quote(str(settings.url), safe=""))
         secret = settings.session_secret.get_secret_value().encode()
@@ -47,48 +49,49 @@ class KitRuntime:
         self._started, self._stopping = asyncio.Event(), asyncio.Event()
 
     async def start(self) -> None:
-        # A task apart from Portal's, which nothing that goes wrong in here can cancel.
-        self._life = asyncio.create_task(self._live(), name="memind-portal-kit")
+        # Run in a separate task, so that a failure in the kit cannot cancel Portal's own task.
+        self._task = asyncio.create_task(self._run(), name="memind-portal-kit")
         await self._started.wait()
 
     async def stop(self) -> None:
         self._stopping.set()
-        await self._life
+        await self._task
 
-    async def _live(self) -> None:
+    async def _run(self) -> None:
         try:
             async with self._client, self.handoff_client:
                 await self._serve()
             self._spool.close(self.outbox.unsent())
         except Exception:
-            log.exception("the kit has stopped, and observes nothing more")
+            log.exception("the kit has stopped, and will observe no more runs")
         finally:
             self._started.set()
 
     async def _serve(self) -> None:
         recovery = self._spool.recover(self.outbox)
-        async with background(self.follower.run(self._poll_seconds), self.outbox.run(), recovery):
-            await wait_for_event(self.follower.changed, _STARTING_SECONDS)
+        async with background(self.routing_cache.run(self._poll_seconds), self.outbox.run(), recovery):
+            await wait_for_event(self.routing_cache.changed, _ROUTING_WAIT_SECONDS)
             async with background(self._dispatcher.run(), self._keep_reporting()):
                 self._started.set()
                 await self._stopping.wait()
-                await self._briefly(self._dispatcher.emptied())
-            self._report_wiring()  # a last event, so that any number passed over lately shows as a gap
-            await self._briefly(self.outbox.emptied())
+                await self._wait_briefly(self._dispatcher.drained())
+            # Send one last event, so that a recently skipped serial shows as a gap.
+            self._report_wiring()
+            await self._wait_briefly(self.outbox.drained())
 
-    async def _briefly(self, done: Awaitable[None]) -> None:
+    async def _wait_briefly(self, done: Awaitable[None]) -> None:
         with suppress(TimeoutError):
             await asyncio.wait_for(done, self._client.timeout)
 
     async def _keep_reporting(self) -> None:
         while True:
-            self.follower.changed.clear()
+            self.routing_cache.changed.clear()
             self._report_wiring()
-            await wait_for_event(self.follower.changed, self.settings.wiring_report_ms / 1000)
+            await wait_for_event(self.routing_cache.changed, self.settings.wiring_report_ms / 1000)
 
     def _report_wiring(self) -> None:
-        rules = self.follower.rules
-        effective = rules is not None and not rules.kill_switch
+        cached = self.routing_cache.current
+        effective = cached is not None and not cached.kill_switch
         wiring = Wiring(
             portal_id=self.settings.portal_id,
             shadow_wiring_enabled=effective,

@@ -1,4 +1,4 @@
-"""What is set in Portal's own environment."""
+"""The kit's settings, which are read from Portal's environment."""
 
 import os
 import socket
@@ -16,7 +16,7 @@ def _default_state_dir() -> Path:
 
 
 class WiringGate(Settings):
-    """Read apart from the rest, so that no other setting can trouble a Portal whose gate is closed."""
+    """Read before the other settings, so that an invalid one cannot break a Portal whose kit is off."""
 
     shadow_observation_enabled: bool = False
 
@@ -43,7 +43,7 @@ class PortalSettings(Settings):
 
     @model_validator(mode="after")
     def _only_portal_holds_the_secret(self) -> Self:
-        """Whoever knows it can try session ids against the buckets."""
+        """Anyone who knows the secret can test guessed session ids against the buckets."""
         if len(self.session_secret) < MIN_TOKEN_LENGTH or self.session_secret == self.service_token:
             raise ValueError(
                 f"{SETTING_PREFIX}SESSION_SECRET: use at least {MIN_TOKEN_LENGTH} characters that only Portal knows, "

@@ -1,9 +1,9 @@
-"""A file for each Portal process, so that what it could not say before it ended is not lost with it.
+"""A file for each Portal process, which keeps its unsent events and reveals a crash.
 
-A gap shows only below a number that did arrive, so a process that died in an outage would seem to have had
-nothing more to report. While it lives, its file is locked and empty. A clean end removes the file, and an
-end during an outage fills it with the unsent events. The next process sends those or, finding a file empty,
-knows of a crash and leaves a gap.
+A gap is visible only below a serial that did arrive, so the loss of a process's last events would go unseen.
+While the process runs, its file is locked and empty. On shutdown it deletes the file, or writes its unsent
+events there. The next process sends the events in any unlocked file. An unlocked, empty file means a crash,
+so the next process skips a serial to leave a gap.
 """
 
 import fcntl
@@ -24,11 +24,11 @@ class Spool:
         self._locks = ExitStack()
         try:
             directory.mkdir(0o700, parents=True, exist_ok=True)
-            unlisted = self._path.with_suffix(".new")  # until it is locked, it would pass for a crash
-            self._file = self._locks.enter_context(unlisted.open("xb"))
+            temporary = self._path.with_suffix(".new")  # an unlocked .jsonl file would look like a crash
+            self._file = self._locks.enter_context(temporary.open("xb"))
             fcntl.flock(self._file, fcntl.LOCK_EX)
-            unlisted.rename(self._path)
-            self._orphans = dict(self._adopt(directory))
+            temporary.rename(self._path)
+            self._orphans = dict(self._lock_orphans(directory))
         except OSError as error:
             self._locks.close()
             raise SetupError(
@@ -36,10 +36,10 @@ class Spool:
             ) from None
 
     async def recover(self, outbox: Outbox) -> None:
-        """Speak for the processes that ended before this one."""
+        """Send the events that earlier processes left, and leave a gap for each process that crashed."""
         for path in sorted(self._orphans, key=lambda path: len(self._orphans[path])):
             if not (bodies := self._orphans.pop(path)):
-                outbox.number()
+                outbox.next_serial()
                 log.error("an earlier Portal process crashed, so the evidence will show a gap")
             for first in range(0, len(bodies), BATCH):
                 await outbox.deliver(bodies[first : first + BATCH])
@@ -54,7 +54,7 @@ class Spool:
             else:
                 self._path.unlink(missing_ok=True)
 
-    def _adopt(self, directory: Path) -> Iterator[tuple[Path, list[bytes]]]:
+    def _lock_orphans(self, directory: Path) -> Iterator[tuple[Path, list[bytes]]]:
         for path in directory.glob("*.jsonl"):
             with ExitStack() as opened:
                 try:

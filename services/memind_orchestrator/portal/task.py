@@ -1,4 +1,4 @@
-"""One of Portal's runs, as much of it as the kit needs to know."""
+"""`Task`, the kit's description of one of Portal's runs."""
 
 import hmac
 
@@ -11,7 +11,10 @@ from memind_schemas.runs import CODE_RUN, StartRun
 
 
 class Task(Request):
-    """It has no field for the user's words. The ids of the user and the session are used inside Portal."""
+    """One of Portal's runs. It holds no user content.
+
+    `session_id` never leaves Portal, and `user_id` leaves only if the task is handed over.
+    """
 
     run_id: Id
     task_type: Label
@@ -23,7 +26,7 @@ class Task(Request):
     """A smoke run, which readiness leaves out."""
 
     def check(self) -> None:
-        """A struct is validated only when it is decoded, and prose in a label must not get as far as that."""
+        """Validate the fields before anything is sent. msgspec validates only on decoding, so round-trip it."""
         try:
             decode(encode(self), Task)
         except (TypeError, UnicodeEncodeError):

@@ -1,4 +1,4 @@
-"""The Page Data validation gate: only a verdict of `passed`, committed by the orchestrator, opens it."""
+"""The Page Data validation gate: a run clears it only once the orchestrator has committed a `passed` verdict."""
 
 import asyncio
 import uuid
@@ -34,6 +34,8 @@ NOT_ENFORCED = Clearance("not_enforced")
 
 
 class ValidationGate:
+    """Sends a run's validation results. It waits for the verdict only when `enabled`."""
+
     def __init__(self, client: Client, dispatcher: Dispatcher, seconds: float, *, enabled: bool) -> None:
         self._client = client
         self._dispatcher = dispatcher
@@ -41,31 +43,31 @@ class ValidationGate:
         self._enabled = enabled
 
     async def clear(
-        self, task: Task, rules: CachedRouting | None, checks: Sequence[Check], pages: int, publications: int
+        self, task: Task, cached: CachedRouting | None, checks: Sequence[Check], pages: int, publications: int
     ) -> Clearance:
-        judge = partial(self._judge, task, rules, tuple(checks), pages, publications)
-        if rules and rules.kill_switch:
+        validate = partial(self._validate, task, cached, tuple(checks), pages, publications)
+        if cached and cached.kill_switch:
             return NOT_ENFORCED
         if self._enabled:
-            return Clearance(await judge())
+            return Clearance(await validate())
         self._dispatcher.submit(
-            BackgroundCall(judge, partial(log.warning, "a validation was not observed: %s"))
+            BackgroundCall(validate, partial(log.warning, "a validation was not observed: %s"))
         )
         return NOT_ENFORCED
 
-    async def _judge(
+    async def _validate(
         self,
         task: Task,
-        rules: CachedRouting | None,
+        cached: CachedRouting | None,
         checks: tuple[Check, ...],
         pages: int,
         publications: int,
     ) -> Outcome:
-        if rules is None:
+        if cached is None:
             return "unavailable"
         try:
             task.check()
-            if not is_observed(task, rules):
+            if not is_observed(task, cached):
                 return "not_selected"
             observation = ObserveValidation(
                 "page-data-validation-observation-v1",
@@ -77,7 +79,7 @@ class ValidationGate:
             )
             decode(encode(observation), ObserveValidation)  # a path in an error code must not leave Portal
             async with asyncio.timeout(self._seconds):
-                return await self._ask(task, rules, observation)
+                return await self._send(task, cached, observation)
         except TimeoutError:
             return "timeout"
         except Refusal as refusal:
@@ -87,13 +89,13 @@ class ValidationGate:
             log.exception("a validation failed unexpectedly")
             return "unavailable"
 
-    async def _ask(self, task: Task, rules: CachedRouting, observation: ObserveValidation) -> Outcome:
+    async def _send(self, task: Task, cached: CachedRouting, observation: ObserveValidation) -> Outcome:
         try:
             run = await self._client.observe_validation(observation)
         except Refusal as refusal:
             if refusal.code != "not_found":
                 raise
-            await self._client.start_run(task.observation(rules.version))  # it was skipped, or still waits
+            await self._client.start_run(task.observation(cached.version))  # it was skipped, or is queued
             run = await self._client.observe_validation(observation)
         # After a retry, the run may show another caller's later observation.
         if run.validation and run.validation.observation_id == observation.observation_id:
