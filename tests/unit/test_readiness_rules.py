@@ -101,10 +101,10 @@ def test_durability_needs_both_fsync_and_synchronous_commit(setting):
         ({"portals": [portal(seconds_ago=290)]}, 10),
         ({"newest": NOW - 3580 * SECOND}, 20),
         ({"next_overdue": NOW + 30 * SECOND}, 30),
-        ({"next_shift": NOW + SECOND, "samples": samples(200)}, 60),
-        ({"next_shift": NOW + SECOND, "samples_at_horizon": samples(99)}, 1),
+        ({"next_window_change": NOW + SECOND, "samples": samples(200)}, 60),
+        ({"next_window_change": NOW + SECOND, "samples_at_expiry": samples(99)}, 1),
         # The fast samples may leave before the slow ones do.
-        ({"next_shift": NOW + SECOND, "samples": samples(200, {12: 190, 9000: 10})}, 1),
+        ({"next_window_change": NOW + SECOND, "samples": samples(200, {12: 190, 9000: 10})}, 1),
     ],
 )
 def test_ready_expires_before_time_alone_could_change_it(changes, seconds):

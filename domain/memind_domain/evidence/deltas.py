@@ -120,8 +120,6 @@ def _spread(
     if not reports.synthetic and reports.last // 1000 == key.start:
         return [confirmed]
     unconfirmed = CounterDelta(key._replace(start=reports.last // 1000), tuple(negative), unconfirmed_bin)
-    return (
-        [unconfirmed]
-        if reports.synthetic
-        else [confirmed, unconfirmed, unconfirmed._replace(key=key, weight=-1)]
-    )
+    if reports.synthetic:
+        return [unconfirmed]
+    return [confirmed, unconfirmed, unconfirmed._replace(key=key, weight=-1)]

@@ -1,8 +1,9 @@
 """The projector process: stand by for the lease, then fold and publish until it is lost."""
 
 import asyncio
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, nullcontext, suppress
 from functools import partial
+from typing import Any
 from uuid import uuid4
 
 from nats.aio.msg import Msg
@@ -11,7 +12,7 @@ from memind_orchestrator.broker import internal
 from memind_orchestrator.broker.reconnecting import ReconnectingConnection
 from memind_orchestrator.projector import folding, rebuilding
 from memind_orchestrator.projector.publisher import Publisher
-from memind_orchestrator.projector.reporter import REPORTERS
+from memind_orchestrator.projector.reporter import REPORTERS, Reporter
 from memind_orchestrator.runtime.probes import HealthResponder
 from memind_orchestrator.runtime.process import (
     RETRY_SECONDS,
@@ -64,11 +65,11 @@ class Projector:
         self._database = database
         self._core = core
         self._holder = uuid4()
-        self._publisher = (
-            Publisher(settings, database, streams, projection, self._holder)
-            if isinstance(projection, PublishedProjection)
-            else REPORTERS[projection.name](settings, database, core, streams)
-        )
+        self._publisher: Publisher | Reporter[Any] | None = None  # a read model need not have a stream
+        if isinstance(projection, PublishedProjection):
+            self._publisher = Publisher(settings, database, streams, projection, self._holder)
+        elif reporter := REPORTERS.get(projection.name):
+            self._publisher = reporter(settings, database, core, streams)
         self._woken = asyncio.Event()
 
     async def run(self) -> None:
@@ -105,7 +106,7 @@ class Projector:
         async with self._database.connection() as db:
             await checkpoints.evict_predecessor(db)
         await rebuilding.prepare(self._database, self._projection)
-        async with background(self._publisher.run()):
+        async with background(self._publisher.run()) if self._publisher else nullcontext():
             await self._fold(pulse)
 
     async def _fold(self, pulse: HealthResponder) -> None:
@@ -113,7 +114,7 @@ class Projector:
             self._woken.clear()
             position, head, folded = await folding.fold_next(self._database, self._projection)
             await self._core.send(internal.checkpoint_subject(self._projection.name), b"%d" % position)
-            if folded:
+            if folded and self._publisher:
                 self._publisher.changed.set()
             pulse.beat(caught_up=position >= head)
             if position >= head:
