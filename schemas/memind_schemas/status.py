@@ -20,6 +20,8 @@ class GateStatus(Record):
     state: Literal["open", "closed", "per_run"]
     """`open` means that at least some runs pass. `per_run` means that it depends on each request."""
     detail: str
+    temporary: bool = False
+    """Whether it is closed only by the current load, and so opens again without a change of settings."""
 
 
 class RoutingSummary(Record):

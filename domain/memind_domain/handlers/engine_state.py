@@ -7,6 +7,7 @@ from typing import Any
 from memind_domain.job import Job
 from memind_domain.log.stream import Stream
 from memind_domain.plan import catalogue
+from memind_domain.routing import gates
 from memind_domain.routing import state as routing
 from memind_domain.run import Run
 from memind_domain.scheduling.admission import AdmissionCounters
@@ -76,12 +77,5 @@ class EngineState:
             self.workers[worker.worker_id] = worker
 
     def executors_without_worker(self, executors: Iterable[str], workspace: str, now: datetime) -> list[str]:
-        return [executor for executor in executors if not self._has_healthy_worker(executor, workspace, now)]
-
-    def _has_healthy_worker(self, executor: str, workspace: str, now: datetime) -> bool:
-        return any(
-            worker.healthy_until > now
-            and executor in worker.executors
-            and (worker.workspaces is None or workspace in worker.workspaces)
-            for worker in self.workers.values()
-        )
+        workers = self.workers.values()
+        return [name for name in executors if not gates.has_healthy_worker(workers, name, workspace, now)]

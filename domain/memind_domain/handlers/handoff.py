@@ -13,7 +13,7 @@ from memind_domain.run import Run
 from memind_schemas import runs
 from memind_schemas.codec import encode
 from memind_schemas.errors import Refusal
-from memind_schemas.execution import Execution, Gate
+from memind_schemas.execution import Execution
 from memind_schemas.jobs import Dispatch, JobQueued
 
 _ENVELOPE_BYTES = 1024
@@ -40,7 +40,7 @@ def build_plan(request: runs.StartRun, execution: Execution, uow: UnitOfWork) ->
 
 def closed_gates(
     task: gates.GateInput, executors: list[str], unvouched: gates.ClosedGates, uow: UnitOfWork
-) -> list[tuple[Gate, str]]:
+) -> list[gates.ClosedGate]:
     """Of a run that arrives, and needs a worker for each of `executors`."""
     rules, engine = uow.routing, uow.engine
     load, unserved = (
@@ -56,7 +56,7 @@ def closed_gates(
 
 def verdict(
     task: gates.GateInput,
-    closed: list[tuple[Gate, str]],
+    closed: list[gates.ClosedGate],
     selection: routing.Selection,
     job_id: str | None,
     uow: UnitOfWork,
@@ -75,7 +75,7 @@ def verdict(
         executor=task.executor,
         tenant_id=task.tenant_id,
         workspace=task.workspace,
-        explanations=tuple(f"{gate}: {why}" for gate, why in closed),
+        explanations=tuple(f"{each.gate}: {each.explanation}" for each in closed),
     )
     return runs.PlanBuilt(decision, job_id, gating=gating, traceparent=uow.traceparent or UNSET)
 

@@ -59,7 +59,7 @@ def barrier(run_id: str, uow: UnitOfWork) -> tuple[HaltCause, str] | None:
     program = execution_of(run_id, uow).program
     assert program is not None
     if closed := list(gates.closed_by_config(uow.routing, uow.get(run.stream_of(run_id)).state.gate_input)):
-        return "gate_closed", "; ".join(why for _, why in closed)
+        return "gate_closed", "; ".join(each.explanation for each in closed)
     if changed := changed_tools(program.content, uow.catalogue):
         return "authority_revoked", f"{changed[0]} changed in the catalogue; restore it, or clone the plan"
     return None

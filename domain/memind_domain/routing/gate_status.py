@@ -1,78 +1,155 @@
-"""The gates with no run in hand: which of them would let some run through, and which none."""
+"""The state of the gates, for the status (and so the console, the doctor and the metrics).
 
-from collections.abc import Collection
+The gates judge a run, and the status has none. So this module builds the run that has the best chance of being
+admitted, and applies the engine's rules in `gates` to it. A gate that stops that run is shown as closed.
+"""
 
-from memind_domain.routing.state import Routing, RoutingConfig
-from memind_schemas.errors import SETTING_PREFIX
+from collections.abc import Collection, Iterator
+from datetime import datetime
+from itertools import chain, count
+from typing import NamedTuple, get_args
+
+from memind_domain.routing import gates
+from memind_domain.routing.gates import PLAN_EXECUTOR, AdmissionLoad, ClosedGate, GateInput
+from memind_domain.routing.state import Routing, bucket, select
 from memind_schemas.execution import Gate
+from memind_schemas.plan.steps import CELL_PREFIX, REASON_EXECUTOR, TOOL_PREFIX, TRANSFORM_EXECUTOR
+from memind_schemas.routing import GatesConfigured
+from memind_schemas.runs import CODE_RUN, PLAN_RUN
 from memind_schemas.status import GateStatus
-from memind_schemas.workers import WorkerStatus
+from memind_schemas.workers import Worker
+
+_ANY = "*"
+"""Stands for a name that nothing constrains. An allowlist admits it only if the list admits every name."""
+
+_PER_RUN: dict[Gate, str] = {
+    "portal_gate": "Portal says so in each request",
+    "authorization": "Portal grants it in each request",
+}
 
 
-def gate_statuses(routing: Routing, workers: Collection[WorkerStatus], active_jobs: int) -> list[GateStatus]:
-    """In the contract's order."""
+class _Candidate(NamedTuple):
+    run: GateInput
+    worker_executor: str
+    """What a worker must offer: the run's executor or, for a plan run, that of its steps."""
+
+
+def gate_statuses(
+    routing: Routing,
+    workers: Collection[Worker],
+    active_runs: int,
+    admitted_in_last_minute: int,
+    now: datetime,
+) -> list[GateStatus]:
+    """The state of every gate, in the order of `Gate`.
+
+    If any is closed, the engine declines every run that needs a worker. If none is, it admits some run, unless
+    that run's user is at the per-subject limit, which is not counted here.
+    """
+    load = AdmissionLoad(active_runs, 0, admitted_in_last_minute)
+    offers = _offers(routing.gates, [worker for worker in workers if gates.is_healthy(worker, now)])
+
+    def closed_for(candidate: _Candidate) -> list[ClosedGate]:
+        run, executor = candidate
+        missing = [] if gates.has_healthy_worker(workers, executor, run.workspace, now) else [executor]
+        return [*gates.closed_by_config(routing, run), *gates.closed_by_capacity(routing, run, load, missing)]
+
+    best = min(_candidates(routing, offers), key=lambda candidate: len(closed_for(candidate)))
+    closed = closed_for(best)
+    details = _PER_RUN | _open_details(routing, best.run, offers, active_runs)
+
+    def status(gate: Gate) -> GateStatus:
+        if causes := [each for each in closed if each.gate == gate]:
+            detail = "; ".join(each.summary or each.explanation for each in causes)
+            return GateStatus(gate, "closed", detail, temporary=all(each.temporary for each in causes))
+        return GateStatus(gate, "per_run" if gate in _PER_RUN else "open", details[gate])
+
+    return [status(gate) for gate in get_args(Gate)]
+
+
+def enabled_without_worker(settings: GatesConfigured, healthy_workers: Collection[Worker]) -> list[str]:
+    """The entries of `EXECUTORS` that no worker offers in an allowed workspace."""
+    offers = _offers(settings, healthy_workers)
+    return [name for name in settings.executors if not any(_enables([name], executor) for executor in offers)]
+
+
+def _offers(settings: GatesConfigured, healthy_workers: Collection[Worker]) -> dict[str, str]:
+    """Each enabled executor that a worker offers, with an allowed workspace in which it does."""
+    # An empty allowlist closes the admission gate. It must not make the workers look missing as well.
+    allowed = settings.allowed_workspaces or (_ANY,)
+    offers: dict[str, str] = {}
+    for worker in healthy_workers:
+        served = allowed if worker.workspaces is None else worker.workspaces
+        if workspace := next((name for name in served if gates.allows(allowed, name)), None):
+            offers |= dict.fromkeys(worker.executors, workspace)
+    return {name: workspace for name, workspace in offers.items() if _enables(settings.executors, name)}
+
+
+def _enables(enabled: Collection[str], executor: str) -> bool:
+    return gates.allows(enabled, executor) or (_runs_steps(executor) and gates.allows(enabled, PLAN_EXECUTOR))
+
+
+def _runs_steps(executor: str) -> bool:
+    return executor.startswith((TOOL_PREFIX, CELL_PREFIX)) or executor in (
+        REASON_EXECUTOR,
+        TRANSFORM_EXECUTOR,
+    )
+
+
+def _candidates(routing: Routing, offers: dict[str, str]) -> Iterator[_Candidate]:
+    """The code run with the best chance and, if plans are in use, the plan run with the best chance."""
+    settings = routing.gates
+    tenant, workspace = _first(settings.allowed_tenants), _first(settings.allowed_workspaces)
+    workflow, user = _best_workflow_and_user(routing)
+
+    offered = [name for name in offers if gates.allows(settings.executors, name)]
+    executor = _first(offered or [name for name in settings.executors if name != PLAN_EXECUTOR])
+    yield _Candidate(GateInput(workflow, executor, tenant, user, offers.get(executor, workspace)), executor)
+
+    step_executors = list(filter(_runs_steps, offers))
+    if PLAN_EXECUTOR in settings.executors or (step_executors and _ANY in settings.executors):
+        executor = _first(step_executors)
+        yield _Candidate(
+            GateInput(PLAN_RUN, PLAN_EXECUTOR, tenant, user, offers.get(executor, workspace)), executor
+        )
+
+
+def _best_workflow_and_user(routing: Routing) -> tuple[str, str]:
+    """A workflow and an allowed user that routing selects. If there is no such pair, any allowed user."""
+    config, allowed = routing.config, routing.allowed_users
+    workflows = sorted(config.workflows - {PLAN_RUN}) or [CODE_RUN]
+    for workflow in workflows:
+        users: Iterator[str] = iter(allowed)
+        if not allowed or _ANY in allowed:
+            in_first_percent = next(user for user in map(str, count()) if bucket(workflow, user) == 0)
+            users = chain(config.users, [in_first_percent])
+        for user in users:
+            if select(config, workflow, user).selected:
+                return workflow, user
+    return workflows[0], _first(allowed)
+
+
+def _first(names: Collection[str]) -> str:
+    return next(iter(names), _ANY)
+
+
+def _open_details(
+    routing: Routing, best: GateInput, offers: Collection[str], active_runs: int
+) -> dict[Gate, str]:
+    """What the status says of each gate while it is open."""
     config, settings = routing.config, routing.gates
-    return [
-        _judged(
-            "kill_switch",
-            "not engaged",
-            (settings.kill_switch, f"{SETTING_PREFIX}KILL_SWITCH is on"),
-            (config.stopped, "an emergency stop is in force"),
-        ),
-        _routing(config),
-        _judged(
-            "admin_switch",
-            "execution is enabled in routing",
-            (not config.execution_enabled, "execution is disabled in routing"),
-        ),
-        GateStatus("portal_gate", "per_run", "Portal says so in each request"),
-        _judged(
-            "orchestrator_gate",
-            "the engine allows execution",
-            (not settings.execution_enabled, f"{SETTING_PREFIX}EXECUTION_ENABLED is off"),
-        ),
-        _judged(
-            "adapter",
-            "any executor" if "*" in settings.executors else ", ".join(settings.executors),
-            (not settings.executors, f"{SETTING_PREFIX}EXECUTORS is empty"),
-        ),
-        _workers(workers, settings.executors),
-        GateStatus("authorization", "per_run", "Portal grants it in each request"),
-        _judged(
-            "admission",
-            f"{active_jobs} of {settings.max_active_jobs} places are taken",
-            (not settings.allowed_tenants, f"{SETTING_PREFIX}ALLOWED_TENANTS is empty"),
-            (not routing.allowed_users, f"{SETTING_PREFIX}ALLOWED_USERS is empty"),
-            (not settings.allowed_workspaces, f"{SETTING_PREFIX}ALLOWED_WORKSPACES is empty"),
-            (active_jobs >= settings.max_active_jobs, f"{SETTING_PREFIX}MAX_ACTIVE_JOBS is reached"),
-            (not settings.max_active_jobs_per_subject, f"{SETTING_PREFIX}MAX_ACTIVE_JOBS_PER_SUBJECT is 0"),
-            (not settings.max_jobs_per_minute, f"{SETTING_PREFIX}MAX_JOBS_PER_MINUTE is 0"),
-        ),
-    ]
-
-
-def _routing(config: RoutingConfig) -> GateStatus:
-    canary = config.mode == "canary"
-    return _judged(
-        "routing",
-        f"{config.rollout_percent}% of users, and {len(config.users)} by name" if canary else "every user",
-        (config.mode in ("off", "shadow"), f"the mode is {config.mode}"),
-        (not config.workflows, "no workflow is allowlisted"),
-        (canary and not config.rollout_percent and not config.users, "the canary selects nobody"),
-    )
-
-
-def _workers(workers: Collection[WorkerStatus], enabled: Collection[str]) -> GateStatus:
-    offered = {executor for worker in workers if worker.healthy for executor in worker.executors}
-    usable = offered if "*" in enabled else offered.intersection(enabled)
-    return _judged(
-        "worker_health",
-        f"healthy workers offer {', '.join(sorted(usable))}",
-        (not usable, "no healthy worker offers an enabled executor"),
-    )
-
-
-def _judged(gate: Gate, if_open: str, *obstacles: tuple[bool, str]) -> GateStatus:
-    if causes := [cause for stands, cause in obstacles if stands]:
-        return GateStatus(gate, "closed", "; ".join(causes))
-    return GateStatus(gate, "open", if_open)
+    if best.workflow == PLAN_RUN:
+        selected = "plan runs need an approval instead"
+    elif config.mode == "canary":
+        selected = f"{config.rollout_percent}% of users, and {len(config.users)} by name"
+    else:
+        selected = "every user"
+    return {
+        "kill_switch": "not engaged",
+        "routing": selected,
+        "admin_switch": "execution is enabled in routing",
+        "orchestrator_gate": "the engine allows execution",
+        "adapter": "any executor" if _ANY in settings.executors else ", ".join(settings.executors),
+        "worker_health": f"healthy workers offer {', '.join(sorted(offers))}",
+        "admission": f"{active_runs} of {settings.max_active_jobs} places are taken",
+    }

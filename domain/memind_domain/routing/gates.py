@@ -1,21 +1,24 @@
-"""The gates between an active run and a worker. Each rule names a closed gate, and says how to open it."""
+"""The gates that an active run must pass to reach a worker.
+
+These rules exist only here. The engine applies them to each run, and `gate_status` applies them for the status.
+"""
 
 from collections.abc import Collection, Iterable, Iterator
+from datetime import datetime
 from typing import NamedTuple, get_args
 
 from memind_domain.routing.state import Routing, select
 from memind_schemas.errors import SETTING_PREFIX
 from memind_schemas.execution import Authorization, Execution, Gate
 from memind_schemas.runs import PLAN_RUN
+from memind_schemas.workers import Worker
 
 PLAN_EXECUTOR = "plan"
-"""What the adapter gate calls every step of a plan."""
-
-ClosedGates = Iterator[tuple[Gate, str]]
+"""The name in `EXECUTORS` that enables plan runs. Workers offer the executors of a plan's steps, not this one."""
 
 
 class GateInput(NamedTuple):
-    """What the gates look at."""
+    """The properties of a run that the gates check."""
 
     workflow: str
     executor: str
@@ -25,58 +28,90 @@ class GateInput(NamedTuple):
 
 
 class AdmissionLoad(NamedTuple):
+    """The counts of runs that the admission limits apply to."""
+
     active: int
     active_for_subject: int
     in_last_minute: int
 
 
-def closed_by_config(routing: Routing, task: GateInput) -> ClosedGates:
-    """The gates that must stay open until a job starts. Closing one declines the runs that still wait."""
+class ClosedGate(NamedTuple):
+    """One reason why a gate stops a run. A gate may have several."""
+
+    gate: Gate
+    explanation: str
+    """For the run's caller: why this run was stopped, and how to open the gate."""
+    summary: str = ""
+    """What the status says instead when this stops every run. Empty if the explanation serves for both."""
+    temporary: bool = False
+    """Whether it clears by itself as the load drops."""
+
+
+ClosedGates = Iterator[ClosedGate]
+
+
+def closed_by_config(routing: Routing, run: GateInput) -> ClosedGates:
+    """Check routing and the engine's settings. These gates must stay open until the run's job starts."""
     config, settings = routing.config, routing.gates
     if settings.kill_switch:
-        yield "kill_switch", f"{SETTING_PREFIX}KILL_SWITCH is on"
+        yield ClosedGate("kill_switch", f"{SETTING_PREFIX}KILL_SWITCH is on")
     if config.stopped:
-        yield "kill_switch", "an emergency stop is in force; set routing to end it"
-    if task.workflow != PLAN_RUN:  # a plan's approval stands in for routing
+        yield ClosedGate("kill_switch", "an emergency stop is in force; set routing to end it")
+    if run.workflow != PLAN_RUN:  # a plan run needs an approval instead of routing
         if config.mode not in ("canary", "active"):
-            yield "routing", f"the mode is {config.mode}; only canary and active hand work over"
-        elif not (selection := select(config, task.workflow, task.user_id)).selected:
-            yield "routing", f"routing does not select this task: {selection.reason}"
+            yield ClosedGate(
+                "routing",
+                f"the mode is {config.mode}; only canary and active hand work over",
+                f"the mode is {config.mode}",
+            )
+        elif not (selection := select(config, run.workflow, run.user_id)).selected:
+            yield ClosedGate(
+                "routing",
+                f"routing does not select this task: {selection.reason}",
+                "the canary selects no allowed user"
+                if selection.reason == "canary_not_selected"
+                else "no workflow is allowlisted",
+            )
     if not config.execution_enabled:
-        yield "admin_switch", "executionEnabled is off in routing"
+        yield ClosedGate(
+            "admin_switch", "executionEnabled is off in routing", "execution is disabled in routing"
+        )
     if not settings.execution_enabled:
-        yield "orchestrator_gate", f"{SETTING_PREFIX}EXECUTION_ENABLED is off"
-    if not _admits(settings.executors, task.executor):
-        yield "adapter", f'executor "{task.executor}" is not enabled; add it to {SETTING_PREFIX}EXECUTORS'
-    if not _admits(settings.allowed_tenants, task.tenant_id):
-        yield "admission", f"the tenant is not allowed; add it to {SETTING_PREFIX}ALLOWED_TENANTS"
-    if not _admits(routing.allowed_users, task.user_id):
-        yield "admission", f"the user is not allowed; add them to {SETTING_PREFIX}ALLOWED_USERS"
-    if not _admits(settings.allowed_workspaces, task.workspace):
-        yield (
-            "admission",
-            f'workspace "{task.workspace}" is not allowed; add it to {SETTING_PREFIX}ALLOWED_WORKSPACES',
+        yield ClosedGate("orchestrator_gate", f"{SETTING_PREFIX}EXECUTION_ENABLED is off")
+    if not allows(settings.executors, run.executor):
+        yield _not_listed("adapter", f'executor "{run.executor}" is not enabled; add it', "EXECUTORS")
+    if not allows(settings.allowed_tenants, run.tenant_id):
+        yield _not_listed("admission", "the tenant is not allowed; add it", "ALLOWED_TENANTS")
+    if not allows(routing.allowed_users, run.user_id):
+        yield _not_listed("admission", "the user is not allowed; add them", "ALLOWED_USERS")
+    if not allows(settings.allowed_workspaces, run.workspace):
+        yield _not_listed(
+            "admission", f'workspace "{run.workspace}" is not allowed; add it', "ALLOWED_WORKSPACES"
         )
 
 
 def closed_by_request(execution: Execution) -> ClosedGates:
-    """The gates that Portal answers for."""
+    """Check the gates whose state Portal sends in the request."""
     if not execution.portal_gate_open:
-        yield "portal_gate", "the request says that Portal's handoff gate is closed"
+        yield ClosedGate("portal_gate", "the request says that Portal's handoff gate is closed")
     yield from closed_by_authorization(execution.authorization)
 
 
 def closed_by_authorization(authorization: Authorization) -> ClosedGates:
     if not authorization.granted:
-        yield "authorization", "the request says that authorization was not granted"
+        yield ClosedGate("authorization", "the request says that authorization was not granted")
 
 
 def closed_by_capacity(
-    routing: Routing, task: GateInput, load: AdmissionLoad, unserved: Iterable[str]
+    routing: Routing, run: GateInput, load: AdmissionLoad, executors_without_worker: Iterable[str]
 ) -> ClosedGates:
-    """The gates that are judged once, as a run arrives."""
-    for executor in unserved:
-        yield "worker_health", f'no healthy worker offers "{executor}" in workspace "{task.workspace}"'
+    """Check the workers and the admission limits. This happens only once, when the run arrives."""
+    for executor in executors_without_worker:
+        yield ClosedGate(
+            "worker_health",
+            f'no healthy worker offers "{executor}" in workspace "{run.workspace}"',
+            "no healthy worker offers an enabled executor in an allowed workspace",
+        )
     limits = (
         (load.active, routing.gates.max_active_jobs, "MAX_ACTIVE_JOBS"),
         (load.active_for_subject, routing.gates.max_active_jobs_per_subject, "MAX_ACTIVE_JOBS_PER_SUBJECT"),
@@ -84,13 +119,35 @@ def closed_by_capacity(
     )
     for used, limit, name in limits:
         if used >= limit:
-            yield "admission", f"{SETTING_PREFIX}{name} ({limit}) is reached"
+            yield ClosedGate(
+                "admission",
+                f"{SETTING_PREFIX}{name} ({limit}) is reached",
+                f"{SETTING_PREFIX}{name} is {'reached' if limit else 0}",
+                temporary=limit > 0,
+            )
 
 
-def gate_names(closed: Collection[tuple[Gate, str]]) -> tuple[Gate, ...]:
-    """Each closed gate once, in the contract's order."""
-    return tuple(sorted({gate for gate, _ in closed}, key=get_args(Gate).index))
+def has_healthy_worker(workers: Iterable[Worker], executor: str, workspace: str, now: datetime) -> bool:
+    return any(
+        executor in worker.executors
+        and (worker.workspaces is None or workspace in worker.workspaces)
+        and is_healthy(worker, now)
+        for worker in workers
+    )
 
 
-def _admits(allowlist: Collection[str], name: str) -> bool:
+def is_healthy(worker: Worker, now: datetime) -> bool:
+    return worker.healthy_until > now
+
+
+def allows(allowlist: Collection[str], name: str) -> bool:
     return "*" in allowlist or name in allowlist
+
+
+def gate_names(closed: Iterable[ClosedGate]) -> tuple[Gate, ...]:
+    """The name of each closed gate once, in the order of `Gate`."""
+    return tuple(sorted({each.gate for each in closed}, key=get_args(Gate).index))
+
+
+def _not_listed(gate: Gate, advice: str, setting: str) -> ClosedGate:
+    return ClosedGate(gate, f"{advice} to {SETTING_PREFIX}{setting}", f"{SETTING_PREFIX}{setting} is empty")

@@ -40,7 +40,7 @@ async def get_status(query: GetStatus, source: QueryContext) -> Status:
         runs, jobs = await _counts(db, "runs"), await _counts(db, "jobs")
         return Status(
             routing=summary,
-            gates=gate_status.gate_statuses(rules, fleet.workers, sum(jobs.values())),
+            gates=gate_status.gate_statuses(rules, fleet.workers, sum(runs.values()), 0, now()),
             runs=runs,
             jobs=jobs,
             fleet=fleet,
