@@ -9,7 +9,8 @@ from nats.aio.subscription import Subscription
 from nats.errors import ConnectionClosedError
 
 from memind_orchestrator.broker.connection import OUTAGES, Connection, connect, unavailable
-from memind_orchestrator.runtime.process import log, retry_forever
+from memind_orchestrator.runtime.process import log
+from memind_orchestrator.runtime.retry import retry_forever
 from memind_orchestrator.settings import ServerSettings
 from memind_schemas.errors import Refusal
 

@@ -16,7 +16,7 @@ from memind_orchestrator.broker.streams import declare
 from memind_orchestrator.engine.backlog import Backlog, QueuedCommand
 from memind_orchestrator.engine.intake import portal_event
 from memind_orchestrator.runtime.probes import HealthResponder
-from memind_orchestrator.runtime.process import retry_forever
+from memind_orchestrator.runtime.retry import retry_forever
 from memind_orchestrator.settings import ServerSettings
 from memind_schemas.codec import decode_reply
 from memind_schemas.errors import TRANSIENT, Refusal

@@ -16,7 +16,8 @@ from memind_orchestrator.engine.plan_commands import PlanCommandExecutor
 from memind_orchestrator.engine.slow_commands import CONCURRENCY, SlowCommandPool
 from memind_orchestrator.engine.writer import IN_DOUBT, Writer
 from memind_orchestrator.runtime.probes import HealthResponder
-from memind_orchestrator.runtime.process import RETRY_SECONDS, background, log, retry_forever, unless_stopped
+from memind_orchestrator.runtime.process import background, log, unless_stopped
+from memind_orchestrator.runtime.retry import RETRY_SECONDS, retry_forever
 from memind_orchestrator.settings import EngineSettings
 from memind_orchestrator.store import writing
 from memind_orchestrator.store.database import Database

@@ -10,7 +10,7 @@ from typing import Any
 from memind_orchestrator.broker.connection import OUTAGES, unavailable
 from memind_orchestrator.client import Client
 from memind_orchestrator.portal.log import DedupedWarning
-from memind_orchestrator.runtime.process import RETRY_SECONDS
+from memind_orchestrator.runtime.retry import RETRY_SECONDS
 from memind_schemas.codec import encode
 from memind_schemas.commands import RECORD_PORTAL_EVENT
 from memind_schemas.errors import Refusal

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from memind_domain.routing.state import RoutingConfig, config_of
 from memind_orchestrator.client import Client, CursorExpired
 from memind_orchestrator.portal.log import DedupedWarning
-from memind_orchestrator.runtime.process import RETRY_SECONDS
+from memind_orchestrator.runtime.retry import RETRY_SECONDS
 from memind_schemas import feeds
 from memind_schemas.errors import Refusal
 from memind_schemas.routing import RoutingSnapshot

@@ -11,7 +11,8 @@ from nats.js.api import StreamInfo
 from memind_orchestrator.broker import streams
 from memind_orchestrator.broker.connection import OUTAGES, unavailable
 from memind_orchestrator.broker.reconnecting import ReconnectingConnection
-from memind_orchestrator.runtime.process import log, retry_forever, wait_for_event
+from memind_orchestrator.runtime.process import log, wait_for_event
+from memind_orchestrator.runtime.retry import retry_forever
 from memind_orchestrator.settings import ProjectorSettings
 from memind_orchestrator.store import checkpoints, reading
 from memind_orchestrator.store.checkpoints import PublishCheckpoint

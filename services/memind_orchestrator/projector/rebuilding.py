@@ -8,7 +8,8 @@ import asyncio
 from collections.abc import Callable
 
 from memind_orchestrator.projector import folding
-from memind_orchestrator.runtime.process import RETRY_SECONDS, log
+from memind_orchestrator.runtime.process import log
+from memind_orchestrator.runtime.retry import RETRY_SECONDS
 from memind_orchestrator.store import checkpoints, staging
 from memind_orchestrator.store.database import Database
 from memind_projections.projection import Projection, PublishedProjection

@@ -15,7 +15,8 @@ from memind_orchestrator.broker.connection import OUTAGES, unavailable
 from memind_orchestrator.broker.reconnecting import ReconnectingConnection
 from memind_orchestrator.reports import metrics
 from memind_orchestrator.reports import readiness as readiness_report
-from memind_orchestrator.runtime.process import now, retry_forever, wait_for_event
+from memind_orchestrator.runtime.process import now, wait_for_event
+from memind_orchestrator.runtime.retry import retry_forever
 from memind_orchestrator.settings import ProjectorSettings
 from memind_orchestrator.store.database import Database
 from memind_schemas import feeds

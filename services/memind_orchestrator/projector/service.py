@@ -14,14 +14,8 @@ from memind_orchestrator.projector import folding, rebuilding
 from memind_orchestrator.projector.publisher import Publisher
 from memind_orchestrator.projector.reporter import REPORTERS, Reporter
 from memind_orchestrator.runtime.probes import HealthResponder
-from memind_orchestrator.runtime.process import (
-    RETRY_SECONDS,
-    background,
-    log,
-    retry_forever,
-    unless_stopped,
-    wait_for_event,
-)
+from memind_orchestrator.runtime.process import background, log, unless_stopped, wait_for_event
+from memind_orchestrator.runtime.retry import RETRY_SECONDS, retry_forever
 from memind_orchestrator.settings import ProjectorSettings
 from memind_orchestrator.store import checkpoints
 from memind_orchestrator.store.database import Database

@@ -1,0 +1,1 @@
+"""What every service process needs: start-up and logging, retries, tracing and health probes."""

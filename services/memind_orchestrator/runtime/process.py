@@ -5,7 +5,7 @@ import gc
 import logging
 import signal
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
 from typing import Any, TypeVar
@@ -14,11 +14,8 @@ import structlog
 import uvloop
 
 from memind_orchestrator.runtime import tracing
-from memind_schemas.errors import TRANSIENT, Refusal
 
 T = TypeVar("T")
-
-RETRY_SECONDS = 0.25
 
 log = structlog.get_logger()
 
@@ -99,20 +96,6 @@ async def _cancel(*tasks: asyncio.Task[Any]) -> None:
         for task in running:
             task.cancel()
         await asyncio.wait(running, timeout=3)
-
-
-async def retry_forever(action: str, attempt: Callable[[], Awaitable[T]]) -> T:
-    """Try again for as long as a server is unavailable or overloaded, logging each new cause once."""
-    cause = None
-    while True:
-        try:
-            return await attempt()
-        except Refusal as refusal:
-            if refusal.code not in TRANSIENT:
-                raise
-            if refusal.message != cause:
-                log.warning(f"{action}_delayed", cause=(cause := refusal.message))
-        await asyncio.sleep(RETRY_SECONDS)
 
 
 async def wait_for_event(event: asyncio.Event, seconds: float) -> bool:

@@ -6,7 +6,8 @@ from dataclasses import replace
 from functools import partial
 
 from memind_orchestrator.client import Client
-from memind_orchestrator.runtime.process import log, retry_forever
+from memind_orchestrator.runtime.process import log
+from memind_orchestrator.runtime.retry import retry_forever
 from memind_orchestrator.worker.adapter_runner import AdapterRunner
 from memind_orchestrator.worker.assignment import Assignment, Result
 from memind_orchestrator.worker.attempt import JobAttempt

@@ -6,7 +6,8 @@ from abc import ABC, abstractmethod
 from functools import partial
 
 from memind_orchestrator.client import Client
-from memind_orchestrator.runtime.process import log, retry_forever
+from memind_orchestrator.runtime.process import log
+from memind_orchestrator.runtime.retry import retry_forever
 from memind_orchestrator.worker.assignment import LEASE_LAPSED, Result
 from memind_orchestrator.worker.lease_deadline import LeaseDeadline
 from memind_schemas.commands import CONFIRM_STOPPED

@@ -12,7 +12,8 @@ from msgspec.structs import replace
 
 from memind_orchestrator.client import Client
 from memind_orchestrator.runtime import tracing
-from memind_orchestrator.runtime.process import background, log, retry_forever, unless_stopped
+from memind_orchestrator.runtime.process import background, log, unless_stopped
+from memind_orchestrator.runtime.retry import retry_forever
 from memind_orchestrator.worker.adapter_runner import AdapterRunner
 from memind_orchestrator.worker.agent_attempt import AgentAttempt
 from memind_orchestrator.worker.attempt import JobAttempt
