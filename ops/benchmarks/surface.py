@@ -10,7 +10,7 @@ from functools import partial
 
 from tqdm import tqdm
 
-from memind_orchestrator.cli import main
+from memind_orchestrator.cli import VERBS, load_verb
 from memind_orchestrator.client import Client
 from memind_schemas.commands import COMMANDS, Command
 from memind_schemas.reads import READS
@@ -31,9 +31,7 @@ Call = Callable[[], Awaitable[object]]
 
 def check_coverage() -> None:
     verbs = {
-        f"{name} {verb}".strip()
-        for name, group in main.commands.items()
-        for verb in getattr(group, "commands", [""])
+        f"{name} {verb}".strip() for name in VERBS for verb in getattr(load_verb(name), "commands", [""])
     }
     excused = {verb for listed in cases.NOT_TIMED.values() for verb in listed}
     offered = {*COMMANDS, *(read.path for read in READS), *verbs}

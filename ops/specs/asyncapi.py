@@ -99,7 +99,10 @@ def _user(role: str) -> Json:
 
 
 def _as_draft_7(node: Any) -> Any:
-    """AsyncAPI's schemas are an older draft, which spells tuples differently and has its own `discriminator`."""
+    """Convert to JSON Schema draft 7, which AsyncAPI uses.
+
+    It writes tuples differently, and `discriminator` means something else.
+    """
     if isinstance(node, list):
         return [_as_draft_7(each) for each in node]
     if not isinstance(node, dict):

@@ -35,6 +35,8 @@ _REFERENCE = re.compile(r'"#/\$defs/([^"]+)"')
 
 
 class Definitions:
+    """The named JSON Schema definitions of all message types, with their fields' docstrings as descriptions."""
+
     def __init__(self) -> None:
         self.structs = list(_structs(inspect.multi_type_info(_ROOTS), set()))
         kinds = [*_ROOTS, *(struct.cls for struct in self.structs)]
@@ -46,7 +48,7 @@ class Definitions:
             self._describe_fields(struct)
 
     def of(self, kind: Any) -> Json:
-        """A reference to it or, for a union, to each of its members."""
+        """A reference to the type's definition or, for a union, to that of each member."""
         return self._of[kind]
 
     def expanded(self, kind: Any) -> Json:
@@ -54,7 +56,7 @@ class Definitions:
         return self._by_name[schema["$ref"].rpartition("/")[2]] if "$ref" in schema else schema
 
     def used_by(self, document: Json) -> Json:
-        """The definitions that it refers to, however indirectly."""
+        """The definitions that `document` refers to, directly or indirectly."""
         found, waiting = {}, [document]
         while waiting:
             for name in set(_REFERENCE.findall(json.dumps(waiting.pop()))) - found.keys():
@@ -63,7 +65,7 @@ class Definitions:
         return dict(sorted(found.items()))
 
     def as_components(self, document: Json) -> Json:
-        """The document with its definitions where OpenAPI and AsyncAPI keep them."""
+        """Add the definitions that `document` uses under `components`, as OpenAPI and AsyncAPI expect."""
         whole = document | {"components": document["components"] | {"schemas": self.used_by(document)}}
         return json.loads(_REFERENCE.sub(r'"#/components/schemas/\1"', json.dumps(whole)))
 

@@ -1,4 +1,4 @@
-"""The strings written under a class's fields, which Python itself does not keep."""
+"""Reads the docstrings of a class's fields from its source, because Python does not keep them."""
 
 import ast
 import inspect

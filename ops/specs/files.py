@@ -1,4 +1,4 @@
-"""Every generated file, and what it should hold."""
+"""The path and expected content of every generated file."""
 
 import json
 from pathlib import Path
@@ -10,7 +10,7 @@ from ops.specs.definitions import Definitions
 ROOT = Path(__file__).parents[2]
 SCHEMAS = ROOT / "schemas"
 
-_PROJECTORS_FOLLOW = "  # ops/generate writes the rest: a projector for each read model.\n"
+_PROJECTORS_MARKER = "  # ops/generate writes the rest: a projector for each read model.\n"
 
 
 def generated() -> dict[Path, str]:
@@ -37,8 +37,8 @@ def orphans(files: dict[Path, str]) -> list[Path]:
 
 
 def _with_projectors(compose: str) -> str:
-    written, _ = compose.split(_PROJECTORS_FOLLOW)
+    written, _ = compose.split(_PROJECTORS_MARKER)
     services = (
         f"  projector-{name}: {{ <<: *service, command: [projector, {name}] }}\n" for name in PROJECTIONS
     )
-    return "".join([written, _PROJECTORS_FOLLOW, *services])
+    return "".join([written, _PROJECTORS_MARKER, *services])

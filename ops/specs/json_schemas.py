@@ -17,7 +17,7 @@ _VERSIONED = re.compile(r"[a-z-]+-v\d+")
 
 
 def contracts(definitions: Definitions) -> dict[str, Json]:
-    """By the name that a message carries in its `version`."""
+    """The schema of each versioned contract, keyed by the name in its `version` field."""
     shapes = defaultdict(list)
     for struct in definitions.structs:
         for field in struct.fields:

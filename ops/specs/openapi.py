@@ -21,7 +21,7 @@ INFO = {"title": "Memind Orchestrator", "version": version("memind-orchestrator"
 
 Route = tuple[str, str, Json]
 
-_HELD_ROLES = dict.fromkeys((*ROLES, *get_args(PersonRole)))
+_TOKEN_ROLES = dict.fromkeys((*ROLES, *get_args(PersonRole)))
 _PARAMETER = re.compile(r"\{(\w+)\}")
 _FAILURES = {kind: {"$ref": "#/components/responses/Failure"} for kind in ("4XX", "5XX")}
 _BYTES = {"application/octet-stream": {}}
@@ -34,7 +34,7 @@ def document(definitions: Definitions) -> Json:
         *(_read(definitions, row) for row in READS),
         *(_stream(definitions, feed) for feed in FEEDS),
         *_artifacts(definitions),
-        *_open_to_all(definitions),
+        *_unauthenticated(definitions),
     ):
         paths[path][method.lower()] = operation
     codes = ", ".join(f"`{code}` {status}" for code, status in HTTP_STATUS.items())
@@ -49,7 +49,7 @@ def document(definitions: Definitions) -> Json:
                     "token": {
                         "type": "http",
                         "scheme": "bearer",
-                        "description": "A route's `x-roles` may call it.",
+                        "description": "Each route's `x-roles` lists the roles that may call it.",
                     }
                 },
                 "responses": {
@@ -129,7 +129,7 @@ def _artifacts(definitions: Definitions) -> Iterator[Route]:
         )
 
 
-def _open_to_all(definitions: Definitions) -> Iterator[Route]:
+def _unauthenticated(definitions: Definitions) -> Iterator[Route]:
     health = definitions.of(Health)
     for path, name, responses in (
         ("/healthz", "Alive", {"200": _json("The api's process answers.", {"type": "object"})}),
@@ -149,13 +149,13 @@ def _operation(name: str, description: str | None, role: str, responses: Json) -
         "operationId": name,
         **described,
         "security": [{"token": []}],
-        "x-roles": [holder for holder in _HELD_ROLES if may_act_as(holder, role)],
+        "x-roles": [holder for holder in _TOKEN_ROLES if may_act_as(holder, role)],
         "responses": responses | _FAILURES,
     }
 
 
 def _parameter(name: str, place: str, schema: Json, required: bool = False) -> Json:
-    """A URL cannot say null: such a parameter is left out instead."""
+    """Describe a parameter. A URL cannot express null, so null is removed from its schema."""
     described = {"description": schema["description"]} if "description" in schema else {}
     if {"type": "null"} in schema.get("anyOf", ()):
         others = [each for each in schema["anyOf"] if each != {"type": "null"}]

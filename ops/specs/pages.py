@@ -7,8 +7,8 @@ import click
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from memind_orchestrator.cli import main
-from memind_orchestrator.known_settings import settings_classes
+from memind_orchestrator.cli import load_verb, main
+from memind_orchestrator.known_settings import SETTINGS_CLASSES
 from memind_schemas.errors import SETTING_PREFIX
 from ops.specs import docstrings
 
@@ -47,7 +47,7 @@ _BOUNDS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
 
 
 def settings() -> str:
-    ancestors = (each for kind in settings_classes() for each in kind.__mro__ if issubclass(each, BaseModel))
+    ancestors = (each for kind in SETTINGS_CLASSES for each in kind.__mro__ if issubclass(each, BaseModel))
     kinds = [kind for kind in dict.fromkeys(ancestors) if kind.__module__.startswith("memind_")]
     meanings = {name: text for kind in reversed(kinds) for name, text in docstrings.of_fields(kind).items()}
     tables = {heading: [] for heading in _HEADINGS.values()}
@@ -93,4 +93,4 @@ def _help(context: click.Context) -> Iterator[str]:
     yield f"```text\n{context.get_help()}\n```\n"
     for name, command in sorted(getattr(context.command, "commands", {}).items()):
         if not command.hidden:
-            yield from _help(click.Context(command, context, name))
+            yield from _help(click.Context(command if context.parent else load_verb(name), context, name))

@@ -85,17 +85,6 @@ def test_a_backup_keeps_the_password_off_the_command_line(stack, form):
     assert own.password not in " ".join(launched.call_args.args[0])
 
 
-@pytest.mark.parametrize(
-    ("verb", "needed", "spared"), [("list", "aiohttp", "nats"), ("start", "nats", "aiohttp")]
-)
-def test_a_verb_imports_only_the_transport_that_it_uses(stack, verb, needed, spared):
-    environment = stack.environment | {"PYTHONPROFILEIMPORTTIME": "1"}
-    done = subprocess.run(
-        [COMMAND, "runs", verb], env=environment, capture_output=True, text=True, check=True
-    )
-    assert (f" {needed}." in done.stderr, f" {spared}." in done.stderr) == (True, False)
-
-
 async def test_an_https_api_is_trusted_by_the_systems_certificates(tmp_path):
     async def no_runs(request):
         return web.json_response({"runs": [], "nextCursor": None, "position": 0})

@@ -2,7 +2,10 @@ import os
 
 import pytest
 
-from memind_orchestrator.settings import ClientSettings, EngineSettings, Tokens, load
+from memind_orchestrator import settings as service_settings
+from memind_orchestrator.known_settings import SETTINGS_CLASSES
+from memind_orchestrator.portal import settings as portal_settings
+from memind_orchestrator.settings import ClientSettings, EngineSettings, Settings, Tokens, load
 from memind_schemas.errors import SETTING_PREFIX, SetupError
 
 USERS = ("service", "worker", "agent", "admin", "internal")
@@ -53,3 +56,9 @@ def test_every_bad_setting_is_named_at_once(setting):
         SetupError, match=f"{SETTING_PREFIX}DATABASE_URL: is not set.*{SETTING_PREFIX}MAX_BACKLOG"
     ):
         load(EngineSettings)
+
+
+def test_the_doctor_and_the_docs_know_every_class_of_settings():
+    values = [*vars(service_settings.classes).values(), *vars(portal_settings).values()]
+    defined = {value for value in values if isinstance(value, type) and Settings in value.__mro__[1:]}
+    assert set(SETTINGS_CLASSES) == defined

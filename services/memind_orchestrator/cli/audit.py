@@ -1,35 +1,33 @@
 """`audit`: export, head, verify and replay."""
 
-from __future__ import annotations
-
+import asyncio
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import closing, nullcontext
 from datetime import UTC, datetime, timedelta
 from io import BufferedReader
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import click
+import uvloop
+from msgspec import to_builtins
 
-from memind_orchestrator.cli import audit_arguments as typed
+from memind_domain.log.replay import RawRow
+from memind_orchestrator.audit import run_history
+from memind_orchestrator.audit.export import ExportReader, write
+from memind_orchestrator.audit.logs import DatabaseLogReader, LogReader, open_log
+from memind_orchestrator.audit.results import IntegrityError, VerificationReport
+from memind_orchestrator.audit.verify import verify_export, verify_log
+from memind_orchestrator.cli import audit_arguments as arguments
 from memind_orchestrator.cli import files, output, progress, timeline
 from memind_orchestrator.cli.options import data_dir_option, json_option
 from memind_schemas.audit import Anchor, ExportHeader, LogSelection, Replay
-
-if TYPE_CHECKING:
-    from memind_domain.log.replay import RawRow
-    from memind_orchestrator.audit.logs import LogReader
-    from memind_orchestrator.audit.results import VerificationReport
 
 T = TypeVar("T")
 
 
 def _with_log(data_dir: Path | None, work: Callable[[LogReader], Awaitable[T]]) -> T:
-    import uvloop
-
-    from memind_orchestrator.audit.logs import open_log
-
     async def run() -> T:
         async with open_log(data_dir) as log:
             return await work(log)
@@ -46,27 +44,33 @@ def audit() -> None:
 
 
 @audit.command()
-@click.option("--at", "time", type=typed.time, metavar="TIME", help="The head as it was then.")
+@click.option("--at", "time", type=arguments.time, metavar="TIME", help="Print the head as of this time.")
 @json_option
 @data_dir_option
 def head(time: datetime | None, as_json: bool, data_dir: Path | None) -> None:
-    """Print the log's last position and hash. Keep it elsewhere, as an anchor."""
+    """Print the log's last position and hash. Keep it elsewhere, as an anchor for `audit verify`."""
     anchor = _with_log(data_dir, lambda log: log.head(time))
     (output.json if as_json else click.echo)(anchor)
 
 
 @audit.command()
 @click.option(
-    "--run", "run_id", type=typed.run_id, metavar="ID", help="Only this run, its jobs and Portal's events."
+    "--run",
+    "run_id",
+    type=arguments.run_id,
+    metavar="ID",
+    help="Only this run, its jobs and Portal's events.",
 )
 @click.option(
-    "--from", "start", type=typed.position_or_time, metavar="POSITION|TIME", help="The first to include."
+    "--from", "start", type=arguments.position_or_time, metavar="POSITION|TIME", help="Start at this event."
 )
 @click.option(
-    "--to", "end", type=typed.position_or_time, metavar="POSITION|TIME", help="The last to include."
+    "--to", "end", type=arguments.position_or_time, metavar="POSITION|TIME", help="End at this event."
 )
-@click.option("--private", is_flag=True, help="Include private bodies. It takes database credentials.")
-@click.option("-o", "--output", "path", type=click.Path(dir_okay=False, path_type=Path), help="A new file.")
+@click.option("--private", is_flag=True, help="Include private bodies. Needs database credentials.")
+@click.option(
+    "-o", "--output", "path", type=click.Path(dir_okay=False, path_type=Path), help="Write to this new file."
+)
 @data_dir_option
 def export(
     run_id: str | None,
@@ -77,9 +81,6 @@ def export(
     data_dir: Path | None,
 ) -> None:
     """Write the log, or a part of it, as JSON Lines."""
-    from memind_orchestrator.audit.export import write
-    from memind_orchestrator.audit.logs import DatabaseLogReader
-
     if run_id and start is not None:
         raise click.UsageError("a run is exported from its beginning; leave out --from")
 
@@ -126,10 +127,10 @@ async def _select(
 @click.option(
     "--anchor",
     "anchors",
-    type=typed.anchor,
+    type=arguments.anchor,
     metavar="POSITION:HASH",
     multiple=True,
-    help="A head kept from earlier.",
+    help="A head saved earlier, which the log must still contain.",
 )
 @json_option
 @data_dir_option
@@ -137,10 +138,6 @@ def verify(
     file: BufferedReader | None, anchors: tuple[Anchor, ...], as_json: bool, data_dir: Path | None
 ) -> None:
     """Check the live log, or an export offline. Exits with 1 at the first bad position."""
-    from msgspec import to_builtins
-
-    from memind_orchestrator.audit.results import IntegrityError
-    from memind_orchestrator.audit.verify import verify_export, verify_log
 
     async def live(log: LogReader) -> VerificationReport:
         head = await log.head()
@@ -149,8 +146,8 @@ def verify(
 
     try:
         if file:
-            with files.with_progress(file, "Verifying") as watched:
-                intact = verify_export(watched, anchors)
+            with progress.reading(file, "Verifying") as tracked:
+                intact = verify_export(tracked, anchors)
         else:
             intact = _with_log(data_dir, live)
     except IntegrityError as broken:
@@ -172,9 +169,12 @@ def verify(
 
 
 @audit.command()
-@click.argument("run_id", type=typed.run_id)
+@click.argument("run_id", type=arguments.run_id)
 @click.option(
-    "--at", type=typed.position_or_time, metavar="POSITION|TIME", help="Stop there.  [default: now]"
+    "--at",
+    type=arguments.position_or_time,
+    metavar="POSITION|TIME",
+    help="Stop at this point.  [default: now]",
 )
 @click.option("--file", type=click.File("rb"), help="Replay from this export, once it is verified.")
 @json_option
@@ -182,7 +182,7 @@ def verify(
 def replay(
     run_id: str, at: int | datetime | None, file: BufferedReader | None, as_json: bool, data_dir: Path | None
 ) -> None:
-    """Tell a run's story, and show its state at any point. Nothing is run again."""
+    """Show a run's timeline, and its state at any point. Nothing is executed again."""
     position, time = (None, at) if isinstance(at, datetime) else (at, None)
     show = output.json if as_json else timeline.show
     if file:
@@ -192,24 +192,17 @@ def replay(
 
 
 def _replay_export(file: BufferedReader, run_id: str, at: int | None, time: datetime | None) -> Replay:
-    import asyncio
-
-    from memind_orchestrator.audit import run_history
-    from memind_orchestrator.audit.export import ExportReader
-    from memind_orchestrator.audit.results import IntegrityError
-    from memind_orchestrator.audit.verify import verify_export
-
     if not file.seekable():
         raise click.UsageError("--file is read more than once, so it cannot be a pipe")
 
     def read() -> Iterator[RawRow]:
         file.seek(0)
-        with files.with_progress(file, "Searching") as watched, closing(ExportReader(watched)) as reader:
+        with progress.reading(file, "Searching") as tracked, closing(ExportReader(tracked)) as reader:
             yield from reader
 
     try:
-        with files.with_progress(file, "Verifying") as watched:
-            verify_export(watched, ())
+        with progress.reading(file, "Verifying") as tracked:
+            verify_export(tracked, ())
         return run_history.replay_run(run_id, asyncio.run(run_history.from_export(read, run_id)), at, time)
     except IntegrityError as broken:
         raise click.ClickException(output.printable(str(broken))) from None

@@ -1,4 +1,4 @@
-"""Places in the log, as people type them."""
+"""Parsers for the arguments of `audit`: times, positions, anchors and run ids."""
 
 import re
 from datetime import UTC, datetime
@@ -14,8 +14,8 @@ _POSITION = click.IntRange(0, MAX_SAFE_INTEGER)
 
 def time(text: str) -> datetime:
     try:
-        read = datetime.fromisoformat(text.strip().upper().removesuffix(" UTC"))
-        return (read if read.tzinfo else read.replace(tzinfo=UTC)).astimezone(UTC)
+        parsed = datetime.fromisoformat(text.strip().upper().removesuffix(" UTC"))
+        return (parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)).astimezone(UTC)
     except (ValueError, OverflowError):
         raise ValueError(
             "write a time as 2027-01-31, or 2027-01-31T09:30:00+08:00; UTC is the default"

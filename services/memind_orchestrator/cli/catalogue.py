@@ -1,24 +1,22 @@
-"""`catalogue`: the tools and templates that plans may use. `mcp`: the server that agents write plans through."""
-
-from __future__ import annotations
+"""`catalogue`: the tools and templates that plans may use."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import BinaryIO
 
 import click
 
-from memind_orchestrator.cli import output, plan_files
-from memind_orchestrator.cli.options import data_dir_option, json_option, with_client
-from memind_orchestrator.cli.workers import config_option
-
-if TYPE_CHECKING:
-    from memind_orchestrator.client import Client
-    from memind_schemas.plan.catalogue import CatalogueSnapshot
+from memind_orchestrator.cli import files, output
+from memind_orchestrator.cli.client import with_client
+from memind_orchestrator.cli.options import config_option, json_option
+from memind_orchestrator.client import Client
+from memind_orchestrator.worker.config import load_config
+from memind_orchestrator.worker.steps.toolbox import open_toolbox
+from memind_schemas.plan.catalogue import CatalogueSnapshot, UpdateCatalogue
 
 
 @click.group()
 def catalogue() -> None:
-    """Keep the tools and templates that plans may use."""
+    """Manage the tools and templates that plans may use."""
 
 
 @catalogue.command()
@@ -34,14 +32,10 @@ async def show(client: Client, as_json: bool) -> None:
 @json_option
 @with_client("admin")
 async def import_tools(client: Client, config: Path, as_json: bool) -> None:
-    """Put a worker's tools in the catalogue. This runs its tool modules and MCP servers.
+    """Add a worker's tools to the catalogue. This runs its tool modules and MCP servers.
 
-    An MCP server's tool that is there already stays as it is, with whatever you granted it.
+    An MCP server's tool that is already in the catalogue is left unchanged, including the authority you granted it.
     """
-    from memind_orchestrator.worker.config import load_config
-    from memind_orchestrator.worker.steps.toolbox import open_toolbox
-    from memind_schemas.plan.catalogue import UpdateCatalogue
-
     worker = load_config(config)
     if worker.plans is None:
         raise click.ClickException(f"{worker.file} names no tools; add a [plans] table")
@@ -58,9 +52,7 @@ async def import_tools(client: Client, config: Path, as_json: bool) -> None:
 @with_client("admin")
 async def update(client: Client, file: BinaryIO, as_json: bool) -> None:
     """Apply a YAML or JSON file of tools, templates, removeTools and removeTemplates; - is standard input."""
-    from memind_schemas.plan.catalogue import UpdateCatalogue
-
-    _show(await client.update_catalogue(plan_files.read(file, UpdateCatalogue)), as_json)
+    _show(await client.update_catalogue(files.parse(file, UpdateCatalogue)), as_json)
 
 
 def _show(snapshot: CatalogueSnapshot, as_json: bool) -> None:
@@ -83,22 +75,3 @@ def _show(snapshot: CatalogueSnapshot, as_json: bool) -> None:
     if snapshot.templates:
         output.table(("TEMPLATE", "SUMMARY"), ((each.id, each.summary) for each in snapshot.templates))
     return None
-
-
-@click.command()
-@click.option(
-    "--tier",
-    "tiers",
-    type=click.Choice(["front", "write", "read"], case_sensitive=False),
-    multiple=True,
-    default=["front", "write", "read"],
-    help="Offer only these tools; repeat it for more.  [default: all]",
-)
-@data_dir_option
-def mcp(tiers: tuple[str, ...], data_dir: Path | None) -> None:
-    """Serve an agent the tools for writing plans, over MCP on standard input and output."""
-    import asyncio
-
-    from memind_orchestrator.mcp.server import serve
-
-    asyncio.run(serve(tiers, data_dir))

@@ -1,11 +1,14 @@
 """`doctor`."""
 
+import asyncio
 from pathlib import Path
 
 import click
 
 from memind_orchestrator.cli import output
 from memind_orchestrator.cli.options import data_dir_option, json_option
+from memind_orchestrator.doctor.checks import run_checks
+from memind_orchestrator.doctor.findings import Diagnosis
 
 _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
 
@@ -15,15 +18,11 @@ _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
 @json_option
 @data_dir_option
 def doctor(strict: bool, as_json: bool, data_dir: Path | None) -> None:
-    """Say what is wrong with a deployment, and how to mend it.
+    """Find what is wrong with a deployment, and say how to fix it.
 
-    It examines what its addresses and tokens reach, changes nothing, and exits with 1 if a check fails.
+    It checks everything that its addresses and tokens can reach, changes nothing, and exits with 1 if a check
+    fails.
     """
-    import asyncio
-
-    from memind_orchestrator.doctor.checks import run_checks
-    from memind_orchestrator.doctor.findings import Diagnosis
-
     findings = asyncio.run(run_checks(data_dir))
     healthy = not any(each.status == "failed" or (strict and each.status == "warning") for each in findings)
     if as_json:
@@ -34,6 +33,6 @@ def doctor(strict: bool, as_json: bool, data_dir: Path | None) -> None:
             status = click.style(f"{each.status:7}", fg=_COLOURS.get(each.status))
             click.echo(f"{status}  {output.printable(f'{each.check:{width}}  {each.detail}')}")
             if each.remedy:
-                click.echo(f"{'':{width + 9}}  to mend: {output.printable(each.remedy)}")
+                click.echo(f"{'':{width + 9}}  to fix: {output.printable(each.remedy)}")
     if not healthy:
         raise SystemExit(1)

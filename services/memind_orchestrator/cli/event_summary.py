@@ -1,4 +1,4 @@
-"""An event in a few words. `--json` has the whole of it."""
+"""One-line summaries of events, for a run's timeline."""
 
 import re
 from collections.abc import Mapping
@@ -57,7 +57,7 @@ _TEMPLATES = {
     " | executors: {executors} | tenants: {allowedTenants} | workspaces: {allowedWorkspaces}"
     " | at most {maxActiveJobs} active, {maxActiveJobsPerSubject} for a subject and {maxJobsPerMinute} a minute",
 }
-"""Clauses, between bars. One that names an empty field is left out."""
+"""The summary of each event type, as clauses separated by ` | `. A clause with an empty field is left out."""
 
 
 def summarize(event_type: str, data: Mapping[str, Any]) -> str:

@@ -1,20 +1,27 @@
-"""Files that verbs read and write at length."""
+"""Reads request files, and creates output files."""
 
-import io
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, BinaryIO, TypeVar
 
 import click
 
-from memind_orchestrator.cli import progress
+from memind_schemas.fields import MAX_MESSAGE_BYTES
+from memind_schemas.plan.files import parse_file
+
+T = TypeVar("T")
+
+
+def parse(file: BinaryIO, kind: type[T]) -> T:
+    """Read a plan, a catalogue update or a run's input from a YAML or JSON file."""
+    return parse_file(file.read(MAX_MESSAGE_BYTES + 1), kind)
 
 
 @contextmanager
 def create_private(path: Path) -> Iterator[IO[bytes]]:
-    """A new file that only its owner can read. It replaces none, and is removed if the block fails."""
+    """Create a file that only its owner can read. It never overwrites, and is removed if the block fails."""
     try:
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     except FileExistsError:
@@ -31,23 +38,3 @@ def create_private(path: Path) -> Iterator[IO[bytes]]:
         if isinstance(error, OSError):
             raise click.ClickException(f"cannot write {path}: {error.strerror}") from None
         raise
-
-
-@contextmanager
-def with_progress(file: io.BufferedReader, doing: str) -> Iterator[IO[bytes]]:
-    """`file`, with a bar that follows the reading."""
-    with progress.bar(doing, os.fstat(file.fileno()).st_size or None, "B") as bar:
-        yield io.BufferedReader(_CountingReader(file, bar.update), 2**20)
-
-
-class _CountingReader(io.RawIOBase):
-    def __init__(self, file: io.BufferedReader, advance: Callable[[int], object]) -> None:
-        self._file = file
-        self._advance = advance
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        self._advance(size := self._file.readinto(buffer))
-        return size

@@ -1,28 +1,27 @@
 """`ingest`: Portal's events from a JSON Lines file."""
 
-from __future__ import annotations
-
+import asyncio
 import io
 import os
 import sys
 from collections import Counter
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import click
 
 from memind_orchestrator.cli import output, progress
-from memind_orchestrator.cli.options import json_option, with_client
+from memind_orchestrator.cli.client import with_client
+from memind_orchestrator.cli.options import json_option
+from memind_orchestrator.client import Client
 from memind_schemas.codec import TOO_LARGE
+from memind_schemas.commands import RECORD_PORTAL_EVENT
 from memind_schemas.errors import Refusal
 from memind_schemas.fields import MAX_MESSAGE_BYTES
 
-if TYPE_CHECKING:
-    from memind_orchestrator.client import Client
-
 _LINES_IN_FLIGHT = 256
 _BYTES_IN_FLIGHT = 2 * MAX_MESSAGE_BYTES
-_FAULTS_OF_A_LINE = ("invalid_request", "idempotency_conflict", "too_large")
+_LINE_ERRORS = ("invalid_request", "idempotency_conflict", "too_large")
 
 
 class _Line(NamedTuple):
@@ -39,8 +38,6 @@ async def ingest(client: Client, file: BinaryIO, as_json: bool) -> None:
 
     Repeats count once, so it is safe to run again. Exits with 1 if any line was refused.
     """
-    import asyncio
-
     counts = Counter(recorded=0, repeated=0, refused=0)
     size = os.fstat(file.fileno()).st_size if file.seekable() else None
     with (
@@ -53,7 +50,7 @@ async def ingest(client: Client, file: BinaryIO, as_json: bool) -> None:
             for line, outcome in zip(batch, outcomes, strict=True):
                 if isinstance(outcome, str):
                     counts[outcome] += 1
-                elif outcome.code in _FAULTS_OF_A_LINE:
+                elif outcome.code in _LINE_ERRORS:
                     counts["refused"] += 1
                     bar.write(f"line {line.number}: {output.printable(outcome.message)}", sys.stderr)
                 else:
@@ -69,13 +66,11 @@ async def ingest(client: Client, file: BinaryIO, as_json: bool) -> None:
 
 
 async def _record(client: Client, body: bytes) -> str | Refusal:
-    from memind_schemas.commands import RECORD_PORTAL_EVENT
-
     if len(body) > MAX_MESSAGE_BYTES:
-        # It cannot be sent, yet its loss must show: a stump that is no event gets the refusal recorded.
+        # The line is too large to send. Send invalid JSON instead, so that the log still records a refusal.
         outcome = await _record(client, b"{")
-        noted = isinstance(outcome, Refusal) and outcome.code == "invalid_request"
-        return Refusal("too_large", TOO_LARGE) if noted else outcome
+        logged = isinstance(outcome, Refusal) and outcome.code == "invalid_request"
+        return Refusal("too_large", TOO_LARGE) if logged else outcome
     try:
         return "recorded" if (await client.send_json(RECORD_PORTAL_EVENT, body)).created else "repeated"
     except Refusal as refusal:
@@ -83,10 +78,10 @@ async def _record(client: Client, body: bytes) -> str | Refusal:
 
 
 def _lines(text: io.TextIOWrapper) -> Iterator[_Line]:
-    """Each line as it was written, for the engine to judge. Of one past the limit, just enough to show that."""
+    """Yield each line unparsed, for the engine to validate. A line that is too long is cut just past the limit."""
     for number, line in enumerate(iter(lambda: text.readline(MAX_MESSAGE_BYTES + 1), ""), 1):
         if number == 1:
-            _check_kind_of_file(line)
+            _check_format(line)
         rest = line
         while rest and not rest.endswith("\n"):
             rest = text.readline(MAX_MESSAGE_BYTES)
@@ -94,8 +89,8 @@ def _lines(text: io.TextIOWrapper) -> Iterator[_Line]:
             yield _Line(number, line.rstrip("\n").encode(errors="surrogateescape")[: MAX_MESSAGE_BYTES + 1])
 
 
-def _check_kind_of_file(first_line: str) -> None:
-    """Of the wrong kind every line would be refused, and each refusal blocks readiness."""
+def _check_format(first_line: str) -> None:
+    """Stop if the file is not JSON Lines. Otherwise every line would be refused, and each would block readiness."""
     if "\0" in first_line:
         raise click.ClickException("the file is not UTF-8 text; unpack it, or save it as UTF-8")
     if first_line.strip() == "{" or first_line.lstrip().startswith("["):

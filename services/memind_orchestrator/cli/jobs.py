@@ -1,19 +1,16 @@
 """`jobs`: list, show and watch."""
 
-from __future__ import annotations
-
 import sys
-from typing import TYPE_CHECKING, get_args
+from typing import get_args
 
 import click
 
 from memind_orchestrator.cli import output, watch
-from memind_orchestrator.cli.options import json_option, paging_options, with_client
+from memind_orchestrator.cli.client import with_client
+from memind_orchestrator.cli.options import json_option, paging_options
+from memind_orchestrator.client import Client
 from memind_schemas import feeds
 from memind_schemas.jobs import JobStatus
-
-if TYPE_CHECKING:
-    from memind_orchestrator.client import Client
 
 _COLUMNS = {
     "JOB": "job_id",
@@ -77,12 +74,12 @@ async def watch_jobs(client: Client, job_id: str | None, current: bool, as_json:
 @click.argument("name")
 @with_client()
 async def artifact(client: Client, job_id: str, name: str) -> None:
-    """Write a job's artifact, such as `diff` or `log`, to standard output. The latest attempt's is taken."""
+    """Write a job's artifact, such as `diff` or `log`, to standard output. It comes from the latest attempt."""
     artifacts = {each.name: each for each in (await client.get_job(job_id)).artifacts}
     if name not in artifacts:
         raise click.ClickException(f"the job has no such artifact; it has: {', '.join(artifacts) or 'none'}")
     content = await client.fetch_artifact(artifacts[name])
-    if sys.stdout.isatty():  # an agent wrote it, and a terminal would obey it
+    if sys.stdout.isatty():  # an agent wrote it, so it may hold terminal control codes
         for line in content.decode(errors="replace").removesuffix("\n").split("\n"):
             click.echo(output.printable(line.expandtabs()))
     else:

@@ -1,4 +1,4 @@
-"""Tables for people and JSON for programs. Users' text reaches a terminal only as text."""
+"""Prints tables and JSON. Text from users is escaped, so that a terminal cannot interpret it."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
@@ -6,10 +6,11 @@ from typing import Any
 
 import click
 import msgspec
+from tabulate import tabulate
 
 
 def printable(text: str) -> str:
-    """Escapes whatever a terminal would act on or hide: control codes, bidirectional marks, odd spaces."""
+    """Escape what a terminal would act on or hide: control codes, bidirectional marks and unusual spaces."""
     if text.isprintable():
         return text
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
@@ -35,14 +36,12 @@ def json(value: object) -> None:
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    from tabulate import tabulate
-
     cells = [[cell(value) for value in row] for row in rows]
     click.echo(tabulate(cells, headers, tablefmt="plain", disable_numparse=True, preserve_whitespace=True))
 
 
 def section(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    """A further table, after an empty line. Without rows, nothing."""
+    """Print an empty line and a table, or nothing if there are no rows."""
     if rows:
         click.echo()
         table(headers, rows)
@@ -56,27 +55,27 @@ def record(value: object, as_json: bool) -> None:
 
 
 def page(
-    whole: Any, items: Sequence[Any], columns: Mapping[str, str], as_json: bool, *, nothing: str
+    reply: Any, items: Sequence[Any], columns: Mapping[str, str], as_json: bool, *, nothing: str
 ) -> None:
-    """`columns` maps a heading to the attribute that is shown under it."""
+    """Print a page of items. `columns` maps each heading to the attribute that is shown under it."""
     if as_json:
-        json(whole)
+        json(reply)
     elif items:
         table(list(columns), ([getattr(item, name) for name in columns.values()] for item in items))
-        more(whole.next_cursor)
+        more(reply.next_cursor)
     else:
         click.echo(nothing, err=True)
 
 
-def events(whole: Any, as_json: bool) -> None:
+def events(reply: Any, as_json: bool) -> None:
     if as_json:
-        return json(whole)
+        return json(reply)
     rows = (
         (event.sequence, event.timestamp, event.type, event.actor, details(event.data))
-        for event in whole.events
+        for event in reply.events
     )
     table(("SEQ", "TIME", "TYPE", "BY", "DATA"), rows)
-    return more(whole.next_cursor)
+    return more(reply.next_cursor)
 
 
 def more(cursor: int | None) -> None:

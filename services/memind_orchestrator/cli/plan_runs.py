@@ -1,18 +1,18 @@
 """`plans run`, `plans resume` and `plans resolve`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, BinaryIO, Literal
+from typing import Any, BinaryIO, Literal
+from uuid import uuid4
 
 import click
 
-from memind_orchestrator.cli import output, plan_files
-from memind_orchestrator.cli.options import Verb, json_option, with_client
-
-if TYPE_CHECKING:
-    from memind_orchestrator.client import Client
-    from memind_schemas.runs import RunSnapshot
+from memind_orchestrator.cli import files, output
+from memind_orchestrator.cli.client import with_client
+from memind_orchestrator.cli.options import Verb, json_option
+from memind_orchestrator.client import Client
+from memind_schemas.execution import Authorization, PlanExecution
+from memind_schemas.plan.requests import ResolveCall
+from memind_schemas.runs import RunSnapshot, StartRun
 
 
 def digest_option(meaning: str) -> Callable[[Verb], Verb]:
@@ -26,12 +26,12 @@ _wait_option = click.option(
 
 @click.command()
 @click.argument("plan_id")
-@click.option("--user", required=True, help="Whom it runs for, as the admission gate knows them.")
+@click.option("--user", required=True, help="The id of the user that the run acts for.")
 @click.option(
     "--input", "input_file", type=click.File("rb"), help="Its input, in YAML or JSON; - is standard input."
 )
 @digest_option("Run only if the plan has this digest.")
-@click.option("--run-id", help="By default, one is made up.")
+@click.option("--run-id", help="By default, a new UUID.")
 @_wait_option
 @json_option
 @with_client()
@@ -45,13 +45,8 @@ async def run(
     wait: bool,
     as_json: bool,
 ) -> None:
-    """Start an approved plan's one run. The exit status is 1 if it is declined, halts or fails."""
-    from uuid import uuid4
-
-    from memind_schemas.execution import Authorization, PlanExecution
-    from memind_schemas.runs import StartRun
-
-    values = plan_files.read(input_file, dict[str, Any]) if input_file else {}
+    """Run an approved plan, which can run only once. Exits with 1 if the run is declined, halts or fails."""
+    values = files.parse(input_file, dict[str, Any]) if input_file else {}
     if digest is None:
         digest = (await client.get_plan_summary(plan_id)).digest
     if digest is None:
@@ -60,7 +55,7 @@ async def run(
     started = await client.start_run(StartRun.of_plan(run_id or str(uuid4()), plan))
     if started.status == "declined" and not started.created:
         click.echo("This run was declined earlier. To ask again, give another --run-id, or none.", err=True)
-    await _follow(client, started, wait, as_json)
+    await _wait_and_show(client, started, wait, as_json)
 
 
 @click.command()
@@ -70,7 +65,7 @@ async def run(
 @with_client()
 async def resume(client: Client, run_id: str, wait: bool, as_json: bool) -> None:
     """Resume a halted run. Only what is safe to repeat is tried again."""
-    await _follow(client, await client.resume_run(run_id), wait, as_json)
+    await _wait_and_show(client, await client.resume_run(run_id), wait, as_json)
 
 
 @click.command()
@@ -88,9 +83,10 @@ async def resolve(
     reason: str,
     as_json: bool,
 ) -> None:
-    """Decide a call that halted its run. Find out first what it did; afterwards, resume the run."""
-    from memind_schemas.plan.requests import ResolveCall
+    """Retry, skip or fail a call that halted its run.
 
+    First find out what the call did. Afterwards, resume the run.
+    """
     blocked = (await client.get_execution(run_id)).blocked
     chosen = [each for each in blocked if frame in (None, each.frame)]
     if len(chosen) != 1:
@@ -102,7 +98,7 @@ async def resolve(
     output.record(await client.resolve_call(request), as_json)
 
 
-async def _follow(client: Client, run: RunSnapshot, wait: bool, as_json: bool) -> None:
+async def _wait_and_show(client: Client, run: RunSnapshot, wait: bool, as_json: bool) -> None:
     if wait:
         run = await client.wait_for_run(run.run_id)
     if as_json:

@@ -1,17 +1,17 @@
 """`plans`: write, review and run."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, BinaryIO, get_args
+import signal
+from typing import BinaryIO, get_args
 
 import click
 
-from memind_orchestrator.cli import output, plan_files, plan_runs, prose
-from memind_orchestrator.cli.options import json_option, paging_options, with_client
+from memind_domain.plan.quoting import quote, quote_name
+from memind_orchestrator.cli import files, output, plan_runs, prose
+from memind_orchestrator.cli.client import with_client
+from memind_orchestrator.cli.options import json_option, paging_options
+from memind_orchestrator.client import Client
 from memind_schemas.plan.replies import PlanState
-
-if TYPE_CHECKING:
-    from memind_orchestrator.client import Client
+from memind_schemas.plan.requests import ClonePlan, CreatePlan
 
 _COLUMNS = {"PLAN": "plan_id", "STATE": "state", "DIGEST": "digest"}
 
@@ -29,9 +29,7 @@ def plans() -> None:
 @with_client("agent")
 async def create(client: Client, file: BinaryIO, as_json: bool) -> None:
     """Create the plan in a YAML or JSON file; - is standard input."""
-    from memind_schemas.plan.requests import CreatePlan
-
-    output.record(await client.create_plan(plan_files.read(file, CreatePlan)), as_json)
+    output.record(await client.create_plan(files.parse(file, CreatePlan)), as_json)
 
 
 @plans.command()
@@ -41,9 +39,7 @@ async def create(client: Client, file: BinaryIO, as_json: bool) -> None:
 @json_option
 @with_client("agent")
 async def clone(client: Client, plan_id: str, new_id: str, revision: int | None, as_json: bool) -> None:
-    """Copy a plan into a new and editable one."""
-    from memind_schemas.plan.requests import ClonePlan
-
+    """Copy a plan to a new, editable plan."""
     output.record(await client.clone_plan(ClonePlan(new_id, plan_id, revision)), as_json)
 
 
@@ -91,7 +87,7 @@ async def show(
 @json_option
 @with_client("plan_reader")
 async def status(client: Client, plan_id: str, as_json: bool) -> None:
-    """Show where a plan stands, and how far its run has come."""
+    """Show a plan's state, and the progress of its run."""
     output.record(await client.plan_status(plan_id), as_json)
 
 
@@ -105,8 +101,6 @@ async def diff(
     client: Client, plan_id: str, from_revision: int, to_revision: int | None, as_json: bool
 ) -> None:
     """Show the net change between two revisions. The second is by default the latest."""
-    from memind_domain.plan.quoting import quote, quote_name
-
     found = await client.diff_plan(plan_id, from_revision, to_revision)
     if as_json:
         return output.json(found)
@@ -149,13 +143,11 @@ async def unfreeze(client: Client, plan_id: str, as_json: bool) -> None:
 
 @plans.command()
 @plan_argument
-@plan_runs.digest_option("Approve without being asked, if the plan has the digest that you read.")
+@plan_runs.digest_option("Approve without a prompt, if the plan has the digest that you read.")
 @click.option("--reason", default="", help="Kept with the approval.")
 @with_client("reviewer")
 async def approve(client: Client, plan_id: str, digest: str | None, reason: str) -> None:
-    """Read a plan, and approve exactly what was shown."""
-    import signal
-
+    """Show a plan, and approve exactly what was shown."""
     if (await client.plan_status(plan_id)).state == "editable":
         raise click.ClickException(f"{plan_id} is still editable; its author must freeze it first")
     document = await client.get_plan(plan_id)
@@ -163,8 +155,8 @@ async def approve(client: Client, plan_id: str, digest: str | None, reason: str)
         raise click.ClickException("the plan is not the one with this digest; read it again")
     prose.show(document.prose)
     if digest is None:
-        await client.close()  # a reader may take longer than an idle connection lasts
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # asyncio's would not interrupt the prompt
+        await client.close()  # reading may take longer than an idle connection stays open
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # asyncio's handler ignores the prompt
         click.confirm(f"\nApprove digest {document.digest}?", abort=True)
     approved = await client.approve_plan(document, reason)
     assert approved.review is not None
@@ -189,7 +181,7 @@ async def reject(client: Client, plan_id: str, reason: str, digest: str | None, 
 @json_option
 @with_client("admin")
 async def delete(client: Client, plan_id: str, as_json: bool) -> None:
-    """Erase a plan and its run. Who approved which digest is kept."""
+    """Erase a plan and its run. The log keeps who approved which digest."""
     output.record(await client.delete_plan(plan_id), as_json)
 
 

@@ -1,21 +1,23 @@
 """`projections`: status, check and rebuild."""
 
-from __future__ import annotations
-
+import asyncio
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import click
+import uvloop
 
+from memind_orchestrator import settings
 from memind_orchestrator.cli import output, progress
 from memind_orchestrator.cli.options import data_dir_option, json_option
-
-if TYPE_CHECKING:
-    from memind_orchestrator.projector.folding import FoldResult
-    from memind_orchestrator.projector.rebuilding import CheckResult, OnFolded
-    from memind_orchestrator.store.database import Database
-    from memind_projections.projection import Projection
+from memind_orchestrator.projector import rebuilding
+from memind_orchestrator.projector.folding import FoldResult
+from memind_orchestrator.projector.rebuilding import CheckResult, OnFolded
+from memind_orchestrator.runtime import process
+from memind_orchestrator.store.database import Database
+from memind_projections.projection import Projection
+from memind_projections.registry import PROJECTIONS
 
 T = TypeVar("T")
 
@@ -23,24 +25,15 @@ T = TypeVar("T")
 def _for_each(
     name: str,
     data_dir: Path | None,
-    doing: str,
+    label: str,
     work: Callable[[Database, Projection, OnFolded], Awaitable[T]],
 ) -> dict[str, T]:
-    """Side by side, so that one is folded while another is written."""
-    import asyncio
-
-    import uvloop
-
-    from memind_orchestrator import settings
-    from memind_orchestrator.runtime import process
-    from memind_orchestrator.store.database import Database
-    from memind_projections.registry import PROJECTIONS
-
+    """Run `work` on one read model, or on all concurrently, so that one is computed while another is written."""
     name = click.Choice([*PROJECTIONS, "all"], case_sensitive=False)(name.strip())
     names = list(PROJECTIONS) if name == "all" else [name]
 
     async def one(database: Database, name: str) -> T:
-        with progress.bar(f"{doing} {name}", None) as bar:
+        with progress.bar(f"{label} {name}", None) as bar:
 
             def show(reached: FoldResult) -> None:
                 bar.total = reached.head
@@ -64,16 +57,14 @@ def _for_each(
 
 @click.group()
 def projections() -> None:
-    """See to the read models. These verbs need database credentials."""
+    """Inspect and rebuild the read models. These commands need database credentials."""
 
 
 @projections.command()
 @json_option
 @data_dir_option
 def status(as_json: bool, data_dir: Path | None) -> None:
-    """Show how far each read model has folded the log."""
-    from memind_orchestrator.projector import rebuilding
-
+    """Show how far each read model has processed the log."""
     found = _for_each("all", data_dir, "Reading", lambda database, live, _: rebuilding.status(database, live))
     if as_json:
         output.json({"projections": list(found.values())})
@@ -92,9 +83,7 @@ def status(as_json: bool, data_dir: Path | None) -> None:
 @json_option
 @data_dir_option
 def check(name: str, as_json: bool, data_dir: Path | None) -> None:
-    """Compare read models with a fresh fold of the log. Exits with 1 if any differs."""
-    from memind_orchestrator.projector import rebuilding
-
+    """Compare read models with a fresh replay of the log. Exits with 1 if any differs."""
     found = _for_each(name, data_dir, "Checking", rebuilding.check)
     if as_json:
         output.json({"projections": list(found.values())})
@@ -103,9 +92,9 @@ def check(name: str, as_json: bool, data_dir: Path | None) -> None:
             ("NAME", "POSITION", "RESULT"), ((n, each.position, _result(each)) for n, each in found.items())
         )
     if wrong := [each.name for each in found.values() if each.differences]:
-        mend = wrong[0] if len(wrong) == 1 else "all"
+        target = wrong[0] if len(wrong) == 1 else "all"
         raise click.ClickException(
-            f"{', '.join(wrong)}: not what the log says; run `projections rebuild {mend}`"
+            f"{', '.join(wrong)}: not what the log says; run `projections rebuild {target}`"
         )
 
 
@@ -123,8 +112,6 @@ def _result(checked: CheckResult) -> str:
 @click.argument("name", metavar="NAME|all")
 @data_dir_option
 def rebuild(name: str, data_dir: Path | None) -> None:
-    """Fold the log afresh and swap the result in, while reads and writes go on."""
-    from memind_orchestrator.projector import rebuilding
-
+    """Rebuild read models from the log and swap them in. Reads and writes continue meanwhile."""
     for rebuilt, position in _for_each(name, data_dir, "Rebuilding", rebuilding.rebuild).items():
         click.echo(f"Rebuilt {rebuilt} to position {position}")

@@ -1,4 +1,4 @@
-"""Prints a plan's prose so that a reader can tell where each of its lines begins."""
+"""Prints a plan's prose, and marks the continuation of each wrapped line."""
 
 import shutil
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ CONTINUED = "  ↪ "
 
 
 def show(prose: str) -> None:
-    """A terminal's own wrapping would let padding in an argument pass for a line of the plan."""
+    """Wrap and print `prose`. If the terminal wrapped it, a padded argument could pose as a line of the plan."""
     width = shutil.get_terminal_size().columns  # 80 through a pipe, since a pager wraps as a terminal does
     for line in prose.splitlines():
         click.echo(f"\n{CONTINUED}".join(_pieces(line, max(width - 1, 20))))

@@ -1,17 +1,12 @@
-"""`readiness`: the verdict on the evidence."""
-
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
+"""`readiness`: whether the evidence supports a canary."""
 
 import click
 from msgspec import structs
 
 from memind_orchestrator.cli import output
-from memind_orchestrator.cli.options import json_option, with_client
-
-if TYPE_CHECKING:
-    from memind_orchestrator.client import Client
+from memind_orchestrator.cli.client import with_client
+from memind_orchestrator.cli.options import json_option
+from memind_orchestrator.client import Client
 
 
 @click.command()

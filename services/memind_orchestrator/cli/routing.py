@@ -1,20 +1,17 @@
-"""`routing` and `stop`: who may be handed over, and the emergency stop."""
+"""`routing` and `stop`: which runs are handed off, and the emergency stop."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, get_args
 
 import click
 from msgspec.structs import asdict, replace
 
 from memind_orchestrator.cli import output
-from memind_orchestrator.cli.options import json_option, paging_options, with_client
+from memind_orchestrator.cli.client import with_client
+from memind_orchestrator.cli.options import json_option, paging_options
+from memind_orchestrator.client import Client
 from memind_schemas.codec import decode, encode
 from memind_schemas.errors import Refusal
 from memind_schemas.routing import Mode, RoutingSnapshot, SetRouting
-
-if TYPE_CHECKING:
-    from memind_orchestrator.client import Client
 
 _LABELS = {
     "mode": "mode",
@@ -33,7 +30,7 @@ _expected_version_option = click.option(
 @click.group(invoke_without_command=True)
 @click.pass_context
 def routing(context: click.Context) -> None:
-    """Show and change which runs are observed or handed over."""
+    """Show and change which runs are observed or handed off."""
     if context.invoked_subcommand is None:
         context.invoke(show)
 
@@ -42,12 +39,12 @@ def routing(context: click.Context) -> None:
 @json_option
 @with_client()
 async def show(client: Client, as_json: bool) -> None:
-    """Show what routing asks for, and apart from that, what the Portals really do."""
+    """Show the requested routing, and separately what each Portal reports that it does."""
     current = await client.get_routing()
     if as_json:
         return output.json(current)
     click.echo(f"Requested (version {current.version})")
-    output.table((), [(f"  {label}", _shown(current, name)) for name, label in _LABELS.items()])
+    output.table((), [(f"  {label}", _format_field(current, name)) for name, label in _LABELS.items()])
     click.echo("\nEffective")
     try:
         wiring = (await client.canary_readiness()).wiring
@@ -80,7 +77,9 @@ async def show(client: Client, as_json: bool) -> None:
 @click.option(
     "--percent", "rollout_percent", type=click.IntRange(0, 100), help="The share of users in a canary."
 )
-@click.option("--workflow", "workflows", multiple=True, help="Repeat it for each. Replaces the allowlist.")
+@click.option(
+    "--workflow", "workflows", multiple=True, help="Replace the workflow allowlist. May be repeated."
+)
 @click.option("--add-user", multiple=True, metavar="ID", help="Put a user in the canary. May be repeated.")
 @click.option("--remove-user", multiple=True, metavar="ID")
 @click.option("--clear-users", is_flag=True, help="Empty the user allowlist, before any --add-user.")
@@ -102,7 +101,7 @@ async def set_routing(
     as_json: bool,
     **scalars: Any,
 ) -> None:
-    """Change the options given, and leave the rest. It also ends an emergency stop."""
+    """Change only the options that are given. This also ends an emergency stop."""
     changes = {name: value for name, value in scalars.items() if value is not None}
     if not (changes or workflows or add_user or remove_user or clear_users):
         raise click.UsageError("say what to change, such as --mode shadow")
@@ -110,18 +109,18 @@ async def set_routing(
     if workflows:
         changes["workflow_allowlist"] = tuple(sorted({name.strip() for name in workflows}))
     users = set() if clear_users else set(current.user_allowlist)
-    if strangers := {user.strip() for user in remove_user} - set(current.user_allowlist):
-        click.echo(f"Not in the allowlist: {output.cell(sorted(strangers))}", err=True)
+    if unlisted := {user.strip() for user in remove_user} - set(current.user_allowlist):
+        click.echo(f"Not in the allowlist: {output.cell(sorted(unlisted))}", err=True)
     users = (users | {user.strip() for user in add_user}) - {user.strip() for user in remove_user}
     wanted = replace(current, **changes, user_allowlist=tuple(sorted(users)), stopped=False)
 
     kept = {name: value for name, value in asdict(wanted).items() if name in SetRouting.__struct_fields__}
     request = decode(encode(SetRouting(current.version, **kept)), SetRouting)
-    _compare(current, wanted, as_json)
+    _show_changes(current, wanted, as_json)
     if wanted == current or dry_run:
         click.echo(f"Nothing was changed: routing is at version {current.version}.", err=as_json)
         return output.json(wanted) if as_json else None
-    return _announce(await client.set_routing(request), as_json)
+    return _show_version(await client.set_routing(request), as_json)
 
 
 @routing.command()
@@ -139,11 +138,11 @@ async def history(client: Client, after: int | None, limit: int, as_json: bool) 
 @json_option
 @with_client("admin")
 async def rollback(client: Client, version: int, expected_version: int | None, as_json: bool) -> None:
-    """Bring back an earlier VERSION, as a new one. Version 0 is `off`."""
+    """Restore an earlier VERSION of routing, as a new version. Version 0 is `off`."""
     current = await _current(client, expected_version)
     restored = await client.roll_back_routing(expected_version=current.version, to_version=version)
-    _compare(current, restored, as_json)
-    _announce(restored, as_json)
+    _show_changes(current, restored, as_json)
+    _show_version(restored, as_json)
 
 
 @click.command()
@@ -151,7 +150,7 @@ async def rollback(client: Client, version: int, expected_version: int | None, a
 @json_option
 @with_client("admin")
 async def stop(client: Client, cancel_running: bool, as_json: bool) -> None:
-    """Emergency stop: give back to Native every run that has not started.
+    """Emergency stop: return every run that has not started to Native.
 
     The services stay up. To resume, use `routing set --execution` or `routing rollback`.
     """
@@ -172,20 +171,22 @@ async def _current(client: Client, expected: int | None) -> RoutingSnapshot:
     return current
 
 
-def _shown(snapshot: RoutingSnapshot, name: str) -> str:
+def _format_field(snapshot: RoutingSnapshot, name: str) -> str:
     value = getattr(snapshot, name)
     return f"{len(value)} listed" if name == "user_allowlist" else output.cell(value)
 
 
-def _compare(before: RoutingSnapshot, after: RoutingSnapshot, as_json: bool) -> None:
+def _show_changes(before: RoutingSnapshot, after: RoutingSnapshot, as_json: bool) -> None:
     for name, label in _LABELS.items():
         old, new = getattr(before, name), getattr(after, name)
         if old != new:
             moves = f" (+{len({*new} - {*old})} -{len({*old} - {*new})})" if name == "user_allowlist" else ""
-            click.echo(f"{label}: {_shown(before, name)} -> {_shown(after, name)}{moves}", err=as_json)
+            click.echo(
+                f"{label}: {_format_field(before, name)} -> {_format_field(after, name)}{moves}", err=as_json
+            )
 
 
-def _announce(snapshot: RoutingSnapshot, as_json: bool) -> None:
+def _show_version(snapshot: RoutingSnapshot, as_json: bool) -> None:
     if snapshot.kill_switch:
         click.echo("The engine's kill switch is on, so every run stays Native regardless.", err=True)
     if as_json:

@@ -1,20 +1,19 @@
-"""`runs`: start, list, show and watch."""
+"""`runs`: start, inspect, cancel and erase runs."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, BinaryIO, get_args
+from codecs import BOM_UTF8
+from typing import BinaryIO, get_args
+from uuid import uuid4
 
 import click
 
-from memind_orchestrator.cli import erasure, output, watch
-from memind_orchestrator.cli.options import json_option, paging_options, with_client
+from memind_orchestrator.cli import output, progress, watch
+from memind_orchestrator.cli.client import with_client
+from memind_orchestrator.cli.options import json_option, paging_options
+from memind_orchestrator.client import Client
 from memind_schemas import feeds
 from memind_schemas.codec import decode
 from memind_schemas.fields import MAX_MESSAGE_BYTES
 from memind_schemas.runs import RunStatus, StartRun
-
-if TYPE_CHECKING:
-    from memind_orchestrator.client import Client
 
 _COLUMNS = {
     "RUN": "run_id",
@@ -41,10 +40,7 @@ def runs() -> None:
 async def start(
     client: Client, run_id: str | None, task_type: str, file: BinaryIO | None, as_json: bool
 ) -> None:
-    """Start an observe-only run, or the run in a file. Without RUN_ID, one is made up."""
-    from codecs import BOM_UTF8
-    from uuid import uuid4
-
+    """Start an observe-only run, or the run in a file. RUN_ID defaults to a new UUID."""
     if file and run_id:
         raise click.UsageError("the file names the run; leave out RUN_ID")
     if file:
@@ -141,5 +137,34 @@ async def watch_runs(client: Client, run_id: str | None, current: bool, as_json:
     await watch.follow(client, feeds.RUNS, run_id, current, as_json)
 
 
-runs.add_command(erasure.delete)
-runs.add_command(erasure.purge)
+@runs.command()
+@click.argument("run_id")
+@json_option
+@with_client()
+async def delete(client: Client, run_id: str, as_json: bool) -> None:
+    """Erase a run that has ended, with its jobs, their events and their artifacts."""
+    output.record(await client.delete_run(run_id), as_json)
+
+
+@runs.command()
+@click.option("--older-than-days", type=click.FloatRange(0), required=True, help="Counted from a run's end.")
+@click.option("--apply", is_flag=True, help="Erase them. Without this, they are only counted.")
+@json_option
+@with_client()
+async def purge(client: Client, older_than_days: float, apply: bool, as_json: bool) -> None:
+    """Erase the runs that ended long enough ago."""
+    matched, deleted = (await client.purge_runs(older_than_days=older_than_days)).matched, 0
+    if apply:
+        with progress.bar("Erasing", matched, " runs") as bar:
+            while deleted < matched:
+                purged = await client.purge_runs(older_than_days=older_than_days, apply=True)
+                if not purged.matched:
+                    break
+                deleted += purged.deleted
+                bar.update(purged.deleted)
+    if as_json:
+        output.json({"applied": apply, "matched": matched, "deleted": deleted})
+    else:
+        click.echo(
+            f"Erased {deleted} runs." if apply else f"{matched} runs would be erased; add --apply to do it."
+        )

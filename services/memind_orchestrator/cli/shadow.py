@@ -1,19 +1,16 @@
 """`shadow`: the evidence from Portal."""
 
-from __future__ import annotations
-
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 from msgspec import structs
 
 from memind_orchestrator.cli import output
-from memind_orchestrator.cli.options import Verb, json_option, paging_options, with_client
-
-if TYPE_CHECKING:
-    from memind_orchestrator.client import Client
-    from memind_schemas.metrics import CanaryEngineStats, Outcomes, WindowMetrics
+from memind_orchestrator.cli.client import with_client
+from memind_orchestrator.cli.options import Verb, json_option, paging_options
+from memind_orchestrator.client import Client
+from memind_schemas.metrics import CanaryEngineStats, Outcomes, WindowMetrics
 
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 _OUTCOMES = "TOTAL", "COMPLETED", "FAILED", "SKIPPED", "SUCCESS RATE"
@@ -55,7 +52,7 @@ class _MetricsByDefault(click.Group):
 
 @click.group(cls=_MetricsByDefault)
 def shadow() -> None:
-    """Show the evidence from Portal. By itself, it is `shadow metrics`."""
+    """Show the evidence from Portal. Without a command, this runs `shadow metrics`."""
 
 
 @shadow.command()
@@ -63,15 +60,15 @@ def shadow() -> None:
 @click.option("--series", is_flag=True, help="Add the time series.")
 @with_client()
 async def metrics(client: Client, as_json: bool, series: bool, **window: Any) -> None:
-    """Show how the shadow observations went."""
-    figures = await client.shadow_metrics(**window)
+    """Show the outcomes and latencies of shadow observations."""
+    stats = await client.shadow_metrics(**window)
     if as_json:
-        return output.json(figures)
-    _summary(figures, "error_codes", "task_types", "step_seconds", "series")
-    output.section(("TASK TYPE", *_OUTCOMES), [_outcomes(*each) for each in figures.task_types.items()])
-    output.section(("ERROR CODE", "RUNS"), list(figures.error_codes.items()))
+        return output.json(stats)
+    _summary(stats, "error_codes", "task_types", "step_seconds", "series")
+    output.section(("TASK TYPE", *_OUTCOMES), [_outcomes(*each) for each in stats.task_types.items()])
+    output.section(("ERROR CODE", "RUNS"), list(stats.error_codes.items()))
     return output.section(
-        ("FROM", *_OUTCOMES), [_outcomes(point.start, point) for point in figures.series if series]
+        ("FROM", *_OUTCOMES), [_outcomes(point.start, point) for point in stats.series if series]
     )
 
 
@@ -79,25 +76,25 @@ async def metrics(client: Client, as_json: bool, series: bool, **window: Any) ->
 @_window_options
 @with_client()
 async def dry_run(client: Client, as_json: bool, **window: Any) -> None:
-    """Show what routing decided, and would have handed over."""
-    figures = await client.dry_run_metrics(**window)
+    """Show Portal's routing decisions, including the runs that it would have handed off."""
+    stats = await client.dry_run_metrics(**window)
     if as_json:
-        return output.json(figures)
-    _summary(figures, "reasons", "modes", "task_types")
-    output.section(("REASON", "DECISIONS"), list(figures.reasons.items()))
-    output.section(("MODE", "DECISIONS"), list(figures.modes.items()))
-    return output.section(("TASK TYPE", "DECISIONS"), list(figures.task_types.items()))
+        return output.json(stats)
+    _summary(stats, "reasons", "modes", "task_types")
+    output.section(("REASON", "DECISIONS"), list(stats.reasons.items()))
+    output.section(("MODE", "DECISIONS"), list(stats.modes.items()))
+    return output.section(("TASK TYPE", "DECISIONS"), list(stats.task_types.items()))
 
 
 @shadow.command()
 @_window_options
 @with_client()
 async def canary(client: Client, as_json: bool, **window: Any) -> None:
-    """Show handed-off runs beside Native ones, by routing version."""
-    figures = await client.canary_metrics(**window)
+    """Compare handed-off runs with Native runs, for each routing version."""
+    stats = await client.canary_metrics(**window)
     if as_json:
-        return output.json(figures)
-    if not figures.versions:
+        return output.json(stats)
+    if not stats.versions:
         return click.echo("No run ended in this window.", err=True)
     output.table(
         (
@@ -113,7 +110,7 @@ async def canary(client: Client, as_json: bool, **window: Any) -> None:
         ),
         (
             (each.routing_version, engine, *_engine(getattr(each, engine)))
-            for each in figures.versions
+            for each in stats.versions
             for engine in ("orchestrator", "native")
         ),
     )
@@ -124,7 +121,7 @@ async def canary(client: Client, as_json: bool, **window: Any) -> None:
             output.details(each.decline_reasons),
             output.details(each.closed_gates),
         )
-        for each in figures.versions
+        for each in stats.versions
         if each.declined
     ]
     return output.section(("VERSION", "DECLINED", "REASONS", "CLOSED GATES"), declined)
@@ -135,7 +132,7 @@ async def canary(client: Client, as_json: bool, **window: Any) -> None:
 @json_option
 @with_client()
 async def refused(client: Client, after: int | None, limit: int, as_json: bool) -> None:
-    """List the events of Portal's that were refused, newest first."""
+    """List the Portal events that were refused, newest first."""
     page = await client.refused_events(after=after, limit=limit)
     output.page(page, page.events, _REFUSED, as_json, nothing="No event was refused.")
 
@@ -145,14 +142,14 @@ async def refused(client: Client, after: int | None, limit: int, as_json: bool) 
 @json_option
 @with_client("admin")
 async def acknowledge(client: Client, position: int, as_json: bool) -> None:
-    """Accept the holes in the evidence that showed up to POSITION, which `readiness` prints."""
+    """Accept the holes in the evidence up to POSITION, which `readiness` prints."""
     output.record(await client.acknowledge_evidence(through=position), as_json)
 
 
-def _summary(figures: WindowMetrics, *shown_apart: str) -> None:
+def _summary(stats: WindowMetrics, *shown_apart: str) -> None:
     left_out = {"evaluated_at", "window_seconds", "position", "revision", *shown_apart}
-    fields = (field for field in structs.fields(figures) if field.name not in left_out)
-    output.record({field.encode_name: getattr(figures, field.name) for field in fields}, as_json=False)
+    fields = (field for field in structs.fields(stats) if field.name not in left_out)
+    output.record({field.encode_name: getattr(stats, field.name) for field in fields}, as_json=False)
 
 
 def _outcomes(name: object, each: Outcomes) -> tuple[object, ...]:

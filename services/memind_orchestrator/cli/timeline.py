@@ -1,4 +1,4 @@
-"""A run's replay, laid out for a person."""
+"""Prints a run's replay as a timeline."""
 
 import shutil
 import textwrap
@@ -17,78 +17,85 @@ def show(replay: Replay) -> None:
     if not replay.timeline:
         click.echo("The run had not begun by then.")
         return
-    _moments(replay.timeline, replay.jobs)
+    _show_events(replay.timeline, replay.jobs)
     if replay.handoff:
-        _handoff(replay.handoff)
+        _show_handoff(replay.handoff)
     if replay.run:
         click.echo(f"\nAt position {replay.position}")
-        _state(replay)
+        _show_state(replay)
     if replay.erased:
         click.echo("\nThe run has been erased. What remains:")
-        _say("  ", output.details({"cause": replay.erased.cause, **replay.erased.facts}))
+        _print_wrapped("  ", output.details({"cause": replay.erased.cause, **replay.erased.facts}))
 
 
-def _moments(moments: Sequence[TimelineEvent], jobs: Iterable[JobSnapshot] = ()) -> None:
+def _show_events(events: Sequence[TimelineEvent], jobs: Iterable[JobSnapshot] = ()) -> None:
     steps = {job.job_id: step for job in jobs if job.dispatch and (step := job.dispatch.step)}
     nodes = {step.frame: step.node for step in steps.values()}
 
-    def told(moment: TimelineEvent) -> str:
-        if moment.data is None:
-            return f"{type_in_words(moment.type)} (erased at {moment.erased_by})"
-        words = summarize(moment.type, moment.data)
-        if step := steps.get(moment.stream.removeprefix("job/")):
+    def describe(event: TimelineEvent) -> str:
+        if event.data is None:
+            return f"{type_in_words(event.type)} (erased at {event.erased_by})"
+        words = summarize(event.type, event.data)
+        if step := steps.get(event.stream.removeprefix("job/")):
             return f"[{step.node}] {words}"
-        if (frame := moment.data.get("frame")) is not None:
+        if (frame := event.data.get("frame")) is not None:
             return f"[{nodes.get(frame, f'frame {frame}')}] {words}"
         return words
 
-    digits = max((len(str(moment.position)) for moment in moments), default=0)
-    letters = max((len(moment.actor) for moment in moments), default=0)
-    for day, of_day in groupby(moments, lambda moment: moment.timestamp.date()):
+    position_width = max((len(str(event.position)) for event in events), default=0)
+    actor_width = max((len(event.actor) for event in events), default=0)
+    for day, of_day in groupby(events, lambda event: event.timestamp.date()):
         click.echo(f"{day} (UTC)")
-        for moment in of_day:
-            time = moment.timestamp.time().isoformat("milliseconds")
-            _say(f"  {moment.position:>{digits}}  {time}  {moment.actor:<{letters}}  ", told(moment))
+        for event in of_day:
+            time = event.timestamp.time().isoformat("milliseconds")
+            _print_wrapped(
+                f"  {event.position:>{position_width}}  {time}  {event.actor:<{actor_width}}  ",
+                describe(event),
+            )
 
 
-def _handoff(handoff: HandoffExplanation) -> None:
+def _show_handoff(handoff: HandoffExplanation) -> None:
     outcome = "allowed" if handoff.decision.handoff_allowed else "refused"
     click.echo(f"\nHandoff {outcome} under routing version {handoff.gating.routing_version}")
     for explanation in handoff.gating.explanations:
-        _say("  closed: ", explanation)
+        _print_wrapped("  closed: ", explanation)
     click.echo("\nThe rules then in force")
-    _moments(handoff.rules)
+    _show_events(handoff.rules)
 
 
-def _state(replay: Replay) -> None:
+def _show_state(replay: Replay) -> None:
     run, execution = replay.run, replay.execution
     assert run
-    _say("  Run         ", f"{run.run_id}: {_status(run.status, run.reason)}")
+    _print_wrapped("  Run         ", f"{run.run_id}: {_status(run.status, run.reason)}")
     if run.validation:
-        _say("  Validation  ", run.validation.verdict)
+        _print_wrapped("  Validation  ", run.validation.verdict)
     if execution:
-        _say("  Plan        ", f"{execution.plan_id}: {_status(execution.status, execution.cause)}")
-        _say("  Digest      ", execution.digest)
+        _print_wrapped("  Plan        ", f"{execution.plan_id}: {_status(execution.status, execution.cause)}")
+        _print_wrapped("  Digest      ", execution.digest)
         if approval := replay.approval:
             when = f"{output.cell(approval.timestamp)}, position {approval.position}"
-            _say("  Approved    ", f"by {approval.actor} at {when}")
-        _say("  Nodes       ", ", ".join(f"{node}: {status}" for node, status in execution.nodes.items()))
+            _print_wrapped("  Approved    ", f"by {approval.actor} at {when}")
+        _print_wrapped(
+            "  Nodes       ", ", ".join(f"{node}: {status}" for node, status in execution.nodes.items())
+        )
         for frame in execution.blocked:
-            _say("  Blocked by  ", f"frame {frame.frame}, {frame.node}: {frame.failure or frame.status}")
+            _print_wrapped(
+                "  Blocked by  ", f"frame {frame.frame}, {frame.node}: {frame.failure or frame.status}"
+            )
         return
     for job in replay.jobs:
         attempt = f", attempt {job.attempt} on {job.worker_id}" if job.attempt else ""
-        _say("  Job         ", f"{job.job_id}: {_status(job.status, job.reason)}{attempt}")
+        _print_wrapped("  Job         ", f"{job.job_id}: {_status(job.status, job.reason)}{attempt}")
         for artifact in job.artifacts:
-            _say("  Artifact    ", f"{artifact.name}, {artifact.size} bytes, {artifact.sha256}")
+            _print_wrapped("  Artifact    ", f"{artifact.name}, {artifact.size} bytes, {artifact.sha256}")
 
 
 def _status(status: str, reason: str | None) -> str:
     return f"{status} ({reason})" if reason else status
 
 
-def _say(margin: str, text: str) -> None:
-    """Long text continues under itself, so none of it can pass for a line of the story."""
+def _print_wrapped(margin: str, text: str) -> None:
+    """Print `text` with a hanging indent, so that wrapped text cannot pose as a line of the timeline."""
     margin = output.printable(margin)
     room = max(shutil.get_terminal_size(fallback=(120, 0)).columns - len(margin), 20)
     lines = textwrap.wrap(output.printable(text), room, break_on_hyphens=False)

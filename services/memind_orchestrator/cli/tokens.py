@@ -1,24 +1,21 @@
 """`tokens`: issue, list and revoke people's tokens."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, get_args
+from typing import get_args
 
 import click
 
 from memind_orchestrator.cli import output
-from memind_orchestrator.cli.options import json_option, with_client
+from memind_orchestrator.cli.client import with_client
+from memind_orchestrator.cli.options import json_option
+from memind_orchestrator.client import Client
 from memind_schemas.roles import PersonRole
-
-if TYPE_CHECKING:
-    from memind_orchestrator.client import Client
 
 _name_argument = click.argument("name", callback=lambda context, parameter, name: name.strip().lower())
 
 
 @click.group()
 def tokens() -> None:
-    """Give people tokens of their own, so that the log says who did what."""
+    """Issue personal tokens, so that the log records who did what."""
 
 
 @tokens.command()
@@ -58,5 +55,5 @@ async def list_tokens(client: Client, as_json: bool) -> None:
 @json_option
 @with_client("admin")
 async def revoke(client: Client, name: str, as_json: bool) -> None:
-    """End NAME's token, at once."""
+    """Revoke NAME's token immediately."""
     output.record(await client.revoke_token(name), as_json)

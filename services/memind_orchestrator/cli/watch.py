@@ -1,23 +1,17 @@
-"""Prints a projection stream as it flows."""
+"""Prints a feed's updates as they arrive."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from memind_orchestrator.cli import output
-
-if TYPE_CHECKING:
-    from memind_orchestrator.client import Client
-    from memind_schemas.feeds import Feed
+from memind_orchestrator.client import Client, CursorExpired
+from memind_schemas.feeds import Feed
 
 current_option = click.option("--current", is_flag=True, help="Begin with the present state of each.")
 
 
 async def follow(client: Client, feed: Feed[Any], key: str | None, current: bool, as_json: bool) -> None:
-    from memind_orchestrator.client import CursorExpired
-
     try:
         async with client.subscribe(feed, key, from_current=current or key is not None) as updates:
             click.echo(f"Watching {feed.name}; Ctrl-C stops.", err=True)

@@ -1,39 +1,11 @@
-"""`worker` runs one; `workers` shows them all, and releases a held workspace."""
-
-from __future__ import annotations
-
-from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING
+"""`workers`: list the workers, and release a held workspace."""
 
 import click
 
 from memind_orchestrator.cli import output
-from memind_orchestrator.cli.options import data_dir_option, json_option, with_client
-
-if TYPE_CHECKING:
-    from memind_orchestrator.client import Client
-
-
-config_option = click.option(
-    "--config",
-    "-c",
-    type=click.Path(dir_okay=False, path_type=Path),
-    default="worker.toml",
-    show_default=True,
-    help="The worker's file.",
-)
-
-
-@click.command()
-@config_option
-@data_dir_option
-def worker(config: Path, data_dir: Path | None) -> None:
-    """Run a worker. SIGTERM or Ctrl-C lets its jobs finish, and a second one stops them."""
-    from memind_orchestrator.runtime import process
-    from memind_orchestrator.worker.service import serve
-
-    process.run("worker", partial(serve, config, data_dir))
+from memind_orchestrator.cli.client import with_client
+from memind_orchestrator.cli.options import json_option
+from memind_orchestrator.client import Client
 
 
 @click.group()
@@ -45,7 +17,7 @@ def workers() -> None:
 @json_option
 @with_client()
 async def list_workers(client: Client, as_json: bool) -> None:
-    """List the workers heard from in the last day, and the workspaces that are held."""
+    """List the workers seen in the last day, and the workspaces that are held."""
     fleet = await client.get_fleet()
     if as_json:
         return output.json(fleet)

@@ -1,4 +1,4 @@
-"""The calls about the log, and about the people who may act on it."""
+"""Client methods for the audit log and for personal tokens."""
 
 import secrets
 from datetime import datetime
@@ -25,7 +25,7 @@ class AuditCalls(BaseClient):
         return await self.read(reads.REPLAY_RUN, ReplayRun(run_id, at, time))
 
     async def issue_token(self, name: str, role: PersonRole) -> str:
-        """The token is made here. The service learns only its hash, so nobody can show it again."""
+        """Generate and register a personal token. The service gets only its hash, so it cannot be shown again."""
         token = person.token(name, secrets.token_bytes(32))
         await self.send(commands.ISSUE_TOKEN, IssueToken(name, role, person.digest(token)))
         return token

@@ -1,11 +1,10 @@
-"""Sends any row of the tables of commands and reads, over whichever transport is configured."""
-
-from __future__ import annotations
+"""The client's base class: configuration, transports and retries."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypedDict
+from typing import Any, Self, TypedDict
 
 from memind_orchestrator.client.http import HttpTransport
+from memind_orchestrator.client.nats import NatsTransport
 from memind_orchestrator.client.retry import retry_transient
 from memind_orchestrator.settings import ClientSettings, PersonSettings, load
 from memind_schemas.base import Request
@@ -16,14 +15,11 @@ from memind_schemas.pages import Consistency
 from memind_schemas.reads import QueryT, Read
 from memind_schemas.roles import ROLES, Role, check_role, may_act_as
 
-if TYPE_CHECKING:
-    from memind_orchestrator.client.nats import NatsTransport
-
 DEFAULT_TIMEOUT = 15.0
 """Long enough for a standby engine to take over."""
 
 _ATTEMPT_SECONDS = 2.0
-"""A command sent while no engine listens is never answered, so it is sent again after this long."""
+"""The timeout of one attempt over NATS. A command that is sent while no engine listens is never answered."""
 
 
 class ReadOptions(TypedDict, total=False):
@@ -36,6 +32,8 @@ class PageOptions(ReadOptions, total=False):
 
 
 class BaseClient:
+    """Sends any command or read over the configured transport, and retries transient failures."""
+
     def __init__(
         self,
         *,
@@ -45,11 +43,12 @@ class BaseClient:
         role: Role = "service",
         timeout: float = DEFAULT_TIMEOUT,
     ) -> None:
-        """Commands use `nats_url` if given, and otherwise `url`. Reads need `url`, and streams `nats_url`.
+        """Configure a client. Nothing connects until the first call.
 
-        A call is retried for up to `timeout` seconds. Nothing connects until the first one.
+        Commands use `nats_url` if it is given, and otherwise `url`. Reads need `url`, and subscriptions need
+        `nats_url`. A call is retried for up to `timeout` seconds.
         """
-        token = token.strip()  # one read from a file ends in a newline
+        token = token.strip()  # a token that was read from a file ends in a newline
         self.token = token
         self.role = role
         self.timeout = timeout
@@ -61,21 +60,21 @@ class BaseClient:
     def from_env(
         cls, role: Role = "service", *, data_dir: Path | None = None, timeout: float = DEFAULT_TIMEOUT
     ) -> Self:
-        """A client for the deployment that the environment names, or else for the local stack."""
+        """Create a client for the deployment that the environment names, or else for the local stack."""
         settings = load(ClientSettings, data_dir)
         if not (settings.url or settings.nats_url):
             raise SetupError(
                 f"no deployment is known: run `memind-orchestrator up`, or set {SETTING_PREFIX}URL"
             )
-        # A person's token comes first, so that the log names them. No worker or agent may pass for them.
-        if role not in ("worker", "agent") and (own := load(PersonSettings, data_dir).token):
-            return cls(token=own.get_secret_value(), url=settings.url, role=role, timeout=timeout)
-        for held in ROLES:
-            if may_act_as(held, role) and (token := settings.token(held)):
+        # A personal token comes first, so that the log names the person. Workers and agents never use it.
+        if role not in ("worker", "agent") and (personal := load(PersonSettings, data_dir).token):
+            return cls(token=personal.get_secret_value(), url=settings.url, role=role, timeout=timeout)
+        for shared in ROLES:
+            if may_act_as(shared, role) and (token := settings.token(shared)):
                 return cls(
-                    token=token, url=settings.url, nats_url=settings.nats_url, role=held, timeout=timeout
+                    token=token, url=settings.url, nats_url=settings.nats_url, role=shared, timeout=timeout
                 )
-        wanted = next(held for held in ROLES if may_act_as(held, role))
+        wanted = next(shared for shared in ROLES if may_act_as(shared, role))
         raise SetupError(f"{SETTING_PREFIX}{wanted.upper()}_TOKEN: is not set")
 
     async def __aenter__(self) -> Self:
@@ -102,10 +101,6 @@ class BaseClient:
                 raise SetupError(
                     f"this call needs the broker: pass `nats_url`, or set {SETTING_PREFIX}NATS_URL"
                 )
-            from memind_orchestrator.client.nats import (
-                NatsTransport,  # a program that only reads is spared it
-            )
-
             self._nats = NatsTransport(self._nats_url, self.role, self.token)
         return self._nats
 
@@ -113,20 +108,20 @@ class BaseClient:
         return await self.send_json(command, _encode(request))
 
     async def send_json(self, command: Command[Any, ReplyT], body: bytes) -> ReplyT:
-        """The same for a request that is JSON already."""
+        """Send a command whose request is already encoded as JSON."""
         check_size(len(body))
         if self._nats_url:
-            check_role(self.role, command.role)  # the broker would drop it without a word
-        held = long_poll_seconds(body, command.request)
+            check_role(self.role, command.role)  # the broker would drop a forbidden command silently
+        long_poll = long_poll_seconds(body, command.request)
 
         async def attempt(left: float) -> ReplyT:
             if self._nats_url:
-                reply = await self.nats.send(command.name, body, min(left, held + _ATTEMPT_SECONDS))
+                reply = await self.nats.send(command.name, body, min(left, long_poll + _ATTEMPT_SECONDS))
             else:
                 reply = await self.http.send(command.route, body, left)
             return decode_reply(reply, command.reply)
 
-        return await retry_transient(attempt, held + self.timeout)
+        return await retry_transient(attempt, long_poll + self.timeout)
 
     async def read(self, read: Read[QueryT, ReplyT], query: QueryT) -> ReplyT:
         check_size(len(_encode(query)))

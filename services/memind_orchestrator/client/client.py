@@ -1,30 +1,26 @@
-"""The calls of every area in one class, with the projection streams."""
-
-from __future__ import annotations
+"""`Client`, which combines the methods of every area and adds subscriptions."""
 
 import re
 from collections.abc import AsyncIterator
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from memind_orchestrator.client.audit import AuditCalls
 from memind_orchestrator.client.plans import PlanCalls
 from memind_orchestrator.client.routing import RoutingCalls
 from memind_orchestrator.client.runs import RunCalls
 from memind_orchestrator.client.shadow import ShadowCalls
+from memind_orchestrator.client.subscription import Subscription
 from memind_orchestrator.client.workers import WorkerCalls
 from memind_schemas import pages
 from memind_schemas.errors import Refusal
 from memind_schemas.feeds import Feed, StateT, Update
 
-if TYPE_CHECKING:
-    from memind_orchestrator.client.subscription import Subscription
-
-_POSSIBLE_KEY = re.compile(r"[^\ud800-\udfff]+")
+_VALID_KEY = re.compile(r"[^\ud800-\udfff]+")
 
 
 class Client(RunCalls, WorkerCalls, RoutingCalls, ShadowCalls, PlanCalls, AuditCalls):
-    """A method for each command and read. A failure raises `Refusal`, with the contract's code."""
+    """The orchestrator's client, with a method for each command and read. A failure raises `Refusal`."""
 
     def subscribe(
         self,
@@ -34,21 +30,19 @@ class Client(RunCalls, WorkerCalls, RoutingCalls, ShadowCalls, PlanCalls, AuditC
         cursor: str | None = None,
         from_current: bool = False,
     ) -> Subscription[StateT]:
-        """The updates of a feed, or of one key in it, from now on.
+        """Subscribe to the updates of a feed, or of one key in it, starting now.
 
-        With a `cursor` it resumes instead, and raises `CursorExpired` if it cannot. Without one,
-        `from_current` gives the present state of every key first.
+        With a `cursor`, resume after it instead; `CursorExpired` is raised if that is no longer possible. Without a
+        cursor, `from_current` yields the current state of every key first.
         """
-        from memind_orchestrator.client.subscription import Subscription
-
         if self.role not in ("service", "admin"):
             raise Refusal("forbidden", f"projection streams are not open to the {self.role} role")
-        if key is not None and not _POSSIBLE_KEY.fullmatch(key):
+        if key is not None and not _VALID_KEY.fullmatch(key):
             raise Refusal("invalid_request", "key: must be text, and not empty")
-        current = partial(self._current, feed, key) if from_current else None
+        current = partial(self._current_state, feed, key) if from_current else None
         return Subscription(self.nats, feed, key, cursor, current, self.timeout)
 
-    async def _current(
+    async def _current_state(
         self, feed: Feed[Any], key: str | None
     ) -> AsyncIterator[tuple[int, list[Update[Any]]]]:
         if key is None and feed.listing:
@@ -66,5 +60,5 @@ class Client(RunCalls, WorkerCalls, RoutingCalls, ShadowCalls, PlanCalls, AuditC
             if refusal.code not in ("not_found", "run_deleted"):
                 raise
         else:
-            # Time alone can change a lone state, and that update has the same position.
+            # A single-state feed can change with time alone. Such an update has the same position, and must pass.
             yield state.position if feed.key_field else max(state.position - 1, 0), [feed.update(state)]

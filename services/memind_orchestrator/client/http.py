@@ -1,9 +1,10 @@
-"""One attempt at a command or a read over HTTP."""
+"""The HTTP transport. It makes one attempt at each request; the caller retries."""
 
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import quote, urlencode
 
+import aiohttp
 import msgspec
 from yarl import URL
 
@@ -11,9 +12,6 @@ from memind_orchestrator.runtime import tracing
 from memind_schemas.base import Request
 from memind_schemas.codec import decode
 from memind_schemas.errors import Refusal
-
-if TYPE_CHECKING:
-    import aiohttp
 
 _PARAMETER = re.compile(r"\{(\w+)\}")
 
@@ -44,13 +42,11 @@ class HttpTransport:
         seconds: float,
         headers: dict[str, str] | None = None,
     ) -> bytes:
-        import aiohttp  # a third of the start of a program that only sends over NATS
-
         if self._session is None:
             self._session = aiohttp.ClientSession(
                 headers=self._headers, connector=aiohttp.TCPConnector(limit=0)
             )
-        url = URL(self._base + target, encoded=True)  # as it is: an id may be `..`
+        url = URL(self._base + target, encoded=True)  # not normalised, because an id may be `..`
         timeout = aiohttp.ClientTimeout(total=seconds)
         headers = {**(tracing.headers() or {}), **(headers or {})}
         try:
@@ -73,7 +69,7 @@ class HttpTransport:
 
 
 def fill_path(path: str, fields: dict[str, Any]) -> str:
-    """Move the path's parameters out of `fields` and into it."""
+    """Fill in the path's parameters from `fields`, and remove them from `fields`."""
 
     def segment(parameter: re.Match[str]) -> str:
         if (value := fields.pop(parameter[1], "")) == "":

@@ -1,4 +1,4 @@
-"""One attempt at a command over NATS."""
+"""The NATS transport. It makes one attempt at each command; the caller retries."""
 
 import asyncio
 
@@ -21,10 +21,10 @@ class NatsTransport:
         self._connecting: asyncio.Task[Connection | Refusal] | None = None
 
     async def connection(self, seconds: float | None = None) -> Connection:
-        """The open connection, or a new one if it broke. `seconds` includes the wait for other callers."""
+        """Return the open connection, or reconnect. Callers share one attempt, and wait at most `seconds` for it."""
         if self._connection and self._connection.is_connected:
             return self._connection
-        # The attempt outlives its caller, or none would ever get past a cluster's silent first server.
+        # The attempt continues after a caller times out. Otherwise a silent first server would hide the others.
         if self._connecting is None or self._connecting.done():
             self._connecting = asyncio.create_task(self._connect())
         attempt = self._connecting

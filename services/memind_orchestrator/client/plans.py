@@ -1,4 +1,4 @@
-"""The calls about plans, their review and their catalogue."""
+"""Client methods for plans, their review and the catalogue."""
 
 from collections.abc import AsyncIterator
 from typing import Unpack
@@ -33,14 +33,14 @@ class PlanCalls(BaseClient):
         return await self.send(commands.EDIT_PLAN, request)
 
     async def freeze_plan(self, plan_id: str, expected_revision: int | None = None) -> replies.CheckedPlan:
-        """A plan with errors stays editable, and the reply lists them."""
+        """Submit a plan for review. If it has errors it stays editable, and the reply lists them."""
         return await self.send(commands.FREEZE_PLAN, requests.FreezePlan(plan_id, expected_revision))
 
     async def unfreeze_plan(self, plan_id: str, digest: str) -> PlanSnapshot:
         return await self.send(commands.UNFREEZE_PLAN, requests.UnfreezePlan(plan_id, digest))
 
     async def approve_plan(self, read: replies.PlanDocument, reason: str = "") -> PlanSnapshot:
-        """Approves the document that was read, and nothing that the plan has become since."""
+        """Approve exactly the document that was read. It fails if the plan has changed since."""
         request = requests.ApprovePlan(read.content.plan_id, read.digest, read.authority_set, reason)
         return await self.send(commands.APPROVE_PLAN, request)
 
@@ -87,7 +87,7 @@ class PlanCalls(BaseClient):
             after = page.next_cursor
 
     async def plan_history(self, plan_id: str, audience: Audience = "operator") -> str:
-        """The prose as executed, whole."""
+        """Return the plan's prose with what its run did, joined from all pages."""
         page = await self.send(commands.PLAN_HISTORY, requests.GetPlanHistory(plan_id, audience))
         parts = [page.prose]
         while page.next_cursor is not None:

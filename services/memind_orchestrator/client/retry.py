@@ -1,4 +1,4 @@
-"""Repeats a request while the failure is transient. Every command is idempotent, so that is safe."""
+"""Retries a request after transient failures. This is safe because every command is idempotent."""
 
 import asyncio
 import random
@@ -15,7 +15,7 @@ _LONGEST_PAUSE = 0.5
 
 
 async def retry_transient(attempt: Callable[[float], Awaitable[T]], timeout: float) -> T:
-    """`attempt` is given the seconds that are left of `timeout`."""
+    """Call `attempt` with jittered backoff for up to `timeout` seconds, passing it the seconds that remain."""
     deadline, left, pause = time.monotonic() + timeout, timeout, _FIRST_PAUSE
     previous: Refusal | None = None
     while True:
@@ -32,8 +32,8 @@ async def retry_transient(attempt: Callable[[float], Awaitable[T]], timeout: flo
                 continue
             if previous.code == refusal.code:
                 raise
-            # The deadline may have cut the last attempt short, which says nothing about the cause.
+            # The deadline may have interrupted the last attempt, so the earlier failure is more informative.
             if previous.code == "projection_lagging":
                 raise previous from None
-            # A command cut short may have been committed, so its code stays `unavailable`.
+            # An interrupted command may have been committed, so its code stays `unavailable`.
             raise Refusal(refusal.code, f"{refusal.message}; before that, {previous}") from None

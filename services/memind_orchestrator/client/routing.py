@@ -1,4 +1,4 @@
-"""The calls about routing."""
+"""Client methods for routing."""
 
 from typing import Unpack
 

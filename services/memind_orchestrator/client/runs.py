@@ -1,4 +1,4 @@
-"""The calls about runs and their jobs."""
+"""Client methods for runs and their jobs."""
 
 import asyncio
 from typing import Unpack
@@ -13,7 +13,7 @@ from memind_schemas.validation import ObserveValidation
 
 class RunCalls(BaseClient):
     async def start_run(self, request: runs.StartRun) -> runs.StartedRun:
-        """`created` is false for a repeat, which includes this call's own retry after a lost reply."""
+        """Start a run. `created` is false for a repeat, including this call's own retry after a lost reply."""
         return await self.send(commands.START_RUN, request)
 
     async def observe_validation(self, observation: ObserveValidation) -> RunSnapshot:
@@ -26,11 +26,11 @@ class RunCalls(BaseClient):
         return await self.send(commands.CANCEL_RUN, runs.CancelRun(run_id))
 
     async def withdraw_run(self, run_id: str) -> RunSnapshot:
-        """Native may take over if this returns `declined`, and only then."""
+        """Withdraw a run. Native may take over only if the returned run is `declined`."""
         return await self.send(commands.WITHDRAW_RUN, runs.WithdrawRun(run_id))
 
     async def wait_for_run(self, run_id: str, *, timeout: float | None = None) -> RunSnapshot:
-        """The run, once it is no longer `waiting`. Raises `TimeoutError` after `timeout` seconds."""
+        """Wait until the run is no longer `waiting`. Raises `TimeoutError` after `timeout` seconds."""
         async with asyncio.timeout(timeout):
             while True:
                 run = await self.send(commands.WAIT_FOR_RUN, runs.WaitForRun(run_id))

@@ -1,4 +1,4 @@
-"""The calls about Portal's events and what is concluded from them."""
+"""Client methods for Portal's events, shadow metrics and readiness."""
 
 from typing import Unpack
 

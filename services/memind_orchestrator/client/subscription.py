@@ -34,7 +34,7 @@ class _Cursor(NamedTuple):
     stream_id: str
     sequence: int
     floor: int
-    """Updates at or before this log position were covered by the current state."""
+    """Updates at or before this log position are skipped, because the listed current state includes them."""
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -44,11 +44,14 @@ class _Cursor(NamedTuple):
 
 
 CurrentStatePages = Callable[[], AsyncIterator[tuple[int, list[Update[StateT]]]]]
-"""Pages of the current state, each with a log position that it has reached."""
+"""Yields pages of the current state, each with the log position that it reflects."""
 
 
 class Subscription(Generic[StateT]):
-    """Waits out outages, and loses nothing to them. Entering it, or the first read, fixes where it starts."""
+    """An async iterator over a feed's updates. It reconnects after an outage without losing any.
+
+    Its starting point is fixed when it is entered, or else at the first read.
+    """
 
     def __init__(
         self,
@@ -71,7 +74,7 @@ class Subscription(Generic[StateT]):
 
     @property
     def cursor(self) -> str | None:
-        """Resumes after the last update given. None until it has started and listed the current state."""
+        """A cursor that resumes after the last update returned. None until the current state has been listed."""
         return None if self._current or not self._started else ".".join(map(str, self._cursor))
 
     async def __aenter__(self) -> Self:
@@ -114,7 +117,7 @@ class Subscription(Generic[StateT]):
                 await asyncio.sleep(_PAUSE_SECONDS)
 
     async def _consume(self) -> AsyncGenerator[Update[StateT]]:
-        """Read through one consumer. Returns if a delivery went missing, to start again from the cursor."""
+        """Read from one JetStream consumer. Return if a delivery is lost, so that the caller restarts at the cursor."""
         jetstream = await self._nats.jetstream(_FETCH_SECONDS)
         stream = self._check_cursor(await jetstream.stream_info(PROJECTION_STREAM))
         config = ConsumerConfig(
@@ -134,7 +137,7 @@ class Subscription(Generic[StateT]):
                     if not (messages := await puller.fetch(_FETCH_SECONDS)):
                         if not _is_drained(await jetstream.consumer_info(PROJECTION_STREAM, name), delivered):
                             return
-                        # Nothing of ours was among the messages stored before this fetch, so they may age out.
+                        # No earlier message matches our subject. Move the cursor past them, so they can age out.
                         self._cursor = self._cursor._replace(
                             sequence=max(self._cursor.sequence, stream.state.last_seq)
                         )
@@ -142,13 +145,13 @@ class Subscription(Generic[StateT]):
                     for message in messages:
                         if message.metadata.sequence.consumer != (delivered := delivered + 1):
                             return
-                        if update := self._take(message):
+                        if update := self._accept(message):
                             yield update
         finally:
             with suppress(*OUTAGES):
                 await jetstream.delete_consumer(PROJECTION_STREAM, name)
 
-    def _take(self, message: Msg) -> Update[StateT] | None:
+    def _accept(self, message: Msg) -> Update[StateT] | None:
         stream_id, _, floor = self._cursor
         self._cursor = _Cursor(stream_id, message.metadata.sequence.stream, floor)
         update: Update[StateT] = self._decode(message.data)
@@ -179,7 +182,10 @@ class Subscription(Generic[StateT]):
 
 
 def _is_drained(state: ConsumerInfo, delivered: int) -> bool:
-    """An idle fetch looks the same whether the consumer is drained, gone, or sending into the void."""
+    """Whether every message has arrived.
+
+    An empty fetch does not prove it: the consumer may have been deleted, or its deliveries lost.
+    """
     return (
         state.num_pending == 0 and state.delivered is not None and state.delivered.consumer_seq == delivered
     )

@@ -1,4 +1,4 @@
-"""The calls that a worker makes, and those about workers and what they leave."""
+"""Client methods for the worker protocol, the fleet and artifacts."""
 
 import hashlib
 
@@ -30,7 +30,7 @@ class WorkerCalls(BaseClient):
         return await self.send(commands.COMPLETE_JOB, request)
 
     async def release_workspace(self, workspace: str, job_id: str) -> workers.ReleaseReply:
-        """As a worker, confirm that the job's agent has stopped. As an admin, vouch for it."""
+        """Release a held workspace. The caller, a worker or an admin, confirms that the job's agent has stopped."""
         command = commands.CONFIRM_STOPPED if self.role == "worker" else commands.RELEASE_WORKSPACE
         return await self.send(command, workers.ReleaseWorkspace(workspace, job_id))
 
@@ -54,7 +54,7 @@ class WorkerCalls(BaseClient):
         )
 
     async def fetch_artifact(self, artifact: ArtifactRef) -> bytes:
-        """Its bytes, checked against its digest."""
+        """Download an artifact, and check it against its digest."""
         return await self._download(ARTIFACT_PATH, artifact.job_id, artifact.sha256, {})
 
     async def _download(self, route: str, job_id: str, sha256: str, headers: dict[str, str]) -> bytes:

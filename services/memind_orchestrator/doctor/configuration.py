@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import Field, SecretStr, ValidationError
 
 from memind_orchestrator.doctor.findings import Finding
-from memind_orchestrator.known_settings import settings_classes
+from memind_orchestrator.known_settings import SETTINGS_CLASSES
 from memind_orchestrator.local import directory
 from memind_orchestrator.settings import (
     MIN_TOKEN_LENGTH,
@@ -51,7 +51,7 @@ def check_settings(data_dir: Path | None) -> list[Finding]:
 
 
 def _invalid(file: Path | None) -> Iterator[Finding]:
-    for kind in settings_classes():
+    for kind in SETTINGS_CLASSES:
         try:
             kind(_env_file=file)
         except ValidationError as error:
@@ -63,7 +63,7 @@ def _invalid(file: Path | None) -> Iterator[Finding]:
 
 
 def _unknown(given: list[str]) -> Iterator[Finding]:
-    known = {"DATA_DIR", *(name.upper() for kind in settings_classes() for name in kind.model_fields)}
+    known = {"DATA_DIR", *(name.upper() for kind in SETTINGS_CLASSES for name in kind.model_fields)}
     for name in given:
         if (bare := name.removeprefix(SETTING_PREFIX)) not in known:
             similar = get_close_matches(bare, known, n=1)

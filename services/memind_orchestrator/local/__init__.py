@@ -1,1 +1,1 @@
-"""`up`: a private PostgreSQL and nats-server on loopback, and every service as a child process."""
+"""The local stack that `up` runs: a private PostgreSQL and nats-server on loopback, and every service."""

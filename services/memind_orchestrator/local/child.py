@@ -1,4 +1,4 @@
-"""A supervised child process: restarted when it dies, and never left behind."""
+"""A supervised child process of the local stack."""
 
 import asyncio
 import ctypes
@@ -24,11 +24,13 @@ _LONGEST_PAUSE = 5.0
 
 @dataclass
 class ChildProcess:
+    """A child process that can be restarted. On Linux it also stops if this process is killed."""
+
     name: str
     argv: Sequence[str | Path]
     environment: Mapping[str, str]
     log_file: Path | None = None
-    """Without one, it shares our standard error."""
+    """Where its output goes. By default, this process's standard error."""
     stop_signal: signal.Signals = signal.SIGTERM
     user: pwd.struct_passwd | None = None
     descriptors: Sequence[int] = ()
@@ -47,7 +49,7 @@ class ChildProcess:
                 group=self.user and self.user.pw_gid,
                 extra_groups=self.user and [],
                 pass_fds=self.descriptors,
-                start_new_session=True,  # Ctrl-C reaches only us, so that we stop things in order
+                start_new_session=True,  # Ctrl-C reaches only the parent, which stops children in order
                 preexec_fn=self._stop_with_parent if sys.platform == "linux" else None,
             )
 
@@ -55,7 +57,7 @@ class ChildProcess:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, self.stop_signal)
 
     async def run_to_completion(self) -> None:
-        """Run it once, to its end."""
+        """Run it once, and raise `SetupError` if it fails."""
         await self.start()
         try:
             if await self._process.wait():
@@ -64,11 +66,12 @@ class ChildProcess:
             await self.stop()
 
     async def raise_on_exit(self) -> None:
-        """While the stack is starting, a death is more likely a fault in its set-up than bad luck."""
+        """Raise `SetupError` when it exits. Used during start-up, when an exit usually means a bad configuration."""
         await self._process.wait()
         raise self._failure()
 
     async def restart_on_exit(self) -> None:
+        """Restart it whenever it exits, with exponential backoff."""
         pause = _FIRST_PAUSE
         while True:
             started = time.monotonic()

@@ -18,15 +18,15 @@ from memind_schemas.roles import ROLES
 HOST = "127.0.0.1"
 DEFAULT_PORTS = {"URL": 7420, "NATS_URL": 7422, "DATABASE_URL": 0}
 
-_BEFORE_A_FIRST_START = {"logs", "lock", "lost+found", ".DS_Store"}
+_ALLOWED_IN_NEW_DIRECTORY = {"logs", "lock", "lost+found", ".DS_Store"}
 
 
 @contextmanager
 def locked(data_dir: Path) -> Iterator[None]:
-    """Make the directory, private, and hold it against a second `up`."""
+    """Create the directory with owner-only access, and lock it so that no second `up` can use it."""
     try:
         data_dir.mkdir(parents=True, exist_ok=True)
-        foreign = {entry.name for entry in data_dir.iterdir()} - _BEFORE_A_FIRST_START
+        foreign = {entry.name for entry in data_dir.iterdir()} - _ALLOWED_IN_NEW_DIRECTORY
         if foreign and not (data_dir / "env").is_file():
             raise SetupError(f"{data_dir} holds other files, and no `env`; give --data-dir a new folder")
         (data_dir / "logs").mkdir(exist_ok=True)
@@ -52,7 +52,7 @@ def read(data_dir: Path) -> dict[str, str]:
 def addresses_and_tokens(
     saved: Mapping[str, str], http_port: int | None, nats_port: int | None
 ) -> dict[str, str]:
-    """What the last start used, where nothing says otherwise, so that callers need no new settings."""
+    """Choose the stack's addresses and tokens. Saved values are reused by default, so callers' settings stay valid."""
     known = {**saved, **from_environment()}
     tokens = {
         name: known.get(name) or f"{user}_{secrets.token_urlsafe(32)}"
@@ -61,9 +61,9 @@ def addresses_and_tokens(
     }
     last = {name: urlsplit(saved.get(SETTING_PREFIX + name, "")) for name in DEFAULT_PORTS}
     asked = {"URL": http_port, "NATS_URL": nats_port, "DATABASE_URL": None}
-    with ExitStack() as held:
+    with ExitStack() as sockets:
         port = {
-            name: _reserve(held, asked[name], last[name].port or DEFAULT_PORTS[name])
+            name: _reserve_port(sockets, asked[name], last[name].port or DEFAULT_PORTS[name])
             for name in sorted(asked, key=lambda name: not asked[name])
         }
     password = last["DATABASE_URL"].password or secrets.token_urlsafe(32)
@@ -76,26 +76,26 @@ def addresses_and_tokens(
 
 
 def save(data_dir: Path, values: Mapping[str, str]) -> None:
-    """Whatever else someone has put in the file stays."""
+    """Write `values` to the `env` file, keeping its other lines."""
     file, saved = data_dir / "env", read(data_dir)
     file.touch(0o600)
     for name, value in values.items():
         if saved.get(name) != value:
-            set_key(file, name, value, quote_mode="never" if _is_plain(value) else "always")
+            set_key(file, name, value, quote_mode="never" if _needs_no_quotes(value) else "always")
     file.chmod(0o600)
     with file.open() as written:
         os.fsync(written.fileno())  # it holds the only copy of the database's password
 
 
-def _is_plain(value: str) -> bool:
+def _needs_no_quotes(value: str) -> bool:
     return all(character.isalnum() or character in "_-.:/@+=" for character in value)
 
 
-def _reserve(held: ExitStack, asked: int | None, preferred: int) -> int:
-    """The port that was asked for; or else the preferred one if it is free, and any other if not."""
+def _reserve_port(sockets: ExitStack, asked: int | None, preferred: int) -> int:
+    """Bind a port until `sockets` closes: `asked` if it is given, else `preferred` if it is free, else any."""
     for port in (preferred, 0) if asked is None else (asked,):
         try:
-            return int(held.enter_context(socket.create_server((HOST, port))).getsockname()[1])
+            return int(sockets.enter_context(socket.create_server((HOST, port))).getsockname()[1])
         except OSError as error:
             cause = os.strerror(error.errno or 0)
     raise SetupError(f"cannot listen on port {asked}: {cause}")

@@ -22,6 +22,6 @@ def child(data_dir: Path, url: str, tokens: Tokens) -> ChildProcess:
         "--store_dir",
         data_dir / "nats",
     ]
-    # One thread outruns the engine, and more would take CPU from it by spinning.
+    # One thread is enough to keep up with the engine. More would spin, and take CPU time from it.
     environment = program.environment | {"GOMAXPROCS": "1"}
     return ChildProcess("nats-server", argv, environment, data_dir / "logs" / "nats.log")

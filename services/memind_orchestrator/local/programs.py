@@ -70,7 +70,7 @@ def _candidates(program: Name) -> Iterator[Program]:
     """Yield what is on PATH, then the system's, then what ops/setup unpacked."""
     for folder in os.get_exec_path():
         if folder and _is_executable(path := Path(folder, program)):
-            # Resolved, because a link's neighbours are not the program's.
+            # Resolve links, because `initdb` and `pg_dump` are looked for beside the real file.
             yield Program(path.resolve())
     for path in _installed_under(ROOT, program):
         yield Program(path)
@@ -109,12 +109,12 @@ def _choose_postgres(major: int | None) -> Program | None:
 def _is_usable_postgres(path: Path) -> bool:
     if not all(_is_executable(path.with_name(tool)) for tool in ("initdb", "pg_dump")):
         return False
-    # PostgreSQL refuses root, so root's copy has to be within an unprivileged user's reach.
+    # PostgreSQL refuses to run as root, so under root an unprivileged user must be able to execute it.
     return os.geteuid() != 0 or all(step.stat().st_mode & stat.S_IXOTH for step in (path, *path.parents))
 
 
 def _major_of(postgres: Program) -> int:
-    """Read the version from a packaged path, else ask the program. One that cannot say counts as 0."""
+    """Read the major version from a packaged path, or else ask the program. Return 0 if that fails."""
     if packaged := re.search(r"/postgresql[/@](\d+)(/[\d._]+)?/bin/postgres$", str(postgres.path)):
         return int(packaged[1])
     try:

@@ -1,4 +1,4 @@
-"""Starts the servers and the services, says when they are ready, and stops them in order."""
+"""Starts the servers and the services, reports when they are ready, and stops them in order."""
 
 import asyncio
 import os
@@ -28,18 +28,18 @@ async def up(
     stop = stop_on_signals()
     with directory.locked(data_dir):
         saved = directory.read(data_dir)
-        own = directory.addresses_and_tokens(saved, http_port, nats_port)
-        url, nats_url = own[f"{SETTING_PREFIX}URL"], own[f"{SETTING_PREFIX}NATS_URL"]
+        chosen = directory.addresses_and_tokens(saved, http_port, nats_port)
+        url, nats_url = chosen[f"{SETTING_PREFIX}URL"], chosen[f"{SETTING_PREFIX}NATS_URL"]
         listen = {
             f"{SETTING_PREFIX}HTTP_HOST": directory.HOST,
             f"{SETTING_PREFIX}HTTP_PORT": str(urlsplit(url).port),
         }
         given = from_environment()
-        os.environ.update({name: given.get(name, value) for name, value in saved.items()} | own | listen)
+        os.environ.update({name: given.get(name, value) for name, value in saved.items()} | chosen | listen)
         settings = load(ApiSettings)
         postgres = Postgres(data_dir, settings.database_url)
         broker = nats_server.child(data_dir, nats_url, settings)
-        directory.save(data_dir, own)
+        directory.save(data_dir, chosen)
         services = [
             ChildProcess(" ".join(words), [sys.executable, sys.argv[0], *words], os.environ)
             for words in SERVICES
@@ -56,7 +56,7 @@ async def up(
                     await postgres.create_database()
                     await stack.enter_async_context(_running(*services))
                     async with background(*(service.raise_on_exit() for service in services)):
-                        await _ready(url)
+                        await _wait_until_ready(url)
 
             await unless_stopped(stop, start())
             if not stop.is_set():
@@ -77,7 +77,7 @@ async def _running(*children: ChildProcess) -> AsyncIterator[None]:
         await asyncio.gather(*(child.stop() for child in started))
 
 
-async def _ready(url: str) -> None:
+async def _wait_until_ready(url: str) -> None:
     async with aiohttp.ClientSession() as http:
         while True:
             with suppress(aiohttp.ClientError):

@@ -1,0 +1,32 @@
+"""Gives a verb a client for the deployment."""
+
+import asyncio
+import functools
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any
+
+from memind_orchestrator.cli.options import Verb, data_dir_option
+from memind_orchestrator.client import Client
+from memind_schemas.roles import Role
+
+_TIMEOUT_SECONDS = 6.0
+"""Long enough for a standby engine to take over, and no longer, because a person is waiting."""
+
+
+def with_client(role: Role = "service") -> Callable[[Callable[..., Awaitable[None]]], Verb]:
+    """Turn a coroutine function into a click callback. Its first argument is a client with `role`."""
+
+    def decorate(verb: Callable[..., Awaitable[None]]) -> Verb:
+        @data_dir_option
+        @functools.wraps(verb)
+        def run(data_dir: Path | None, **arguments: Any) -> None:
+            async def call() -> None:
+                async with Client.from_env(role, data_dir=data_dir, timeout=_TIMEOUT_SECONDS) as client:
+                    await verb(client, **arguments)
+
+            asyncio.run(call())
+
+        return run
+
+    return decorate
