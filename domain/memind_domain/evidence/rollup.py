@@ -37,7 +37,7 @@ class CounterDelta(NamedTuple):
 class Rollup:
     """The named counters, latency histogram and session counts of one `RollupKey`."""
 
-    __slots__ = ("facts", "latencies", "sessions")
+    __slots__ = ("counters", "latencies", "sessions")
 
     def __init__(self) -> None:
         self.counters: defaultdict[str, int] = defaultdict(int)
