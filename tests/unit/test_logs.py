@@ -7,7 +7,7 @@ import structlog
 from memind_orchestrator.runtime.process import configure_logs, log
 
 
-def test_an_entry_is_one_write_so_that_processes_do_not_split_each_others_lines(monkeypatch):
+def test_each_log_entry_is_one_write_so_that_processes_can_share_stderr(monkeypatch):
     monkeypatch.setattr(sys, "stderr", stderr := Mock())
     configure_logs("api")
     log.info("api_listening")

@@ -1,8 +1,8 @@
-"""The broker's accounts and permissions, derived from the table of commands.
+"""Generates the broker's accounts and permissions from the table of commands.
 
-Subject permissions alone do not hold, because NATS checks neither reply nor deliver subjects: a caller
-could make the engine or JetStream publish where it may not. So each role has an account to itself, and
-whatever it redirects lands there.
+Subject permissions are not enough, because NATS does not check reply or deliver subjects: a caller could make
+the engine or JetStream publish to a subject that the caller may not use. So each role has its own account, and
+a redirected message stays inside that account.
 """
 
 from typing import Any
@@ -23,10 +23,11 @@ from memind_schemas.subjects import (
 
 _CORE = "MEMIND_CORE"
 
-_OWN_API, _BORROWED_API = jetstream_prefix("service"), jetstream_prefix("admin")
+_OWN_API, _IMPORTED_API = jetstream_prefix("service"), jetstream_prefix("admin")
 
-# Enough to read the projection stream with a pull consumer. Portal's account lends it to admin's.
-_STREAM_READING = (
+# The JetStream calls that a pull consumer of the projection stream needs. Portal's account exports them to
+# admin's.
+_STREAM_READ_CALLS = (
     f"STREAM.INFO.{PROJECTION_STREAM}",
     f"CONSUMER.CREATE.{PROJECTION_STREAM}",
     f"CONSUMER.CREATE.{PROJECTION_STREAM}.>",
@@ -34,9 +35,9 @@ _STREAM_READING = (
     f"CONSUMER.DELETE.{PROJECTION_STREAM}.*",
     f"CONSUMER.MSG.NEXT.{PROJECTION_STREAM}.*",
 )
-_STREAM_RIGHTS: dict[Role, tuple[str, ...]] = {
+_STREAM_PERMISSIONS: dict[Role, tuple[str, ...]] = {
     "service": (f"{_OWN_API}.>", "$JS.ACK.>", "$JS.FC.>", INGEST_SUBJECT),
-    "admin": (f"{_BORROWED_API}.>",),
+    "admin": (f"{_IMPORTED_API}.>",),
 }
 
 
@@ -54,13 +55,13 @@ def render(tokens: Tokens) -> str:
     portal["jetstream"] = "enabled"
     portal["users"].append({"user": internal.STREAMS_USER, "password": tokens.of("internal")})
     portal["exports"] = []
-    for call in _STREAM_READING:
-        lent = f"{_OWN_API}.{call}"
+    for call in _STREAM_READ_CALLS:
+        exported = f"{_OWN_API}.{call}"
         portal["exports"].append(
-            {"service": lent, "accounts": [_account("admin")], "response_type": "stream"}
+            {"service": exported, "accounts": [_account("admin")], "response_type": "stream"}
         )
-        source = {"account": _account("service"), "subject": lent}
-        admin["imports"].append({"service": source, "to": f"{_BORROWED_API}.{call}"})
+        source = {"account": _account("service"), "subject": exported}
+        admin["imports"].append({"service": source, "to": f"{_IMPORTED_API}.{call}"})
     return f"accounts: {msgspec.json.format(msgspec.json.encode(accounts)).decode()}\n"
 
 
@@ -70,10 +71,10 @@ def _account(role: Role) -> str:
 
 def _role_account(role: Role, tokens: Tokens) -> dict[str, Any]:
     commands = [f"{COMMAND_PREFIX}.{row.name}" for row in COMMANDS.values() if may_act_as(role, row.role)]
-    may_publish = [*commands, *_STREAM_RIGHTS.get(role, ())]
+    may_publish = [*commands, *_STREAM_PERMISSIONS.get(role, ())]
     permissions = {
         "publish": {"allow": may_publish} if may_publish else {"deny": [">"]},
-        # A push consumer delivers wherever Portal likes.
+        # Portal may subscribe widely, because it chooses the deliver subjects of its push consumers.
         "subscribe": {"deny": [f"{inbox_prefix(internal.STREAMS_USER)}.>"]}
         if role == "service"
         else {"allow": [f"{inbox_prefix(role)}.>"]},

@@ -1,6 +1,6 @@
-"""One bounded attempt at a NATS connection.
+"""Opens a single NATS connection. This is the only module that uses private members of nats-py.
 
-The library's own reconnection is off. It would hold messages through an outage and send them after
+The library's own reconnection is turned off. It would buffer messages during an outage and send them after
 their callers had given up, and it never reports a wrong password.
 """
 
@@ -26,11 +26,17 @@ _FLUSH_SECONDS = 2
 
 
 class Connection(Nats):
+    """nats-py's client, with cheaper requests and a `close` that cannot hang.
+
+    It uses `_server_info`, `_close`, `_pending`, `_pending_data_size` and `_transport._io_writer`. Check them
+    when upgrading nats-py.
+    """
+
     def __init__(self) -> None:
         super().__init__()
         self._inbox = ""
-        self._questions = count()
-        self._awaited: dict[str, asyncio.Future[Msg | None]] = {}
+        self._request_numbers = count()
+        self._reply_futures: dict[str, asyncio.Future[Msg | None]] = {}
 
     @property
     def asks_for_certificate(self) -> bool:
@@ -39,19 +45,19 @@ class Connection(Nats):
     async def send_request(
         self, subject: str, body: bytes, seconds: float, headers: dict[str, str] | None = None
     ) -> bytes:
-        """Like `request` for half of the CPU, and it gives up as soon as the connection breaks."""
+        """Like `request`, but with half the CPU cost, and it fails as soon as the connection breaks."""
         if not self._inbox:
             self._inbox = self.new_inbox()
             await self.subscribe(f"{self._inbox}.*", cb=self._on_reply)
-        loop, address = asyncio.get_running_loop(), f"{self._inbox}.{next(self._questions)}"
-        self._awaited[address] = loop.create_future()
-        timer = loop.call_later(seconds, self._settle, address, None)
+        loop, reply_subject = asyncio.get_running_loop(), f"{self._inbox}.{next(self._request_numbers)}"
+        self._reply_futures[reply_subject] = loop.create_future()
+        timer = loop.call_later(seconds, self._resolve, reply_subject, None)
         try:
-            await self.publish(subject, body, address, headers)
-            reply = await self._awaited[address]
+            await self.publish(subject, body, reply_subject, headers)
+            reply = await self._reply_futures[reply_subject]
         finally:
             timer.cancel()
-            del self._awaited[address]
+            del self._reply_futures[reply_subject]
         if reply is None:
             raise TimeoutError if self.is_connected else nats.errors.ConnectionClosedError
         if reply.headers and reply.headers.get("Status") == NO_RESPONDERS_STATUS:
@@ -59,14 +65,14 @@ class Connection(Nats):
         return reply.data
 
     async def _on_reply(self, reply: Msg) -> None:
-        self._settle(reply.subject, reply)
+        self._resolve(reply.subject, reply)
 
-    def _settle(self, address: str, reply: Msg | None) -> None:
-        if (awaited := self._awaited.get(address)) and not awaited.done():
-            awaited.set_result(reply)
+    def _resolve(self, reply_subject: str, reply: Msg | None) -> None:
+        if (future := self._reply_futures.get(reply_subject)) and not future.done():
+            future.set_result(reply)
 
     async def close(self) -> None:
-        """Send what is buffered and hang up, even if the broker is frozen."""
+        """Flush if possible, then disconnect, even if the broker is frozen."""
         try:
             if self.is_connected:
                 with suppress(*OUTAGES):
@@ -75,9 +81,9 @@ class Connection(Nats):
             await super().close()
 
     async def _close(self, status: int, do_cbs: bool = True) -> None:
-        """The library flushes as it closes, even to a dead or frozen broker, and then never reports the end."""
-        for address in self._awaited:
-            self._settle(address, None)
+        """Drop unsent data first. The library would wait forever to flush it to a dead or frozen broker."""
+        for reply_subject in self._reply_futures:
+            self._resolve(reply_subject, None)
         self._pending, self._pending_data_size = [], 0
         if writer := getattr(self._transport, "_io_writer", None):
             writer.transport.abort()
@@ -95,7 +101,8 @@ async def connect(
 ) -> Connection:
     """Connect to one of the comma-separated servers in `url`. `closed` is set when the connection ends.
 
-    If `backpressure`, a sender waits once much is unsent. Otherwise, bounding that is up to the caller.
+    With `backpressure`, a publish waits while the send buffer is full. Without it, the caller must bound the
+    buffer.
     """
 
     async def on_close() -> None:
@@ -116,7 +123,7 @@ async def connect(
             max_reconnect_attempts=1,
             reconnect_time_wait=0,
             ping_interval=5,
-            # By default a sender, or the ping that would notice, waits on a frozen broker for ever.
+            # Without these two, a publish or a keep-alive ping waits forever for a frozen broker.
             flush_timeout=_FLUSH_SECONDS,
             flusher_queue_size=0,
             pending_size=DEFAULT_PENDING_SIZE if backpressure else 0,

@@ -1,10 +1,10 @@
-"""The users and subjects that the services keep among themselves. No role's account can reach them."""
+"""The NATS users and subjects that only the services use. No role's account can reach them."""
 
 CORE_USER = "internal"
-"""In the core account, where commands arrive."""
+"""The services' user in the core account, where commands arrive."""
 
 STREAMS_USER = "streams"
-"""In Portal's account, where the JetStream streams are."""
+"""The services' user in Portal's account, where the JetStream streams are."""
 
 INTAKE_PREFIX = "memind.in"
 
@@ -13,20 +13,20 @@ METRICS_SUBJECT = "memind.metrics"
 
 
 def intake_subject(actor: str, command: str) -> str:
-    """Where a command reaches the engine. The broker or the api names the actor; the caller cannot."""
+    """The subject on which the engine receives a command. The broker or the api sets `actor`, not the caller."""
     return f"{INTAKE_PREFIX}.{actor}.{command}"
 
 
 def wake_subject(kind: str) -> str:
-    """Streams of this kind have new events, or a reader is waiting for them."""
+    """Wakes the projectors that read this kind of stream, after a commit or when a read is waiting."""
     return f"memind.wake.{kind}"
 
 
 def checkpoint_subject(projection: str) -> str:
-    """Carries the position that a read model has reached."""
+    """A projector publishes its read model's position here after each fold."""
     return f"memind.progress.{projection}"
 
 
 def ping_subject(service: str) -> str:
-    """Answered by the process that is at work as this service, not by its standbys."""
+    """Health pings for a service. Its leader answers them, and its standbys do not."""
     return f"memind.ping.{service}"

@@ -1,4 +1,4 @@
-"""A service's standing connection to NATS, made again whenever it breaks."""
+"""A service's long-lived connection to NATS."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -20,22 +20,25 @@ MessageCallback = Callable[[Msg], Awaitable[None]]
 
 
 class ReconnectingConnection:
-    """Run `keep` in the background. Subscriptions last through outages; messages do not."""
+    """A NATS connection that reconnects and subscribes again whenever it breaks.
+
+    Start `run` as a background task. Messages sent during an outage are dropped, not buffered.
+    """
 
     def __init__(self, settings: ServerSettings, user: str) -> None:
         self.settings = settings
         self._credentials = settings.nats_url, user, settings.internal_token.get_secret_value()
         self._connection: Connection | None = None
         self._connected = asyncio.Event()
-        self._handlers: dict[str, MessageCallback] = {}
+        self._callbacks: dict[str, MessageCallback] = {}
         self._subscriptions: dict[str, Subscription] = {}
 
     async def run(self) -> None:
         while True:
-            await self._live_one_connection()
+            await self._run_one_connection()
             log.warning("broker_lost")
 
-    async def _live_one_connection(self) -> None:
+    async def _run_one_connection(self) -> None:
         closed = asyncio.Event()
 
         async def attempt() -> Connection:
@@ -47,7 +50,7 @@ class ReconnectingConnection:
         connection = await retry_forever("broker_connection", attempt)
         try:
             self._connection = connection
-            for subject in list(self._handlers):
+            for subject in list(self._callbacks):
                 await self._subscribe(subject)
             self._connected.set()
             await closed.wait()
@@ -62,27 +65,29 @@ class ReconnectingConnection:
         return self._connection is not None
 
     async def connected(self) -> Connection:
-        """The connection, once there is one."""
+        """Wait until there is a connection, and return it."""
         while self._connection is None:
             await self._connected.wait()
         return self._connection
 
     @asynccontextmanager
-    async def listening(self, subject: str, handler: MessageCallback) -> AsyncIterator[None]:
-        self._handlers[subject] = handler
+    async def listening(self, subject: str, callback: MessageCallback) -> AsyncIterator[None]:
+        """Subscribe to `subject` for the duration of the block."""
+        self._callbacks[subject] = callback
         try:
             await self._subscribe(subject)
             yield
         finally:
-            del self._handlers[subject]
+            del self._callbacks[subject]
             if subscription := self._subscriptions.pop(subject, None):
                 with suppress(*OUTAGES):
                     await subscription.unsubscribe()
 
     async def send(self, subject: str, body: bytes = b"") -> None:
-        """At most once. Whoever waits for a message that an outage dropped asks again.
+        """Publish at most once. The message is dropped if the broker is down or too much is unsent.
 
-        It never waits for a slow broker: that would stall the writer, and fill the subscriptions' buffers.
+        Waiting for a slow broker would stall the writer and fill the subscriptions' buffers. A client whose
+        reply is dropped sends its request again.
         """
         if self._connection and self._connection.pending_data_size < MAX_UNSENT_BYTES:
             try:  # noqa: SIM105 - `suppress` costs as much as the publish
@@ -101,13 +106,13 @@ class ReconnectingConnection:
             raise unavailable(error) from None
 
     async def _subscribe(self, subject: str) -> None:
-        if self._connection and subject in self._handlers:
+        if self._connection and subject in self._callbacks:
             with suppress(ConnectionClosedError):
-                handler = self._handlers[subject]
-                self._subscriptions[subject] = await self._connection.subscribe(subject, cb=handler)
+                callback = self._callbacks[subject]
+                self._subscriptions[subject] = await self._connection.subscribe(subject, cb=callback)
 
     async def _log_error(self, error: Exception) -> None:
-        """Dropped messages, refused subjects and a handler's bugs are reported nowhere else."""
+        """nats-py reports dropped messages, permission errors and exceptions in callbacks only here."""
         if self._connection:
             log.error(
                 "broker_error", cause=str(error), exc_info=None if isinstance(error, OUTAGES) else error

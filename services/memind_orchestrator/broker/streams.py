@@ -1,4 +1,4 @@
-"""JetStream streams: making them, telling one incarnation from the next, and publishing in bulk."""
+"""Creates, identifies and deletes JetStream streams, and publishes to them in bulk."""
 
 import asyncio
 import secrets
@@ -19,7 +19,7 @@ from memind_schemas.subjects import PROJECTION_PREFIX, PROJECTION_STREAM
 
 _ACK_SECONDS = 10
 _DELETION_SECONDS = 0.2
-"""NATS 2.9.10 says that a stream is gone before it removes its files, and would remove a namesake's too."""
+"""NATS 2.9.10 reports a stream as deleted before it removes its files, so wait before reusing the name."""
 
 _NAME_IN_USE = 10058
 _NOT_CLUSTERED = 10074
@@ -28,12 +28,17 @@ _NEEDS_A_CLUSTER = (
 )
 
 
+class _ApiError(Record):
+    description: str = ""
+
+
 class _Ack(Record):
-    seq: int
+    seq: int = 0
+    error: _ApiError | None = None
 
 
 def identity(stream: StreamInfo) -> str:
-    """Changes when the stream is made anew, which voids every sequence number in it."""
+    """A random id that changes when the stream is recreated, which invalidates its sequence numbers."""
     return stream.config.description or ""
 
 
@@ -42,7 +47,7 @@ def is_clustered(stream: StreamInfo) -> bool:
 
 
 async def ensure_projection_stream(connection: Nats, settings: ProjectorSettings) -> StreamInfo:
-    """The projection stream."""
+    """Create the projection stream if it is missing, and apply the configured limits."""
     config = StreamConfig(PROJECTION_STREAM, secrets.token_hex(8), [f"{PROJECTION_PREFIX}.>"])
     limits = {"max_age": settings.stream_max_age_hours * 3600, "max_msgs": settings.stream_max_messages}
     return await declare(connection.jetstream(), config, settings, **limits)
@@ -51,7 +56,7 @@ async def ensure_projection_stream(connection: Nats, settings: ProjectorSettings
 async def declare(
     jetstream: JetStreamContext, config: StreamConfig, settings: ServerSettings, **wanted: float
 ) -> StreamInfo:
-    """Make the stream if it is missing. Of one that exists, change only its replicas and what is `wanted`."""
+    """Create the stream if it is missing. Otherwise update only its replicas and the `wanted` options."""
     assert config.name
     if settings.stream_replicas:
         wanted["num_replicas"] = settings.stream_replicas
@@ -66,8 +71,8 @@ async def declare(
                 raise SetupError(_NEEDS_A_CLUSTER) from None
             if error.err_code != _NAME_IN_USE:
                 raise
-            return await jetstream.stream_info(config.name)  # another process was quicker
-    # A lone server would accept the number, and keep one copy.
+            return await jetstream.stream_info(config.name)  # another process has just created it
+    # A server outside a cluster would accept the update, but still keep only one copy.
     if wanted.get("num_replicas", 1) > (stream.config.num_replicas or 1) and not is_clustered(stream):
         raise SetupError(_NEEDS_A_CLUSTER)
     if any(getattr(stream.config, name) != value for name, value in wanted.items()):
@@ -76,7 +81,7 @@ async def declare(
 
 
 async def last_message(connection: Nats, settings: ProjectorSettings, subject: str) -> RawStreamMsg | None:
-    # NATS 2.9.10 crashes if it is asked for a message of a stream that it is still making.
+    # NATS 2.9.10 crashes if it is asked for a message of a stream that it is still creating.
     if (await ensure_projection_stream(connection, settings)).state.messages:
         with suppress(nats.js.errors.NotFoundError):
             return await connection.jetstream().get_last_msg(PROJECTION_STREAM, subject)
@@ -91,10 +96,9 @@ async def delete_projection_stream(connection: Nats) -> None:
 async def publish(
     connection: Nats, messages: Sequence[tuple[str, bytes]], last_headers: dict[str, str] | None = None
 ) -> int:
-    """Store every message, in order, and return the sequence number of the last.
+    """Store the messages in order, and return the sequence number of the last.
 
-    The library's `publish_async` makes a future and parses a reply for each message, which would cost
-    more than everything else a projector does.
+    This replaces the library's `publish_async`, whose overhead per message would be most of a projector's work.
     """
     acks: list[bytes] = []
     complete = asyncio.Event()
@@ -114,10 +118,11 @@ async def publish(
             await complete.wait()
     finally:
         await subscription.unsubscribe()
-    for ack in acks:
-        if not ack or b'"error"' in ack:
-            if b"no such file or directory" in ack:  # it has lost its files, and would never work again
+    for body in acks:
+        # An empty reply is the broker's "no responders": no stream covers the subject.
+        ack: _Ack = decoder(_Ack).decode(body) if body else _Ack(error=_ApiError("no stream"))
+        if ack.error:
+            if "no such file or directory" in ack.error.description:  # the stream has lost its files for good
                 await delete_projection_stream(connection)
-            raise Refusal("unavailable", f"JetStream did not store an update: {ack.decode() or 'no stream'}")
-    last: _Ack = decoder(_Ack).decode(acks[-1])
-    return last.seq
+            raise Refusal("unavailable", f"JetStream did not store an update: {ack.error.description}")
+    return ack.seq

@@ -1,1 +1,5 @@
-"""The one writer. A command goes `intake` → `writer` → the domain's `decider` → the log → its reply."""
+"""The engine, which decides commands and is the only writer of the log.
+
+A command passes through `intake`, the `backlog` and the `writer`, which calls its handler and appends its
+events. `leadership` starts all of these once this process is the leader.
+"""

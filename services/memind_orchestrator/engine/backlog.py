@@ -1,4 +1,4 @@
-"""The commands that wait for the writer, bounded in number and in bytes."""
+"""The queue of commands between intake and the writer."""
 
 import asyncio
 from collections import deque
@@ -7,84 +7,96 @@ from typing import NamedTuple
 
 from memind_orchestrator.runtime.process import wait_for_event
 from memind_schemas.base import Request
+from memind_schemas.codec import encode
 from memind_schemas.errors import Refusal
 from memind_schemas.workers import Heartbeat
 
 MAX_BYTES = 16 * 2**20
 BATCH_COMMANDS = 512
 BATCH_BYTES = 2 * 2**20
-SPLIT_FROM = 32
+MIN_SPLIT_BATCH = 32
+
+IN_DOUBT = encode(Refusal("unavailable", "the command may not have been committed; send it again").failure)
+INTERNAL_ERROR = encode(
+    Refusal("internal_error", "the command failed, and changed nothing; see the engine's log").failure
+)
 
 SendReply = Callable[[bytes], Awaitable[None]]
 
 
 async def discard_reply(reply: bytes) -> None:
-    """The answer to a command whose sender asked for none."""
+    """The `SendReply` of a command whose sender wants no reply."""
 
 
 class QueuedCommand(NamedTuple):
+    """A decoded command, with its actor, its size in bytes and the way to reply to it."""
+
     request: Request
     actor: str
     size: int
-    answer: SendReply = discard_reply
+    send_reply: SendReply = discard_reply
     traceparent: str | None = None
-    waits_until: float | None = None
+    poll_deadline: float | None = None
+    """When its long poll ends, on the monotonic clock. Set when it is first parked."""
 
 
 class Backlog:
+    """A first-in, first-out queue of commands, bounded in number and in bytes."""
+
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
-        self._waiting: deque[QueuedCommand] = deque()
+        self._commands: deque[QueuedCommand] = deque()
         self._bytes = 0
         self._arrived = asyncio.Event()
         self._taken = asyncio.Event()
 
     def __len__(self) -> int:
-        return len(self._waiting)
+        return len(self._commands)
 
-    def add(self, pending: QueuedCommand, *, urgent: bool = False) -> None:
-        """Urgent commands have as much room again to themselves.
+    def add(self, command: QueuedCommand, *, urgent: bool = False) -> None:
+        """Queue a command, or refuse it as `overloaded`. The limits are doubled for urgent commands.
 
-        A heartbeat also goes first: its worker cannot wait out a full line, and it follows from nothing.
+        A heartbeat goes to the front: its leases could expire behind a full queue, and it depends on no earlier
+        command.
         """
         if self._is_full(2 if urgent else 1):
             raise Refusal("overloaded", "the engine's backlog is full; send the command again shortly")
-        if type(pending.request) is Heartbeat:
-            self._waiting.appendleft(pending)
+        if type(command.request) is Heartbeat:
+            self._commands.appendleft(command)
         else:
-            self._waiting.append(pending)
-        self._bytes += pending.size
+            self._commands.append(command)
+        self._bytes += command.size
         self._arrived.set()
 
-    async def add_when_there_is_room(self, pending: QueuedCommand) -> None:
-        """For work that keeps in JetStream, and so need not be turned away."""
+    async def add_when_there_is_room(self, command: QueuedCommand) -> None:
+        """Wait for room instead of refusing. For the engine's own commands, and events that JetStream holds."""
         while self._is_full(1):
             self._taken.clear()
             await self._taken.wait()
-        self.add(pending)
+        self.add(command)
 
     async def submit(self, request: Request, actor: str) -> bytes:
-        """For the engine's own commands: the reply, once it is committed."""
-        answers: asyncio.Queue[bytes] = asyncio.Queue()
-        await self.add_when_there_is_room(QueuedCommand(request, actor, 0, answers.put))
-        return await answers.get()
+        """Queue one of the engine's own commands, and return its reply once it is committed."""
+        replies: asyncio.Queue[bytes] = asyncio.Queue()
+        await self.add_when_there_is_room(QueuedCommand(request, actor, 0, replies.put))
+        return await replies.get()
 
-    def _is_full(self, room: int) -> bool:
-        return len(self._waiting) >= room * self._capacity or self._bytes >= room * MAX_BYTES
+    def _is_full(self, factor: int) -> bool:
+        return len(self._commands) >= factor * self._capacity or self._bytes >= factor * MAX_BYTES
 
-    async def take(self, patience: float) -> list[QueuedCommand]:
-        """The next batch, as soon as anything waits. Empty if nothing comes within `patience` seconds."""
-        most = BATCH_COMMANDS
-        if not self._waiting:
+    async def take(self, timeout: float) -> list[QueuedCommand]:
+        """Return the next batch as soon as any command is queued, or an empty one after `timeout` seconds."""
+        limit = BATCH_COMMANDS
+        if not self._commands:
             self._arrived.clear()
-            await wait_for_event(self._arrived, patience)
-            # Callers that were answered together come back together, and then take turns with the engine
-            # at being idle. In two halves, one is at work while the other is being committed.
-            most = min(most, max(SPLIT_FROM, len(self._waiting) // 2))
+            await wait_for_event(self._arrived, timeout)
+            # Split a burst in two, so that the first half's clients work while the second half commits.
+            # Otherwise they would all be answered together, and the engine would idle until they sent again.
+            limit = min(limit, max(MIN_SPLIT_BATCH, len(self._commands) // 2))
         batch: list[QueuedCommand] = []
         size = 0
-        while self._waiting and len(batch) < most and size < BATCH_BYTES:
-            batch.append(self._waiting.popleft())
+        while self._commands and len(batch) < limit and size < BATCH_BYTES:
+            batch.append(self._commands.popleft())
             size += batch[-1].size
         self._bytes -= size
         self._taken.set()

@@ -1,4 +1,4 @@
-"""Feeds Portal's events from JetStream to the backlog, and acknowledges each only after its commit."""
+"""Reads Portal's events from JetStream into the backlog, and acknowledges each only after its commit."""
 
 import asyncio
 import math
@@ -14,7 +14,7 @@ from memind_orchestrator.broker.pull_consumer import FETCH_SIZE, PullConsumer
 from memind_orchestrator.broker.reconnecting import ReconnectingConnection
 from memind_orchestrator.broker.streams import declare
 from memind_orchestrator.engine.backlog import Backlog, QueuedCommand
-from memind_orchestrator.engine.intake import portal_event
+from memind_orchestrator.engine.intake import decode_portal_event
 from memind_orchestrator.runtime.probes import HealthResponder
 from memind_orchestrator.runtime.retry import retry_forever
 from memind_orchestrator.settings import ServerSettings
@@ -27,7 +27,8 @@ CAPACITY = 5_000_000
 _CONSUMER = "engine"
 _FETCH_SECONDS = 1.0
 
-# A work queue forgets a message once it is acknowledged, and when full turns new ones away, so Portal knows.
+# A work queue deletes a message once it is acknowledged. When it is full it rejects new messages, so that
+# Portal knows that they were not stored.
 _STREAM = StreamConfig(
     INGEST_STREAM,
     subjects=[INGEST_SUBJECT],
@@ -38,6 +39,8 @@ _STREAM = StreamConfig(
 
 
 class Ingest:
+    """Consumes the ingest stream one batch at a time, and starts over after a broker outage."""
+
     def __init__(
         self, core: ReconnectingConnection, streams: ReconnectingConnection, backlog: Backlog
     ) -> None:
@@ -53,44 +56,47 @@ class Ingest:
             connection = await self._streams.connected()
             jetstream = connection.jetstream()
             await _declare(jetstream, self._streams.settings)
-            async with PullConsumer(connection, INGEST_STREAM, _CONSUMER) as puller:
-                # What waited out an outage is the evidence of it, so no ping is answered until that is in.
-                waiting_through = (await jetstream.stream_info(INGEST_STREAM)).state.last_seq
-                while await _owes(jetstream, waiting_through):
-                    await self._ingest_next(jetstream, puller)
-                async with HealthResponder(self._core, "ingest") as pulse:
+            async with PullConsumer(connection, INGEST_STREAM, _CONSUMER) as consumer:
+                # Events that queued during an outage are the evidence of that outage, so do not report healthy
+                # until they are in the log.
+                last_queued = (await jetstream.stream_info(INGEST_STREAM)).state.last_seq
+                while await _has_unacknowledged(jetstream, last_queued):
+                    await self._ingest_next(jetstream, consumer)
+                async with HealthResponder(self._core, "ingest") as health:
                     while True:
-                        pulse.beat(caught_up=await self._ingest_next(jetstream, puller))
+                        health.report(caught_up=await self._ingest_next(jetstream, consumer))
         except OUTAGES as error:
             raise unavailable(error) from None
 
-    async def _ingest_next(self, jetstream: JetStreamContext, puller: PullConsumer) -> bool:
-        """Returns whether nothing is left waiting."""
-        if not (messages := await puller.fetch(_FETCH_SECONDS)):
-            return not await _owes(jetstream)  # an idle fetch also hides a consumer that is gone
+    async def _ingest_next(self, jetstream: JetStreamContext, consumer: PullConsumer) -> bool:
+        """Ingest one batch of messages. Returns whether the consumer has caught up."""
+        if not (messages := await consumer.fetch(_FETCH_SECONDS)):
+            # A fetch is also empty if the consumer has been deleted. This call then raises.
+            return not await _has_unacknowledged(jetstream)
         answered = asyncio.Semaphore(0)
         for message in messages:
-            answer = partial(self._settle, message, answered)
+            on_reply = partial(self._acknowledge, message, answered)
             delivery = "-".join(message.reply.split(".")[-4:-1:2])  # its sequence and time in the stream
-            pending = QueuedCommand(
-                portal_event(message.data, delivery), "service", len(message.data), answer
+            command = QueuedCommand(
+                decode_portal_event(message.data, delivery), "service", len(message.data), on_reply
             )
-            await self._backlog.add_when_there_is_room(pending)
+            await self._backlog.add_when_there_is_room(command)
         for _ in messages:
             await answered.acquire()
         return messages[-1].metadata.num_pending == 0
 
-    async def _settle(self, message: Msg, answered: asyncio.Semaphore, reply: bytes) -> None:
-        """A refusal is in the log too. Whatever is not stays unacknowledged, and comes again."""
+    async def _acknowledge(self, message: Msg, answered: asyncio.Semaphore, reply: bytes) -> None:
+        """Acknowledge an event that was recorded or logged as refused. JetStream redelivers any other."""
         answered.release()
         if not _may_be_uncommitted(reply):
             await self._streams.send(message.reply)
 
 
-async def _owes(jetstream: JetStreamContext, through: float = math.inf) -> bool:
-    """Whether a message up to this one is not yet acknowledged.
+async def _has_unacknowledged(jetstream: JetStreamContext, through: float = math.inf) -> bool:
+    """Whether any message up to sequence `through` is still unacknowledged.
 
-    The stream cannot say: after a crash or an election, NATS 2.9 keeps some that were.
+    This asks the consumer, because after a crash or an election NATS 2.9 keeps some acknowledged messages in
+    the stream.
     """
     state = await jetstream.consumer_info(INGEST_STREAM, _CONSUMER)
     acknowledged = state.ack_floor.stream_seq if state.ack_floor else 0

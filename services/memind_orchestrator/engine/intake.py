@@ -1,4 +1,4 @@
-"""From a NATS message to a decoded, authorised command in the backlog."""
+"""Receives commands from NATS, checks the caller's role, decodes them and adds them to the backlog."""
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -20,7 +20,8 @@ from memind_schemas.fields import Id
 from memind_schemas.roles import Caller, check_role
 from memind_schemas.subjects import inbox_prefix
 
-# The broker rewrites a reply subject from another account to `_R_.…`. No other is ours to publish to.
+# The broker rewrites a reply subject from another account to `_R_.…`. Reply only to those and to the services'
+# own inboxes, so that a caller cannot make the engine publish elsewhere.
 _REPLY_PREFIXES = ("_R_.", f"{inbox_prefix(internal.CORE_USER)}.")
 
 
@@ -30,41 +31,50 @@ class _Identified(Record):
 
 @asynccontextmanager
 async def listening(
-    urgent: ReconnectingConnection, ordinary: ReconnectingConnection, backlog: Backlog, meter: EngineMetrics
+    urgent: ReconnectingConnection, ordinary: ReconnectingConnection, backlog: Backlog, metrics: EngineMetrics
 ) -> AsyncIterator[None]:
-    """A flood queues in the broker, on its connection. Heartbeats would wait there too, so they have their own."""
+    """Subscribe to every command for the duration of the block.
+
+    A flood of commands queues in the broker, per connection. Urgent commands such as heartbeats use a separate
+    connection, so that they do not wait behind it.
+    """
     async with AsyncExitStack() as subscriptions:
         for command in COMMANDS.values():
-            link, subject = urgent if command.urgent else ordinary, internal.intake_subject("*", command.name)
+            broker, subject = (
+                urgent if command.urgent else ordinary,
+                internal.intake_subject("*", command.name),
+            )
             await subscriptions.enter_async_context(
-                link.listening(subject, partial(receive, link, backlog, meter))
+                broker.listening(subject, partial(receive, broker, backlog, metrics))
             )
         yield
 
 
-async def receive(link: ReconnectingConnection, backlog: Backlog, meter: EngineMetrics, message: Msg) -> None:
+async def receive(
+    broker: ReconnectingConnection, backlog: Backlog, metrics: EngineMetrics, message: Msg
+) -> None:
     _, _, sender, name = message.subject.split(".", 3)
     caller = Caller.from_subject_token(sender)
-    heard = message.reply.startswith(_REPLY_PREFIXES)
-    answer: SendReply = partial(link.send, message.reply) if heard else discard_reply
+    may_reply = message.reply.startswith(_REPLY_PREFIXES)
+    send_reply: SendReply = partial(broker.send, message.reply) if may_reply else discard_reply
     try:
         command = COMMANDS[name]
-        answer, traceparent = meter.timing(name, answer, message.headers)
+        send_reply, traceparent = metrics.instrument(name, send_reply, message.headers)
         check_role(caller.role, command.role)
         if command is RECORD_PORTAL_EVENT:
-            request = portal_event(message.data)
+            request = decode_portal_event(message.data)
         else:
             request = decode(message.data, command.request)
         backlog.add(
-            QueuedCommand(request, caller.actor, len(message.data), answer, traceparent),
+            QueuedCommand(request, caller.actor, len(message.data), send_reply, traceparent),
             urgent=command.urgent,
         )
     except Refusal as refusal:
-        await answer(encode(refusal.failure))
+        await send_reply(encode(refusal.failure))
 
 
-def portal_event(body: bytes, delivery: str | None = None) -> Request:
-    """The event or, if it is bad, the command to note that: a hole in the evidence must show."""
+def decode_portal_event(body: bytes, delivery: str | None = None) -> Request:
+    """Decode a Portal event. An invalid one becomes a command that logs its refusal, so that readiness sees it."""
     try:
         return decode(body, RECORD_PORTAL_EVENT.request)
     except Refusal as refusal:

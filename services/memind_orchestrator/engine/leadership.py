@@ -1,4 +1,4 @@
-"""The engine process: stand by, take over, serve until fenced, and stand by again."""
+"""The engine process: stands by, takes over, leads until it is fenced, and stands by again."""
 
 import asyncio
 from contextlib import suppress
@@ -14,7 +14,7 @@ from memind_orchestrator.engine.metrics import EngineMetrics
 from memind_orchestrator.engine.notifier import ProjectorNotifier
 from memind_orchestrator.engine.plan_commands import PlanCommandExecutor
 from memind_orchestrator.engine.slow_commands import CONCURRENCY, SlowCommandPool
-from memind_orchestrator.engine.writer import IN_DOUBT, Writer
+from memind_orchestrator.engine.writer import Writer
 from memind_orchestrator.runtime.probes import HealthResponder
 from memind_orchestrator.runtime.process import background, log, unless_stopped
 from memind_orchestrator.runtime.retry import RETRY_SECONDS, retry_forever
@@ -24,25 +24,32 @@ from memind_orchestrator.store.database import Database
 from memind_orchestrator.store.migrate import migrate
 from memind_schemas.erasure import PurgeRuns
 from memind_schemas.errors import Refusal, SetupError
+from memind_schemas.stored import RecordedEvent
 
 
 async def serve(settings: EngineSettings, stop: asyncio.Event) -> None:
-    engine = Engine(settings, stop)
-    async with engine.database, background(engine.core.run(), engine.bulk.run(), engine.streams.run()):
-        await engine.run()
+    await Leadership(settings, stop).run()
 
 
-class Engine:
+class Leadership:
+    """Competes for the leader's lease, and builds a new writer and its supporting tasks for each epoch."""
+
     def __init__(self, settings: EngineSettings, stop: asyncio.Event) -> None:
         self._settings = settings
-        self.database = Database(settings, "engine", size=CONCURRENCY + 2)  # errands leave the writer its own
-        self.core = ReconnectingConnection(settings, internal.CORE_USER)
-        self.bulk = ReconnectingConnection(settings, internal.CORE_USER)
-        self.streams = ReconnectingConnection(settings, internal.STREAMS_USER)
         self._stop = stop
         self._epoch: int | None = None
+        # One connection each for the writer and the retention sweep, however many slow commands are running.
+        self._database = Database(settings, "engine", size=CONCURRENCY + 2)
+        self._core = ReconnectingConnection(settings, internal.CORE_USER)  # urgent commands, pings, wake-ups
+        self._bulk = ReconnectingConnection(settings, internal.CORE_USER)  # all other commands
+        self._streams = ReconnectingConnection(settings, internal.STREAMS_USER)
 
     async def run(self) -> None:
+        async with self._database, background(self._core.run(), self._bulk.run(), self._streams.run()):
+            await self._lead_whenever_possible()
+            await self._step_down()
+
+    async def _lead_whenever_possible(self) -> None:
         while head := await unless_stopped(self._stop, self._stand_by()):
             self._epoch = head.epoch
             log.info("engine_leading", epoch=head.epoch, position=head.position)
@@ -52,64 +59,70 @@ class Engine:
                 log.warning("engine_fenced", epoch=head.epoch)
             except Refusal as outage:
                 log.warning("commit_in_doubt", cause=outage.message)
+
+    async def _step_down(self) -> None:
         if self._epoch is not None:
             with suppress(Refusal):
-                async with self.database.connection(seconds=1) as db:
+                async with self._database.connection(seconds=1) as db:
                     await writing.step_down(db, self._epoch)
 
     async def _stand_by(self) -> writing.Head:
-        await retry_forever("broker_check", partial(_refuse_an_open_broker, self._settings.nats_url))
-        await retry_forever("migration", partial(migrate, self.database))
+        await retry_forever("broker_check", partial(_require_broker_authentication, self._settings.nats_url))
+        await retry_forever("migration", partial(migrate, self._database))
         while not (head := await retry_forever("takeover", self._try_takeover)):  # noqa: ASYNC110 - a lease is polled
             await asyncio.sleep(RETRY_SECONDS)
         return head
 
     async def _try_takeover(self) -> writing.Head | None:
-        await self.core.connected()
-        await self.bulk.connected()
-        async with self.database.connection() as db:
+        await self._core.connected()
+        await self._bulk.connected()
+        async with self._database.connection() as db:
             return await writing.take_over(db, self._epoch)
 
     async def _lead(self, head: writing.Head) -> None:
-        """Serve until told to stop. Only the leader subscribes, so a standby never answers."""
-        link, database, backlog = self.core, self.database, Backlog(self._settings.max_backlog)
-        writer, announcer = Writer(database, head), ProjectorNotifier(link)
-        meter = EngineMetrics(writer.engine, backlog)
-        clerk = PlanCommandExecutor(database, backlog, writer, self._settings.plan_cells())
-        errands = SlowCommandPool({PurgeRuns: partial(retention.purge, database, backlog), **clerk.errands})
+        """Serve commands for one epoch. Only the leader subscribes to them, so a standby never replies."""
+        settings, database, core = self._settings, self._database, self._core
+        backlog = Backlog(settings.max_backlog)
+        writer = Writer(database, head, backlog)
+        notifier = ProjectorNotifier(core)
+        metrics = EngineMetrics(writer.engine, backlog)
+        health = HealthResponder(core, "engine")
+        plans = PlanCommandExecutor(database, backlog, writer.committed_position, settings.plan_cells())
+        purge = partial(retention.purge, database, backlog)
+        slow_commands = SlowCommandPool({PurgeRuns: purge, **plans.handlers})
+
+        def keep_running() -> bool:
+            # An engine that has lost the broker lets its lease expire, so that a connected one takes over.
+            return core.is_up and not self._stop.is_set()
+
+        def on_commit(commands: int, events: list[RecordedEvent]) -> None:
+            notifier.on_commit(commands, events)
+            metrics.on_commit(events)
+            health.report(caught_up=True)
+
         await writer.load()
-        await writer.commit([QueuedCommand(ConfigureGates(self._settings.gates()), "engine", 0)])
+        await writer.commit([QueuedCommand(ConfigureGates(settings.gates()), "engine", 0)])
+        health.report(caught_up=True)
         try:
             async with (
                 background(
-                    announcer.run(),
-                    errands.run(),
-                    Ingest(link, self.streams, backlog).run(),
-                    retention.sweep_forever(database, backlog, self._settings.retention_days),
+                    notifier.run(),
+                    slow_commands.run(),
+                    Ingest(core, self._streams, backlog).run(),
+                    retention.sweep_forever(database, backlog, settings.retention_days),
                 ),
-                intake.listening(link, self.bulk, backlog, meter),
-                link.listening(internal.METRICS_SUBJECT, partial(meter.report, link)),
-                HealthResponder(link, "engine") as pulse,
+                intake.listening(core, self._bulk, backlog, metrics),
+                core.listening(internal.METRICS_SUBJECT, partial(metrics.report, core)),
+                health,
             ):
-                # An engine that cannot hear commands lets its lease lapse, in favour of one that can.
-                while link.is_up and not self._stop.is_set():
-                    commands = await errands.divert(await backlog.take(writer.patience()))
-                    rows = await writer.commit(commands)
-                    announcer.note(len(commands), rows)
-                    meter.note(rows)
-                    pulse.beat(caught_up=True)
-            while backlog:
-                await writer.commit(await errands.divert(await backlog.take(0)))
+                await writer.run(slow_commands, keep_running, on_commit)
+            await writer.drain(slow_commands)
         finally:
-            unanswered = writer.room.empty()
-            while backlog:
-                unanswered += await backlog.take(0)
-            for pending in unanswered:
-                await pending.answer(IN_DOUBT)
+            await writer.refuse_remaining()
 
 
-async def _refuse_an_open_broker(url: str) -> None:
-    """The engine believes the role in a subject, which means nothing if anyone may connect."""
+async def _require_broker_authentication(url: str) -> None:
+    """The engine trusts the role in a command's subject, which is only safe if NATS requires credentials."""
     try:
         anonymous = await connection.connect(url, None, None)
     except Refusal as refusal:

@@ -1,4 +1,4 @@
-"""Fills the engine's world from the log: the open streams at takeover, and closed ones as they are named."""
+"""Loads streams from the log: every open stream at takeover, and closed ones when a command needs them."""
 
 import time
 from collections.abc import Awaitable, Callable, Collection
@@ -20,7 +20,10 @@ from memind_schemas.errors import SetupError
 _STREAMS_AT_ONCE = 5000
 
 
-async def load(database: Database, engine: EngineState, renew_lease: Callable[[], Awaitable[object]]) -> None:
+async def load_state(
+    database: Database, engine: EngineState, renew_lease: Callable[[], Awaitable[object]]
+) -> None:
+    """Fill an empty `EngineState`. The leader's lease is renewed between chunks, since loading may outlast it."""
     async with database.connection() as db:
         names = await liveness.open_streams(db)
         engine.update_workers(await liveness.workers(db), process.now())
@@ -30,10 +33,10 @@ async def load(database: Database, engine: EngineState, renew_lease: Callable[[]
     for start in range(0, len(names), _STREAMS_AT_ONCE):
         async with database.connection() as db:
             chunk = names[start : start + _STREAMS_AT_ONCE]
-            streams |= await read(db, chunk, engine.position)
+            streams |= await load_streams(db, chunk, engine.position)
         await renew_lease()
         if unreadable := set(chunk) - streams.keys():
-            # Going on without it could reopen a gate, or put a second agent into a workspace.
+            # Continuing without it could reopen a gate, or start a second agent in a workspace.
             raise SetupError(f"the open stream {min(unreadable)!r} cannot be read; run `audit verify`")
     clock = time.monotonic()
     for name, stream in sorted(streams.items(), key=lambda pair: pair[1].position if pair[1] else 0):
@@ -42,8 +45,11 @@ async def load(database: Database, engine: EngineState, renew_lease: Callable[[]
     engine.recheck_jobs()
 
 
-async def read(db: Connection, names: Collection[str], through: int) -> dict[str, Stream[Any] | None]:
-    """One query. A stream that cannot be folded is left out, so that only the commands that name it fail."""
+async def load_streams(db: Connection, names: Collection[str], through: int) -> dict[str, Stream[Any] | None]:
+    """Fold the named streams from one query. A stream without events is None.
+
+    A stream that cannot be folded is left out, so that only the commands that need it fail.
+    """
     streams: dict[str, Stream[Any] | None] = dict.fromkeys(names)
     if names:
         rows = await reading.history_rows(db, names, through, private=True)

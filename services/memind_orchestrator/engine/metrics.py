@@ -1,11 +1,11 @@
-"""What only the engine can measure: each command's time and outcome, and what waits in its memory."""
+"""The metrics that only the engine can measure: command latency, refusals, expired leases and queue sizes."""
 
 import time
 from collections.abc import Iterable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING
 
 from nats.aio.msg import Msg
+from opentelemetry.trace import Span
 from prometheus_client import (
     CollectorRegistry,
     Counter,
@@ -19,21 +19,21 @@ from memind_domain.handlers.engine_state import EngineState
 from memind_orchestrator.broker.reconnecting import ReconnectingConnection
 from memind_orchestrator.engine.backlog import Backlog, SendReply
 from memind_orchestrator.runtime import tracing
-from memind_orchestrator.store.rows import EventRow
 from memind_schemas.codec import decoder
 from memind_schemas.commands import COMMANDS
 from memind_schemas.errors import Failure
-
-if TYPE_CHECKING:
-    from opentelemetry.trace import Span
+from memind_schemas.jobs import AttemptEnded
+from memind_schemas.stored import RecordedEvent
 
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 
 
 class EngineMetrics:
+    """A Prometheus registry, which the api fetches over NATS when it is scraped."""
+
     def __init__(self, engine: EngineState, backlog: Backlog) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
-        self._registry = registry = CollectorRegistry()
+        self.registry = registry = CollectorRegistry()
         seconds = Histogram(
             "memind_command_seconds",
             "From a command's arrival at the engine to its answer, any wait that it asked for included.",
@@ -55,29 +55,33 @@ class EngineMetrics:
         )
         claimable.set_function(engine.scheduler.claimable)
 
-    def timing(
-        self, command: str, answer: SendReply, headers: Mapping[str, str] | None
+    def instrument(
+        self, command: str, send_reply: SendReply, headers: Mapping[str, str] | None
     ) -> tuple[SendReply, str | None]:
-        """An answer that also takes the measurements, and the `traceparent` of the command's span."""
+        """Start timing and tracing a command. Returns a wrapped `send_reply`, and the span's `traceparent`."""
         span = (
             tracing.start_span(command, "SERVER", tracing.traceparent_of(headers))
             if tracing.is_enabled()
             else None
         )
         trace = tracing.traceparent_of(tracing.headers(span)) if span else None
-        return partial(self._answer, command, time.perf_counter(), span, answer), trace
+        return partial(self._reply_and_measure, command, time.perf_counter(), span, send_reply), trace
 
-    def note(self, rows: Iterable[EventRow]) -> None:
-        self._expiries.inc(sum(_is_expiry(row) for row in rows if row.actor == "engine"))
+    def on_commit(self, events: Iterable[RecordedEvent]) -> None:
+        for recorded in events:
+            event = recorded.event
+            # A worker may report any error code as its reason, including this one.
+            if isinstance(event, AttemptEnded) and event.reason == "lease_expired" and not event.by_worker:
+                self._expiries.inc()
 
-    async def report(self, link: ReconnectingConnection, question: Msg) -> None:
-        await link.send(question.reply, generate_latest(self._registry))
+    async def report(self, broker: ReconnectingConnection, request: Msg) -> None:
+        await broker.send(request.reply, generate_latest(self.registry))
 
-    async def _answer(
-        self, command: str, since: float, span: "Span | None", answer: SendReply, reply: bytes
+    async def _reply_and_measure(
+        self, command: str, started_at: float, span: Span | None, send_reply: SendReply, reply: bytes
     ) -> None:
-        await answer(reply)
-        self._seconds[command].observe(time.perf_counter() - since)
+        await send_reply(reply)
+        self._seconds[command].observe(time.perf_counter() - started_at)
         if reply.startswith(b'{"error":'):
             code = decoder(Failure).decode(reply).error.code
             self._refusals.labels(command, code).inc()
@@ -85,7 +89,3 @@ class EngineMetrics:
                 tracing.mark_failed(span, code)
         if span:
             span.end()
-
-
-def _is_expiry(row: EventRow) -> bool:
-    return row.stream.startswith("job/") and b'"reason":"lease_expired"' in row.body

@@ -1,4 +1,4 @@
-"""Wakes the projectors after a commit: at once when idle, and in paced bursts under load."""
+"""Wakes the projectors after a commit: at once when the engine is idle, and at a limited rate under load."""
 
 import asyncio
 import time
@@ -6,39 +6,41 @@ from collections.abc import Sequence
 
 from memind_orchestrator.broker import internal
 from memind_orchestrator.broker.reconnecting import ReconnectingConnection
-from memind_orchestrator.store.rows import EventRow
+from memind_schemas.stored import RecordedEvent
 
 PAUSE_SECONDS = 0.015
-"""A projector's round has a fixed cost, so a round for every commit would take CPU from the writer."""
+"""The minimum time between wake-ups. Each fold has a fixed cost, and competes with the writer for CPU."""
 
 SATURATED_PAUSE_SECONDS = 0.15
-"""Batches stay crowded only while the writer is short of time, and then it comes first."""
+"""The same while batches stay large, which means that the writer is short of CPU and should have priority."""
 
-_CROWDED_COMMANDS = 20
+_LARGE_BATCH_COMMANDS = 20
 _SATURATED_AFTER_SECONDS = 0.5
 
 
 class ProjectorNotifier:
-    def __init__(self, link: ReconnectingConnection) -> None:
-        self._broker = link
-        self._kinds: set[str] = set()
-        self._news = asyncio.Event()
-        self._usual_commands = 0.0
-        self._last_at_ease = time.monotonic()
+    """Collects the kinds of stream that have new events, and publishes a wake-up for each kind."""
 
-    def note(self, commands: int, rows: Sequence[EventRow]) -> None:
-        """A batch of this many commands has been committed as these rows."""
-        self._usual_commands += (commands - self._usual_commands) / 8
-        if self._usual_commands < _CROWDED_COMMANDS:
-            self._last_at_ease = time.monotonic()
-        if rows:
-            self._kinds.update({row.stream.partition("/")[0] for row in rows})
-            self._news.set()
+    def __init__(self, broker: ReconnectingConnection) -> None:
+        self._broker = broker
+        self._kinds: set[str] = set()
+        self._committed = asyncio.Event()
+        self._average_batch_size = 0.0
+        self._last_unsaturated_at = time.monotonic()
+
+    def on_commit(self, commands: int, events: Sequence[RecordedEvent]) -> None:
+        """Record that a batch of this many commands has committed these events."""
+        self._average_batch_size += (commands - self._average_batch_size) / 8
+        if self._average_batch_size < _LARGE_BATCH_COMMANDS:
+            self._last_unsaturated_at = time.monotonic()
+        if events:
+            self._kinds.update({recorded.stream.partition("/")[0] for recorded in events})
+            self._committed.set()
 
     async def run(self) -> None:
-        while await self._news.wait():
-            self._news.clear()
+        while await self._committed.wait():
+            self._committed.clear()
             while self._kinds:
                 await self._broker.send(internal.wake_subject(self._kinds.pop()))
-            saturated = time.monotonic() - self._last_at_ease > _SATURATED_AFTER_SECONDS
+            saturated = time.monotonic() - self._last_unsaturated_at > _SATURATED_AFTER_SECONDS
             await asyncio.sleep(SATURATED_PAUSE_SECONDS if saturated else PAUSE_SECONDS)

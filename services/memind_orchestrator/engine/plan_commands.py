@@ -1,6 +1,7 @@
-"""Decides plan commands in a thread, and has the writer record the events only if nothing has moved since."""
+"""Runs the commands that author plans, under optimistic concurrency."""
 
 import asyncio
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any
@@ -18,7 +19,6 @@ from memind_domain.plan import catalogue, state
 from memind_domain.plan.freeze.draft import LibraryChecks
 from memind_orchestrator.engine.backlog import Backlog
 from memind_orchestrator.engine.slow_commands import SlowCommandHandler
-from memind_orchestrator.engine.writer import Writer
 from memind_orchestrator.runtime import process
 from memind_orchestrator.store import reading
 from memind_orchestrator.store.database import Database
@@ -28,65 +28,73 @@ from memind_schemas.errors import Refusal
 from memind_schemas.plan.cells import Cells
 from memind_schemas.plan.replies import PlanSnapshot
 
-_ATTEMPTS = 3
+_MAX_TRIES = 3
 
-# Each further thread would take another share of the interpreter from the writer.
-_THREAD = ThreadPoolExecutor(1, "clerk")
+# One thread only: each additional one would compete with the writer for the GIL.
+_THREAD = ThreadPoolExecutor(1, "plan-commands")
 
 
 class PlanCommandExecutor:
-    def __init__(self, database: Database, backlog: Backlog, writer: Writer, cells: Cells) -> None:
+    """Decides a plan command in a thread, against streams read from the log, because validation is slow.
+
+    The writer appends the events only if those streams have not changed since. Otherwise the command is decided
+    again. Commands for the same plan run one at a time, so that they do not conflict with each other.
+    """
+
+    def __init__(
+        self, database: Database, backlog: Backlog, committed_position: Callable[[], int], cells: Cells
+    ) -> None:
         self._database = database
         self._backlog = backlog
-        self._writer = writer
+        self._committed_position = committed_position
         self._cells = cells
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     @property
-    def errands(self) -> dict[type, SlowCommandHandler]:
-        return dict.fromkeys(authoring.OPTIMISTIC_HANDLERS, self._serve)
+    def handlers(self) -> dict[type, SlowCommandHandler]:
+        return dict.fromkeys(authoring.OPTIMISTIC_HANDLERS, self._execute)
 
     @cached_property
     def _checks(self) -> LibraryChecks:
-        """An engine that never sees a plan loads none of their libraries."""
+        """Imported on first use, so that an engine without plans does not load the libraries for them."""
         from memind_orchestrator.evaluators.checks import freeze_checks
 
         return freeze_checks(self._cells)
 
-    async def _serve(self, request: Request, actor: str) -> bytes:
-        subject = (
+    async def _execute(self, request: Request, actor: str) -> bytes:
+        stream_name = (
             state.stream_of(plan_id) if (plan_id := getattr(request, "plan_id", "")) else catalogue.STREAM
         )
-        async with self._locks.setdefault(subject, asyncio.Lock()):
-            for _ in range(_ATTEMPTS):
-                uow, reply = await self._decide(request, actor, subject)
+        async with self._locks.setdefault(stream_name, asyncio.Lock()):
+            for _ in range(_MAX_TRIES):
+                uow, reply = await self._decide(request, actor, stream_name)
                 if uow.changed is None:
                     return encode(replace(reply, position=uow.position))
-                decided = AppendIfUnchanged(uow.changed, uow.events, uow.read_sequences)
-                outcome = decode_reply(await self._backlog.submit(decided, actor), AppendResult)
-                if outcome.recorded:
-                    plan = asdict(outcome.plan) if outcome.plan and isinstance(reply, PlanSnapshot) else {}
-                    return encode(replace(reply, **plan | {"position": outcome.position}))
-        raise Refusal("overloaded", "the plan kept changing while this was decided; send it again")
+                append = AppendIfUnchanged(uow.changed, uow.events, uow.read_sequences)
+                result = decode_reply(await self._backlog.submit(append, actor), AppendResult)
+                if result.recorded:
+                    plan = asdict(result.plan) if result.plan and isinstance(reply, PlanSnapshot) else {}
+                    return encode(replace(reply, **plan | {"position": result.position}))
+        raise Refusal("overloaded", "the plan kept changing while this was append; send it again")
 
     async def _decide(
-        self, request: Request, actor: str, subject: str
+        self, request: Request, actor: str, stream_name: str
     ) -> tuple[OptimisticUnitOfWork, Record]:
-        committed, through = self._writer.position, getattr(request, "through", None)
+        committed, through = self._committed_position(), getattr(request, "through", None)
         position = committed if through is None else min(through, committed)
         streams: dict[str, Stream[Any] | None] = {}
 
-        def attempt(rows: list[Any]) -> tuple[OptimisticUnitOfWork, Record]:
+        def fold_and_handle(rows: list[Any]) -> tuple[OptimisticUnitOfWork, Record]:
             streams.update(fold_all(reading.decode(rows)))
             uow = OptimisticUnitOfWork(streams, position, actor, process.now(), self._checks)
             return uow, authoring.handle(request, uow)
 
-        names = {subject, catalogue.STREAM}
+        names = {stream_name, catalogue.STREAM}
         while True:
             async with self._database.connection() as db:
                 rows = await reading.history_rows(db, names, position, private=True)
             streams.update(dict.fromkeys(names))
             try:
-                return await asyncio.get_running_loop().run_in_executor(_THREAD, attempt, rows)
+                return await asyncio.get_running_loop().run_in_executor(_THREAD, fold_and_handle, rows)
             except StreamsNotLoaded as missing:
                 names = set(missing.stream_names)

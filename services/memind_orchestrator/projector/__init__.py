@@ -1,1 +1,1 @@
-"""A process that keeps one read model and its projection stream up with the log."""
+"""The projector process, which keeps one read model up to date with the log and publishes its changes."""

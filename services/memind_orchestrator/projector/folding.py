@@ -1,4 +1,4 @@
-"""Folds the log into a read model. Its rows and its checkpoint commit together, so each event counts once."""
+"""Folds the log into a read model. Rows and checkpoint commit together, so each event is applied once."""
 
 from functools import partial
 from typing import NamedTuple
@@ -9,25 +9,27 @@ from memind_projections.projection import Connection, Projection
 from memind_schemas.errors import Refusal
 
 SPAN = 4000
-"""The most positions that are folded at once."""
+"""The maximum number of log positions that are read and folded at once."""
 
 
 class FoldResult(NamedTuple):
+    """The read model's position after a fold, and the position that it has to reach."""
+
     position: int
     head: int
     folded: int = 0
-    """How many events this step took in."""
+    """The number of events that were applied."""
 
 
 async def fold_next(database: Database, projection: Projection, through: int | None = None) -> FoldResult:
-    """Fold the next span of the log, if there is one. `through` stands in for the head."""
+    """Fold the next span of the log, if there is one. Stops at `through`, which defaults to the head."""
     async with database.connection() as db:
         start, head = await read_positions(db, projection)
     head = head if through is None else through
     if start >= head:
         return FoldResult(start, head)
     end = min(head, start + SPAN)
-    # In one snapshot, or a deletion could blank a stream's history after its latest events were read.
+    # Repeatable read, or a deletion could erase a stream's history after its latest events were read.
     async with database.transaction(durable=False, repeatable_read=True) as db:
         if not await checkpoints.advance(db, projection, start, end):
             return FoldResult(start, head)
@@ -36,7 +38,7 @@ async def fold_next(database: Database, projection: Projection, through: int | N
 
 
 async def fold_between(db: Connection, projection: Projection, after: int, through: int) -> int:
-    """The rows only: the checkpoint is the caller's to move. Returns how many events it took in."""
+    """Apply a range of the log, and return the number of events. The caller moves the checkpoint."""
     folded, private = 0, projection.sees_private
     for start in range(after, through, SPAN):
         if events := await reading.span(
@@ -48,7 +50,7 @@ async def fold_between(db: Connection, projection: Projection, after: int, throu
 
 
 async def read_positions(db: Connection, projection: Projection) -> tuple[int, int]:
-    """The read model's position, and the log's."""
+    """Return the positions of the read model and of the log's head."""
     folded, head = await checkpoints.read(db, projection)
     if folded is None:
         where = f"{projection.schema}.{projection.name}"

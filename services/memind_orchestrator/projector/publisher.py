@@ -6,7 +6,7 @@ from uuid import UUID
 
 import nats.js.errors
 from nats.aio.client import Client as Nats
-from nats.js.api import StreamInfo
+from nats.js.api import RawStreamMsg, StreamInfo
 
 from memind_orchestrator.broker import streams
 from memind_orchestrator.broker.connection import OUTAGES, unavailable
@@ -22,11 +22,11 @@ from memind_schemas.base import Record
 from memind_schemas.codec import decoder, encode
 from memind_schemas.subjects import PROJECTION_STREAM, projection_subject
 
-BATCH = 1000
+BATCH_SIZE = 1000
 CHECK_SECONDS = 1.0
 
 LOG_HASH = "Memind-Log-Hash"
-"""On a batch's last update: the log's hash at its position. It tells this history from one that was lost."""
+"""The header on a batch's last update that holds the log's hash at its position. It reveals a restored log."""
 
 
 class _Positioned(Record):
@@ -34,19 +34,22 @@ class _Positioned(Record):
 
 
 class Publisher:
-    """It reads the read model from a mark of its own, so a broker outage delays nothing but the stream."""
+    """Reads changed rows from a read model and publishes them to the projection stream.
+
+    It has its own checkpoint, so a broker outage delays the stream but not the read model.
+    """
 
     def __init__(
         self,
         settings: ProjectorSettings,
         database: Database,
-        link: ReconnectingConnection,
+        broker: ReconnectingConnection,
         projection: PublishedProjection,
         holder: UUID,
     ) -> None:
         self._settings = settings
         self._database = database
-        self._broker = link
+        self._broker = broker
         self._projection = projection
         self._holder = holder
         self.changed = asyncio.Event()
@@ -55,66 +58,73 @@ class Publisher:
         await retry_forever("publishing", self._publish_on_one_connection)
 
     async def _publish_on_one_connection(self) -> None:
-        """A new connection may lead to a broker that has lost messages, so each begins with a check."""
+        """Check the stream before publishing, because the broker may have lost messages since the last connection."""
         connection = await self._broker.connected()
         async with self._database.connection() as db:
-            mark = await checkpoints.published(db, self._projection.name)
+            checkpoint = await checkpoints.published(db, self._projection.name)
         try:
             if await self._is_ahead_of_the_log(connection):
                 log.warning("stream_ahead_of_log")
                 await streams.delete_projection_stream(connection)
             while True:
-                mark = await self._confirmed(connection, mark)
+                checkpoint = await self._verify_checkpoint(connection, checkpoint)
                 next_check = time.monotonic() + CHECK_SECONDS
                 while time.monotonic() < next_check:
-                    mark = await self._publish_next(connection, mark)
+                    checkpoint = await self._publish_next(connection, checkpoint)
         except OUTAGES as error:
             raise unavailable(error) from None
 
-    async def _publish_next(self, connection: Nats, mark: PublishCheckpoint) -> PublishCheckpoint:
+    async def _publish_next(self, connection: Nats, checkpoint: PublishCheckpoint) -> PublishCheckpoint:
         name = self._projection.name
         self.changed.clear()
         async with self._database.connection() as db:
-            updates = await self._projection.updates(db, mark.position, BATCH)
+            updates = await self._projection.updates(db, checkpoint.position, BATCH_SIZE)
             log_hash = await reading.hash_at(db, updates[-1].position) if updates else None
         if updates:
             messages = [(projection_subject(name, update.key), encode(update)) for update in updates]
             sequence = await streams.publish(connection, messages, {LOG_HASH: log_hash or ""})
-            mark = PublishCheckpoint(updates[-1].position, mark.stream_id, sequence)
+            checkpoint = PublishCheckpoint(updates[-1].position, checkpoint.stream_id, sequence)
             async with self._database.connection() as db:
-                await checkpoints.save_published(db, name, self._holder, mark)
-        if len(updates) < BATCH:
+                await checkpoints.save_published(db, name, self._holder, checkpoint)
+        if len(updates) < BATCH_SIZE:
             await wait_for_event(self.changed, CHECK_SECONDS)
-        return mark
+        return checkpoint
 
     async def _is_ahead_of_the_log(self, connection: Nats) -> bool:
-        """After a restore, the stream tells of events that the log has lost, or has since put others in place of."""
+        """Whether the stream's last update comes from events that the log does not have, as after a restore."""
         subjects = projection_subject(self._projection.name)
         if (last := await streams.last_message(connection, self._settings, subjects)) is None:
             return False
         async with self._database.connection() as db:
-            log_hash = await reading.hash_at(db, decoder(_Positioned).decode(last.data or b"").position)
+            log_hash = await reading.hash_at(db, _position_of(last))
         return log_hash is None or (last.headers or {}).get(LOG_HASH, log_hash) != log_hash
 
-    async def _confirmed(self, connection: Nats, mark: PublishCheckpoint) -> PublishCheckpoint:
-        """`mark`, if the stream still holds what it says. Otherwise the start: publish it all again."""
+    async def _verify_checkpoint(self, connection: Nats, checkpoint: PublishCheckpoint) -> PublishCheckpoint:
+        """Return `checkpoint` if the stream still matches it. Otherwise return one that republishes everything."""
         stream = await streams.ensure_projection_stream(connection, self._settings)
-        if streams.identity(stream) == mark.stream_id:
-            if await self._holds(connection, stream, mark):
-                return mark
-            # JetStream will give the lost messages' numbers to others. Only a new stream tells subscribers.
-            log.warning("stream_lost_messages", sequence=mark.sequence)
+        if streams.identity(stream) == checkpoint.stream_id:
+            if await self._stream_contains(connection, stream, checkpoint):
+                return checkpoint
+            # JetStream would reuse the lost sequence numbers. Subscribers only notice a new stream.
+            log.warning("stream_lost_messages", sequence=checkpoint.sequence)
             await streams.delete_projection_stream(connection)
             stream = await streams.ensure_projection_stream(connection, self._settings)
         return PublishCheckpoint(0, streams.identity(stream), 0)
 
-    async def _holds(self, connection: Nats, stream: StreamInfo, mark: PublishCheckpoint) -> bool:
-        if mark.sequence < max(stream.state.first_seq, 1):
+    async def _stream_contains(
+        self, connection: Nats, stream: StreamInfo, checkpoint: PublishCheckpoint
+    ) -> bool:
+        if checkpoint.sequence < max(stream.state.first_seq, 1):
             return True  # nothing was published, or it has aged out
         try:
-            message = await connection.jetstream().get_msg(PROJECTION_STREAM, mark.sequence)
+            message = await connection.jetstream().get_msg(PROJECTION_STREAM, checkpoint.sequence)
         except nats.js.errors.NotFoundError:
             stream = await streams.ensure_projection_stream(connection, self._settings)
-            return mark.sequence <= stream.state.last_seq  # it aged out this instant
+            return checkpoint.sequence <= stream.state.last_seq  # it has just aged out
         ours = (message.subject or "").startswith(projection_subject(self._projection.name).rstrip("*"))
-        return ours and b'"position":%d,' % mark.position in (message.data or b"")
+        return ours and _position_of(message) == checkpoint.position
+
+
+def _position_of(message: RawStreamMsg) -> int:
+    update: _Positioned = decoder(_Positioned).decode(message.data or b"")
+    return update.position

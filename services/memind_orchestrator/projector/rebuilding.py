@@ -1,7 +1,7 @@
-"""Folds the log afresh beside a read model that stays in use, to replace it or to check it.
+"""Folds the log into a staging copy of a read model, to replace or to check the live one, which stays in use.
 
-Only tables are written. No command is sent, and nothing is published: the publisher's mark is a position
-in the log, which means the same after the swap.
+Only tables are written: no command is sent and nothing is published. The publisher's checkpoint is a position
+in the log, so it stays valid after the swap.
 """
 
 import asyncio
@@ -18,9 +18,9 @@ from memind_schemas.errors import Refusal
 
 OnFolded = Callable[[folding.FoldResult], object]
 
-_LONG_SECONDS = 3600
+_TRANSACTION_SECONDS = 3600
 _SWAP_PAUSE_SECONDS = 2
-_ATTEMPTS = 40
+_MAX_COMPARISONS = 40
 
 
 class ProjectionStatus(Record):
@@ -39,10 +39,11 @@ class CheckResult(Record):
     position: int
     differences: list[staging.Difference]
     conclusive: bool
-    """Not if it differs, but counts events that retention has since erased, which no fresh fold can."""
+    """False if the differences may be due to erased events, which the live read model still counts."""
 
 
 def copy_of(live: Projection, purpose: str = "rebuild") -> Projection:
+    """The same projection, with its tables in a staging schema."""
     return type(live)(f"memind_{purpose}_{live.name}")
 
 
@@ -57,7 +58,10 @@ async def status(database: Database, live: Projection) -> ProjectionStatus:
 
 
 async def prepare(database: Database, live: Projection) -> None:
-    """Another version's read model stays in use until this one's is whole. A missing one is begun in place."""
+    """Make sure that this version of the read model exists.
+
+    A missing read model is created empty. One of another version stays in use until its rebuild is complete.
+    """
     async with database.transaction() as db:
         version = await checkpoints.version(db, live.name)
         if version is None or (version == live.version and await staging.lacks_tables(db, live)):
@@ -67,14 +71,14 @@ async def prepare(database: Database, live: Projection) -> None:
         await rebuild(database, live)
 
 
-async def rebuild(database: Database, live: Projection, on_progress: OnFolded = lambda progress: None) -> int:
-    """Returns the position at the swap. One that was killed is taken up where it stopped."""
+async def rebuild(database: Database, live: Projection, on_folded: OnFolded = lambda result: None) -> int:
+    """Build a copy, swap it in, and return its position. An interrupted rebuild resumes where it stopped."""
     copy = copy_of(live)
     async with database.transaction() as db:
         if await staging.position(db, copy) is None:
             await staging.begin(db, copy)
     while True:
-        await _fold(database, copy, None, on_progress)
+        await _catch_up(database, copy, None, on_folded)
         try:
             return await _swap(database, copy, live)
         except staging.SwapBlocked as busy:
@@ -82,17 +86,18 @@ async def rebuild(database: Database, live: Projection, on_progress: OnFolded = 
             await asyncio.sleep(_SWAP_PAUSE_SECONDS)
 
 
-async def check(database: Database, live: Projection, on_progress: OnFolded) -> CheckResult:
+async def check(database: Database, live: Projection, on_folded: OnFolded) -> CheckResult:
+    """Build a temporary copy, and compare the live read model with it."""
     copy = copy_of(live, "check")
     try:
         async with database.transaction() as db:
             await staging.begin(db, copy)
-        for _ in range(_ATTEMPTS):
+        for _ in range(_MAX_COMPARISONS):
             async with database.connection() as db:
                 through, _ = await folding.read_positions(db, live)
-            await _fold(database, copy, through, on_progress)
-            if checked := await _compare(database, copy, live):
-                return checked
+            await _catch_up(database, copy, through, on_folded)
+            if result := await _compare(database, copy, live):
+                return result
             await asyncio.sleep(RETRY_SECONDS)
         raise Refusal("projection_lagging", f"the {live.name} projector is behind a deletion; is it running?")
     finally:
@@ -100,18 +105,18 @@ async def check(database: Database, live: Projection, on_progress: OnFolded) -> 
             await staging.discard(db, copy)
 
 
-async def _fold(database: Database, copy: Projection, through: int | None, on_progress: OnFolded) -> None:
-    """Until one step is all that is left: under load, the very end of the log is never reached."""
+async def _catch_up(database: Database, copy: Projection, through: int | None, on_folded: OnFolded) -> None:
+    """Fold until less than one span is left. Under load, the head itself would never be reached."""
     while True:
-        progress = await folding.fold_next(database, copy, through)
-        on_progress(progress)
-        if progress.head - progress.position < folding.SPAN:
+        result = await folding.fold_next(database, copy, through)
+        on_folded(result)
+        if result.head - result.position < folding.SPAN:
             return
 
 
 async def _swap(database: Database, copy: Projection, live: Projection) -> int:
-    """The copy first draws level, so that no read that was promised a position gets an older one."""
-    async with database.transaction(_LONG_SECONDS, repeatable_read=True) as db:
+    """Fold the copy up to the head before swapping, so that the read model's position never goes back."""
+    async with database.transaction(_TRANSACTION_SECONDS, repeatable_read=True) as db:
         await staging.lock_checkpoints(db, copy, live)
         start, end = await folding.read_positions(db, copy)
         await folding.fold_between(db, copy, start, end)
@@ -120,17 +125,17 @@ async def _swap(database: Database, copy: Projection, live: Projection) -> int:
 
 
 async def _compare(database: Database, copy: Projection, live: Projection) -> CheckResult | None:
-    """None if the log has lost events that the read model has yet to forget."""
-    async with database.transaction(_LONG_SECONDS, durable=False, repeatable_read=True) as db:
+    """Returns None if the live read model has not yet applied an erasure that is in the log."""
+    async with database.transaction(_TRANSACTION_SECONDS, durable=False, repeatable_read=True) as db:
         await staging.lock_against_swap(db, live)
         (start, _), (end, _) = await folding.read_positions(db, copy), await folding.read_positions(db, live)
         if await staging.erased_after(db, live, end):
             return None
         await folding.fold_between(db, copy, start, end)
         differences = await staging.differences(db, copy, live)
-        remembers = (
+        counts_erased_events = (
             differences
             and not isinstance(live, PublishedProjection)
             and await staging.erased_after(db, live, 0)
         )
-    return CheckResult(live.name, end, differences, not remembers)
+    return CheckResult(live.name, end, differences, not counts_erased_events)

@@ -1,4 +1,4 @@
-"""Publishes a feed whose one state depends on the time as well as the log, whenever that state changes."""
+"""Publishes the feeds that have a single state, which depends on the time as well as on the log."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -28,15 +28,18 @@ from memind_schemas.subjects import projection_subject
 
 StateT = TypeVar("StateT", ShadowMetrics, Readiness)
 
-PACE_SECONDS = 1.0
-"""The least time between two updates, however fast events come."""
+MIN_INTERVAL_SECONDS = 1.0
+"""The minimum time between two updates, however fast events arrive."""
 
-REVIEW_SECONDS = 5.0
-"""The most between two looks, however few do."""
+MAX_INTERVAL_SECONDS = 5.0
+"""The state is computed at least this often, even if no event arrives."""
 
 
 class Reporter(ABC, Generic[StateT]):
-    """It keeps no mark. The stream's last message says what subscribers know, whoever published it."""
+    """Computes a feed's state, and publishes it if it differs from the stream's last message.
+
+    It needs no checkpoint, because that message is what subscribers last saw.
+    """
 
     feed: ClassVar[Feed[Any]]
 
@@ -45,52 +48,52 @@ class Reporter(ABC, Generic[StateT]):
         settings: ProjectorSettings,
         database: Database,
         core: ReconnectingConnection,
-        link: ReconnectingConnection,
+        jetstream: ReconnectingConnection,
     ) -> None:
         self._settings = settings
         self._database = database
         self._core = core
-        self._broker = link
+        self._jetstream = jetstream
         self._subject = projection_subject(self.feed.name, CURRENT)
         self.changed = asyncio.Event()
 
     @abstractmethod
-    async def present(self) -> StateT: ...
+    async def current_state(self) -> StateT: ...
 
     @abstractmethod
-    def is_news(self, told: StateT, state: StateT) -> bool: ...
+    def should_publish(self, published: StateT, state: StateT) -> bool: ...
 
-    def good_for(self, state: StateT) -> float:
-        """The seconds until the next look, if no event comes."""
-        return REVIEW_SECONDS
+    def seconds_until_refresh(self, state: StateT) -> float:
+        """How long to wait before computing the state again, if no event arrives."""
+        return MAX_INTERVAL_SECONDS
 
     async def run(self) -> None:
         while True:
             self.changed.clear()
             seconds = await retry_forever("publishing", self._report)
-            await asyncio.sleep(PACE_SECONDS)
-            await wait_for_event(self.changed, seconds - PACE_SECONDS)
+            await asyncio.sleep(MIN_INTERVAL_SECONDS)
+            await wait_for_event(self.changed, seconds - MIN_INTERVAL_SECONDS)
 
     async def _report(self) -> float:
-        connection = await self._broker.connected()
+        connection = await self._jetstream.connected()
         try:
-            revision, told = await self._last(connection)
-            state = await self.present()
-            if told is None or self.is_news(told, state):
-                # A read's revision is the time before it looked, and this is the time after. So a
-                # subscriber that began with a read drops only updates that hold nothing newer.
+            revision, published = await self._last_published(connection)
+            state = await self.current_state()
+            if published is None or self.should_publish(published, state):
+                # A read's revision is the time before it computed the state, and this is the time after. So a
+                # subscriber that began with a read only drops updates that hold nothing newer.
                 state = replace(state, revision=max(chain.epoch_ms(now()), revision + 1))
                 await streams.publish(connection, [(self._subject, encode(self.feed.update(state)))])
         except OUTAGES as error:
             raise unavailable(error) from None
-        return self.good_for(state)
+        return self.seconds_until_refresh(state)
 
-    async def _last(self, connection: Nats) -> tuple[int, StateT | None]:
+    async def _last_published(self, connection: Nats) -> tuple[int, StateT | None]:
         if (message := await streams.last_message(connection, self._settings, self._subject)) is None:
             return 0, None
         try:
             update = decoder(Update[self.feed.state]).decode(message.data or b"")  # type: ignore[name-defined]
-        except msgspec.DecodeError:  # of another release
+        except msgspec.DecodeError:  # published by another release
             return 0, None
         return update.revision, update.state
 
@@ -98,28 +101,28 @@ class Reporter(ABC, Generic[StateT]):
 class ShadowReporter(Reporter[ShadowMetrics]):
     feed = feeds.SHADOW
 
-    async def present(self) -> ShadowMetrics:
+    async def current_state(self) -> ShadowMetrics:
         return await metrics.shadow(GetShadowMetrics(), self._database, self._settings.thresholds())
 
-    def is_news(self, told: ShadowMetrics, state: ShadowMetrics) -> bool:
-        return figures.should_publish(told, state)
+    def should_publish(self, published: ShadowMetrics, state: ShadowMetrics) -> bool:
+        return figures.should_publish(published, state)
 
 
 class ReadinessReporter(Reporter[Readiness]):
     feed = feeds.READINESS
 
-    async def present(self) -> Readiness:
+    async def current_state(self) -> Readiness:
         return await readiness_report.evaluate(
             self._database, self._core, self._settings.thresholds(), "strong"
         )
 
-    def is_news(self, told: Readiness, state: Readiness) -> bool:
-        return readiness.should_publish(told, state)
+    def should_publish(self, published: Readiness, state: Readiness) -> bool:
+        return readiness.should_publish(published, state)
 
-    def good_for(self, state: Readiness) -> float:
+    def seconds_until_refresh(self, state: Readiness) -> float:
         if not state.ready:
-            return REVIEW_SECONDS
-        return min(REVIEW_SECONDS, (state.valid_until - now()).total_seconds())
+            return MAX_INTERVAL_SECONDS
+        return min(MAX_INTERVAL_SECONDS, (state.valid_until - now()).total_seconds())
 
 
 REPORTERS = {kind.feed.name: kind for kind in (ShadowReporter, ReadinessReporter)}

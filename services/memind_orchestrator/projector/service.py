@@ -1,4 +1,4 @@
-"""The projector process: stand by for the lease, then fold and publish until it is lost."""
+"""The projector process: waits for the lease, then folds and publishes until it loses the lease."""
 
 import asyncio
 from contextlib import AsyncExitStack, nullcontext, suppress
@@ -27,9 +27,9 @@ from memind_schemas.errors import Refusal
 POLL_SECONDS = 1.0
 """Wake-ups can be lost, so the log is also polled."""
 
-GATHER_FROM = 200
-GATHER_SECONDS = 0.2
-"""After a batch of that many events, a projection that gathers lets this long pass."""
+LARGE_BATCH_EVENTS = 200
+LARGE_BATCH_PAUSE_SECONDS = 0.2
+"""A projection that prefers large batches pauses this long after one, so that the next is large too."""
 
 
 async def serve(settings: ProjectorSettings, projection: Projection, stop: asyncio.Event) -> None:
@@ -47,6 +47,8 @@ async def serve(settings: ProjectorSettings, projection: Projection, stop: async
 
 
 class Projector:
+    """Runs one projection. Several processes may run the same one, and the holder of the lease does the work."""
+
     def __init__(
         self,
         settings: ProjectorSettings,
@@ -69,7 +71,7 @@ class Projector:
     async def run(self) -> None:
         await retry_forever("migration", partial(migrate, self._database))
         while True:
-            if await retry_forever("lease", self._hold):
+            if await retry_forever("lease", self._acquire_lease):
                 await self._lead()
             await asyncio.sleep(RETRY_SECONDS)
 
@@ -78,7 +80,7 @@ class Projector:
             async with self._database.connection(seconds=1) as db:
                 await checkpoints.release_lease(db, self._projection.name, self._holder)
 
-    async def _hold(self) -> bool:
+    async def _acquire_lease(self) -> bool:
         async with self._database.connection() as db:
             return await checkpoints.acquire_lease(db, self._projection.name, self._holder)
 
@@ -87,31 +89,33 @@ class Projector:
         async with AsyncExitStack() as stack:
             for kind in self._projection.kinds:
                 await stack.enter_async_context(self._core.listening(internal.wake_subject(kind), self._wake))
-            pulse = await stack.enter_async_context(HealthResponder(self._core, self._projection.name))
-            await stack.enter_async_context(background(retry_forever("folding", partial(self._work, pulse))))
-            while await retry_forever("lease", self._hold):  # noqa: ASYNC110 - a lease is renewed by the clock
+            health = await stack.enter_async_context(HealthResponder(self._core, self._projection.name))
+            await stack.enter_async_context(
+                background(retry_forever("folding", partial(self._fold_and_publish, health)))
+            )
+            while await retry_forever("lease", self._acquire_lease):  # noqa: ASYNC110 - a lease is renewed by the clock
                 await asyncio.sleep(LEASE.total_seconds() / 4)
         log.warning("projector_replaced")
 
     async def _wake(self, message: Msg) -> None:
         self._woken.set()
 
-    async def _work(self, pulse: HealthResponder) -> None:
+    async def _fold_and_publish(self, health: HealthResponder) -> None:
         async with self._database.connection() as db:
             await checkpoints.evict_predecessor(db)
         await rebuilding.prepare(self._database, self._projection)
         async with background(self._publisher.run()) if self._publisher else nullcontext():
-            await self._fold(pulse)
+            await self._fold_forever(health)
 
-    async def _fold(self, pulse: HealthResponder) -> None:
+    async def _fold_forever(self, health: HealthResponder) -> None:
         while True:
             self._woken.clear()
             position, head, folded = await folding.fold_next(self._database, self._projection)
             await self._core.send(internal.checkpoint_subject(self._projection.name), b"%d" % position)
             if folded and self._publisher:
                 self._publisher.changed.set()
-            pulse.beat(caught_up=position >= head)
+            health.report(caught_up=position >= head)
             if position >= head:
-                if self._projection.prefers_large_batches and folded >= GATHER_FROM:
-                    await asyncio.sleep(GATHER_SECONDS)
+                if self._projection.prefers_large_batches and folded >= LARGE_BATCH_EVENTS:
+                    await asyncio.sleep(LARGE_BATCH_PAUSE_SECONDS)
                 await wait_for_event(self._woken, POLL_SECONDS)

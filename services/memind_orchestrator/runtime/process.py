@@ -1,4 +1,4 @@
-"""The life of a service process: its logs, its signals, and how it rides out an outage."""
+"""Runs a service process: logging, signals, background tasks and the clock."""
 
 import asyncio
 import gc
@@ -21,10 +21,10 @@ log = structlog.get_logger()
 
 
 def run(name: str, serve: Callable[[asyncio.Event], Coroutine[Any, Any, None]]) -> None:
-    """Run `serve` until it returns. SIGINT and SIGTERM set the event that asks it to."""
+    """Run `serve` until it returns. SIGINT and SIGTERM set the stop event that it is given."""
     configure_logs(name)
     tracing.configure(name)
-    # A batch is thousands of short-lived objects; the default threshold would scan them again and again.
+    # A batch allocates thousands of short-lived objects, which the default threshold would scan repeatedly.
     gc.freeze()
     gc.set_threshold(50_000)
 
@@ -42,7 +42,7 @@ def stop_on_signals() -> asyncio.Event:
 
 
 def configure_logs(name: str) -> None:
-    """A JSON line an entry on standard error. Tracebacks show no variables, which may be private."""
+    """Log one JSON line per entry to standard error. Tracebacks omit variables, which may be private."""
     structlog.configure(
         processors=[
             structlog.processors.TimeStamper(fmt="iso", key="time"),
@@ -52,13 +52,13 @@ def configure_logs(name: str) -> None:
             lambda _logger, _level, entry: {"service": name, **entry},
             structlog.processors.JSONRenderer(),
         ],
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),  # one write a line: processes share it
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),  # one write per line: stderr is shared
     )
-    logging.getLogger("aiohttp.server").addFilter(_without_the_request)
+    logging.getLogger("aiohttp.server").addFilter(_log_without_request_text)
 
 
-def _without_the_request(record: logging.LogRecord) -> bool:
-    """aiohttp's account of a malformed request quotes the bad line, which may hold a token."""
+def _log_without_request_text(record: logging.LogRecord) -> bool:
+    """Replace aiohttp's log record of a malformed request. It quotes the bad line, which may hold a token."""
     error = record.exc_info and record.exc_info[0]
     log.warning("library_message", message=record.msg, error=error and error.__name__)
     return False
@@ -66,32 +66,32 @@ def _without_the_request(record: logging.LogRecord) -> bool:
 
 @asynccontextmanager
 async def background(*work: Coroutine[Any, Any, object]) -> AsyncIterator[None]:
-    """Run `work` beside the block, and cancel it when the block ends. If any fails, so does the block."""
+    """Run `work` concurrently with the block, and cancel it at the end. If a task fails, the block fails."""
     try:
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(one) for one in work]
             try:
                 yield
             finally:
-                await _cancel(*tasks)
+                await _cancel_and_wait(*tasks)
     except ExceptionGroup as failures:
         first = failures.exceptions[0]
         raise first from first.__cause__
 
 
 async def unless_stopped(stop: asyncio.Event, work: Coroutine[Any, Any, T]) -> T | None:
-    """The result of `work`, or None if `stop` is set first, which cancels it."""
+    """Return the result of `work`. If `stop` is set first, cancel `work` and return None."""
     task, stopping = asyncio.create_task(work), asyncio.create_task(stop.wait())
     try:
         if not stop.is_set():
             await asyncio.wait((task, stopping), return_when=asyncio.FIRST_COMPLETED)
     finally:
-        await _cancel(task, stopping)
+        await _cancel_and_wait(task, stopping)
     return None if task.cancelled() else task.result()
 
 
-async def _cancel(*tasks: asyncio.Task[Any]) -> None:
-    """Insists: Python 3.11's `wait_for`, which the libraries use, can swallow a cancellation."""
+async def _cancel_and_wait(*tasks: asyncio.Task[Any]) -> None:
+    """Cancel repeatedly, because Python 3.11's `wait_for`, which libraries use, can swallow a cancellation."""
     while running := [task for task in tasks if not task.done()]:
         for task in running:
             task.cancel()
@@ -107,6 +107,6 @@ async def wait_for_event(event: asyncio.Event, seconds: float) -> bool:
 
 
 def now() -> datetime:
-    """The time to the millisecond, as the log keeps it."""
+    """The current time, truncated to the millisecond as in the log."""
     time = datetime.now(UTC)
     return time.replace(microsecond=time.microsecond // 1000 * 1000)

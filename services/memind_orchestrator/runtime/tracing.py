@@ -1,19 +1,24 @@
-"""One trace from the caller to the worker, by W3C `traceparent`.
+"""Distributed tracing from the caller to the worker, propagated by the W3C `traceparent` header.
 
-Nothing of OpenTelemetry is imported unless a service is given an OTLP endpoint, or the program around
-the client uses it already. A span names commands, routes and outcomes, and never a task's content.
+The OpenTelemetry SDK is imported only if a service has an OTLP endpoint. Spans name commands, routes and
+outcomes, never a task's content.
 """
 
-from __future__ import annotations
-
 import os
-import sys
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
-if TYPE_CHECKING:
-    from opentelemetry.trace import Span, Tracer
+from opentelemetry.trace import (
+    Span,
+    SpanKind,
+    StatusCode,
+    Tracer,
+    get_current_span,
+    set_span_in_context,
+    use_span,
+)
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 HEADER = "traceparent"
 
@@ -23,7 +28,7 @@ _tracer: Tracer | None = None
 
 
 def configure(service: str) -> None:
-    """Export over OTLP/HTTP, as the standard `OTEL_*` variables say."""
+    """Export spans over OTLP/HTTP if the standard `OTEL_*` variables name an endpoint."""
     global _tracer
     if not any(map(os.environ.get, _ENDPOINTS)):
         return
@@ -42,13 +47,11 @@ def is_enabled() -> bool:
 
 
 def traceparent_of(headers: Mapping[str, str] | None) -> str | None:
-    """NATS keeps a header's letter case, and clients differ in theirs."""
+    """Find the header in any letter case: NATS preserves case, and clients differ."""
     return next((value for name, value in (headers or {}).items() if name.lower() == HEADER), None)
 
 
 def start_span(name: str, kind: Literal["SERVER", "CONSUMER"], parent: str | None) -> Span:
-    from opentelemetry.trace import SpanKind
-    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
     assert _tracer is not None
     return _tracer.start_span(
@@ -59,12 +62,11 @@ def start_span(name: str, kind: Literal["SERVER", "CONSUMER"], parent: str | Non
 def current_span(
     name: str, kind: Literal["SERVER", "CONSUMER"], parent: str | None
 ) -> AbstractContextManager[Span | None]:
-    """A span that is current for a block, so that the commands sent there are its children."""
+    """Start a span and make it current for a block, so that commands sent in the block are its children."""
     if _tracer is None:
         return nullcontext()
-    from opentelemetry.trace import use_span
 
-    # An exception's text could hold a user's.
+    # Exceptions are not recorded, because their messages may quote a user's text.
     return use_span(
         start_span(name, kind, parent),
         end_on_exit=True,
@@ -74,19 +76,17 @@ def current_span(
 
 
 def mark_failed(span: Span, code: str) -> None:
-    from opentelemetry.trace import StatusCode
 
     span.set_attribute("error.type", code)
     span.set_status(StatusCode.ERROR)
 
 
 def headers(span: Span | None = None) -> dict[str, str] | None:
-    """What carries `span`, or the current one, to the next process. None if there is none."""
-    if "opentelemetry.trace" not in sys.modules:
+    """The headers that propagate `span` (by default the current span), or None outside a trace."""
+    span = span or get_current_span()
+    if not span.get_span_context().is_valid:
         return None
-    from opentelemetry.trace import set_span_in_context
-    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
     carrier: dict[str, str] = {}
-    TraceContextTextMapPropagator().inject(carrier, set_span_in_context(span) if span else None)
-    return {HEADER: carrier[HEADER]} if carrier else None
+    TraceContextTextMapPropagator().inject(carrier, set_span_in_context(span))
+    return {HEADER: carrier[HEADER]}

@@ -1,1 +1,1 @@
-"""PostgreSQL: connections, migrations and the event log."""
+"""PostgreSQL: connections, migrations, and the queries on the event log and its supporting tables."""

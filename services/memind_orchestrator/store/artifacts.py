@@ -1,9 +1,10 @@
-"""The blobs that a job's events name by digest."""
+"""Stores a job's artifacts, which its events refer to by SHA-256 digest."""
 
 from memind_domain import job
 from memind_projections.projection import Connection
 
-# The lock puts this before an erasure, which then drops the blob, or after it, when nothing is stored.
+# `for share` orders the insert against an erasure of the job. A later erasure deletes the artifact, and after
+# an earlier one nothing is inserted.
 _PUT = """
 insert into memind_orchestrator.artifacts (stream, sha256, content)
 select stream, $2, $3 from memind_orchestrator.events
@@ -14,7 +15,7 @@ _GET = "select content from memind_orchestrator.artifacts where stream = $1 and 
 
 
 async def put(db: Connection, job_id: str, sha256: str, content: bytes) -> None:
-    """The job's run may have been deleted since the upload was allowed, and then the blob must not stay."""
+    """Store an artifact, unless the job's run has been deleted since the upload was authorised."""
     await db.execute(_PUT, job.stream_of(job_id), bytes.fromhex(sha256), content)
 
 

@@ -1,4 +1,4 @@
-"""The auditor's side of the log: every row, blank or not, with what it takes to check its hash."""
+"""Reads the log for audits: every row, erased or not, with the digests needed to check its hash."""
 
 from collections.abc import Collection
 from datetime import datetime
@@ -10,8 +10,8 @@ from memind_schemas.audit import Anchor
 from memind_schemas.codec import encode
 from memind_schemas.fields import MAX_POSITION
 
-# A stored digest stands in only for a private body that is really gone, under an erasure. One that is
-# found under an erasure gets a digest that no chain holds.
+# The stored `private_digest` is used only if the row is erased and its private body is gone. An erased row that
+# still has a private body gets a wrong digest on purpose, so that verification fails.
 _ROWS = """
 select position, stream, sequence, type, version, (date_part('epoch', time) * 1000)::bigint, actor,
        body, body_digest,
@@ -19,19 +19,20 @@ select position, stream, sequence, type, version, (date_part('epoch', time) * 10
             when private is null then private_digest
             else sha256(hash) end,
        erased_by, hash,
-       case when {apart} then (
+       case when {needs_previous_hash} then (
            select hash from memind_orchestrator.events as before where before.position = row.position - 1
        ) end,
        null::integer
 from memind_orchestrator.events as row
 """
 _SPAN = (
-    _ROWS.format(apart="position = $1::bigint + 1")
+    _ROWS.format(needs_previous_hash="position = $1::bigint + 1")
     + "where position > $1 and position <= $2 order by position limit $3"
 )
-# `+ 0` keeps the planner on the index of streams, away from the far larger range of positions.
-_OF_STREAMS = _ROWS.format(apart="true") + "where stream = any($1) and position + 0 <= $2"
+# `+ 0` makes the planner use the index on stream, not the far larger range of positions.
+_OF_STREAMS = _ROWS.format(needs_previous_hash="true") + "where stream = any($1) and position + 0 <= $2"
 
+# The conditions repeat those of a partial index, which the planner would not use otherwise.
 _REPORTS = """
 select stream from memind_orchestrator.events
 where type = 'portal_event_recorded' and position('"runId":' in body) > 0
@@ -46,7 +47,10 @@ where position >= $1 order by position limit 1
 
 
 async def head(db: Connection, time: datetime | None = None) -> Anchor:
-    """With a `time`, the last row recorded by then. Bisection finds it, so time needs no index."""
+    """The log's head or, given a `time`, the last row recorded by then.
+
+    The row is found by binary search on position, so that `time` needs no index.
+    """
     ((last, last_hash),) = await db.fetch(_HEAD)
     if time is None:
         return Anchor(last, last_hash)
@@ -62,7 +66,10 @@ async def head(db: Connection, time: datetime | None = None) -> Anchor:
 
 
 async def span(db: Connection, after: int | None, through: int | None, limit: int) -> list[RawRow]:
-    """An open end is truly open, so that a row slipped in before the first or past the head is seen."""
+    """The rows in a range of positions.
+
+    A bound of None is unlimited, so that rows inserted before position 1 or past the head are found too.
+    """
     bounds = -MAX_POSITION - 1 if after is None else after, MAX_POSITION if through is None else through
     return list(map(RawRow._make, await db.fetch(_SPAN, *bounds, limit)))
 
@@ -72,7 +79,7 @@ async def of_streams(db: Connection, streams: Collection[str], through: int = MA
 
 
 async def reports(db: Connection, run_id: str) -> set[str]:
-    """The streams of what Portal reported about a run."""
+    """The names of the streams that hold Portal's events about a run."""
     return {row["stream"] for row in await db.fetch(_REPORTS, encode(run_id))}
 
 

@@ -1,4 +1,4 @@
-"""pg_dump and pg_restore. The one schema that they copy holds everything."""
+"""Runs pg_dump and pg_restore on the `memind_orchestrator` schema, which holds all of the data."""
 
 import os
 import shutil
@@ -16,7 +16,7 @@ from memind_schemas.errors import SetupError
 
 
 def dump(url: str) -> Iterator[bytes]:
-    """One snapshot, taken while the service runs."""
+    """Yield a consistent dump in chunks. The services may keep running."""
     options = "--format=custom", "--compress=1", "--schema=memind_orchestrator"
     with _running("pg_dump", url, *options, stdout=subprocess.PIPE) as output:
         yield from iter(partial(output.read1, 2**20), b"")
@@ -24,7 +24,7 @@ def dump(url: str) -> Iterator[bytes]:
 
 def load(url: str, backup: IO[bytes]) -> None:
     options = "--single-transaction", "--no-owner", "--no-privileges"
-    # If it stops reading, its own complaint says more than the broken pipe does.
+    # If pg_restore exits early, its error message is more useful than the broken pipe.
     with (
         _running("pg_restore", url, *options, stdin=subprocess.PIPE) as pipe,
         suppress(BrokenPipeError),
@@ -48,7 +48,10 @@ def _running(tool: str, url: str, *options: str, **pipe: Any) -> Iterator[Any]:
 
 
 def _without_password(url: str) -> tuple[str, str | None]:
-    """It may follow the user's name or be a parameter. As for the services' driver, the first wins."""
+    """Split the password from a URL.
+
+    It may follow the user name or be a query parameter. The former takes precedence, as in asyncpg.
+    """
     parts, address = urlsplit(url), url.partition("?")[0]
     password = unquote(parts.password or "") or dict(parse_qsl(parts.query)).get("password")
     query = "&".join(each for each in parts.query.split("&") if unquote(each.partition("=")[0]) != "password")
@@ -56,7 +59,7 @@ def _without_password(url: str) -> tuple[str, str | None]:
 
 
 def _find(tool: str) -> programs.Program:
-    """Beside the newest server, or on PATH where only PostgreSQL's clients are installed."""
+    """Look in the newest PostgreSQL server's directory, or on PATH if only the client tools are installed."""
     with suppress(programs.MissingProgram):
         server = programs.find("postgres")
         return programs.Program(server.path.with_name(tool), server.environment)

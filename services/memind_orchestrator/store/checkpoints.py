@@ -1,4 +1,4 @@
-"""Where each projector stands: its lease, how far it has folded, and how far it has published."""
+"""Each projector's lease, and the positions up to which it has folded and published the log."""
 
 from typing import NamedTuple
 from uuid import UUID
@@ -6,14 +6,14 @@ from uuid import UUID
 from memind_orchestrator.store.writing import LEASE
 from memind_projections.projection import Connection, Projection
 
-_HOLD = """
+_ACQUIRE_LEASE = """
 insert into memind_orchestrator.projectors as held (name, holder, lease_until)
 values ($1, $2, clock_timestamp() + $3)
 on conflict (name) do update set holder = excluded.holder, lease_until = excluded.lease_until
 where held.holder = excluded.holder or held.lease_until < clock_timestamp()
 returning true
 """
-_RELEASE = """
+_RELEASE_LEASE = """
 update memind_orchestrator.projectors set lease_until = '-infinity' where name = $1 and holder = $2
 """
 _EVICT = """
@@ -21,10 +21,10 @@ select pg_terminate_backend(pid) from pg_stat_activity
 where datname = current_database() and application_name = current_setting('application_name')
   and xact_start < clock_timestamp() - $1::interval and pid <> pg_backend_pid()
 """
-_IS_HELD = "select lease_until > clock_timestamp() from memind_orchestrator.projectors where name = $1"
+_IS_LEASED = "select lease_until > clock_timestamp() from memind_orchestrator.projectors where name = $1"
 
 _VERSION = "select version from memind_orchestrator.checkpoints where name = $1"
-_STANDING = """
+_READ = """
 select (select position from {schema}.checkpoints where name = $1 and version = $2), position
 from memind_orchestrator.head
 """
@@ -50,13 +50,15 @@ returning set_config('synchronous_commit', 'off', true) -- losing this only repe
 
 
 class Checkpoint(NamedTuple):
+    """The position that a read model has folded up to, and the position of the log's head."""
+
     folded: int | None
     """None until this version of the read model exists."""
     head: int
 
 
 class PublishCheckpoint(NamedTuple):
-    """The last update that JetStream acknowledged, and where it put it."""
+    """The last update that JetStream acknowledged: its position in the log, and its place in JetStream."""
 
     position: int
     stream_id: str
@@ -64,30 +66,33 @@ class PublishCheckpoint(NamedTuple):
 
 
 async def acquire_lease(db: Connection, name: str, holder: UUID) -> bool:
-    """Take or renew a projector's lease. It only spares duplicate work: `advance` is what keeps it safe."""
-    return bool(await db.fetchval(_HOLD, name, holder, LEASE))
+    """Take or renew a projector's lease. It only avoids duplicate work: correctness rests on `advance`."""
+    return bool(await db.fetchval(_ACQUIRE_LEASE, name, holder, LEASE))
 
 
 async def evict_predecessor(db: Connection) -> None:
-    """End any transaction that it left. No timeout would, if it froze while PostgreSQL was sending it rows."""
+    """Terminate any transaction that the previous leader left open.
+
+    No timeout ends a transaction whose client froze while PostgreSQL was sending it rows.
+    """
     await db.execute(_EVICT, LEASE / 2)
 
 
 async def is_leased(db: Connection, name: str) -> bool:
-    return bool(await db.fetchval(_IS_HELD, name))
+    return bool(await db.fetchval(_IS_LEASED, name))
 
 
 async def release_lease(db: Connection, name: str, holder: UUID) -> None:
-    await db.execute(_RELEASE, name, holder)
+    await db.execute(_RELEASE_LEASE, name, holder)
 
 
 async def read(db: Connection, projection: Projection) -> Checkpoint:
-    (row,) = await db.fetch(_STANDING.format(schema=projection.schema), projection.name, projection.version)
+    (row,) = await db.fetch(_READ.format(schema=projection.schema), projection.name, projection.version)
     return Checkpoint(*row)
 
 
 async def advance(db: Connection, projection: Projection, start: int, end: int) -> bool:
-    """Move the checkpoint, unless another process has."""
+    """Compare and set the checkpoint from `start` to `end`. Returns False if another process moved it."""
     sql = _ADVANCE.format(schema=projection.schema)
     return bool(await db.fetchval(sql, projection.name, projection.version, start, end))
 
@@ -97,7 +102,7 @@ async def reset(db: Connection, projection: Projection, position: int = 0) -> No
 
 
 async def version(db: Connection, name: str) -> int | None:
-    """That of the code which made the read model in use."""
+    """The version of the projection that built the live read model, or None if there is none."""
     found: int | None = await db.fetchval(_VERSION, name)
     return found
 
@@ -107,5 +112,5 @@ async def published(db: Connection, name: str) -> PublishCheckpoint:
     return PublishCheckpoint(*row)
 
 
-async def save_published(db: Connection, name: str, holder: UUID, mark: PublishCheckpoint) -> None:
-    await db.execute(_SAVE_PUBLISHED, name, holder, *mark)
+async def save_published(db: Connection, name: str, holder: UUID, checkpoint: PublishCheckpoint) -> None:
+    await db.execute(_SAVE_PUBLISHED, name, holder, *checkpoint)

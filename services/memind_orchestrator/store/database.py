@@ -1,4 +1,4 @@
-"""Connections to PostgreSQL that always give an answer: a result, or `unavailable` by a deadline."""
+"""The PostgreSQL connection pool. Outages and timeouts are raised as an `unavailable` refusal."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -28,15 +28,16 @@ _OUTAGES = (
     asyncpg.UndefinedTableError,  # not migrated yet, or a read model is being made
 )
 
-# A cached plan lives on while its table grows. One made for an empty table would scan a full one.
+# A cached plan is kept while its table grows. A sequential scan that was planned for an empty table would later
+# run on a large one.
 _FOR_CACHED_PLANS = {"enable_seqscan": "off", "jit": "off"}
 
-# A frozen process must not hold its locks against the standby that replaces it.
+# The timeout releases the locks of a frozen process, so that its standby can take over.
 _BEGIN = "begin{}; set local idle_in_transaction_session_timeout = '5s'"
 
 
 class Database:
-    """A pool that connects on demand and keeps no session state, so PgBouncer may stand in between."""
+    """A pool that connects on demand. It keeps no session state, so it works through PgBouncer."""
 
     def __init__(self, settings: DatabaseSettings, name: str, size: int = 2) -> None:
         planning = _FOR_CACHED_PLANS if settings.statement_cache_size else {}
@@ -58,7 +59,7 @@ class Database:
 
     @asynccontextmanager
     async def connection(self, seconds: float = DEADLINE_SECONDS) -> AsyncIterator[Connection]:
-        """After a failure the outcome of a write is unknown: it may still commit."""
+        """Borrow a connection for at most `seconds`. If the block fails, a write in it may still commit."""
         try:
             async with asyncio.timeout(seconds):
                 db = await self._pool.acquire()
@@ -67,7 +68,7 @@ class Database:
                 except Refusal:
                     raise
                 except BaseException:
-                    _drop(db)
+                    _terminate(db)
                     raise
                 finally:
                     await self._pool.release(db)
@@ -80,7 +81,10 @@ class Database:
     async def transaction(
         self, seconds: float = DEADLINE_SECONDS, *, durable: bool = True, repeatable_read: bool = False
     ) -> AsyncIterator[Connection]:
-        """What can be derived again need not be `durable`, and then does not wait for the disk."""
+        """Run the block in a transaction.
+
+        With `durable=False` the commit does not wait for the disk, which suits data that can be derived again.
+        """
         begin = _BEGIN.format(" isolation level repeatable read" if repeatable_read else "")
         async with self.connection(seconds) as db:
             await db.execute(begin if durable else f"{begin}; set local synchronous_commit = off")
@@ -96,9 +100,9 @@ async def _nothing_to_reset(db: object) -> None:
     pass
 
 
-def _drop(db: Connection) -> None:
-    """Cancelling or rolling back would wait on a server that may be frozen. Hanging up does not."""
+def _terminate(db: Connection) -> None:
+    """Close the socket. A cancellation or a rollback would wait for a server that may be frozen."""
     try:
         db.terminate()
     except asyncpg.InterfaceError:
-        return  # the server hung up first, and the pool has taken the connection back
+        return  # the server closed it first, and the pool has taken it back

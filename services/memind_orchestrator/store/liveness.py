@@ -1,4 +1,4 @@
-"""What is at work now: the open streams, the workers' heartbeats and the last minute's admissions."""
+"""Queries on current activity: the open streams, the workers' heartbeats and recent admissions."""
 
 from collections.abc import Iterable
 from datetime import datetime

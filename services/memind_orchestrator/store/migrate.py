@@ -1,4 +1,4 @@
-"""Applies the numbered SQL files in `migrations/` that the database has not had yet."""
+"""Applies the numbered SQL files in `migrations/` that have not been applied yet."""
 
 from importlib.resources import files
 
@@ -23,9 +23,9 @@ _RECORD = "insert into memind_orchestrator.migrations (name) values ($1)"
 
 
 async def migrate(database: Database) -> None:
-    """Any number of processes may call this at once: one applies everything, in one transaction."""
+    """Apply the missing migrations in one transaction. Several processes may call this at once."""
     known = {file.name: file for file in (files(__package__) / "migrations").iterdir()}
-    # The usual case gets the usual deadline: the long one would let a dead connection hold up a takeover.
+    # Check with the normal timeout first. With the long one, a dead connection could delay a takeover.
     async with database.connection() as db:
         if await db.fetchval(_PREPARED) and {row["name"] for row in await db.fetch(_APPLIED)} == known.keys():
             return

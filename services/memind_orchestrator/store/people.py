@@ -1,4 +1,4 @@
-"""Who has a token, straight from the log: a read model could lag behind a revocation."""
+"""Reads the people who have tokens from the log itself, since a read model could miss a revocation."""
 
 from memind_domain import person
 from memind_domain.log.fold import fold_all
@@ -7,7 +7,7 @@ from memind_orchestrator.store import reading
 from memind_projections.projection import Connection
 from memind_schemas.fields import MAX_POSITION
 
-# `0` is the character after `/`.
+# A prefix search written as a range: `0` is the character after `/`.
 _STREAMS = f"""
 select stream from memind_orchestrator.events
 where stream > '{person.KIND}/' and stream < '{person.KIND}0' and sequence = 1

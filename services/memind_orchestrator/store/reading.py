@@ -1,4 +1,4 @@
-"""The readers' side of the log. Positions are gapless and in commit order, so none can be skipped."""
+"""Reads events from the log. Positions are gapless and in commit order, so a reader never skips one."""
 
 from collections.abc import Collection, Iterable
 from typing import Any
@@ -11,8 +11,8 @@ from memind_schemas.stored import RecordedEvent, decode_event
 _HEAD = "select position from memind_orchestrator.head"
 _HASH = "select encode(hash, 'hex') from memind_orchestrator.events where position = $1"
 
-_PUBLIC = "position, stream, sequence, time, type, version, body"
-_WHOLE = f"{_PUBLIC}, private"
+_PUBLIC_COLUMNS = "position, stream, sequence, time, type, version, body"
+_ALL_COLUMNS = f"{_PUBLIC_COLUMNS}, private"
 
 _SPAN = """
 select {columns} from memind_orchestrator.events
@@ -20,7 +20,7 @@ where position > $1 and position <= $2 and split_part(stream, '/', 1) = any($3) 
 order by position
 """
 
-# `+ 0` keeps the planner on the index of streams, away from the far larger range of positions.
+# `+ 0` makes the planner use the index on stream, not the far larger range of positions.
 _HISTORIES = """
 select {columns} from memind_orchestrator.events
 where stream = any($1) and position + 0 <= $2 and erased_by is null
@@ -47,21 +47,28 @@ async def hash_at(db: Connection, position: int) -> str | None:
 async def span(
     db: Connection, after: int, through: int, kinds: Collection[str], *, private: bool = False
 ) -> list[RecordedEvent]:
-    """The events of some kinds of stream, between two positions."""
-    return decode(await db.fetch(_SPAN.format(columns=_WHOLE if private else _PUBLIC), after, through, kinds))
+    """The events between two positions, for the given kinds of stream."""
+    return decode(
+        await db.fetch(
+            _SPAN.format(columns=_ALL_COLUMNS if private else _PUBLIC_COLUMNS), after, through, kinds
+        )
+    )
 
 
 async def histories(
     db: Connection, streams: Collection[str], through: int, *, private: bool = False
 ) -> list[RecordedEvent]:
-    """The events of some streams, up to a position."""
+    """The events of the given streams up to a position, ordered by stream and sequence."""
     return decode(await history_rows(db, streams, through, private=private))
 
 
 async def history_rows(
     db: Connection, streams: Collection[str], through: int, *, private: bool
 ) -> list[Record]:
-    return await db.fetch(_HISTORIES.format(columns=_WHOLE if private else _PUBLIC), streams, through)
+    """Like `histories`, but leaves the rows for the caller to `decode`."""
+    return await db.fetch(
+        _HISTORIES.format(columns=_ALL_COLUMNS if private else _PUBLIC_COLUMNS), streams, through
+    )
 
 
 async def page(db: Connection, stream: str, after: int, limit: int) -> list[Record]:

@@ -1,4 +1,4 @@
-"""A second copy of a read model, in a schema of its own: making it, comparing it, and putting it in place."""
+"""Manages a staging copy of a read model in its own schema: creates it, compares it, and swaps it in."""
 
 import asyncpg
 
@@ -31,11 +31,11 @@ select exists (
 
 
 class SwapBlocked(Exception):
-    """The live tables cannot be swapped just now."""
+    """A long query holds a lock on the live tables, so the swap must be tried again."""
 
 
 class Difference(Record):
-    """A row that was changed counts as both."""
+    """How a live table differs from a fresh copy. A changed row counts as missing and as unexpected."""
 
     table: str
     missing: int
@@ -43,13 +43,14 @@ class Difference(Record):
 
 
 async def position(db: Connection, copy: Projection) -> int | None:
-    """None unless a copy of this version has been begun."""
+    """How far the copy has been folded, or None if there is no copy of this version."""
     if await lacks_tables(db, copy):
         return None
     return (await checkpoints.read(db, copy)).folded
 
 
 async def begin(db: Connection, copy: Projection) -> None:
+    """Create an empty copy, replacing any earlier one."""
     await discard(db, copy)
     try:
         await db.execute(_BEGIN.format(schema=copy.schema))
@@ -66,6 +67,7 @@ async def lacks_tables(db: Connection, projection: Projection) -> bool:
 
 
 async def recreate(db: Connection, live: Projection) -> None:
+    """Replace the live tables with empty ones, and reset their checkpoint."""
     await checkpoints.reset(db, live)
     await db.execute(f"drop table if exists {', '.join(_tables(live))}")
     await live.create(db)
@@ -76,19 +78,23 @@ async def discard(db: Connection, copy: Projection) -> None:
 
 
 async def lock_checkpoints(db: Connection, *projections: Projection) -> None:
-    """Nobody else moves their checkpoints until the transaction ends. This takes no snapshot."""
+    """Stop other processes from moving these checkpoints until the transaction ends.
+
+    `lock` is not a query, so a repeatable-read transaction still sees what was committed while it waited.
+    """
     await db.execute(
         f"lock {', '.join(f'{each.schema}.checkpoints' for each in projections)} in exclusive mode"
     )
 
 
 async def lock_against_swap(db: Connection, live: Projection) -> None:
-    """No rebuild swaps its tables until the transaction ends. This takes no snapshot either."""
+    """Stop a rebuild from swapping the live tables until the transaction ends. Call it before any query."""
     await db.execute(f"lock {', '.join(_tables(live))} in access share mode")
 
 
 async def swap(db: Connection, copy: Projection, live: Projection, at: int) -> None:
-    # Reads queue behind a lock that is waited for, so it must not wait out a backup.
+    """Replace the live tables with the copy's, which have been folded up to position `at`."""
+    # Reads queue behind a waiting lock request, so do not wait for a long query such as a backup.
     await db.execute("set local lock_timeout = '200ms'")
     try:
         for table in live.tables:
@@ -111,6 +117,7 @@ async def differences(db: Connection, copy: Projection, live: Projection) -> lis
 
 
 async def erased_after(db: Connection, projection: Projection, after: int) -> bool:
+    """Whether a stream that the projection reads was erased after this position."""
     return bool(await db.fetchval(_ERASED, after, projection.kinds))
 
 

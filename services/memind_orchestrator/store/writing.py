@@ -1,4 +1,4 @@
-"""The writer's side of the log: taking over, appending under the fence, and stepping down."""
+"""Writes to the log: taking over as leader, appending under the epoch check, and stepping down."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
@@ -8,7 +8,7 @@ from memind_orchestrator.store.rows import EventRow
 from memind_projections.projection import Connection
 
 LEASE = timedelta(seconds=3)
-"""How long standbys wait for a silent engine. Only liveness rests on it; safety rests on the epoch."""
+"""How long standbys wait for a silent leader. It only times takeovers: the epoch prevents two writers."""
 
 _TAKE_OVER = """
 update memind_orchestrator.head
@@ -17,7 +17,8 @@ where epoch = $1 or lease_until < clock_timestamp()
 returning epoch, position, hash
 """
 
-# One statement, so one round trip and one commit. If the head is not as we left it, nothing is written.
+# One statement, so one round trip and one commit. It writes nothing unless the head still has the expected
+# epoch and hash.
 _APPEND = """
 with fence as (
     update memind_orchestrator.head
@@ -42,6 +43,8 @@ _STEP_DOWN = "update memind_orchestrator.head set lease_until = '-infinity' wher
 
 
 class Head(NamedTuple):
+    """The end of the log, and the epoch of the engine that may append to it."""
+
     epoch: int
     position: int
     hash: bytes
@@ -52,7 +55,10 @@ class Fenced(Exception):
 
 
 async def take_over(db: Connection, own_epoch: int | None) -> Head | None:
-    """Raise the epoch, unless another engine's lease is live. That also fences our own commit in doubt."""
+    """Become the leader by raising the epoch. Returns None while another engine holds the lease.
+
+    The new epoch also fences any earlier commit of this engine's that is still in flight.
+    """
     row = await db.fetchrow(_TAKE_OVER, own_epoch, LEASE)
     return Head(*row) if row else None
 
@@ -65,7 +71,10 @@ async def append(
     opened: Sequence[str],
     closed: Sequence[str],
 ) -> Head:
-    """Commit `rows` and renew the lease. With no rows, it still proves that `head` is the head."""
+    """Commit `rows`, update the set of open streams, and renew the lease. Returns the new head.
+
+    Raises `Fenced` if `head` is no longer the log's head, even when there are no rows.
+    """
     end = Head(head.epoch, rows[-1].position, rows[-1].hash) if rows else head
     fence = head.epoch, head.hash, end.position, end.hash, LEASE
     if not await db.fetchval(_APPEND, *fence, time, rows, opened, closed):
@@ -74,4 +83,5 @@ async def append(
 
 
 async def step_down(db: Connection, epoch: int) -> None:
+    """End the lease, so that a standby can take over at once."""
     await db.execute(_STEP_DOWN, epoch)

@@ -6,42 +6,42 @@ from memind_schemas.workers import Heartbeat
 from tests.support import refused
 
 
-def pending(name, size=1):
+def queued(name, size=1):
     return QueuedCommand(name, "service", size, None)
 
 
 async def test_a_full_backlog_still_takes_urgent_commands_in_order():
     backlog = Backlog(2)
-    backlog.add(pending("a"))
-    backlog.add(pending("b"))
+    backlog.add(queued("a"))
+    backlog.add(queued("b"))
     with refused("overloaded"):
-        backlog.add(pending("c"))
-    backlog.add(pending("cancel"), urgent=True)
+        backlog.add(queued("c"))
+    backlog.add(queued("cancel"), urgent=True)
     assert [each.request for each in await backlog.take(0)] == ["a", "b", "cancel"]
 
 
 async def test_a_heartbeat_goes_to_the_front():
     backlog, heartbeat = Backlog(1), Heartbeat("w1", ())
-    backlog.add(pending("a"))
-    backlog.add(pending(heartbeat), urgent=True)
+    backlog.add(queued("a"))
+    backlog.add(queued(heartbeat), urgent=True)
     assert [each.request for each in await backlog.take(0)] == [heartbeat, "a"]
 
 
 async def test_the_backlog_and_its_batches_are_bounded_in_bytes():
     backlog = Backlog(1000)
     for _ in range(limits.MAX_BYTES // limits.BATCH_BYTES):
-        backlog.add(pending("large", limits.BATCH_BYTES))
+        backlog.add(queued("large", limits.BATCH_BYTES))
     with refused("overloaded"):
-        backlog.add(pending("small"))
+        backlog.add(queued("small"))
     assert len(await backlog.take(0)) == 1
-    backlog.add(pending("small"))
+    backlog.add(queued("small"))
 
 
-async def test_a_crowd_that_arrives_at_an_idle_engine_is_taken_in_two_halves():
+async def test_a_burst_that_arrives_at_an_idle_engine_is_split_in_two():
     backlog = Backlog(1000)
     first = asyncio.create_task(backlog.take(10))
     await asyncio.sleep(0)
     for number in range(100):
-        backlog.add(pending(number))
+        backlog.add(queued(number))
     halves = await first, await backlog.take(0)
     assert [[each.request for each in half] for half in halves] == [list(range(50)), list(range(50, 100))]

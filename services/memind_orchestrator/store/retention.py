@@ -1,0 +1,34 @@
+"""Finds the runs and the evidence that are old enough to erase."""
+
+from datetime import datetime
+
+from memind_projections.projection import Connection
+
+MAX_RESULTS = 500
+
+_ENDED_RUNS = """
+from memind_orchestrator.events where type = 'workflow_run_finalized' and erased_by is null and time <= $1
+"""
+_OLDEST_RUNS = f"select substr(stream, length('run/') + 1) {_ENDED_RUNS} order by time limit {MAX_RESULTS}"
+_COUNT_RUNS = f"select count(*) {_ENDED_RUNS}"
+_OLD_EVIDENCE = f"""
+select stream from memind_orchestrator.events
+where type in ('portal_event_recorded', 'portal_event_refused', 'handoff_concluded')
+  and erased_by is null and time <= $1
+limit {MAX_RESULTS}
+"""
+
+
+async def count_runs(db: Connection, ended_by: datetime) -> int:
+    count: int = await db.fetchval(_COUNT_RUNS, ended_by)
+    return count
+
+
+async def oldest_runs(db: Connection, ended_by: datetime) -> list[str]:
+    """The ids of up to `MAX_RESULTS` runs, oldest first."""
+    return [row[0] for row in await db.fetch(_OLDEST_RUNS, ended_by)]
+
+
+async def old_evidence(db: Connection, recorded_by: datetime) -> list[str]:
+    """The names of up to `MAX_RESULTS` streams of shadow and canary evidence."""
+    return [row[0] for row in await db.fetch(_OLD_EVIDENCE, recorded_by)]
