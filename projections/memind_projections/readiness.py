@@ -22,6 +22,7 @@ from memind_schemas.portal import (
 from memind_schemas.readiness import PortalWiring
 from memind_schemas.stored import RecordedEvent
 
+# A refusal is `mended` (repaired) once a valid event with the same id has been recorded.
 _CREATE = """
 create table {schema}.readiness_portals (
     portal_id       text collate "C" primary key,

@@ -13,6 +13,7 @@ from memind_projections.projection import Connection
 from memind_projections.pruning import prune_rows
 from memind_schemas.portal import SESSION_BUCKETS
 
+# `facts` holds a rollup's counters, and `firm` repeats its CONFIRMED counter so that queries can test it.
 # The newest rows are rewritten by every batch, so pages keep free space and values are not compressed.
 _CREATE = """
 create table {table} (

@@ -22,7 +22,8 @@ from memind_schemas.stored import RecordedEvent
 MAX_UNANSWERED = 10_000
 """Counting stops here. One is enough to block readiness."""
 
-# The three `owed` columns are null unless a shadow decision waits for its outcome.
+# `dossier` holds a run's `RunEvidence`. The three `owed` columns are null unless a shadow decision is
+# waiting for its outcome.
 # `reported_at` is a whole hour so that a run's later reports seldom touch its index.
 _CREATE = """
 create table {schema}.shadow_dossiers (

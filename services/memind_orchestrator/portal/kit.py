@@ -87,7 +87,7 @@ class PortalKit:
     async def validate_page_data(
         self, task: Task, checks: Sequence[Check], *, page_count: int = 0, publication_count: int = 0
     ) -> Clearance:
-        """Report what the delivery guards found. It waits for the verdict only if the gate is enforced."""
+        """Report the results of Portal's checks. It waits for the verdict only if the gate is enforced."""
         if runtime := self._running():
             return await runtime.gate.clear(
                 task, runtime.routing_cache.current, checks, page_count, publication_count
@@ -98,9 +98,8 @@ class PortalKit:
     async def hand_off(self, task: Task, work: Work) -> Handoff:
         """Offer a task to the orchestrator. Call it once for each task, in place of `observe`.
 
-        Returns when the orchestrator has run the task, or never will.
-
-        Raises `HandoffInDoubt` if it cannot tell which.
+        Returns when the orchestrator has run the task, or never will. Raises `HandoffInDoubt` if it
+        cannot tell which.
         """
         runtime = self._runtime
         cached = runtime.routing_cache.current if runtime and runtime.settings.handoff_enabled else None

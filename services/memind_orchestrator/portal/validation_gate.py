@@ -1,4 +1,4 @@
-"""The Page Data validation gate: a run clears it only once the orchestrator has committed a `passed` verdict."""
+"""The Page Data validation gate: a run clears it only with a committed verdict of `passed`."""
 
 import asyncio
 import uuid
