@@ -1,4 +1,4 @@
-"""A throwaway local stack, started as a user would, for the tests, the demo and the benchmark."""
+"""A temporary local stack, started with `up` as a user would. The tests, the demo and the benchmarks use it."""
 
 import asyncio
 import os
@@ -7,8 +7,8 @@ import signal
 import subprocess
 import sys
 import uuid
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
 import asyncpg
@@ -23,7 +23,7 @@ from memind_schemas.runs import StartRun
 
 COMMAND = Path(sys.executable).with_name("memind-orchestrator")
 
-# Every read model at the log's head, and every snapshot acknowledged by JetStream.
+# True when every read model is at the log's head, and JetStream has acknowledged every snapshot.
 _CAUGHT_UP = """
 select (select min(position) from memind_orchestrator.checkpoints) >= $1
    and (select published_position from memind_orchestrator.projectors where name = 'runs')
@@ -43,7 +43,7 @@ ACTIVE_ROUTING = SetRouting(expected_version=0, mode="active", execution_enabled
 
 
 def active(run_id=None, instruction="edit the site", *, tenant="t1", user="u1", **terms):
-    """An active run. Unless told otherwise, it has a workspace to itself."""
+    """The request for an active run. By default it gets a new workspace. `terms` are fields of `Execution`."""
     terms = {
         "executor": "aider",
         "workspace": new_id(),
@@ -59,6 +59,7 @@ def new_id() -> str:
 
 
 async def caught_up(db: asyncpg.Connection) -> None:
+    """Wait until the projectors have folded and published all that is in the log now."""
     head = await db.fetchval("select position from memind_orchestrator.head")
     async with asyncio.timeout(120):
         while not await db.fetchval(_CAUGHT_UP, head):  # noqa: ASYNC110
@@ -66,14 +67,20 @@ async def caught_up(db: asyncpg.Connection) -> None:
 
 
 def clean_environment(**settings: object) -> dict[str, str]:
-    """This process's environment, with only the given settings of ours."""
-    foreign = {
+    """This process's environment, with its MEMIND_ORCHESTRATOR_* variables replaced by `settings`."""
+    unrelated = {
         name: value for name, value in os.environ.items() if not name.upper().startswith(SETTING_PREFIX)
     }
-    return foreign | {SETTING_PREFIX + name.upper(): str(value) for name, value in settings.items()}
+    return unrelated | {SETTING_PREFIX + name.upper(): str(value) for name, value in settings.items()}
 
 
 class Stack:
+    """PostgreSQL, NATS and every service, run by one `up` process on free ports.
+
+    `settings` are MEMIND_ORCHESTRATOR_* variables, named in lower case without the prefix.
+    The processes log to `log_file`.
+    """
+
     def __init__(self, data_dir: Path, command: Path = COMMAND, **settings: object) -> None:
         self.data_dir = data_dir
         self.command = command
@@ -113,7 +120,7 @@ class Stack:
 
     @property
     def environment(self) -> dict[str, str]:
-        """For a process that joins the stack."""
+        """The environment for another process that connects to this stack."""
         return clean_environment(**self.settings) | self.env
 
     def client(self, role: str = "service", *, nats: bool = True, **options: object) -> Client:
@@ -129,7 +136,7 @@ class Stack:
 
     @asynccontextmanager
     async def worker(self, config: Path, **environment: str) -> AsyncIterator[psutil.Process]:
-        """A real worker that holds only its own token, once it is ready for jobs. It drains at the end."""
+        """Start a real worker with only the worker token, wait until it is ready, and drain it on exit."""
         log = config.with_name(f"worker-{new_id()}.log")
         known = {name: self.setting(name) for name in ("url", "nats_url", "worker_token")}
         with log.open("wb") as output:
@@ -144,7 +151,7 @@ class Stack:
             worker.terminate()
             await asyncio.to_thread(worker.wait, 60)
             if "Traceback" in log.read_text():
-                raise RuntimeError(f"the worker met a bug:\n{log.read_text()}")
+                raise RuntimeError(f"the worker logged a traceback:\n{log.read_text()}")
         finally:
             worker.kill()
             worker.wait()
@@ -160,3 +167,32 @@ class Stack:
             if words:
                 found[" ".join(words[2:]) if str(self.command) in words else Path(words[0]).name] = child
         return found
+
+
+@contextmanager
+def extra_process(stack: Stack, *arguments: object, **options: object) -> Iterator[subprocess.Popen]:
+    """Run a CLI command, such as a standby engine, that `up` does not supervise. It is killed on exit."""
+    with stack.log_file.open("ab") as log:
+        options = {"env": stack.environment, "stderr": log} | options
+        process = subprocess.Popen([stack.command, *map(str, arguments)], **options)
+    with process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+@contextmanager
+def paused(*processes: psutil.Process) -> Iterator[None]:
+    """Freeze processes with SIGSTOP for the length of the block. One that has exited is skipped."""
+
+    def resume(process: psutil.Process) -> None:
+        with suppress(psutil.NoSuchProcess):
+            process.resume()
+
+    with ExitStack() as on_exit:
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                process.suspend()
+                on_exit.callback(resume, process)
+        yield

@@ -1,8 +1,9 @@
-"""Real stacks, and plain connections to them."""
+"""Fixtures that start real stacks and connect to them."""
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from pathlib import Path
 
 import aiohttp
 import pytest
@@ -16,6 +17,16 @@ from tests.support import ACTIVE_ROUTING, EXECUTORS, OPEN_GATES, database_of
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
 
+_UNIT_TESTS = Path(__file__).with_name("unit")
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items):
+    """Every unit test is in the fast tier. A test thread joins it with the `fast` marker."""
+    for item in items:
+        if item.path.is_relative_to(_UNIT_TESTS):
+            item.add_marker("fast")
+
 
 @pytest.fixture(scope="session")
 def shared_stack(tmp_path_factory):
@@ -25,20 +36,20 @@ def shared_stack(tmp_path_factory):
 
 @pytest.fixture
 def stack(shared_stack):
-    """A stack with default settings. Tests share it, so one that harms it must use `new_stack`."""
+    """A stack with default settings. All tests share it, so a test that breaks it must use `new_stack`."""
     return shared_stack
 
 
 @pytest.fixture(scope="module")
 def own_stack(request, tmp_path_factory):
-    """A module's own stack, with the module's `SETTINGS` if it has any."""
+    """A stack that one module's tests share, with the module's `SETTINGS` if it has any."""
     with Stack(tmp_path_factory.mktemp("own") / "stack", **getattr(request.module, "SETTINGS", {})) as stack:
         yield stack
 
 
 @pytest.fixture(scope="module")
 def open_stack(request, tmp_path_factory):
-    """The same, with every gate open."""
+    """Like `own_stack`, with every gate open and routing in active mode."""
     settings = OPEN_GATES | getattr(request.module, "SETTINGS", {})
     with Stack(tmp_path_factory.mktemp("open") / "stack", **settings) as stack:
 
@@ -46,13 +57,14 @@ def open_stack(request, tmp_path_factory):
             async with stack.client("admin") as admin:
                 await admin.set_routing(ACTIVE_ROUTING)
 
-        with ThreadPoolExecutor() as elsewhere:  # away from the tests' own event loops
-            elsewhere.submit(asyncio.run, route()).result()
+        with ThreadPoolExecutor() as thread:  # asyncio.run here would unset the tests' event loop
+            thread.submit(asyncio.run, route()).result()
         yield stack
 
 
 @pytest.fixture
 def new_stack(tmp_path):
+    """A function that starts a stack for this test alone. That takes seconds, so share one if you can."""
     with ExitStack() as started:
         yield lambda **settings: started.enter_context(Stack(tmp_path / "stack", **settings))
 
@@ -71,7 +83,7 @@ async def admin(stack):
 
 @pytest.fixture
 async def worker(stack):
-    """The client of a healthy worker, for a test that plays that part by hand."""
+    """The client of a worker that has sent a heartbeat, for tests that send a worker's commands themselves."""
     async with stack.client("worker") as client:
         await client.heartbeat(Heartbeat("w1", EXECUTORS))
         yield client
@@ -92,17 +104,17 @@ async def db(stack):
 
 @pytest.fixture
 async def nats_as(stack):
-    """Connects as a NATS user. What the broker objects to collects in `.errors`."""
+    """A function that connects as a NATS user. The connection's `.errors` lists the broker's errors."""
     opened = []
 
     async def connect(user):
         errors = []
 
-        async def note(error):
+        async def record_error(error):
             errors.append(str(error))
 
         token = stack.setting("internal_token" if user == "streams" else f"{user}_token")
-        opened.append(await connection.connect(stack.setting("nats_url"), user, token, on_error=note))
+        opened.append(await connection.connect(stack.setting("nats_url"), user, token, on_error=record_error))
         opened[-1].errors = errors
         return opened[-1]
 

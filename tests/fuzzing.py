@@ -1,4 +1,4 @@
-"""Hypothesis strategies for input that is nearly right, since noise never gets past a decoder's first byte."""
+"""Hypothesis strategies for nearly valid input. Random bytes would fail at a decoder's first byte."""
 
 import json
 from functools import cache
@@ -31,7 +31,7 @@ _TIMES = [
 ]
 _BAD_BYTES = [b"", b'"', b"\\", b"\\u", b"{", b"[" * 2000, b"\xff", b"\0", b"9" * 5000, b"\xef\xbb\xbf"]
 
-_NAMES = st.sampled_from(["a", "b", "start"])  # so few that they meet
+_NAMES = st.sampled_from(["a", "b", "start"])  # few, so that references to them often match
 
 junk = st.recursive(
     st.sampled_from([None, True, *_EDGE_NUMBERS, *_AWKWARD_STRINGS]) | _NAMES,
@@ -83,7 +83,7 @@ def _shaped(info):
 def with_bad_value(draw, values):
     """One of `values`, with one part at any depth dropped or replaced by junk."""
 
-    def spoil(value):
+    def corrupt(value):
         if not isinstance(value, dict | list) or not value or draw(st.integers(0, 7)) == 7:
             return draw(junk)
         copy = value.copy()
@@ -91,10 +91,10 @@ def with_bad_value(draw, values):
         if draw(st.integers(0, 7)) == 7:
             del copy[key]
         else:
-            copy[key] = spoil(value[key])
+            copy[key] = corrupt(value[key])
         return copy
 
-    return spoil(draw(values))
+    return corrupt(draw(values))
 
 
 @st.composite
@@ -107,7 +107,7 @@ def with_bad_bytes(draw, bodies):
 
 @cache
 def messages(kind):
-    """Bytes for a decoder of `kind`: sound, spoiled or splintered."""
+    """Encoded messages of `kind`: well-formed, with one bad value, or with a few bad bytes."""
     shaped = shaped_like(kind)
     bodies = (shaped | with_bad_value(shaped)).map(lambda value: json.dumps(value).encode())
     return st.one_of(bodies, bodies.map(bytes), with_bad_bytes(bodies))

@@ -1,4 +1,4 @@
-"""For tests of the Portal kit: its environment, a proxy that records or loses traffic, and the evidence."""
+"""Support for tests of the Portal kit: kits, tasks, queries for Portal's events, and a lossy TCP proxy."""
 
 import asyncio
 import json
@@ -24,7 +24,7 @@ def kit_with(*, arguments=None, **settings):
 
 
 def kit_for(stack, **settings):
-    """`nats_url=""` leaves it only the api."""
+    """A kit that is connected to `stack`. With `nats_url=""` it uses HTTP only."""
     settings = {"portal_state_dir": stack.data_dir.with_name(f"portal-{new_id()}")} | settings
     return kit_with(**{name: stack.setting(name) for name in ("url", "nats_url", "service_token")} | settings)
 
@@ -58,7 +58,7 @@ async def logged_bodies(stack, event_type):
 
 
 async def portal_events_in_log(stack, of=None):
-    """Portal's events in the log, or those of one task."""
+    """All of Portal's events in the log, or only those of the task `of`."""
     events = [body["event"] for body in await logged_bodies(stack, "portal_event_recorded")]
     return [event for event in events if of is None or event.get("runId") == of.run_id]
 
@@ -68,13 +68,13 @@ async def event_data_by_type(stack, of):
 
 
 async def wait_for_events(stack, run, *types):
-    """The run's events, once they are those of the given types."""
+    """Wait until the run has events of exactly these types, and return their data in that order."""
 
-    async def whole():
+    async def all_arrived():
         so_far = await event_data_by_type(stack, run)
         return so_far if so_far.keys() >= set(types) else None
 
-    events = await eventually(whole)
+    events = await eventually(all_arrived)
     assert events.keys() == set(types)
     return [events[each] for each in types]
 
@@ -95,7 +95,11 @@ def count_by_type(events):
 
 
 class Proxy:
-    """Stands between the kit and one of the stack's loopback servers."""
+    """A TCP proxy to one of the stack's loopback servers. It records what clients send in `sent`.
+
+    To inject a fault, call `cut`, or set `loses_request` or `loses_answer_to` to a predicate on the
+    request's bytes. When it is true, the proxy closes the connection instead of forwarding.
+    """
 
     def __init__(self, target):
         self._target = URL(target)
@@ -121,36 +125,36 @@ class Proxy:
                 self.cut()
                 await asyncio.gather(*self._connections)
 
-    async def _relay(self, from_kit, to_kit):
+    async def _relay(self, from_client, to_client):
         if self.down:
-            return to_kit.close()
+            return to_client.close()
         self._connections.add(asyncio.current_task())
         try:
             from_server, to_server = await asyncio.open_connection(self._target.host, self._target.port)
         except OSError:
-            return to_kit.close()
-        self._writers |= {to_kit, to_server}
-        asked = bytearray()
+            return to_client.close()
+        self._writers |= {to_client, to_server}
+        request = bytearray()
 
         async def pump(reader, writer, passes):
             with suppress(OSError):
                 while not self.down and (data := await reader.read(2**16)) and passes(data):
                     writer.write(data)
-            to_kit.close()
+            to_client.close()
             to_server.close()
 
         def request_passes(data):
             self.sent += data
-            asked.extend(data)
-            return not self.loses_request(asked)
+            request.extend(data)
+            return not self.loses_request(request)
 
         def answer_passes(data):
-            lost = self.loses_answer_to(asked)
-            asked.clear()
+            lost = self.loses_answer_to(request)
+            request.clear()
             return not lost
 
         await asyncio.gather(
-            pump(from_kit, to_server, request_passes), pump(from_server, to_kit, answer_passes)
+            pump(from_client, to_server, request_passes), pump(from_server, to_client, answer_passes)
         )
         return None
 

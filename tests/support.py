@@ -1,8 +1,7 @@
-"""What tests say often: requests as JSON, a wait on a condition, a refusal, a process beside the stack."""
+"""Building blocks that most tests use: requests, waits on a condition, and assertions."""
 
 import asyncio
 import inspect
-import subprocess
 from contextlib import asynccontextmanager, contextmanager
 
 import asyncpg
@@ -12,9 +11,10 @@ from memind_domain.log import chain
 from memind_schemas.errors import Refusal
 from memind_schemas.runs import StartRun
 from memind_schemas.workers import ClaimJobs, StartJob
-from ops.harness import ACTIVE_ROUTING, OPEN_GATES, active, caught_up, new_id
+from ops.harness import ACTIVE_ROUTING, OPEN_GATES, active, caught_up, extra_process, new_id, paused
 
-__all__ = ["ACTIVE_ROUTING", "OPEN_GATES", "active", "new_id"]  # shared with the demo and the benchmark
+# These are in the harness because the demo and the benchmarks use them too.
+__all__ = ["ACTIVE_ROUTING", "OPEN_GATES", "active", "extra_process", "new_id", "paused"]
 
 EXECUTORS = ("aider", "goosed")
 
@@ -37,7 +37,7 @@ def run_json(**changes):
 
 
 async def claim_and_start(worker, run):
-    """Claims and starts the run's job. Returns its id and its lease's token."""
+    """Claim and start the run's job. Returns the job's id and its lease token."""
     claim = ClaimJobs("w1", new_id(), EXECUTORS, workspaces=(run.gating.workspace,))
     (claimed,) = (await worker.claim_jobs(claim)).jobs
     await worker.start_job(StartJob(claimed.job_id, claimed.lease_token))
@@ -45,7 +45,7 @@ async def claim_and_start(worker, run):
 
 
 async def eventually(condition, seconds=30):
-    """The first true value of `condition`, which may be a coroutine function."""
+    """Poll `condition`, which may be a coroutine function, and return its first true value."""
     async with asyncio.timeout(seconds):
         while True:
             value = condition()
@@ -56,6 +56,7 @@ async def eventually(condition, seconds=30):
 
 @contextmanager
 def refused(code, mentioning=""):
+    """Assert that the block raises a `Refusal` with this code, and with `mentioning` in its message."""
     with pytest.raises(Refusal) as caught:
         yield
     assert caught.value.code == code
@@ -65,30 +66,6 @@ def refused(code, mentioning=""):
 async def take(updates, count):
     async with asyncio.timeout(30):
         return [await anext(updates) for _ in range(count)]
-
-
-@contextmanager
-def extra_process(stack, *arguments, **options):
-    """Another process of the stack's, which `up` knows nothing of."""
-    with stack.log_file.open("ab") as log:
-        options = {"env": stack.environment, "stderr": log} | options
-        process = subprocess.Popen([stack.command, *map(str, arguments)], **options)
-    with process:
-        try:
-            yield process
-        finally:
-            process.kill()
-
-
-@contextmanager
-def paused(*processes):
-    for process in processes:
-        process.suspend()
-    try:
-        yield
-    finally:
-        for process in processes:
-            process.resume()
 
 
 @asynccontextmanager

@@ -1,11 +1,11 @@
-"""What a million finished runs do to throughput, start-up, memory, reads, the console and the CLI."""
+"""How a million finished runs affect throughput, start-up, memory, reads, the console and the CLI."""
 
 import asyncio
 import statistics
 import subprocess
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import ExitStack, asynccontextmanager, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 
 import psutil
@@ -16,8 +16,9 @@ from ops.benchmarks import console
 from ops.benchmarks.bench import ROUNDS, Bench, new_bench, report
 from ops.benchmarks.load import BUSY_CALLERS, drive, warm_up
 from ops.benchmarks.runs import shadow_run
+from ops.harness import paused
 
-_HOUSEKEEPERS = """
+_MAINTENANCE_PIDS = """
 select pid from pg_stat_activity where backend_type in ('checkpointer', 'autovacuum launcher', 'autovacuum worker')
 """
 _SIZE = """
@@ -36,12 +37,12 @@ async def median_ms(call: Callable[[], Awaitable[object]], times: int = 100) -> 
 
 
 async def _engine_start_seconds(bench: Bench) -> float:
-    """From a clean stop to the new engine's first answer, with `up` as the supervisor."""
+    """The time from the engine's clean exit until the one that `up` restarts gives its first answer."""
     old = bench.stack.processes()["engine"]
     old.terminate()
     await asyncio.to_thread(old.wait)
     start = time.perf_counter()
-    async with bench.stack.client(nats=False) as over_http:  # the api knows at once that no engine listens
+    async with bench.stack.client(nats=False) as over_http:  # the api fails fast while there is no engine
         while True:
             reply = await over_http.http.call("POST", "/v1/runs/first/cancel", b"", 5)
             if b'"unavailable"' not in reply:
@@ -56,22 +57,22 @@ async def _throughput(bench: Bench) -> float:
         return (await drive(start, BUSY_CALLERS, bench.seconds, bench.caught_up)).per_second
 
 
-@asynccontextmanager
-async def _without_housekeeping(bench: Bench) -> AsyncIterator[None]:
-    """So that a store's checkpoints and vacuums slow its own turns, and nobody else's."""
-    with ExitStack() as paused:
-        for (pid,) in await bench.db.fetch(_HOUSEKEEPERS):
-            with suppress(psutil.NoSuchProcess):
-                (process := psutil.Process(pid)).suspend()
-                paused.callback(process.resume)
-        yield
+async def _maintenance_processes(bench: Bench) -> list[psutil.Process]:
+    """PostgreSQL's checkpointer and autovacuum processes."""
+    processes = []
+    for (pid,) in await bench.db.fetch(_MAINTENANCE_PIDS):
+        with suppress(psutil.NoSuchProcess):
+            processes.append(psutil.Process(pid))
+    return processes
 
 
-async def _in_turns(large: Bench) -> tuple[list[float], list[float]]:
+async def _alternate_with_new_stores(large: Bench) -> tuple[list[float], list[float]]:
     on_new, on_large = [], []
     for _ in range(2 * ROUNDS):
-        async with _without_housekeeping(large), new_bench(large.seconds) as new:
-            on_new.append(await _throughput(new))
+        # The large store's checkpoints and vacuums must not slow the new store's round.
+        with paused(*await _maintenance_processes(large)):
+            async with new_bench(large.seconds) as new:
+                on_new.append(await _throughput(new))
         on_large.append(await _throughput(large))
     return on_new, on_large
 
@@ -103,19 +104,19 @@ async def suite(bench: Bench) -> None:
         await _throughput(bench)
         before = await _figures(bench, client)
         await console.store(bench)
-        new, large = await _in_turns(bench)
+        new, large = await _alternate_with_new_stores(bench)
         after = await _figures(bench, client)
     await console.time_pages(bench)
     stored = await bench.db.fetchval("select count(*) from memind_orchestrator.runs")
     log_bytes, all_bytes = await bench.db.fetchrow(_SIZE)
     bench.stack.stop()
-    begun = time.perf_counter()
+    started = time.perf_counter()
     bench.stack.start()
     rows = [
-        ["Shadow runs/s, 64 callers", *(f"{statistics.median(turns):,.0f}" for turns in (new, large))],
-        ["Turn by turn", *("; ".join(f"{turn:,.0f}" for turn in turns) for turns in (new, large))],
+        ["Shadow runs/s, 64 callers", *(f"{statistics.median(rates):,.0f}" for rates in (new, large))],
+        ["Turn by turn", *("; ".join(f"{rate:,.0f}" for rate in rates) for rates in (new, large))],
         *([name, before[name], after[name]] for name in before),
-        ["`up` until ready, s", "", f"{time.perf_counter() - begun:.1f}"],
+        ["`up` until ready, s", "", f"{time.perf_counter() - started:.1f}"],
         ["Bytes a run: the log, with its indexes", "", f"{log_bytes / stored:,.0f}"],
         ["Bytes a run: the whole database", "", f"{all_bytes / stored:,.0f}"],
     ]

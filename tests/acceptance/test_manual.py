@@ -1,10 +1,12 @@
-"""The manual's examples, run as they are printed."""
+"""Runs the examples in the docs exactly as they are printed."""
 
 import json
 import re
 import subprocess
 import sys
 from pathlib import Path
+
+import pytest
 
 from memind_domain.log import chain
 from tests.support import observing
@@ -52,7 +54,8 @@ def test_the_rollout_guide_ends_in_an_emergency_stop(new_stack):
     assert (routing["version"], routing["mode"], routing["stopped"]) == (6, "shadow", True)
 
 
-def test_every_link_leads_somewhere():
+@pytest.mark.fast
+def test_every_link_in_the_docs_has_a_target():
     def anchors(page):
         headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
         return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}

@@ -5,6 +5,6 @@ import schemathesis
 
 @schemathesis.hook
 def before_call(context, case, kwargs):
-    """A valid request may ask the engine to hold its reply for a minute."""
+    """Shorten long polls, since a valid request may ask the engine to wait for a minute."""
     if isinstance(case.body, dict) and type(wait := case.body.get("waitMs")) is int and 0 < wait <= 60_000:
         case.body["waitMs"] = 1

@@ -43,6 +43,8 @@ async def listening(port):
 
 
 class Deployment(AsyncExitStack):
+    """Starts servers and services as child processes in `folder`, and stops them on exit."""
+
     def __init__(self, folder):
         super().__init__()
         self.folder = folder
@@ -56,7 +58,7 @@ class Deployment(AsyncExitStack):
         return child
 
     async def postgres(self, url, *options, files=()):
-        """`files` go in its data directory, where `options` can name them."""
+        """Start PostgreSQL. `files` are written to its data directory, so that `options` can refer to them."""
         (self.folder / "logs").mkdir()
         postgres = Postgres(self.folder, url)
         server = self.enter_context(postgres.child())

@@ -1,4 +1,4 @@
-"""compose/, without a Docker engine: what the file promises, and its own command lines as plain processes."""
+"""Tests compose/ without Docker: checks the file's settings, and runs its commands as plain processes."""
 
 import json
 import re
@@ -26,7 +26,7 @@ _VARIABLE = re.compile(r"\$\{(\w+):([-?])([^}]*)\}")
 
 @pytest.fixture
 def folder(tmp_path):
-    """A fresh copy, after `./init`."""
+    """A fresh copy of compose/, in which `./init` has run."""
     own = shutil.ignore_patterns(".env*", "settings.env", "workspaces")
     folder = shutil.copytree(ROOT / "compose", tmp_path / "compose", ignore=own)
     subprocess.run([folder / "init"], check=True)
@@ -34,7 +34,7 @@ def folder(tmp_path):
 
 
 def services_of(folder, moved=(), **variables):
-    """As Compose reads them. `moved` gives the containers' addresses and paths a place on this machine."""
+    """The services, with variables filled in. `moved` maps containers' addresses and paths to local ones."""
     variables = dotenv_values(folder / ".env") | variables
 
     def value(found):
@@ -52,6 +52,7 @@ def test_the_file_meets_the_compose_specification():
     subprocess.run([*check, ROOT / "compose" / "compose.yaml"], check=True)
 
 
+@pytest.mark.fast
 def test_every_container_is_confined(folder):
     for name, service in services_of(folder).items():
         assert service["user"].split(":")[0] not in ("0", "root"), name
@@ -62,6 +63,7 @@ def test_every_container_is_confined(folder):
         assert not any(volume.startswith("/") for volume in service.get("volumes", ())), name
 
 
+@pytest.mark.fast
 def test_each_service_gets_only_the_secrets_that_it_needs(folder):
     secrets = {
         name.removeprefix(SETTING_PREFIX).split("_")[0].lower(): value
@@ -84,6 +86,7 @@ def test_each_service_gets_only_the_secrets_that_it_needs(folder):
         assert not {*services[worker]["networks"]} & {*services["postgres"]["networks"]}
 
 
+@pytest.mark.fast
 def test_secrets_are_private_made_once_and_have_no_default(folder):
     written = (folder / ".env").read_text()
     assert len(set(re.findall(r"=([0-9a-f]{64})$", written, re.MULTILINE))) == 7
@@ -94,13 +97,14 @@ def test_secrets_are_private_made_once_and_have_no_default(folder):
     assert {kind for name, kind, _ in uses if name.endswith(("_TOKEN", "_PASSWORD"))} == {"?"}
 
 
+@pytest.mark.fast
 def test_the_images_have_the_agents_that_are_tested():
     tested = re.findall(r"^[A-Z]+=(\S+==\S+)$", (ROOT / "ops" / "install-agents").read_text(), re.MULTILINE)
     assert sorted(tested) == sorted(re.findall(r"\S+==\S+", (ROOT / "compose" / "Dockerfile").read_text()))
 
 
 async def start_postgres(deployment, service, port):
-    """What the official image does: a superuser, the scripts of its first start, and then the command."""
+    """Imitate the official image: create a superuser, run the command, and apply the init script."""
     url = f"postgresql://postgres:{service['environment']['POSTGRES_PASSWORD']}@127.0.0.1:{port}/postgres"
     await deployment.postgres(url, *service["command"][1:])
     server = programs.find("postgres")

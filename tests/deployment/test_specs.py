@@ -1,4 +1,4 @@
-"""The generated files: current, valid by their own standards, and true of a running stack."""
+"""The generated specs are current, valid by their own standards, and match a running stack."""
 
 import json
 import os
@@ -40,6 +40,7 @@ def conforms(value, file, name=None):
     jsonschema.Draft202012Validator(schema).validate(json.loads(msgspec.json.encode(value)))
 
 
+@pytest.mark.fast
 def test_the_generated_files_are_current():
     files = generated()
     stale = [path for path, text in files.items() if not path.exists() or path.read_text() != text]
@@ -78,6 +79,7 @@ async def test_openapi_has_every_route_of_the_api(stack):
     assert served - for_browsers == described, "describe it in ops/specs/openapi.py"
 
 
+@pytest.mark.fast
 def test_a_contract_refuses_what_the_service_would():
     conforms(run_json(), "contracts/orchestrator-run-v1.json")
     for change in ({"runId": ""}, {"stray": 1}, {"version": "orchestrator-run-v2"}):

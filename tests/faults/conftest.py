@@ -1,3 +1,5 @@
+"""Command-line options of the storm."""
+
 import pytest
 
 

@@ -1,4 +1,4 @@
-"""Each check objects to a history that breaks its rule, and no other check does."""
+"""Each of the storm's checks reports a history that breaks its rule, and no other check does."""
 
 from collections import Counter
 from datetime import UTC, datetime
@@ -8,8 +8,10 @@ import pytest
 from tests.faults.storm.checks import CHECKS, violations
 from tests.faults.storm.history import Ack, History, Row, Write
 
+pytestmark = pytest.mark.fast
+
 NOW = datetime(2027, 1, 1, tzinfo=UTC)
-ROOMY = {"max_active_jobs": 9, "max_active_jobs_per_subject": 9, "max_jobs_per_minute": 9}
+HIGH_LIMITS = {"max_active_jobs": 9, "max_active_jobs_per_subject": 9, "max_jobs_per_minute": 9}
 A, A_AGAIN, B = Write("a", "1"), Write("a", "2"), Write("b", "3")
 
 
@@ -21,7 +23,7 @@ TWO_ADMITTED = {
     "log": log("admission/a workflow_run_admitted", "admission/b workflow_run_admitted"),
     "users": {"a": "u1", "b": "u1"},
 }
-BREACHES = [
+VIOLATIONS = [
     ("acknowledged_once", {"acks": [Ack("run/a", "begun")]}),
     ("acknowledged_once", {"acks": [Ack("run/a", "begun")], "log": log("run/a begun", "run/a begun")}),
     ("acknowledged_once", {"acks": [Ack("run/a", "begun", 1)], "log": log("run/b begun", "run/a begun")}),
@@ -31,7 +33,10 @@ BREACHES = [
     ),
     ("no_gap_in_portals_events", {"log": log(f"portal/{'0' * 32}-2 portal_event_recorded")}),
     ("one_lease_at_a_time", {"log": log("job/a executor_job_leased", "job/a executor_job_leased")}),
-    *(("within_admission_limits", TWO_ADMITTED | {"limits": ROOMY | {limit: 1}}) for limit in ROOMY),
+    *(
+        ("within_admission_limits", TWO_ADMITTED | {"limits": HIGH_LIMITS | {limit: 1}})
+        for limit in HIGH_LIMITS
+    ),
     ("chain_verifies", {"verdict": {"intact": False}}),
     ("one_writer_at_a_time", {"writes": {"site": [A, B, A]}}),
     ("one_writer_at_a_time", {"writes": {"site": [A, A_AGAIN, A]}}),
@@ -39,17 +44,20 @@ BREACHES = [
     ("native_or_orchestrator", {"writes": {"site": [A]}, "native": ["a"]}),
     ("repeated_only_if_safe", {"writes": {"site": [A, A_AGAIN]}, "launches_allowed": {"a": 1}}),
     ("success_was_real", {"succeeded": {"a"}}),
-    ("read_models_equal_a_fresh_fold", {"refolded": [{"name": "runs", "differences": ["a row"]}]}),
-    ("subscribers_end_on_the_final_state", {"listed": {"runs": {}}, "followed": {"runs": {"a": "deleted"}}}),
+    ("read_models_equal_a_fresh_fold", {"projection_checks": [{"name": "runs", "differences": ["a row"]}]}),
+    (
+        "subscribers_end_on_the_final_state",
+        {"listed": {"runs": {}}, "subscribed": {"runs": {"a": "deleted"}}},
+    ),
     ("nothing_private_is_public", {"secrets": {"hush"}, "public": {"a log": "said hush"}}),
     ("nothing_crashed", {"crashes": Counter(["engine"])}),
 ]
 
 
-@pytest.mark.parametrize(("check", "breach"), BREACHES)
-def test_a_breach_is_found(check, breach):
-    assert violations(History(**{"verdict": {"intact": True}} | breach)).keys() == {check}
+@pytest.mark.parametrize(("check", "violation"), VIOLATIONS)
+def test_a_violation_is_found_by_its_check_alone(check, violation):
+    assert violations(History(**{"verdict": {"intact": True}} | violation)).keys() == {check}
 
 
-def test_every_check_has_a_breach():
-    assert {check.__name__ for check in CHECKS} == {check for check, _ in BREACHES}
+def test_every_check_has_an_example_violation():
+    assert {check.__name__ for check in CHECKS} == {check for check, _ in VIOLATIONS}

@@ -1,4 +1,4 @@
-"""The deployment under test. A process that dies is started again, and gets no other help."""
+"""The deployment that a storm tests. A process that dies is restarted; nothing else is repaired."""
 
 import asyncio
 import signal
@@ -26,7 +26,7 @@ WORKSPACES = ("a", "b", "c", "staged")
 WORKERS = ("worker-1", "worker-2")
 ENGINES = ("engine", "engine-2")
 RECOVERY_TIMEOUT = 120
-"""The seconds that anything may take to recover. It allows for a machine that is busy with much else."""
+"""The seconds that any recovery may take. It is generous, to allow for a busy machine."""
 
 _STANDBYS = {"engine-2": ["engine"], "projector-runs-2": ["projector", "runs"]}
 _WORKER = """
@@ -40,11 +40,13 @@ plans.tool_files = ["{tools}"]
 
 
 class StormDeployment(Deployment):
+    """PostgreSQL, NATS, every service, a standby engine and projector, two workers and a trace collector."""
+
     def __init__(self, folder, brokers=1, **environment):
         super().__init__(folder)
         self.children = {}
         self.crashes = Counter()
-        """By name, the deaths that no fault caused."""
+        """How often each process exited without being killed by a fault."""
         self._brokers = brokers
         self._environment = environment
 
@@ -61,7 +63,7 @@ class StormDeployment(Deployment):
         settings |= {"http_port": http, "lease_ms": 5000, "stream_replicas": self._brokers}
         for name, words in ({"-".join(words): words for words in SERVICES} | _STANDBYS).items():
             database_url = self.database_url if name == "api" else self.database_proxy.url
-            await self._start_ours(name, words, **settings, database_url=database_url)
+            await self._start_service(name, words, **settings, database_url=database_url)
         await self._start_workers()
         await self.ready(self.addresses["url"])
         async with self.client("admin") as admin:
@@ -98,9 +100,11 @@ class StormDeployment(Deployment):
             file = self.folder / f"{name}.toml"
             file.write_text(_WORKER.format(name=name, workspaces=workspaces, tools=tools.__file__))
             token = TOKENS["worker_token"]
-            await self._start_ours(name, ["worker", "--config", file], **self.addresses, worker_token=token)
+            await self._start_service(
+                name, ["worker", "--config", file], **self.addresses, worker_token=token
+            )
 
-    async def _start_ours(self, name, words, **settings):
+    async def _start_service(self, name, words, **settings):
         await self.start(name, [COMMAND, *words], clean_environment(**settings) | self._environment)
 
     async def _supervise(self, child):
@@ -112,7 +116,7 @@ class StormDeployment(Deployment):
 
     async def _keep_alive(self, child):
         while True:
-            # PostgreSQL refuses to start for as long as a backend of the one that was killed is left.
+            # PostgreSQL's exits do not count: it refuses to start while a backend of the killed server lives.
             if await child._process.wait() != -signal.SIGKILL and child.name != "postgres":
                 self.crashes[child.name] += 1
             await asyncio.sleep(0.2)
@@ -124,13 +128,13 @@ class StormDeployment(Deployment):
         return [name for name in self.children if name.startswith("nats")]
 
     async def process(self, name):
-        """As soon as it is running."""
+        """Wait until the named process is running, and return it."""
         child = self.children[name]
         await eventually(lambda: child._process.returncode is None, RECOVERY_TIMEOUT)
         return psutil.Process(child._process.pid)
 
     def client(self, role="service", *, nats=True, token=None):
-        """It outwaits any outage."""
+        """A client whose timeout is longer than any outage."""
         addresses = self.addresses if nats else {"url": self.addresses["url"]}
         return Client(token=token or TOKENS[f"{role}_token"], role=role, timeout=3600, **addresses)
 
@@ -142,5 +146,5 @@ class StormDeployment(Deployment):
         return self.children[name].log_file.read_text(errors="replace")
 
     def writes(self, workspace):
-        """The file to which everything that works in a workspace appends."""
+        """The file that every agent and tool in this workspace appends to."""
         return self.folder / "workspaces" / workspace / "writes"

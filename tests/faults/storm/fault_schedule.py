@@ -1,4 +1,4 @@
-"""One storm from start to end: a site, its traffic, rounds of faults, and the history that they leave."""
+"""Runs one storm: starts the deployment and its traffic, injects rounds of faults, and records the history."""
 
 import asyncio
 import time
@@ -12,15 +12,15 @@ from tests.faults.storm.history import History
 from tests.faults.storm.traffic import Traffic
 
 
-def make_rounds(seed, *decks):
-    """Rounds that use every fault once, with one from each deck in a round for as long as they last."""
+def make_rounds(seed, *groups):
+    """Shuffle the faults into rounds. Each fault is used once, and a round has at most one from each group."""
     random = Random(seed)
-    shuffled = [random.sample(list(deck.items()), len(deck)) for deck in decks]
-    return [dict(filter(None, hand)) for hand in zip_longest(*shuffled)]
+    shuffled = [random.sample(list(group.items()), len(group)) for group in groups]
+    return [dict(filter(None, faults)) for faults in zip_longest(*shuffled)]
 
 
 async def run_storm(deployment, rounds, seed):
-    """The faults of a round strike together, and all traffic must flow again before the next."""
+    """Inject each round's faults together, then wait until all traffic flows again. Returns the `History`."""
     history, began = History(), time.monotonic()
     async with deployment:
         await deployment.open()
@@ -31,9 +31,9 @@ async def run_storm(deployment, rounds, seed):
                 await traffic.wait_until_flowing()
                 for number, faults in enumerate(rounds):
                     print(f"{time.monotonic() - began:4.0f} s  {', and '.join(faults)}")
-                    async with asyncio.TaskGroup() as striking:
+                    async with asyncio.TaskGroup() as injecting:
                         for name, fault in faults.items():
-                            striking.create_task(fault(traffic, Random(f"{seed} {number} {name}")))
+                            injecting.create_task(fault(traffic, Random(f"{seed} {number} {name}")))
                     await traffic.wait_until_flowing()
                 await deployment.ready(deployment.addresses["url"])
                 traffic.stop()

@@ -1,4 +1,4 @@
-"""What is done to a site. A fault returns when it is over, and leaves the recovery to the product."""
+"""The faults that a storm injects. Each returns when the fault is over, and leaves recovery to the product."""
 
 import asyncio
 from contextlib import asynccontextmanager, suppress
@@ -10,9 +10,9 @@ from memind_schemas.subjects import INGEST_STREAM, PROJECTION_STREAM
 from tests.deployment.test_cluster import leader_with_two_followers
 from tests.faults.storm import plans
 from tests.faults.storm.deployment import ENGINES, RECOVERY_TIMEOUT, WORKERS
-from tests.support import eventually, new_id
+from tests.support import eventually, new_id, paused
 
-# Its first attempt never ends by itself, so only the fence keeps it from writing beside the second.
+# The first attempt keeps writing, so only the lease deadline stops it from overlapping the second.
 _LONG_RUNNING_AGENT = """
 launch=$(date +%s%N)
 for line in $(seq $((MEMIND_JOB_ATTEMPT == 1 ? 6000 : 10))); do echo {task} $launch >> writes; sleep 0.1; done
@@ -21,7 +21,7 @@ for line in $(seq $((MEMIND_JOB_ATTEMPT == 1 ? 6000 : 10))); do echo {task} $lau
 
 @asynccontextmanager
 async def killed(deployment, *names):
-    """They are started again when the block ends."""
+    """Kill the named processes, and let them be restarted when the block ends."""
     for name in names:
         await deployment.process(name)
     for name in names:
@@ -38,23 +38,14 @@ async def killed(deployment, *names):
 
 @asynccontextmanager
 async def frozen(deployment, *names):
-    """PostgreSQL's backends are frozen with it. A worker's guards and agents are not."""
+    """Freeze the named processes. PostgreSQL's backends are frozen too, but a worker's children are not."""
     processes = []
     for name in names:
         with suppress(psutil.NoSuchProcess):
             process = await deployment.process(name)
             processes += [process, *(process.children() if name == "postgres" else ())]
-    _signal(processes, psutil.Process.suspend)
-    try:
+    with paused(*processes):
         yield
-    finally:
-        _signal(processes, psutil.Process.resume)
-
-
-def _signal(processes, send):
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            send(process)
 
 
 async def kill(choose, traffic, random):
@@ -63,7 +54,7 @@ async def kill(choose, traffic, random):
 
 
 async def freeze(choose, traffic, random):
-    """For longer than an engine's lease, and about as long as a job's."""
+    """Freeze a process for longer than the engine's lease, and about as long as a job's lease."""
     async with frozen(traffic.deployment, choose(traffic.deployment, random)):
         await asyncio.sleep(random.uniform(4, 6))
 
@@ -75,40 +66,40 @@ def one_of(prefix):
 
 
 def leader_among(*names):
-    """The last to have said that it leads. Log lines sort by their time."""
+    """Choose the process that most recently logged that it leads."""
 
-    def took_over(deployment, name):
+    def last_takeover_time(deployment, name):
         lines = [line for line in deployment.log(name).splitlines() if '_leading"' in line]
         return lines[-1].partition('"time": ')[2] if lines else ""
 
-    return lambda deployment, random: max(names, key=partial(took_over, deployment))
+    return lambda deployment, random: max(names, key=partial(last_takeover_time, deployment))
 
 
-async def cut_commit(side, sign, traffic, random):
-    """Hang up on a write that has `sign` in it, before PostgreSQL has it or before its answer is back."""
+async def cut_commit(side, marker, traffic, random):
+    """Cut the first database write that contains `marker`. `side` says if the request or its answer is lost."""
     database_proxy, cuts = traffic.deployment.database_proxy, []
-    setattr(database_proxy, side, lambda sent: not cuts and sign in sent and not cuts.append(sign))
+    setattr(database_proxy, side, lambda sent: not cuts and marker in sent and not cuts.append(marker))
     await eventually(lambda: cuts, RECOVERY_TIMEOUT)
 
 
 async def lose_worker_during_agent(disable, traffic, random):
-    """Harm a worker whose agent is writing, until the other worker has seen the job through."""
+    """Kill or freeze a worker while its agent writes, until the other worker has finished the job."""
     deployment, writes = traffic.deployment, traffic.deployment.writes("staged")
 
     async def attempt():
         run_id = f"staged-{new_id()}"
         script = _LONG_RUNNING_AGENT.format(task=run_id)
-        ending = asyncio.create_task(
+        finishing = asyncio.create_task(
             traffic.hand_off(run_id, script, "staged", workspace="staged", max_attempts=3)
         )
-        await eventually(lambda: ending.done() or run_id in writes.read_text(), RECOVERY_TIMEOUT)
-        if ending.done():
+        await eventually(lambda: finishing.done() or run_id in writes.read_text(), RECOVERY_TIMEOUT)
+        if finishing.done():
             return False  # declined
         (job,) = (await traffic.admin.list_jobs(run_id=run_id)).jobs
         if job.worker_id is None:
-            return await ending  # another fault was quicker
+            return await finishing  # another fault was quicker
         async with disable(deployment, job.worker_id):
-            return await ending
+            return await finishing
 
     await _retry_until_injected(attempt)
 
@@ -118,15 +109,15 @@ async def kill_worker_during_call(traffic, random):
     deployment, writes = traffic.deployment, traffic.deployment.writes("staged")
 
     async def attempt():
-        plan_id, struck = f"staged-{new_id()}", False
-        async with asyncio.TaskGroup() as beside:
-            ending = beside.create_task(plans.run_to_success(traffic, plan_id, "staged", 9000))
-            await eventually(lambda: ending.done() or plan_id in writes.read_text(), RECOVERY_TIMEOUT)
+        plan_id, injected = f"staged-{new_id()}", False
+        async with asyncio.TaskGroup() as group:
+            finishing = group.create_task(plans.run_to_success(traffic, plan_id, "staged", 9000))
+            await eventually(lambda: finishing.done() or plan_id in writes.read_text(), RECOVERY_TIMEOUT)
             for name in WORKERS:
                 if str(writes) in [file.path for file in (await deployment.process(name)).open_files()]:
                     async with killed(deployment, name):
-                        struck = True
-        return struck
+                        injected = True
+        return injected
 
     await _retry_until_injected(attempt)
 
@@ -138,7 +129,7 @@ async def _retry_until_injected(attempt):
 
 
 async def lose_a_node(disable, stream, traffic, random):
-    """The one that leads a stream. It stays away until all traffic has flowed without it."""
+    """Kill or freeze the NATS node that leads `stream`, until all traffic has flowed without it."""
     deployment = traffic.deployment
     leader = await leader_with_two_followers(deployment.addresses["nats_url"], stream)
     async with disable(deployment, deployment.nodes[leader].name):
@@ -147,7 +138,7 @@ async def lose_a_node(disable, stream, traffic, random):
 
 
 async def rebuild(traffic, random):
-    """Another fault may cut it short. Either way it must harm nothing."""
+    """Rebuild a read model. Another fault may interrupt the rebuild, which must do no damage."""
     await traffic.deployment.cli("projections", "rebuild", random.choice(["runs", "jobs", "shadow"]))
 
 
@@ -173,12 +164,12 @@ WORK_FAULTS = {
     "lose the answer to a claim's commit": partial(cut_commit, "loses_answer_to", b"executor_job_leased"),
     "lose the answer to an event's commit": partial(cut_commit, "loses_answer_to", b"portal_event_recorded"),
     "lose the answer to a projector's commit": partial(cut_commit, "loses_answer_to", b"commit\0"),
-    "kill a worker under its agent": partial(lose_worker_during_agent, killed),
-    "freeze a worker under its agent": partial(lose_worker_during_agent, frozen),
-    "kill a worker under a call": kill_worker_during_call,
+    "kill a worker during an agent's job": partial(lose_worker_during_agent, killed),
+    "freeze a worker during an agent's job": partial(lose_worker_during_agent, frozen),
+    "kill a worker during a tool call": kill_worker_during_call,
     "rebuild a read model": rebuild,
 }
-"""One at a time: they share the wire and the staged workspace."""
+"""A round may have only one of these, since they share the database proxy and the `staged` workspace."""
 
 CLUSTER_FAULTS = {
     f"{verb} the node that leads {stream}": partial(lose_a_node, disable, stream)

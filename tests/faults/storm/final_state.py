@@ -1,4 +1,4 @@
-"""Lets a site come to rest, and completes the history with what it holds."""
+"""Waits until the deployment is idle, and adds its final state to the history."""
 
 import asyncio
 import json
@@ -17,7 +17,7 @@ from tests.faults.storm.history import PRIVATE, Row, Write
 from tests.support import eventually
 
 FEEDS = (feeds.RUNS, feeds.JOBS, feeds.PLANS, feeds.ROUTING)
-"""The other two are figures over a window of time, so they have no final state."""
+"""The shadow and readiness feeds cover a moving window of time, so they have no final state."""
 
 _LOG = "select position, stream, type, time from memind_orchestrator.events order by position"
 _TABLES = "select schemaname || '.' || tablename from pg_tables where starts_with(schemaname, 'memind')"
@@ -28,7 +28,7 @@ _PRIVATE_COLUMNS = {("memind_orchestrator.events", "private"), ("memind_orchestr
 
 
 async def follow(deployment, feed, history):
-    """A subscriber as the manual describes one, from before the first fault until after the last."""
+    """Subscribe as the docs advise, and keep each key's latest state. It runs through the whole storm."""
     async with deployment.client("admin") as client:
         while True:
             states = history.subscribed[feed.name] = {}
@@ -67,15 +67,15 @@ async def collect(deployment, history):
 
 
 async def _wait_until_idle(client, admin, history):
-    """If it never does, the checks say what is amiss."""
+    """Wait until ingest is drained and subscribers are current. On a timeout, the checks report the cause."""
 
-    async def at_rest():
+    async def is_idle():
         ingest = await (await client.nats.jetstream(10)).consumer_info(INGEST_STREAM, "engine")
         history.listed = {feed.name: await _listed(admin, feed) for feed in FEEDS}
         return ingest.num_pending == ingest.num_ack_pending == 0 and history.listed == history.subscribed
 
     with suppress(TimeoutError):
-        await eventually(at_rest, RECOVERY_TIMEOUT)
+        await eventually(is_idle, RECOVERY_TIMEOUT)
 
 
 async def _listed(client, feed):

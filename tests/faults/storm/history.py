@@ -1,4 +1,4 @@
-"""All that the checker judges: what callers were told, what really happened, and what is left."""
+"""The checker's input: what callers were told, what agents and tools did, and the final state."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 PRIVATE = "hush-hush"
-"""Every private value of the traffic has this in it."""
+"""Every private value in the traffic contains this text, so that a search finds any leak."""
 
 
 class Ack(NamedTuple):
@@ -15,13 +15,13 @@ class Ack(NamedTuple):
     stream: str
     type: str
     position: int | None = None
-    """Of the stream's last event when the reply was made."""
+    """The position of the stream's last event when the reply was made."""
     nth: int = 1
     """How many of this type the stream had by then."""
 
 
 class Row(NamedTuple):
-    """What erasure leaves of an event, so that deleted runs are judged too."""
+    """The columns of an event that survive erasure, so that deleted runs are checked too."""
 
     position: int
     stream: str
@@ -34,37 +34,39 @@ class Write(NamedTuple):
 
     task: str
     launch: str
-    """Made up by the writer itself, each time that it starts."""
+    """An id that the agent or tool generates each time it starts."""
 
 
 @dataclass
 class History:
+    """The record of one storm. The traffic fills in the first fields, and `final_state` the rest."""
+
     acks: list[Ack] = field(default_factory=list)
     users: dict[str, str] = field(default_factory=dict)
-    """By run id, whom it was for."""
+    """The user of each run, by run id."""
     launches_allowed: dict[str, int] = field(default_factory=dict)
-    """By task, for all but those that are safe to repeat without limit."""
+    """How often each task may be launched. A task that is not listed is safe to repeat without limit."""
     succeeded: set[str] = field(default_factory=set)
-    """The tasks that their callers were told had been done by the orchestrator."""
+    """The tasks that the orchestrator reported as succeeded."""
     declined_by_admission: int = 0
     """How many tasks the admission gate declined."""
 
     native: list[str] = field(default_factory=list)
-    """The lines that Native wrote: a task each."""
+    """The tasks that Native ran."""
     writes: dict[str, list[Write]] = field(default_factory=dict)
-    """By workspace."""
+    """The lines written in each workspace."""
 
     log: list[Row] = field(default_factory=list)
     limits: dict[str, int] = field(default_factory=dict)
     crashes: Counter[str] = field(default_factory=Counter)
     verdict: dict = field(default_factory=dict)
-    """Of `audit verify`."""
+    """The output of `audit verify`."""
     projection_checks: list[dict] = field(default_factory=list)
-    """Of `projections check`."""
+    """The output of `projections check`."""
     subscribed: dict[str, dict] = field(default_factory=dict)
-    """By feed and key, the state that a subscriber ended on."""
+    """The last state that a subscriber received, by feed and key."""
     listed: dict[str, dict] = field(default_factory=dict)
-    """The same, as the api lists it."""
+    """The state that the api lists, by feed and key."""
     secrets: set[str] = field(default_factory=set)
     public: dict[str, str] = field(default_factory=dict)
-    """By name, the text of every table, stream, log, page of metrics and trace."""
+    """The text of every table, stream, log, metrics page and trace, by name. None may contain a secret."""

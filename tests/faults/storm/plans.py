@@ -1,4 +1,4 @@
-"""The people around a plan: its author, its reviewer, and an operator for when its run halts."""
+"""The storm's plan traffic. It acts as a plan's author, its reviewer, and the operator when its run halts."""
 
 import asyncio
 import fcntl
@@ -14,7 +14,7 @@ from tests.unit.plan import given
 
 
 async def run_to_success(traffic, plan_id, workspace, lines):
-    """Three calls in a row, of which only the second is safe to repeat."""
+    """Create, approve and run a plan of three calls in a row. Only the second is safe to repeat."""
     history = traffic.history
     plan = await _approved(traffic, plan_id, workspace, lines)
     history.launches_allowed |= {f"{plan_id}.first": 1, f"{plan_id}.last": 1}
@@ -56,11 +56,11 @@ async def _approved(traffic, plan_id, workspace, lines):
 
 
 async def _resume_or_resolve(admin, run_id):
-    """Resuming comes first, since that alone must not repeat a call."""
+    """Resume before resolving anything, to test that a resume alone never repeats a call."""
     try:
         run = await admin.resume_run(run_id)
     except Refusal as refusal:
-        if not refusal.message.startswith("gate_closed"):  # no worker has been heard since the outage
+        if not refusal.message.startswith("gate_closed"):  # no heartbeat yet since the outage
             raise
         return await asyncio.sleep(0.5)
     if run.status == "halted":
@@ -70,7 +70,7 @@ async def _resume_or_resolve(admin, run_id):
 
 
 async def release_workspaces(traffic):
-    """A tool cannot be fenced, so a lost one holds its workspace until someone has seen that it is gone."""
+    """Release each held workspace whose tool has exited. A lease deadline cannot stop a tool, hence the hold."""
     for hold in (await traffic.admin.get_fleet()).held_workspaces:
         with traffic.deployment.writes(hold.workspace).open() as writes, suppress(BlockingIOError):
             fcntl.flock(writes, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -1,4 +1,4 @@
-"""The tools that the storm's plans call. Like its agents, they leave lines in the workspace."""
+"""The tools that the storm's plans call. Like its agents, they append lines to a file in the workspace."""
 
 import fcntl
 import time

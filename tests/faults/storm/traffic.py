@@ -1,4 +1,4 @@
-"""Callers that keep a site busy, and note in the history what they were told."""
+"""The load during a storm."""
 
 import asyncio
 import json
@@ -31,11 +31,13 @@ for line in $(seq {lines}); do echo {task} $launch >> writes; sleep 0.1; done
 
 
 class Traffic(AsyncExitStack):
+    """Concurrent callers of every kind. Each records in the history what the orchestrator told it."""
+
     def __init__(self, deployment, history, seed):
         super().__init__()
         self.deployment, self.history, self._seed = deployment, history, seed
         self._done = Counter()
-        self._going = True
+        self._running = True
 
     async def open(self):
         deployment, enter = self.deployment, self.enter_async_context
@@ -50,12 +52,12 @@ class Traffic(AsyncExitStack):
             service_token=TOKENS["service_token"],
             portal_state_dir=deployment.folder / "portal",
             handoff_enabled=1,
-            handoff_timeout_ms=3000,  # shorter than most faults, so that handoffs fall in doubt
+            handoff_timeout_ms=3000,  # shorter than most faults, so that some handoffs end in doubt
         )
         self.kit = await enter(kit)
 
     async def run(self):
-        """Returns once it has been stopped, and every call has had its answer."""
+        """Run the callers. Returns after `stop`, once every call has been answered."""
         callers = {
             "nats": (partial(self._shadow_run, self.nats), 0.03),
             "http": (partial(self._shadow_run, self.http), 0.1),
@@ -71,10 +73,10 @@ class Traffic(AsyncExitStack):
                 group.create_task(self._keep_calling(name, call, pause))
 
     def stop(self):
-        self._going = False
+        self._running = False
 
     async def wait_until_flowing(self):
-        """Returns when every kind of call has gone through again."""
+        """Wait until every kind of call has succeeded once more."""
         before = self._done.copy()
         wanted = {"nats", "http", "record", "publish", "job"}
         try:
@@ -84,7 +86,7 @@ class Traffic(AsyncExitStack):
 
     async def _keep_calling(self, name, call, pause):
         random, numbers = Random(f"{self._seed} {name}"), count()
-        while self._going:
+        while self._running:
             await call(f"{name}-{next(numbers)}", random)
             self._done[name] += 1
             await asyncio.sleep(random.uniform(0, 2 * pause))
@@ -118,9 +120,9 @@ class Traffic(AsyncExitStack):
         script = _AGENT.format(private=PRIVATE, task=run_id, lines=random.choice([2, 5, 20]))
         terms = {"workspace": random.choice(WORKSPACES[:-1]), "max_attempts": random.choice([1, 3])}
         user, cancelled = f"user{random.randrange(3)}", random.random() < 0.15
-        async with asyncio.TaskGroup() as beside:
+        async with asyncio.TaskGroup() as group:
             if cancelled:
-                beside.create_task(self._cancel_soon(run_id))
+                group.create_task(self._cancel_soon(run_id))
             run = await self.hand_off(run_id, script, user, **terms)
         if run:
             await self._perhaps_delete(run_id, random)
@@ -132,7 +134,7 @@ class Traffic(AsyncExitStack):
             self.history.acks.append(Ack(f"plan/{plan_id}", "stream_erased"))
 
     async def _set_routing(self, *_):
-        """To what it is already, so that only its version moves."""
+        """Set routing to its current values, so that only its version changes."""
         version = self._done["routing"] + 1
         routing = await self.admin.set_routing(replace(ACTIVE_ROUTING, expected_version=version))
         self.history.acks.append(Ack("routing/current", "routing_set", routing.position, nth=version + 1))
@@ -150,7 +152,7 @@ class Traffic(AsyncExitStack):
         self.history.acks.append(stopping if run.status == "waiting" else ended)
 
     async def hand_off(self, run_id, script, user, **terms):
-        """What a Portal does with a task. Returns the orchestrator's run, if it was asked."""
+        """Hand off a task as a Portal does. Returns the orchestrator's run, or None if there is none."""
         task = Task(run_id, "page_data", user_id=f"{PRIVATE}-{user}", session_id=PRIVATE)
         work = Work(instruction=script, executor="command", tenant_id="t1", authorized=True, **terms)
         self.history.users[run_id] = user

@@ -1,4 +1,4 @@
-"""The checker. A check reads a history, and yields an objection for each breach that it finds."""
+"""The checker. Each check reads a `History` and yields a message for each violation that it finds."""
 
 from tests.faults.storm.checks import effects, log, state
 
@@ -20,5 +20,5 @@ CHECKS = (
 
 
 def violations(history):
-    """By the name of its check, the first few of each kind."""
+    """Map the name of each failed check to its first five violations."""
     return {check.__name__: found[:5] for check in CHECKS if (found := list(check(history)))}

@@ -1,21 +1,21 @@
-"""What must be true of the files that agents, tools and Native wrote. The log has no say in these."""
+"""Checks on the files that agents, tools and Native wrote. They do not rely on the log."""
 
 from collections import Counter
 from itertools import groupby
 
 
 def one_writer_at_a_time(history):
-    """A writer whose lines are not all together was still at work after another had begun."""
+    """If a writer's lines are not contiguous, it was still working after another writer had started."""
     for workspace, writes in history.writes.items():
-        spells = Counter(writer for writer, _ in groupby(writes, _writer))
-        for writer, count in spells.items():
+        blocks = Counter(writer for writer, _ in groupby(writes, _writer))
+        for writer, count in blocks.items():
             if count > 1:
                 yield f"{writer} shared the workspace {workspace}"
 
 
 def native_or_orchestrator(history):
     for task in _launches(history).keys() & history.native:
-        yield f"{task} ran both in Native and here"
+        yield f"{task} ran both in Native and in the orchestrator"
 
 
 def repeated_only_if_safe(history):
@@ -30,7 +30,7 @@ def success_was_real(history):
 
 
 def _writer(write):
-    """An agent has a workspace for one launch. A plan has it for all its steps, which may run side by side."""
+    """Who held the workspace: one launch of an agent, or a whole plan, whose steps may run concurrently."""
     plan, _, step = write.task.partition(".")
     return plan if step else write
 

@@ -1,10 +1,10 @@
-"""What must be true of the log. These share no code with the rules that wrote it."""
+"""Checks on the event log. They share no code with the rules that wrote it."""
 
 import re
 from collections import Counter
 from datetime import timedelta
 
-_OF_THE_KIT = re.compile(r"portal/[0-9a-f]{32}-(\d+)")
+_KIT_EVENT_STREAM = re.compile(r"portal/[0-9a-f]{32}-(\d+)")
 _LEASE_ENDS = {
     f"executor_job_{end}" for end in ("retry_scheduled", "succeeded", "failed", "timed_out", "cancelled")
 }
@@ -13,17 +13,17 @@ _LEASE_ENDS = {
 def acknowledged_once(history):
     times = Counter((row.stream, row.type) for row in history.log)
     streams = {row.position: row.stream for row in history.log}
-    told = {(ack.stream, ack.type): ack.nth for ack in history.acks}
+    expected = {(ack.stream, ack.type): ack.nth for ack in history.acks}
     for ack in dict.fromkeys(history.acks):
-        if (found := times[ack.stream, ack.type]) != told[ack.stream, ack.type]:
+        if (found := times[ack.stream, ack.type]) != expected[ack.stream, ack.type]:
             yield f"{ack.stream} has {ack.type} {found} times"
         elif ack.position and streams.get(ack.position) != ack.stream:
             yield f"{ack.stream} was acknowledged at {ack.position}, where the log has something else"
 
 
 def no_gap_in_portals_events(history):
-    """The kit's event ids are its boot's id and a serial."""
-    serials = [int(found[1]) for row in history.log if (found := _OF_THE_KIT.fullmatch(row.stream))]
+    """The id of an event from the kit is a boot id followed by a serial number."""
+    serials = [int(found[1]) for row in history.log if (found := _KIT_EVENT_STREAM.fullmatch(row.stream))]
     for expected, serial in enumerate(sorted(serials), 1):
         if serial != expected:
             yield f"the kit's event {serial} is in the place of {expected}"

@@ -1,4 +1,4 @@
-"""What must be true of everything beside the log, once the site is at rest."""
+"""Checks on the final state outside the log: read models, subscribers, private values and crashes."""
 
 
 def read_models_equal_a_fresh_fold(history):
@@ -23,9 +23,9 @@ def nothing_private_is_public(history):
 
 
 def nothing_crashed(history):
-    """A restart would hide a process that cannot ride out an outage by itself."""
+    """Processes are restarted, which would otherwise hide one that cannot survive an outage."""
     for name, times in history.crashes.items():
-        yield f"{name} exited {times} times of its own accord"
+        yield f"{name} exited {times} times without being killed"
     for place, text in history.public.items():
         if "Traceback" in text:
             yield f"{place}: {text[text.index('Traceback') :][:3000]}"

@@ -3,16 +3,16 @@
 import sys
 
 
-def break_the_fence():
-    """An agent is left to run for an hour after its lease."""
+def break_the_lease_deadline():
+    """Let an agent run for an hour after its lease has expired."""
     from memind_orchestrator.worker.lease_deadline import LeaseDeadline
 
-    honest = LeaseDeadline.__init__
-    LeaseDeadline.__init__ = lambda fence, deadline: honest(fence, deadline + 3600)
+    original = LeaseDeadline.__init__
+    LeaseDeadline.__init__ = lambda self, deadline: original(self, deadline + 3600)
 
 
 def break_deduplication():
-    """A Portal event is recorded as often as it comes."""
+    """Record a Portal event every time it arrives."""
     from memind_domain.evidence import streams as evidence
     from memind_domain.handlers import HANDLERS
     from memind_domain.handlers.handler import Handler
@@ -26,6 +26,6 @@ def break_deduplication():
 
 
 if "worker" in sys.orig_argv:
-    break_the_fence()
+    break_the_lease_deadline()
 if "engine" in sys.orig_argv:
     break_deduplication()
