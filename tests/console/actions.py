@@ -1,4 +1,4 @@
-"""What the tests of the console say often."""
+"""Actions and locators that the console's tests share."""
 
 from memind_schemas.routing import SetRouting
 

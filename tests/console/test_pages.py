@@ -27,7 +27,7 @@ async def operator(stack, page, console):
     return page
 
 
-async def test_logging_in_and_out_leaves_the_token_nowhere(stack, page, console):
+async def test_logging_in_and_out_does_not_store_the_token(stack, page, console):
     token, asked = stack.setting("admin_token"), []
     page.on("request", lambda request: asked.append(request.url))
     await page.goto(f"{console}#/jobs")
@@ -44,7 +44,7 @@ async def test_logging_in_and_out_leaves_the_token_nowhere(stack, page, console)
     await expect(page.get_by_label("Token")).to_have_value("")
 
 
-async def test_an_auditor_is_offered_no_commands_and_is_out_once_revoked(page, console, admin):
+async def test_an_auditor_is_offered_no_commands_and_is_logged_out_when_revoked(page, console, admin):
     await route(admin, "shadow", user_allowlist=("private-user",))
     await log_in(page, f"{console}#/routing", await admin.issue_token("onlooker", "auditor"))
     await expect(card(page, "History")).to_contain_text("1 named user")

@@ -1,4 +1,4 @@
-"""A plan's way through the console: the queue, the review, its progress and its replay."""
+"""Plans in the console: the review queue, the review, the run's progress and its replay."""
 
 import pytest
 from playwright.async_api import expect
@@ -50,7 +50,7 @@ async def test_a_reviewer_approves_a_plan_watches_it_run_and_replays_it(stack, p
     await expect(page.get_by_role("region", name="Run at position")).to_contain_text("Waiting")
 
 
-async def test_an_approval_does_not_pass_to_a_plan_that_changed_behind_the_dialog(
+async def test_an_approval_is_refused_if_the_plan_changed_while_the_dialog_was_open(
     stack, page, console, admin, site
 ):
     plan = await site.frozen(act("first"))

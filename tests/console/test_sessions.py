@@ -1,4 +1,4 @@
-"""Log-in, cookies and the guards around them, over plain HTTP."""
+"""Log-in, session cookies and CSRF protection, over plain HTTP."""
 
 import aiohttp
 import pytest
@@ -7,14 +7,14 @@ from aiohttp.test_utils import unused_port
 from memind_schemas.errors import SETTING_PREFIX
 from tests.support import eventually, extra_process
 
-OWN = {"Memind-Console": "1"}
+CSRF_HEADER = {"Memind-Console": "1"}
 
 
 @pytest.fixture
 async def call(console):
     async with aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar()) as http:
 
-        async def call(method, path, cookie=None, headers=OWN, base=console, **options):
+        async def call(method, path, cookie=None, headers=CSRF_HEADER, base=console, **options):
             headers = headers | ({"Cookie": f"memind_console={cookie}"} if cookie else {})
             async with http.request(method, base + path, headers=headers, **options) as response:
                 await response.read()
@@ -27,14 +27,14 @@ async def call(console):
 def log_in(call):
     async def log_in(token, **headers):
         response = await call(
-            "POST", "api/session", headers=OWN | {"Authorization": f"Bearer {token}"} | headers
+            "POST", "api/session", headers=CSRF_HEADER | {"Authorization": f"Bearer {token}"} | headers
         )
         return response.cookies["memind_console"]
 
     return log_in
 
 
-async def test_the_cookie_is_guarded_and_opens_only_the_console(stack, call, log_in):
+async def test_the_cookie_has_its_security_flags_and_is_valid_only_for_the_console(stack, call, log_in):
     token = stack.setting("admin_token")
     cookie = await log_in(token)
     assert (cookie["httponly"], cookie["samesite"], cookie["path"]) == (True, "Strict", "/console")
@@ -50,12 +50,14 @@ async def test_the_cookie_is_guarded_and_opens_only_the_console(stack, call, log
 @pytest.mark.parametrize("role", ["service", "worker", "agent"])
 async def test_a_programs_token_does_not_log_in(stack, call, role):
     response = await call(
-        "POST", "api/session", headers=OWN | {"Authorization": f"Bearer {stack.setting(f'{role}_token')}"}
+        "POST",
+        "api/session",
+        headers=CSRF_HEADER | {"Authorization": f"Bearer {stack.setting(f'{role}_token')}"},
     )
     assert (response.status, dict(response.cookies)) == (403, {})
 
 
-@pytest.mark.parametrize("headers", [{}, OWN | {"Sec-Fetch-Site": "same-site"}])
+@pytest.mark.parametrize("headers", [{}, CSRF_HEADER | {"Sec-Fetch-Site": "same-site"}])
 async def test_a_command_from_another_origin_is_refused(stack, call, log_in, admin, headers):
     cookie, before = await log_in(stack.setting("admin_token")), await admin.get_routing()
     assert (await call("POST", "api/commands/routing.stop", cookie.value, headers)).status == 403
@@ -71,7 +73,7 @@ async def test_a_session_has_its_holders_role_and_no_other(call, log_in, admin):
         assert (await call("GET", "api/session", altered)).status == 401
 
 
-async def test_a_session_ends_with_log_out_with_age_and_with_its_token(call, log_in, admin, db):
+async def test_a_session_ends_on_log_out_on_expiry_and_when_its_token_is_revoked(call, log_in, admin, db):
     token = await admin.issue_token("leaver", "admin")
     aged = (await log_in(token)).value
     await db.execute("update memind_orchestrator.console_sessions set expires_at = now()")
@@ -100,7 +102,7 @@ async def test_another_api_process_honours_the_session(stack, call, log_in):
         assert (await eventually(answer, 90)).status == 200
 
 
-async def test_the_root_leads_to_a_page_under_a_strict_policy(stack, call, console):
+async def test_the_root_redirects_to_a_page_with_a_strict_content_security_policy(stack, call, console):
     response = await call("GET", "/", base=stack.setting("url"))
     policy = response.headers["Content-Security-Policy"]
     assert str(response.url) == console

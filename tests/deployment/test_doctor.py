@@ -32,8 +32,8 @@ def settings_of(stack, *names):
     return {name: everything[name] for name in names or everything}
 
 
-def troubles(**settings):
-    """What is wrong and how to mend it, by check."""
+def problems(**settings):
+    """Run the doctor, and return the text of its warnings and failures by check."""
     ended = cli("doctor", "--json", **settings)
     report = json.loads(ended.stdout)
     assert report["healthy"] == all(each["status"] != "failed" for each in report["findings"])
@@ -48,15 +48,15 @@ def troubles(**settings):
 
 
 @asynccontextmanager
-async def altered(db, harm, mend):
-    await db.execute(harm)
+async def altered(db, change, undo):
+    await db.execute(change)
     try:
         yield
     finally:
-        await db.execute(mend)
+        await db.execute(undo)
 
 
-async def test_a_sound_stack_passes_shows_no_secret_and_is_left_as_it_was(stack, db):
+async def test_a_healthy_stack_passes_unchanged_and_no_secret_is_printed(stack, db):
     head = "select position from memind_orchestrator.head"
     before = await db.fetchval(head)
     ended = stack.cli("doctor", "--strict")
@@ -67,13 +67,13 @@ async def test_a_sound_stack_passes_shows_no_secret_and_is_left_as_it_was(stack,
 
 
 @pytest.mark.parametrize("held", ["database_url", "url", "nats_url worker_token", "url nats_url admin_token"])
-def test_it_makes_do_with_the_credentials_that_it_has(stack, held):
-    assert troubles(**settings_of(stack, *held.split())) == {}
+def test_it_works_with_only_some_credentials(stack, held):
+    assert problems(**settings_of(stack, *held.split())) == {}
 
 
 def test_bad_and_misspelt_settings_are_named(stack):
     settings = settings_of(stack, "url")
-    found = troubles(**settings, lease_ms="soon", kill_swich=1, service_token="same", admin_token="same")
+    found = problems(**settings, lease_ms="soon", kill_swich=1, service_token="same", admin_token="same")
     assert "LEASE_MS: Input should be a valid integer" in found["settings"]
     assert f"did you mean {SETTING_PREFIX}KILL_SWITCH?" in found["settings"]
     assert "are equal" in found["tokens"]
@@ -81,16 +81,16 @@ def test_bad_and_misspelt_settings_are_named(stack):
         0,
         1,
     ]
-    assert "must start with http://" in troubles(url="localhost:7420")["settings"]
+    assert "must start with http://" in problems(url="localhost:7420")["settings"]
 
 
 def test_without_a_deployment_it_fails(tmp_path):
-    assert "memind-orchestrator up" in troubles(data_dir=tmp_path)["deployment"]
+    assert "memind-orchestrator up" in problems(data_dir=tmp_path)["deployment"]
 
 
 def test_servers_that_are_down_are_named_without_their_passwords():
     (port,) = free_ports(1)
-    found = troubles(
+    found = problems(
         url=f"http://127.0.0.1:{port}",
         nats_url=f"nats://127.0.0.1:{port}",
         database_url=f"postgresql://memind:hush-hush@127.0.0.1:{port}/memind",
@@ -100,7 +100,7 @@ def test_servers_that_are_down_are_named_without_their_passwords():
 
 
 def test_a_wrong_token_and_a_wrong_count_of_replicas_are_found(stack):
-    found = troubles(**settings_of(stack) | {"worker_token": "not-the-workers-token", "stream_replicas": 3})
+    found = problems(**settings_of(stack) | {"worker_token": "not-the-workers-token", "stream_replicas": 3})
     assert "WORKER_TOKEN" in found["api:worker"] and "WORKER_TOKEN" in found["broker:worker"]
     assert "1 of the 3 copies" in found[f"stream:{PROJECTION_STREAM}"]
 
@@ -111,13 +111,13 @@ async def test_a_database_that_is_unsafe_or_unguarded_is_found(stack, db):
         altered(db, "alter role memind set synchronous_commit = off", "alter role memind reset all"),
         altered(db, f"{events} disable trigger only_erasure", f"{events} enable trigger only_erasure"),
     ):
-        found = troubles(**settings)
+        found = problems(**settings)
     assert "synchronous_commit = off" in found["database:durability"]
     assert f"`{events} enable trigger only_erasure`" in found["database:append-only"]
 
     rename = "alter trigger {} on memind_orchestrator.head rename to {}".format
     async with altered(db, rename("keep_head", "other"), rename("other", "keep_head")):
-        assert "keep_head on memind_orchestrator.head is missing" in str(troubles(**settings))
+        assert "keep_head on memind_orchestrator.head is missing" in str(problems(**settings))
 
 
 async def test_migrations_that_are_missing_or_newer_are_found(stack, db):
@@ -125,9 +125,9 @@ async def test_migrations_that_are_missing_or_newer_are_found(stack, db):
     async with altered(
         db, f"insert into {table} values ('999.sql')", f"delete from {table} where name = '999.sql'"
     ):
-        assert "a newer release" in troubles(database_url=url)["database:migrations"]
+        assert "a newer release" in problems(database_url=url)["database:migrations"]
     empty = url.removesuffix("memind") + "postgres"
-    assert "001_log.sql is not applied" in troubles(database_url=empty)["database:migrations"]
+    assert "001_log.sql is not applied" in problems(database_url=empty)["database:migrations"]
 
 
 async def test_a_standby_is_not_taken_for_the_primary(tmp_path):
@@ -135,7 +135,7 @@ async def test_a_standby_is_not_taken_for_the_primary(tmp_path):
     async with Deployment(tmp_path) as deployment:
         with pytest.raises(asyncpg.ReadOnlySQLTransactionError):
             await deployment.postgres(url, files={"standby.signal": b""})
-        assert "read-only standby" in troubles(database_url=url)["database"]
+        assert "read-only standby" in problems(database_url=url)["database"]
 
 
 async def test_a_clock_that_is_off_is_found(stack, monkeypatch):
@@ -154,8 +154,8 @@ async def test_a_broker_that_is_open_or_out_of_date_is_found(tmp_path):
     async with Deployment(tmp_path) as deployment:
         await deployment.nats(open_port, "")
         await deployment.nats(stale_port, f"max_payload: 65536\n{deployment.jetstream('one')}{stale}")
-        assert "without credentials" in troubles(nats_url=f"nats://127.0.0.1:{open_port}")["broker"]
-        found = troubles(nats_url=f"nats://127.0.0.1:{stale_port}", **TOKENS)
+        assert "without credentials" in problems(nats_url=f"nats://127.0.0.1:{open_port}")["broker"]
+        found = problems(nats_url=f"nats://127.0.0.1:{stale_port}", **TOKENS)
     assert "may not send run.cancel;" in found["broker:service"]
     assert "no engine answers" in found["broker:worker"]
     assert "65536 bytes" in found["broker:max_payload"]
@@ -175,18 +175,18 @@ async def test_a_stream_that_would_lose_or_refuse_events_is_found(tmp_path, conf
         deployment.push_async_callback(nats.close)
         await nats.jetstream().add_stream(name=INGEST_STREAM, subjects=[INGEST_SUBJECT], **config)
         await nats.jetstream().publish(INGEST_SUBJECT, b"{}")
-        assert fault in troubles(nats_url=url, internal_token=token)[f"stream:{INGEST_STREAM}"]
+        assert fault in problems(nats_url=url, internal_token=token)[f"stream:{INGEST_STREAM}"]
 
 
 async def test_routing_that_hands_over_to_closed_gates_and_no_worker_is_found(stack, admin):
     settings, version = settings_of(stack, "url", "service_token"), (await admin.get_routing()).version
     await admin.set_routing(SetRouting(expected_version=version, mode="active", execution_enabled=True))
-    found = troubles(**settings)
+    found = problems(**settings)
     assert "EXECUTION_ENABLED" in found["gates"] and "EXECUTORS" not in found["gates"]
     assert "ALLOWED_USERS is empty" in found["gates"]
     assert "no healthy worker runs aider" in found["workers"]
     stopped = await admin.stop_execution()
-    assert "emergency stop" in troubles(**settings)["gates"]
+    assert "emergency stop" in problems(**settings)["gates"]
     await admin.set_routing(SetRouting(expected_version=stopped.version, mode="off"))
 
 
@@ -200,7 +200,7 @@ async def test_a_held_workspace_and_a_full_queue_are_found(new_stack):
         )
         await worker.complete_job(CompleteJob(*lease, "failed", confirmed_stopped=False))
         await admin.get_job((await admin.start_run(active(executor="goosed"))).job_id)
-    found = troubles(**settings_of(stack, "url", "service_token"))
+    found = problems(**settings_of(stack, "url", "service_token"))
     assert "site-a is held" in found["workspaces"]
     assert found["gates"].startswith("warning") and "MAX_ACTIVE_JOBS is reached" in found["gates"]
 
@@ -209,7 +209,7 @@ async def test_frozen_services_are_found(stack, client):
     settings, processes = settings_of(stack, "url", "database_url"), stack.processes()
 
     async def leases_lapsed():
-        found = await asyncio.to_thread(troubles, **settings)
+        found = await asyncio.to_thread(problems, **settings)
         return {"log", "lag:runs"} <= found.keys() and found
 
     with paused(processes["projector runs"]):
@@ -219,4 +219,4 @@ async def test_frozen_services_are_found(stack, client):
     assert "`memind-orchestrator projector runs`" in found["probe:projector:runs"]
     assert "`memind-orchestrator engine`" in found["probe:engine"]
     assert "events behind" in found["lag:runs"] and "failed: 0 events" not in found["lag:runs"]
-    await eventually(lambda: not troubles(**settings), 60)
+    await eventually(lambda: not problems(**settings), 60)

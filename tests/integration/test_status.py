@@ -2,14 +2,21 @@
 
 from typing import get_args
 
+import aiohttp
+from msgspec.structs import replace
+
+from memind_orchestrator.doctor.execution import check_execution
 from memind_schemas import commands, reads
 from memind_schemas.codec import encode
 from memind_schemas.execution import Gate
+from memind_schemas.plan.catalogue import UpdateCatalogue
 from memind_schemas.routing import SetRouting
 from memind_schemas.search import FindJobs, FindRuns
 from memind_schemas.status import GetStatus
 from memind_schemas.workers import Heartbeat
-from tests.support import OPEN_GATES, active, new_id, observing, paused, wait_until_published
+from tests.integration.plans.plan_fixture import PlanFixture
+from tests.support import ACTIVE_ROUTING, OPEN_GATES, active, new_id, observing, paused, wait_until_published
+from tests.unit.plan import given
 
 
 def closed(status):
@@ -50,6 +57,39 @@ async def test_the_status_follows_gates_queues_and_lag(new_stack):
         assert (stopped.routing.version, stopped.routing.stopped) == (2, True)
         assert "kill_switch" in closed(stopped)
         assert next(each for each in stopped.projectors if each.name == "runs").lag > 0
+
+
+async def test_the_status_the_metrics_and_the_doctor_agree_with_the_engine_about_plan_runs(
+    new_stack, tmp_path
+):
+    stack = new_stack(
+        **OPEN_GATES | {"executors": "plan", "max_active_jobs": 1, "worker_timeout_ms": 600_000}
+    )
+    async with stack.client("admin") as admin, stack.client("worker") as worker:
+
+        async def views():
+            status = await admin.read(reads.GET_STATUS, GetStatus())
+            findings = {each.check: each.status async for each in check_execution(stack.data_dir)}
+            return closed(status), findings
+
+        await admin.set_routing(ACTIVE_ROUTING)
+        await admin.send(commands.UPDATE_CATALOGUE, UpdateCatalogue(given.TOOLS))
+        await worker.heartbeat(Heartbeat("w1", ("tool:echo",)))
+        assert await views() == ([], {"gates": "ok", "workers": "ok"})
+
+        plans = PlanFixture(tmp_path, admin)
+        run = await plans.start(given.call("a"))
+        assert run.status == "waiting"
+        stopped = await admin.stop_execution()
+        assert (await plans.outcome(run))[0] == "halted"
+        await admin.set_routing(replace(ACTIVE_ROUTING, expected_version=stopped.version))
+
+        assert (await plans.start(given.call("a"))).decision.closed_gates == ("admission",)
+        assert await views() == (["admission"], {"gates": "warning", "workers": "ok"})
+    async with aiohttp.request("GET", f"{stack.setting('url')}/metrics") as response:
+        metrics = await response.text()
+    assert 'memind_gate_open{gate="admission"} 0.0' in metrics
+    assert 'memind_gate_open{gate="worker_health"} 1.0' in metrics
 
 
 async def test_search_takes_a_prefix_literally_and_skips_what_was_deleted(client):

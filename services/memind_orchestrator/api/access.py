@@ -1,4 +1,4 @@
-"""Who is calling, by their bearer token."""
+"""Authentication by bearer token, and the role check for each route."""
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -14,14 +14,19 @@ CALLER = web.RequestKey("caller", Caller)
 
 
 class Authenticator:
+    """Identifies the caller of a request from its bearer token: a role's shared token, or a person's own."""
+
     def __init__(self, tokens: Tokens, database: Database) -> None:
-        # Looking up a digest takes the same time however much of the token was right.
+        # Tokens are looked up by digest, so the lookup's timing reveals nothing about a token.
         self._roles = {person.digest(tokens.of(role)): Caller(role) for role in ROLES}
         self._database = database
 
     @web.middleware
     async def identify(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        """A person's token is looked up in the log every time, so a revocation needs no word to the api."""
+        """Set `request[CALLER]` if the token is valid.
+
+        A person's token is looked up in the log on every request, so a revocation takes effect at once.
+        """
         token = _bearer(request) or ""
         digest = person.digest(token)
         if caller := self._roles.get(digest):
@@ -34,7 +39,7 @@ class Authenticator:
         return await handler(request)
 
     def require_role(self, request: web.Request, required: Role) -> str:
-        """The caller, as the engine's subjects name them."""
+        """Refuse a caller who may not act as `required`. Return the caller as named in the engine's subjects."""
         caller: Caller | None = request.get(CALLER)
         if caller is None:
             if _bearer(request) is None:

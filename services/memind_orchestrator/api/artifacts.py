@@ -1,4 +1,4 @@
-"""Artifacts' bytes: a worker sends and fetches them under a live lease, and the run's owner reads them."""
+"""Routes that upload and download artifacts."""
 
 import hashlib
 from typing import Any
@@ -28,16 +28,20 @@ from memind_schemas.fields import Id, Sha256
 _TOO_LARGE = f"an artifact is at most {MAX_ARTIFACT_BYTES} bytes"
 
 
-class _Blob(Request):
+class _ArtifactKey(Request):
     job_id: Id
     sha256: Sha256
 
 
 class ArtifactRoutes:
-    def __init__(self, database: Database, link: ReconnectingConnection, access: Authenticator) -> None:
+    """Workers upload artifacts and download inputs under a live lease. Services download any artifact."""
+
+    def __init__(
+        self, database: Database, link: ReconnectingConnection, authenticator: Authenticator
+    ) -> None:
         self._database = database
         self._broker = link
-        self._access = access
+        self._authenticator = authenticator
         self.routes = [
             ("PUT", UPLOAD_PATH, self._upload),
             ("GET", INPUT_PATH, self._fetch_input),
@@ -45,7 +49,7 @@ class ArtifactRoutes:
         ]
 
     async def _upload(self, request: web.Request) -> web.Response:
-        actor = self._access.require_role(request, "worker")
+        actor = self._authenticator.require_role(request, "worker")
         if (request.content_length or 0) > MAX_ARTIFACT_BYTES:
             raise Refusal("too_large", _TOO_LARGE)
         try:
@@ -53,31 +57,33 @@ class ArtifactRoutes:
         except web.HTTPRequestEntityTooLarge:
             raise Refusal("too_large", _TOO_LARGE) from None
         digest = hashlib.sha256(content).hexdigest()
-        described = {
+        description = {
             **request.match_info,
             "mediaType": request.content_type,
             "size": len(content),
             "sha256": digest,
         }
-        artifact = await self._ask(actor, commands.ATTACH_ARTIFACT, request, artifact=described)
+        artifact = await self._ask_engine(actor, commands.ATTACH_ARTIFACT, request, artifact=description)
         async with self._database.connection() as db:
             await artifacts.put(db, artifact.job_id, artifact.sha256, content)
         return responses.json(encode(artifact), 201)
 
     async def _fetch_input(self, request: web.Request) -> web.Response:
-        actor = self._access.require_role(request, "worker")
-        artifact = await self._ask(actor, commands.FIND_INPUT, request, sha256=request.match_info["sha256"])
+        actor = self._authenticator.require_role(request, "worker")
+        artifact = await self._ask_engine(
+            actor, commands.FIND_INPUT, request, sha256=request.match_info["sha256"]
+        )
         return await self._send(artifact.job_id, artifact.sha256)
 
     async def _fetch(self, request: web.Request) -> web.Response:
-        self._access.require_role(request, "service")
-        blob = decode_parameters(dict(request.match_info), _Blob)
-        return await self._send(blob.job_id, blob.sha256)
+        self._authenticator.require_role(request, "service")
+        key = decode_parameters(dict(request.match_info), _ArtifactKey)
+        return await self._send(key.job_id, key.sha256)
 
-    async def _ask(
+    async def _ask_engine(
         self, actor: str, command: commands.Command[Any, ArtifactRef], request: web.Request, **fields: Any
     ) -> ArtifactRef:
-        """Only the engine knows whether a lease is live."""
+        """Send a command with the request's lease token. Only the engine knows whether a lease is live."""
         if LEASE_HEADER not in request.headers:
             raise Refusal("invalid_request", f"{LEASE_HEADER}: send the job's lease token in this header")
         lease: dict[str, Any] = {
@@ -99,6 +105,6 @@ class ArtifactRoutes:
             raise Refusal(
                 "internal_error", "sha256: the stored bytes were changed; restore them from a backup"
             )
-        # An agent wrote it, so no browser may take it for a page.
+        # An agent wrote the content, so a browser must never render it.
         headers = {"X-Content-Type-Options": "nosniff", "Content-Disposition": "attachment"}
         return web.Response(body=content, content_type="application/octet-stream", headers=headers)

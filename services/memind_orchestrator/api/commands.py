@@ -1,4 +1,4 @@
-"""Relays a command to the engine. The api decides nothing, so HTTP and NATS cannot disagree."""
+"""Relays commands to the engine. The api decides nothing, so a command behaves the same over HTTP and NATS."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -17,7 +17,7 @@ from memind_schemas.commands import Command
 from memind_schemas.errors import Refusal
 
 ENGINE_TIMEOUT_SECONDS = 4.0
-"""A command sent to an engine that has just died is lost. By then a standby leads, and a retry reaches it."""
+"""A command sent to an engine that has just died gets no reply. After this long a standby leads, so a retry works."""
 
 
 class _Outcome(Record):
@@ -25,9 +25,12 @@ class _Outcome(Record):
 
 
 async def relay(
-    link: ReconnectingConnection, access: Authenticator, command: Command[Any, Any], request: web.Request
+    link: ReconnectingConnection,
+    authenticator: Authenticator,
+    command: Command[Any, Any],
+    request: web.Request,
 ) -> web.Response:
-    actor = access.require_role(request, command.role)
+    actor = authenticator.require_role(request, command.role)
     if request.query:
         raise Refusal("invalid_request", "a command takes no query string; put its fields in the JSON body")
     check_size(request.content_length or 0)
@@ -46,6 +49,7 @@ async def relay(
 
 
 def _with_path_fields(body: bytes, path: Mapping[str, str]) -> bytes:
+    """Merge the route's path parameters into the JSON body."""
     fields = decode(body, dict[str, Raw])
     for name, value in path.items():
         if name in fields and decode(bytes(fields[name]), object) != value:

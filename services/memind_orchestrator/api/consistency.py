@@ -1,4 +1,4 @@
-"""Holds a read until its read model has reached the log's head as of the request."""
+"""Strong consistency: a read waits until its read model includes every event recorded before the request."""
 
 import asyncio
 from collections import defaultdict
@@ -19,10 +19,12 @@ _POLL_SECONDS = 0.1
 
 
 class ProjectionWaiter:
-    def __init__(self, database: Database, link: ReconnectingConnection, patience: float) -> None:
+    """Waits for a read model to reach a position, using the projector's progress messages and polling."""
+
+    def __init__(self, database: Database, link: ReconnectingConnection, timeout: float) -> None:
         self._database = database
         self._broker = link
-        self._patience = patience
+        self._timeout = timeout
         self._waiting: defaultdict[str, dict[asyncio.Future[int], int]] = defaultdict(dict)
 
     async def on_progress(self, message: Msg) -> None:
@@ -32,11 +34,11 @@ class ProjectionWaiter:
                 reached.set_result(position)
 
     async def wait_for(self, projection: Projection, consistency: Consistency) -> int:
-        """The read model's position, once it is far enough."""
-        folded, target = await self._standing(projection)
+        """Wait until the read model is as current as `consistency` requires, and return its position."""
+        folded, target = await self._checkpoint(projection)
         if consistency == "eventual":
             target = 0
-        deadline = asyncio.get_running_loop().time() + self._patience
+        deadline = asyncio.get_running_loop().time() + self._timeout
         while folded is None or folded < target:
             if asyncio.get_running_loop().time() > deadline:
                 raise Refusal(
@@ -44,15 +46,17 @@ class ProjectionWaiter:
                     f"the {projection.name} projector is at position {folded or 0} of {target}; "
                     "try again, or add ?consistency=eventual",
                 )
-            folded = await self._hurry(projection, target) or (await self._standing(projection)).folded
+            folded = (
+                await self._wake_and_wait(projection, target) or (await self._checkpoint(projection)).folded
+            )
         return folded
 
-    async def _standing(self, projection: Projection) -> checkpoints.Checkpoint:
+    async def _checkpoint(self, projection: Projection) -> checkpoints.Checkpoint:
         async with self._database.connection() as db:
             return await checkpoints.read(db, projection)
 
-    async def _hurry(self, projection: Projection, target: int) -> int | None:
-        """Wake the projector and listen for its word. None if that does not come: NATS may be down."""
+    async def _wake_and_wait(self, projection: Projection, target: int) -> int | None:
+        """Wake the projector and return the position it reports, or None if no report comes (NATS may be down)."""
         waiting = self._waiting[internal.checkpoint_subject(projection.name)]
         reached: asyncio.Future[int] = asyncio.get_running_loop().create_future()
         waiting[reached] = max(target, 1)

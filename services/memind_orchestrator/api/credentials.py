@@ -1,4 +1,4 @@
-"""Which token a caller holds now. What outlasts a request, a session or a stream, ends when that changes."""
+"""Looks up a caller's current token, so that console sessions and streams end when it is revoked or replaced."""
 
 from memind_domain import person
 from memind_orchestrator.settings import Tokens
@@ -13,7 +13,7 @@ class Credentials:
         self._database = database
 
     async def digest(self, caller: Caller) -> str | None:
-        """None if they hold no token for this role."""
+        """The digest of the caller's current token, or None if they have none for this role."""
         if caller.person is None:
             return self._shared.get(caller)
         async with self._database.connection() as db:

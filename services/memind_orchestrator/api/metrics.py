@@ -1,4 +1,4 @@
-"""`/metrics` for Prometheus. Anyone may read it, so it holds counts and states, and no id or content."""
+"""`/metrics` for Prometheus. It needs no token, so it exposes only counts and states, never ids or content."""
 
 import asyncio
 import time
@@ -18,62 +18,68 @@ from memind_schemas.errors import Refusal
 from memind_schemas.health import Health
 from memind_schemas.status import GetStatus, Status
 
-_FRESH_SECONDS = 1.0
+_CACHE_SECONDS = 1.0
 
 
 class MetricsRoute:
-    """However many ask, the deployment is looked at once a second at most."""
+    """Serves the metrics, and caches them for a second so that scrapes cannot overload the deployment."""
 
-    def __init__(self, source: QueryContext) -> None:
-        self._source = source
-        self._looking = asyncio.Lock()
+    def __init__(self, context: QueryContext) -> None:
+        self._context = context
+        self._collecting = asyncio.Lock()
         self._text, self._stale_at = b"", 0.0
 
     async def serve(self, request: web.Request) -> web.Response:
-        async with self._looking:
+        async with self._collecting:
             if time.monotonic() >= self._stale_at:
-                self._text = await self._look()
-                self._stale_at = time.monotonic() + _FRESH_SECONDS
+                self._text = await self._collect()
+                self._stale_at = time.monotonic() + _CACHE_SECONDS
         return web.Response(
             body=self._text, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
         )
 
-    async def _look(self) -> bytes:
-        """A part that does not answer has no figures, and its probe says so."""
-        source, standing, engine = self._source, None, b""
-        health = await probes.health(source.database, source.link)
+    async def _collect(self) -> bytes:
+        """A service that does not answer contributes no metrics, and its `probe_up` is 0."""
+        context, current, engine = self._context, None, b""
+        health = await probes.health(context.database, context.link)
         with suppress(Refusal, TimeoutError):
             async with asyncio.timeout(2):
-                standing = await status.get_status(GetStatus(), source)
+                current = await status.get_status(GetStatus(), context)
         with suppress(Refusal):
-            engine = await source.link.send_request(internal.METRICS_SUBJECT, b"", 1)
-        return generate_latest(_Deployment(health, standing)) + engine
+            engine = await context.link.send_request(internal.METRICS_SUBJECT, b"", 1)
+        return generate_latest(_StatusCollector(health, current)) + engine
 
 
-class _Deployment:
-    def __init__(self, health: Health, standing: Status | None) -> None:
+class _StatusCollector:
+    """A Prometheus collector that turns the health probes and the status into gauges."""
+
+    def __init__(self, health: Health, current: Status | None) -> None:
         self._health = health
-        self._standing = standing
+        self._status = current
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        probed = {probe.name: probe.ok for probe in self._health.probes}
-        yield _gauge("probe_up", "Whether a part answers and is current.", "probe", probed)
-        if (now := self._standing) is None:
+        probes_up = {probe.name: probe.ok for probe in self._health.probes}
+        yield _gauge("probe_up", "Whether a part answers and is current.", "probe", probes_up)
+        if (current := self._status) is None:
             return
-        healthy = sum(worker.healthy for worker in now.fleet.workers)
-        workers = {"true": healthy, "false": len(now.fleet.workers) - healthy}
-        gates = {gate.gate: gate.state == "open" for gate in now.gates if gate.state != "per_run"}
-        yield _gauge("jobs", "Jobs that have not ended.", "status", now.jobs)
-        yield _gauge("runs", "Runs that have not ended.", "status", now.runs)
+        healthy = sum(worker.healthy for worker in current.fleet.workers)
+        workers = {"true": healthy, "false": len(current.fleet.workers) - healthy}
+        gates = {gate.gate: gate.state == "open" for gate in current.gates if gate.state != "per_run"}
+        yield _gauge("jobs", "Jobs that have not ended.", "status", current.jobs)
+        yield _gauge("runs", "Runs that have not ended.", "status", current.runs)
         yield _gauge("workers", "Workers heard from in the last day.", "healthy", workers)
         yield _gauge("gate_open", "Whether a gate lets any run through.", "gate", gates)
-        yield _gauge("routing_mode", "The mode in force.", "mode", {now.routing.mode: 1})
-        lags = {projector.name: projector.lag for projector in now.projectors}
-        ages = {projector.name: projector.lag_seconds for projector in now.projectors}
+        yield _gauge("routing_mode", "The mode in force.", "mode", {current.routing.mode: 1})
+        lags = {projector.name: projector.lag for projector in current.projectors}
+        ages = {projector.name: projector.lag_seconds for projector in current.projectors}
         yield _gauge("projector_lag_events", "Events that a projector has not looked at.", "projector", lags)
         yield _gauge("projector_lag_seconds", "The age of the oldest such event.", "projector", ages)
-        yield GaugeMetricFamily("memind_workspaces_held", "Workspaces held.", len(now.fleet.held_workspaces))
-        yield GaugeMetricFamily("memind_log_position", "The position of the log's last event.", now.position)
+        yield GaugeMetricFamily(
+            "memind_workspaces_held", "Workspaces held.", len(current.fleet.held_workspaces)
+        )
+        yield GaugeMetricFamily(
+            "memind_log_position", "The position of the log's last event.", current.position
+        )
 
 
 def _gauge(name: str, meaning: str, label: str, values: Mapping[Any, float]) -> GaugeMetricFamily:

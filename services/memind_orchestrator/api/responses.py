@@ -1,4 +1,4 @@
-"""JSON responses, and the middleware that gives every failure the contract's shape."""
+"""JSON responses, and the middleware that turns every exception into the documented error body."""
 
 from aiohttp import web
 from aiohttp.typedefs import Handler

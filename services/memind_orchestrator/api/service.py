@@ -1,4 +1,4 @@
-"""The api process: a route for each row of the tables of commands, reads and feeds, and the console."""
+"""The api process. It serves a route for each command, read and feed in `memind_schemas`, and the console."""
 
 import asyncio
 from functools import partial
@@ -57,27 +57,29 @@ async def _listen(runner: web.AppRunner, host: str, port: int) -> None:
 
 
 class Api:
+    """Builds the aiohttp application, and answers reads by calling their query handlers."""
+
     def __init__(self, settings: ApiSettings, database: Database, link: ReconnectingConnection) -> None:
         self._settings = settings
         self._database = database
         self._broker = link
-        self._access = Authenticator(settings, database)
+        self._authenticator = Authenticator(settings, database)
         self.projection_waiter = consistency.ProjectionWaiter(database, link, settings.read_wait_ms / 1000)
         self.client = InProcessClient(settings, self._answer)
 
     def application(self) -> web.Application:
         app = web.Application(
-            middlewares=[responses.handle_errors, self._access.identify],
+            middlewares=[responses.handle_errors, self._authenticator.identify],
             client_max_size=MAX_MESSAGE_BYTES + 1,
         )
         if tracing.is_enabled():
             app.middlewares.insert(0, spans.traced)
-        relay = partial(commands.relay, self._broker, self._access)
+        relay = partial(commands.relay, self._broker, self._authenticator)
         for command in COMMANDS.values():
             if command.route:
                 method, path = command.route.split()
                 app.router.add_route(method, _pattern(path), partial(relay, command))
-        for method, path, handler in ArtifactRoutes(self._database, self._broker, self._access).routes:
+        for method, path, handler in ArtifactRoutes(self._database, self._broker, self._authenticator).routes:
             app.router.add_route(method, _pattern(path), handler)
         for read in READS:
             app.router.add_get(_pattern(read.path), partial(self._read, read))
@@ -89,15 +91,15 @@ class Api:
 
         credentials, connections = Credentials(self._settings, self._database), SseConnections()
         app.on_shutdown.append(connections.close)
-        streams = FeedRoutes(self.client, self._access, credentials, connections)
+        streams = FeedRoutes(self.client, self._authenticator, credentials, connections)
         for feed in FEEDS:
             app.router.add_route("GET", STREAM_PATH.format(feed=feed.name), partial(streams.follow, feed))
         sessions = Sessions(self._database, credentials)
-        Console(self._database, self._access, sessions, connections).mount(app, self._read, relay)
+        Console(self._database, self._authenticator, sessions, connections).mount(app, self._read, relay)
         return app
 
     async def _read(self, read: Read[Any, Any], request: web.Request) -> web.Response:
-        self._access.require_role(request, read.role)
+        self._authenticator.require_role(request, read.role)
         parameters = dict(request.match_info)
         for name, value in request.query.items():
             if parameters.setdefault(name, value) != value:
@@ -110,8 +112,8 @@ class Api:
             position = await self.projection_waiter.wait_for(
                 PROJECTIONS[read.projection](), query.consistency
             )
-        source = QueryContext(self._settings, self._database, self._broker, position)
-        return encode(await QUERY_HANDLERS[read.query](query, source))
+        context = QueryContext(self._settings, self._database, self._broker, position)
+        return encode(await QUERY_HANDLERS[read.query](query, context))
 
     async def _alive(self, request: web.Request) -> web.Response:
         return responses.json(b'{"alive":true}')
@@ -122,5 +124,5 @@ class Api:
 
 
 def _pattern(path: str) -> str:
-    """aiohttp's default for a path parameter refuses braces, which an id may hold."""
+    """Let path parameters contain braces. An id may have them, and aiohttp's default pattern rejects them."""
     return path.replace("}", ":[^/]+}")

@@ -1,4 +1,4 @@
-"""A span for each request, named for its route: the path itself may hold a caller's id."""
+"""Traces each request. A span is named after the route, because the path may contain a caller's id."""
 
 from aiohttp import web
 from aiohttp.typedefs import Handler

@@ -1,4 +1,4 @@
-"""Server-sent events: their framing, and the life of a response that carries them."""
+"""Server-sent events: the wire format, keepalives, and limits on open connections."""
 
 import asyncio
 from collections import Counter
@@ -16,7 +16,7 @@ from memind_schemas.roles import Caller
 
 MAX_STREAMS = 512
 MAX_STREAMS_PER_TOKEN = 256
-"""So that one subscriber that leaks connections does not shut out the rest."""
+"""Keeps a subscriber that leaks connections from using up `MAX_STREAMS`."""
 
 KEEPALIVE_SECONDS = 2.0
 WRITE_TIMEOUT_SECONDS = 30.0
@@ -26,18 +26,20 @@ _HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-store", "X
 
 
 class SseConnection:
+    """One client's response, to which events are written."""
+
     def __init__(self) -> None:
         self.response = web.StreamResponse(headers=_HEADERS)
 
     async def send(self, event: str, data: object, cursor: str | None = None) -> None:
-        """Waits for a slow reader, so nothing piles up here. Raises `TimeoutError` once it has stalled."""
-        resume = b"id: %b\n" % cursor.encode() if cursor else b""
+        """Write one event, waiting for a slow client rather than buffering. Raises `TimeoutError` if it stalls."""
+        id_line = b"id: %b\n" % cursor.encode() if cursor else b""
         async with asyncio.timeout(WRITE_TIMEOUT_SECONDS):
-            await self.response.write(b"event: %b\n%bdata: %b\n\n" % (event.encode(), resume, encode(data)))
+            await self.response.write(b"event: %b\n%bdata: %b\n\n" % (event.encode(), id_line, encode(data)))
 
 
 class SseConnections:
-    """The streams that one api process has open."""
+    """The open SSE connections of one api process."""
 
     def __init__(self) -> None:
         self._open: Counter[Caller] = Counter()
@@ -50,37 +52,37 @@ class SseConnections:
         self,
         request: web.Request,
         produce: Callable[[SseConnection], Coroutine[Any, Any, None]],
-        beat: Callable[[SseConnection], Awaitable[None]],
+        keepalive: Callable[[SseConnection], Awaitable[None]],
     ) -> web.StreamResponse:
-        """Until the reader leaves, the api stops, or either callback is refused.
+        """Run `produce` until the client disconnects, the api stops, or a callback raises `Refusal`.
 
-        `beat` is called now and then, and must send something: only a write shows that the reader has left.
+        `keepalive` is called periodically and must send an event, because only a write detects a disconnect.
         """
         caller = request[CALLER]
-        self._check_room(caller)
+        self._check_limits(caller)
         connection = SseConnection()
 
-        async def beating() -> None:
+        async def keep_alive() -> None:
             while True:
                 await asyncio.sleep(KEEPALIVE_SECONDS)
-                await beat(connection)
+                await keepalive(connection)
 
         self._open[caller] += 1
         try:
             with suppress(ConnectionError, TimeoutError):
                 await connection.response.prepare(request)
                 try:
-                    async with background(beating()):
+                    async with background(keep_alive()):
                         await unless_stopped(self._closing, produce(connection))
                 except Refusal as refusal:
                     await connection.send("failure", refusal.failure)
         finally:
             self._open[caller] -= 1
         if request.transport and request.transport.get_write_buffer_size() > _UNREAD_BYTES:
-            request.transport.abort()  # an orderly end would wait for the stalled reader
+            request.transport.abort()  # a graceful close would wait for the stalled client
         return connection.response
 
-    def _check_room(self, caller: Caller) -> None:
+    def _check_limits(self, caller: Caller) -> None:
         if self._open[caller] >= MAX_STREAMS_PER_TOKEN:
             raise Refusal("overloaded", f"this token has {MAX_STREAMS_PER_TOKEN} streams already; close one")
         if self._open.total() >= MAX_STREAMS:

@@ -1,4 +1,4 @@
-"""The projection streams over server-sent events: the client's own subscription, relayed."""
+"""Serves the projection streams as server-sent events, by relaying the Python client's subscription."""
 
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
@@ -26,7 +26,7 @@ _BROKER_SECONDS = 2.0
 
 
 class InProcessClient(Client):
-    """A client within the api. It asks the api's own answers for the current state."""
+    """A client inside the api. It subscribes over NATS, and calls the query handlers directly for reads."""
 
     def __init__(self, settings: ApiSettings, answer: Answer) -> None:
         super().__init__(
@@ -39,42 +39,48 @@ class InProcessClient(Client):
 
 
 class FeedRoutes:
+    """Serves a feed to a client for as long as the client's token stays valid."""
+
     def __init__(
-        self, client: Client, access: Authenticator, credentials: Credentials, connections: SseConnections
+        self,
+        client: Client,
+        authenticator: Authenticator,
+        credentials: Credentials,
+        connections: SseConnections,
     ) -> None:
         self._client = client
-        self._access = access
+        self._authenticator = authenticator
         self._credentials = credentials
         self._connections = connections
 
     async def follow(self, feed: feeds.Feed[Any], request: web.Request) -> web.StreamResponse:
-        caller = Caller.from_subject_token(self._access.require_role(request, feed.single.role))
-        admitted_with = await self._credentials.digest(caller)
+        caller = Caller.from_subject_token(self._authenticator.require_role(request, feed.single.role))
+        token_digest = await self._credentials.digest(caller)
         query = decode_parameters(dict(request.query), StreamQuery)
         if not feed.key_field and query.key not in (None, feeds.CURRENT):
             raise Refusal("invalid_request", f'key: the {feed.name} stream has only "{feeds.CURRENT}"')
-        # A reconnecting reader repeats its first URL, so the header is the newer of the two.
+        # A client reconnects with its original URL, so the header is newer than the query's cursor.
         cursor = request.headers.get("Last-Event-ID") or query.cursor
         updates = self._client.subscribe(feed, query.key, cursor=cursor, from_current=query.current)
 
         async def relay(connection: SseConnection) -> None:
             await connection.send("cursor", {}, updates.cursor)
-            with _expiry_refused():
+            with _refuse_expired_cursor():
                 async for update in updates:
                     await connection.send("update", update, updates.cursor)
 
-        async def beat(connection: SseConnection) -> None:
-            if admitted_with is None or await self._credentials.digest(caller) != admitted_with:
+        async def keepalive(connection: SseConnection) -> None:
+            if token_digest is None or await self._credentials.digest(caller) != token_digest:
                 raise Refusal("unauthorized", "the token was revoked")
             await connection.send("cursor", {}, updates.cursor)
 
-        with _expiry_refused():
+        with _refuse_expired_cursor():
             async with updates:
-                return await self._connections.serve(request, relay, beat)
+                return await self._connections.serve(request, relay, keepalive)
 
 
 @contextmanager
-def _expiry_refused() -> Iterator[None]:
+def _refuse_expired_cursor() -> Iterator[None]:
     try:
         yield
     except CursorExpired as cause:

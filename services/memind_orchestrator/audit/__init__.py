@@ -1,1 +1,1 @@
-"""Proof of what happened: exporting the log, verifying it, and replaying a run from it."""
+"""Exports the log, verifies its hash chain, and replays a run from it."""

@@ -1,4 +1,4 @@
-"""Between a row of the log and its JSON form."""
+"""Converts between a row of the log and an entry, which is its JSON form."""
 
 from memind_domain.log import chain
 from memind_domain.log.replay import RawRow
@@ -6,7 +6,7 @@ from memind_schemas.audit import ExportEntry
 
 
 def entry_of(row: RawRow, *, follows: bool, private: bytes | None = None) -> ExportEntry:
-    """A row that `follows` the one before it need not repeat that one's hash."""
+    """Convert a row. If it `follows` the previous entry directly, the previous hash is left out."""
     return ExportEntry(
         row.position,
         row.stream,
@@ -26,7 +26,7 @@ def entry_of(row: RawRow, *, follows: bool, private: bytes | None = None) -> Exp
 
 
 def row_of(entry: ExportEntry, line: int | None = None) -> RawRow:
-    """Raises `ValueError` for what no row could have given."""
+    """Convert an entry. Raises `ValueError` if no row could have produced it."""
     if entry.timestamp.microsecond % 1000:
         raise ValueError("the log keeps time to the millisecond, and `timestamp` is finer")
     if entry.private is not None and (entry.private_digest is not None or entry.erased_by is not None):
@@ -50,7 +50,7 @@ def row_of(entry: ExportEntry, line: int | None = None) -> RawRow:
 
 
 def _text(body: bytes | None) -> str | None:
-    """A damaged body is exported too, as evidence. Its hash gives it away."""
+    """Decode leniently, so that a damaged body is exported too. Verification then fails on its hash."""
     return None if body is None else body.decode(errors="replace")
 
 

@@ -1,4 +1,4 @@
-"""Matches blank rows with their tombstones. Millions may lie between the two, so the blanks wait on disk."""
+"""Checks that blank (erased) events and their tombstones match."""
 
 import sqlite3
 from collections.abc import Iterable
@@ -30,6 +30,11 @@ _COUNTS = "select count(*), count(*) filter (where tombstone > ?) from blanks"
 
 
 class ErasureIndex:
+    """The blank events and tombstones seen so far.
+
+    Millions of events may lie between a blank event and its tombstone, so the index is a temporary SQLite file.
+    """
+
     def __init__(self) -> None:
         self._db = sqlite3.connect(_TEMPORARY)
         self._db.executescript(_CREATE)
@@ -37,7 +42,7 @@ class ErasureIndex:
     def close(self) -> None:
         self._db.close()
 
-    def note(self, blanks: Iterable[RawRow], tombstones: Iterable[RawRow]) -> None:
+    def add(self, blanks: Iterable[RawRow], tombstones: Iterable[RawRow]) -> None:
         self._db.executemany(
             "insert into blanks values (?, ?, ?, ?)",
             [(row.position, row.line, row.stream, row.erased_by) for row in blanks],
@@ -48,14 +53,14 @@ class ErasureIndex:
         )
 
     def orphan(self, through: int) -> IntegrityError | None:
-        """The first blank whose tombstone should have been met by position `through`, and was not."""
+        """The first blank event that names a tombstone at or before `through` which does not exist."""
         for position, line, tombstone in self._db.execute(_ORPHAN, [through]):
             cause = f"the event is blank, and position {tombstone} is not a tombstone of its stream"
             return IntegrityError(cause, position, line)
         return None
 
     def unfinished(self, through: int) -> IntegrityError | None:
-        """The first tombstone, up to position `through`, whose stream still has a body."""
+        """The first tombstone at or before `through` whose stream still has an event that is not blank."""
         for position, line, kept in self._db.execute(_UNFINISHED, [through]):
             return IntegrityError(
                 f"this tombstone's stream is not blank: {kept} of its events remain", position, line

@@ -1,4 +1,4 @@
-"""An export file: a header, a line for each row, and a trailer that seals them. docs/audit.md specifies it."""
+"""Writes and reads an export: a header, one line for each event, and a trailer. docs/audit.md has the format."""
 
 import asyncio
 from collections.abc import AsyncIterable, Awaitable, Callable, Collection, Iterator
@@ -19,7 +19,7 @@ from memind_schemas.fields import MAX_MESSAGE_BYTES
 
 PrivateBodies = Callable[[Collection[int]], Awaitable[dict[int, bytes]]]
 
-_LONGEST_LINE = 16 * MAX_MESSAGE_BYTES
+_MAX_LINE_LENGTH = 16 * MAX_MESSAGE_BYTES
 _PRIVATE_BATCH = 50  # each may be as large as a message
 
 _encode_lines = msgspec.json.Encoder().encode_lines
@@ -29,41 +29,46 @@ async def write(
     file: IO[bytes],
     header: ExportHeader,
     batches: AsyncIterable[list[RawRow]],
-    reveal: PrivateBodies | None = None,
+    read_private: PrivateBodies | None = None,
 ) -> int:
-    """Returns how many rows it wrote."""
+    """Write an export, and return how many events it has."""
     seal, count, last = sha256(encode(header)), 0, 0
     file.write(_encode_lines([header]))
     async for batch in batches:
-        step = _PRIVATE_BATCH if reveal else len(batch)
-        for start in range(0, len(batch), step):
-            rows, entries = batch[start : start + step], []
-            hidden = [row.position for row in rows if _may_reveal(row, header)] if reveal else []
-            private = await reveal(hidden) if reveal and hidden else {}
+        chunk_size = _PRIVATE_BATCH if read_private else len(batch)
+        for start in range(0, len(batch), chunk_size):
+            rows, entries = batch[start : start + chunk_size], []
+            with_private = (
+                [row.position for row in rows if _may_include_private(row, header)] if read_private else []
+            )
+            private = await read_private(with_private) if read_private and with_private else {}
             for row in rows:
                 follows = row.position == last + 1
                 entries.append(entry_of(row, follows=follows, private=private.get(row.position)))
                 seal.update(row.hash)
                 last = row.position
-            # A pager may block this for long, and the next batch has a deadline to keep.
+            # A pager can block the write for long. A thread lets the query for the next batch finish in time.
             await asyncio.to_thread(file.write, _encode_lines(entries))
         count += len(batch)
     file.write(_encode_lines([ExportTrailer(count, seal.hexdigest())]))
     return count
 
 
-def _may_reveal(row: RawRow, header: ExportHeader) -> bool:
-    """Routing's private bodies name other users, who are no part of one run's story."""
+def _may_include_private(row: RawRow, header: ExportHeader) -> bool:
+    """An export of one run leaves out routing's private bodies, because they name other users."""
     return bool(row.private_digest) and not (header.selection.run_id and row.stream == routing.STREAM)
 
 
 class ExportReader:
-    """Reads an export once, with any line ends and with or without a BOM. What is wrong raises `IntegrityError`."""
+    """Iterates once over an export's rows, and raises `IntegrityError` if the file is damaged.
+
+    It accepts any line endings, and a byte order mark.
+    """
 
     def __init__(self, file: IO[bytes]) -> None:
         self._text = TextIOWrapper(file, encoding="utf-8-sig", errors="replace")
         self.line = 0
-        self._lines = self._filled_lines()
+        self._lines = self._nonblank_lines()
         first = next(self._lines, "")
         try:
             self.header: ExportHeader = decoder(ExportHeader).decode(first)
@@ -75,7 +80,7 @@ class ExportReader:
         self._seal = sha256(first.encode())
 
     def close(self) -> None:
-        """The file stays its owner's."""
+        """Release the file without closing it."""
         self._text.detach()
 
     def __iter__(self) -> Iterator[RawRow]:
@@ -84,14 +89,16 @@ class ExportReader:
             try:
                 row = row_of(decode(text), self.line)
             except (msgspec.DecodeError, ValueError) as error:
-                self._finish(text, count, self._damaged(error, last))
+                self._check_trailer(text, count, self._damaged(error, last))
                 return
             self._seal.update(row.hash)
             count, last = count + 1, row.position
             yield row
-        raise IntegrityError("the export is cut off: its trailer is missing", self._next(last), self.line + 1)
+        raise IntegrityError(
+            "the export is cut off: its trailer is missing", self._next_position(last), self.line + 1
+        )
 
-    def _finish(self, text: str, count: int, damaged: IntegrityError) -> None:
+    def _check_trailer(self, text: str, count: int, damaged: IntegrityError) -> None:
         try:
             trailer: ExportTrailer = decoder(ExportTrailer).decode(text)
         except msgspec.DecodeError:
@@ -108,12 +115,14 @@ class ExportReader:
             raise IntegrityError("something follows the trailer", line=self.line)
 
     def _damaged(self, error: Exception, last: int) -> IntegrityError:
-        return IntegrityError(f"the line is cut off or edited ({error})", self._next(last), self.line)
+        return IntegrityError(
+            f"the line is cut off or edited ({error})", self._next_position(last), self.line
+        )
 
-    def _next(self, last: int) -> int | None:
+    def _next_position(self, last: int) -> int | None:
         return None if self.header.selection.run_id else last + 1
 
-    def _filled_lines(self) -> Iterator[str]:
-        for self.line, text in enumerate(iter(partial(self._text.readline, _LONGEST_LINE), ""), 1):  # noqa: B020
+    def _nonblank_lines(self) -> Iterator[str]:
+        for self.line, text in enumerate(iter(partial(self._text.readline, _MAX_LINE_LENGTH), ""), 1):  # noqa: B020
             if text := text.strip():
                 yield text

@@ -1,4 +1,4 @@
-"""The live log, reached through the database or, with only a token, through the api."""
+"""Reads the live log, from the database or through the api."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -24,6 +24,8 @@ BATCH_SIZE = 4000
 
 
 class LogReader(ABC):
+    """Read access to the live log, for the audit commands."""
+
     @abstractmethod
     async def head(self, time: datetime | None = None) -> Anchor: ...
 
@@ -35,14 +37,19 @@ class LogReader(ABC):
         """The next rows, and whether more may follow."""
 
     async def batches(self, selection: LogSelection) -> AsyncIterator[list[RawRow]]:
-        """With no `through`, it reads until it meets the head. So it meets every blank's tombstone too."""
+        """Yield the selected rows, prefetching the next batch.
+
+        Without `through` it reads up to the moving head, so it also sees the tombstone of every blank event.
+        """
         fetching = asyncio.create_task(self.page(selection, selection.after))
         try:
             while True:
                 rows, more = await fetching
                 if more:
                     fetching = asyncio.create_task(self.page(selection, rows[-1].position))
-                    await asyncio.sleep(0)  # the request goes out, and the server works while we do
+                    await asyncio.sleep(
+                        0
+                    )  # send the request now, so that the server works while the caller does
                 if rows:
                     yield rows
                 if not more:
@@ -53,6 +60,8 @@ class LogReader(ABC):
 
 
 class DatabaseLogReader(LogReader):
+    """Reads the log from PostgreSQL."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -86,6 +95,8 @@ class DatabaseLogReader(LogReader):
 
 
 class ApiLogReader(LogReader):
+    """Reads the log through the api, which needs only a token."""
+
     def __init__(self, client: "Client") -> None:
         self._client = client
 
@@ -108,6 +119,7 @@ class _Credentials(settings.Settings):
 
 @asynccontextmanager
 async def open_log(data_dir: Path | None) -> AsyncIterator[LogReader]:
+    """Use the database if its URL is configured, and otherwise the api."""
     if settings.load(_Credentials, data_dir).database_url:
         async with Database(settings.load(settings.DatabaseSettings, data_dir), "audit") as database:
             yield DatabaseLogReader(database)

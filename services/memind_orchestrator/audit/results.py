@@ -1,4 +1,4 @@
-"""What verification concludes, and just how much that proves."""
+"""The results of verification: an error, or a report of what was and was not proved."""
 
 from memind_schemas.audit import Anchor, LogSelection
 from memind_schemas.base import Record
@@ -20,11 +20,13 @@ class IntegrityError(Exception):
 
 
 class VerificationReport(Record):
+    """The result of a verification that found nothing wrong."""
+
     events: int
     erased: int
     last: Anchor | None
     complete: bool
-    """It is the whole log, from its first event on."""
+    """Whether the whole log was verified, from its first event."""
     proves: list[str]
     cannot_prove: list[str]
 
@@ -37,7 +39,10 @@ def build_report(
     last: Anchor | None,
     anchored: int | None,
 ) -> VerificationReport:
-    """`anchored` is the highest position that an anchor confirmed."""
+    """`anchored` is the highest position that an anchor confirmed.
+
+    `unaccounted` counts the blank events whose tombstones lie beyond the selection.
+    """
     complete = selection == LogSelection()
     proves, cannot = ["every event matches its hash"], []
     if complete:

@@ -1,4 +1,4 @@
-"""Walks the chain once, in memory that does not grow with it, and stops at the first thing that is wrong."""
+"""Verifies the hash chain in one pass and in constant memory, and stops at the first fault."""
 
 from collections.abc import Callable, Collection, Iterable
 from contextlib import closing
@@ -19,25 +19,27 @@ from memind_schemas.fields import MAX_POSITION
 async def verify_log(
     log: LogReader, head: Anchor, anchors: Collection[Anchor], advance: Callable[[int], object]
 ) -> VerificationReport:
-    with closing(ChainVerifier(LogSelection(), head, anchors)) as walk:
+    with closing(ChainVerifier(LogSelection(), head, anchors)) as verifier:
         async for rows in log.batches(LogSelection()):
-            walk.check(rows)
+            verifier.check(rows)
             advance(len(rows))
-        return walk.finish()
+        return verifier.finish()
 
 
 def verify_export(file: IO[bytes], anchors: Collection[Anchor]) -> VerificationReport:
     with (
         closing(export.ExportReader(file)) as reader,
-        closing(ChainVerifier(reader.header.selection, reader.header.head, anchors)) as walk,
+        closing(ChainVerifier(reader.header.selection, reader.header.head, anchors)) as verifier,
     ):
         rows = iter(reader)
-        while walk.check(islice(rows, BATCH_SIZE)):
+        while verifier.check(islice(rows, BATCH_SIZE)):
             pass
-        return walk.finish(reader.line)
+        return verifier.finish(reader.line)
 
 
 class ChainVerifier:
+    """Checks rows, batch by batch, against their hashes, their tombstones and the anchors."""
+
     def __init__(self, selection: LogSelection, head: Anchor, anchors: Collection[Anchor]) -> None:
         self._selection = selection
         self._head = head
@@ -47,22 +49,22 @@ class ChainVerifier:
         self._count = 0
         self._sequences: dict[str, int] = {}
         self._erasures = ErasureIndex()
-        self._wanted = {anchor.position for anchor in (head, *anchors)}
-        self._met: dict[int, tuple[bytes, int | None]] = {0: (chain.GENESIS, None)}
+        self._anchor_positions = {anchor.position for anchor in (head, *anchors)}
+        self._hashes_found: dict[int, tuple[bytes, int | None]] = {0: (chain.GENESIS, None)}
 
     def close(self) -> None:
         self._erasures.close()
 
     def check(self, rows: Iterable[RawRow]) -> int:
-        """Returns how many rows there were."""
-        last, previous, wanted, count = self._position, self._hash, self._wanted, 0
+        """Check the next rows, and return how many there were."""
+        last, previous, wanted, count = self._position, self._hash, self._anchor_positions, 0
         link, digest, sparse = chain.row_hash, chain.digest, self._selection.run_id is not None
         blanks: list[RawRow] = []
         tombstones: list[RawRow] = []
         try:
             for row in rows:
                 if row.position != last + 1 or row.previous is not None or sparse:
-                    previous = self._rejoin(row, last, previous)
+                    previous = self._previous_hash(row, last, previous)
                 if row.body is not None and row.erased_by is None and row.body_digest is None:
                     body_digest = digest(row.body)
                 else:
@@ -76,30 +78,31 @@ class ChainVerifier:
                 if row.type == Erased.TYPE:
                     tombstones.append(row)
                 if (last := row.position) in wanted:
-                    self._met[last] = row.hash, row.line
+                    self._hashes_found[last] = row.hash, row.line
                 count += 1
-        except IntegrityError as broken:
-            self._erasures.note(blanks, tombstones)
-            raise self._first_fault(last, last) or broken from None
-        self._erasures.note(blanks, tombstones)
+        except IntegrityError as error:
+            self._erasures.add(blanks, tombstones)
+            raise self._first_fault(last, last) or error from None
+        self._erasures.add(blanks, tombstones)
         self._position, self._hash = last, previous
         self._count += count
         return count
 
     def finish(self, last_line: int | None = None) -> VerificationReport:
+        """Check that no event is missing from the end and that every anchor was found, and return the report."""
         through = self._selection.through
-        # Where the selection has no end, there is no later place for a tombstone to be.
-        horizon = MAX_POSITION if through is None else through
+        # If the selection has no end, every tombstone must be within it.
+        tombstones_through = MAX_POSITION if through is None else through
         end = self._head.position if through is None else through
         if self._position < end and self._selection.run_id is None:
             cause = f"the events end at position {self._position}, and should reach {end}"
             raise self._first_fault(self._position, self._position) or IntegrityError(
                 cause, self._position + 1, last_line
             )
-        if fault := self._first_fault(horizon, self._position):
+        if fault := self._first_fault(tombstones_through, self._position):
             raise fault
         for anchor in sorted(self._anchors, key=lambda anchor: anchor.position):
-            if anchor.position in self._met:
+            if anchor.position in self._hashes_found:
                 continue
             if self._complete:
                 cause = f"the events end at position {self._position}, before the anchor at {anchor.position}"
@@ -109,10 +112,12 @@ class ChainVerifier:
             raise IntegrityError("this partial export does not hold the anchor's position", anchor.position)
         last = Anchor(self._position, self._hash.hex()) if self._count else None
         anchored = max((anchor.position for anchor in self._anchors), default=None)
-        return build_report(self._selection, self._count, *self._erasures.counts(horizon), last, anchored)
+        return build_report(
+            self._selection, self._count, *self._erasures.counts(tombstones_through), last, anchored
+        )
 
-    def _rejoin(self, row: RawRow, last: int, previous: bytes) -> bytes:
-        """The hash that `row` links to, where it may not simply be that of the row before."""
+    def _previous_hash(self, row: RawRow, last: int, previous: bytes) -> bytes:
+        """Check the row's order and return the hash that it links to, for a row that may follow a gap."""
         sparse = self._selection.run_id is not None
         if row.position <= last or row.position > (self._selection.through or MAX_POSITION):
             raise IntegrityError(f"the event is out of order, after position {last}", row.position, row.line)
@@ -132,14 +137,14 @@ class ChainVerifier:
             raise IntegrityError("the event before this one is missing", row.position, row.line)
         return row.previous
 
-    def _first_fault(self, horizon: int, reached: int) -> IntegrityError | None:
-        """What only shows in hindsight: a false erasure, or a chain that is sound but not the anchor's."""
-        faults = [self._erasures.orphan(horizon)]
+    def _first_fault(self, tombstones_through: int, reached: int) -> IntegrityError | None:
+        """The earliest fault that no single row shows: a false erasure, or a valid chain that misses an anchor."""
+        faults = [self._erasures.orphan(tombstones_through)]
         if self._selection.after is None:
-            # An erasure after the reading began may have come too late for rows that were already read.
+            # Ignore tombstones added since reading began: their streams may have been read before the erasure.
             faults.append(self._erasures.unfinished(min(reached, self._head.position)))
         for anchor in (*self._anchors, self._head):
-            found, line = self._met.get(anchor.position, (None, None))
+            found, line = self._hashes_found.get(anchor.position, (None, None))
             if found is not None and found.hex() != anchor.hash:
                 whose = "the head's" if anchor is self._head else "the anchor's"
                 cause = f"the hash is not {whose}: this event or an earlier one was rewritten"

@@ -1,1 +1,1 @@
-"""Examines a deployment with whatever credentials are at hand, and changes nothing in it."""
+"""Checks a deployment with whichever credentials are configured, without changing it."""

@@ -1,4 +1,4 @@
-"""What the api shows: each service's probe, its own clock, and which tokens it knows."""
+"""Checks through the api: each service's probe, the api's clock, and whether it accepts each token."""
 
 from collections.abc import AsyncIterator
 from datetime import timedelta
@@ -18,7 +18,7 @@ from memind_schemas.roles import ROLES
 _REMEDIES = {
     "broker": f"start NATS, or correct the api's {SETTING_PREFIX}NATS_URL",
     "database": f"start PostgreSQL, or correct the api's {SETTING_PREFIX}DATABASE_URL",
-    "ingest": "the engine does this work: read its log, and see that JetStream is on",
+    "ingest": "the engine runs ingest: read its log, and check that JetStream is on",
 }
 
 
@@ -33,24 +33,24 @@ async def check_api(url: str, tokens: dict[str, str]) -> AsyncIterator[Finding]:
             if date := response.headers.get("Date"):
                 yield check_clock("api:clock", parsedate_to_datetime(date), asked, process.now())
             for probe in health.probes:
-                yield _finding(probe)
+                yield _check_probe(probe)
             for role in ROLES:
                 if role in tokens:
-                    yield await _token(http, url, role, tokens[role])
+                    yield await _check_token(http, url, role, tokens[role])
     except (aiohttp.ClientError, TimeoutError) as error:
         yield Finding("api", "failed", str(error) or "no answer in time", remedy)
     except msgspec.DecodeError:
         yield Finding("api", "failed", "something else answers at that address", remedy)
 
 
-def _finding(probe: Probe) -> Finding:
+def _check_probe(probe: Probe) -> Finding:
     if probe.ok:
         return Finding(f"probe:{probe.name}", "ok", probe.detail)
     start = f"start `memind-orchestrator {probe.name.replace(':', ' ')}`, or read its log"
     return Finding(f"probe:{probe.name}", "failed", probe.detail, _REMEDIES.get(probe.name, start))
 
 
-async def _token(http: aiohttp.ClientSession, url: str, role: str, token: str) -> Finding:
+async def _check_token(http: aiohttp.ClientSession, url: str, role: str, token: str) -> Finding:
     headers = {"Authorization": f"Bearer {token}"}
     async with http.get(url + GET_FLEET.path, headers=headers, allow_redirects=False) as response:
         if response.status == 401:

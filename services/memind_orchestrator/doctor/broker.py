@@ -1,4 +1,4 @@
-"""NATS: its accounts and permissions, its limit on a message, and the two streams."""
+"""Checks NATS: its accounts and permissions, its maximum message size, and the two JetStream streams."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -23,31 +23,31 @@ REQUIRED_MAX_PAYLOAD = 2 * MAX_MESSAGE_BYTES
 """The broker's default. A reply may be larger than any request."""
 
 _RECONFIGURE = "give NATS what `memind-orchestrator broker-config` prints, and restart it"
-_MADE_BY = {PROJECTION_STREAM: "a projector", INGEST_STREAM: "the engine"}
+_CREATED_BY = {PROJECTION_STREAM: "a projector", INGEST_STREAM: "the engine"}
 
 
 async def check_broker(url: str, tokens: dict[str, str], replicas: int | None) -> AsyncIterator[Finding]:
-    yield (door := await _door(url))
-    if door.status != "ok":
+    yield (anonymous := await _check_anonymous_access(url))
+    if anonymous.status != "ok":
         return
     if "internal" in tokens:
         tokens = {**tokens, internal.STREAMS_USER: tokens["internal"]}
     async with AsyncExitStack() as opened:
-        accounts = await asyncio.gather(*(_log_in(opened, url, *held) for held in tokens.items()))
+        accounts = await asyncio.gather(*(_log_in(opened, url, *login) for login in tokens.items()))
         for finding, _ in accounts:
             yield finding
         connections = {user: each for user, (_, each) in zip(tokens, accounts, strict=True) if each}
         if connections:
-            yield _payload(next(iter(connections.values())))
-        for name in _MADE_BY:
+            yield _check_max_payload(next(iter(connections.values())))
+        for name in _CREATED_BY:
             readers = (internal.STREAMS_USER, "service", *(["admin"] if name == PROJECTION_STREAM else []))
             if user := next((user for user in readers if user in connections), None):
-                yield await _stream(connections[user], user, name, replicas)
+                yield await _check_stream(connections[user], user, name, replicas)
             else:
                 yield Finding(f"stream:{name}", "skipped", f"needs {token_setting('service')}")
 
 
-async def _door(url: str) -> Finding:
+async def _check_anonymous_access(url: str) -> Finding:
     try:
         anonymous = await connect(url, None, None)
     except SetupError as error:
@@ -61,19 +61,20 @@ async def _door(url: str) -> Finding:
 
 
 async def _log_in(opened: AsyncExitStack, url: str, user: str, token: str) -> tuple[Finding, Nats | None]:
-    check, objections = f"broker:{user}", []
+    """Connect as `user`, and check that each command of its role reaches the engine."""
+    check, errors = f"broker:{user}", []
 
-    async def note(error: Exception) -> None:
-        objections.append(str(error).lower())
+    async def record_error(error: Exception) -> None:
+        errors.append(str(error).lower())
 
     try:
-        connection = await connect(url, user, token, on_error=note)
+        connection = await connect(url, user, token, on_error=record_error)
     except Refusal as refusal:
         setting = token_setting("internal" if user == internal.STREAMS_USER else user)
         return Finding(check, "failed", refusal.message, f"correct {setting}, or {_RECONFIGURE}"), None
     opened.push_async_callback(connection.close)
 
-    # No command takes a JSON array, so each is refused. Only Portal's events leave a refusal in the log.
+    # Send each command a JSON array, which the engine refuses. Skip Portal's events: their refusals are recorded.
     names = [
         row.name
         for role in ROLES
@@ -81,8 +82,8 @@ async def _log_in(opened: AsyncExitStack, url: str, user: str, token: str) -> tu
         if role == user and may_act_as(role, row.role) and row is not RECORD_PORTAL_EVENT
     ]
     answered = await asyncio.gather(*(_is_answered(connection, name) for name in names))
-    if barred := [name for name in names if any(f'{COMMAND_PREFIX}.{name}"' in each for each in objections)]:
-        return Finding(check, "failed", f"may not send {', '.join(barred)}", _RECONFIGURE), connection
+    if denied := [name for name in names if any(f'{COMMAND_PREFIX}.{name}"' in each for each in errors)]:
+        return Finding(check, "failed", f"may not send {', '.join(denied)}", _RECONFIGURE), connection
     if not all(answered):
         remedy = f"start the engine; if it is running, {_RECONFIGURE}"
         return Finding(check, "failed", "logs in, but no engine answers its commands", remedy), connection
@@ -95,43 +96,43 @@ async def _is_answered(connection: Nats, command: str) -> bool:
     return False
 
 
-def _payload(connection: Nats) -> Finding:
+def _check_max_payload(connection: Nats) -> Finding:
     detail = f"is {connection.max_payload} bytes"
     if connection.max_payload < REQUIRED_MAX_PAYLOAD:
         return Finding("broker:max_payload", "failed", detail, f"raise it to {REQUIRED_MAX_PAYLOAD} or more")
     return Finding("broker:max_payload", "ok", detail)
 
 
-async def _stream(connection: Nats, user: str, name: str, replicas: int | None) -> Finding:
+async def _check_stream(connection: Nats, user: str, name: str, replicas: int | None) -> Finding:
     jetstream = connection.jetstream(prefix=jetstream_prefix(user), timeout=TIMEOUT_SECONDS)
     try:
-        return _judge_stream(f"stream:{name}", await jetstream.stream_info(name), replicas)
+        return _check_stream_info(f"stream:{name}", await jetstream.stream_info(name), replicas)
     except nats.js.errors.NotFoundError:
-        remedy = (
-            f"start {_MADE_BY[name]}, which makes it; {SETTING_PREFIX}STREAM_REPLICAS above 1 needs a cluster"
-        )
+        remedy = f"start {_CREATED_BY[name]}, which creates it; {SETTING_PREFIX}STREAM_REPLICAS above 1 needs a cluster"
         return Finding(f"stream:{name}", "failed", "does not exist", remedy)
     except OUTAGES as error:
-        remedy = "turn JetStream on; on a cluster, bring up most of its servers"
+        remedy = "turn JetStream on; on a cluster, start a majority of its servers"
         return Finding(f"stream:{name}", "failed", unavailable(error).message, remedy)
 
 
-def _judge_stream(check: str, stream: StreamInfo, replicas: int | None) -> Finding:
-    config, held = stream.config, stream.state.messages
+def _check_stream_info(check: str, stream: StreamInfo, replicas: int | None) -> Finding:
+    config, messages = stream.config, stream.state.messages
     followers = (stream.cluster and stream.cluster.replicas) or []
     copies = 1 + len(followers)
-    if config.discard == "new" and held >= (config.max_msgs or 0) > 0:
-        return Finding(check, "failed", "is full, and turns events away", "start the engine, which drains it")
+    if config.discard == "new" and messages >= (config.max_msgs or 0) > 0:
+        return Finding(check, "failed", "is full, and refuses events", "start the engine, which drains it")
     if config.storage == StorageType.MEMORY:
-        return Finding(check, "failed", "is kept in memory", "delete it once it is drained; it is made again")
+        return Finding(
+            check, "failed", "is kept in memory", "delete it once it is drained; it is then recreated"
+        )
     if replicas and copies != replicas:
         remedy = f"give the engine and the projectors this {SETTING_PREFIX}STREAM_REPLICAS, on a cluster that large"
         return Finding(check, "failed", f"has {copies} of the {replicas} copies that are set", remedy)
-    if ailing := [str(peer.name) for peer in followers if peer.offline or not peer.current]:
-        detail = f"its copy on {', '.join(ailing)} is offline or behind"
+    if unhealthy := [str(peer.name) for peer in followers if peer.offline or not peer.current]:
+        detail = f"its copy on {', '.join(unhealthy)} is offline or behind"
         return Finding(check, "warning", detail, "bring that server back before another fails")
     if copies == 1 and is_clustered(stream):
         return Finding(
             check, "warning", "has one copy, on a cluster", f"set {SETTING_PREFIX}STREAM_REPLICAS=3"
         )
-    return Finding(check, "ok", f"messages: {held}, copies: {copies}")
+    return Finding(check, "ok", f"messages: {messages}, copies: {copies}")

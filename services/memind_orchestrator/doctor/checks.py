@@ -1,4 +1,4 @@
-"""Runs every examination that the settings allow, side by side."""
+"""Runs, concurrently, every check for which the settings give an address and credentials."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -17,30 +17,30 @@ async def run_checks(data_dir: Path | None) -> list[Finding]:
     except SetupError as error:
         return [Finding("settings", "failed", str(error), "correct it, and run this again")]
     try:
-        held = load(DoctorSettings, data_dir)
+        settings = load(DoctorSettings, data_dir)
     except SetupError:
         return [*findings, Finding("deployment", "skipped", "an address or a token is not valid")]
-    if not (held.url or held.nats_url or held.database_url):
+    if not (settings.url or settings.nats_url or settings.database_url):
         remedy = f"run `memind-orchestrator up`, or set {SETTING_PREFIX}URL, NATS_URL or DATABASE_URL"
-        return [*findings, Finding("deployment", "failed", "none is known", remedy)]
+        return [*findings, Finding("deployment", "failed", "no address is configured", remedy)]
 
-    tokens = held.tokens()
+    tokens = settings.tokens()
     parts = await asyncio.gather(
-        _all(database.check_database(held.database_url))
-        if held.database_url
-        else _without("database", "DATABASE_URL"),
-        _all(broker.check_broker(held.nats_url, tokens, held.stream_replicas))
-        if held.nats_url
-        else _without("broker", "NATS_URL"),
-        _all(api.check_api(held.url, tokens)) if held.url else _without("api", "URL"),
-        _all(execution.check_execution(data_dir)),
+        _collect(database.check_database(settings.database_url))
+        if settings.database_url
+        else _skipped("database", "DATABASE_URL"),
+        _collect(broker.check_broker(settings.nats_url, tokens, settings.stream_replicas))
+        if settings.nats_url
+        else _skipped("broker", "NATS_URL"),
+        _collect(api.check_api(settings.url, tokens)) if settings.url else _skipped("api", "URL"),
+        _collect(execution.check_execution(data_dir)),
     )
     return [*findings, *check_tokens(tokens), *(finding for part in parts for finding in part)]
 
 
-async def _all(findings: AsyncIterator[Finding]) -> list[Finding]:
+async def _collect(findings: AsyncIterator[Finding]) -> list[Finding]:
     return [finding async for finding in findings]
 
 
-async def _without(check: str, setting: str) -> list[Finding]:
+async def _skipped(check: str, setting: str) -> list[Finding]:
     return [Finding(check, "skipped", f"needs {SETTING_PREFIX}{setting}")]

@@ -1,4 +1,4 @@
-"""The settings: whether each is valid and known, and which credentials they give the doctor."""
+"""Checks that each setting is valid and known, and that the tokens are long and distinct."""
 
 from collections.abc import Iterator
 from difflib import get_close_matches
@@ -24,7 +24,7 @@ from memind_schemas.roles import ROLES
 
 
 class DoctorSettings(ClientSettings):
-    """All optional: what is missing is not examined."""
+    """The addresses and credentials that the doctor uses. A check is skipped if its setting is missing."""
 
     database_url: DatabaseUrl | None = Field(None, repr=False)
     internal_token: Token | None = None

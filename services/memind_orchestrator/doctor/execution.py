@@ -1,20 +1,20 @@
-"""Whether the work that routing hands over can run: the gates, the workers and their workspaces."""
+"""Checks that runs can execute: the gates as the status reports them, the workers, and held workspaces."""
 
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
 import msgspec
 
+from memind_domain.routing.gate_status import enabled_without_worker
 from memind_orchestrator.client import Client
 from memind_orchestrator.doctor.findings import TIMEOUT_SECONDS, Finding
 from memind_schemas.errors import SETTING_PREFIX, Refusal, SetupError
 from memind_schemas.pages import MAX_PAGE_SIZE
 from memind_schemas.reads import GET_STATUS
 from memind_schemas.routing import GatesConfigured
-from memind_schemas.status import GetStatus, RoutingSummary, Status
-from memind_schemas.workers import Fleet
+from memind_schemas.status import GetStatus, Status
 
-_OPENED_BY_SETTINGS = ("orchestrator_gate", "adapter", "admission")
+_SET_BY_ROUTING = ("routing", "admin_switch")
 
 
 async def check_execution(data_dir: Path | None) -> AsyncIterator[Finding]:
@@ -32,13 +32,13 @@ async def check_execution(data_dir: Path | None) -> AsyncIterator[Finding]:
         else:
             yield Finding("gates and workers", "skipped", str(error))
         return
-    yield _judge_gates(status, settings)
-    for finding in _judge_workers(status.routing, settings, status.fleet):
+    yield _check_gates(status, settings)
+    for finding in _check_workers(status, settings):
         yield finding
 
 
 async def _settings(client: Client) -> GatesConfigured:
-    """The leading engine's settings, which need not be this machine's."""
+    """The leading engine's settings, as it recorded them in the log. This machine's may differ."""
     settings, after = GatesConfigured(), None
     while True:
         page = await client.routing_events(after=after, limit=MAX_PAGE_SIZE)
@@ -49,11 +49,12 @@ async def _settings(client: Client) -> GatesConfigured:
             return settings
 
 
-def _hands_over(routing: RoutingSummary) -> bool:
-    return routing.mode in ("canary", "active") and routing.execution_enabled
+def _takes_runs(status: Status) -> bool:
+    """Whether routing is set to let runs through. Only then is another closed gate a fault."""
+    return not any(each.gate in _SET_BY_ROUTING and each.state == "closed" for each in status.gates)
 
 
-def _judge_gates(status: Status, settings: GatesConfigured) -> Finding:
+def _check_gates(status: Status, settings: GatesConfigured) -> Finding:
     routing = status.routing
     if routing.kill_switch:
         remedy = f"when it is safe, restart the engine without {SETTING_PREFIX}KILL_SWITCH"
@@ -62,30 +63,28 @@ def _judge_gates(status: Status, settings: GatesConfigured) -> Finding:
         return Finding(
             "gates", "warning", "an emergency stop is in force", "when it is safe, set routing again"
         )
-    if not _hands_over(routing):
+    if not _takes_runs(status):
         return Finding("gates", "ok", f"routing is {routing.mode}, and hands nothing over")
-    closed = [each for each in status.gates if each.gate in _OPENED_BY_SETTINGS and each.state == "closed"]
-    if causes := "; ".join(each.detail for each in closed):
+    # Missing workers have a finding of their own.
+    if closed := [each for each in status.gates if each.state == "closed" and each.gate != "worker_health"]:
+        causes = "; ".join(each.detail for each in closed)
         detail = f"routing is {routing.mode}, but the engine declines every run: {causes}"
-        if len(closed) == 1 and 0 < settings.max_active_jobs <= sum(status.jobs.values()):
-            return Finding("gates", "warning", detail, "wait for jobs to end, or raise the limit")
+        if all(each.temporary for each in closed):
+            return Finding("gates", "warning", detail, "wait for the load to drop, or raise the limit")
         return Finding("gates", "failed", detail, "change those settings, and restart the engine")
     return Finding("gates", "ok", f"routing is {routing.mode}, and open to {', '.join(settings.executors)}")
 
 
-def _judge_workers(routing: RoutingSummary, settings: GatesConfigured, fleet: Fleet) -> Iterator[Finding]:
-    healthy = [worker for worker in fleet.workers if worker.healthy and worker.executors]
-    served = {executor for worker in healthy for executor in worker.executors}
-    unserved = [name for name in settings.executors if not (served if name == "*" else name in served)]
-    if unserved and _hands_over(routing):
-        detail = f"no healthy worker runs {', '.join(unserved).replace('*', 'any executor')}"
-        yield Finding(
-            "workers", "failed", detail, "start `memind-orchestrator worker` with that adapter enabled"
-        )
+def _check_workers(status: Status, settings: GatesConfigured) -> Iterator[Finding]:
+    healthy = [worker for worker in status.fleet.workers if worker.healthy and worker.executors]
+    if _takes_runs(status) and (missing := enabled_without_worker(settings, healthy)):
+        detail = f"no healthy worker runs {', '.join(missing).replace('*', 'any executor')}"
+        remedy = "start `memind-orchestrator worker` with that executor and an allowed workspace"
+        yield Finding("workers", "failed", detail, remedy)
     else:
         yield Finding("workers", "ok", f"{len(healthy)} healthy")
-    for hold in fleet.held_workspaces:
-        detail = f"{hold.workspace} is held: the agent of job {hold.job_id} may still be at work"
+    for hold in status.fleet.held_workspaces:
+        detail = f"{hold.workspace} is held: the agent of job {hold.job_id} may still be running"
         yield Finding(
             "workspaces", "warning", detail, "stop it, then run `memind-orchestrator workers release`"
         )

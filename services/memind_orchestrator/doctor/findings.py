@@ -1,4 +1,4 @@
-"""What an examination reports."""
+"""The results of the doctor's checks."""
 
 from datetime import datetime
 from typing import Literal
@@ -24,9 +24,9 @@ class Diagnosis(Record):
 
 
 def check_clock(check: str, theirs: datetime, asked: datetime, answered: datetime) -> Finding:
-    """Their clock was read between our two readings, so a slow answer is never taken for skew."""
+    """Compare a server's clock, read between `asked` and `answered`, with ours. Latency does not count as skew."""
     skew = (theirs - min(max(theirs, asked), answered)).total_seconds()
     if abs(skew) <= MAX_SKEW_SECONDS:
         return Finding(check, "ok", "agrees with this machine's")
     detail = f"is {abs(skew):.0f} s {'ahead of' if skew > 0 else 'behind'} this machine's"
-    return Finding(check, "warning", detail, "run NTP on both: workers' health and readiness go by the clock")
+    return Finding(check, "warning", detail, "run NTP on both: workers' health and readiness depend on it")

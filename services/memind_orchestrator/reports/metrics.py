@@ -1,4 +1,4 @@
-"""The shadow, dry-run and canary figures, as of now."""
+"""Computes the shadow, dry-run and canary metrics for a window that ends now."""
 
 from memind_domain.evidence import figures, window
 from memind_domain.evidence.checks import Thresholds

@@ -1,4 +1,4 @@
-"""Gathers what readiness is judged on. Whatever is down or behind becomes a failing check, not an error."""
+"""Collects the evidence for readiness. A service that is down or behind fails a check instead of raising."""
 
 import asyncio
 from datetime import datetime, timedelta
@@ -13,7 +13,7 @@ from memind_orchestrator.broker import internal
 from memind_orchestrator.broker.reconnecting import ReconnectingConnection
 from memind_orchestrator.runtime import probes
 from memind_orchestrator.runtime.process import now
-from memind_orchestrator.store import checkpoints
+from memind_orchestrator.store import checkpoints, diagnostics
 from memind_orchestrator.store.database import Database
 from memind_projections import readiness as read_model
 from memind_projections.projection import Connection
@@ -27,14 +27,10 @@ from memind_schemas.pages import Consistency
 from memind_schemas.readiness import Readiness
 from memind_schemas.routing import RoutingSnapshot
 
-_PATIENCE_SECONDS = 3.0
+_TIMEOUT_SECONDS = 3.0
 _POLL_SECONDS = 0.01
 
-_DURABILITY = """
-select current_setting('fsync') as fsync, current_setting('synchronous_commit') as synchronous_commit
-"""
-
-_SHADOW, _HOLES, _ROUTING = _MODELS = (
+_SHADOW, _READINESS, _ROUTING = _MODELS = (
     ShadowProjection(),
     read_model.ReadinessProjection(),
     RoutingProjection(),
@@ -44,33 +40,33 @@ _SHADOW, _HOLES, _ROUTING = _MODELS = (
 async def evaluate(
     database: Database, link: ReconnectingConnection, limits: Thresholds, consistency: Consistency
 ) -> Readiness:
-    found = await probes.health(database, link)
-    ailing = [probe for probe in found.probes if not probe.ok]
+    health = await probes.health(database, link)
+    failed_probes = [probe for probe in health.probes if not probe.ok]
     evidence, durability, time = Evidence(), None, now()
     try:
-        async with database.connection(_PATIENCE_SECONDS) as db:
-            durability = dict((await db.fetch(_DURABILITY))[0])
-        if found.ready and consistency == "strong":
-            ailing += await _lagging(database, link)
+        async with database.connection(_TIMEOUT_SECONDS) as db:
+            durability = await diagnostics.settings(db, "fsync", "synchronous_commit")
+        if health.ready and consistency == "strong":
+            failed_probes += await _lagging(database, link)
         time = now()
-        async with database.transaction(_PATIENCE_SECONDS, repeatable_read=True) as db:
+        async with database.transaction(_TIMEOUT_SECONDS, repeatable_read=True) as db:
             evidence = await _evidence(db, limits, time)
     except Refusal as refusal:
-        ailing.append(Probe("store of evidence", False, refusal.message))
-    return readiness.evaluate(evidence, ailing, durability, limits, time)
+        failed_probes.append(Probe("store of evidence", False, refusal.message))
+    return readiness.evaluate(evidence, failed_probes, durability, limits, time)
 
 
 async def _lagging(database: Database, link: ReconnectingConnection) -> list[Probe]:
-    """The read models that do not reach the log's present head in time."""
+    """A failed probe for each read model that does not reach the log's current head in time."""
     head, behind = None, list(_MODELS)
-    deadline = asyncio.get_running_loop().time() + _PATIENCE_SECONDS
+    deadline = asyncio.get_running_loop().time() + _TIMEOUT_SECONDS
     while behind and asyncio.get_running_loop().time() < deadline:
         if head is not None:
             await asyncio.sleep(_POLL_SECONDS)
-        async with database.connection(_PATIENCE_SECONDS) as db:
-            standings = [await checkpoints.read(db, model) for model in behind]
-        head = standings[0].head if head is None else head
-        behind = [model for model, each in zip(behind, standings, strict=True) if (each.folded or 0) < head]
+        async with database.connection(_TIMEOUT_SECONDS) as db:
+            positions = [await checkpoints.read(db, model) for model in behind]
+        head = positions[0].head if head is None else head
+        behind = [model for model, each in zip(behind, positions, strict=True) if (each.folded or 0) < head]
         for model in behind:
             await link.send(internal.wake_subject(model.kinds[0]))
     return [Probe(f"projector:{model.name}", False, "is behind the log") for model in behind]
@@ -80,9 +76,9 @@ async def _evidence(db: Connection, limits: Thresholds, time: datetime) -> Evide
     window = Window(time, limits.window_seconds)
     stored = await _ROUTING.get(db, CURRENT)
     config = decoder(RoutingSnapshot).decode(stored) if stored else routing.snapshot(None)
-    acknowledged = await _HOLES.acknowledged(db)
-    refused, first_refusal = await _HOLES.open_refusals(db, window.since, acknowledged)
-    lost, first_gap = await _HOLES.gaps.lost(db, window.since, acknowledged)
+    acknowledged = await _READINESS.acknowledged(db)
+    refused, first_refusal = await _READINESS.open_refusals(db, window.since, acknowledged)
+    lost, first_gap = await _READINESS.gaps.lost(db, window.since, acknowledged)
     grace = timedelta(seconds=limits.outcome_grace_seconds)
     unanswered = await _SHADOW.unanswered(db, window, grace, acknowledged)
     newest = await _SHADOW.rollups.newest_sample(db, window)
@@ -102,7 +98,7 @@ async def _evidence(db: Connection, limits: Thresholds, time: datetime) -> Evide
         position=min([(await checkpoints.read(db, model)).folded or 0 for model in _MODELS]),
         mode=config.mode,
         kill_switch=config.kill_switch,
-        portals=await _HOLES.portals(db, time - listed),
+        portals=await _READINESS.portals(db, time - listed),
         samples=await _samples(db, window, limits),
         samples_at_expiry=await _samples(db, window._replace(now=time + MAX_VALIDITY), limits),
         newest=None if newest is None else from_epoch_second(newest),

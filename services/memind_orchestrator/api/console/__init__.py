@@ -1,1 +1,1 @@
-"""The web console: static pages, and the api's own reads and commands behind a session."""
+"""The web console: static pages, and the api's reads and commands authenticated by a session cookie."""

@@ -1,6 +1,7 @@
-"""The console's routes: log-in, and the rows of the tables of reads and commands, by name.
+"""The console's routes: log-in, log-out, change notifications, and reads and commands by name.
 
-A name stands in for a row's path because a browser would rewrite an id such as `..` in one.
+The console calls reads and commands by name, not by their /v1 paths, because a browser would normalise an id such
+as `..` in a path.
 """
 
 import asyncio
@@ -27,10 +28,10 @@ from memind_schemas.roles import Caller, may_act_as
 PATH = "/console"
 COOKIE = "memind_console"
 CSRF_HEADER = "Memind-Console"
-CHANGE_SECONDS = 0.5
+POLL_SECONDS = 0.5
 
-# Only what the pages do. Above all, a session cannot issue a token that would outlive it.
-_OFFERED = (
+# Only the commands that the pages use. In particular, a session must not issue a token that would outlive it.
+_ALLOWED_COMMAND_PREFIXES = (
     "run.cancel",
     "run.resume",
     "routing.",
@@ -40,16 +41,22 @@ _OFFERED = (
     "review.reject",
     "workspace.release",
 )
-_COMMANDS = {name: row for name, row in COMMANDS.items() if name.startswith(_OFFERED)}
+_COMMANDS = {name: row for name, row in COMMANDS.items() if name.startswith(_ALLOWED_COMMAND_PREFIXES)}
 _READS = {row.query.__name__: row for row in READS}
 
 
 class Console:
+    """Mounts the console on the api's application."""
+
     def __init__(
-        self, database: Database, access: Authenticator, sessions: Sessions, connections: SseConnections
+        self,
+        database: Database,
+        authenticator: Authenticator,
+        sessions: Sessions,
+        connections: SseConnections,
     ) -> None:
         self._database = database
-        self._access = access
+        self._authenticator = authenticator
         self._sessions = sessions
         self._connections = connections
 
@@ -59,7 +66,7 @@ class Console:
         read: Callable[[Read[Any, Any], web.Request], Awaitable[web.Response]],
         relay: Callable[[Command[Any, Any], web.Request], Awaitable[web.Response]],
     ) -> None:
-        guarded: list[tuple[str, str, Handler]] = [
+        session_routes: list[tuple[str, str, Handler]] = [
             ("GET", "session", self._describe),
             ("DELETE", "session", self._log_out),
             ("GET", "changes", self._changes),
@@ -70,10 +77,10 @@ class Console:
         app.on_response_prepare.append(files.add_security_headers)
         app.add_routes(files.routes())
         app.router.add_post("/api/session", self._log_in)
-        for method, path, handler in guarded:
+        for method, path, handler in session_routes:
             app.router.add_route(method, f"/api/{path}", partial(self._in_session, handler))
-        for entrance in ("/", PATH):
-            parent.router.add_get(entrance, _enter)
+        for root in ("/", PATH):
+            parent.router.add_get(root, _redirect_to_console)
         parent.add_subapp(PATH, app)
 
     async def _in_session(self, handler: Handler, request: web.Request) -> web.StreamResponse:
@@ -81,7 +88,7 @@ class Console:
         return await handler(request)
 
     async def _log_in(self, request: web.Request) -> web.Response:
-        self._access.require_role(request, "auditor")
+        self._authenticator.require_role(request, "auditor")
         response = await self._describe(request)
         response.set_cookie(
             COOKIE,
@@ -90,7 +97,7 @@ class Console:
             path=PATH,
             httponly=True,
             samesite="Strict",
-            # The browser says how it came, so no proxy that ends TLS has to.
+            # Origin shows whether the browser used HTTPS, even behind a proxy that terminates TLS.
             secure=request.secure or request.headers.get("Origin", "").startswith("https:"),
         )
         return response
@@ -102,33 +109,34 @@ class Console:
         return response
 
     async def _describe(self, request: web.Request) -> web.Response:
+        """Return who is logged in, and the names of the reads and commands that they may use."""
         caller: Caller = request[CALLER]
         needs = {name: row.role for rows in (_READS, _COMMANDS) for name, row in rows.items()}
         may = [name for name, role in needs.items() if may_act_as(caller.role, role)]
         return responses.json(encode({"name": caller.actor, "role": caller.role, "may": may}))
 
     async def _changes(self, request: web.Request) -> web.StreamResponse:
-        """Says that the log has grown, and no more. A page reads what it shows, however much has happened."""
+        """Send an event with the log's position whenever it grows. The page then reloads its own data."""
 
         async def watch(connection: SseConnection) -> None:
-            told = None
+            last_sent = None
             while True:
                 async with self._database.connection() as db:
                     position = await reading.head_position(db)
-                if position != told:
-                    await connection.send("change", {"position": (told := position)})
-                await asyncio.sleep(CHANGE_SECONDS)
+                if position != last_sent:
+                    await connection.send("change", {"position": (last_sent := position)})
+                await asyncio.sleep(POLL_SECONDS)
 
-        async def beat(connection: SseConnection) -> None:
+        async def keepalive(connection: SseConnection) -> None:
             await self._sessions.caller(_cookie(request))
             await connection.send("beat", {})
 
-        return await self._connections.serve(request, watch, beat)
+        return await self._connections.serve(request, watch, keepalive)
 
 
 @web.middleware
 async def _refuse_other_sites(request: web.Request, handler: Handler) -> web.StreamResponse:
-    """Another origin cannot send our header without a preflight, and the api grants none."""
+    """Protect against CSRF. Another origin needs a CORS preflight to send the header, and the api allows none."""
     if request.method not in ("GET", "HEAD") and (
         CSRF_HEADER not in request.headers
         or request.headers.get("Sec-Fetch-Site", "same-origin") != "same-origin"
@@ -137,7 +145,7 @@ async def _refuse_other_sites(request: web.Request, handler: Handler) -> web.Str
     return await handler(request)
 
 
-async def _enter(request: web.Request) -> web.Response:
+async def _redirect_to_console(request: web.Request) -> web.Response:
     return web.Response(status=302, headers={"Location": f"{PATH}/"})
 
 

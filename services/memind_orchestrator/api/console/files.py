@@ -1,4 +1,4 @@
-"""The console's pages, scripts and styles, and the headers that confine them."""
+"""Serves the console's static files, and sets its security headers."""
 
 import hashlib
 from collections.abc import Iterator
@@ -31,7 +31,7 @@ async def add_security_headers(request: web.Request, response: web.StreamRespons
 
 
 def routes() -> Iterator[web.RouteDef]:
-    """A route for each file, so no path that a caller sends ever reaches the file system."""
+    """One route for each file, so that a request's path is never used to access the file system."""
     for path, file in _walk(files(__package__) / "static", ""):
         if media_type := _MEDIA_TYPES.get(path.rpartition(".")[2]):
             body = file.read_bytes()
@@ -41,12 +41,12 @@ def routes() -> Iterator[web.RouteDef]:
 
 def _walk(folder: Traversable, path: str) -> Iterator[tuple[str, Traversable]]:
     for entry in folder.iterdir():
-        place = f"{path}/{entry.name}"
-        yield from _walk(entry, place) if entry.is_dir() else [(place, entry)]
+        entry_path = f"{path}/{entry.name}"
+        yield from _walk(entry, entry_path) if entry.is_dir() else [(entry_path, entry)]
 
 
-async def _send(body: bytes, media_type: str, tag: str, request: web.Request) -> web.Response:
-    headers = {"Cache-Control": "no-cache", "ETag": f'"{tag}"'}
-    if any(held.value == tag for held in request.if_none_match or ()):
+async def _send(body: bytes, media_type: str, etag: str, request: web.Request) -> web.Response:
+    headers = {"Cache-Control": "no-cache", "ETag": f'"{etag}"'}
+    if any(cached.value == etag for cached in request.if_none_match or ()):
         return web.Response(status=304, headers=headers)
     return web.Response(body=body, content_type=media_type, charset="utf-8", headers=headers)

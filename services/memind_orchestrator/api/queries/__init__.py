@@ -1,4 +1,4 @@
-"""The answer to each read. Each area's module has a table of its own queries."""
+"""The query handlers: one function for each read, grouped by area."""
 
 from memind_orchestrator.api.queries import (
     audit,

@@ -23,21 +23,21 @@ from memind_schemas.codec import decoder
 _NULL = Raw(b"null")
 
 
-async def head(query: GetHead, source: QueryContext) -> Anchor:
-    return await DatabaseLogReader(source.database).head(query.time)
+async def head(query: GetHead, context: QueryContext) -> Anchor:
+    return await DatabaseLogReader(context.database).head(query.time)
 
 
-async def events(query: ListAuditEvents, source: QueryContext) -> AuditPage:
+async def events(query: ListAuditEvents, context: QueryContext) -> AuditPage:
     selection = LogSelection(through=query.through, run_id=query.run_id)
-    rows, _ = await DatabaseLogReader(source.database).page(selection, query.after, query.limit + 1)
+    rows, _ = await DatabaseLogReader(context.database).page(selection, query.after, query.limit + 1)
     shown = rows[: query.limit]
     return AuditPage(
         list(map(_event, shown)), next_cursor=shown[-1].position if rows[query.limit :] else None
     )
 
 
-async def replay(query: ReplayRun, source: QueryContext) -> Replay:
-    return await DatabaseLogReader(source.database).replay(query.run_id, query.at, query.time)
+async def replay(query: ReplayRun, context: QueryContext) -> Replay:
+    return await DatabaseLogReader(context.database).replay(query.run_id, query.at, query.time)
 
 
 def _event(row: RawRow) -> AuditEvent:
@@ -45,7 +45,7 @@ def _event(row: RawRow) -> AuditEvent:
     try:
         data = decoder(Raw).decode(entry.body) if entry.body else _NULL
     except msgspec.DecodeError:
-        data = _NULL  # a damaged row must not spoil the page that exposes it
+        data = _NULL  # a damaged row is still listed, so that an auditor can see it
     return AuditEvent(
         *astuple(entry),
         version="executor-job-event-v1" if row.stream.startswith("job/") else "orchestrator-event-v1",

@@ -1,4 +1,4 @@
-"""What an answer is drawn from."""
+"""The types that query handlers share."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -11,6 +11,8 @@ from memind_orchestrator.store.database import Database
 
 @dataclass(frozen=True)
 class QueryContext:
+    """What a query handler may use: the settings, the database and the NATS connection."""
+
     settings: ApiSettings
     database: Database
     link: ReconnectingConnection
@@ -19,4 +21,4 @@ class QueryContext:
 
 
 QueryHandlers = dict[type, Callable[[Any, QueryContext], Awaitable[object]]]
-"""From a query's type to its answer: anything that msgspec encodes, stored JSON as `Raw`."""
+"""Maps a query's type to its handler, which returns anything that msgspec encodes (stored JSON as `Raw`)."""

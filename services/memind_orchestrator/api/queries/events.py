@@ -1,4 +1,4 @@
-"""Event pages. They come from the log itself: a copy would add nothing, and be one more thing to erase."""
+"""Pages of a stream's events. They are read from the log, so erasure has no second copy to remove."""
 
 from typing import Any
 
@@ -9,9 +9,9 @@ from memind_schemas.pages import EventPage, PageQuery, PublicEvent
 
 
 async def page(
-    source: QueryContext, stream: str, query: PageQuery, run_id: str | None = None, job_id: str | None = None
+    context: QueryContext, stream: str, query: PageQuery, run_id: str | None = None, job_id: str | None = None
 ) -> EventPage:
-    async with source.database.connection() as db:
+    async with context.database.connection() as db:
         rows = await reading.page(db, stream, query.after or 0, query.limit + 1)
     events = [
         PublicEvent(

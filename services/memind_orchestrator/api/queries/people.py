@@ -1,4 +1,4 @@
-"""The read of who has or had a token."""
+"""Lists the people who have or had a token."""
 
 from memind_domain import person
 from memind_orchestrator.api.queries.context import QueryContext, QueryHandlers
@@ -6,8 +6,8 @@ from memind_orchestrator.store import people
 from memind_schemas.people import ListPeople, People
 
 
-async def list_people(query: ListPeople, source: QueryContext) -> People:
-    async with source.database.connection() as db:
+async def list_people(query: ListPeople, context: QueryContext) -> People:
+    async with context.database.connection() as db:
         everyone = map(person.snapshot, await people.everyone(db))
     return People(sorted(everyone, key=lambda each: each.name))
 

@@ -1,4 +1,4 @@
-"""Reads of plans and of their runs' progress. What is private in either comes from the engine alone."""
+"""Reads of plans and their executions. They leave out private content, which only the engine serves."""
 
 import asyncio
 from functools import partial
@@ -19,30 +19,30 @@ from memind_schemas.plan.execution import ExecutionSnapshot
 _PLANS = PlansProjection()
 
 
-async def get_summary(query: pages.GetPlanSummary | pages.ListPlanEvents, source: QueryContext) -> Raw:
-    return await snapshots.get(_PLANS, "plan", query.plan_id, source)
+async def get_summary(query: pages.GetPlanSummary | pages.ListPlanEvents, context: QueryContext) -> Raw:
+    return await snapshots.get(_PLANS, "plan", query.plan_id, context)
 
 
-async def plan_events(query: pages.ListPlanEvents, source: QueryContext) -> pages.EventPage:
-    await get_summary(query, source)
-    return await events.page(source, plans.stream_of(query.plan_id), query)
+async def plan_events(query: pages.ListPlanEvents, context: QueryContext) -> pages.EventPage:
+    await get_summary(query, context)
+    return await events.page(context, plans.stream_of(query.plan_id), query)
 
 
-async def get_execution(query: pages.GetExecution, source: QueryContext) -> ExecutionSnapshot:
-    await runs.get_run(pages.GetRun(query.run_id), source)
+async def get_execution(query: pages.GetExecution, context: QueryContext) -> ExecutionSnapshot:
+    await runs.get_run(pages.GetRun(query.run_id), context)
     name = execution.stream_of(query.run_id)
-    async with source.database.connection() as db:
+    async with context.database.connection() as db:
         rows = await reading.history_rows(db, [name], await reading.head_position(db), private=False)
-    # A run may have thousands of frames, and the api has other callers meanwhile.
+    # A run may have thousands of frames, so fold them in a thread and keep the event loop free.
     stream = await asyncio.to_thread(lambda: fold_all(reading.decode(rows)).get(name))
     if stream is None or not isinstance(stream.state, execution.Execution):
         raise Refusal("not_found", "runId: this run has no steps of a plan")
     return execution.snapshot(stream.state, stream.position)
 
 
-async def execution_events(query: pages.ListExecutionEvents, source: QueryContext) -> pages.EventPage:
-    await runs.get_run(pages.GetRun(query.run_id), source)
-    return await events.page(source, execution.stream_of(query.run_id), query, query.run_id)
+async def execution_events(query: pages.ListExecutionEvents, context: QueryContext) -> pages.EventPage:
+    await runs.get_run(pages.GetRun(query.run_id), context)
+    return await events.page(context, execution.stream_of(query.run_id), query, query.run_id)
 
 
 QUERY_HANDLERS: QueryHandlers = {

@@ -11,14 +11,14 @@ from memind_schemas.feeds import CURRENT
 from memind_schemas.routing import RoutingSnapshot
 
 
-async def get_routing(query: pages.GetRouting, source: QueryContext) -> Raw | RoutingSnapshot:
-    async with source.database.connection() as db:
+async def get_routing(query: pages.GetRouting, context: QueryContext) -> Raw | RoutingSnapshot:
+    async with context.database.connection() as db:
         state = await RoutingProjection().get(db, CURRENT)
     return Raw(state) if state else routing.snapshot(None)
 
 
-async def routing_events(query: pages.ListRoutingEvents, source: QueryContext) -> pages.EventPage:
-    return await events.page(source, routing.STREAM, query)
+async def routing_events(query: pages.ListRoutingEvents, context: QueryContext) -> pages.EventPage:
+    return await events.page(context, routing.STREAM, query)
 
 
 QUERY_HANDLERS: QueryHandlers = {pages.GetRouting: get_routing, pages.ListRoutingEvents: routing_events}

@@ -16,22 +16,22 @@ from memind_schemas.jobs import JobSnapshot
 _RUNS, _JOBS = RunsProjection(), JobsProjection()
 
 
-async def get_run(query: pages.GetRun | pages.ListRunEvents, source: QueryContext) -> Raw:
-    return await snapshots.get(_RUNS, "run", query.run_id, source)
+async def get_run(query: pages.GetRun | pages.ListRunEvents, context: QueryContext) -> Raw:
+    return await snapshots.get(_RUNS, "run", query.run_id, context)
 
 
-async def get_job(query: pages.GetJob | pages.ListJobEvents, source: QueryContext) -> Raw:
-    return await snapshots.get(_JOBS, "job", query.job_id, source)
+async def get_job(query: pages.GetJob | pages.ListJobEvents, context: QueryContext) -> Raw:
+    return await snapshots.get(_JOBS, "job", query.job_id, context)
 
 
-async def run_events(query: pages.ListRunEvents, source: QueryContext) -> pages.EventPage:
-    await get_run(query, source)
-    return await events.page(source, run.stream_of(query.run_id), query, query.run_id)
+async def run_events(query: pages.ListRunEvents, context: QueryContext) -> pages.EventPage:
+    await get_run(query, context)
+    return await events.page(context, run.stream_of(query.run_id), query, query.run_id)
 
 
-async def job_events(query: pages.ListJobEvents, source: QueryContext) -> pages.EventPage:
-    run_id = decoder(JobSnapshot).decode(await get_job(query, source)).run_id
-    return await events.page(source, job.stream_of(query.job_id), query, run_id, query.job_id)
+async def job_events(query: pages.ListJobEvents, context: QueryContext) -> pages.EventPage:
+    run_id = decoder(JobSnapshot).decode(await get_job(query, context)).run_id
+    return await events.page(context, job.stream_of(query.job_id), query, run_id, query.job_id)
 
 
 QUERY_HANDLERS: QueryHandlers = {

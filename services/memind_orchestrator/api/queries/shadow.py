@@ -1,4 +1,4 @@
-"""Reads of what is concluded from Portal's events."""
+"""Reads of the metrics and the readiness that are computed from Portal's events."""
 
 from memind_domain.evidence.window import LONGEST_WINDOW
 from memind_orchestrator.api.queries.context import QueryContext, QueryHandlers
@@ -19,28 +19,28 @@ from memind_schemas.metrics import (
 from memind_schemas.readiness import GetReadiness, Readiness
 
 
-async def shadow_metrics(query: GetShadowMetrics, source: QueryContext) -> ShadowMetrics:
-    return await metrics.shadow(query, source.database, source.settings.thresholds())
+async def shadow_metrics(query: GetShadowMetrics, context: QueryContext) -> ShadowMetrics:
+    return await metrics.shadow(query, context.database, context.settings.thresholds())
 
 
-async def dry_run_metrics(query: GetDryRunMetrics, source: QueryContext) -> DryRunMetrics:
-    return await metrics.dry_run(query, source.database, source.settings.thresholds())
+async def dry_run_metrics(query: GetDryRunMetrics, context: QueryContext) -> DryRunMetrics:
+    return await metrics.dry_run(query, context.database, context.settings.thresholds())
 
 
-async def canary_metrics(query: GetCanaryMetrics, source: QueryContext) -> CanaryMetrics:
-    return await metrics.canary(query, source.database, source.settings.thresholds())
+async def canary_metrics(query: GetCanaryMetrics, context: QueryContext) -> CanaryMetrics:
+    return await metrics.canary(query, context.database, context.settings.thresholds())
 
 
-async def canary_readiness(query: GetReadiness, source: QueryContext) -> Readiness:
+async def canary_readiness(query: GetReadiness, context: QueryContext) -> Readiness:
     return await readiness_report.evaluate(
-        source.database, source.link, source.settings.thresholds(), query.consistency
+        context.database, context.link, context.settings.thresholds(), query.consistency
     )
 
 
-async def refused_events(query: ListRefusedEvents, source: QueryContext) -> RefusedPage:
-    async with source.database.connection() as db:
+async def refused_events(query: ListRefusedEvents, context: QueryContext) -> RefusedPage:
+    async with context.database.connection() as db:
         return await readiness.ReadinessProjection().refusals(
-            db, query, now() - LONGEST_WINDOW, source.position
+            db, query, now() - LONGEST_WINDOW, context.position
         )
 
 

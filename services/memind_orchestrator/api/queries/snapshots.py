@@ -8,14 +8,14 @@ from memind_schemas.errors import Refusal
 from memind_schemas.pages import PageQuery
 
 
-async def get(model: SnapshotProjection, noun: str, key: str, source: QueryContext) -> Raw:
-    async with source.database.connection() as db:
+async def get(model: SnapshotProjection, noun: str, key: str, context: QueryContext) -> Raw:
+    async with context.database.connection() as db:
         if state := await model.get(db, key):
             return Raw(state)
     raise Refusal("not_found", f"{noun}Id: no {noun} has this id")
 
 
-async def page(model: SnapshotProjection, query: PageQuery, source: QueryContext) -> dict[str, object]:
-    async with source.database.connection() as db:
+async def page(model: SnapshotProjection, query: PageQuery, context: QueryContext) -> dict[str, object]:
+    async with context.database.connection() as db:
         states, next_cursor = await model.page(db, query)
-    return {model.name: states, "nextCursor": next_cursor, "position": source.position}
+    return {model.name: states, "nextCursor": next_cursor, "position": context.position}

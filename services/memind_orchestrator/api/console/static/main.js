@@ -18,41 +18,41 @@ import { shell } from "./parts/shell.js";
 const PAGES = new Map(Object.entries({ overview, runs, run, jobs, job, routing, plans, plan }));
 
 const TICK_MS = 250;
-const QUIET_MS = 5000; // heartbeats and readiness change without a word in the log
-const REST_FACTOR = 4; // a page that is slow to read is read less often
+const POLL_MS = 5000; // heartbeats and readiness change without any event in the log
+const BACKOFF_FACTOR = 4; // a page that is slow to read is read less often
 
 const app = document.getElementById("app");
 const changes = new Changes(() => (changed = true));
 const canHover = matchMedia("(hover: hover)");
 
 let shown = {};
-let latest = 0;
+let latestRequest = 0;
 let loading = false;
 let changed = false;
 let paused = false;
 let held = false;
 let loadedAt = 0;
-let restUntil = 0;
+let backoffUntil = 0;
 
 async function load() {
   if (!session) return draw();
   const { page: name, parameters } = here();
   const page = PAGES.get(name) ?? overview;
-  const [mine, began, hash] = [++latest, performance.now(), location.hash];
+  const [request, began, hash] = [++latestRequest, performance.now(), location.hash];
   [loading, changed] = [true, false];
   const outcome = await page.load(parameters).then(
     (data) => ({ data, error: null, readAt: new Date() }),
-    // What was last read stays through an outage, marked as such.
+    // During an outage, keep showing the last data, marked as stale.
     (error) => ({ ...(shown.hash === hash && isOutage(error) ? shown : {}), error }),
   );
-  if (mine !== latest) return;
+  if (request !== latestRequest) return;
   loading = false;
   loadedAt = performance.now();
-  restUntil = loadedAt + Math.min((loadedAt - began) * REST_FACTOR, QUIET_MS);
-  const arrived = shown.page && shown.page !== page;
+  backoffUntil = loadedAt + Math.min((loadedAt - began) * BACKOFF_FACTOR, POLL_MS);
+  const navigated = shown.page && shown.page !== page;
   shown = { ...outcome, page, parameters, hash };
   draw();
-  if (arrived) {
+  if (navigated) {
     scrollTo(0, 0);
     document.querySelector("main")?.focus({ preventScroll: true });
   }
@@ -60,7 +60,7 @@ async function load() {
 
 const isOutage = (error) => ["unavailable", "overloaded", "projection_lagging"].includes(error.code);
 
-/** Rows must not slide away from under the pointer or the keyboard. */
+/** Updates are held while a list is hovered or focused, so that its rows do not move under the user. */
 function isHeld() {
   return Boolean(app.querySelector(`.moving :focus-visible${canHover.matches ? ", .moving:hover" : ""}`));
 }
@@ -90,7 +90,7 @@ function tick() {
     draw();
   }
   const now = performance.now();
-  const due = (changed && now > restUntil) || now > loadedAt + QUIET_MS;
+  const due = (changed && now > backoffUntil) || now > loadedAt + POLL_MS;
   if (due && session && !loading && !paused && !document.hidden && !held) load();
 }
 

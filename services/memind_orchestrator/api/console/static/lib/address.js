@@ -1,4 +1,4 @@
-// Where the reader is: `#/page?parameters`. Ids are parameters, so that any text survives.
+// The page's address: `#/page?parameters`. Ids go in the parameters, where any text is safe.
 
 import { queryString } from "./api.js";
 
@@ -16,12 +16,12 @@ export function go(page, parameters) {
   location.hash = address(page, parameters);
 }
 
-/** Moves within a page, and leaves no step for the back button. */
-export function shift(page, parameters) {
+/** Changes the address without adding a history entry. */
+export function replaceAddress(page, parameters) {
   location.replace(address(page, parameters));
 }
 
-/** Asks for the page to be read again, now. */
+/** Reloads the current page's data now. */
 export function reload() {
   dispatchEvent(new Event("reload"));
 }

@@ -1,6 +1,6 @@
 // The session, and the api's reads and commands by name.
 
-const PATIENCE_MS = 15_000;
+const TIMEOUT_MS = 15_000;
 
 export class Refusal extends Error {
   constructor({ code, message }) {
@@ -21,7 +21,7 @@ async function call(method, path, { body, headers } = {}) {
       method,
       body: body && JSON.stringify(body),
       headers: { "Memind-Console": "1", ...headers },
-      signal: AbortSignal.timeout(PATIENCE_MS),
+      signal: AbortSignal.timeout(TIMEOUT_MS),
     });
     reply = await response.json();
   } catch {

@@ -1,4 +1,4 @@
-// Hears when the log grows. A hidden tab lets go, since a browser has only six connections to a host.
+// Listens for changes to the log. A hidden tab disconnects, because a browser allows only six connections to a host.
 
 const RETRY_MS = 2000;
 
@@ -17,7 +17,7 @@ export class Changes {
     this.#source = new EventSource("api/changes");
     this.#source.addEventListener("change", this.#onChange);
     this.#source.onerror = () => {
-      this.#source.close(); // a browser would give up for good after an error status
+      this.#source.close(); // reconnect ourselves: EventSource does not retry after an error status
       this.#retry = setTimeout(() => {
         this.#close();
         this.listen(true);

@@ -1,13 +1,13 @@
-// Builds elements from text nodes, and brings a page up to date without disturbing its reader.
+// Builds elements (strings always become text nodes), and updates the page in place.
 
 const HANDLERS = ["onclick", "onsubmit", "oninput", "onchange", "onclose"];
 
-// Controls, bidirectional marks, and whatever else takes no room or looks like a space.
-const UNSEEN = /(?![\n ])[\p{Cc}\p{Cf}\p{Z}\p{Default_Ignorable_Code_Point}]/gu;
+// Control characters, bidirectional marks, and other characters that are invisible or look like a space.
+const INVISIBLE = /(?![\n ])[\p{Cc}\p{Cf}\p{Z}\p{Default_Ignorable_Code_Point}]/gu;
 
 /** Spells out the characters that could hide, or reorder the text around them. */
 export function visible(text) {
-  return text.replace(UNSEEN, (mark) => `⟨U+${mark.codePointAt(0).toString(16).toUpperCase().padStart(4, "0")}⟩`);
+  return text.replace(INVISIBLE, (mark) => `⟨U+${mark.codePointAt(0).toString(16).toUpperCase().padStart(4, "0")}⟩`);
 }
 
 function build(create) {
@@ -36,7 +36,7 @@ function nodes(children) {
 export const h = build((tag) => document.createElement(tag));
 export const svg = build((tag) => document.createElementNS("http://www.w3.org/2000/svg", tag));
 
-/** Gives `parent` these children. Nodes that can stay do, and so do focus, selection and what was typed. */
+/** Sets the children of `parent`. Matching nodes are reused, which keeps focus, selection and typed text. */
 export function patch(parent, children) {
   const wanted = nodes(children);
   wanted.forEach((next, place) => {

@@ -1,4 +1,4 @@
-// Numbers, times and codes, as words.
+// Formats numbers, times and codes for display.
 
 export const NOTHING = "–";
 

@@ -3,7 +3,7 @@
 
 const GAP = 24;
 const WAYPOINT_WIDTH = 16;
-const MOST_WAYPOINTS = 20_000;
+const MAX_WAYPOINTS = 20_000;
 
 /** Each node's longest distance from a root. A draft may have a cycle, whose nodes stay where they were first reached. */
 function ranks(nodes, edges) {
@@ -34,7 +34,7 @@ export function layOut(nodes, allEdges, nodeWidth) {
   const routes = edges.map((edge) => {
     const [start, end] = [places.get(edge.from), places.get(edge.to)];
     const points = [start];
-    for (let row = start.row + 1; row < end.row && waypoints.length < MOST_WAYPOINTS; row++) {
+    for (let row = start.row + 1; row < end.row && waypoints.length < MAX_WAYPOINTS; row++) {
       points.push({ row, width: WAYPOINT_WIDTH, above: [points.at(-1)] });
       waypoints.push(points.at(-1));
     }

@@ -31,9 +31,9 @@ export const job = {
 
   async load({ id: jobId, at }) {
     const now = await read("GetJob", { jobId });
-    const story = await read("ReplayRun", { runId: now.runId });
-    const then = at ? await read("ReplayRun", { runId: now.runId, at }) : story;
-    return { now, moments: story.timeline, then: then.jobs.find((each) => each.jobId === jobId) };
+    const replay = await read("ReplayRun", { runId: now.runId });
+    const then = at ? await read("ReplayRun", { runId: now.runId, at }) : replay;
+    return { now, moments: replay.timeline, then: then.jobs.find((each) => each.jobId === jobId) };
   },
 
   view({ now, moments, then }, parameters) {

@@ -1,4 +1,4 @@
-// Trades a token for a session. The token is sent once, in a header, and kept nowhere.
+// Exchanges a token for a session. The token is sent once, in a header, and is not stored.
 
 import { reload } from "../lib/address.js";
 import { logIn } from "../lib/api.js";
@@ -13,7 +13,7 @@ const EXPLANATIONS = {
 
 let problem = null;
 
-/** People paste the whole line of an env file as often as the token alone. */
+/** Extracts the token, since people often paste a whole line of an env file. */
 function tokenIn(pasted) {
   return pasted
     .trim()

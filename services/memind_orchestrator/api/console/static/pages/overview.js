@@ -17,7 +17,7 @@ export const overview = {
   title: "Overview",
   section: "overview",
 
-  // Nothing here waits for a projector: this is the page that must work when one is down.
+  // These reads wait for no projector, so that the page works while one is down.
   async load({ windowSeconds }) {
     const [status, readiness, metrics] = await Promise.all([
       read("GetStatus"),

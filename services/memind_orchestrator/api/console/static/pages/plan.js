@@ -1,4 +1,4 @@
-// One plan: its graph beside its prose and its authority, the decision on it, and its run's progress.
+// One plan: its graph, description and authority, its review, and its run's progress.
 
 import { reload } from "../lib/address.js";
 import { may, read, send } from "../lib/api.js";
@@ -11,11 +11,11 @@ import { STAGES } from "./plans.js";
 
 const MODIFYING = ["create", "update", "delete"];
 
-// A document is costly to make, and changes only with its plan.
-let kept = {};
+// The plan's document is expensive to render, so it is cached until the plan changes.
+let cached = {};
 
-// The digest of each plan as its reader first saw it, even as a draft. An author must not swap a plan unnoticed.
-const begun = new Map();
+// The digest of each plan when the user first opened it, to warn them if the author changes it during review.
+const firstSeenDigests = new Map();
 
 export const plan = {
   title: "Plan",
@@ -25,67 +25,67 @@ export const plan = {
     if (!may("plan.get")) return { status: await read("GetPlanSummary", { planId }) };
     const status = await send("plan.status", { planId });
     const version = JSON.stringify([planId, status.revision, status.state, status.updatedAt]);
-    if (kept.version !== version) kept = { version, paper: await send("plan.get", { planId }) };
-    if (!begun.has(planId)) begun.set(planId, kept.paper.digest);
-    return { status, paper: kept.paper };
+    if (cached.version !== version) cached = { version, planDocument: await send("plan.get", { planId }) };
+    if (!firstSeenDigests.has(planId)) firstSeenDigests.set(planId, cached.planDocument.digest);
+    return { status, planDocument: cached.planDocument };
   },
 
-  view({ status, paper }) {
+  view({ status, planDocument }) {
     const title = [["Plan ", id(status.planId)], badge(status.state, STAGES[status.state])];
-    if (!paper)
+    if (!planDocument)
       return [heading(...title), notice("idle", "Its content is private", "Reviewers and admins may read it.")];
     const { review, execution } = status;
-    const open = status.state === "reviewable" && status.digest === paper.digest;
-    const swapped = open && begun.get(status.planId) !== paper.digest;
+    const open = status.state === "reviewable" && status.digest === planDocument.digest;
+    const swapped = open && firstSeenDigests.get(status.planId) !== planDocument.digest;
     return [
       heading(
         ...title,
-        open && may("review.reject") && button("Reject", () => reject(paper), "warning"),
-        swapped && button("Review the new version", () => beginAgain(paper)),
-        open && !swapped && may("review.approve") && button("Approve", () => approve(paper), "primary"),
+        open && may("review.reject") && button("Reject", () => reject(planDocument), "warning"),
+        swapped && button("Review the new version", () => acceptNewVersion(planDocument)),
+        open && !swapped && may("review.approve") && button("Approve", () => approve(planDocument), "primary"),
       ),
       swapped && notice("bad", "The plan changed after you opened it", "Read it again from the top."),
-      issues(paper),
+      issues(planDocument),
       h(
         "div.columns",
         h(
           "div.stack.pinned",
           execution && progress(status.runId, execution),
           card(
-            { title: "Graph", aside: `revision ${paper.content.revision}` },
-            graph(paper.content.graph, execution?.nodes),
+            { title: "Graph", aside: `revision ${planDocument.content.revision}` },
+            graph(planDocument.content.graph, execution?.nodes),
           ),
         ),
         h(
           "div.stack",
-          review && verdict(review, paper),
-          card({ title: "Authority" }, authority(paper)),
-          card({ title: "In words" }, prose(paper)),
+          review && verdict(review, planDocument),
+          card({ title: "Authority" }, authority(planDocument)),
+          card({ title: "In words" }, prose(planDocument)),
         ),
       ),
     ];
   },
 };
 
-function beginAgain({ content, digest }) {
-  begun.set(content.planId, digest);
+function acceptNewVersion({ content, digest }) {
+  firstSeenDigests.set(content.planId, digest);
   reload();
 }
 
 /** A line that wraps is indented, so that an author's long text cannot pass for a line of its own. */
-function prose(paper) {
+function prose(planDocument) {
   return h(
     "pre.prose",
-    paper.prose
+    planDocument.prose
       .trimEnd()
       .split("\n")
       .map((line) => h("span", line, "\n")),
   );
 }
 
-function issues(paper) {
-  const text = paper.issues.length > 0 && `${counted(paper.issues.length, "issue")}, listed at the end of the prose`;
-  return text && notice("warn", text, paper.issues[0].message);
+function issues(planDocument) {
+  const text = planDocument.issues.length > 0 && `${counted(planDocument.issues.length, "issue")}, listed at the end of the prose`;
+  return text && notice("warn", text, planDocument.issues[0].message);
 }
 
 function authority({ authoritySet }) {
@@ -97,14 +97,14 @@ function authority({ authoritySet }) {
   return table(columns, authoritySet, { none: "It declares none. The prose says what is known of each call." });
 }
 
-function verdict(review, paper) {
+function verdict(review, planDocument) {
   return card(
     { title: "Review", aside: badge(review.disposition) },
     facts({
       By: review.decidedBy,
       When: time(review.decidedAt),
-      Reason: paper.reviewReason || null,
-      Digest: review.digest !== paper.digest && [id(review.digest), " (the plan has changed since)"],
+      Reason: planDocument.reviewReason || null,
+      Digest: review.digest !== planDocument.digest && [id(review.digest), " (the plan has changed since)"],
     }),
   );
 }
@@ -122,14 +122,14 @@ function progress(runId, { status, cause, steps, blocked }) {
   );
 }
 
-function approve(paper) {
-  const { content, digest, authoritySet } = paper;
+function approve(planDocument) {
+  const { content, digest, authoritySet } = planDocument;
   ask({
     title: "Approve this plan?",
     body: [
       h("p", "It may then run once, with this authority. The approval holds for this digest only:"),
       h("p.muted", id(digest)),
-      authority(paper),
+      authority(planDocument),
       field("Reason, if any", h("input", { name: "reason", maxlength: 4096 })),
     ],
     confirm: "Approve",

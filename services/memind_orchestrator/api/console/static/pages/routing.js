@@ -1,4 +1,4 @@
-// Routing: what is in force, and how it came to be.
+// The current routing configuration and its history.
 
 import { address } from "../lib/address.js";
 import { may, read } from "../lib/api.js";

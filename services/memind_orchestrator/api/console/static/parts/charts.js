@@ -6,15 +6,15 @@ import { empty } from "./elements.js";
 
 // Blue, because not everyone can tell green from red.
 const OUTCOMES = { completed: "busy", failed: "bad", skipped: "warn" };
-const MOST_BARS = 48;
-const LEAST_HEIGHT = 2; // one failure among thousands must still show
+const MAX_BARS = 48;
+const MIN_HEIGHT = 2; // one failure among thousands must still show
 
 const share = (number) => `${number.toFixed(2)}%`;
 
 /** The series in evenly spaced bars, the empty ones included. */
 function bars({ series, stepSeconds, since, evaluatedAt }) {
   const [step, end] = [stepSeconds * 1000, Date.parse(evaluatedAt)];
-  const width = step * Math.ceil((end - Date.parse(since)) / step / MOST_BARS);
+  const width = step * Math.ceil((end - Date.parse(since)) / step / MAX_BARS);
   const start = Math.floor(Date.parse(since) / width) * width;
   const all = Array.from({ length: Math.floor((end - start) / width) + 1 }, (_, place) => ({
     start: start + place * width,
@@ -42,7 +42,7 @@ export function outcomes(metrics) {
   const column = (bar, place) => {
     let top = 100;
     const piece = ([name, tone]) => {
-      const height = Math.max((bar[name] / tallest) * (100 - 2 * LEAST_HEIGHT), LEAST_HEIGHT);
+      const height = Math.max((bar[name] / tallest) * (100 - 2 * MIN_HEIGHT), MIN_HEIGHT);
       top -= height;
       return svg(`rect.${tone}`, {
         x: share((place + 0.12) * slot),

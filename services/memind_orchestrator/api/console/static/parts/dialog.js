@@ -1,4 +1,4 @@
-// Asks before a command is sent. It stands outside the page, so live updates never change what is agreed to.
+// A confirmation dialog for a command. It is outside the page, so live updates cannot change what the user confirms.
 
 import { reload } from "../lib/address.js";
 import { h, patch } from "../lib/dom.js";

@@ -1,4 +1,4 @@
-// The pieces that pages are made of.
+// The basic elements that pages are built from.
 
 import { address } from "../lib/address.js";
 import { h } from "../lib/dom.js";
@@ -15,7 +15,7 @@ export const toneOf = (state) => Object.keys(TONES).find((tone) => TONES[tone].i
 
 export const badge = (state, label = words(state)) => h(`span.badge.${toneOf(state)}`, label);
 
-/** An id, kept apart from the text around it whichever way it is written. */
+/** An id, isolated so that right-to-left text cannot reorder its surroundings. */
 export const id = (text) => (text == null ? NOTHING : h("bdi.id", text));
 
 /** A link to the page of a run, a job or a plan. */

@@ -1,5 +1,5 @@
 // A page that lists runs or jobs: newest first, by one filter, or by the start of an id.
-// One at a time, because each has an index and a combination would have none.
+// Only one filter applies at a time, because no index covers a combination.
 
 import { address, go } from "../lib/address.js";
 import { read } from "../lib/api.js";

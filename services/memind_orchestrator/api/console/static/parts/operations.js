@@ -9,12 +9,12 @@ import { badge, button, card, id, link, table, time } from "./elements.js";
 
 const WORKERS_SHOWN = 20;
 
-export const closedAmong = (all) => all.filter((gate) => gate.state === "closed");
+export const closedGates = (all) => all.filter((gate) => gate.state === "closed");
 
 export function gates(all) {
   const row = ({ gate, state, detail }) =>
     h("li", h("div", h("span", words(gate)), h("small", detail.replaceAll("MEMIND_ORCHESTRATOR_", ""))), badge(state));
-  return card({ title: "Gates", aside: `${closedAmong(all).length || "none"} closed` }, h("ul.rows", all.map(row)));
+  return card({ title: "Gates", aside: `${closedGates(all).length || "none"} closed` }, h("ul.rows", all.map(row)));
 }
 
 export function queues({ runs, jobs, fleet }) {

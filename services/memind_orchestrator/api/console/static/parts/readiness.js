@@ -3,10 +3,10 @@
 import { h } from "../lib/dom.js";
 import { clock, count, counted, duration, milliseconds, onOff, percent, words } from "../lib/format.js";
 import { badge, card, figures, id, table } from "./elements.js";
-import { closedAmong } from "./operations.js";
+import { closedGates } from "./operations.js";
 import { effect, handsOver } from "./routing-effects.js";
 
-// How a check's figures read, and which side of its threshold passes.
+// For each check: how to format its figures, and the comparison with its threshold that passes.
 const UNITS = {
   sample_volume: [count, "≥"],
   session_coverage: [count, "≥"],
@@ -30,7 +30,7 @@ const mark = (passed) =>
 
 export function verdict(readiness, { routing, gates }) {
   const failing = readiness.checks.filter((check) => !check.passed);
-  const closed = closedAmong(gates).length;
+  const closed = closedGates(gates).length;
   const advice = handsOver(routing) ? "Routing hands over all the same." : "Keep runs on Native.";
   const [tone, title, text] = readiness.ready
     ? ["good", "Ready for a canary review", "Every check passes. The decision to hand over is yours."]

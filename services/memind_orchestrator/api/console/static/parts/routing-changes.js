@@ -1,4 +1,4 @@
-// The dialogs that change routing. Each names the version it was shown, so nobody overwrites another's change.
+// The dialogs that change routing. Each sends the version that it showed, so a concurrent change is not overwritten.
 
 import { may, read, send } from "../lib/api.js";
 import { h } from "../lib/dom.js";
@@ -13,7 +13,7 @@ const USERS_SHOWN = 20;
 const names = (text, separator) =>
   [...new Set(text.split(separator).map((name) => name.trim()))].filter(Boolean).sort();
 
-/** Null if it cannot be judged, which must not stand in the way of a change. */
+/** Null if readiness cannot be read. That must not block a change to routing. */
 const readiness = () => read("GetReadiness", { consistency: "eventual" }).catch(() => null);
 
 function consequences(before, wanted, verdict, more) {
@@ -46,7 +46,7 @@ export async function edit() {
   }
   const users = h("textarea", { name: "users", rows: 3, spellcheck: "false" });
   users.value = saved.userAllowlist.join("\n");
-  const untouched = users.value; // then the ids go back as they came, spaces and all
+  const untouched = users.value; // if the field is not edited, the ids are sent back unchanged, including spaces
 
   const wanted = (form) => ({
     mode: form.mode,

@@ -15,7 +15,7 @@ export function effect(config) {
   return `Runs of ${config.mode === "active" ? "all users" : some} are handed over, where the gates allow.`;
 }
 
-/** What stands above the configuration, if anything does. */
+/** Notices for the kill switch and the emergency stop, which override the configuration. */
 export function overrides({ killSwitch, stopped }) {
   return [
     killSwitch && notice("bad", "The kill switch is on", "Nothing is handed over until the engine starts without it."),
@@ -32,7 +32,7 @@ const SHOWN = {
   "Emergency stop": (config) => onOff(config.stopped),
 };
 
-/** `more` are further rows of setting, before and after. */
+/** A table of the settings that differ. `more` adds rows of `[setting, before, after]`. */
 export function differences(before, after, more = []) {
   const rows = Object.entries(SHOWN).map(([name, show]) => [name, show(before), show(after)]);
   return table(

@@ -1,4 +1,4 @@
-// What surrounds every page: the navigation, who is logged in, and whether the page is current.
+// The frame of every page: the navigation, who is logged in, and whether the page is current.
 
 import { address, reload } from "../lib/address.js";
 import { logOut, session } from "../lib/api.js";
@@ -37,13 +37,13 @@ export function shell({ page, parameters, data, error, readAt, paused, held, tog
     h(
       "main",
       { tabindex: -1, "data-key": page.title },
-      h("div", { role: "alert" }, error && trouble(error, data && readAt)),
+      h("div", { role: "alert" }, error && errorNotice(error, data && readAt)),
       h("div.page", { class: (error || paused) && "stale" }, data && page.view(data, parameters)),
     ),
   ];
 }
 
-function trouble(error, readAt) {
+function errorNotice(error, readAt) {
   const title = readAt ? `Not current: this is how things stood at ${clock(readAt)}` : "This page cannot be shown";
   return notice("bad", title, error.message);
 }

@@ -1,4 +1,4 @@
-// The state of a run or a job, and the way to cancel it.
+// Shows a run's or a job's state, and the button that cancels it.
 
 import { may, send } from "../lib/api.js";
 import { h } from "../lib/dom.js";

@@ -1,6 +1,6 @@
 // Events in order. Choosing one, or moving the slider, replays the page to its position.
 
-import { address, shift } from "../lib/address.js";
+import { address, replaceAddress } from "../lib/address.js";
 import { h } from "../lib/dom.js";
 import { counted, words } from "../lib/format.js";
 import { card, time } from "./elements.js";
@@ -19,7 +19,7 @@ export function timeline(page, moments, { id, at }) {
     value: chosen,
     "aria-label": "Replay",
     "aria-valuetext": `position ${moments[chosen]?.position ?? 0}`,
-    oninput: (event) => shift(page, to(event.target.valueAsNumber)),
+    oninput: (event) => replaceAddress(page, to(event.target.valueAsNumber)),
   });
   // A slider that was dragged ignores its attribute, so it is replaced unless it is in use.
   slider.dataset.key = document.activeElement?.type === "range" ? document.activeElement.dataset.key : chosen;

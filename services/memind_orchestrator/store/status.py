@@ -1,0 +1,49 @@
+"""Queries for the deployment's status. None gets slower as finished runs accumulate."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import TypeVar
+
+from memind_orchestrator.store import reading
+from memind_projections.projection import Connection
+from memind_schemas.stored import RecordedEvent
+
+StatusT = TypeVar("StatusT", bound=str)
+
+_COUNT_BY_STATUS = """
+select wanted, (select count(*) from memind_orchestrator.{table} where status = wanted)
+from unnest($1::text[]) as wanted
+"""
+_LATEST_OF_EACH_TYPE = """
+select position, stream, sequence, time, type, version, body, private from memind_orchestrator.events
+where stream = $1 and sequence = any(array(
+    select max(sequence) from memind_orchestrator.events where stream = $1 group by type
+))
+order by sequence
+"""
+_ADMISSION_COUNTS = """
+select (select count(*) from memind_orchestrator.open_streams where starts_with(stream, 'run/')),
+       (select count(*) from memind_orchestrator.events where type = 'workflow_run_admitted' and time > $1)
+"""
+_RECORDED_AT = "select time from memind_orchestrator.events where position = $1"
+
+
+async def count_by_status(db: Connection, table: str, statuses: Sequence[StatusT]) -> dict[StatusT, int]:
+    """Count the rows of the read model `runs` or `jobs`."""
+    return {row[0]: row[1] for row in await db.fetch(_COUNT_BY_STATUS.format(table=table), statuses)}
+
+
+async def latest_of_each_type(db: Connection, stream: str) -> list[RecordedEvent]:
+    """A stream's last event of each type, in order, with their private bodies."""
+    return reading.decode(await db.fetch(_LATEST_OF_EACH_TYPE, stream))
+
+
+async def admission_counts(db: Connection, since: datetime) -> tuple[int, int]:
+    """How many runs are open, and how many were admitted after `since`. Both are exact: no projector is involved."""
+    ((open_runs, admitted),) = await db.fetch(_ADMISSION_COUNTS, since)
+    return open_runs, admitted
+
+
+async def recorded_at(db: Connection, position: int) -> datetime:
+    time: datetime = await db.fetchval(_RECORDED_AT, position)
+    return time
