@@ -40,10 +40,8 @@ async def listening(
     """
     async with AsyncExitStack() as subscriptions:
         for command in COMMANDS.values():
-            broker, subject = (
-                urgent if command.urgent else ordinary,
-                internal.intake_subject("*", command.name),
-            )
+            broker = urgent if command.urgent else ordinary
+            subject = internal.intake_subject("*", command.name)
             await subscriptions.enter_async_context(
                 broker.listening(subject, partial(receive, broker, backlog, metrics))
             )

@@ -36,7 +36,7 @@ class EngineMetrics:
         self.registry = registry = CollectorRegistry()
         seconds = Histogram(
             "memind_command_seconds",
-            "From a command's arrival at the engine to its answer, any wait that it asked for included.",
+            "Time from a command's arrival at the engine to its reply, including any long poll.",
             ["command"],
             buckets=_BUCKETS,
             registry=registry,
@@ -59,13 +59,11 @@ class EngineMetrics:
         self, command: str, send_reply: SendReply, headers: Mapping[str, str] | None
     ) -> tuple[SendReply, str | None]:
         """Start timing and tracing a command. Returns a wrapped `send_reply`, and the span's `traceparent`."""
-        span = (
-            tracing.start_span(command, "SERVER", tracing.traceparent_of(headers))
-            if tracing.is_enabled()
-            else None
-        )
-        trace = tracing.traceparent_of(tracing.headers(span)) if span else None
-        return partial(self._reply_and_measure, command, time.perf_counter(), span, send_reply), trace
+        span, traceparent = None, None
+        if tracing.is_enabled():
+            span = tracing.start_span(command, "SERVER", tracing.traceparent_of(headers))
+            traceparent = tracing.traceparent_of(tracing.headers(span))
+        return partial(self._reply_and_measure, command, time.perf_counter(), span, send_reply), traceparent
 
     def on_commit(self, events: Iterable[RecordedEvent]) -> None:
         for recorded in events:

@@ -12,7 +12,7 @@ PAUSE_SECONDS = 0.015
 """The minimum time between wake-ups. Each fold has a fixed cost, and competes with the writer for CPU."""
 
 SATURATED_PAUSE_SECONDS = 0.15
-"""The same while batches stay large, which means that the writer is short of CPU and should have priority."""
+"""The pause while batches stay large, which means that the writer is short of CPU and needs priority."""
 
 _LARGE_BATCH_COMMANDS = 20
 _SATURATED_AFTER_SECONDS = 0.5

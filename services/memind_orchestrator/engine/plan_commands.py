@@ -62,9 +62,8 @@ class PlanCommandExecutor:
         return freeze_checks(self._cells)
 
     async def _execute(self, request: Request, actor: str) -> bytes:
-        stream_name = (
-            state.stream_of(plan_id) if (plan_id := getattr(request, "plan_id", "")) else catalogue.STREAM
-        )
+        plan_id = getattr(request, "plan_id", "")
+        stream_name = state.stream_of(plan_id) if plan_id else catalogue.STREAM
         async with self._locks.setdefault(stream_name, asyncio.Lock()):
             for _ in range(_MAX_TRIES):
                 uow, reply = await self._decide(request, actor, stream_name)
@@ -75,11 +74,14 @@ class PlanCommandExecutor:
                 if result.recorded:
                     plan = asdict(result.plan) if result.plan and isinstance(reply, PlanSnapshot) else {}
                     return encode(replace(reply, **plan | {"position": result.position}))
-        raise Refusal("overloaded", "the plan kept changing while this was append; send it again")
+        raise Refusal(
+            "overloaded", "the plan kept changing while this command was being decided; send it again"
+        )
 
     async def _decide(
         self, request: Request, actor: str, stream_name: str
     ) -> tuple[OptimisticUnitOfWork, Record]:
+        """Run the handler on the log as of one position, and again each time that it needs more streams."""
         committed, through = self._committed_position(), getattr(request, "through", None)
         position = committed if through is None else min(through, committed)
         streams: dict[str, Stream[Any] | None] = {}

@@ -32,7 +32,9 @@ class SlowCommandPool:
             if type(command.request) not in self._handlers:
                 ordinary.append(command)
             elif self._queue.full() or self._bytes >= MAX_BYTES:
-                busy = Refusal("overloaded", "too many such commands are waiting; send it again shortly")
+                busy = Refusal(
+                    "overloaded", "too many plan or purge commands are waiting; send it again shortly"
+                )
                 await command.send_reply(encode(busy.failure))
             else:
                 self._queue.put_nowait(command)

@@ -26,7 +26,7 @@ BATCH_SIZE = 1000
 CHECK_SECONDS = 1.0
 
 LOG_HASH = "Memind-Log-Hash"
-"""The header on a batch's last update that holds the log's hash at its position. It reveals a restored log."""
+"""A header on each batch's last update: the log's hash at its position. It is used to detect a restore."""
 
 
 class _Positioned(Record):
@@ -105,7 +105,7 @@ class Publisher:
         if streams.identity(stream) == checkpoint.stream_id:
             if await self._stream_contains(connection, stream, checkpoint):
                 return checkpoint
-            # JetStream would reuse the lost sequence numbers. Subscribers only notice a new stream.
+            # JetStream would reuse the lost sequence numbers, so recreate the stream to make subscribers restart.
             log.warning("stream_lost_messages", sequence=checkpoint.sequence)
             await streams.delete_projection_stream(connection)
             stream = await streams.ensure_projection_stream(connection, self._settings)

@@ -33,10 +33,8 @@ LARGE_BATCH_PAUSE_SECONDS = 0.2
 
 
 async def serve(settings: ProjectorSettings, projection: Projection, stop: asyncio.Event) -> None:
-    core, streams = (
-        ReconnectingConnection(settings, internal.CORE_USER),
-        ReconnectingConnection(settings, internal.STREAMS_USER),
-    )
+    core = ReconnectingConnection(settings, internal.CORE_USER)
+    streams = ReconnectingConnection(settings, internal.STREAMS_USER)
     async with (
         Database(settings, f"projector-{projection.name}", size=3) as database,
         background(core.run(), streams.run()),

@@ -52,7 +52,6 @@ def traceparent_of(headers: Mapping[str, str] | None) -> str | None:
 
 
 def start_span(name: str, kind: Literal["SERVER", "CONSUMER"], parent: str | None) -> Span:
-
     assert _tracer is not None
     return _tracer.start_span(
         name, TraceContextTextMapPropagator().extract({HEADER: parent or ""}), SpanKind[kind]
@@ -76,7 +75,6 @@ def current_span(
 
 
 def mark_failed(span: Span, code: str) -> None:
-
     span.set_attribute("error.type", code)
     span.set_status(StatusCode.ERROR)
 
@@ -86,7 +84,6 @@ def headers(span: Span | None = None) -> dict[str, str] | None:
     span = span or get_current_span()
     if not span.get_span_context().is_valid:
         return None
-
     carrier: dict[str, str] = {}
     TraceContextTextMapPropagator().inject(carrier, set_span_in_context(span))
     return {HEADER: carrier[HEADER]}

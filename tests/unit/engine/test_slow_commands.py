@@ -1,0 +1,38 @@
+import asyncio
+
+from memind_orchestrator.engine import slow_commands as limits
+from memind_orchestrator.engine.backlog import INTERNAL_ERROR, QueuedCommand
+from memind_orchestrator.engine.slow_commands import SlowCommandPool
+from memind_orchestrator.runtime.process import background
+from memind_schemas.codec import decode_reply
+from memind_schemas.errors import Refusal
+from tests.support import refused
+
+
+async def handle(request, actor):
+    if request == "refuse":
+        raise Refusal("not_found", "no such plan")
+    if request == "crash":
+        raise ZeroDivisionError
+    return f"{request} by {actor}".encode()
+
+
+async def test_only_slow_commands_are_diverted_and_each_gets_a_reply_however_it_ends():
+    pool, replies = SlowCommandPool({str: handle}), asyncio.Queue()
+    ordinary, *slow = (
+        QueuedCommand(each, "admin", 1, replies.put) for each in (1, "crash", "refuse", "edit")
+    )
+    assert await pool.divert([ordinary, *slow]) == [ordinary]
+    async with background(pool.run()):
+        crashed, refusal, done = [await replies.get() for _ in slow]
+    assert (crashed, done) == (INTERNAL_ERROR, b"edit by admin")
+    with refused("not_found"):
+        decode_reply(refusal, object)
+
+
+async def test_a_full_pool_refuses_at_once():
+    pool, replies = SlowCommandPool({str: handle}), asyncio.Queue()
+    await pool.divert([QueuedCommand("edit", "admin", 1, replies.put)] * (limits.CAPACITY + 1))
+    assert replies.qsize() == 1
+    with refused("overloaded"):
+        decode_reply(replies.get_nowait(), object)
