@@ -35,7 +35,7 @@ def test_a_request_file_may_come_from_windows(stack, tmp_path):
     assert json.loads(stack.cli("runs", "start", "--file", file, "--json").stdout)["created"]
 
 
-def test_an_id_cannot_rearrange_the_terminal(stack):
+def test_a_bidirectional_mark_in_an_id_is_printed_escaped(stack):
     shown = stack.cli("runs", "start", f"\u202e{new_id()}").stdout
     assert "\u202e" not in shown
     assert "\\u202e" in shown

@@ -22,7 +22,7 @@ def load(tmp_path):
         "postgresql:///memind?host=/run/postgresql",
     ],
 )
-def test_the_forms_of_a_database_url_pass_as_they_are(load, url):
+def test_every_form_of_database_url_is_accepted_unchanged(load, url):
     assert load(url).database_url == url
 
 
@@ -37,7 +37,7 @@ def test_a_cluster_is_a_list_with_or_without_spaces(load):
         ("postgresql://db/memind?hush", "name=value"),
     ],
 )
-def test_a_url_that_the_driver_would_choke_on_is_refused_unquoted(load, url, advice):
+def test_a_malformed_database_url_is_refused_without_being_quoted(load, url, advice):
     with pytest.raises(SetupError, match=advice) as caught:
         load(url)
     assert "hush" not in str(caught.value)

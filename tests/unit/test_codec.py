@@ -28,7 +28,7 @@ def test_a_body_may_begin_with_a_byte_order_mark():
     assert decode(codecs.BOM_UTF8 + b'{"a": 1}', dict) == {"a": 1}
 
 
-def test_null_in_a_url_is_text_or_a_mistake_but_never_no_value():
+def test_null_in_a_url_is_kept_as_text_or_refused():
     assert decode_parameters({"runId": "null"}, ListJobs).run_id == "null"
     with refused("invalid_request", "after: leave it out"):
         decode_parameters({"after": "null"}, ListJobs)

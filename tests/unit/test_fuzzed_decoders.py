@@ -1,4 +1,4 @@
-"""Whatever comes in, a decoder gives a value that can be stored, or a refusal that can be sent."""
+"""For any input, a decoder returns a value that can be stored or raises a refusal that can be sent."""
 
 from contextlib import contextmanager
 

@@ -1,4 +1,4 @@
-"""Finding the servers, on a machine made of temporary folders."""
+"""Finding PostgreSQL and nats-server, in a fake root directory."""
 
 import os
 import sys
@@ -54,7 +54,7 @@ def test_path_comes_first(root):
     assert find("nats-server").path == chosen
 
 
-def test_a_file_that_cannot_run_is_passed_over(root):
+def test_a_file_that_cannot_run_is_skipped(root):
     executable(root / "bin/nats-server").chmod(0o644)
     with pytest.raises(MissingProgram):
         find("nats-server")
@@ -69,14 +69,14 @@ def test_the_newest_postgres_wins_unless_a_version_is_asked_for(root):
         find("postgres", major=16)
 
 
-def test_an_unsupported_postgres_is_passed_over(root):
+def test_an_unsupported_postgres_is_skipped(root):
     debian_postgres(root, 14)
     with pytest.raises(MissingProgram, match="PostgreSQL 15 or later"):
         find("postgres")
 
 
 @pytest.mark.parametrize("tool", ["initdb", "pg_dump"])
-def test_a_postgres_without_its_tools_is_passed_over(root, tool):
+def test_a_postgres_without_its_tools_is_skipped(root, tool):
     whole = debian_postgres(root, 15)
     debian_postgres(root, 16).with_name(tool).unlink()
     assert find("postgres").path == whole
@@ -88,7 +88,7 @@ def test_a_postgres_whose_path_has_no_version_is_asked_for_it(root):
     assert find("postgres", major=18).path == built
 
 
-def test_a_postgres_that_cannot_say_its_version_is_passed_over(root):
+def test_a_postgres_that_cannot_say_its_version_is_skipped(root):
     postgres(root / "bin", "exit 127")
     working = debian_postgres(root, 15)
     assert find("postgres").path == working
@@ -118,7 +118,7 @@ def test_xdg_data_home_moves_the_unpacked_servers(root, monkeypatch):
     assert find("nats-server") == Program(path, {})
 
 
-def test_root_passes_over_a_postgres_that_only_root_can_reach(root, monkeypatch):
+def test_root_skips_a_postgres_that_only_root_can_reach(root, monkeypatch):
     reachable = debian_postgres(root, 15)
     debian_postgres(root / "home/.local/share/memind-orchestrator-servers/postgres", 16)
     for path in (root, *root.rglob("*")):
