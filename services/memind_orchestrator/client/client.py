@@ -60,5 +60,5 @@ class Client(RunCalls, WorkerCalls, RoutingCalls, ShadowCalls, PlanCalls, AuditC
             if refusal.code not in ("not_found", "run_deleted"):
                 raise
         else:
-            # A single-state feed can change with time alone. Such an update has the same position, and must not be skipped.
+            # A single-state feed can change with time alone, at the same position. Do not skip that update.
             yield state.position if feed.key_field else max(state.position - 1, 0), [feed.update(state)]
