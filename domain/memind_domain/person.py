@@ -1,4 +1,4 @@
-"""A person: a name that cannot be mistaken for another, and at most one live token."""
+"""A person's state and rules. Each has a name that cannot be mistaken for another, and at most one live token."""
 
 import hashlib
 import re
@@ -7,26 +7,35 @@ from typing import get_args
 
 from msgspec.structs import replace
 
-from memind_domain.log.stream import Stream
+from memind_domain.log.stream import Stream, StreamKind, StreamName
 from memind_schemas.base import Record
 from memind_schemas.errors import Refusal
 from memind_schemas.people import IssueToken, Person, PersonEvent, TokenHash, TokenIssued, TokenRevoked
 from memind_schemas.roles import PersonRole, Role
 
-KIND = "person"
-
 _NAME = re.compile(r"[a-z][a-z0-9._@+-]{0,63}")
 _TOKEN = re.compile(rf"person_({_NAME.pattern})_[0-9a-f]{{64}}")
 _LOOKALIKES = str.maketrans("01", "ol", "._@+-")
-_NOT_PEOPLE = {*get_args(Role), "engine", "internal", "streams", "portal", "orchestrator", "native", "system"}
+_RESERVED_NAMES = {
+    *get_args(Role),
+    "engine",
+    "internal",
+    "streams",
+    "portal",
+    "orchestrator",
+    "native",
+    "system",
+}
 
 
 class TokenHolder(Record):
+    """The state of a person who has, or has had, a token."""
+
     name: str
     role: PersonRole
     issued_at: datetime
     digests: tuple[str, ...]
-    """Of every token that they ever had, the latest last. Empty where private bodies are not read."""
+    """The digests of all their tokens, oldest first. Empty in a fold without private bodies."""
     revoked_at: datetime | None = None
 
     def has_token(self, digest: str) -> bool:
@@ -34,7 +43,7 @@ class TokenHolder(Record):
 
 
 def token(name: str, secret: bytes) -> str:
-    """A token names its holder, so that the api finds it with one look-up and needs no cache."""
+    """Build a token. It contains its holder's name, so the api checks it with one query and needs no cache."""
     return f"person_{name}_{secret.hex()}"
 
 
@@ -47,12 +56,13 @@ def digest(token: str) -> str:
     return hashlib.sha256(token.encode(errors="replace")).hexdigest()
 
 
-def stream_of(name: str) -> str:
+def stream_of(name: str) -> StreamName[TokenHolder, PersonEvent]:
     """Names that look alike share a stream, so only the first of them can be taken."""
-    return f"{KIND}/{_shape(name)}"
+    return KIND.stream_of(_skeleton(name))
 
 
-def _shape(name: str) -> str:
+def _skeleton(name: str) -> str:
+    """Reduce a name to a form that its lookalikes share."""
     return re.sub("[^a-z0-9]", "", name.translate(_LOOKALIKES)).replace("rn", "m")
 
 
@@ -60,7 +70,7 @@ def issue(holder: TokenHolder | None, request: IssueToken) -> list[PersonEvent]:
     name = request.name
     if not _NAME.fullmatch(name):
         raise Refusal("invalid_request", "name: use a-z, digits and . _ @ + -, and begin with a letter")
-    if {_shape(name), _shape(name.replace("1", "i"))} & set(map(_shape, _NOT_PEOPLE)):
+    if {_skeleton(name), _skeleton(name.replace("1", "i"))} & set(map(_skeleton, _RESERVED_NAMES)):
         raise Refusal(
             "invalid_request", f'name: "{name}" would pass for a role or a service; use a person\'s'
         )
@@ -90,6 +100,9 @@ def evolve(holder: TokenHolder | None, event: PersonEvent, time: datetime) -> To
         return TokenHolder(event.name, event.role, time, (*(holder.digests if holder else ()), *new))
     assert holder is not None
     return replace(holder, revoked_at=time)
+
+
+KIND = StreamKind[TokenHolder, PersonEvent]("person", evolve)
 
 
 def snapshot(stream: Stream[TokenHolder]) -> Person:

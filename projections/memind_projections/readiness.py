@@ -135,7 +135,9 @@ class ReadinessProjection(PrunedProjection):
         load_histories: LoadHistories,
     ) -> None:
         """Store refusals. One is already repaired if a valid event with its id was recorded earlier."""
-        event_ids = {evidence.stream_of(each.event_id): each.event_id for _, each in refused if each.event_id}
+        event_ids: dict[str, str] = {
+            evidence.stream_of(each.event_id): each.event_id for _, each in refused if each.event_id
+        }
         known = {event_ids[recorded.stream] for recorded in await load_histories(list(event_ids))}
         rows = [
             (

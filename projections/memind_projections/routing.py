@@ -1,7 +1,7 @@
 """The `routing` read model: one row, the configuration in force."""
 
+from memind_domain import routing
 from memind_domain.log.stream import Stream
-from memind_domain.routing import state as routing
 from memind_projections.snapshots import SnapshotProjection
 from memind_schemas.routing import RoutingSnapshot
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from memind_domain.routing.state import bucket
+from memind_domain.routing import bucket
 from ops.harness import clean_environment
 from tests.portals import (
     SECRET,

@@ -1,6 +1,6 @@
 import pytest
 
-from memind_domain import leases
+from memind_domain.job import backoff
 from memind_schemas.execution import ArtifactRef
 from memind_schemas.runs import CancelRun
 from memind_schemas.workers import (
@@ -57,7 +57,7 @@ def test_an_expired_lease_is_retried_with_backoff_and_fences_its_worker():
         [],
         [late.job_id],
     )
-    engine.wait(leases.backoff(1).total_seconds())
+    engine.wait(backoff(1).total_seconds())
     assert engine.claim_and_start().attempt == 2
     with refused("lease_lost"):
         engine.complete(late)
@@ -175,7 +175,7 @@ def test_a_late_word_about_one_attempt_does_not_end_the_hold_of_the_next():
     engine = JobFixture(active("r1", executor="goosed", workspace="a", max_attempts=2))
     (late,) = engine.claim()
     engine.wait(LEASE_SECONDS)
-    engine.wait(leases.backoff(1).total_seconds())
+    engine.wait(backoff(1).total_seconds())
     second = engine.claim_and_start()
     engine.wait(LEASE_SECONDS)
     assert not engine.when(ReleaseWorkspace("a", late.job_id, late.attempt)).released

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from memind_domain import routing
 from memind_domain.evidence import checks, deltas, estimates, readiness, run_evidence
 from memind_domain.evidence import streams as evidence
 from memind_domain.evidence.checks import Holes, SampleTotals, Thresholds
@@ -17,7 +18,6 @@ from memind_domain.evidence.rollup import CONFIRMED, IN_GRACE, Rollup
 from memind_domain.evidence.serials import SerialTracker
 from memind_domain.evidence.window import Window
 from memind_domain.log import chain
-from memind_domain.routing import state as routing
 from memind_schemas.health import Probe
 from memind_schemas.portal import PortalEvent
 from memind_schemas.readiness import PortalWiring

@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given as for_any
 from hypothesis import strategies
 
-from memind_domain.routing import state as routing
-from memind_domain.routing.state import RoutingConfig, bucket, nominate, select
+from memind_domain import routing
+from memind_domain.routing import RoutingConfig, bucket, nominate, select
 from memind_schemas.routing import RollBackRouting, SetRouting, StopExecution
 from tests.support import refused
 from tests.unit.fake_engine import given

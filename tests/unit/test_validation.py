@@ -1,7 +1,6 @@
 import pytest
 
-from memind_domain.run import MAX_OBSERVATIONS
-from memind_domain.validation import verdict
+from memind_domain.run.decide import MAX_OBSERVATIONS, verdict
 from memind_schemas.validation import Check, ObserveValidation
 from tests.support import observing, refused
 from tests.unit.fake_engine import given

@@ -5,23 +5,27 @@ from datetime import datetime, timedelta
 from msgspec.structs import replace
 
 from memind_domain.log import chain
-from memind_schemas.portal import PortalEvent, PortalEventRecorded
-
-ACKNOWLEDGEMENTS = "acknowledgement/current"
+from memind_domain.log.stream import StreamKind, keep_latest
+from memind_schemas.portal import (
+    EvidenceAcknowledged,
+    HandoffConcluded,
+    PortalEvent,
+    PortalEventRecorded,
+    PortalEventRefused,
+)
 
 _LATEST_MS = 253_402_300_799_999  # the end of the year 9999
 
 
-def stream_of(event_id: str) -> str:
-    return f"portal/{event_id}"
+PORTAL_KIND = StreamKind[PortalEventRecorded, PortalEventRecorded]("portal", keep_latest)
+REFUSAL_KIND = StreamKind[PortalEventRefused, PortalEventRefused]("refusal", keep_latest)
+HANDOFF_KIND = StreamKind[HandoffConcluded, HandoffConcluded]("handoff", keep_latest)
+ACKNOWLEDGEMENT_KIND = StreamKind[EvidenceAcknowledged, EvidenceAcknowledged]("acknowledgement", keep_latest)
 
-
-def refusal_stream(key: str) -> str:
-    return f"refusal/{key}"
-
-
-def handoff_stream(run_id: str) -> str:
-    return f"handoff/{run_id}"
+stream_of = PORTAL_KIND.stream_of
+refusal_stream = REFUSAL_KIND.stream_of
+handoff_stream = HANDOFF_KIND.stream_of
+ACKNOWLEDGEMENTS = ACKNOWLEDGEMENT_KIND.stream_of("current")
 
 
 def record(event: PortalEvent, now: datetime) -> PortalEventRecorded:

@@ -1,4 +1,8 @@
-"""From a command to its events and its reply. Each area's module has a table of its own commands."""
+"""Command handlers, in one module per area.
+
+A handler reads streams through a unit of work, calls the rules, records their events and returns the reply.
+Each module lists its commands in a `HANDLERS` table. The slow plan commands are in `authoring` instead.
+"""
 
 from typing import Any
 

@@ -1,4 +1,7 @@
-"""Deciding the commands that write and read plans. They validate, digest and render, so each has a desk."""
+"""Handlers for the commands that write and read plans.
+
+These handlers are slow, so they run off the writer's loop under optimistic concurrency.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -24,8 +27,8 @@ from memind_schemas.plan.catalogue import CatalogueSnapshot, GetCatalogue, Updat
 from memind_schemas.plan.events import Origin, PlanEvent
 from memind_schemas.plan.issues import PlanRefusal
 
-_MAX_KEPT_BYTES = 960 * 1024
-"""For what must be readable whole ever after, when a reviewer's remarks have been added to it."""
+_MAX_DOCUMENT_BYTES = 960 * 1024
+"""The limit for the catalogue and a frozen plan. Each must fit in one reply, even after a review is added."""
 
 
 def update_catalogue(request: UpdateCatalogue, uow: OptimisticUnitOfWork) -> CatalogueSnapshot:
@@ -47,57 +50,58 @@ def instantiate(request: requests.InstantiatePlan, uow: OptimisticUnitOfWork) ->
 def clone(request: requests.ClonePlan, uow: OptimisticUnitOfWork) -> replies.CreatedPlan:
     found = state.unless_deleted(uow.find(state.stream_of(request.parent_id)))
     parent = found.state if found else None
-    its_run = _run_of(parent, uow) if parent else None
-    completed = execution.completed_nodes(its_run) if its_run else ()
+    plan_run = _find_execution(parent, uow) if parent else None
+    completed = execution.completed_nodes(plan_run) if plan_run else ()
     return _create(request.plan_id, origins.origin_of_clone(request, parent, uow.catalogue, completed), uow)
 
 
 def edit(request: requests.EditPlan, uow: OptimisticUnitOfWork) -> replies.Excerpt:
     events = plan_rules.edit(uow.plan(request.plan_id).state, request, uow.actor, uow.now)
-    edited = _apply(request.plan_id, events, uow).state
+    edited = _record(request.plan_id, events, uow).state
     return documents.excerpt_of_edits(validate_plan(edited, uow.catalogue, uow.checks), request.edits)
 
 
 def freeze(request: requests.FreezePlan, uow: OptimisticUnitOfWork) -> replies.CheckedPlan:
-    plan, validation = uow.plan(request.plan_id).state, _inspect(request.plan_id, uow)
+    plan, validation = uow.plan(request.plan_id).state, _validate(request.plan_id, uow)
     if events := plan_rules.freeze(plan, request, validation):
         document = documents.document(plan, validation, "operator")
         _check_fits(document, "what its reviewer reads would be", "split the plan, or shorten its arguments")
-    return _checked(_apply(request.plan_id, events, uow), validation)
+    return _checked(_record(request.plan_id, events, uow), validation)
 
 
 def validate(request: requests.ValidatePlan, uow: OptimisticUnitOfWork) -> replies.CheckedPlan:
-    return _checked(uow.plan(request.plan_id), _inspect(request.plan_id, uow))
+    return _checked(uow.plan(request.plan_id), _validate(request.plan_id, uow))
 
 
 def get(request: requests.GetPlan, uow: OptimisticUnitOfWork) -> replies.PlanDocument:
-    validation = _inspect(request.plan_id, uow, request.revision)
+    validation = _validate(request.plan_id, uow, request.revision)
     return documents.document(uow.plan(request.plan_id).state, validation, request.audience)
 
 
 def status(request: requests.GetPlanStatus, uow: OptimisticUnitOfWork) -> replies.PlanStatus:
     stream = uow.plan(request.plan_id)
-    its_run = _run_of(stream.state, uow)
-    progress = execution.snapshot(its_run, uow.position) if its_run else None
-    return replies.PlanStatus(**asdict(state.snapshot(stream)), execution=progress)
+    plan_run = _find_execution(stream.state, uow)
+    snapshot = execution.snapshot(plan_run, uow.position) if plan_run else None
+    return replies.PlanStatus(**asdict(state.snapshot(stream)), execution=snapshot)
 
 
 def results(request: requests.ListPlanResults, uow: OptimisticUnitOfWork) -> replies.ResultPage:
-    return paging.results(_existing_run(request.plan_id, uow), request.after)
+    return paging.results(_existing_execution(request.plan_id, uow), request.after)
 
 
 def history(request: requests.GetPlanHistory, uow: OptimisticUnitOfWork) -> replies.HistoryPage:
-    its_run = _existing_run(request.plan_id, uow)
-    return paging.history(lines(_inspect(request.plan_id, uow), request.audience, its_run), request.after)
+    plan_run = _existing_execution(request.plan_id, uow)
+    return paging.history(lines(_validate(request.plan_id, uow), request.audience, plan_run), request.after)
 
 
 def handle(request: Request, uow: OptimisticUnitOfWork) -> Record:
+    """Run the request's handler, and refuse a reply that is too large to send."""
     reply = OPTIMISTIC_HANDLERS[type(request)](request, uow)
     _check_fits(reply, "the reply would be", "read or edit fewer nodes at a time", replies.MAX_REPLY_BYTES)
     return reply
 
 
-def _check_fits(reply: Record, what: str, remedy: str, limit: int = _MAX_KEPT_BYTES) -> None:
+def _check_fits(reply: Record, what: str, remedy: str, limit: int = _MAX_DOCUMENT_BYTES) -> None:
     if (size := len(encode(reply))) > limit:
         raise Refusal("too_large", f"{what} {size} bytes, over the limit of {limit}; {remedy}")
 
@@ -105,14 +109,14 @@ def _check_fits(reply: Record, what: str, remedy: str, limit: int = _MAX_KEPT_BY
 def _create(plan_id: str, origin: Origin, uow: OptimisticUnitOfWork) -> replies.CreatedPlan:
     found = state.unless_deleted(uow.find(state.stream_of(plan_id)))
     events = plan_rules.create(found.state if found else None, plan_id, origin)
-    return replies.CreatedPlan(**asdict(state.snapshot(_apply(plan_id, events, uow))), created=bool(events))
+    return replies.CreatedPlan(**asdict(state.snapshot(_record(plan_id, events, uow))), created=bool(events))
 
 
-def _apply(plan_id: str, events: list[PlanEvent], uow: OptimisticUnitOfWork) -> Stream[Plan]:
+def _record(plan_id: str, events: list[PlanEvent], uow: OptimisticUnitOfWork) -> Stream[Plan]:
     return state.existing(uow.record(state.stream_of(plan_id), *events))
 
 
-def _inspect(plan_id: str, uow: OptimisticUnitOfWork, revision: int | None = None) -> Validation:
+def _validate(plan_id: str, uow: OptimisticUnitOfWork, revision: int | None = None) -> Validation:
     return validate_plan(uow.plan(plan_id).state, uow.catalogue, uow.checks, revision)
 
 
@@ -120,20 +124,20 @@ def _checked(stream: Stream[Plan], validation: Validation) -> replies.CheckedPla
     return replies.CheckedPlan(**asdict(state.snapshot(stream)), issues=validation.issues)
 
 
-def _run_of(plan: Plan, uow: OptimisticUnitOfWork) -> Execution | None:
+def _find_execution(plan: Plan, uow: OptimisticUnitOfWork) -> Execution | None:
     stream = uow.find(execution.stream_of(plan.run_id)) if plan.run_id else None
     return stream.state if stream and isinstance(stream.state, Execution) else None
 
 
-def _existing_run(plan_id: str, uow: OptimisticUnitOfWork) -> Execution:
-    if its_run := _run_of(uow.plan(plan_id).state, uow):
-        return its_run
+def _existing_execution(plan_id: str, uow: OptimisticUnitOfWork) -> Execution:
+    if plan_run := _find_execution(uow.plan(plan_id).state, uow):
+        return plan_run
     raise PlanRefusal("run_not_found", "the plan has not run, or its run was deleted")
 
 
 OPTIMISTIC_HANDLERS: dict[type, Callable[[Any, OptimisticUnitOfWork], Record]] = {
     UpdateCatalogue: update_catalogue,
-    GetCatalogue: lambda _, uow: catalogue.snapshot(uow.find(catalogue.STREAM)),
+    GetCatalogue: lambda _, uow: catalogue.snapshot(uow.find_permanent(catalogue.STREAM)),
     requests.CreatePlan: create,
     requests.InstantiatePlan: instantiate,
     requests.ClonePlan: clone,
@@ -144,9 +148,9 @@ OPTIMISTIC_HANDLERS: dict[type, Callable[[Any, OptimisticUnitOfWork], Record]] =
     requests.GetPlanStatus: status,
     requests.ListPlanResults: results,
     requests.GetPlanHistory: history,
-    requests.OutlinePlan: lambda request, uow: documents.outline(_inspect(request.plan_id, uow)),
+    requests.OutlinePlan: lambda request, uow: documents.outline(_validate(request.plan_id, uow)),
     requests.ReadPlan: lambda request, uow: documents.excerpt_by_name(
-        _inspect(request.plan_id, uow), request.name
+        _validate(request.plan_id, uow), request.name
     ),
     requests.ListPlanOps: lambda request, uow: paging.ops(uow.plan(request.plan_id).state, request.after),
     requests.DiffPlan: lambda request, uow: diff(

@@ -1,14 +1,14 @@
-"""What commands are decided against: the open streams, and what is kept beside them."""
+"""The engine's in-memory state, which every command is handled against."""
 
 from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import Any
 
+from memind_domain import routing
 from memind_domain.job import Job
 from memind_domain.log.stream import Stream
 from memind_domain.plan import catalogue
 from memind_domain.routing import gates
-from memind_domain.routing import state as routing
 from memind_domain.run import Run
 from memind_domain.scheduling.admission import AdmissionCounters
 from memind_domain.scheduling.hold import Hold
@@ -20,14 +20,18 @@ _ALWAYS_OPEN = frozenset({routing.STREAM, catalogue.STREAM})
 
 
 class EngineState:
-    """The log as of `position`. A closed stream is here only for the batch that named it."""
+    """The folded log as of `position`, with the scheduler, the admission counters and the known workers.
+
+    A stream whose state `is_open` (an unfinished run or job, for example) always stays in memory. Any other
+    stream is loaded when a command needs it, and is dropped at the end of that batch.
+    """
 
     def __init__(self, position: int, new_token: Callable[[], str]) -> None:
         self.position = position
         self.new_token = new_token
         self.open: dict[str, Stream[Any]] = {}
         self.loaded: dict[str, Stream[Any] | None] = {}
-        """`None` is a stream that is known to be empty."""
+        """The streams loaded for this batch. None means that the stream is known not to exist."""
         self.scheduler = Scheduler()
         self.admissions = AdmissionCounters()
         self.workers: dict[str, Worker] = {}
@@ -36,6 +40,7 @@ class EngineState:
         return name in self.open or name in self.loaded or name in _ALWAYS_OPEN
 
     def put_stream(self, name: str, stream: Stream[Any], clock: float) -> None:
+        """Store a stream's new state, and update the scheduler and the admission counters to match."""
         state, before = stream.state, self.open.get(name)
         if getattr(state, "is_open", False):
             self.open[name] = stream
@@ -46,31 +51,32 @@ class EngineState:
                     self.admissions.add_admission(stream.created_at)
                 return
             del self.open[name]
-        self._track(name, before and before.state, stream, clock)
+        self._update_indexes(name, before and before.state, stream, clock)
 
-    def _track(self, name: str, before: Any, stream: Stream[Any], clock: float) -> None:
+    def _update_indexes(self, name: str, before: Any, stream: Stream[Any], clock: float) -> None:
         match state := stream.state:
             case Job():
                 self.scheduler.track(before, stream, clock)
             case Run():
                 if before is None or not state.is_open:
-                    self.admissions.count(state.gate_input, 1 if state.is_open else -1)
-                if state.has_workspace:
-                    workspace_locks = self.scheduler.workspace_locks
-                    (workspace_locks.begin if state.is_open else workspace_locks.end)(
-                        stream.key, state.gate_input.workspace
-                    )
+                    self.admissions.count_active(state.gate_input, 1 if state.is_open else -1)
+                if state.has_workspace and state.is_open:
+                    self.scheduler.workspace_locks.lock(stream.key, state.gate_input.workspace)
+                elif state.has_workspace:
+                    self.scheduler.workspace_locks.unlock(stream.key, state.gate_input.workspace)
+            case Hold(is_open=True):
+                self.scheduler.queue.lock(state.workspace, name)
             case Hold():
-                (self.scheduler.queue.hold if state.is_open else self.scheduler.queue.release)(
-                    state.workspace, name
-                )
+                self.scheduler.queue.unlock(state.workspace, name)
             case routing.Routing() | catalogue.Catalogue():
                 self.recheck_jobs()
 
     def recheck_jobs(self) -> None:
-        self.scheduler.review(stream.key for stream in self.open.values() if isinstance(stream.state, Job))
+        """Have every open job checked against the gates again."""
+        self.scheduler.recheck(stream.key for stream in self.open.values() if isinstance(stream.state, Job))
 
     def update_workers(self, workers: Iterable[Worker], now: datetime) -> None:
+        """Store workers' heartbeats. Unhealthy workers are forgotten whenever a new worker appears."""
         for worker in workers:
             if worker.worker_id not in self.workers:
                 self.workers = {name: old for name, old in self.workers.items() if old.healthy_until > now}

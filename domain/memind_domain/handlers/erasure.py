@@ -1,9 +1,10 @@
-"""Deciding deletions. A tombstone is all it takes: the database blanks the rest of its stream."""
+"""Handlers for deletions. They record tombstones, and the database then erases each stream's earlier bodies."""
 
 from memind_domain import job, run
 from memind_domain.handlers.handler import Handler, Handlers
 from memind_domain.handlers.plans import plan_stream
 from memind_domain.handlers.unit_of_work import UnitOfWork
+from memind_domain.log.stream import has_state
 from memind_domain.plan import state as plans
 from memind_domain.plan.execution import state as execution
 from memind_domain.run import Run
@@ -12,12 +13,12 @@ from memind_schemas.erasure import DeleteReply, DeleteRun, Erased, PurgeReply
 from memind_schemas.errors import Refusal
 from memind_schemas.plan.requests import DeletePlan
 
-_PLAN_RUNS_AT_ONCE = 25
-"""Each is loaded whole, with a job for every step. A purge leaves the rest to its next call."""
+_MAX_PLAN_RUNS_PER_COMMAND = 25
+"""Erasing a plan run loads a job for each of its steps. A purge leaves the excess for its next call."""
 
 
 class EraseRuns(Request):
-    """A purge or a retention sweep, once its runs have been looked up beside the engine's loop."""
+    """Internal command: erase the runs that a purge or a retention sweep found, off the writer's loop."""
 
     run_ids: list[str]
     matched: int
@@ -26,7 +27,7 @@ class EraseRuns(Request):
 
 
 class EraseEvidence(Request):
-    """A retention sweep of evidence that is outside every window."""
+    """Internal command: erase evidence streams that are older than every reporting window."""
 
     streams: list[str]
 
@@ -44,7 +45,7 @@ def delete(request: DeleteRun, uow: UnitOfWork) -> DeleteReply:
 
 
 def delete_plan(request: DeletePlan, uow: UnitOfWork) -> DeleteReply:
-    """Its run goes too, because that holds a copy of it."""
+    """Delete a plan and its runs, because each run holds a copy of the plan."""
     name = plans.stream_of(request.plan_id)
     if (stream := uow.find(name)) and isinstance(stream.state, Erased):
         return DeleteReply(False, uow.position)
@@ -55,7 +56,7 @@ def delete_plan(request: DeletePlan, uow: UnitOfWork) -> DeleteReply:
         f"approval {number}": f"{review.digest} by {review.decided_by}"
         for number, review in enumerate(plan.approvals, 1)
     }
-    uow.record(name, Erased("deleted", facts))
+    uow.erase(name, Erased("deleted", facts))
     return DeleteReply(True, uow.position)
 
 
@@ -68,32 +69,34 @@ def erase_runs(request: EraseRuns, uow: UnitOfWork) -> PurgeReply:
 
 def erase_evidence(request: EraseEvidence, uow: UnitOfWork) -> Record:
     for name in request.streams:
-        if not isinstance(uow.get(name).state, Erased):
-            uow.record(name, Erased("retention", {}))
+        stream = uow.find_any(name)
+        assert stream is not None
+        if not isinstance(stream.state, Erased):
+            uow.erase(name, Erased("retention", {}))
     return Record()
 
 
 def _erase_runs(run_ids: list[str], cause: str, uow: UnitOfWork) -> list[str]:
-    states = {run_id: uow.get(run.stream_of(run_id)).state for run_id in run_ids}
+    """Erase those of the runs that have ended and are not erased yet, and return their ids."""
+    streams = (uow.find(run.stream_of(run_id)) for run_id in run_ids)
     ended = {
-        run_id: state for run_id, state in states.items() if isinstance(state, Run) and not state.is_open
+        stream.key: stream.state for stream in streams if has_state(stream, Run) and not stream.state.is_open
     }
     with_steps = [run_id for run_id, state in ended.items() if state.has_steps]
-    for run_id in with_steps[_PLAN_RUNS_AT_ONCE:]:
+    for run_id in with_steps[_MAX_PLAN_RUNS_PER_COMMAND:]:
         del ended[run_id]
-    uow.require(*map(execution.stream_of, with_steps[:_PLAN_RUNS_AT_ONCE]))
-    parts = {run_id: _parts(run_id, state, uow) for run_id, state in ended.items()}
-    uow.require(*(name for names in parts.values() for name in names))
+    uow.require(*map(execution.stream_of, with_steps[:_MAX_PLAN_RUNS_PER_COMMAND]))
+    dependents = {run_id: _dependent_streams(run_id, state, uow) for run_id, state in ended.items()}
+    uow.require(*(name for names in dependents.values() for name in names))
     for run_id, state in ended.items():
-        for name in parts[run_id]:
-            uow.record(name, Erased(cause, {}))
-        ran = {"planId": state.plan.plan_id, "digest": state.plan.digest} if state.plan else {}
-        uow.record(run.stream_of(run_id), Erased(cause, {"outcome": state.status, **ran}))
+        for name in dependents[run_id]:
+            uow.erase(name, Erased(cause, {}))
+        uow.erase(run.stream_of(run_id), run.erase(state, cause))
     return list(ended)
 
 
-def _parts(run_id: str, state: Run, uow: UnitOfWork) -> list[str]:
-    """The other streams that go with a run. Its Portal events and its part in canary figures stay."""
+def _dependent_streams(run_id: str, state: Run, uow: UnitOfWork) -> list[str]:
+    """Return the other streams to erase with a run. Its Portal events and its canary evidence are kept."""
     if state.has_steps:
         frames = execution.frames_in_order(uow.get(execution.stream_of(run_id)).state)
         jobs = (job.step_id(run_id, each.number, n) for each in frames for n in range(1, each.attempt + 1))

@@ -1,42 +1,48 @@
-"""What the engine needs to know about a command."""
+"""The interface between the engine and a command's handler."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from memind_domain import job
 from memind_domain.handlers.unit_of_work import UnitOfWork
 from memind_domain.log.stream import Stream
 from memind_schemas.base import Record
 
-T = TypeVar("T")
+RequestT = TypeVar("RequestT")
 
-ANY_JOB = "job/"
-"""The topic of a reply that a change to any job or hold could better. Other topics are streams' names."""
+ANY_JOB = job.KIND.prefix
+"""Wake key for long polls that wait on any job or hold. Every other wake key is a stream's name."""
 
 
 class DeferredReply(Record):
-    """A reply that needs bulky streams. They are read after the commit, and never kept."""
+    """A reply that is built after the commit, from streams that are too large to keep in memory."""
 
     stream_names: list[str]
     build: Callable[[Mapping[str, Stream[Any]]], Record]
 
 
 class LongPoll(Record):
-    """A reply that may be held back for `wait_ms`: the command is decided again whenever `topic` changes."""
+    """A reply that the engine holds back for up to `wait_ms`, in the hope of a better one.
+
+    The command is handled again whenever `wake_key` changes. `reply` is sent if the time runs out.
+    """
 
     reply: Record
     wake_key: str
     wait_ms: int
     identity: object = None
-    """A newer command of the same identity ends this one's wait."""
+    """A newer long poll with the same identity ends this one."""
 
 
 @dataclass(frozen=True)
-class Handler(Generic[T]):
-    decide: Callable[[T, UnitOfWork], Record]
-    """Records events and returns the reply. A raised `Refusal` drops them; a returned `Failure` keeps them."""
-    stream_names: Callable[[T], Iterable[str]] = lambda request: ()
-    """The streams that it will need, so that a whole batch's are loaded in one query."""
+class Handler(Generic[RequestT]):
+    """How the engine handles one type of command."""
+
+    decide: Callable[[RequestT, UnitOfWork], Record]
+    """Records events and returns the reply. A raised `Refusal` discards them; a returned `Failure` keeps them."""
+    stream_names: Callable[[RequestT], Iterable[str]] = lambda request: ()
+    """The streams that `decide` is expected to read, so that the engine loads a whole batch's in one query."""
 
 
 Handlers = dict[type, Handler[Any]]

@@ -1,8 +1,8 @@
-"""Deciding the commands that change routing."""
+"""Handlers for the commands that change routing."""
 
+from memind_domain import routing
 from memind_domain.handlers.handler import Handler, Handlers
 from memind_domain.handlers.unit_of_work import UnitOfWork
-from memind_domain.routing import state as routing
 from memind_schemas.base import Request
 from memind_schemas.routing import (
     GatesConfigured,
@@ -15,29 +15,31 @@ from memind_schemas.routing import (
 
 
 class ConfigureGates(Request):
-    """The engine's first command: it puts its settings in the log, where audit and Portal can see them."""
+    """Internal command, sent at takeover: record the engine's gate settings, so audit and Portal see them."""
 
     gates: GatesConfigured
 
 
 def set_routing(request: SetRouting, uow: UnitOfWork) -> RoutingSnapshot:
-    return _apply(routing.set_routing(uow.routing, request), uow)
+    return _record(routing.set_routing(uow.routing, request), uow)
 
 
 def roll_back(request: RollBackRouting, uow: UnitOfWork) -> RoutingSnapshot:
-    return _apply(routing.roll_back(uow.routing, request), uow)
+    return _record(routing.roll_back(uow.routing, request), uow)
 
 
 def stop(request: StopExecution, uow: UnitOfWork) -> RoutingSnapshot:
-    return _apply(routing.stop(uow.routing, request.cancel_running), uow)
+    return _record(routing.stop(uow.routing, request.cancel_running), uow)
 
 
 def configure_gates(request: ConfigureGates, uow: UnitOfWork) -> RoutingSnapshot:
-    return _apply([] if request.gates == uow.routing.gates else [request.gates], uow)
+    return _record(routing.configure_gates(uow.routing, request.gates), uow)
 
 
-def _apply(events: list[RoutingEvent], uow: UnitOfWork) -> RoutingSnapshot:
-    return routing.snapshot(uow.record(routing.STREAM, *events) if events else uow.find(routing.STREAM))
+def _record(events: list[RoutingEvent], uow: UnitOfWork) -> RoutingSnapshot:
+    return routing.snapshot(
+        uow.record(routing.STREAM, *events) if events else uow.find_permanent(routing.STREAM)
+    )
 
 
 HANDLERS: Handlers = {

@@ -1,22 +1,23 @@
-"""Deciding the commands that start and steer a run."""
+"""Handlers for the commands that start, control and wait for a run."""
 
 from typing import Any
 
 from msgspec.structs import asdict
 
-from memind_domain import job, leases, run, validation
-from memind_domain.handlers import handoff, plan_runs, steps
+from memind_domain import job, routing, run
+from memind_domain.handlers import plan_runs
 from memind_domain.handlers.handler import Handler, Handlers, LongPoll
-from memind_domain.handlers.job_transitions import finalize, move_job
+from memind_domain.handlers.job_transitions import finalize_run, transition_job
 from memind_domain.handlers.unit_of_work import UnitOfWork
-from memind_domain.log.stream import Stream
+from memind_domain.job import Job
+from memind_domain.log.stream import Stream, has_state
 from memind_domain.plan import state as plans
-from memind_domain.plan.execution import decide as execution_rules
 from memind_domain.plan.execution import state as execution
+from memind_domain.routing import gates
 from memind_domain.run import Run
 from memind_schemas import runs
-from memind_schemas.erasure import Erased
 from memind_schemas.errors import Refusal
+from memind_schemas.execution import Execution
 from memind_schemas.plan.execution import ExecutionSnapshot
 from memind_schemas.plan.issues import PlanRefusal
 from memind_schemas.plan.requests import ResolveCall
@@ -25,104 +26,141 @@ from memind_schemas.validation import ObserveValidation
 
 
 def start(request: runs.StartRun, uow: UnitOfWork) -> runs.StartedRun:
-    name, validated = run.stream_of(request.run_id), run.validate(request)
-    if stream := find_run(request.run_id, uow):
+    validated = run.validate(request)
+    if stream := _find_run(request.run_id, uow):
         run.check_repeat(stream.state, validated)
         return runs.StartedRun(**asdict(run.snapshot(stream)), created=False)
 
-    uow.record(name, validated)
+    uow.record(run.stream_of(request.run_id), validated)
     if request.execution:
-        stream = handoff.build_plan(request, request.execution, uow)
+        stream = _start_code_run(request, request.execution, uow)
     elif request.plan:
         stream = plan_runs.start(request.run_id, request.plan, uow)
     else:
-        job_id, blocked = job.preview_job(request.run_id)
-        uow.create(job.stream_of(job_id), blocked)
-        stream = uow.record(name, runs.PlanBuilt(run.OBSERVE_ONLY, job_id), RunFinalized("succeeded"))
+        stream = _start_observe_only_run(request.run_id, uow)
     return runs.StartedRun(**asdict(run.snapshot(stream)), created=True)
 
 
+def _start_observe_only_run(run_id: str, uow: UnitOfWork) -> Stream[Run]:
+    job_id, blocked = job.preview_job(run_id)
+    uow.create(job.KIND.stream_of(job_id), blocked)
+    return uow.record(
+        run.stream_of(run_id), runs.PlanBuilt(run.OBSERVE_ONLY, job_id), RunFinalized("succeeded")
+    )
+
+
+def _start_code_run(request: runs.StartRun, terms: Execution, uow: UnitOfWork) -> Stream[Run]:
+    """Queue the run's job if every gate is open. Otherwise decline the run."""
+    _check_inputs(terms, uow)
+    name, subject = run.stream_of(request.run_id), terms.subject
+    gate_input = gates.GateInput(
+        request.workflow.name, terms.executor, subject.tenant_id, subject.user_id, terms.workspace
+    )
+    closed = uow.closed_gates(gate_input, [terms.executor], gates.closed_by_request(terms))
+    routing_stream = uow.find_permanent(routing.STREAM)
+    selection = routing.select(
+        routing.state_of(routing_stream).config, request.workflow.name, subject.user_id
+    )
+    if closed:
+        uow.record(
+            name, run.record_gating(gate_input, closed, selection, routing_stream, None, uow.traceparent)
+        )
+        return finalize_run(request.run_id, RunFinalized("declined", "gate_closed"), uow)
+
+    job_id, queued = job.queue(request, terms)
+    uow.create(run.admission_stream(request.run_id), runs.RunAdmitted(runs.Instruction(request.instruction)))
+    uow.create(job.stream_of(job_id), queued)
+    return uow.record(
+        name, run.record_gating(gate_input, closed, selection, routing_stream, job_id, uow.traceparent)
+    )
+
+
+def _check_inputs(terms: Execution, uow: UnitOfWork) -> None:
+    names = [job.KIND.stream_of(artifact.job_id) for artifact in terms.input_artifacts]
+    uow.require(*names)
+    for index, source in enumerate(map(uow.find, names)):
+        job.check_input(terms, index, source.state if has_state(source, Job) else None)
+
+
 def observe_validation(request: ObserveValidation, uow: UnitOfWork) -> RunSnapshot:
-    events = run.observe(existing_run(request.run_id, uow).state, validation.judge(request))
+    events = run.observe_validation(_existing_run(request.run_id, uow).state, request)
     return run.snapshot(uow.record(run.stream_of(request.run_id), *events))
 
 
 def resume(request: runs.ResumeRun, uow: UnitOfWork) -> RunSnapshot:
-    if existing_run(request.run_id, uow).state.status == "halted":
+    if _existing_run(request.run_id, uow).state.status == "halted":
         plan_runs.resume(request.run_id, uow)
-    return run.snapshot(existing_run(request.run_id, uow))
+    return run.snapshot(_existing_run(request.run_id, uow))
 
 
 def resolve(request: ResolveCall, uow: UnitOfWork) -> ExecutionSnapshot:
-    run_id = request.run_id
-    if not existing_run(run_id, uow).state.has_steps:
+    if not _existing_run(request.run_id, uow).state.has_steps:
         raise PlanRefusal("run_not_found", "runId: this run has no steps of a plan")
-    steps.advance(run_id, execution_rules.resolve(steps.execution_of(run_id, uow), request, uow.actor), uow)
-    return execution.snapshot(steps.execution_of(run_id, uow), uow.position)
+    plan_runs.resolve(request, uow)
+    return execution.snapshot(plan_runs.execution_of(request.run_id, uow), uow.position)
 
 
 def cancel(request: runs.CancelRun, uow: UnitOfWork) -> RunSnapshot:
-    state = existing_run(request.run_id, uow).state
+    state = _existing_run(request.run_id, uow).state
     if state.is_open and state.plan:
-        steps.cancel(request.run_id, "cancel_requested", uow)
+        plan_runs.cancel(request.run_id, "cancel_requested", uow)
     elif state.is_open and state.job_id:
-        its_job = uow.get(job.stream_of(state.job_id))
-        move_job(its_job, leases.cancel(its_job.state, "cancel_requested"), uow)
-    return run.snapshot(existing_run(request.run_id, uow))
+        job_stream = uow.get(job.stream_of(state.job_id))
+        transition_job(job_stream, job.cancel(job_stream.state, "cancel_requested"), uow)
+    return run.snapshot(_existing_run(request.run_id, uow))
 
 
 def withdraw(request: runs.WithdrawRun, uow: UnitOfWork) -> RunSnapshot:
-    stream = find_run(request.run_id, uow)
+    """Give a run's task back to Native. An unknown run is recorded as withdrawn, in case its start is late."""
+    stream = _find_run(request.run_id, uow)
     if stream is None:
         uow.record(run.stream_of(request.run_id), runs.RunWithdrawn())
-        finalize(request.run_id, RunFinalized("declined", "withdrawn"), uow)
+        finalize_run(request.run_id, RunFinalized("declined", "withdrawn"), uow)
     elif stream.state.plan:
         plan_runs.withdraw(stream, uow)
     elif stream.state.gating and stream.state.job_id:
-        its_job = uow.get(job.stream_of(stream.state.job_id))
-        move_job(its_job, leases.withdraw(its_job.state), uow)
-    return run.snapshot(existing_run(request.run_id, uow))
+        job_stream = uow.get(job.stream_of(stream.state.job_id))
+        transition_job(job_stream, job.withdraw(job_stream.state), uow)
+    return run.snapshot(_existing_run(request.run_id, uow))
 
 
 def wait(request: runs.WaitForRun, uow: UnitOfWork) -> RunSnapshot | LongPoll:
-    snapshot = run.snapshot(existing_run(request.run_id, uow))
+    snapshot = run.snapshot(_existing_run(request.run_id, uow))
     if snapshot.status == "waiting":
         return LongPoll(snapshot, run.stream_of(request.run_id), request.wait_ms)
     return snapshot
 
 
-def find_run(run_id: str, uow: UnitOfWork) -> Stream[Run] | None:
+def _find_run(run_id: str, uow: UnitOfWork) -> Stream[Run] | None:
     stream = uow.find(run.stream_of(run_id))
-    if stream and isinstance(stream.state, Erased):
-        raise Refusal("run_deleted", "runId: this run was deleted, and its id cannot be used again")
-    return stream
+    if stream is None or has_state(stream, Run):
+        return stream
+    raise Refusal("run_deleted", "runId: this run was deleted, and its id cannot be used again")
 
 
-def existing_run(run_id: str, uow: UnitOfWork) -> Stream[Run]:
-    if stream := find_run(run_id, uow):
+def _existing_run(run_id: str, uow: UnitOfWork) -> Stream[Run]:
+    if stream := _find_run(run_id, uow):
         return stream
     raise Refusal("not_found", "runId: no run has this id")
 
 
-def _its_run(request: Any) -> list[str]:
+def _run_stream(request: Any) -> list[str]:
     return [run.stream_of(request.run_id)]
 
 
-def _its_run_and_plan(request: runs.StartRun) -> list[str]:
+def _streams_to_start(request: runs.StartRun) -> list[str]:
     name = run.stream_of(request.run_id)
-    return (
-        [name, plans.stream_of(request.plan.plan_id), execution.stream_of(request.run_id)]
-        if request.plan
-        else [name]
-    )
+    if request.plan:
+        return [name, plans.stream_of(request.plan.plan_id), execution.stream_of(request.run_id)]
+    return [name]
 
 
 HANDLERS: Handlers = {
-    runs.StartRun: Handler(start, _its_run_and_plan),
-    ObserveValidation: Handler(observe_validation, _its_run),
-    runs.ResumeRun: Handler(resume, _its_run),
-    ResolveCall: Handler(resolve, _its_run),
-    runs.CancelRun: Handler(cancel, _its_run),
-    runs.WithdrawRun: Handler(withdraw, _its_run),
-    runs.WaitForRun: Handler(wait, _its_run),
+    runs.StartRun: Handler(start, _streams_to_start),
+    ObserveValidation: Handler(observe_validation, _run_stream),
+    runs.ResumeRun: Handler(resume, _run_stream),
+    ResolveCall: Handler(resolve, _run_stream),
+    runs.CancelRun: Handler(cancel, _run_stream),
+    runs.WithdrawRun: Handler(withdraw, _run_stream),
+    runs.WaitForRun: Handler(wait, _run_stream),
 }

@@ -1,0 +1,1 @@
+"""The event log: streams, the fold from events to state, the hash chain, and replay."""

@@ -1,4 +1,4 @@
-"""The hash chain that makes any change to the log's past evident."""
+"""The hash chain that makes any change to a past event detectable."""
 
 from datetime import UTC, datetime, timedelta
 from hashlib import sha256
@@ -18,7 +18,7 @@ def from_epoch_ms(ms: int) -> datetime:
 
 
 def digest(body: bytes | None) -> bytes:
-    """A body's part in the chain. An absent body has none."""
+    """Return a body's SHA-256, or no bytes for an absent body."""
     return b"" if body is None else sha256(body).digest()
 
 
@@ -34,7 +34,7 @@ def row_hash(
     body_digest: bytes,
     private_digest: bytes,
 ) -> bytes:
-    """A row's hash. It covers digests, not bodies, so it can be checked without the private ones."""
+    """Return a row's hash. It covers the bodies' digests, so it can be verified without the private bodies."""
     # No column may hold a line feed, so two different rows never give the same text.
     columns = f"{position}\n{stream}\n{sequence}\n{type_name}\n{version}\n{time_ms}\n{actor}\n"
     return sha256(previous + columns.encode() + body_digest + private_digest).digest()

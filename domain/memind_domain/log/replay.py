@@ -1,17 +1,16 @@
-"""A run's story: which streams tell it, and what they add up to at any point."""
+"""Replays a run: finds the streams that make up its history, and folds them up to any position or time."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from memind_domain import job, run
+from memind_domain import job, routing, run
 from memind_domain.evidence import streams as evidence
 from memind_domain.log import chain
 from memind_domain.log.fold import fold_all
 from memind_domain.plan import state as plans
 from memind_domain.plan.execution import state as execution
-from memind_domain.routing import state as routing
 from memind_domain.scheduling import hold
 from memind_schemas.audit import HandoffExplanation, Replay, TimelineEvent
 from memind_schemas.codec import decoder
@@ -24,11 +23,11 @@ from memind_schemas.routing import ExecutionStopped, RoutingSet
 from memind_schemas.runs import Gating, PlanBuilt, PlanTerms, RunValidated
 from memind_schemas.stored import RecordedEvent, decode_event
 
-_NAMING = frozenset({RunValidated.TYPE, StepDispatched.TYPE, JobLeased.TYPE, Erased.TYPE})
+_REFERRING_TYPES = frozenset({RunValidated.TYPE, StepDispatched.TYPE, JobLeased.TYPE, Erased.TYPE})
 
 
 class RawRow(NamedTuple):
-    """A row of the log as it was found, in the database or in an export. Nothing in it is trusted yet."""
+    """A log row as read from the database or from an export, not yet verified."""
 
     position: int
     stream: str
@@ -51,7 +50,7 @@ class RawRow(NamedTuple):
 
 
 def streams_of_run(run_id: str) -> set[str]:
-    """Those that a run's id alone gives, and so can still be found once their bodies are erased."""
+    """Return the streams whose names derive from the run id. They can be found even after the run is erased."""
     (preview_id, _), (job_id, _) = job.preview_job(run_id), job.id_and_key(run_id, job.EXECUTOR_SUFFIX)
     return {
         run.stream_of(run_id),
@@ -64,9 +63,12 @@ def streams_of_run(run_id: str) -> set[str]:
 
 
 def streams_referenced_by(rows: Iterable[RawRow]) -> set[str]:
-    """Its plan, its steps and its holds. Not the jobs that left its inputs: those may be other users'."""
-    named = set()
-    for recorded in _recorded(row for row in rows if row.type in _NAMING):
+    """Return the plan, step and hold streams that a run's events refer to.
+
+    The jobs that produced its inputs are left out, because they may belong to other users.
+    """
+    named: set[str] = set()
+    for recorded in _decode(row for row in rows if row.type in _REFERRING_TYPES):
         match recorded.event:
             case RunValidated(plan=PlanTerms(plan_id=plan_id)) | Erased(facts={"planId": plan_id}):
                 named.add(plans.stream_of(plan_id))
@@ -78,42 +80,45 @@ def streams_referenced_by(rows: Iterable[RawRow]) -> set[str]:
 
 
 def routing_position(rows: Iterable[RawRow]) -> int:
-    """How much of routing's stream the story needs. None of it, unless the run was judged at the gates."""
-    judged = _judged(_recorded(row for row in rows if row.type == PlanBuilt.TYPE))
-    return judged[1].routing_position if judged else 0
+    """Return the position of the routing under which the run's gates were checked, or 0 if they never were."""
+    gate_result = _gate_result(_decode(row for row in rows if row.type == PlanBuilt.TYPE))
+    return gate_result[1].routing_position if gate_result else 0
 
 
 def replay(
     run_id: str, rows: Sequence[RawRow], at: int | None = None, time: datetime | None = None
 ) -> Replay:
-    """`rows` are the run's and routing's, in the log's order."""
+    """Rebuild a run as of position `at` or `time`. `rows` are the run's and routing's, in log order."""
     own = [row for row in rows if row.stream != routing.STREAM]
-    tombstones = _recorded(
-        row for row in own if (row.stream, row.type) == (run.stream_of(run_id), Erased.TYPE)
-    )
+    tombstones = _decode(row for row in own if (row.stream, row.type) == (run.stream_of(run_id), Erased.TYPE))
     if time is not None:
         own = [row for row in own if row.time <= time]
     if at is not None:
         own = [row for row in own if row.position <= at]
-    events = _recorded(own)
-    _check_whole(events)
+    events = _decode(own)
+    _check_no_gaps(events)
     streams = {name: stream for name, stream in fold_all(events).items() if type(stream.state) is not Erased}
-    its_run, its_steps = streams.get(run.stream_of(run_id)), streams.get(execution.stream_of(run_id))
+    run_stream, execution_stream = (
+        streams.get(run.stream_of(run_id)),
+        streams.get(execution.stream_of(run_id)),
+    )
     return Replay(
         run_id=run_id,
         position=own[-1].position if own else 0,
-        timeline=list(map(_moment, own)),
+        timeline=list(map(_timeline_event, own)),
         handoff=_handoff(events, rows),
-        run=run.snapshot(its_run) if its_run else None,
-        jobs=[job.snapshot(stream) for name, stream in streams.items() if name.startswith("job/")],
+        run=run.snapshot(run_stream) if run_stream else None,
+        jobs=[job.snapshot(stream) for name, stream in streams.items() if name.startswith(job.KIND.prefix)],
         erased=next((each.event for each in tombstones if isinstance(each.event, Erased)), None),
-        execution=execution.snapshot(its_steps.state, its_steps.position) if its_steps else None,
+        execution=execution.snapshot(execution_stream.state, execution_stream.position)
+        if execution_stream
+        else None,
         approval=_approval(own),
     )
 
 
-def _check_whole(events: Iterable[RecordedEvent]) -> None:
-    """A fold of part of a stream would be a state that never was."""
+def _check_no_gaps(events: Iterable[RecordedEvent]) -> None:
+    """Refuse a stream with missing events, because folding the rest would give a state that never existed."""
     seen: Counter[str] = Counter()
     for recorded in events:
         seen[recorded.stream] += 1
@@ -126,17 +131,17 @@ def _check_whole(events: Iterable[RecordedEvent]) -> None:
 
 
 def _approval(rows: Iterable[RawRow]) -> TimelineEvent | None:
-    """The last before the plan started. An edit drops an approval, so that is the one it ran under."""
+    """Return the approval that the plan ran under: the last one before its execution started."""
     approval = None
     for row in rows:
         if row.type == PlanApproved.TYPE:
-            approval = _moment(row)
+            approval = _timeline_event(row)
         elif row.type == ExecutionStarted.TYPE:
             return approval
     return None
 
 
-def _recorded(rows: Iterable[RawRow]) -> list[RecordedEvent]:
+def _decode(rows: Iterable[RawRow]) -> list[RecordedEvent]:
     return [
         RecordedEvent(
             row.position, row.stream, row.sequence, row.time, decode_event(row.type, row.version, body)
@@ -146,12 +151,12 @@ def _recorded(rows: Iterable[RawRow]) -> list[RecordedEvent]:
     ]
 
 
-def _moment(row: RawRow) -> TimelineEvent:
+def _timeline_event(row: RawRow) -> TimelineEvent:
     data = None if row.body is None else decoder(dict[str, Any]).decode(row.body)
     return TimelineEvent(row.position, row.time, row.stream, row.type, row.actor, data, row.erased_by)
 
 
-def _judged(events: Iterable[RecordedEvent]) -> tuple[PlanBuilt, Gating] | None:
+def _gate_result(events: Iterable[RecordedEvent]) -> tuple[PlanBuilt, Gating] | None:
     for recorded in events:
         if isinstance(built := recorded.event, PlanBuilt) and isinstance(built.gating, Gating):
             return built, built.gating
@@ -159,13 +164,13 @@ def _judged(events: Iterable[RecordedEvent]) -> tuple[PlanBuilt, Gating] | None:
 
 
 def _handoff(events: Iterable[RecordedEvent], rows: Iterable[RawRow]) -> HandoffExplanation | None:
-    if (judged := _judged(events)) is None:
+    if (gate_result := _gate_result(events)) is None:
         return None
-    built, gating = judged
+    built, gating = gate_result
     in_force: dict[str, RawRow] = {}
     for row in rows:
         if row.stream == routing.STREAM and row.position <= gating.routing_position:
             in_force[row.type] = row
             if row.type == RoutingSet.TYPE:
                 in_force.pop(ExecutionStopped.TYPE, None)
-    return HandoffExplanation(built.decision, gating, list(map(_moment, sorted(in_force.values()))))
+    return HandoffExplanation(built.decision, gating, list(map(_timeline_event, sorted(in_force.values()))))

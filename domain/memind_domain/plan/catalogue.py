@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from msgspec import field, to_builtins
 
-from memind_domain.log.stream import Stream
+from memind_domain.log.stream import Stream, StreamKind
 from memind_domain.plan.digest import canonical
 from memind_domain.plan.freeze.draft import LibraryChecks
 from memind_domain.plan.quoting import choices, quote
@@ -17,7 +17,6 @@ from memind_schemas.plan.content import Content
 from memind_schemas.plan.issues import PlanRefusal
 from memind_schemas.plan.values import check_json
 
-STREAM = "catalogue/current"
 MAX_TOOL_NAME_LENGTH = 120
 """Short enough that `tool:NAME` is a valid executor name."""
 
@@ -66,6 +65,10 @@ def _updated(catalogue: Catalogue, request: UpdateCatalogue) -> Catalogue:
 
 def evolve(catalogue: Catalogue | None, event: CatalogueUpdated, time: datetime) -> Catalogue:
     return _updated(catalogue or Catalogue(), event.update)
+
+
+KIND = StreamKind[Catalogue, CatalogueUpdated]("catalogue", evolve)
+STREAM = KIND.stream_of("current")
 
 
 def changed_tools(content: Content, catalogue: Catalogue) -> list[str]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from memind_domain.log.stream import Stream
+from memind_domain.log.stream import Stream, StreamKind
 from memind_domain.plan.oplog import fold_ops
 from memind_schemas.base import Record
 from memind_schemas.codec import encode
@@ -56,10 +56,6 @@ class Plan(Record):
     review_reason: str | None = None
 
 
-def stream_of(plan_id: str) -> str:
-    return f"plan/{plan_id}"
-
-
 def evolve(plan: Plan | None, event: PlanEvent, time: datetime) -> Plan:
     if isinstance(event, PlanCreated):
         plan = Plan(event.plan_id, event.revision, event.lineage, origin=event.private or None)
@@ -85,6 +81,10 @@ def evolve(plan: Plan | None, event: PlanEvent, time: datetime) -> Plan:
             return replace(plan, run_id=event.run_id, run_ids=(*plan.run_ids, event.run_id))
         case PlanRunReleased():
             return replace(plan, run_id=None)
+
+
+KIND = StreamKind[Plan, PlanEvent]("plan", evolve)
+stream_of = KIND.stream_of
 
 
 def _with_ops(plan: Plan, ops: tuple[Op, ...]) -> Plan:

@@ -1,0 +1,52 @@
+"""Routing: the versioned configuration that selects the tasks that the orchestrator takes from Native.
+
+`state` folds its events, `decide` has its rules, and `gates` has the checks that a run must pass to execute.
+"""
+
+from memind_domain.routing.decide import (
+    Selection,
+    allows_handoff,
+    bucket,
+    configure_gates,
+    dry_run_decision,
+    is_shadowed,
+    nominate,
+    records_decision,
+    roll_back,
+    select,
+    set_routing,
+    stop,
+)
+from memind_domain.routing.state import (
+    KIND,
+    STREAM,
+    Routing,
+    RoutingConfig,
+    config_of,
+    evolve,
+    snapshot,
+    state_of,
+)
+
+__all__ = [
+    "KIND",
+    "STREAM",
+    "Routing",
+    "RoutingConfig",
+    "Selection",
+    "allows_handoff",
+    "bucket",
+    "config_of",
+    "configure_gates",
+    "dry_run_decision",
+    "evolve",
+    "is_shadowed",
+    "nominate",
+    "records_decision",
+    "roll_back",
+    "select",
+    "set_routing",
+    "snapshot",
+    "state_of",
+    "stop",
+]

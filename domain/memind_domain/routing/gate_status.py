@@ -10,8 +10,9 @@ from itertools import chain, count
 from typing import NamedTuple, get_args
 
 from memind_domain.routing import gates
+from memind_domain.routing.decide import bucket, select
 from memind_domain.routing.gates import PLAN_EXECUTOR, AdmissionLoad, ClosedGate, GateInput
-from memind_domain.routing.state import Routing, bucket, select
+from memind_domain.routing.state import Routing
 from memind_schemas.execution import Gate
 from memind_schemas.plan.steps import CELL_PREFIX, REASON_EXECUTOR, TOOL_PREFIX, TRANSFORM_EXECUTOR
 from memind_schemas.routing import GatesConfigured

@@ -7,7 +7,8 @@ from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime
 from typing import NamedTuple, get_args
 
-from memind_domain.routing.state import Routing, select
+from memind_domain.routing.decide import select
+from memind_domain.routing.state import Routing
 from memind_schemas.errors import SETTING_PREFIX
 from memind_schemas.execution import Authorization, Execution, Gate
 from memind_schemas.runs import PLAN_RUN

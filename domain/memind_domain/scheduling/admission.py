@@ -1,4 +1,4 @@
-"""What the admission limits count: the runs that are active, and those admitted in the last minute."""
+"""The counters behind the admission limits."""
 
 from collections import Counter, deque
 from datetime import datetime, timedelta
@@ -9,13 +9,15 @@ RATE_WINDOW = timedelta(minutes=1)
 
 
 class AdmissionCounters:
+    """Counts active runs, in total and per subject, and the runs admitted in the last minute."""
+
     def __init__(self) -> None:
         self._active = 0
         self._by_subject: Counter[tuple[str, str]] = Counter()
         self._recent: deque[datetime] = deque()
 
-    def count(self, task: GateInput, change: int) -> None:
-        subject = task.tenant_id, task.user_id
+    def count_active(self, gate_input: GateInput, change: int) -> None:
+        subject = gate_input.tenant_id, gate_input.user_id
         self._active += change
         self._by_subject[subject] += change
         if not self._by_subject[subject]:
@@ -24,7 +26,9 @@ class AdmissionCounters:
     def add_admission(self, time: datetime) -> None:
         self._recent.append(time)
 
-    def load(self, task: GateInput, now: datetime) -> AdmissionLoad:
+    def load(self, gate_input: GateInput, now: datetime) -> AdmissionLoad:
         while self._recent and self._recent[0] <= now - RATE_WINDOW:
             self._recent.popleft()
-        return AdmissionLoad(self._active, self._by_subject[task.tenant_id, task.user_id], len(self._recent))
+        return AdmissionLoad(
+            self._active, self._by_subject[gate_input.tenant_id, gate_input.user_id], len(self._recent)
+        )

@@ -1,9 +1,10 @@
-"""A hold keeps a workspace from new jobs while an agent that could not be fenced may still be at work in it."""
+"""A hold locks a workspace after an attempt has ended, while its agent may still be running there."""
 
 from datetime import datetime
 
+from memind_domain.log.stream import StreamKind, StreamName
 from memind_schemas.base import Record
-from memind_schemas.workers import HoldEvent, WorkspaceHeld
+from memind_schemas.workers import HoldEvent, ReleaseWorkspace, WorkspaceHeld, WorkspaceReleased
 
 
 class Hold(Record):
@@ -12,15 +13,24 @@ class Hold(Record):
     is_open: bool
 
 
-KIND = "hold/"
-
-
-def stream_of(job_id: str, attempt: int) -> str:
-    return f"{KIND}{job_id}/{attempt}"
-
-
 def evolve(hold: Hold | None, event: HoldEvent, time: datetime) -> Hold:
     if isinstance(event, WorkspaceHeld):
         return Hold(event.workspace, event.job_id, is_open=True)
     assert hold is not None
     return Hold(hold.workspace, hold.job_id, is_open=False)
+
+
+KIND = StreamKind[Hold, HoldEvent]("hold", evolve)
+
+
+def stream_of(job_id: str, attempt: int) -> StreamName[Hold, HoldEvent]:
+    return KIND.stream_of(f"{job_id}/{attempt}")
+
+
+def release(name: str, hold: Hold, request: ReleaseWorkspace) -> list[HoldEvent]:
+    """Release the hold in stream `name` if the request names its job, and its attempt or no attempt."""
+    if hold.job_id != request.job_id:
+        return []
+    if request.attempt is not None and name != stream_of(request.job_id, request.attempt):
+        return []
+    return [WorkspaceReleased()]

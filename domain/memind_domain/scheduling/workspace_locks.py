@@ -1,8 +1,4 @@
-"""A plan run has its workspace to itself, and its steps run there side by side.
-
-Its steps wait in the queue like any job until one is leased. From then on they pass the queue by, so a
-workspace is freed as soon as it can be.
-"""
+"""Workspace locks for plan runs. A plan run has its workspace to itself, and its steps run there in parallel."""
 
 import heapq
 from collections import defaultdict
@@ -13,49 +9,55 @@ from memind_domain.scheduling.fair_queue import FairQueue, QueueEntry
 
 
 class WorkspaceLocks:
+    """Tracks which plan runs have locked their workspaces, and their queued steps.
+
+    A run's steps wait in the fair queue until the first is leased, which takes the lock. Later steps bypass
+    the queue, so that the run finishes and frees the workspace as early as possible.
+    """
+
     def __init__(self, queue: FairQueue) -> None:
         self._queue = queue
-        self._occupants: set[str] = set()
-        self._outside: defaultdict[str, dict[str, QueueEntry]] = defaultdict(dict)
-        """By run: the steps that wait in the queue."""
-        self._inside: defaultdict[str, dict[str, QueueEntry]] = defaultdict(dict)
-        """By executor: the steps whose run has its workspace, oldest first."""
+        self._lock_owners: set[str] = set()
+        self._queued: defaultdict[str, dict[str, QueueEntry]] = defaultdict(dict)
+        """By run: the steps in the fair queue, whose run has no lock yet."""
+        self._ready: defaultdict[str, dict[str, QueueEntry]] = defaultdict(dict)
+        """By executor: the steps whose run has the lock, oldest first."""
 
     def offers(self, executors: Collection[str], workspaces: Collection[str] | None) -> Iterator[QueueEntry]:
-        lanes = [self._inside[executor].values() for executor in self._inside.keys() & executors]
+        lanes = [self._ready[executor].values() for executor in self._ready.keys() & executors]
         wanted = None if workspaces is None or not lanes else set(workspaces)
         return (entry for entry in heapq.merge(*lanes) if wanted is None or entry.workspace in wanted)
 
-    def join(self, job_id: str, job: Job, position: int) -> None:
+    def add_step(self, job_id: str, job: Job, position: int) -> None:
         dispatch = job.dispatch
         entry = QueueEntry(0, position, job_id, dispatch.tenant_id, dispatch.workspace, dispatch.executor)
-        if job.run_id in self._occupants:
-            self._inside[entry.executor][job_id] = entry
+        if job.run_id in self._lock_owners:
+            self._ready[entry.executor][job_id] = entry
         else:
-            self._outside[job.run_id][job_id] = entry
-            self._queue.join(job_id, dispatch, position)
+            self._queued[job.run_id][job_id] = entry
+            self._queue.add(job_id, dispatch, position)
 
-    def leave(self, job_id: str, job: Job) -> None:
-        if job_id in self._outside.get(job.run_id, ()):
-            _drop(self._outside, job.run_id, job_id)
-            self._queue.leave(job_id, served=job.is_leased)
+    def remove_step(self, job_id: str, job: Job) -> None:
+        if job_id in self._queued.get(job.run_id, ()):
+            _drop(self._queued, job.run_id, job_id)
+            self._queue.remove(job_id, served=job.is_leased)
         else:
-            _drop(self._inside, job.dispatch.executor, job_id)
+            _drop(self._ready, job.dispatch.executor, job_id)
 
-    def begin(self, run_id: str, workspace: str) -> None:
-        if run_id not in self._occupants:
-            self._occupants.add(run_id)
-            self._queue.hold(workspace, _holder(run_id))
-            for job_id, entry in self._outside.pop(run_id, {}).items():
-                self._queue.leave(job_id, served=False)
-                self._inside[entry.executor][job_id] = entry
+    def lock(self, run_id: str, workspace: str) -> None:
+        if run_id not in self._lock_owners:
+            self._lock_owners.add(run_id)
+            self._queue.lock(workspace, _owner(run_id))
+            for job_id, entry in self._queued.pop(run_id, {}).items():
+                self._queue.remove(job_id, served=False)
+                self._ready[entry.executor][job_id] = entry
 
-    def end(self, run_id: str, workspace: str) -> None:
-        self._occupants.remove(run_id)
-        self._queue.release(workspace, _holder(run_id))
+    def unlock(self, run_id: str, workspace: str) -> None:
+        self._lock_owners.remove(run_id)
+        self._queue.unlock(workspace, _owner(run_id))
 
 
-def _holder(run_id: str) -> str:
+def _owner(run_id: str) -> str:
     return f"run/{run_id}"
 
 

@@ -9,8 +9,8 @@ from typing import IO
 
 import msgspec
 
+from memind_domain import routing
 from memind_domain.log.replay import RawRow
-from memind_domain.routing import state as routing
 from memind_orchestrator.audit.entries import entry_of, row_of
 from memind_orchestrator.audit.results import IntegrityError
 from memind_schemas.audit import ExportEntry, ExportHeader, ExportTrailer

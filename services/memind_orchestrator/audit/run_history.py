@@ -7,9 +7,9 @@ from functools import partial
 
 import msgspec
 
+from memind_domain import routing
 from memind_domain.log import replay
 from memind_domain.log.replay import RawRow
-from memind_domain.routing import state as routing
 from memind_orchestrator.store import auditing
 from memind_orchestrator.store.database import Database
 from memind_schemas.audit import Replay

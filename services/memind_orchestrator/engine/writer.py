@@ -13,6 +13,7 @@ from memind_domain.handlers.jobs import CheckJob
 from memind_domain.handlers.unit_of_work import ClockReading, StreamsNotLoaded, UnitOfWork
 from memind_domain.log import chain
 from memind_domain.log.stream import Stream
+from memind_domain.plan.execution import state as execution
 from memind_domain.scheduling import hold
 from memind_orchestrator.engine import loader
 from memind_orchestrator.engine.backlog import IN_DOUBT, INTERNAL_ERROR, Backlog, QueuedCommand
@@ -37,7 +38,7 @@ _DOWNTIME_SECONDS = 2 * _RENEW_SECONDS
 
 _TIMERS_PER_BATCH = 256
 
-_MAY_UNBLOCK_CLAIMS = (ANY_JOB, hold.KIND, "execution/")
+_MAY_UNBLOCK_CLAIMS = (ANY_JOB, hold.KIND.prefix, execution.KIND.prefix)
 """Prefixes of the streams whose changes can make a job claimable."""
 
 LoadStreams = Callable[[set[str]], Awaitable[Mapping[str, Stream[Any] | None]]]

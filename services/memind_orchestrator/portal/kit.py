@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
-from memind_domain.routing import state as routing
+from memind_domain import routing
 from memind_orchestrator.portal import handoff, origins
 from memind_orchestrator.portal.handoff import Handoff, HandoffInDoubt, Work
 from memind_orchestrator.portal.log import log

@@ -4,7 +4,7 @@ import time
 from functools import partial
 from typing import Literal
 
-from memind_domain.routing import state as routing
+from memind_domain import routing
 from memind_orchestrator.client import Client
 from memind_orchestrator.portal.dispatcher import BackgroundCall, Dispatcher
 from memind_orchestrator.portal.log import DedupedWarning, log

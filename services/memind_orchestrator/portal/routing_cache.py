@@ -3,7 +3,7 @@
 import asyncio
 from typing import NamedTuple
 
-from memind_domain.routing.state import RoutingConfig, config_of
+from memind_domain.routing import RoutingConfig, config_of
 from memind_orchestrator.client import Client, CursorExpired
 from memind_orchestrator.portal.log import DedupedWarning
 from memind_orchestrator.runtime.retry import RETRY_SECONDS

@@ -3,12 +3,12 @@
 import asyncio
 from datetime import datetime, timedelta
 
+from memind_domain import routing
 from memind_domain.evidence import readiness
 from memind_domain.evidence.checks import Holes, SampleTotals, Thresholds
 from memind_domain.evidence.readiness import MAX_VALIDITY, Evidence
 from memind_domain.evidence.rollup import count_sessions, sum_counters, sum_latencies
 from memind_domain.evidence.window import Window, from_epoch_second
-from memind_domain.routing import state as routing
 from memind_orchestrator.broker import internal
 from memind_orchestrator.broker.reconnecting import ReconnectingConnection
 from memind_orchestrator.runtime import probes

@@ -10,7 +10,7 @@ from memind_schemas.fields import MAX_POSITION
 # A prefix search written as a range: `0` is the character after `/`.
 _STREAMS = f"""
 select stream from memind_orchestrator.events
-where stream > '{person.KIND}/' and stream < '{person.KIND}0' and sequence = 1
+where stream > '{person.KIND.name}/' and stream < '{person.KIND.name}0' and sequence = 1
 """
 
 

@@ -10,6 +10,7 @@ from datetime import datetime
 from msgspec.structs import replace
 from rpds import HashTrieMap, HashTrieSet
 
+from memind_domain.log.stream import StreamKind
 from memind_domain.plan.execution.program import Program
 from memind_domain.plan.routes import RouteChunks, edge_segment, extend_route, join_segment
 from memind_schemas.base import Record
@@ -107,10 +108,6 @@ class Execution(Record):
         return self.status not in TERMINAL_RUN_STATUSES
 
 
-def stream_of(run_id: str) -> str:
-    return f"execution/{run_id}"
-
-
 def evolve(run: Execution | None, event: ExecutionEvent, time: datetime | None = None) -> Execution:
     if isinstance(event, ExecutionStarted):
         return _started(event)
@@ -148,6 +145,10 @@ def evolve(run: Execution | None, event: ExecutionEvent, time: datetime | None =
             return replace(run, status="waiting", cause=None)
         case ExecutionEnded():
             return replace(run, status=event.status, cause=None)
+
+
+KIND = StreamKind[Execution, ExecutionEvent]("execution", evolve)
+stream_of = KIND.stream_of
 
 
 def _started(event: ExecutionStarted) -> Execution:

@@ -2,7 +2,7 @@
 
 from msgspec import Raw
 
-from memind_domain.routing import state as routing
+from memind_domain import routing
 from memind_orchestrator.api.queries import events
 from memind_orchestrator.api.queries.context import QueryContext, QueryHandlers
 from memind_projections.routing import RoutingProjection

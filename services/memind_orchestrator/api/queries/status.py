@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from memind_domain.routing import gate_status
-from memind_domain.routing import state as routing
-from memind_domain.routing.state import Routing
+from memind_domain import routing
+from memind_domain.routing import Routing, gate_status
 from memind_domain.scheduling.admission import RATE_WINDOW
 from memind_orchestrator.api.queries import workers
 from memind_orchestrator.api.queries.context import QueryContext, QueryHandlers

@@ -15,7 +15,7 @@ from memind_schemas.workers import Fleet, WorkerStatus, WorkspaceHold
 async def get_fleet(query: GetFleet, context: QueryContext) -> Fleet:
     async with context.database.connection() as db:
         workers = await liveness.workers(db)
-        names = await liveness.open_streams(db, hold.KIND)
+        names = await liveness.open_streams(db, hold.KIND.prefix)
         holds = fold_all(await reading.histories(db, names, await reading.head_position(db))).values()
     now = process.now()
     return Fleet(

@@ -1,20 +1,23 @@
-"""An executor job: its name, and the state that its events fold into."""
+"""A job's state, its id, and the fold of its events."""
 
 import hashlib
 import re
-from datetime import datetime
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from typing import cast
 
 from msgspec.structs import replace
 
-from memind_domain.log.stream import Stream
+from memind_domain.log.stream import Stream, StreamKind, StreamName
 from memind_schemas import jobs
 from memind_schemas.base import Record
 from memind_schemas.execution import ArtifactRef
 from memind_schemas.jobs import Dispatch, JobSnapshot, JobStatus, Progress, StopCause
 from memind_schemas.subjects import is_safe_token
 
+MILLISECOND = timedelta(milliseconds=1)
 EXECUTOR_SUFFIX = ":executor"
-_PREVIEW = ":executor-preview"
+PREVIEW_SUFFIX = ":executor-preview"
 _DERIVED_PREFIX = re.compile(r"sha256-[0-9a-f]{64}")
 
 _STATUS_AFTER: dict[type, JobStatus] = {
@@ -27,25 +30,26 @@ _STATUS_AFTER: dict[type, JobStatus] = {
 
 
 class Attempt(Record):
-    """One lease, from its grant to its end."""
+    """One lease of a job, from its grant to its end."""
 
     number: int
     worker_id: str
     claim_id: str
     lease_ms: int
     token: str | None
-    """None where private bodies are not read."""
+    """None in a fold without private bodies."""
     fenced: bool = True
+    """Whether the worker kills the agent at the lease deadline. If not, an expiry holds the workspace."""
     stop_cause: StopCause | None = None
     progress: Progress | None = None
-    reports: int = 0
+    progress_reports: int = 0
     attached: tuple[ArtifactRef, ...] = ()
     completed: bool = False
-    """Its worker ended it."""
+    """Whether its worker reported the outcome, as opposed to the engine ending it."""
 
 
 class Job(Record):
-    """A job that was dispatched."""
+    """The state of a dispatched job: queued, leased, running, waiting for a retry, or ended."""
 
     run_id: str
     idempotency_key: str
@@ -53,7 +57,7 @@ class Job(Record):
     request_bytes: int
     status: JobStatus
     since: datetime
-    """When the wait at hand began: for a worker, for the agent, or for its stop. In backoff, when it ends."""
+    """When the job was queued, started or asked to stop; timeouts count from it. In backoff, when that ends."""
     reason: str | None = None
     attempt: Attempt | None = None
     ever_started: bool = False
@@ -68,14 +72,13 @@ class Job(Record):
         return self.status in ("queued", "leased", "running", "retryable")
 
 
-def stream_of(job_id: str) -> str:
-    return f"job/{job_id}"
-
-
 def id_and_key(run_id: str, suffix: str) -> tuple[str, str]:
-    """A run's job id and idempotency key. An id that looks derived is hashed too, so that none can collide."""
+    """Derive a job's id and idempotency key from its run's id.
+
+    A run id that is unsafe or too long is hashed. So is one that looks like a hash, to rule out collisions.
+    """
     prefix = run_id
-    if not is_safe_token(run_id + _PREVIEW) or _DERIVED_PREFIX.fullmatch(run_id):
+    if not is_safe_token(run_id + PREVIEW_SUFFIX) or _DERIVED_PREFIX.fullmatch(run_id):
         prefix = "sha256-" + hashlib.sha256(run_id.encode()).hexdigest()
     return prefix + suffix, f"{prefix}:build_plan:v1"
 
@@ -84,42 +87,59 @@ def step_id(run_id: str, frame: int, attempt: int) -> str:
     return id_and_key(run_id, f":step-{frame}-{attempt}")[0]
 
 
-def preview_job(run_id: str) -> tuple[str, jobs.JobBlocked]:
-    """The id and only event of the job that an observe-only run leaves behind."""
-    job_id, key = id_and_key(run_id, _PREVIEW)
-    return job_id, jobs.JobBlocked(run_id, key, reason="executor_dispatch_not_implemented")
-
-
-def evolve(job: Job | None, event: jobs.JobEvent, time: datetime) -> Job | jobs.JobBlocked:
+def evolve(job: Job | jobs.JobBlocked | None, event: jobs.JobEvent, time: datetime) -> Job | jobs.JobBlocked:
+    """The preview job of an observe-only run is never dispatched, so its one event serves as its state."""
     if job is None:
         if isinstance(event, jobs.JobBlocked):
             return event
         assert isinstance(event, jobs.JobQueued)
         return Job(event.run_id, event.idempotency_key, event.dispatch, event.request_bytes, "queued", time)
+    assert isinstance(job, Job)
     match event:
         case jobs.JobLeased():
             token = event.private.text if event.private else None
             attempt = Attempt(event.attempt, event.worker_id, event.claim_id, event.lease_ms, token)
             return replace(job, status="leased", reason=None, attempt=attempt)
         case jobs.JobStarted():
-            return replace(_amend(job, fenced=event.fenced), status="running", since=time, ever_started=True)
+            return replace(
+                _update_attempt(job, fenced=event.fenced), status="running", since=time, ever_started=True
+            )
         case jobs.AttemptEnded():
             return replace(
-                _amend(job, completed=True) if event.by_worker else job,
+                _update_attempt(job, completed=True) if event.by_worker else job,
                 status=_STATUS_AFTER[type(event)],
                 reason=event.reason,
                 artifacts=job.artifacts + event.artifacts,
                 since=event.not_before if isinstance(event, jobs.JobRetryScheduled) else time,
             )
         case jobs.JobProgressed():
-            return _amend(job, progress=event.progress, reports=current_attempt(job).reports + 1)
+            return _update_attempt(
+                job, progress=event.progress, progress_reports=current_attempt(job).progress_reports + 1
+            )
         case jobs.ArtifactAttached():
-            return _amend(job, attached=(*current_attempt(job).attached, event.artifact))
+            return _update_attempt(job, attached=(*current_attempt(job).attached, event.artifact))
         case jobs.JobStopRequested():
-            return replace(_amend(job, stop_cause=event.cause), since=time)
+            return replace(_update_attempt(job, stop_cause=event.cause), since=time)
         case jobs.JobRequeued():
             return replace(job, status="queued", since=time)
-    raise TypeError(f"a job begins only once, but got {event.TYPE}")
+    raise TypeError(f"{event.TYPE} can only be a job's first event")
+
+
+KIND = StreamKind[Job | jobs.JobBlocked, jobs.JobEvent]("job", evolve)
+stream_of = cast(Callable[[str], StreamName[Job, jobs.JobEvent]], KIND.stream_of)
+"""Names a dispatched job. An id from a caller may be a preview job's, so use `KIND.stream_of` for that."""
+
+
+def deadline(job: Job) -> datetime | None:
+    """When the job times out or its backoff ends. The scheduler times leases apart, on a monotonic clock."""
+    match job.status:
+        case "queued" | "leased":
+            return job.since + job.dispatch.queue_timeout_ms * MILLISECOND
+        case "running" if current_attempt(job).stop_cause is None:
+            return job.since + job.dispatch.timeout_ms * MILLISECOND
+        case "retryable":
+            return job.since
+    return None
 
 
 def current_attempt(job: Job) -> Attempt:
@@ -127,7 +147,7 @@ def current_attempt(job: Job) -> Attempt:
     return job.attempt
 
 
-def _amend(job: Job, **changes: object) -> Job:
+def _update_attempt(job: Job, **changes: object) -> Job:
     return replace(job, attempt=replace(current_attempt(job), **changes))
 
 

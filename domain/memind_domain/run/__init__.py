@@ -1,0 +1,43 @@
+"""A run: one task that Portal submitted. `state` folds its events; `decide` has its rules."""
+
+from memind_domain.run.decide import (
+    check_repeat,
+    conclude_handoff,
+    end_with_job,
+    erase,
+    follow_execution,
+    observe_validation,
+    record_gating,
+    validate,
+    withdraw_plan_run,
+)
+from memind_domain.run.state import (
+    ADMISSION_KIND,
+    KIND,
+    OBSERVE_ONLY,
+    Run,
+    admission_stream,
+    evolve,
+    snapshot,
+    stream_of,
+)
+
+__all__ = [
+    "ADMISSION_KIND",
+    "KIND",
+    "OBSERVE_ONLY",
+    "Run",
+    "admission_stream",
+    "check_repeat",
+    "conclude_handoff",
+    "end_with_job",
+    "erase",
+    "evolve",
+    "follow_execution",
+    "observe_validation",
+    "record_gating",
+    "snapshot",
+    "stream_of",
+    "validate",
+    "withdraw_plan_run",
+]
