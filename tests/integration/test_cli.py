@@ -10,7 +10,7 @@ import trustme
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from memind_orchestrator.store import backups
+from memind_orchestrator.local import backups
 from ops.harness import COMMAND, clean_environment
 from tests.support import extra_process, new_id, run_json
 

@@ -10,10 +10,10 @@ from aiohttp import web
 from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily
 
+from memind_orchestrator import probes
 from memind_orchestrator.api.queries import status
 from memind_orchestrator.api.queries.context import QueryContext
 from memind_orchestrator.broker import internal
-from memind_orchestrator.runtime import probes
 from memind_schemas.errors import Refusal
 from memind_schemas.health import Health
 from memind_schemas.status import GetStatus, Status

@@ -6,6 +6,7 @@ from typing import Any
 
 from aiohttp import web
 
+from memind_orchestrator import probes
 from memind_orchestrator.api import commands, consistency, responses, spans
 from memind_orchestrator.api.access import Authenticator
 from memind_orchestrator.api.artifacts import ArtifactRoutes
@@ -19,7 +20,7 @@ from memind_orchestrator.api.sse import SseConnections
 from memind_orchestrator.api.streams import FeedRoutes, InProcessClient
 from memind_orchestrator.broker import internal
 from memind_orchestrator.broker.reconnecting import ReconnectingConnection
-from memind_orchestrator.runtime import probes, tracing
+from memind_orchestrator.runtime import tracing
 from memind_orchestrator.runtime.process import background, log
 from memind_orchestrator.settings import ApiSettings
 from memind_orchestrator.store.database import Database

@@ -9,8 +9,7 @@ import click
 from memind_orchestrator import settings
 from memind_orchestrator.cli import files, progress
 from memind_orchestrator.cli.options import data_dir_option
-from memind_orchestrator.local import programs, restoring
-from memind_orchestrator.store import backups
+from memind_orchestrator.local import backups, programs, restoring
 
 
 @click.command()

@@ -8,8 +8,8 @@ import asyncpg
 
 from memind_orchestrator.doctor.findings import TIMEOUT_SECONDS, Finding, check_clock
 from memind_orchestrator.local.programs import OLDEST_POSTGRES
+from memind_orchestrator.probes import MAX_SECONDS_BEHIND
 from memind_orchestrator.runtime import process
-from memind_orchestrator.runtime.probes import MAX_SECONDS_BEHIND
 from memind_orchestrator.settings import DatabaseSettings
 from memind_orchestrator.store import checkpoints, diagnostics
 from memind_orchestrator.store.database import Database

@@ -15,7 +15,7 @@ from memind_orchestrator.broker.reconnecting import ReconnectingConnection
 from memind_orchestrator.broker.streams import declare
 from memind_orchestrator.engine.backlog import Backlog, QueuedCommand
 from memind_orchestrator.engine.intake import decode_portal_event
-from memind_orchestrator.runtime.probes import HealthResponder
+from memind_orchestrator.probes import HealthResponder
 from memind_orchestrator.runtime.retry import retry_forever
 from memind_orchestrator.settings import ServerSettings
 from memind_schemas.codec import decode_reply

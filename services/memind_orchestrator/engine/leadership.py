@@ -15,7 +15,7 @@ from memind_orchestrator.engine.notifier import ProjectorNotifier
 from memind_orchestrator.engine.plan_commands import PlanCommandExecutor
 from memind_orchestrator.engine.slow_commands import CONCURRENCY, SlowCommandPool
 from memind_orchestrator.engine.writer import Writer
-from memind_orchestrator.runtime.probes import HealthResponder
+from memind_orchestrator.probes import HealthResponder
 from memind_orchestrator.runtime.process import background, log, unless_stopped
 from memind_orchestrator.runtime.retry import RETRY_SECONDS, retry_forever
 from memind_orchestrator.settings import EngineSettings

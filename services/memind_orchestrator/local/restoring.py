@@ -7,11 +7,11 @@ from typing import IO
 from memind_orchestrator.audit.logs import DatabaseLogReader
 from memind_orchestrator.audit.results import IntegrityError
 from memind_orchestrator.audit.verify import verify_log
-from memind_orchestrator.local import directory
+from memind_orchestrator.local import backups, directory
 from memind_orchestrator.local.postgres import Postgres
 from memind_orchestrator.runtime.process import background
 from memind_orchestrator.settings import DatabaseSettings
-from memind_orchestrator.store import backups, provisioning
+from memind_orchestrator.store import provisioning
 from memind_orchestrator.store.database import Database
 from memind_orchestrator.store.migrate import migrate
 from memind_schemas.audit import Anchor

@@ -10,10 +10,10 @@ from nats.aio.msg import Msg
 
 from memind_orchestrator.broker import internal
 from memind_orchestrator.broker.reconnecting import ReconnectingConnection
+from memind_orchestrator.probes import HealthResponder
 from memind_orchestrator.projector import folding, rebuilding
 from memind_orchestrator.projector.publisher import Publisher
 from memind_orchestrator.projector.reporter import REPORTERS, Reporter
-from memind_orchestrator.runtime.probes import HealthResponder
 from memind_orchestrator.runtime.process import background, log, unless_stopped, wait_for_event
 from memind_orchestrator.runtime.retry import RETRY_SECONDS, retry_forever
 from memind_orchestrator.settings import ProjectorSettings

@@ -9,9 +9,9 @@ from memind_domain.evidence.checks import Holes, SampleTotals, Thresholds
 from memind_domain.evidence.readiness import MAX_VALIDITY, Evidence
 from memind_domain.evidence.rollup import count_sessions, sum_counters, sum_latencies
 from memind_domain.evidence.window import Window, from_epoch_second
+from memind_orchestrator import probes
 from memind_orchestrator.broker import internal
 from memind_orchestrator.broker.reconnecting import ReconnectingConnection
-from memind_orchestrator.runtime import probes
 from memind_orchestrator.runtime.process import now
 from memind_orchestrator.store import checkpoints, diagnostics
 from memind_orchestrator.store.database import Database

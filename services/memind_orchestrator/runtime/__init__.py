@@ -1,1 +1,1 @@
-"""What every service process needs: start-up and logging, retries, tracing and health probes."""
+"""What every service process needs: start-up and logging, retries and tracing."""
