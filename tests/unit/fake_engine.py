@@ -1,4 +1,4 @@
-"""The deciders with a list for a log, for tests that read given, when, then."""
+"""Runs the real handlers over an in-memory log, for tests that read given, when, then."""
 
 from datetime import UTC, datetime, timedelta
 from itertools import count
@@ -15,6 +15,8 @@ NOW = datetime(2027, 1, 1, 12, tzinfo=UTC)
 
 
 class FakeEngine:
+    """Handles one command per batch, with a list for the log and a clock that only `wait` advances."""
+
     def __init__(self):
         self.log = []
         self.now = NOW
@@ -29,7 +31,7 @@ class FakeEngine:
         return fold_all(each for each in self.log if each.stream == name).get(name)
 
     def when(self, request, actor="service"):
-        """The reply. `events` then holds what the request recorded."""
+        """Handle a command and return its reply. `events` then holds the events that it recorded."""
         self.events = []
         self.state.loaded.clear()
         while True:
@@ -52,13 +54,14 @@ class FakeEngine:
         return reply
 
     def wait(self, seconds=0):
-        """Let time pass, and the timers fire."""
+        """Advance the clock, and fire the job timers that are due."""
         self.now += timedelta(seconds=seconds)
         for job_id in self.state.scheduler.take_due(*self.moment, 1000):
             self.when(CheckJob(job_id), "engine")
 
 
 def given(*requests):
+    """Return an engine that has handled these commands."""
     engine = FakeEngine()
     for request in requests:
         engine.when(request)

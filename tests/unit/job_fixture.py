@@ -1,4 +1,4 @@
-"""A scene with every gate open and a healthy worker, and the steps that a worker takes in it."""
+"""A fake engine that is ready to run jobs."""
 
 from itertools import count
 
@@ -14,6 +14,7 @@ LEASE_SECONDS = 30
 
 
 def gates(**changes):
+    """Return a command that opens every gate setting, except for `changes`."""
     everyone = ("*",)
     wide_open = {
         "execution_enabled": True,
@@ -27,6 +28,8 @@ def gates(**changes):
 
 
 class JobFixture(FakeEngine):
+    """Has every gate open and one healthy worker, and has handled `requests`. Its methods act as that worker."""
+
     def __init__(self, *requests, **settings):
         super().__init__()
         self._claims = map(str, count())

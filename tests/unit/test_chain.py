@@ -13,7 +13,7 @@ def test_the_hash_is_as_documented():
 
 
 @pytest.mark.parametrize("column", range(len(ROW)))
-def test_every_column_is_covered(column):
+def test_changing_any_column_changes_the_hash(column):
     changed = list(ROW)
     changed[column] += {bytes: b"x", int: 1, str: "x"}[type(ROW[column])]
     assert chain.row_hash(*changed) != chain.row_hash(*ROW)

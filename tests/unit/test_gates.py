@@ -16,7 +16,7 @@ def routing(**changes):
     return replace(ACTIVE_ROUTING, expected_version=1, **changes)
 
 
-STANDING = [
+CONFIG_GATES = [
     ("kill_switch", gates(kill_switch=True)),
     ("routing", routing(mode="off")),
     ("routing", routing(mode="shadow", rollout_percent=100)),
@@ -42,30 +42,27 @@ def test_by_default_every_gate_is_closed_and_nothing_starts():
 def test_with_every_gate_open_the_run_waits_on_its_job():
     run = JobFixture().when(active("r1"))
     assert (run.status, run.job_id, run.gating.routing_version) == ("waiting", "r1:executor", 1)
-    assert (run.decision.engine, run.decision.handoff_allowed, run.decision.dry_run) == (
-        "orchestrator",
-        True,
-        False,
-    )
+    assert run.decision.engine == "orchestrator"
+    assert (run.decision.handoff_allowed, run.decision.dry_run) == (True, False)
 
 
 @pytest.mark.parametrize(
     ("gate", "change"),
     [
-        *STANDING,
+        *CONFIG_GATES,
         ("worker_health", Heartbeat("w1", ())),
         ("worker_health", Heartbeat("w1", ("aider",), (), ("b",))),
     ],
 )
-def test_one_closed_gate_declines(gate, change):
+def test_any_one_closed_gate_declines_the_run(gate, change):
     run = JobFixture(change).when(active(user="someone"))
     assert (run.status, run.decision.closed_gates) == ("declined", (gate,))
     assert run.gating.explanations[0].startswith(gate)
     assert "someone" not in repr(run)
 
 
-@pytest.mark.parametrize(("gate", "change"), STANDING)
-def test_a_gate_that_closes_declines_what_waits_and_spares_what_runs(gate, change):
+@pytest.mark.parametrize(("gate", "change"), CONFIG_GATES)
+def test_closing_a_gate_declines_waiting_jobs_but_not_running_ones(gate, change):
     engine = JobFixture(active("running"), active("leased"), active("queued"))
     engine.claim_and_start()
     engine.claim()
@@ -76,7 +73,7 @@ def test_a_gate_that_closes_declines_what_waits_and_spares_what_runs(gate, chang
         assert (run.status, run.decision.engine, run.decision.closed_gates) == ("declined", "native", (gate,))
 
 
-def test_nothing_slips_through_before_the_sweep():
+def test_a_closed_gate_stops_claims_and_starts_before_the_timer_rechecks_the_jobs():
     engine = JobFixture(active("leased"), active("queued"))
     (claimed,) = engine.claim()
     engine.when(routing(mode="off"))
@@ -95,7 +92,7 @@ def test_a_run_that_has_started_once_is_never_declined():
 
 
 @pytest.mark.parametrize("cancel_running", [False, True])
-def test_an_emergency_stop(cancel_running):
+def test_an_emergency_stop_declines_waiting_runs_and_can_cancel_running_ones(cancel_running):
     engine = JobFixture(active("running"), active("queued"))
     running = engine.claim_and_start()
     engine.when(StopExecution(cancel_running))
@@ -107,7 +104,7 @@ def test_an_emergency_stop(cancel_running):
     assert engine.when(active()).status == "waiting"
 
 
-def test_a_silent_worker_is_not_healthy():
+def test_a_worker_without_a_recent_heartbeat_is_not_healthy():
     engine = JobFixture(worker_timeout_ms=1000)
     engine.wait(1)
     assert engine.when(active()).decision.closed_gates == ("worker_health",)
@@ -116,19 +113,19 @@ def test_a_silent_worker_is_not_healthy():
 def test_the_limits_count_active_runs_and_the_last_minute():
     engine = JobFixture(max_active_jobs=3, max_active_jobs_per_subject=2, max_jobs_per_minute=4)
 
-    def admitted(run_id, user):
+    def is_admitted(run_id, user):
         return engine.when(active(run_id, user=user)).status == "waiting"
 
-    assert [admitted("a", "u1"), admitted("b", "u1"), admitted("c", "u1")] == [True, True, False]
-    assert [admitted("d", "u2"), admitted("e", "u3")] == [True, False]
+    assert [is_admitted("a", "u1"), is_admitted("b", "u1"), is_admitted("c", "u1")] == [True, True, False]
+    assert [is_admitted("d", "u2"), is_admitted("e", "u3")] == [True, False]
     for run_id in "abd":
         engine.when(CancelRun(run_id))
-    assert [admitted("f", "u1"), admitted("g", "u2")] == [True, False]
+    assert [is_admitted("f", "u1"), is_admitted("g", "u2")] == [True, False]
     engine.wait(60)
-    assert admitted("h", "u2")
+    assert is_admitted("h", "u2")
 
 
-def test_a_repeat_is_equal_in_its_private_parts_too():
+def test_a_repeated_start_with_another_instruction_or_user_conflicts():
     request = active("r1", workspace="a")
     engine = JobFixture(request)
     assert not engine.when(request).created
@@ -137,7 +134,7 @@ def test_a_repeat_is_equal_in_its_private_parts_too():
             engine.when(other)
 
 
-def test_an_instruction_is_bounded_in_bytes():
+def test_the_instruction_limit_counts_bytes():
     assert JobFixture().when(active(instruction="é" * 128 * 1024)).status == "waiting"
     with refused("too_large", "instruction"):
         JobFixture().when(active(instruction="é" * 128 * 1024 + "x"))
@@ -150,7 +147,7 @@ def test_a_run_withdrawn_before_it_arrives_never_starts():
     assert engine.claim() == []
 
 
-def test_of_a_withdrawal_and_a_start_only_the_first_wins():
+def test_a_withdrawal_wins_only_if_it_comes_before_the_job_starts():
     engine = JobFixture(active("started"), active("leased"))
     started, (leased,) = engine.claim_and_start(), engine.claim()
     assert engine.when(WithdrawRun("leased")).status == "declined"

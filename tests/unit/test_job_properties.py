@@ -1,4 +1,4 @@
-"""Any interleaving of callers, workers, operators, time and restarts keeps the promises about jobs."""
+"""The job invariants hold under any interleaving of callers, workers, operators, time and restarts."""
 
 from collections import Counter
 from contextlib import suppress
@@ -56,14 +56,16 @@ class Jobs(RuleBasedStateMachine):
     def claim(self, limit, start):
         claimed = self.engine.claim(limit)
         for lease in claimed if start else ():
-            self.act(lease, "start")
+            self.act_as_worker(lease, "start")
         return multiple(*claimed)
 
-    @rule(lease=leases, step=sampled_from(["start", "beat", "succeeded", "failed", "unconfirmed", "release"]))
-    def act(self, lease, step):
+    @rule(
+        lease=leases, action=sampled_from(["start", "beat", "succeeded", "failed", "unconfirmed", "release"])
+    )
+    def act_as_worker(self, lease, action):
         before = self.engine.job(lease.request.run_id)
         with suppress(Refusal):
-            match step:
+            match action:
                 case "start":
                     self.engine.when(StartJob(lease.job_id, lease.lease_token))
                 case "beat":
@@ -75,15 +77,15 @@ class Jobs(RuleBasedStateMachine):
                 case outcome:
                     self.engine.complete(lease, outcome, retryable=True)
         if not before.is_leased or before.attempt.number != lease.attempt:
-            assert self.engine.job(lease.request.run_id) == before, "a dead lease moved the job"
+            assert self.engine.job(lease.request.run_id) == before, "a lease that had ended changed the job"
 
     @rule(run_id=runs, command=sampled_from([CancelRun, WithdrawRun]))
-    def steer(self, run_id, command):
+    def cancel_or_withdraw(self, run_id, command):
         with suppress(Refusal):
             self.engine.when(command(run_id))
 
     @rule(change=sampled_from(["active", "active", "off", "stop"]))
-    def operate(self, change):
+    def change_routing(self, change):
         version = self.engine.stream("routing/current").state.version
         self.engine.when(
             StopExecution(True) if change == "stop" else SetRouting(version, change, execution_enabled=True)
@@ -103,24 +105,28 @@ class Jobs(RuleBasedStateMachine):
         engine.when(Heartbeat("w1", EXECUTORS))
 
     @invariant()
-    def the_log_keeps_the_promises(self):
-        """Read from the events alone, not through the fold that is under test."""
-        occupants, attempts, waiting, admitted, ended, started = {}, Counter(), {}, [], set(), set()
+    def the_log_is_consistent(self):
+        """Check the events directly, because the fold is part of what is being tested."""
+        lock_owners, attempts, waiting, admitted, ended, started = {}, Counter(), {}, [], set(), set()
         for recorded in self.engine.log:
             event, stream = recorded.event, recorded.stream
-            assert stream not in ended, "terminal is final"
+            assert stream not in ended, "an event followed the end of its stream"
             run_id = stream.partition("/")[2].partition(":")[0]
             execution = self.requests[run_id].execution if run_id in self.requests else None
             match event:
                 case jobs.JobLeased() | WorkspaceHeld():
-                    assert occupants.setdefault(execution.workspace, recorded) is recorded, "one at a time"
+                    assert lock_owners.setdefault(execution.workspace, recorded) is recorded, (
+                        "two jobs in one workspace"
+                    )
                     attempts[run_id] += isinstance(event, jobs.JobLeased)
                     assert attempts[run_id] <= execution.max_attempts
                 case jobs.JobStarted():
-                    assert occupants[execution.workspace].stream == stream
+                    assert lock_owners[execution.workspace].stream == stream
                     started.add(run_id)
                 case jobs.AttemptEnded() | WorkspaceReleased():
-                    occupants = {place: who for place, who in occupants.items() if who.stream != stream}
+                    lock_owners = {
+                        workspace: owner for workspace, owner in lock_owners.items() if owner.stream != stream
+                    }
                     if not isinstance(event, jobs.JobRetryScheduled):
                         ended.add(stream)
                 case RunAdmitted():
@@ -131,13 +137,15 @@ class Jobs(RuleBasedStateMachine):
                     assert max(Counter(waiting.values()).values()) <= PER_SUBJECT
                     assert len(admitted) <= PER_MINUTE
                 case RunFinalized():
-                    assert not (event.status == "declined" and run_id in started), "Native would run it again"
+                    assert not (event.status == "declined" and run_id in started), (
+                        "a started run was declined"
+                    )
                     assert run_id not in waiting or f"job/{run_id}:executor" in ended
                     waiting.pop(run_id, None)
                     ended.add(stream)
 
     def teardown(self):
-        """Left alone, nothing is stranded."""
+        """With no further commands, every run eventually ends."""
         for _ in range(8):
             self.engine.wait(400)
         assert {self.engine.run(run_id).status for run_id in self.requests} <= {

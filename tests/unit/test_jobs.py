@@ -19,14 +19,11 @@ def run_ids(claimed):
     return [job.request.run_id for job in claimed]
 
 
-def test_a_jobs_end_and_its_runs_are_one_commit():
+def test_a_job_and_its_run_end_in_one_commit():
     engine = JobFixture(active("r1", "do it", user="ann"))
     claimed = engine.claim_and_start()
-    assert (claimed.attempt, claimed.request.instruction, claimed.request.subject.user_id) == (
-        1,
-        "do it",
-        "ann",
-    )
+    assert claimed.attempt == 1
+    assert (claimed.request.instruction, claimed.request.subject.user_id) == ("do it", "ann")
     engine.complete(claimed)
     assert [event.TYPE for event in engine.events] == [
         "executor_job_succeeded",
@@ -48,7 +45,7 @@ def test_every_worker_command_is_safe_to_repeat():
     assert engine.complete(claimed) == engine.complete(claimed, "failed")
 
 
-def test_an_expired_lease_is_retried_with_backoff_and_fences_its_worker():
+def test_an_expired_lease_is_retried_with_backoff_and_its_worker_is_refused():
     engine = JobFixture(active("r1", max_attempts=2))
     late = engine.claim_and_start()
     engine.wait(LEASE_SECONDS)
@@ -65,7 +62,7 @@ def test_an_expired_lease_is_retried_with_backoff_and_fences_its_worker():
     assert (engine.job().status, engine.outcome()) == ("timed_out", ("failed", "lease_expired"))
 
 
-def test_a_heartbeat_renews_a_lease_and_is_no_event():
+def test_a_heartbeat_renews_a_lease_without_recording_an_event():
     engine = JobFixture(active("r1"))
     claimed = engine.claim_and_start()
     for _ in range(5):
@@ -83,13 +80,13 @@ def test_a_job_that_times_out_unstarted_declines_its_run(claims, reason):
     assert engine.outcome() == ("declined", reason)
 
 
-@pytest.mark.parametrize("obeys", [True, False])
-def test_a_timeout_stops_the_agent_before_it_frees_the_workspace(obeys):
+@pytest.mark.parametrize("worker_stops", [True, False])
+def test_a_timeout_stops_the_agent_before_it_frees_the_workspace(worker_stops):
     engine = JobFixture(active("r1", timeout_ms=1000, max_attempts=3, workspace="a"), active(workspace="a"))
     claimed = engine.claim_and_start()
     engine.wait(1)
     assert (engine.heartbeat(claimed).cancel, engine.claim()) == ([claimed.job_id], [])
-    if obeys:
+    if worker_stops:
         engine.complete(claimed, "cancelled")
     else:
         engine.wait(6)
@@ -102,7 +99,7 @@ def test_a_timeout_stops_the_agent_before_it_frees_the_workspace(obeys):
 @pytest.mark.parametrize(
     ("outcome", "status"), [("cancelled", "cancelled"), ("failed", "cancelled"), ("succeeded", "succeeded")]
 )
-def test_a_cancel_that_races_completion_tells_what_really_happened(outcome, status):
+def test_a_run_that_is_being_cancelled_ends_as_cancelled_unless_its_job_succeeds(outcome, status):
     engine = JobFixture(active("r1", max_attempts=2))
     claimed = engine.claim_and_start()
     assert engine.when(CancelRun("r1")).status == "waiting"
@@ -116,7 +113,7 @@ def test_a_job_cannot_succeed_without_starting():
         engine.complete(engine.claim()[0])
 
 
-def test_progress_is_bounded():
+def test_the_number_of_progress_reports_is_limited():
     engine = JobFixture(active())
     claimed = engine.claim_and_start()
     for serial in range(MAX_PROGRESS_REPORTS):
@@ -152,16 +149,16 @@ def test_a_tenants_backlog_does_not_delay_another_tenant():
     assert run_ids(engine.claim(5)) == ["big2", "small0", "big3", "small1", "big4"]
 
 
-def test_a_claim_is_bounded_in_bytes():
+def test_a_claim_leases_only_the_jobs_that_fit_in_one_reply():
     engine = JobFixture(*(active(instruction="x" * 200_000) for _ in range(5)))
     assert [len(engine.claim(5)) for _ in range(3)] == [2, 2, 1]
 
 
-@pytest.mark.parametrize("vanishes", [True, False])
-def test_an_agent_that_cannot_be_fenced_holds_its_workspace_until_released(vanishes):
+@pytest.mark.parametrize("lease_expires", [True, False])
+def test_an_agent_that_may_still_be_running_holds_its_workspace_until_released(lease_expires):
     engine = JobFixture(active("r1", executor="goosed", workspace="a"), active("r2", workspace="a"))
     claimed = engine.claim_and_start()
-    if vanishes:
+    if lease_expires:
         engine.wait(LEASE_SECONDS)
     else:
         engine.complete(claimed, "failed", confirmed_stopped=False)
@@ -171,7 +168,7 @@ def test_an_agent_that_cannot_be_fenced_holds_its_workspace_until_released(vanis
     assert run_ids(engine.claim()) == ["r2"]
 
 
-def test_a_late_word_about_one_attempt_does_not_end_the_hold_of_the_next():
+def test_a_late_release_for_one_attempt_does_not_end_the_hold_of_the_next():
     engine = JobFixture(active("r1", executor="goosed", workspace="a", max_attempts=2))
     (late,) = engine.claim()
     engine.wait(LEASE_SECONDS)
@@ -182,7 +179,7 @@ def test_a_late_word_about_one_attempt_does_not_end_the_hold_of_the_next():
     assert engine.when(ReleaseWorkspace("a", second.job_id, second.attempt)).released
 
 
-def test_an_input_is_an_artifact_that_a_job_of_the_same_tenant_left():
+def test_an_input_must_be_an_artifact_of_the_same_tenant():
     engine = JobFixture(active())
     claimed = engine.claim_and_start()
     diff = ArtifactRef(claimed.job_id, "diff", "text/x-diff", 3, "a" * 64)

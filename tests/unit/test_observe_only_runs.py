@@ -15,7 +15,7 @@ from tests.unit.fake_engine import given
 R1 = observing("r1")
 
 
-def test_a_run_passes_three_nodes_and_leaves_a_blocked_job():
+def test_an_observe_only_run_succeeds_at_once_with_a_blocked_job():
     engine = given()
     reply = engine.when(R1)
     assert engine.events == [
@@ -24,15 +24,11 @@ def test_a_run_passes_three_nodes_and_leaves_a_blocked_job():
         PlanBuilt(run.OBSERVE_ONLY, "r1:executor-preview"),
         RunFinalized("succeeded"),
     ]
-    assert (reply.created, reply.status, reply.position, reply.decision.engine) == (
-        True,
-        "succeeded",
-        4,
-        "native",
-    )
+    assert (reply.created, reply.status, reply.position) == (True, "succeeded", 4)
+    assert reply.decision.engine == "native"
 
 
-def test_a_repeat_returns_the_original():
+def test_a_repeated_start_returns_the_original_run():
     engine = given()
     original = engine.when(R1)
     engine.when(observing("r2"))
@@ -44,7 +40,7 @@ def test_a_repeat_returns_the_original():
     "change",
     [{"request_id": "q"}, {"task_type": "t"}, {"config_version": 9}, {"workflow": Workflow("other", 1)}],
 )
-def test_a_different_request_conflicts(change):
+def test_a_different_request_with_the_same_run_id_conflicts(change):
     with refused("idempotency_conflict", "runId"):
         given(R1).when(replace(R1, **change))
 

@@ -21,13 +21,13 @@ def given(*events):
     "name",
     ["admin", "ad.min", "adm1n", "adrnin", "engine", "w0rker", "Mo", "mo lin", "m\u043e", "1mo", "mo\n"],
 )
-def test_a_name_cannot_pass_for_a_role_or_hide_anything(name):
+def test_a_malformed_name_or_a_lookalike_of_a_role_is_refused(name):
     with refused("invalid_request", "name: "):
         person.issue(None, IssueToken(name, "admin", FIRST))
 
 
 @pytest.mark.parametrize("name", ["molin", "mo-lin", "m0.1in", "rno.lin"])
-def test_a_name_cannot_pass_for_another_even_once_that_is_revoked(name):
+def test_a_lookalike_of_another_name_is_refused_even_after_a_revocation(name):
     assert person.stream_of(name) == person.stream_of("mo.lin")
     with refused("idempotency_conflict", "would pass for"):
         person.issue(given(ISSUED, TokenRevoked("mo.lin")), IssueToken(name, "admin", SECOND))
@@ -48,7 +48,7 @@ def test_a_late_repeat_does_not_bring_a_revoked_token_back():
         person.issue(given(ISSUED, TokenRevoked("mo.lin")), IssueToken("mo.lin", "auditor", FIRST))
 
 
-def test_a_name_survives_its_token_and_its_subject():
+def test_a_name_round_trips_through_a_token_and_a_nats_subject():
     caller = Caller("reviewer", "mo_lin+x@example.com")
     assert person.name_in_token(person.token(caller.person, bytes(32))) == caller.person
     assert ("." in caller.token, Caller.from_subject_token(caller.token)) == (False, caller)

@@ -69,7 +69,7 @@ def test_the_percentage_is_about_that_share_of_users():
     assert sum(bucket("code-run-v1", f"user-{n}") < 10 for n in range(10_000)) == pytest.approx(1000, abs=90)
 
 
-def test_the_switches_stand_above_a_listed_user():
+def test_the_kill_switch_and_a_stop_override_the_user_allowlist():
     listed = {"mode": "active", "users": frozenset({"u1"}), "rollout_percent": 100}
     assert nominate(RoutingConfig(**listed), True, "code-run-v1", "u1") == (False, "kill_switch")
     assert nominate(RoutingConfig(**listed, stopped=True), False, "code-run-v1", "u1") == (False, "stopped")
@@ -80,7 +80,7 @@ def test_a_retry_makes_no_second_version():
     assert (engine.when(CANARY).version, engine.events) == (1, [])
 
 
-def test_a_change_to_a_version_that_has_passed_conflicts():
+def test_a_change_that_expects_an_old_version_conflicts():
     with refused("version_conflict", "at version 1"):
         given(CANARY).when(SetRouting(0, "active"))
 
@@ -100,9 +100,13 @@ def test_rollback_is_a_new_version_with_the_old_settings():
         engine.when(RollBackRouting(3, 4))
 
 
-def test_a_stop_is_made_once_can_be_widened_and_leaves_execution_off():
+def test_a_repeated_stop_makes_a_version_only_to_cancel_running_jobs():
     engine = given(CANARY)
     versions = [engine.when(StopExecution(cancel)).version for cancel in (False, False, True, False)]
     assert versions == [2, 2, 3, 3]
+
+
+def test_rolling_back_to_a_stopped_version_ends_the_stop_but_leaves_execution_off():
+    engine = given(CANARY, StopExecution(False), StopExecution(True))
     restored = engine.when(RollBackRouting(3, 2))
     assert (restored.stopped, restored.execution_enabled, restored.mode) == (False, False, "canary")

@@ -24,18 +24,15 @@ def observation(observation_id, *checks):
         ([], "inconclusive"),
     ],
 )
-def test_the_verdict(checks, expected):
+def test_the_verdict_follows_from_the_checks(checks, expected):
     assert verdict(checks) == expected
 
 
 def test_the_run_shows_the_latest_observation_even_when_an_older_one_is_repeated():
     engine = given(observing("r1"), observation("o1", PASSED), observation("o2", FAILED))
     run = engine.when(observation("o1", PASSED))
-    assert (run.status, run.validation.observation_id, run.validation.verdict) == (
-        "succeeded",
-        "o2",
-        "failed",
-    )
+    assert run.status == "succeeded"
+    assert (run.validation.observation_id, run.validation.verdict) == ("o2", "failed")
     assert engine.events == []
 
 
@@ -44,12 +41,12 @@ def test_an_observation_id_cannot_be_given_other_content():
         given(observing("r1"), observation("o1", FAILED)).when(observation("o1", PASSED))
 
 
-def test_a_check_is_listed_once():
+def test_a_check_that_is_listed_twice_is_refused():
     with refused("invalid_request", '"a"'):
         given(observing("r1")).when(observation("o1", PASSED, Check("a", "failed")))
 
 
-def test_observations_are_bounded():
+def test_the_number_of_observations_is_limited():
     engine = given(observing("r1"), *(observation(f"o{n}", PASSED) for n in range(MAX_OBSERVATIONS)))
     with refused("too_large", str(MAX_OBSERVATIONS)):
         engine.when(observation("one-more", PASSED))

@@ -1,0 +1,38 @@
+"""Stream names are stored in the log, so they must never change."""
+
+import pytest
+
+from memind_domain import job, person, routing, run
+from memind_domain.evidence import streams as evidence
+from memind_domain.log.fold import STREAM_KINDS
+from memind_domain.plan import catalogue
+from memind_domain.plan import state as plan
+from memind_domain.plan.execution import state as execution
+from memind_domain.scheduling import hold
+
+STORED_NAMES = {
+    "run/r1": run.stream_of("r1"),
+    "admission/r1": run.admission_stream("r1"),
+    "job/j1": job.stream_of("j1"),
+    "hold/j1/2": hold.stream_of("j1", 2),
+    "routing/current": routing.STREAM,
+    "person/ann": person.stream_of("ann"),
+    "plan/p1": plan.stream_of("p1"),
+    "catalogue/current": catalogue.STREAM,
+    "execution/r1": execution.stream_of("r1"),
+    "portal/e1": evidence.stream_of("e1"),
+    "refusal/k": evidence.refusal_stream("k"),
+    "handoff/r1": evidence.handoff_stream("r1"),
+    "acknowledgement/current": evidence.ACKNOWLEDGEMENTS,
+}
+
+
+@pytest.mark.parametrize(("stored", "name"), STORED_NAMES.items())
+def test_a_stream_name_is_the_plain_string_that_the_log_stores(stored, name):
+    assert (type(name), name) == (str, stored)
+
+
+def test_the_fold_knows_each_kind_once():
+    assert sorted(kind.name for kind in STREAM_KINDS) == sorted(
+        name.partition("/")[0] for name in STORED_NAMES
+    )
