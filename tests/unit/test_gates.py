@@ -91,6 +91,14 @@ def test_a_run_that_has_started_once_is_never_declined():
     assert engine.outcome() == ("failed", "gate_closed")
 
 
+def test_a_repeated_completion_records_nothing_even_after_a_gate_has_closed():
+    engine = JobFixture(active("r1", max_attempts=2))
+    claimed = engine.claim_and_start()
+    first = engine.complete(claimed, "failed", retryable=True)
+    engine.when(routing(mode="off"))
+    assert (engine.complete(claimed, "failed", retryable=True), engine.events) == (first, [])
+
+
 @pytest.mark.parametrize("cancel_running", [False, True])
 def test_an_emergency_stop_declines_waiting_runs_and_can_cancel_running_ones(cancel_running):
     engine = JobFixture(active("running"), active("queued"))

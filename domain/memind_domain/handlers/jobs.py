@@ -147,7 +147,7 @@ def complete(request: workers.CompleteJob, uow: UnitOfWork) -> JobSnapshot:
     stream = transition_job(
         stream, events, uow, agent_stopped=request.confirmed_stopped, result=request.result or None
     )
-    return job.snapshot(apply_gates(stream, uow))
+    return job.snapshot(apply_gates(stream, uow) if events else stream)  # a repeat changes nothing
 
 
 def attach(request: workers.AttachArtifact, uow: UnitOfWork) -> ArtifactRef:

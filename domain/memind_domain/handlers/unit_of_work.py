@@ -65,11 +65,11 @@ class UnitOfWork:
 
     @property
     def routing(self) -> Routing:
-        return routing.state_of(self.find_permanent(routing.STREAM))
+        return routing.state_of(self.find_any(routing.STREAM))
 
     @property
     def catalogue(self) -> catalogue.Catalogue:
-        return catalogue.state_of(self.find_permanent(catalogue.STREAM))
+        return catalogue.state_of(self.find_any(catalogue.STREAM))
 
     def closed_gates(
         self, gate_input: gates.GateInput, executors: Iterable[str], closed_by_request: gates.ClosedGates
