@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from memind_domain.log.fold import fold_all
 from memind_domain.routing import bucket
 from memind_domain.routing.gate_status import enabled_without_worker, gate_statuses
-from memind_domain.scheduling.admission import RATE_WINDOW
+from memind_domain.routing.gates import RATE_WINDOW
 from memind_schemas.plan.requests import ApprovePlan, CreatePlan, FreezePlan
 from memind_schemas.routing import StopExecution, UserIds
 from memind_schemas.runs import CODE_RUN, PLAN_RUN, RunAdmitted, Workflow

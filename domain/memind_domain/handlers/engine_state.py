@@ -10,7 +10,6 @@ from memind_domain.log.stream import Stream
 from memind_domain.plan import catalogue
 from memind_domain.routing import gates
 from memind_domain.run import Run
-from memind_domain.scheduling.admission import AdmissionCounters
 from memind_domain.scheduling.hold import Hold
 from memind_domain.scheduling.scheduler import Scheduler
 from memind_schemas.runs import RunAdmitted
@@ -33,7 +32,7 @@ class EngineState:
         self.loaded: dict[str, Stream[Any] | None] = {}
         """The streams loaded for this batch. None means that the stream is known not to exist."""
         self.scheduler = Scheduler()
-        self.admissions = AdmissionCounters()
+        self.admissions = gates.AdmissionCounters()
         self.workers: dict[str, Worker] = {}
 
     def is_loaded(self, name: str) -> bool:

@@ -3,8 +3,9 @@
 These rules exist only here. The engine applies them to each run, and `gate_status` applies them for the status.
 """
 
+from collections import Counter, deque
 from collections.abc import Collection, Iterable, Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple, get_args
 
 from memind_domain.routing.decide import select
@@ -13,6 +14,8 @@ from memind_schemas.errors import SETTING_PREFIX
 from memind_schemas.execution import Authorization, Execution, Gate
 from memind_schemas.runs import PLAN_RUN
 from memind_schemas.workers import Worker
+
+RATE_WINDOW = timedelta(minutes=1)
 
 PLAN_EXECUTOR = "plan"
 """The name in `EXECUTORS` that enables plan runs. Workers offer the executors of a plan's steps, not this one."""
@@ -34,6 +37,30 @@ class AdmissionLoad(NamedTuple):
     active: int
     active_for_subject: int
     in_last_minute: int
+
+
+class AdmissionCounters:
+    """Counts active runs, in total and per subject, and the runs admitted in the last minute."""
+
+    def __init__(self) -> None:
+        self._active = 0
+        self._by_subject: Counter[tuple[str, str]] = Counter()
+        self._recent: deque[datetime] = deque()
+
+    def count_active(self, run: GateInput, change: int) -> None:
+        subject = run.tenant_id, run.user_id
+        self._active += change
+        self._by_subject[subject] += change
+        if not self._by_subject[subject]:
+            del self._by_subject[subject]
+
+    def add_admission(self, time: datetime) -> None:
+        self._recent.append(time)
+
+    def load(self, run: GateInput, now: datetime) -> AdmissionLoad:
+        while self._recent and self._recent[0] <= now - RATE_WINDOW:
+            self._recent.popleft()
+        return AdmissionLoad(self._active, self._by_subject[run.tenant_id, run.user_id], len(self._recent))
 
 
 class ClosedGate(NamedTuple):

@@ -9,7 +9,7 @@ from typing import Any
 from memind_domain.handlers.engine_state import EngineState
 from memind_domain.log.fold import fold_all
 from memind_domain.log.stream import Stream
-from memind_domain.scheduling import admission
+from memind_domain.routing.gates import RATE_WINDOW
 from memind_orchestrator.runtime import process
 from memind_orchestrator.runtime.process import log
 from memind_orchestrator.store import liveness, reading
@@ -27,7 +27,7 @@ async def load_state(
     async with database.connection() as db:
         names = await liveness.open_streams(db)
         engine.update_workers(await liveness.workers(db), process.now())
-        for admitted_at in await liveness.admissions_since(db, process.now() - admission.RATE_WINDOW):
+        for admitted_at in await liveness.admissions_since(db, process.now() - RATE_WINDOW):
             engine.admissions.add_admission(admitted_at)
     streams: dict[str, Stream[Any] | None] = {}
     for start in range(0, len(names), _STREAMS_AT_ONCE):

@@ -4,7 +4,7 @@ from typing import Any
 
 from memind_domain import routing
 from memind_domain.routing import Routing, gate_status
-from memind_domain.scheduling.admission import RATE_WINDOW
+from memind_domain.routing.gates import RATE_WINDOW
 from memind_orchestrator.api.queries import workers
 from memind_orchestrator.api.queries.context import QueryContext, QueryHandlers
 from memind_orchestrator.runtime.process import now
