@@ -1,0 +1,158 @@
+"""Today's code opens a database that release 0.1.0 made. make_fixture.py says what is in it."""
+
+import asyncio
+import json
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import pytest
+
+from memind_orchestrator.client import Client
+from memind_schemas.execution import Authorization, PlanExecution
+from memind_schemas.plan.requests import ResolveCall
+from memind_schemas.plan.steps import StepSucceeded
+from memind_schemas.runs import StartRun
+from memind_schemas.workers import ClaimJobs, CompleteJob, Heartbeat, StartJob
+from tests.support import active, claim_and_start, new_id, observing, refused
+
+FIXTURE = Path(__file__).with_name("0.1.0")
+FACTS = json.loads((FIXTURE / "facts.json").read_text())
+ANSWERS = [json.loads(line) for line in (FIXTURE / "answers.jsonl").read_text().splitlines()]
+SETTINGS = FACTS["settings"]  # other settings would add an event to the routing stream
+EXECUTORS = ("aider", "tool:publish")
+
+
+@pytest.fixture(scope="module")
+def stack(own_stack):
+    """The tests share it and run in order: those that add to the store come after the recorded answers."""
+    own_stack.stop()
+    done = own_stack.cli("restore", FIXTURE / "backup.dump", "--data-dir", own_stack.data_dir, "--replace")
+    assert done.returncode == 0, done.stderr
+    own_stack.start()
+    return own_stack
+
+
+@pytest.fixture
+async def worker(stack):
+    async with stack.client("worker") as client:
+        await client.heartbeat(Heartbeat("w1", EXECUTORS))
+        yield client
+
+
+def without_new_fields(now, recorded):
+    """`now`, with only the fields that `recorded` has, at every depth."""
+    if isinstance(now, dict) and isinstance(recorded, dict):
+        return {name: without_new_fields(now[name], recorded[name]) for name in now.keys() & recorded.keys()}
+    if isinstance(now, list) and isinstance(recorded, list) and len(now) == len(recorded):
+        return list(map(without_new_fields, now, recorded))
+    return now
+
+
+def stable_part(body):
+    """Leave out what may change: the wording of an error, and the log position at which a list was read."""
+    if isinstance(body, dict) and "error" in body:
+        return body["error"]["code"]
+    if isinstance(body, dict) and "nextCursor" in body:
+        return {name: value for name, value in body.items() if name != "position"}
+    return body
+
+
+def assert_verifies(stack):
+    """The chain still holds the release's head, and each read model equals a fresh fold of the log."""
+    for arguments in (["audit", "verify", "--anchor", FACTS["anchor"]], ["projections", "check"]):
+        done = stack.cli(*arguments)
+        assert done.returncode == 0, done.stdout + done.stderr
+
+
+async def assert_answers_are_unchanged(stack, http):
+    headers = {"Authorization": f"Bearer {stack.setting('admin_token')}"}
+    for answer in ANSWERS:
+        reply = await http.get(answer["path"], headers=headers)
+        body = await (reply.json() if reply.content_type == "application/json" else reply.text())
+        now = without_new_fields(stable_part(body), recorded := stable_part(answer["body"]))
+        assert (reply.status, now) == (answer["status"], recorded), answer["path"]
+
+
+async def claim(worker, workspace):
+    return (await worker.claim_jobs(ClaimJobs("w1", new_id(), EXECUTORS, workspaces=(workspace,)))).jobs
+
+
+async def complete(worker, job, **fields):
+    await worker.start_job(StartJob(job.job_id, job.lease_token))
+    await worker.complete_job(CompleteJob(job.job_id, job.lease_token, "succeeded", **fields))
+
+
+async def test_the_api_gives_the_recorded_answers(stack, http):
+    await assert_answers_are_unchanged(stack, http)
+
+
+def test_the_chain_verifies_and_the_read_models_equal_a_fresh_fold(stack):
+    assert_verifies(stack)
+
+
+async def test_the_answers_are_the_same_after_a_rebuild(stack, http):
+    await asyncio.to_thread(stack.cli, "projections", "rebuild", "all", check=True)
+    await assert_answers_are_unchanged(stack, http)
+
+
+async def test_a_persons_token_still_works(stack):
+    async with Client(token=FACTS["reviewerToken"], url=stack.setting("url")) as reviewer:
+        assert (await reviewer.get_plan("plan-approved")).digest
+        with refused("forbidden"):
+            await reviewer.start_run(observing())
+
+
+async def test_a_repeated_request_is_still_recognised(client):
+    assert not (await client.start_run(observing("observed-0"))).created
+    assert not (await client.start_run(active("succeeded", workspace="succeeded"))).created
+    with refused("run_deleted"):
+        await client.start_run(active("erased", workspace="erased"))
+
+
+@pytest.mark.parametrize(
+    ("run_id", "queue_timeout"),
+    [("queued-for-a-week", timedelta(days=7)), ("queued-briefly", timedelta(seconds=30))],
+)
+async def test_a_queued_run_is_executed_unless_its_queue_timeout_has_passed(
+    client, worker, run_id, queue_timeout
+):
+    """The fixture ages, so today's date decides which of the two is right."""
+    deadline = (await client.get_run(run_id)).created_at + queue_timeout
+    asked = datetime.now(UTC)
+    if jobs := await claim(worker, run_id):
+        assert asked <= deadline
+        await complete(worker, jobs[0])
+    else:
+        assert datetime.now(UTC) >= deadline
+    run = await client.wait_for_run(run_id, timeout=30)
+    assert (run.status, run.reason) == (("succeeded", None) if jobs else ("declined", "queue_timeout"))
+
+
+async def test_a_held_workspace_stays_held_until_it_is_released(admin, worker):
+    run = await admin.start_run(active(workspace="held"))
+    assert await claim(worker, "held") == []
+    assert (await admin.release_workspace("held", "held:executor")).released
+    await worker.complete_job(CompleteJob(*await claim_and_start(worker, run), "succeeded"))
+    assert (await admin.get_run(run.run_id)).status == "succeeded"
+
+
+async def test_a_halted_plan_run_can_be_resumed(admin, worker):
+    await admin.resolve_call(ResolveCall("plan-halted", 1, 1, "skip"))
+    await admin.resume_run("plan-halted")
+    assert (await admin.wait_for_run("plan-halted", timeout=30)).status == "succeeded"
+
+
+async def test_an_approved_plan_can_be_run_by_its_digest(admin, worker):
+    (summary,) = (each["body"] for each in ANSWERS if each["path"] == "/v1/plans/plan-approved")
+    terms = PlanExecution("plan-approved", summary["digest"], user_id="u1", authorization=Authorization(True))
+    run = await admin.start_run(StartRun.of_plan(new_id(), terms))
+    (job,) = await claim(worker, "plan-approved")
+    await complete(worker, job, result=StepSucceeded("done"))
+    assert (await admin.wait_for_run(run.run_id, timeout=30)).status == "succeeded"
+
+
+async def test_new_work_and_a_deletion_extend_the_old_chain(stack, admin):
+    assert (await admin.start_run(observing())).created
+    assert (await admin.freeze_plan("plan-draft")).state == "reviewable"
+    assert (await admin.delete_run("succeeded")).deleted
+    await asyncio.to_thread(assert_verifies, stack)
