@@ -95,7 +95,8 @@ class Stack:
         self.stop()
 
     def start(self) -> None:
-        ports = [] if self.data_dir.exists() else ["--http-port=0", "--nats-port=0"]
+        has_ports = f"{SETTING_PREFIX}URL" in dotenv_values(self.data_dir / "env")  # from an earlier start
+        ports = [] if has_ports else ["--http-port=0", "--nats-port=0"]
         with self.log_file.open("ab") as log:
             self.up = subprocess.Popen(
                 [self.command, "up", "--data-dir", self.data_dir, *ports],

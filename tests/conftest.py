@@ -1,6 +1,8 @@
 """Fixtures that start real stacks and connect to them."""
 
 import asyncio
+import secrets
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
@@ -10,6 +12,8 @@ import pytest
 from hypothesis import settings
 
 from memind_orchestrator.broker import connection
+from memind_orchestrator.local.postgres import Postgres
+from memind_schemas.errors import SETTING_PREFIX
 from memind_schemas.workers import Heartbeat
 from ops.harness import Stack
 from tests.support import ACTIVE_ROUTING, EXECUTORS, OPEN_GATES, database_of
@@ -28,8 +32,34 @@ def pytest_collection_modifyitems(items):
             item.add_marker("fast")
 
 
+def _run_in_thread(coroutine):
+    """`asyncio.run` in the main thread would unset the tests' event loop."""
+    with ThreadPoolExecutor() as thread:
+        thread.submit(asyncio.run, coroutine).result()
+
+
+@pytest.fixture(scope="session")
+def make_stack(tmp_path_factory):
+    """Like `Stack`, but quicker to start: initdb runs once, and each stack gets a copy of its output."""
+    template = tmp_path_factory.mktemp("template")
+    url = f"postgresql://memind:{secrets.token_hex()}@127.0.0.1:0/memind"  # `up` chooses the port
+    (template / "env").write_text(f"{SETTING_PREFIX}DATABASE_URL={url}\n")
+    (template / "logs").mkdir()
+    postgres = Postgres(template, url)
+    with postgres.child() as server:
+        _run_in_thread(postgres.initialise(server))
+
+    def make(data_dir, **settings):
+        if not data_dir.exists():
+            subprocess.run(["cp", "-a", template, data_dir], check=True)  # shutil would not keep the owner
+        return Stack(data_dir, **settings)
+
+    return make
+
+
 @pytest.fixture(scope="session")
 def shared_stack(tmp_path_factory):
+    """It starts from an empty directory, as a user's first `up` does."""
     with Stack(tmp_path_factory.mktemp("shared") / "stack") as stack:
         yield stack
 
@@ -41,32 +71,32 @@ def stack(shared_stack):
 
 
 @pytest.fixture(scope="module")
-def own_stack(request, tmp_path_factory):
+def own_stack(request, tmp_path_factory, make_stack):
     """A stack that one module's tests share, with the module's `SETTINGS` if it has any."""
-    with Stack(tmp_path_factory.mktemp("own") / "stack", **getattr(request.module, "SETTINGS", {})) as stack:
+    settings = getattr(request.module, "SETTINGS", {})
+    with make_stack(tmp_path_factory.mktemp("own") / "stack", **settings) as stack:
         yield stack
 
 
 @pytest.fixture(scope="module")
-def open_stack(request, tmp_path_factory):
+def open_stack(request, tmp_path_factory, make_stack):
     """Like `own_stack`, with every gate open and routing in active mode."""
     settings = OPEN_GATES | getattr(request.module, "SETTINGS", {})
-    with Stack(tmp_path_factory.mktemp("open") / "stack", **settings) as stack:
+    with make_stack(tmp_path_factory.mktemp("open") / "stack", **settings) as stack:
 
         async def route():
             async with stack.client("admin") as admin:
                 await admin.set_routing(ACTIVE_ROUTING)
 
-        with ThreadPoolExecutor() as thread:  # asyncio.run here would unset the tests' event loop
-            thread.submit(asyncio.run, route()).result()
+        _run_in_thread(route())
         yield stack
 
 
 @pytest.fixture
-def new_stack(tmp_path):
+def new_stack(tmp_path, make_stack):
     """A function that starts a stack for this test alone. That takes seconds, so share one if you can."""
     with ExitStack() as started:
-        yield lambda **settings: started.enter_context(Stack(tmp_path / "stack", **settings))
+        yield lambda **settings: started.enter_context(make_stack(tmp_path / "stack", **settings))
 
 
 @pytest.fixture

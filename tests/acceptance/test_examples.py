@@ -1,3 +1,5 @@
+"""Runs the programs in examples/, and the demo."""
+
 import re
 import shutil
 import subprocess
@@ -36,21 +38,21 @@ async def test_the_plans_page_can_be_tried_as_it_is_printed(new_stack, tmp_path)
     stack = new_stack(**{name.removeprefix(SETTING_PREFIX).lower(): value for name, value in gates})
     _, serve, review, *_ = examples("plans.md", "sh")
 
-    def follow(script):
+    def run_script(script):
         script = f"cd {tmp_path}; PATH={stack.command.parent}:$PATH\n{script}"
         return output("sh", "-ec", script, env=stack.environment, input="y\n")
 
-    follow(serve.splitlines()[0])
+    run_script(serve.splitlines()[0])
     async with stack.worker(example / "worker.toml"):
-        early = follow("\n".join(review.replace("first-plan", "early").splitlines()[1:5]) + " || true")
+        early = run_script("\n".join(review.replace("first-plan", "early").splitlines()[1:5]) + " || true")
         assert "declined (gate_closed)" in early
         again = stack.cli("plans", "run", "announce", "--user", "u1", "--run-id", "early")
         assert "give another --run-id" in again.stderr
-        printed = follow(review)
+        printed = run_script(review)
     assert "Run first-plan: succeeded" in printed and printed.endswith("Now open on Sundays\n")
 
 
-def test_the_demo_plays_to_its_end():
+def test_the_demo_runs_to_its_end():
     printed = output(sys.executable, "-m", "ops.tour")
     assert "holds 2000 of them, with 2000 distinct ids" in printed
     if sys.platform == "linux":

@@ -1,3 +1,5 @@
+"""Runs the example Portals, in Python and in Node."""
+
 import asyncio
 import subprocess
 import sys
@@ -19,7 +21,7 @@ from tests.portals import (
 from tests.support import eventually
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-RUN = {"workflow_execution_planned", "workflow_shadow_completed", "native_run_finished"}
+EVENTS_OF_A_RUN = {"workflow_execution_planned", "workflow_shadow_completed", "native_run_finished"}
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +46,7 @@ async def test_the_python_portal_has_every_run_observed(stack, environment):
 
     async def all_recorded():
         counts = Counter(event["type"] for event in (await portal_events_in_log(stack))[before:])
-        return {counts[each] for each in RUN} == {10}
+        return {counts[each] for each in EVENTS_OF_A_RUN} == {10}
 
     await eventually(all_recorded)
 
@@ -68,10 +70,10 @@ async def test_the_node_portal_follows_routing_and_publishes_its_runs(stack, env
     for user, line in zip(users, printed.decode().splitlines(), strict=True):
         run = task(run_id=line.split()[1].rstrip(":"), session_id=f"session-of-{user}")
 
-        async def whole(run=run):
-            return (events := await event_data_by_type(stack, run)).keys() == RUN and events
+        async def all_arrived(run=run):
+            return (events := await event_data_by_type(stack, run)).keys() == EVENTS_OF_A_RUN and events
 
-        planned = (await eventually(whole))["workflow_execution_planned"]
+        planned = (await eventually(all_arrived))["workflow_execution_planned"]
         assert (planned["candidateEngine"] == "orchestrator") == (bucket("code-run-v1", user) < 50)
         assert planned["sessionBucket"] == run.session_bucket(SECRET.encode())
     assert await logged_bodies(stack, "portal_event_refused") == []

@@ -1,3 +1,5 @@
+"""`up` starts, restarts and stops a local stack, and says why when it cannot start."""
+
 import os
 import socket
 import stat
@@ -90,7 +92,7 @@ def test_each_reason_not_to_start_is_named(stack, tmp_path):
 
 
 @pytest.mark.parametrize("with_accounts", [True, False])
-async def test_a_broker_of_ones_own_needs_the_printed_accounts(stack, tmp_path, with_accounts):
+async def test_an_external_broker_needs_the_accounts_from_broker_config(stack, tmp_path, with_accounts):
     port = unused_port()
     url = f"nats://127.0.0.1:{port}"
     accounts = stack.cli("broker-config").stdout if with_accounts else ""
@@ -114,23 +116,31 @@ async def test_a_broker_of_ones_own_needs_the_printed_accounts(stack, tmp_path, 
         server.wait()
 
 
+@pytest.fixture(scope="module")
+def venv(tmp_path_factory):
+    """An empty virtual environment. The installations share it, so the dependencies are installed once."""
+    folder = tmp_path_factory.mktemp("venv")
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
+    return folder
+
+
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_it_runs_when_installed_outside_the_checkout(tmp_path, source):
+def test_it_runs_when_installed_outside_the_checkout(tmp_path, venv, source):
     pip = [sys.executable, "-m", "pip", "--quiet"]
     if source == "wheel":
         subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT], check=True)
         (package,) = tmp_path.glob("*.whl")
     else:
         package = f"git+{ROOT.as_uri()}"
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
-    install = ["--python", tmp_path / "venv/bin/python", "install", "--no-compile"]
-    subprocess.run([*pip, *install, "--constraint", ROOT / "ops/constraints.txt", package], check=True)
-    with Stack(tmp_path / "stack", tmp_path / "venv/bin/memind-orchestrator") as stack:
+    pip += ["--python", venv / "bin/python"]
+    subprocess.run([*pip, "uninstall", "--yes", "memind-orchestrator"], check=True)
+    subprocess.run([*pip, "install", "--constraint", ROOT / "ops/constraints.txt", package], check=True)
+    with Stack(tmp_path / "stack", venv / "bin/memind-orchestrator") as stack:
         assert "succeeded" in stack.cli("runs", "start", cwd=tmp_path).stdout
 
 
-def test_a_folder_of_other_things_is_left_alone(tmp_path):
+def test_a_folder_with_unrelated_files_is_left_alone(tmp_path):
     tmp_path.chmod(0o755)
     (tmp_path / "thesis.txt").touch()
     assert "holds other files" in up(tmp_path, "--http-port=0", "--nats-port=0").stderr

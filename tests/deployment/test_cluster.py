@@ -1,4 +1,4 @@
-"""Both streams on a real cluster of three, and the loss of the server that leads one."""
+"""Both JetStream streams on a real three-server cluster, including the loss of a stream's leader."""
 
 from contextlib import suppress
 
@@ -32,7 +32,7 @@ async def start_cluster(deployment):
 
 
 async def on_jetstream(url, call):
-    """A cluster answers nothing while it elects a leader."""
+    """Retry `call` until it returns a true value, since a cluster does not answer while it elects a leader."""
 
     async def attempt():
         nats = await connection.connect(url, "streams", TOKENS["internal_token"])
@@ -90,7 +90,7 @@ async def test_streams_are_replicated_and_outlive_a_server(tmp_path):
         await eventually(lambda: f"its copy on {leader} is offline or behind" in doctor(nats_url), 60)
 
 
-async def test_a_lone_server_refuses_copies_that_it_cannot_keep(tmp_path):
+async def test_a_single_server_refuses_more_than_one_replica(tmp_path):
     (port,) = free_ports(1)
     settings = {**TOKENS, "nats_url": f"nats://127.0.0.1:{port}", "database_url": "postgresql://"}
     async with Deployment(tmp_path) as deployment:

@@ -1,4 +1,4 @@
-"""Every connection under TLS, against servers that take nothing less and ask for a client certificate."""
+"""Every connection works against servers that require TLS and a client certificate."""
 
 import os
 from types import SimpleNamespace
@@ -32,7 +32,7 @@ async def secured(tmp_path_factory):
     server, client = authority.issue_cert("127.0.0.1"), authority.issue_cert("memind", common_name="memind")
     pems = {
         "ca": authority.cert_pem,
-        "stranger": trustme.CA().cert_pem,
+        "other_ca": trustme.CA().cert_pem,
         "server": server.private_key_and_cert_chain_pem,
         "cert": client.cert_chain_pems[0],
         "key": client.private_key_pem,
@@ -117,7 +117,7 @@ async def test_every_service_shows_postgresql_its_certificate(secured):
     ("files", "advice"),
     [
         ({}, "NATS_CA_FILE"),
-        ({"ca": "stranger", "cert": "cert", "key": "key"}, "NATS_CA_FILE"),
+        ({"ca": "other_ca", "cert": "cert", "key": "key"}, "NATS_CA_FILE"),
         ({"ca": "ca"}, "NATS_CERT_FILE"),
     ],
 )
@@ -153,7 +153,7 @@ async def test_files_that_cannot_work_are_named(secured, files, cause):
 @pytest.mark.parametrize(
     ("query", "cause"),
     [
-        ("sslmode=verify-full&sslrootcert={0}/stranger", "certificate verify failed"),
+        ("sslmode=verify-full&sslrootcert={0}/other_ca", "certificate verify failed"),
         ("sslmode=verify-full&sslrootcert={0}/ca", "valid client certificate"),
         ("sslmode=disable", "no encryption"),
     ],

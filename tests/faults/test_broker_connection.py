@@ -50,7 +50,7 @@ async def test_a_broken_connection_ends_and_frees_its_senders(broker, fate):
     await eventually(lambda: closed.is_set() and sender.done())
 
 
-async def test_a_service_neither_waits_for_a_broker_that_reads_nothing_nor_hoards_its_replies(broker):
+async def test_sending_to_a_frozen_broker_does_not_block_and_its_buffer_is_bounded(broker):
     link = ReconnectingConnection(
         ServerSettings(nats_url=broker.url, internal_token="unused", database_url="postgresql://unused"),
         "any",
@@ -85,7 +85,7 @@ async def test_an_error_says_whether_the_broker_or_the_engine_is_missing(broker)
         await connection.connect(broker.url.replace("//", "//user:secret@"), None, None)
 
 
-async def test_a_reply_that_may_be_held_back_is_waited_for(broker):
+async def test_the_client_waits_for_a_long_poll_without_resending_it(broker):
     engine = await connection.connect(broker.url, None, None)
     requests = await engine.subscribe("memind.cmd.held")
     await engine.flush()

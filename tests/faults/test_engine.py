@@ -1,8 +1,11 @@
+"""The engine and the projectors lose nothing when they are killed, frozen, fenced or overloaded."""
+
 import asyncio
 import json
 from collections import Counter
 from contextlib import asynccontextmanager
 
+import aiohttp
 import asyncpg
 import psutil
 import pytest
@@ -19,19 +22,39 @@ from tests.support import (
     run_json,
 )
 
+SETTINGS = {"max_backlog": 100, "read_wait_ms": 300}
+
 
 @pytest.fixture
-def stack(new_stack):
-    return new_stack(max_backlog=100, read_wait_ms=300)
+async def stack(own_stack):
+    """The tests share a stack, so each first waits until it has recovered from the previous test's fault."""
+
+    async def is_ready():
+        async with aiohttp.request("GET", f"{own_stack.setting('url')}/readyz") as response:
+            return response.ok
+
+    async with own_stack.client(timeout=60) as client:
+        await client.get_run((await client.start_run(observing())).run_id)
+    await eventually(is_ready, 60)
+    return own_stack
+
+
+def newly_logged(stack, action):
+    """A condition that becomes true when a process logs `action` once more."""
+    before = stack.log_file.read_text().count(action)
+    return lambda: stack.log_file.read_text().count(action) > before
 
 
 @asynccontextmanager
 async def load(stack):
-    """Callers that never retry, so that a run is in the list only if its one reply came."""
-    acknowledged, going = [], True
+    """Start runs throughout the block, then assert that each acknowledged run is stored exactly once.
+
+    It yields a function that waits for 300 more acknowledgements. A run that is refused is not sent again.
+    """
+    acknowledged, running = [], True
 
     async def caller():
-        while going:
+        while running:
             try:
                 acknowledged.append(await client.start_run(observing()))
             except Refusal as refusal:
@@ -48,7 +71,7 @@ async def load(stack):
         await more()
         yield more
         await more()
-        going = False
+        running = False
 
     async with database_of(stack) as db:
         await assert_chain_holds(db)
@@ -83,11 +106,12 @@ async def test_a_connection_cut_in_mid_commit_loses_nothing(stack):
 
 
 async def test_a_standby_takes_over_from_a_frozen_engine_which_is_fenced_when_it_wakes(stack):
+    fenced = newly_logged(stack, "engine_fenced")
     with extra_process(stack, "engine"):
         async with load(stack) as more:
             with paused(stack.processes()["engine"]):
                 await more()
-            await eventually(lambda: "engine_fenced" in stack.log_file.read_text())
+            await eventually(fenced)
 
 
 async def test_a_fenced_engine_answers_nothing_from_memory(stack, client, db, nats_as):
@@ -102,7 +126,9 @@ async def test_a_fenced_engine_answers_nothing_from_memory(stack, client, db, na
     assert json.loads((await repeat).data)["error"]["code"] == "unavailable"
 
 
-async def test_past_the_backlog_callers_are_overloaded_but_a_cancel_gets_through(stack, client, db, nats_as):
+async def test_with_a_full_backlog_callers_are_overloaded_but_a_cancel_gets_through(
+    stack, client, db, nats_as
+):
     run = await client.start_run(observing())
     portal = await nats_as("service")
 
@@ -116,20 +142,21 @@ async def test_past_the_backlog_callers_are_overloaded_but_a_cancel_gets_through
         last = await send("run.start", run_json())
         assert json.loads(last.data)["error"]["code"] == "overloaded"
         cancel = send("run.cancel", {"runId": run.run_id})
-        await send("run.cancel", {})  # refused at once, and after the first was taken in
+        await send("run.cancel", {})  # its refusal shows that the first cancel has been queued
     replies = [json.loads(reply.data) for reply in await asyncio.gather(*starts)]
     outcomes = Counter(reply.get("status") or reply["error"]["code"] for reply in replies)
     assert outcomes == {"succeeded": 100, "overloaded": 50}
     assert json.loads((await cancel).data)["status"] == "succeeded"
 
 
-async def test_a_frozen_database_gets_an_answer_and_a_recovery(stack, http):
+async def test_while_the_database_is_frozen_callers_get_503_and_then_it_recovers(stack, http):
     postgres = stack.processes()["postgres"]
     async with load(stack):
+        in_doubt = newly_logged(stack, "commit_in_doubt")
         with paused(postgres, *postgres.children()):
             assert (await http.get("/readyz")).status == 503
             assert (await http.post("/v1/runs", json=run_json())).status == 503
-            await eventually(lambda: "commit_in_doubt" in stack.log_file.read_text())
+            await eventually(in_doubt)
 
 
 async def test_two_projectors_of_one_read_model_fold_each_event_once(stack):
@@ -158,7 +185,8 @@ async def test_a_read_says_when_its_projector_lags(stack):
             run = await client.start_run(observing())
             with refused("projection_lagging", "runs"):
                 await client.get_run(run.run_id)
-            assert (await client.list_runs(consistency="eventual")).runs == []
+            stale = await client.list_runs(consistency="eventual")
+            assert run.run_id not in [each.run_id for each in stale.runs]
 
 
 async def test_read_models_keep_up_without_the_broker(stack, client):

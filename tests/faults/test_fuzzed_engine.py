@@ -1,4 +1,4 @@
-"""A request that gets past the decoder meets no bug in the rules, the log or a projector."""
+"""No request that passes the decoder causes an internal error in the rules, the log or a projector."""
 
 import asyncio
 
@@ -12,7 +12,7 @@ from tests.support import wait_until_published
 
 
 def examples(command):
-    """Drawn ahead, since the engine remembers each one and so none could be replayed or shrunk."""
+    """Generate the requests up front. Each changes the engine's state, so Hypothesis cannot replay or shrink."""
     bodies = []
 
     @settings(max_examples=15, phases=[Phase.generate])
@@ -24,7 +24,7 @@ def examples(command):
     return bodies
 
 
-async def test_no_command_fails_inside(open_stack):
+async def test_no_command_causes_an_internal_error(open_stack):
     async with open_stack.client("admin", timeout=60) as admin, open_stack.client("worker") as worker:
 
         async def outcome(command, body):

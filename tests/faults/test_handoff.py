@@ -1,4 +1,4 @@
-"""Exactly one of Native and the orchestrator runs a task, whatever is lost on the way."""
+"""A task runs either in Native or in the orchestrator, never in both, whichever messages are lost."""
 
 import asyncio
 from contextlib import asynccontextmanager
@@ -8,22 +8,19 @@ import pytest
 from memind_orchestrator.portal import Check, HandoffInDoubt, Work
 from memind_schemas import commands
 from memind_schemas.workers import ClaimJobs, CompleteJob, Heartbeat, StartJob
-from ops.harness import Stack
 from tests.portals import event_data_by_type, kit_for, proxy, set_routing_mode, task
-from tests.support import eventually, new_id
+from tests.support import OPEN_GATES, eventually, new_id
 
-OPEN = {"execution_enabled": 1, "executors": "aider", "worker_timeout_ms": 600_000, "lease_ms": 600_000}
-EVERYONE = {"allowed_tenants": "*", "allowed_users": "*", "allowed_workspaces": "*"}
+SETTINGS = OPEN_GATES | {"executors": "aider", "worker_timeout_ms": 600_000, "lease_ms": 600_000}
 
 
 @pytest.fixture(scope="module")
-def stack(tmp_path_factory):
-    with Stack(tmp_path_factory.mktemp("handoff") / "stack", **OPEN, **EVERYONE) as stack:
-        yield stack
+def stack(own_stack):
+    return own_stack
 
 
-class Worker:
-    """Speaks the workers' protocol, and launches nothing."""
+class FakeWorker:
+    """Sends a worker's commands, but runs no agent."""
 
     def __init__(self, client):
         self._client = client
@@ -49,7 +46,7 @@ async def worker(stack):
     await set_routing_mode(stack, "active", execution_enabled=True)
     async with stack.client("worker") as client:
         await client.send(commands.COMMANDS["worker.heartbeat"], Heartbeat("w1", ("aider",)))
-        yield (worker := Worker(client))
+        yield (worker := FakeWorker(client))
         assert await worker.claim() == [], "a job was left for the orchestrator to run as well"
 
 
@@ -77,10 +74,12 @@ async def assert_stayed_native_and_was_observed(stack, run):
     assert (planned["engine"], planned["reason"], planned["handoffAllowed"]) == ("native", "declined", False)
 
 
-@pytest.mark.parametrize(("outcome", "over"), [("succeeded", {}), ("failed", {"nats_url": ""})])
-async def test_a_job_that_started_is_the_orchestrators_however_it_ends(stack, worker, outcome, over):
+@pytest.mark.parametrize(("outcome", "transport"), [("succeeded", {}), ("failed", {"nats_url": ""})])
+async def test_a_started_job_belongs_to_the_orchestrator_whatever_its_outcome(
+    stack, worker, outcome, transport
+):
     run = task()
-    async with kit_for(stack, handoff_enabled=1, **over) as kit:
+    async with kit_for(stack, handoff_enabled=1, **transport) as kit:
         handing = asyncio.create_task(kit.hand_off(run, work()))
         request = await worker.start()
         await worker.complete(outcome)
@@ -95,7 +94,7 @@ async def test_a_job_that_started_is_the_orchestrators_however_it_ends(stack, wo
     ("enabled", "mode", "execution"),
     [(0, "active", True), (1, "shadow", True), (1, "canary", True), (1, "active", False)],
 )
-async def test_nothing_is_offered_unless_portal_and_routing_agree(stack, enabled, mode, execution):
+async def test_nothing_is_handed_off_unless_portal_and_routing_both_allow_it(stack, enabled, mode, execution):
     await set_routing_mode(
         stack, mode, execution_enabled=execution, rollout_percent=100 if mode == "shadow" else 0
     )
@@ -152,7 +151,7 @@ async def test_a_request_that_arrives_after_its_withdrawal_starts_nothing(stack,
     await assert_stayed_native_and_was_observed(stack, run)
 
 
-async def test_when_the_answer_is_lost_and_the_job_has_started_native_keeps_off(stack, worker):
+async def test_when_the_answer_is_lost_and_the_job_has_started_native_does_not_run_it(stack, worker):
     async with behind_a_proxy(stack) as (kit, api):
         api.loses_answer_to = starts_work
         api.loses_request = lambda request: b"/withdraw " in request and not hasattr(worker, "job")
@@ -165,7 +164,7 @@ async def test_when_the_answer_is_lost_and_the_job_has_started_native_keeps_off(
 
 
 @pytest.mark.parametrize("owner", ["native", "orchestrator"])
-async def test_if_it_cannot_find_out_it_says_so_and_settles_later(stack, worker, owner):
+async def test_a_handoff_in_doubt_raises_and_is_settled_later(stack, worker, owner):
     run = task()
     async with behind_a_proxy(stack) as (kit, api):
         api.loses_answer_to = lambda request: starts_work(request) and not api.cut()
@@ -180,7 +179,7 @@ async def test_if_it_cannot_find_out_it_says_so_and_settles_later(stack, worker,
         assert (await kit.settle(run)).engine == owner
 
 
-async def test_a_run_that_was_only_observed_is_not_taken_for_one_that_the_orchestrator_ran(stack):
+async def test_an_observe_only_run_is_not_mistaken_for_a_handoff(stack):
     run = task()
     async with kit_for(stack, nats_url="") as kit:
         await kit.hand_off(run, work())

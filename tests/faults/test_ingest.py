@@ -1,3 +1,5 @@
+"""Each of Portal's events is recorded exactly once, despite crashes, repeats and bad events."""
+
 import json
 from collections import Counter
 
@@ -7,15 +9,13 @@ from nats.js.errors import NotFoundError
 from memind_schemas.commands import RECORD_PORTAL_EVENT
 from memind_schemas.fields import MAX_MESSAGE_BYTES
 from memind_schemas.subjects import INGEST_STREAM, INGEST_SUBJECT
-from ops.harness import Stack
 from tests.portals import event_json, logged_bodies, portal_events_in_log
 from tests.support import database_of, eventually, paused, refused
 
 
 @pytest.fixture(scope="module")
-def stack(tmp_path_factory):
-    with Stack(tmp_path_factory.mktemp("ingest") / "stack") as stack:
-        yield stack
+def stack(own_stack):
+    return own_stack
 
 
 @pytest.fixture
@@ -30,16 +30,16 @@ async def publish(jetstream, *events):
         )
 
 
-async def waiting(jetstream):
+async def backlog(jetstream):
     try:
         return (await jetstream.stream_info(INGEST_STREAM)).state.messages
     except NotFoundError:
         return None
 
 
-async def until_waiting(jetstream, count):
+async def wait_for_backlog(jetstream, count):
     async def reached():
-        return await waiting(jetstream) == count
+        return await backlog(jetstream) == count
 
     await eventually(reached, 60)
 
@@ -55,7 +55,7 @@ async def test_an_event_is_acknowledged_only_after_its_commit_even_across_a_sigk
     async def being_committed():
         return (await jetstream.consumer_info(INGEST_STREAM, "engine")).num_ack_pending
 
-    await until_waiting(jetstream, 0)
+    await wait_for_backlog(jetstream, 0)
     async with db.transaction():
         await db.execute("select from memind_orchestrator.head for update")  # no batch can commit
         await publish(jetstream, *events)
@@ -63,12 +63,12 @@ async def test_an_event_is_acknowledged_only_after_its_commit_even_across_a_sigk
         engine = stack.processes()["engine"]
         engine.kill()
         await eventually(lambda: stack.processes().get("engine", engine) != engine)
-        assert (await waiting(jetstream), await times_recorded(stack, events)) == (50, {0})
-    await until_waiting(jetstream, 0)
+        assert (await backlog(jetstream), await times_recorded(stack, events)) == (50, {0})
+    await wait_for_backlog(jetstream, 0)
     assert await times_recorded(stack, events) == {1}
 
 
-async def test_a_new_engine_is_not_healthy_until_it_has_what_the_outage_left_waiting(stack, jetstream, http):
+async def test_a_new_engine_is_not_healthy_until_it_has_ingested_the_backlog(stack, jetstream, http):
     events = [event_json(type="workflow_shadow_failed") for _ in range(300)]
 
     async def healthy():
@@ -88,19 +88,19 @@ async def test_a_new_engine_is_not_healthy_until_it_has_what_the_outage_left_wai
 
 @pytest.mark.parametrize("deleted", ["consumer", "stream"])
 async def test_ingest_goes_on_when_its_stream_or_consumer_is_deleted(stack, jetstream, deleted):
-    await until_waiting(jetstream, 0)
+    await wait_for_backlog(jetstream, 0)
     if deleted == "stream":
         await jetstream.delete_stream(INGEST_STREAM)
-        await until_waiting(jetstream, 0)
+        await wait_for_backlog(jetstream, 0)
     else:
         await jetstream.delete_consumer(INGEST_STREAM, "engine")
     await publish(jetstream, *(events := [event_json() for _ in range(5)]))
-    await until_waiting(jetstream, 0)
+    await wait_for_backlog(jetstream, 0)
     assert await times_recorded(stack, events) == {1}
 
 
 async def test_ingest_is_ready_though_the_broker_keeps_what_was_acknowledged(stack, jetstream, http):
-    """A work queue does that only after a crash. A plain stream in its place always does."""
+    """A work-queue stream keeps acknowledged messages only after a crash. A plain stream simulates that."""
 
     async def ready():
         return await times_recorded(stack, [event]) == {1} and (await http.get("/readyz")).ok
@@ -112,7 +112,7 @@ async def test_ingest_is_ready_though_the_broker_keeps_what_was_acknowledged(sta
     engine.kill()
     await eventually(ready, 60)
     await jetstream.delete_stream(INGEST_STREAM)
-    await until_waiting(jetstream, 0)
+    await wait_for_backlog(jetstream, 0)
 
 
 async def test_a_repeat_counts_once_after_the_engine_and_the_broker_have_forgotten_it(
@@ -124,7 +124,7 @@ async def test_a_repeat_counts_once_after_the_engine_and_the_broker_have_forgott
     respelled = [event | {"timestamp": time} for time in ("2026-12-31T12:00:00+02:00", 1_798_711_200_000)]
     refusals = await logged_bodies(stack, "portal_event_refused")
     await publish(jetstream, event, *respelled)
-    await until_waiting(jetstream, 0)
+    await wait_for_backlog(jetstream, 0)
     again = await client.send_json(RECORD_PORTAL_EVENT, json.dumps(event).encode())
     assert (first.created, again.created, again.position) == (True, False, first.position)
     assert await times_recorded(stack, [event]) == {1}
@@ -141,7 +141,9 @@ async def test_a_future_timestamp_counts_from_when_it_was_recorded(stack, client
     assert json.loads(row["body"])["occurredAt"][:19] == row["time"].isoformat()[:19]
 
 
-async def test_bad_events_hold_nothing_up_and_their_content_is_stored_nowhere(stack, jetstream, client):
+async def test_bad_events_do_not_block_good_ones_and_their_content_is_stored_nowhere(
+    stack, jetstream, client
+):
     good, last = event_json(), event_json()
     bad = [
         b"PRIVATE and not JSON",
@@ -158,7 +160,7 @@ async def test_bad_events_hold_nothing_up_and_their_content_is_stored_nowhere(st
     ]
     before = len(await logged_bodies(stack, "portal_event_refused"))
     await publish(jetstream, good, *bad, last)
-    await until_waiting(jetstream, 0)
+    await wait_for_backlog(jetstream, 0)
     assert await times_recorded(stack, [good, last]) == {1}
     assert len(await logged_bodies(stack, "portal_event_refused")) == before + len(bad)
     with refused("idempotency_conflict"):
@@ -206,7 +208,7 @@ async def test_a_file_is_ingested_once_and_its_bad_lines_are_named(stack, tmp_pa
     ],
     ids=["utf-16", "array"],
 )
-async def test_the_wrong_kind_of_file_does_not_spoil_the_evidence(stack, tmp_path, content, advice):
+async def test_the_wrong_kind_of_file_records_no_refused_events(stack, tmp_path, content, advice):
     (file := tmp_path / "events.jsonl").write_bytes(content)
     before = await logged_bodies(stack, "portal_event_refused")
     assert advice in stack.cli("ingest", file).stderr

@@ -1,4 +1,4 @@
-"""Ten times what the engine can take, from a Portal that does not wait for its answers."""
+"""Floods the engine with ten times the commands that it can serve, without waiting for the answers."""
 
 import asyncio
 import json
@@ -15,11 +15,11 @@ from tests.support import active, database_of, new_id, observing, run_json
 SETTINGS = {"lease_ms": 5000}
 PER_SECOND = 100_000
 SECONDS = 12
-"""More than two leases."""
+"""Longer than two leases."""
 
 
 def flood(stack, seconds):
-    """Counts what it sent, and the answers. It speaks the protocol itself, as no client is quick enough."""
+    """Returns counts of the requests and of `overloaded` replies. It uses a raw socket, as no client is fast enough."""
     body = json.dumps(run_json(runId="#" * 12)).encode()
     request = b"PUB memind.cmd.run.start flood.%%d %d\r\n%s\r\n" % (
         len(body),
@@ -45,7 +45,7 @@ def flood(stack, seconds):
     return counts
 
 
-async def test_callers_are_turned_away_memory_is_bounded_and_jobs_keep_their_leases(open_stack, tmp_path):
+async def test_callers_are_refused_memory_is_bounded_and_jobs_keep_their_leases(open_stack, tmp_path):
     stack, worker_fixture = open_stack, WorkerFixture(tmp_path, alias=new_id())
     worker_fixture.shell_config("touch started; until [ -e finish ]; do sleep 0.2; done")
     engine = stack.processes()["engine"]

@@ -1,4 +1,4 @@
-"""Everything but the log can be lost and made again, and the log can come back from a backup."""
+"""All data but the log can be rebuilt from the log, and the log can be restored from a backup."""
 
 import asyncio
 import json
@@ -13,7 +13,6 @@ from memind_schemas import feeds
 from memind_schemas.commands import RECORD_PORTAL_EVENT
 from memind_schemas.subjects import PROJECTION_STREAM
 from memind_schemas.workers import ClaimJobs, CompleteJob, Heartbeat, StartJob
-from ops.harness import Stack
 from tests.support import (
     ACTIVE_ROUTING,
     OPEN_GATES,
@@ -29,19 +28,19 @@ from tests.support import (
     wait_until_published,
 )
 
+SETTINGS = OPEN_GATES
 TABLES = [f"memind_orchestrator.{table}" for kind in PROJECTIONS.values() for table in kind.tables]
 
 
 @pytest.fixture(scope="module")
-def stack(tmp_path_factory):
-    """These tests harm it, and each leaves it mended."""
-    with Stack(tmp_path_factory.mktemp("recovery") / "stack", **OPEN_GATES) as stack:
-        asyncio.run(mixed_traffic(stack))
-        yield stack
+def stack(own_stack):
+    """The tests share it. Each one damages it, and leaves it repaired."""
+    asyncio.run(mixed_traffic(own_stack))
+    return own_stack
 
 
-async def begin(stack, run_id):
-    """An active run whose job is running, and its lease."""
+async def start_run_and_job(stack, run_id):
+    """Start an active run and its job. Returns the job's id and its lease token."""
     async with stack.client() as client, stack.client("worker") as worker:
         await worker.heartbeat(Heartbeat("w1", ("aider",)))
         await client.start_run(active(run_id))
@@ -59,7 +58,7 @@ async def mixed_traffic(stack):
     async with stack.client("admin") as admin:
         await admin.set_routing(ACTIVE_ROUTING)
         for run_id in ("done", "deleted"):
-            await complete(stack, await begin(stack, run_id))
+            await complete(stack, await start_run_and_job(stack, run_id))
         await admin.start_run(active("declined", portal_gate_open=False))
         runs = await asyncio.gather(*(admin.start_run(observing(f"shadow-{n}")) for n in range(60)))
         for n, run in enumerate(runs):
@@ -117,7 +116,7 @@ def cli(stack, *arguments):
     return asyncio.to_thread(stack.cli, *arguments)
 
 
-async def test_the_log_verifies_after_honest_erasure_and_a_deleted_run_replays_as_its_tombstone(stack, admin):
+async def test_the_log_verifies_after_erasure_and_a_deleted_run_replays_as_its_tombstone(stack, admin):
     verdict = json.loads(stack.cli("audit", "verify", "--json").stdout)
     assert (verdict["intact"], verdict["erased"] > 10) == (True, True)
     deleted, done = await admin.replay_run("deleted"), await admin.replay_run("done")
@@ -137,11 +136,11 @@ async def test_a_replay_shows_the_routing_and_the_gates_that_decided_a_handoff(s
         ("routing_set", "admin"),
     ]
     stack.cli("audit", "export", "--run", "declined", "-o", tmp_path / "run")
-    told = stack.cli("audit", "replay", "declined", "--file", tmp_path / "run").stdout
-    assert "Handoff refused under routing version 1\n  closed: portal_gate: " in told
+    printed = stack.cli("audit", "replay", "declined", "--file", tmp_path / "run").stdout
+    assert "Handoff refused under routing version 1\n  closed: portal_gate: " in printed
 
 
-async def test_check_finds_a_wrong_row_and_a_rebuild_mends_it_without_a_word_to_anyone(stack, admin, db):
+async def test_check_finds_a_wrong_row_and_a_rebuild_repairs_it_without_publishing_updates(stack, admin, db):
     before = await answers(stack), await updates_sent(stack), await admin.audit_head()
     assert stack.cli("projections", "check").returncode == 0
     await db.execute("update memind_orchestrator.runs set status = 'failed' where key = 'done'")
@@ -170,7 +169,7 @@ async def test_reads_and_writes_go_on_through_a_rebuild_and_a_check(stack):
             assert done.returncode == 0, done
 
 
-async def test_a_rebuild_that_is_killed_harms_nothing_and_is_taken_up_again(stack, db):
+async def test_a_killed_rebuild_does_no_damage_and_can_be_resumed(stack, db):
     def rebuilt_to():
         found = json.loads(stack.cli("projections", "status", "--json").stdout)["projections"]
         return next(each["rebuiltTo"] for each in found if each["name"] == "runs")
@@ -198,7 +197,7 @@ async def test_a_projector_whose_version_changed_rebuilds_itself(stack, db):
 
 
 @pytest.mark.parametrize("lost", [{"read models"}, {"jetstream"}, {"read models", "jetstream"}], ids=str)
-async def test_what_was_derived_from_the_log_comes_back_the_same(stack, lost):
+async def test_lost_read_models_and_streams_are_rebuilt_identically(stack, lost):
     before, (identity, states) = await answers(stack), await streamed(stack)
     projectors = [process for name, process in stack.processes().items() if name.startswith("projector")]
     if "read models" in lost:
@@ -213,24 +212,24 @@ async def test_what_was_derived_from_the_log_comes_back_the_same(stack, lost):
     stack.start()
     assert await answers(stack) == before
 
-    async def whole_again():
+    async def republished():
         async with jetstream(stack) as js:
             info = await js.stream_info(PROJECTION_STREAM, subjects_filter="memind.proj.runs.*")
         return len(info.state.subjects or ()) == len(states)
 
-    await eventually(whole_again)
+    await eventually(republished)
     identity_now, states_now = await streamed(stack)
     assert (states_now, identity_now == identity) == (states, "jetstream" not in lost)
 
 
-async def test_a_backup_taken_with_runs_in_flight_comes_back_and_they_finish(stack, tmp_path):
+async def test_a_backup_taken_with_runs_in_flight_is_restored_and_they_finish(stack, tmp_path):
     async def traffic():
         async with stack.client() as client:
             while True:
                 await client.start_run(observing())
                 await asyncio.sleep(0.05)
 
-    backup, lease = tmp_path / "backup", await begin(stack, "in-flight")
+    backup, lease = tmp_path / "backup", await start_run_and_job(stack, "in-flight")
     async with background(traffic()):
         assert (await cli(stack, "backup", backup)).returncode == 0
     async with stack.client("admin") as admin:
@@ -259,7 +258,7 @@ async def test_a_backup_taken_with_runs_in_flight_comes_back_and_they_finish(sta
     assert stack.cli("audit", "verify", "--anchor", anchor).returncode == 1
 
 
-async def test_a_stream_is_started_afresh_if_the_log_has_other_events_in_its_places(stack, client, nats_as):
+async def test_the_projection_stream_is_recreated_if_its_hashes_do_not_match_the_log(stack, client, nats_as):
     run = await client.start_run(observing())
     identity, _ = await streamed(stack)
     update = json.dumps({"key": "lost", "position": run.position, "revision": 3, "state": None}).encode()
@@ -267,11 +266,11 @@ async def test_a_stream_is_started_afresh_if_the_log_has_other_events_in_its_pla
     await js.publish("memind.proj.runs.lost", update, headers={"Memind-Log-Hash": "0" * 64})
     stack.processes()["projector runs"].terminate()
 
-    async def afresh():
+    async def recreated():
         async with database_of(stack) as db:
             sql = "select stream_id from memind_orchestrator.projectors where name = 'runs'"
             return await db.fetchval(sql) != identity
 
-    await eventually(afresh)
+    await eventually(recreated)
     _, states = await streamed(stack)
     assert ("lost" in states, run.run_id in states) == (False, True)

@@ -1,4 +1,4 @@
-"""What PostgreSQL and NATS are known to do to the programs that use them."""
+"""The services avoid the known pitfalls of PostgreSQL and NATS."""
 
 import json
 import re
@@ -8,29 +8,27 @@ import aiohttp
 import pytest
 
 from memind_orchestrator.local.stack import SERVICES
-from ops.harness import Stack
 from tests.portals import proxy
 from tests.support import database_of, eventually, extra_process, observing, paused, run_json
 
 
 @pytest.fixture(scope="module")
-def stack(tmp_path_factory):
-    with Stack(tmp_path_factory.mktemp("servers") / "stack") as stack:
-        yield stack
+def stack(own_stack):
+    return own_stack
 
 
-async def test_a_transaction_left_open_holds_up_no_read_model(client, db):
+async def test_an_open_transaction_does_not_delay_the_read_models(client, db):
     async with db.transaction(isolation="repeatable_read"):
         await db.execute("select pg_current_xact_id()")
         run = await client.start_run(observing())
         assert (await client.get_run(run.run_id)).status == "succeeded"
 
 
-async def test_without_a_statement_cache_nothing_rests_on_a_session(stack, client):
-    """A pooler in transaction mode would lose it, and a notification would serialise commits."""
+async def test_without_a_statement_cache_the_services_use_no_session_state(stack, client):
+    """A pooler in transaction mode would lose session state, and NOTIFY would serialise commits."""
     processes = stack.processes()
-    async with proxy(stack, "database_url") as wire, database_of(stack) as db:
-        settings = {"DATABASE_URL": wire.url, "STATEMENT_CACHE_SIZE": "0"}
+    async with proxy(stack, "database_url") as database_proxy, database_of(stack) as db:
+        settings = {"DATABASE_URL": database_proxy.url, "STATEMENT_CACHE_SIZE": "0"}
         env = stack.environment | {f"MEMIND_ORCHESTRATOR_{name}": value for name, value in settings.items()}
         with (
             paused(processes["engine"], processes["projector runs"]),
@@ -41,11 +39,11 @@ async def test_without_a_statement_cache_nothing_rests_on_a_session(stack, clien
             run = await client.start_run(observing())
             await client.get_run(run.run_id)
             assert not await db.fetch("select from pg_locks where locktype = 'advisory'")
-    assert b"insert into memind_orchestrator.runs" in wire.sent
-    assert not re.search(rb"(?i)__asyncpg_stmt|\blisten |notify|advisory_lock", wire.sent)
+    assert b"insert into memind_orchestrator.runs" in database_proxy.sent
+    assert not re.search(rb"(?i)__asyncpg_stmt|\blisten |notify|advisory_lock", database_proxy.sent)
 
 
-async def test_a_message_as_large_as_the_broker_allows_is_refused_and_its_headers_stay_behind(
+async def test_a_message_as_large_as_the_broker_allows_is_refused_without_echoing_its_headers(
     client, nats_as
 ):
     portal = await nats_as("service")

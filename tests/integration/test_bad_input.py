@@ -1,3 +1,5 @@
+"""Bad requests get an error that names the cause, and do not affect other requests."""
+
 import asyncio
 import io
 import json
@@ -12,7 +14,7 @@ def body(**changes):
     return json.dumps(run_json(**changes)).encode()
 
 
-def spliced(field, text):
+def with_raw_value(field, text):
     return body(**{field: "HERE"}).replace(b'"HERE"', text)
 
 
@@ -26,17 +28,17 @@ BAD = {
     "empty id": (body(runId=""), "runId"),
     "overlong id": (body(runId="x" * 513), "runId"),
     "escaped nul": (body(runId="a\0b"), "runId"),
-    "literal nul": (spliced("runId", b'"a\0b"'), "runId"),
+    "literal nul": (with_raw_value("runId", b'"a\0b"'), "runId"),
     "final newline": (body(runId="a\n"), "runId"),
     "lone surrogate": (body(requestId="\ud800"), "requestId"),
     "lone low surrogate": (body(requestId="a\udc00b"), "requestId"),
-    "bad utf-8": (spliced("requestId", b'"\xff"'), "requestId"),
+    "bad utf-8": (with_raw_value("requestId", b'"\xff"'), "requestId"),
     "prose as a label": (body(taskType="my secret plan"), "taskType"),
     "beyond 2^53": (body(configVersion=2**63), "configVersion"),
-    "5000 digits": (spliced("configVersion", b"9" * 5000), "configVersion"),
-    "infinite": (spliced("configVersion", b"1e400"), "configVersion"),
-    "nan": (spliced("configVersion", b"NaN"), "configVersion"),
-    "deep": (spliced("workflow", b"[" * 100_000 + b"]" * 100_000), "workflow"),
+    "5000 digits": (with_raw_value("configVersion", b"9" * 5000), "configVersion"),
+    "infinite": (with_raw_value("configVersion", b"1e400"), "configVersion"),
+    "nan": (with_raw_value("configVersion", b"NaN"), "configVersion"),
+    "deep": (with_raw_value("workflow", b"[" * 100_000 + b"]" * 100_000), "workflow"),
     "user content": (body(instruction="my secret plan"), "instruction"),
 }
 
@@ -53,7 +55,7 @@ async def test_a_bad_request_gets_the_same_error_on_both_paths(http, nats_as, ca
     assert json.loads(reply.data) == {"error": error}
 
 
-async def test_bad_requests_harm_no_others_in_their_batch(client, nats_as):
+async def test_bad_requests_do_not_affect_others_in_their_batch(client, nats_as):
     nats = await nats_as("service")
     calls = []
     for request, _ in BAD.values():
@@ -97,12 +99,12 @@ async def test_a_bad_url_is_refused_by_name(http, method, target, data, status, 
 
 async def test_a_malformed_header_does_not_put_its_token_in_the_log(stack):
     token, url = stack.setting("service_token"), urlsplit(stack.setting("url"))
-    logged = stack.log_file.stat().st_size
+    log_size = stack.log_file.stat().st_size
     reader, writer = await asyncio.open_connection(url.hostname, url.port)
     writer.write(f"GET /v1/runs HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {token}\r\r\n\r\n".encode())
     assert b" 400 " in await reader.readline()
     writer.close()
     await writer.wait_closed()
-    news = await eventually(lambda: stack.log_file.read_bytes()[logged:])
-    assert token.encode() not in news
-    assert "library_message" in [json.loads(line)["action"] for line in news.splitlines()]
+    new_lines = await eventually(lambda: stack.log_file.read_bytes()[log_size:])
+    assert token.encode() not in new_lines
+    assert "library_message" in [json.loads(line)["action"] for line in new_lines.splitlines()]

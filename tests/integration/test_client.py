@@ -1,3 +1,5 @@
+"""The Python client's input checks, errors and subscriptions."""
+
 import json
 
 import pytest
@@ -24,7 +26,7 @@ async def test_raw_json_is_checked_before_it_is_sent(stack, nats):
             await client.send_json(commands.CANCEL_RUN, b"{")
 
 
-async def test_a_token_may_keep_the_line_end_of_its_file(stack):
+async def test_a_token_may_end_in_a_newline(stack):
     async with Client(token=stack.setting("service_token") + "\r\n", url=stack.setting("url")) as client:
         assert (await client.start_run(observing())).created
 
@@ -60,12 +62,12 @@ async def test_a_subscription_need_not_be_entered(client):
 
 
 @pytest.mark.parametrize("key", ["", "\udcff"], ids=ascii)
-async def test_a_key_that_nothing_can_have_is_refused(client, key):
+async def test_an_invalid_subscription_key_is_refused(client, key):
     with refused("invalid_request"):
         client.subscribe(feeds.RUNS, key)
 
 
-async def test_a_change_that_time_alone_made_follows_the_current_state(new_stack):
+async def test_a_new_revision_at_the_same_position_follows_the_current_state(new_stack):
     stack = new_stack()
     async with stack.client() as client, client.subscribe(feeds.ROUTING, from_current=True) as updates:
         (current,) = await take(updates, 1)

@@ -1,3 +1,5 @@
+"""Deletion, purge and retention erase a run's content everywhere, and keep the chain intact."""
+
 import asyncio
 import json
 import subprocess
@@ -88,14 +90,14 @@ async def test_a_deleted_run_leaves_its_content_nowhere_and_the_evidence_unchang
 
 
 async def test_an_upload_that_races_a_deletion_leaves_nothing(stack, client, worker, db):
-    async def is_over_or_waiting():
+    async def is_done_or_blocked():
         return upload.done() or await db.fetchval(_WAITING) > 1
 
     run = await client.start_run(active())
     diff = await finish(worker, run)
     stream = job.stream_of(run.job_id)
     async with database_of(stack) as stall, database_of(stack) as api:
-        # The erasure stops half-way, at the artifact that it must drop.
+        # Lock the artifact, so that the erasure blocks half-way.
         async with stall.transaction():
             await stall.execute(
                 "select from memind_orchestrator.artifacts where stream = $1 for update", stream
@@ -103,7 +105,7 @@ async def test_an_upload_that_races_a_deletion_leaves_nothing(stack, client, wor
             deletion = asyncio.create_task(client.delete_run(run.run_id))
             await eventually(lambda: db.fetchval(_WAITING))
             upload = asyncio.create_task(artifacts.put(api, diff.job_id, "ab" * 32, MARKER.encode()))
-            await eventually(is_over_or_waiting)
+            await eventually(is_done_or_blocked)
         await asyncio.gather(deletion, upload)
     assert await artifacts.get(db, diff.job_id, "ab" * 32) is None
 

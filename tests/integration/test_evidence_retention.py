@@ -1,4 +1,4 @@
-"""The evidence outlives the runs it speaks of, and goes only once no window needs it."""
+"""Evidence survives the deletion of its runs, and is erased only when no window needs it any more."""
 
 from datetime import timedelta
 
@@ -33,7 +33,7 @@ def stack(open_stack):
 
 
 async def append_long_ago(stack, streams, time):
-    """As an earlier engine would have. The present one finds itself fenced, and takes over again."""
+    """Append backdated events directly. This fences the running engine, which then takes over again."""
     async with database_of(stack) as db:
         head = await writing.take_over(db, await db.fetchval("select epoch from memind_orchestrator.head"))
         numbered = enumerate(streams.items(), head.position + 1)
@@ -66,7 +66,7 @@ async def figures(client):
     return shadow.task_types, canary.versions, lasting
 
 
-async def test_old_evidence_leaves_the_read_models_and_is_still_a_repeat(stack, client, db):
+async def test_old_evidence_is_pruned_and_a_resend_is_still_recognised_as_a_repeat(stack, client, db):
     await deliver(stack, [wiring("p1") | {"bootId": "new", "serial": 2}, sample("new"), {"eventId": "bad"}])
     before = await figures(client), await sizes(db)
 
@@ -114,7 +114,7 @@ async def test_the_read_models_match_the_log_wherever_retention_cuts_it(stack, d
         assert checked.returncode == 0, checked.stdout
 
 
-async def test_a_long_history_is_forgotten_in_bounded_steps(db):
+async def test_a_long_history_is_pruned_in_bounded_batches(db):
     await db.execute(
         f"create temporary table days as select generate_series(0, {MAX_ROWS_PER_PRUNE + 10}) as day"
     )

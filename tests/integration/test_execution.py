@@ -40,7 +40,7 @@ def claim(worker, limit=1, wait_ms=0):
 
 async def test_a_waiting_claim_is_woken_and_private_values_reach_only_the_worker(stack, client, worker, http):
     waiting = asyncio.create_task(claim(worker, wait_ms=60_000))
-    # On the same connection, so the claim is seated once this is answered.
+    # On the same connection, so the claim's long poll is parked once this is answered.
     await worker.heartbeat(Heartbeat("w1", EXECUTORS))
     run = await client.start_run(active(instruction="SECRET task", user="SECRET user"))
     ended = asyncio.create_task(client.wait_for_run(run.run_id))
@@ -94,7 +94,7 @@ async def test_concurrent_claims_lease_each_job_once(client, worker):
 
 
 @pytest.mark.parametrize("settings", [{"lease_ms": 2000}])
-async def test_a_lease_outlasts_the_engines_downtime_but_not_its_workers(stack, client, worker):
+async def test_a_lease_survives_engine_downtime_but_expires_when_its_worker_is_silent(stack, client, worker):
     run = await client.start_run(active(executor="goosed", workspace="site"))
     lease = await claim_and_start(worker, run)
     beat = Heartbeat("w1", EXECUTORS, (Lease(*lease),))
@@ -117,7 +117,7 @@ async def test_a_lease_outlasts_the_engines_downtime_but_not_its_workers(stack, 
     assert len((await claim(worker)).jobs) == 1
 
 
-async def test_rollback_and_the_kill_switch_strand_nothing(stack, client, admin, worker):
+async def test_rollback_and_the_kill_switch_decline_only_queued_runs(stack, client, admin, worker):
     running = await client.start_run(active())
     lease = await claim_and_start(worker, running)
     queued = await client.start_run(active())

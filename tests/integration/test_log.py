@@ -1,3 +1,5 @@
+"""The event log in PostgreSQL: its chain, its append-only triggers, group commit and migrations."""
+
 import asyncio
 
 import asyncpg
@@ -30,7 +32,7 @@ async def test_the_database_refuses_to_change_the_past(client, db, statement):
         await db.execute(statement)
 
 
-async def test_commands_that_wait_together_commit_together(client, db):
+async def test_concurrent_commands_share_commits(client, db):
     runs = await asyncio.gather(*(client.start_run(observing()) for _ in range(300)))
     positions = [run.position for run in runs]
     sql = "select count(distinct xmin::text) from memind_orchestrator.events where position = any($1)"

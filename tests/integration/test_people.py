@@ -1,3 +1,5 @@
+"""Named tokens for people, and what each of their roles may do."""
+
 import json
 import secrets
 import subprocess
@@ -22,7 +24,7 @@ def as_person(stack, token, *arguments):
     return subprocess.run([stack.command, *arguments], env=env, capture_output=True, text=True)
 
 
-async def test_a_person_is_the_actor_of_what_they_cause_and_their_token_is_nowhere(stack, admin, db, name):
+async def test_the_log_names_the_person_as_actor_and_never_holds_their_token(stack, admin, db, name):
     token = stack.cli("tokens", "issue", f" {name.upper()} ", "--role", "Admin").stdout.strip()
     run = json.loads(as_person(stack, token, "runs", "start", "--json").stdout)
     assert {moment.actor for moment in (await admin.replay_run(run["runId"])).timeline} == {name}
@@ -78,7 +80,7 @@ async def test_a_revocation_holds_at_once_on_every_api(stack, admin, name):
                     await client.start_run(observing())
 
 
-async def test_a_token_is_no_good_under_another_name(stack, admin, name):
+async def test_a_token_is_refused_under_another_name(stack, admin, name):
     await admin.issue_token(f"other{name}", "admin")
     token = (await admin.issue_token(name, "auditor")).replace(name, f"other{name}")
     async with Client(token=token, url=stack.setting("url")) as client:

@@ -1,4 +1,4 @@
-"""What the kit decides, sends and clears."""
+"""The Portal kit's routing decisions, the events that it sends, and its validation gate."""
 
 import asyncio
 
@@ -24,7 +24,7 @@ WORK = Work(
     instruction="PRIVATE words", executor="aider", workspace="PRIVATE", tenant_id="t", authorized=True
 )
 
-both_transports = pytest.mark.parametrize("over", [{}, {"nats_url": ""}], ids=["nats", "http"])
+both_transports = pytest.mark.parametrize("transport", [{}, {"nats_url": ""}], ids=["nats", "http"])
 
 
 @pytest.fixture(scope="module")
@@ -38,9 +38,9 @@ async def shadow_mode(stack):
 
 
 @both_transports
-async def test_a_run_leaves_its_decision_and_both_outcomes_and_no_gap(stack, client, over):
+async def test_a_run_reports_its_decision_and_both_outcomes_without_a_gap(stack, client, transport):
     run, name = task(), new_id()
-    async with kit_for(stack, portal_id=name, **over) as kit:
+    async with kit_for(stack, portal_id=name, **transport) as kit:
         decision = kit.observe(run)
         kit.finished(run, "failed")
     planned, shadow, native = await wait_for_events(
@@ -53,10 +53,10 @@ async def test_a_run_leaves_its_decision_and_both_outcomes_and_no_gap(stack, cli
     assert native == {"status": "failed"}
     assert (await client.get_run(run.run_id)).config_version == planned["configVersion"]
 
-    async def signed_off():
+    async def has_no_gaps():
         return not count_gaps(await events_sent_by(stack, name))
 
-    await eventually(signed_off)
+    await eventually(has_no_gaps)
 
 
 async def test_with_its_gate_closed_the_kit_starts_nothing_and_sends_nothing(stack):
@@ -75,11 +75,15 @@ async def test_with_its_gate_closed_the_kit_starts_nothing_and_sends_nothing(sta
 
 
 @both_transports
-async def test_nothing_of_the_users_is_in_what_the_kit_sends(stack, over):
+async def test_the_kit_sends_no_user_data(stack, transport):
     await set_routing_mode(stack, "canary", user_allowlist=("PRIVATE-user",))
     run = task(user_id="PRIVATE-user", session_id="PRIVATE-session")
     async with proxy(stack, "url") as api, proxy(stack, "nats_url") as broker:
-        settings = {"url": api.url, "nats_url": broker.url, "page_data_validation_gate_enabled": 1} | over
+        settings = {
+            "url": api.url,
+            "nats_url": broker.url,
+            "page_data_validation_gate_enabled": 1,
+        } | transport
         async with kit_for(stack, handoff_enabled=1, **settings) as kit:
             assert (await kit.hand_off(run, WORK)).decision.reason == "user_allowlisted"
             assert await kit.validate_page_data(run, PASSING)
@@ -95,16 +99,16 @@ async def test_nothing_of_the_users_is_in_what_the_kit_sends(stack, over):
 
 
 @both_transports
-async def test_it_follows_routing_and_keeps_observing_what_stays_native(stack, admin, over):
-    async with kit_for(stack, routing_poll_ms=20, **over) as kit:
+async def test_it_follows_routing_and_keeps_observing_what_stays_native(stack, admin, transport):
+    async with kit_for(stack, routing_poll_ms=20, **transport) as kit:
 
-        async def under(change):
+        async def observe_after(change):
             version = (await change).version
             await eventually(lambda: kit.routing_version == version)
             return (run := task()), kit.observe(run)
 
-        off, _ = await under(set_routing_mode(stack, "off"))
-        unlisted, _ = await under(set_routing_mode(stack, "active", workflow_allowlist=("other",)))
+        off, _ = await observe_after(set_routing_mode(stack, "off"))
+        unlisted, _ = await observe_after(set_routing_mode(stack, "active", workflow_allowlist=("other",)))
         for change, candidate, reason in [
             (
                 lambda: set_routing_mode(stack, "canary", rollout_percent=100),
@@ -114,7 +118,7 @@ async def test_it_follows_routing_and_keeps_observing_what_stays_native(stack, a
             (lambda: set_routing_mode(stack, "active"), "orchestrator", "active"),
             (admin.stop_execution, "native", "stopped"),
         ]:
-            run, decision = await under(change())
+            run, decision = await observe_after(change())
             planned, _ = await wait_for_events(
                 stack, run, "workflow_execution_planned", "workflow_shadow_completed"
             )
@@ -128,7 +132,7 @@ async def test_it_follows_routing_and_keeps_observing_what_stays_native(stack, a
     assert planned["reason"] == "workflow_not_allowlisted"
 
 
-async def test_its_own_kill_switch_stands_above_routing_and_shows_in_its_wiring(stack):
+async def test_the_kits_kill_switch_overrides_routing_and_shows_in_its_wiring_report(stack):
     await set_routing_mode(stack, "active", execution_enabled=True)
     name = new_id()
     async with kit_for(stack, nats_url="", portal_id=name, kill_switch="True", handoff_enabled=1) as kit:
@@ -138,7 +142,7 @@ async def test_its_own_kill_switch_stands_above_routing_and_shows_in_its_wiring(
     assert {event["data"]["shadowWiringEnabled"] for event in events} == {False}
 
 
-async def test_wiring_is_reported_again_and_again(stack):
+async def test_wiring_is_reported_periodically(stack):
     name = new_id()
 
     async def reported_often():
@@ -154,12 +158,12 @@ async def test_wiring_is_reported_again_and_again(stack):
     }
 
 
-async def test_the_validation_gate_opens_for_passed_alone(stack):
+async def test_the_validation_gate_opens_only_for_a_passed_verdict(stack):
     async with proxy(stack, "url") as api:
         settings = {"url": api.url, "nats_url": "", "page_data_validation_gate_enabled": 1}
         async with (
             kit_for(stack, **settings, shadow_timeout_ms=1500) as kit,
-            kit_for(stack, **settings, validation_timeout_ms=100) as hasty,
+            kit_for(stack, **settings, validation_timeout_ms=100) as impatient_kit,
         ):
             clearances = [
                 await kit.validate_page_data(task(), PASSING),
@@ -169,7 +173,7 @@ async def test_the_validation_gate_opens_for_passed_alone(stack):
                 await kit.validate_page_data(task(workflow="chat"), PASSING),
             ]
             with paused(stack.processes()["api"]):
-                clearances.append(await hasty.validate_page_data(task(), PASSING))
+                clearances.append(await impatient_kit.validate_page_data(task(), PASSING))
             api.cut()
             clearances.append(await kit.validate_page_data(task(), PASSING))
             api.down = False

@@ -45,7 +45,7 @@ async def shadow_mode(stack):
     await set_routing_mode(stack, "shadow")
 
 
-async def test_two_run_a_hundred_wait_and_the_rest_are_skipped(stack):
+async def test_two_observations_run_a_hundred_are_queued_and_the_rest_are_skipped(stack):
     name = new_id()
     async with (
         proxy(stack, "url") as api,
@@ -56,8 +56,12 @@ async def test_two_run_a_hundred_wait_and_the_rest_are_skipped(stack):
                 kit.observe(task())
             await eventually(lambda: api.sent.count(b"POST /v1/runs ") >= 2)
             assert api.sent.count(b"POST /v1/runs ") == 2
-    tally = count_by_type(await events_sent_by(stack, name))
-    assert (tally["execution_planned"], tally["shadow_completed"], tally["shadow_skipped"]) == (110, 102, 8)
+    counts = count_by_type(await events_sent_by(stack, name))
+    assert (counts["execution_planned"], counts["shadow_completed"], counts["shadow_skipped"]) == (
+        110,
+        102,
+        8,
+    )
 
 
 async def test_every_run_from_many_threads_is_accounted_for_once(stack):
@@ -67,8 +71,8 @@ async def test_every_run_from_many_threads_is_accounted_for_once(stack):
             *(asyncio.to_thread(lambda: [kit.observe(task()) for _ in range(50)]) for _ in range(6))
         )
     events = await events_sent_by(stack, name)
-    tally = count_by_type(events)
-    assert tally["execution_planned"] == tally["shadow_completed"] + tally["shadow_skipped"] == 300
+    counts = count_by_type(events)
+    assert counts["execution_planned"] == counts["shadow_completed"] + counts["shadow_skipped"] == 300
     assert sorted(event["serial"] for event in events) == list(range(1, len(events) + 1))
 
 
@@ -89,7 +93,7 @@ async def test_the_failures_of_an_outage_are_sent_when_it_ends(stack, setting, c
     assert "events are kept for later" in caplog.text
 
 
-async def test_a_run_before_routing_is_known_is_a_skip_and_is_not_cleared(stack):
+async def test_a_run_before_routing_is_known_is_skipped_and_fails_the_validation_gate(stack):
     run = task()
     async with proxy(stack, "url") as api:
         api.cut()
@@ -112,7 +116,7 @@ async def test_what_a_full_buffer_drops_shows_as_a_gap(stack):
     )  # the last wiring report may push out one more
 
 
-async def test_what_a_shutdown_in_an_outage_left_unsent_is_sent_by_the_next_start(stack, tmp_path):
+async def test_events_unsent_at_shutdown_are_sent_after_the_next_start(stack, tmp_path):
     name, run = new_id(), task()
     async with proxy(stack, "url") as api:
         settings = {"url": api.url, "nats_url": "", "portal_state_dir": tmp_path}
@@ -129,7 +133,7 @@ async def test_what_a_shutdown_in_an_outage_left_unsent_is_sent_by_the_next_star
     assert list(tmp_path.glob("*/*")) == []
 
 
-async def test_a_crash_shows_as_a_gap_and_a_live_neighbour_does_not(stack, tmp_path):
+async def test_a_crash_shows_as_a_gap_and_another_live_process_does_not(stack, tmp_path):
     async def gaps_of_a_new_process():
         async with kit_for(stack, nats_url="", portal_state_dir=tmp_path, portal_id=(name := new_id())):
             pass
@@ -152,7 +156,7 @@ async def test_a_state_directory_that_cannot_be_written_is_named(stack, tmp_path
         await kit_for(stack, portal_state_dir=tmp_path / "file").__aenter__()
 
 
-async def test_what_still_waits_at_shutdown_is_a_skip(stack):
+async def test_observations_still_queued_at_shutdown_are_reported_as_skipped(stack):
     name = new_id()
     async with proxy(stack, "url") as api:
         api.loses_request = lambda request: b"POST /v1/runs " in request

@@ -1,4 +1,4 @@
-"""Readiness on a real stack. Each test begins ready, and leaves it so."""
+"""Readiness on a real stack. Each test starts with a ready verdict, and restores it."""
 
 import asyncio
 import json
@@ -16,7 +16,7 @@ def stack(own_stack):
     return own_stack
 
 
-def clean(count):
+def successful_runs(count):
     for session in range(count):
         run = new_id()
         yield from (sample(run, sessionBucket=session), native(run))
@@ -37,7 +37,7 @@ async def until(updates, ready):
 @pytest.fixture
 async def ready(stack, admin):
     await set_routing_mode(stack, "shadow")
-    await deliver(stack, [wiring("p1"), *clean(100)])
+    await deliver(stack, [wiring("p1"), *successful_runs(100)])
     await eventually(lambda: is_ready(admin))
 
 
@@ -45,7 +45,7 @@ async def is_ready(client):
     return not await missing(client)
 
 
-async def test_holes_are_mended_in_either_order(stack, client, ready):
+async def test_missing_evidence_is_repaired_by_a_resend_in_either_order(stack, client, ready):
     early, late = sample(new_id()), sample(new_id())
     await deliver(stack, [early])
     await deliver(stack, [early | {"stray": 1}, late | {"stray": 1}])
@@ -64,7 +64,7 @@ async def test_holes_are_mended_in_either_order(stack, client, ready):
     assert await is_ready(client)
 
 
-async def test_an_acknowledgement_covers_only_what_showed_before_it(stack, client, ready):
+async def test_an_acknowledgement_covers_only_problems_up_to_its_position(stack, client, ready):
     taken = sample(new_id())
     gap = wiring("p1") | {"bootId": "b2", "serial": 3}
     await deliver(stack, [taken, taken | {"runId": "another"}, taken, gap, decision(new_id(), ago(400))])
@@ -100,7 +100,7 @@ async def test_a_frozen_projector_is_named(stack, client, ready, name):
         assert f"projector:{name}" in (await missing(client))["service_healthy"]
 
 
-async def test_commits_that_skip_the_disk_are_not_durable(stack, client, ready):
+async def test_the_durability_checks_fail_with_fsync_off(stack, client, ready):
     async with database_of(stack) as db:
         await db.execute("alter system set fsync = off")
         try:
@@ -124,7 +124,7 @@ async def test_time_alone_changes_the_verdict_on_the_stream(stack, client, ready
     assert cleared.revision > blocked.revision
 
 
-async def test_the_stream_says_nothing_twice_and_revisions_rise_across_a_rebuild(stack, client, db, ready):
+async def test_the_stream_has_no_repeats_and_revisions_rise_across_a_rebuild(stack, client, db, ready):
     async with client.subscribe(feeds.READINESS) as updates:
         await set_routing_mode(stack, "off")
         before = await until(updates, ready=False)

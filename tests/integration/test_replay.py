@@ -1,3 +1,5 @@
+"""`audit replay` and `audit export`, through the api, the database and export files."""
+
 import json
 import subprocess
 
@@ -11,7 +13,7 @@ AWKWARD = '运行 "a","data":\\/..'
 
 
 def remotely(stack, *arguments):
-    """The CLI with a token, and no way into the database."""
+    """Run an `audit` command with a token but no database URL, so that it uses the api."""
     env = clean_environment(url=stack.setting("url"), admin_token=stack.setting("admin_token"))
     return subprocess.run([stack.command, "audit", *arguments], env=env, capture_output=True, text=True)
 
@@ -37,7 +39,7 @@ async def run(client, admin):
     return run
 
 
-async def test_a_replay_tells_who_did_what_and_ends_in_the_state_that_reads_give(client, admin, run):
+async def test_a_replay_shows_who_did_what_and_ends_in_the_state_that_reads_give(client, admin, run):
     replay = await admin.replay_run(run.run_id)
     assert [(moment.type, moment.actor) for moment in replay.timeline] == [
         ("workflow_run_validated", "service"),
@@ -59,14 +61,14 @@ async def test_a_replay_stops_at_any_position_or_time(admin, run):
         await admin.replay_run(new_id())
 
 
-async def test_the_api_the_database_and_any_export_tell_the_same_story(stack, run, tmp_path):
-    told = stack.cli("audit", "replay", run.run_id, "--json").stdout
-    assert json.loads(told)["run"]["status"] == "succeeded"
-    assert remotely(stack, "replay", run.run_id, "--json").stdout == told
+async def test_the_api_the_database_and_any_export_give_the_same_replay(stack, run, tmp_path):
+    printed = stack.cli("audit", "replay", run.run_id, "--json").stdout
+    assert json.loads(printed)["run"]["status"] == "succeeded"
+    assert remotely(stack, "replay", run.run_id, "--json").stdout == printed
     for name, part in (("whole", []), ("run", ["--run", run.run_id])):
         file = tmp_path / name
         assert remotely(stack, "export", "-o", file, *part).returncode == 0
-        assert stack.cli("audit", "replay", run.run_id, "--json", "--file", file).stdout == told
+        assert stack.cli("audit", "replay", run.run_id, "--json", "--file", file).stdout == printed
     assert "Run succeeded" in stack.cli("audit", "replay", run.run_id).stdout
 
     file.write_text(file.read_text().replace("succeeded", "failed"))

@@ -1,4 +1,4 @@
-"""Reports keep their deadline, whatever becomes of PostgreSQL in the middle of one."""
+"""A report fails within its deadline if PostgreSQL freezes while it is being read."""
 
 import asyncio
 import os
@@ -14,7 +14,7 @@ from memind_schemas.metrics import GetShadowMetrics
 from tests.support import refused
 
 
-async def test_a_server_that_freezes_in_mid_snapshot_is_unavailable(stack, monkeypatch):
+async def test_a_server_that_freezes_during_a_report_is_unavailable(stack, monkeypatch):
     standing, thaw = checkpoints.read, ExitStack()
 
     async def on_a_frozen_server(db, model):

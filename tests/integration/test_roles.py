@@ -1,3 +1,5 @@
+"""Each role's token reaches only that role's routes and NATS subjects."""
+
 import json
 
 import nats.errors
@@ -60,7 +62,7 @@ async def test_over_nats_a_role_reaches_only_its_commands(nats_as, role):
 @pytest.mark.parametrize(
     "subject", ["memind.in.admin.run.start", "memind.proj.runs.forged", "memind.wake.run"]
 )
-async def test_no_role_may_publish_inside(nats_as, role, subject):
+async def test_no_role_may_publish_on_internal_subjects(nats_as, role, subject):
     connection = await nats_as(role)
     await connection.publish(subject, b"{}")
     await eventually(lambda: f'publish to "{subject}"' in "".join(connection.errors))
@@ -68,13 +70,13 @@ async def test_no_role_may_publish_inside(nats_as, role, subject):
 
 @pytest.mark.parametrize("role", ["worker", "agent", "admin"])
 @pytest.mark.parametrize("subject", [">", "_INBOX.>", "_INBOX_internal.>", "memind.proj.>"])
-async def test_other_roles_hear_only_their_own_replies(nats_as, role, subject):
+async def test_other_roles_receive_only_their_own_replies(nats_as, role, subject):
     connection = await nats_as(role)
     await connection.subscribe(subject)
     await eventually(lambda: "permissions violation for subscription" in "".join(connection.errors))
 
 
-async def test_portal_hears_no_other_roles_traffic(nats_as, admin, client):
+async def test_portal_receives_no_other_roles_traffic(nats_as, admin, client):
     portal = await nats_as("service")
     everything = await portal.subscribe("memind.*.run.>")
     replies = await portal.subscribe("_INBOX_admin.>")

@@ -1,3 +1,5 @@
+"""Changes to routing, through the client and the CLI."""
+
 import asyncio
 import json
 
@@ -92,7 +94,7 @@ async def test_the_emergency_stop_holds_until_routing_is_set(stack):
     assert shown(stack).items() >= {"stopped": False, "executionEnabled": True, "mode": "active"}.items()
 
 
-async def test_a_saved_mode_is_not_taken_for_effective_wiring(stack):
+async def test_a_saved_mode_is_not_mistaken_for_effective_wiring(stack):
     def wiring():
         requested, effective = stack.cli("routing").stdout.split("Effective")
         assert requested.splitlines()[1].split() == ["mode", "shadow"]

@@ -1,3 +1,5 @@
+"""Starting, reading and listing observe-only runs, over HTTP and NATS."""
+
 import asyncio
 import json
 
@@ -52,7 +54,7 @@ async def test_any_text_is_an_id_on_every_path(stack, nats, start):
 
 
 @pytest.mark.parametrize("run_id", [".", ".."])
-async def test_an_id_of_dots_is_not_taken_for_a_path(client, run_id):
+async def test_an_id_of_dots_is_not_mistaken_for_a_path(client, run_id):
     await client.start_run(observing(run_id))
     assert (await client.get_run(run_id)).run_id == run_id
 

@@ -1,4 +1,4 @@
-"""The figures, against a computation that shares nothing with the product's."""
+"""Compares the metrics with an independent computation that shares no code with the product."""
 
 import math
 import random
@@ -30,7 +30,7 @@ def stack(own_stack):
 
 
 def reports_of(run, rng):
-    """One run in five is contradicted. None is near the end of the grace for a Native outcome."""
+    """One run in five gets conflicting reports. None is near the end of the grace period for Native's outcome."""
 
     def some_time():
         return ago(rng.choice([rng.uniform(0, 600), rng.uniform(1000, 4000), rng.uniform(1000, 200_000)]))
@@ -98,21 +98,23 @@ def expected(runs, since, task):
         real = [not each["synthetic"] for each in reports]
         if not (any(inside) and any(real)) or task not in (None, reports[0]["taskType"]):
             continue
-        firm = all(inside) and all(real)
+        confirmed = all(inside) and all(real)
         outcome = max((each["type"].rpartition("_")[2] for each in reports), key=OUTCOMES.index)
-        counts[outcome] += firm or outcome != "completed"
+        counts[outcome] += confirmed or outcome != "completed"
         latencies = [each["latencyMs"] for each in reports if "latencyMs" in each]
         measured = len(latencies) == len(reports)
-        counts["measured"] += firm and measured
+        counts["measured"] += confirmed and measured
         counts["unmeasured"] += not measured
         if latencies:
-            (sure if firm and measured else unsure).append(max(latencies))
-        if firm and len(buckets := {each.get("sessionBucket") for each in reports}) == 1:
+            (sure if confirmed and measured else unsure).append(max(latencies))
+        if confirmed and len(buckets := {each.get("sessionBucket") for each in reports}) == 1:
             sessions |= buckets - {None}
         if status := worst_status(run):
-            counts[f"native {status}"] += firm
+            counts[f"native {status}"] += confirmed
         else:
-            counts["pending" if firm and min(each["at"] for each in reports) > ago(900) else "missing"] += 1
+            counts[
+                "pending" if confirmed and min(each["at"] for each in reports) > ago(900) else "missing"
+            ] += 1
     unsure.sort(reverse=True)
     choices = (sorted(sure + unsure[:slowest]) for slowest in range(len(unsure) + 1))
     return counts, len(sessions), max(each[math.ceil(len(each) * 95 / 100) - 1] for each in choices)

@@ -111,7 +111,9 @@ class TestOnAStackOfItsOwn:
     def stack(self, new_stack):
         return new_stack()
 
-    async def test_a_lost_stream_is_reported_and_a_stopping_api_lets_go(self, stack, client, nats_as):
+    async def test_a_deleted_stream_is_reported_and_a_stopping_api_ends_the_response(
+        self, stack, client, nats_as
+    ):
         await client.start_run(observing())
         await wait_until_published(stack)
         async with following(stack, "runs") as stream:

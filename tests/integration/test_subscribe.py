@@ -1,3 +1,5 @@
+"""Subscriptions to the projection stream: cursors, current state, repeats, and loss of the stream."""
+
 import asyncio
 import shutil
 

@@ -1,3 +1,5 @@
+"""Prometheus metrics, alert rules, logs and traces."""
+
 import asyncio
 import json
 import subprocess
@@ -107,7 +109,7 @@ async def test_one_trace_goes_from_the_caller_through_api_and_engine_to_the_work
             if int.from_bytes(span.trace_id) == trace_id
         }
 
-    def lineage(trace_id):
+    def span_ancestry(trace_id):
         known = spans(trace_id)
         span, names = next((span for span in known.values() if span.name == "worker.complete"), None), []
         while span:
@@ -137,6 +139,8 @@ async def test_one_trace_goes_from_the_caller_through_api_and_engine_to_the_work
                     task.get_span_context().trace_id,
                     [*first, "run.start", "job command", "worker.complete"],
                 )
-                await eventually(lambda trace_id=trace_id, expected=expected: lineage(trace_id) == expected)
+                await eventually(
+                    lambda trace_id=trace_id, expected=expected: span_ancestry(trace_id) == expected
+                )
         await asyncio.to_thread(stack.stop)
     assert b"SECRET" not in b"".join(export.SerializeToString() for export in exports)

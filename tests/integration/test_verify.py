@@ -1,4 +1,4 @@
-"""Tampering of every kind, each on a small log in a database of its own."""
+"""`audit verify` finds every kind of tampering. Each test gets a small log in a database of its own."""
 
 import asyncio
 import codecs
@@ -36,8 +36,8 @@ EVENTS = "memind_orchestrator.events"
 
 
 @dataclass
-class Scratch:
-    """Runs a to e, of two events each, a minute apart. Run b (positions 3 and 4) is erased at 11."""
+class ScratchLog:
+    """A log of runs a to e, with two events each, a minute apart. Run b (positions 3 and 4) is erased at 11."""
 
     url: str
     database: Database
@@ -81,7 +81,7 @@ async def log(stack, db):
     url = f"{stack.setting('database_url').rpartition('/')[0]}/{name}"
     async with Database(DatabaseSettings(database_url=url), "test") as database:
         await migrate(database)
-        log = Scratch(url, database, writing.Head(0, 0, chain.GENESIS))
+        log = ScratchLog(url, database, writing.Head(0, 0, chain.GENESIS))
         for key in "abcde":
             private = Requester(f"user-{key}", "f")
             validated = RunValidated('请求\u2028"1"', Workflow("code-run-v1", 1), "t", 0, private=private)
@@ -150,12 +150,12 @@ async def test_tampering_is_named_by_position_in_the_log_and_in_its_export(log, 
     assert live.value.position == broken(await log.export()).position == position
 
 
-async def test_an_honest_erasure_verifies(log):
+async def test_a_log_with_a_proper_erasure_verifies(log):
     for intact in (await log.verify(log.anchor), verify(await log.export(), log.anchor)):
         assert (intact.events, intact.erased, intact.last, intact.cannot_prove) == (12, 2, log.anchor, [])
 
 
-async def test_only_an_anchor_exposes_a_tail_that_was_cut_with_care(log):
+async def test_only_an_anchor_exposes_a_truncated_log_whose_head_was_adjusted(log):
     await log.tamper(
         f"delete from {EVENTS} where position = 12; update memind_orchestrator.head "
         f"set (position, hash) = (select position, hash from {EVENTS} where position = 11)"
@@ -165,7 +165,7 @@ async def test_only_an_anchor_exposes_a_tail_that_was_cut_with_care(log):
     assert (done.returncode, b"position 12: " in done.stderr) == (1, True)
 
 
-async def test_only_an_anchor_exposes_a_chain_that_was_computed_afresh(log):
+async def test_only_an_anchor_exposes_a_recomputed_chain(log):
     anchor, log.head = (
         log.anchor,
         writing.Head(0, 11, bytes.fromhex(verify(await log.export(through=11)).last.hash)),
@@ -256,7 +256,7 @@ async def test_the_manuals_program_verifies_an_export_without_our_code(log, tmp_
     assert not output_for(await log.export())
 
 
-async def test_private_bodies_leave_only_on_request(log, tmp_path):
+async def test_private_bodies_are_exported_only_on_request(log, tmp_path):
     assert b"user-" not in (await log.cli("export")).stdout
     file = tmp_path / "log.jsonl"
     await log.cli("export", "--private", "-o", file)
