@@ -29,13 +29,13 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: The engine is turning commands away. Slow the callers, or split tenants across deployments.
+          summary: The engine is refusing commands as overloaded. Slow the callers, or split tenants across deployments.
 
       - alert: MemindCommandsFailing
         expr: max(memind_refusals_total{code="internal_error"}) > (max(memind_refusals_total{code="internal_error"} offset 10m) or vector(0))
         labels: {severity: warning}
         annotations:
-          summary: A command met a bug. Look for `command_failed` in the engine's log.
+          summary: A command failed with an internal error. Look for `command_failed` in the engine's log.
 
       - alert: MemindSlowCommands
         expr: histogram_quantile(0.99, max by (le) (rate(memind_command_seconds_bucket{command="run.start"}[5m]))) > 0.25
@@ -55,7 +55,7 @@ groups:
         expr: max(increase(memind_leases_expired_total[15m])) > 2
         labels: {severity: warning}
         annotations:
-          summary: Workers are dying or losing the broker in mid-job.
+          summary: Workers are dying or losing their connection to the broker during jobs.
 
       - alert: MemindWorkspaceHeld
         expr: max(memind_workspaces_held) > 0

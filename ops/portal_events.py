@@ -1,4 +1,4 @@
-"""Portal's events as JSON, and a quick way to deliver many, for the tests and the benchmark."""
+"""Builds Portal's events as JSON and delivers them in bulk, for the tests and the benchmarks."""
 
 import asyncio
 import time
@@ -15,6 +15,7 @@ _CHUNK = 2000
 
 
 def ago(seconds: float = 0) -> int:
+    """The time `seconds` ago, in epoch milliseconds."""
     return int((time.time() - seconds) * 1000)
 
 
@@ -33,7 +34,7 @@ def native(run_id: str, status: str = "succeeded", at: int | None = None) -> dic
 
 
 def decision(run_id: str, at: int | None = None, **data: object) -> dict:
-    usual = {
+    defaults = {
         "taskType": "page_data",
         "mode": "shadow",
         "engine": "native",
@@ -43,7 +44,7 @@ def decision(run_id: str, at: int | None = None, **data: object) -> dict:
         "handoffAllowed": False,
         "configVersion": 1,
     }
-    return report("workflow_execution_planned", run_id, at, usual | data)
+    return report("workflow_execution_planned", run_id, at, defaults | data)
 
 
 def wiring(portal_id: str, enabled: bool = True, at: int | None = None) -> dict:

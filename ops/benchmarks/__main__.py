@@ -1,4 +1,4 @@
-"""Runs each suite on a stack of its own, and prints its figures as Markdown."""
+"""Runs each suite on a new stack, and prints its figures as Markdown."""
 
 import argparse
 import importlib

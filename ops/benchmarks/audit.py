@@ -15,14 +15,14 @@ from memind_schemas.runs import StartRun
 from ops.benchmarks.bench import Bench, report
 from ops.harness import clean_environment
 
-EVENTS_PER_SECOND_ASKED = 125_000
-"""`--seconds` sets the log's size: the default of 8 gives a million."""
+LOG_EVENTS_PER_SECOND = 125_000
+"""The log's size is this times `--seconds`, so the default of 8 gives a million events."""
 
 EVENTS_PER_RUN = 5
 
 
 async def fill(bench: Bench, runs: int) -> None:
-    """Through the engine: each run is four events, and Portal's report of it a fifth."""
+    """Fill the log through the engine. Each run is four events, and Portal's report of it is a fifth."""
     numbers = iter(tqdm(range(runs), "Filling the log", unit=" runs", disable=None, leave=False))
     async with bench.stack.client() as client:
 
@@ -45,7 +45,7 @@ async def fill(bench: Bench, runs: int) -> None:
 
 
 async def command(bench: Bench, *arguments: object, token_only: bool = False) -> tuple[float, float]:
-    """Events a second, start-up included, and the most megabytes that the process held."""
+    """Run a CLI command. Returns events per second, start-up included, and its peak memory in megabytes."""
     stack = bench.stack
     events = await bench.db.fetchval("select position from memind_orchestrator.head")
     remote = clean_environment(url=stack.setting("url"), admin_token=stack.setting("admin_token"))
@@ -81,7 +81,7 @@ async def erase_every_run(bench: Bench) -> None:
 
 async def suite(bench: Bench) -> None:
     runs, file = (
-        int(bench.seconds * EVENTS_PER_SECOND_ASKED) // EVENTS_PER_RUN,
+        int(bench.seconds * LOG_EVENTS_PER_SECOND) // EVENTS_PER_RUN,
         bench.stack.data_dir / "export",
     )
     peers = await bench.peer("eventsourcing", "read_log")

@@ -1,4 +1,4 @@
-"""What a suite is given: a running stack, a way to run a peer beside it, and a way to report."""
+"""The context that each suite runs in, and the functions that print its results."""
 
 import asyncio
 import importlib
@@ -23,20 +23,22 @@ from ops.benchmarks.load import Result, median_of, share_the_load, sum_of
 from ops.harness import Stack, caught_up
 
 ROUNDS = 5
-"""A shared machine's speed drifts, so contenders take turns, and each is judged by its median."""
+"""A shared machine's speed drifts, so the systems are measured in alternation and compared by median."""
 
 _SPAWN = multiprocessing.get_context("spawn")
 
 
 @dataclass
 class Bench:
+    """A running stack and the options of this run. It also runs peers: other systems doing the same work."""
+
     stack: Stack
     db: asyncpg.Connection
     seconds: float
     with_peers: bool
 
     async def caught_up(self) -> None:
-        """A projector with nothing to fold looks at the log once a second, so it is woken as a reader would."""
+        """Wait for the projectors. Idle ones poll only once a second, so wake them first, as a read does."""
         internal_user = (
             self.stack.setting("nats_url"),
             internal.CORE_USER,
@@ -51,8 +53,8 @@ class Bench:
     async def peer(self, name: str, work: str) -> list[Result]:
         return await self._peer(name, work, _SPAWN.Barrier(1)) if self.with_peers else []
 
-    async def peer_twice(self, name: str, work: str) -> list[Result]:
-        """A library's Python gets one core in the caller's process, so two processes share the callers."""
+    async def peer_in_two_processes(self, name: str, work: str) -> list[Result]:
+        """Run a peer in two processes that split the callers, since an in-process library can use only one core."""
         if not self.with_peers:
             return []
         barrier = _SPAWN.Barrier(2)
@@ -97,17 +99,17 @@ def report(title: str, headers: Sequence[str], rows: Iterable[Sequence[object]])
 
 
 def compare(title: str, unit: str, ours: Sequence[list[Result]], peers: Sequence[list[Result]]) -> None:
-    """Each list is one turn."""
+    """Print our results beside the peers'. Each inner list holds the results of one round."""
     our_rounds, peer_rounds = list(zip(*ours, strict=True)), list(zip(*peers, strict=True))
-    best = max((median_of([turn.busy for turn in turns]).per_second for turns in peer_rounds), default=None)
+    best = max((median_of([each.busy for each in rounds]).per_second for rounds in peer_rounds), default=None)
 
-    def row(turns: Sequence[Result]) -> list[str]:
-        names, single, busy = zip(*turns, strict=True)
+    def row(rounds: Sequence[Result]) -> list[str]:
+        names, single, busy = zip(*rounds, strict=True)
         per_second, _, p99_ms = median_of(busy)
         return [
             names[0],
             f"{per_second:,.0f}",
-            "; ".join(f"{turn.per_second:,.0f}" for turn in busy),
+            "; ".join(f"{each.per_second:,.0f}" for each in busy),
             f"{per_second / best:.1f}x" if best else "",
             f"{p99_ms:.1f}",
             f"{median_of(single).p50_ms:.2f}",
@@ -116,7 +118,7 @@ def compare(title: str, unit: str, ours: Sequence[list[Result]], peers: Sequence
     headers = [
         "",
         f"{unit}/s, 64 callers",
-        "turn by turn",
+        "round by round",
         "against the best peer",
         "p99 ms",
         "p50 ms, 1 caller",

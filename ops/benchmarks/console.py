@@ -1,4 +1,4 @@
-"""What each page of the console asks of the api, with `STORED_RUNS` runs stored: by default, a million."""
+"""Times the reads behind each console page, with `STORED_RUNS` runs stored (a million by default)."""
 
 import asyncio
 import os
@@ -18,7 +18,7 @@ TARGET_MS = 200
 _CALLERS = 256
 _VISITS = 30
 _SAMPLES = 10_000
-"""The `shadow` suite reads a million."""
+"""Few are enough here, since the `shadow` suite times reads over a million samples."""
 
 
 def _run_id(number: int) -> str:
@@ -26,7 +26,7 @@ def _run_id(number: int) -> str:
 
 
 async def store(bench: Bench) -> None:
-    """Through the engine, as Portal would. Only the oldest run has the rare task type."""
+    """Fill the store through the engine, as Portal would. Only the oldest run has the rare task type."""
     numbers = iter(range(STORED_RUNS))
     async with bench.stack.client() as client:
 
@@ -73,7 +73,7 @@ def pages(run_id: str, job_id: str, position: int) -> dict[str, list[str]]:
 
 
 async def visit(http: aiohttp.ClientSession, reads: list[str]) -> float:
-    """One request after the other, although a browser sends most of them at once."""
+    """The milliseconds that a page's reads take in sequence. A browser would send most of them at once."""
     start = time.perf_counter()
     for read in reads:
         async with http.get(f"reads/{read}") as response:

@@ -27,7 +27,7 @@ adapters.command = { enabled = true, diff = false, argv = ["true"] }
 
 
 def worker_config(bench: Bench, settings: str) -> Path:
-    """For a worker that has a workspace for each caller."""
+    """Write the configuration of a worker that has one workspace for each caller."""
     folder = bench.stack.data_dir.with_name("worker")
     for workspace in WORKSPACES:
         (folder / "root" / workspace).mkdir(parents=True)
@@ -95,7 +95,8 @@ async def suite(bench: Bench) -> None:
         async with stack.worker(config, PYTHONPATH=os.pathsep.join([str(config.parent), str(Path.cwd())])):
             for _ in range(ROUNDS):
                 peer_rounds.append(
-                    await bench.peer("dbos", "queued_jobs") + await bench.peer_twice("dbos", "queued_jobs")
+                    await bench.peer("dbos", "queued_jobs")
+                    + await bench.peer_in_two_processes("dbos", "queued_jobs")
                 )
                 our_rounds.append(
                     [

@@ -17,7 +17,7 @@ CALLS = 5000
 
 
 def timed(kit: PortalKit) -> int:
-    """Nanoseconds, with the making of the task."""
+    """The nanoseconds that creating a `Task` and observing it take."""
     run_id = str(uuid.uuid4())
     began = time.perf_counter_ns()
     decision = kit.observe(Task(run_id, "page_data", user_id=run_id, session_id=run_id))
@@ -27,7 +27,7 @@ def timed(kit: PortalKit) -> int:
 
 
 async def paced(kit: PortalKit, calls: int = CALLS) -> list[int]:
-    """The kit's own tasks get a turn between calls, as in a Portal that serves requests."""
+    """Yield to the event loop between calls, as a Portal that serves requests does."""
     return [await asyncio.sleep(0, timed(kit)) for _ in range(calls)]
 
 
@@ -52,15 +52,15 @@ async def suite(bench: Bench) -> None:
         with mock.patch.dict(os.environ, clean_environment(**wiring, **settings) | stack.env):
             return PortalKit()
 
-    async with kit_with(shadow_queue=CALLS) as roomy, kit_with(event_buffer=CALLS) as crowded:
+    async with kit_with(shadow_queue=CALLS) as with_room, kit_with(event_buffer=CALLS) as full:
         await asyncio.to_thread(stack.stop)
-        rows = [row("Queued", await paced(roomy))]
-        await paced(crowded)
+        rows = [row("Queued", await paced(with_room))]
+        await paced(full)
         rows += [
-            row("Skipped, with the queue and the buffer full", await paced(crowded)),
+            row("Skipped, with the queue and the buffer full", await paced(full)),
             row(
                 "The same, from another thread",
-                await asyncio.to_thread(lambda: [timed(crowded) for _ in range(CALLS)]),
+                await asyncio.to_thread(lambda: [timed(full) for _ in range(CALLS)]),
             ),
         ]
     report("`observe()` with the orchestrator down", ["", "mean µs", "p50 µs", "p99 µs"], rows)

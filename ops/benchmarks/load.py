@@ -1,4 +1,4 @@
-"""The load that every contender gets: callers that each send the next request when the last is answered."""
+"""The closed-loop load for every system: each caller sends its next request when the last is answered."""
 
 import asyncio
 import gc
@@ -14,7 +14,7 @@ BUSY_CALLERS = 64
 Call = Callable[[str], Awaitable[object]]
 Drain = Callable[[], Awaitable[object]]
 
-_together = threading.Barrier(1)
+_barrier = threading.Barrier(1)
 
 
 class Figures(NamedTuple):
@@ -24,6 +24,8 @@ class Figures(NamedTuple):
 
 
 class Result(NamedTuple):
+    """One system's figures with a single caller, and with `BUSY_CALLERS` callers."""
+
     name: str
     single: Figures
     busy: Figures
@@ -35,7 +37,7 @@ def figures(latencies: list[float], seconds: float) -> Figures:
 
 
 async def drive(call: Call, callers: int, seconds: float, drain: Drain | None = None) -> Figures:
-    """`drain` waits for whatever work the calls left behind, and that counts in the time."""
+    """`drain` waits for the background work that the calls caused. That wait counts in the measured time."""
     latencies = []
     start = time.perf_counter()
 
@@ -54,30 +56,30 @@ async def drive(call: Call, callers: int, seconds: float, drain: Drain | None = 
 
 async def warm_up(call: Call, drain: Drain | None = None) -> None:
     await drive(call, 8, 1, drain)
-    # As our services do. Otherwise this process's own collections are most of every contender's slow tail.
+    # Tune the garbage collector as our services do, or its pauses dominate every system's tail latency.
     gc.freeze()
     gc.set_threshold(50_000)
 
 
 def share_the_load(barrier: threading.Barrier) -> None:
     """This process is one of several that are measured at once, each with its share of the callers."""
-    global _together
-    _together = barrier
+    global _barrier
+    _barrier = barrier
 
 
 async def measure(name: str, call: Call, seconds: float, drain: Drain | None = None) -> Result:
     await warm_up(call, drain)
     single = await drive(call, 1, seconds / 2, drain)
-    _together.wait(60)
-    return Result(name, single, await drive(call, BUSY_CALLERS // _together.parties, seconds, drain))
+    _barrier.wait(60)
+    return Result(name, single, await drive(call, BUSY_CALLERS // _barrier.parties, seconds, drain))
 
 
 def sum_of(shares: Sequence[Result]) -> Result:
-    """Its latencies are those of the first."""
+    """Add up the throughput of several processes. The latencies are those of the first process."""
     name, single, busy = shares[0]
     per_second = sum(share.busy.per_second for share in shares)
     return Result(f"{name}, {len(shares)} processes", single, busy._replace(per_second=per_second))
 
 
-def median_of(turns: Sequence[Figures]) -> Figures:
-    return Figures(*map(statistics.median, zip(*turns, strict=True)))
+def median_of(rounds: Sequence[Figures]) -> Figures:
+    return Figures(*map(statistics.median, zip(*rounds, strict=True)))

@@ -1,4 +1,4 @@
-"""A plug-in adapter that does nothing, in the worker's process, as the peers' no-op steps do in theirs."""
+"""A plug-in adapter that does nothing. It runs in the worker's process, like the peers' no-op steps."""
 
 from memind_orchestrator.worker.assignment import SUCCEEDED
 from memind_orchestrator.worker.settings import AdapterSettings

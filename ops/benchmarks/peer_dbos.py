@@ -1,4 +1,4 @@
-"""DBOS in the caller's process: a workflow of three durable steps, and one of a single step through its queue."""
+"""DBOS in the caller's process: a workflow of three durable steps, and a queued workflow of one step."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +8,7 @@ from dbos import DBOS, SetWorkflowID
 from ops.benchmarks.load import Result, measure
 
 POLLING_SECONDS = 0.002
-"""Of its queue and, doubled, of its results. Up to 0.1 it finishes as many jobs, but each one later."""
+"""How often DBOS polls its queue; results are polled half as often. Up to 0.1 s, only latency changes."""
 
 
 @DBOS.step()

@@ -1,4 +1,4 @@
-"""The `eventsourcing` library reading its own log from PostgreSQL. It checks nothing: it has no hashes."""
+"""The `eventsourcing` library reading its own log from PostgreSQL. It has no hashes to verify."""
 
 import time
 from urllib.parse import urlsplit
@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 from eventsourcing.application import Application
 from eventsourcing.domain import Aggregate, event
 
-from ops.benchmarks.audit import EVENTS_PER_SECOND_ASKED
+from ops.benchmarks.audit import LOG_EVENTS_PER_SECOND
 
 PAGE = 4000
 
@@ -21,7 +21,7 @@ class Run(Aggregate):
 
 
 async def read_log(database_url: str, seconds: float) -> list[tuple[str, float]]:
-    url, count = urlsplit(database_url), int(seconds * EVENTS_PER_SECOND_ASKED)
+    url, count = urlsplit(database_url), int(seconds * LOG_EVENTS_PER_SECOND)
     parts = {"DBNAME": url.path[1:], "HOST": url.hostname, "PORT": str(url.port)}
     parts |= {"USER": url.username, "PASSWORD": url.password}
     env = {f"POSTGRES_{name}": value for name, value in parts.items()}
@@ -41,7 +41,7 @@ async def read_log(database_url: str, seconds: float) -> list[tuple[str, float]]
             read = page[-1].id
         return read / (time.perf_counter() - began)
 
-    rate(None)  # ours is warm too
+    rate(None)  # warm the cache, since ours is warm too
     rates = [
         ("eventsourcing: read events", rate(app.mapper.to_domain_event)),
         ("eventsourcing: fetch rows, undecoded", rate(None)),

@@ -1,4 +1,4 @@
-"""Restate: the makers' server, and a workflow of three journaled steps on their Python SDK."""
+"""Restate: its official server, and a workflow of three journaled steps on its Python SDK."""
 
 import asyncio
 import os
@@ -47,7 +47,7 @@ def _running(*argv: object, **environment: str) -> Iterator[None]:
 
 
 async def shadow_runs(database_url: str, seconds: float) -> list[Result]:
-    """It has a store of its own, so the database goes unused."""
+    """Restate has its own store, so `database_url` is unused."""
     with ExitStack() as held:
         node, ingress, admin, service = (
             held.enter_context(socket.create_server((HOST, 0))).getsockname()[1] for _ in range(4)

@@ -42,7 +42,7 @@ def _chain(calls: int) -> Links:
 
 
 def _ladder() -> Links:
-    """256 nodes, each linked to the next two, so that the routes grow as the Fibonacci numbers do."""
+    """256 nodes, each linked to the next two, so that the number of paths grows like the Fibonacci numbers."""
     chain = _chain(255)
     return [*chain, *((one[0], other[1]) for one, other in pairwise(chain))]
 
@@ -71,8 +71,8 @@ async def _run(client: Client, request: StartRun) -> float:
     return time.perf_counter() - sent
 
 
-async def _side_by_side(bench: Bench, admin: Client, rounds: int) -> Figures:
-    """A plan runs once, so each caller's are approved beforehand. The read models' work counts in the time."""
+async def _run_concurrently(bench: Bench, admin: Client, rounds: int) -> Figures:
+    """A plan can run only once, so all are approved beforehand. The projectors' work counts in the time."""
 
     async def prepare(workspace: str) -> list[StartRun]:
         return [await _approved(admin, _forks(), workspace) for _ in range(rounds)]
@@ -88,7 +88,7 @@ async def _side_by_side(bench: Bench, admin: Client, rounds: int) -> Figures:
     return figures([each for caller in latencies for each in caller], time.perf_counter() - start)
 
 
-async def _growth(bench: Bench, admin: Client, calls: int) -> list[object]:
+async def _log_growth(bench: Bench, admin: Client, calls: int) -> list[object]:
     request = await _approved(admin, _chain(calls))
     before = await bench.db.fetchval("select position from memind_orchestrator.head")
     seconds = await _run(admin, request)
@@ -114,8 +114,8 @@ async def suite(bench: Bench) -> None:
     async with stack.client("admin") as admin, stack.worker(config, PYTHONPATH=str(Path.cwd())):
         await admin.set_routing(ACTIVE_ROUTING)
         await admin.update_catalogue(UpdateCatalogue((noop.definition,)))
-        await _side_by_side(bench, admin, 1)  # warm up
-        ours = await _side_by_side(bench, admin, max(1, round(bench.seconds)))
+        await _run_concurrently(bench, admin, 1)  # warm up
+        ours = await _run_concurrently(bench, admin, max(1, round(bench.seconds)))
         report(
             f"Plans of {CALLS} calls with forks, 64 at once",
             ["", "calls/s", "p50 ms a plan", "p99 ms a plan"],
@@ -124,7 +124,7 @@ async def suite(bench: Bench) -> None:
                 for name, each in [("Memind, through a worker", ours), *peers]
             ),
         )
-        growth = [await _growth(bench, admin, calls) for calls in (16, 64, 255)]
+        growth = [await _log_growth(bench, admin, calls) for calls in (16, 64, 255)]
         report("One run of calls in a line", ["calls", "bytes logged", "bytes a call", "ms a call"], growth)
         shapes = {"in a line": _chain(255), "with over 10^52 routes": _ladder()}
         frozen = [[name, await _freeze_ms(admin, links)] for name, links in shapes.items()]

@@ -1,4 +1,4 @@
-"""Durable three-node runs, ours and the peers'."""
+"""Throughput and latency of observe-only runs, beside the peers' durable workflows of three steps."""
 
 import asyncio
 import time
@@ -23,13 +23,15 @@ async def ours(bench: Bench, name: str, *, nats: bool) -> Result:
 
 
 async def stream_delay(bench: Bench, per_second: float) -> Figures:
-    """From a run's reply to its update at a subscriber, under a steady load."""
+    """The time from a run's reply until its update reaches a subscriber, under a steady load."""
     replied, streamed = {}, {}
     async with bench.stack.client() as client, client.subscribe(feeds.RUNS) as updates:
 
         async def caller(offset: float) -> None:
             for tick in range(int(bench.seconds * per_second / BUSY_CALLERS)):
-                await asyncio.sleep(begun + (tick + offset) * BUSY_CALLERS / per_second - time.perf_counter())
+                await asyncio.sleep(
+                    started + (tick + offset) * BUSY_CALLERS / per_second - time.perf_counter()
+                )
                 await shadow_run(client, run_id := new_id())
                 replied[run_id] = time.perf_counter()
 
@@ -37,9 +39,9 @@ async def stream_delay(bench: Bench, per_second: float) -> Figures:
             async for update in updates:
                 streamed[update.key] = time.perf_counter()
 
-        listening, begun = asyncio.create_task(listen()), time.perf_counter()
+        listening, started = asyncio.create_task(listen()), time.perf_counter()
         await asyncio.gather(*(caller(number / BUSY_CALLERS) for number in range(BUSY_CALLERS)))
-        seconds = time.perf_counter() - begun
+        seconds = time.perf_counter() - started
         async with asyncio.timeout(60):
             while len(streamed) < len(replied):  # noqa: ASYNC110
                 await asyncio.sleep(0.01)
@@ -54,16 +56,16 @@ async def suite(bench: Bench) -> None:
         peer_rounds.append(
             await bench.peer("restate", "shadow_runs")
             + await bench.peer("langgraph", "shadow_runs")
-            + await bench.peer_twice("langgraph", "shadow_runs")
+            + await bench.peer_in_two_processes("langgraph", "shadow_runs")
             + await bench.peer("dbos", "shadow_runs")
-            + await bench.peer_twice("dbos", "shadow_runs")
+            + await bench.peer_in_two_processes("dbos", "shadow_runs")
         )
         over_nats = await ours(bench, "Memind over NATS", nats=True)
         delays.append(await stream_delay(bench, over_nats.busy.per_second / 2))
         our_rounds.append([over_nats, await ours(bench, "Memind over HTTP", nats=False)])
     compare("Shadow runs", "runs", our_rounds, peer_rounds)
     report(
-        "From reply to projection stream, at half of each turn's capacity",
+        "From reply to projection stream, at half of each round's capacity",
         ["runs/s", "p50 ms", "p99 ms"],
         ([f"{figure:,.1f}" for figure in delay] for delay in delays),
     )

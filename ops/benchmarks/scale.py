@@ -114,7 +114,7 @@ async def suite(bench: Bench) -> None:
     bench.stack.start()
     rows = [
         ["Shadow runs/s, 64 callers", *(f"{statistics.median(rates):,.0f}" for rates in (new, large))],
-        ["Turn by turn", *("; ".join(f"{rate:,.0f}" for rate in rates) for rates in (new, large))],
+        ["Round by round", *("; ".join(f"{rate:,.0f}" for rate in rates) for rates in (new, large))],
         *([name, before[name], after[name]] for name in before),
         ["`up` until ready, s", "", f"{time.perf_counter() - started:.1f}"],
         ["Bytes a run: the log, with its indexes", "", f"{log_bytes / stored:,.0f}"],

@@ -1,4 +1,4 @@
-"""Portal's events through JetStream, and the reads over a million samples."""
+"""The rate of ingesting Portal's events through JetStream, and the latency of reads over a million samples."""
 
 import random
 import time
@@ -70,7 +70,7 @@ def _samples(over_seconds: int) -> Iterator[list[RecordedEvent]]:
 
 
 async def reads(bench: Bench, name: str, over_seconds: int) -> list[list[str]]:
-    """The samples go straight through the projection's fold: the reads never look at the log."""
+    """Time the reads. They never touch the log, so the samples are applied directly to the projection."""
     await bench.db.execute(
         f"truncate {', '.join(f'memind_orchestrator.{table}' for table in ShadowProjection.tables)}"
     )

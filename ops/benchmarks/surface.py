@@ -1,4 +1,4 @@
-"""Every command, read and CLI verb: small inputs on a new store, then large inputs on a filled one."""
+"""Times every command, read and CLI verb: small inputs on a new store, then large inputs on a filled one."""
 
 import asyncio
 import statistics
@@ -20,7 +20,7 @@ from ops.benchmarks.bench import Bench, report
 from ops.benchmarks.surface_fixture import STORED_RUNS, SurfaceFixture
 from ops.harness import Stack, clean_environment
 
-# No lease or worker may lapse in the middle of another case.
+# Long timeouts, so that no lease or worker expires while another case is being timed.
 SETTINGS = jobs.SETTINGS | {"lease_ms": 3_600_000, "worker_timeout_ms": 3_600_000}
 
 _MOST_SAMPLES = 9
@@ -33,11 +33,11 @@ def check_coverage() -> None:
     verbs = {
         f"{name} {verb}".strip() for name in VERBS for verb in getattr(load_verb(name), "commands", [""])
     }
-    excused = {verb for listed in cases.NOT_TIMED.values() for verb in listed}
+    not_timed = {verb for listed in cases.NOT_TIMED.values() for verb in listed}
     offered = {*COMMANDS, *(read.path for read in READS), *verbs}
-    known = {*cases.COMMANDS, *(read.path for read in cases.READS), *cases.VERBS, *excused}
-    if astray := offered ^ known:
-        raise SystemExit(f"add to surface_cases.py, or remove from it: {', '.join(sorted(astray))}")
+    known = {*cases.COMMANDS, *(read.path for read in cases.READS), *cases.VERBS, *not_timed}
+    if mismatched := offered ^ known:
+        raise SystemExit(f"add to surface_cases.py, or remove from it: {', '.join(sorted(mismatched))}")
 
 
 def _command_line(stack: Stack, verb: str, arguments: list[object]) -> Call:
@@ -58,7 +58,7 @@ def _send(client: Client, command: Command, request: object) -> Call:
 
 
 async def _median_ms(fixture: SurfaceFixture, case: cases.Case, bind: Callable[[object], Call]) -> float:
-    """Of as many samples as fit in the time, so a slow case has only one."""
+    """The median of as many samples as fit in `_SECONDS_A_CASE`, so a slow case has only one."""
     took, end = [], time.perf_counter() + _SECONDS_A_CASE
     while len(took) < _MOST_SAMPLES and (not took or time.perf_counter() < end):
         await fixture.enable_execution()
@@ -88,9 +88,14 @@ async def _time_everything(bench: Bench, large: bool) -> AsyncIterator[tuple[str
         for name, case in cases.COMMANDS.items():
             command = COMMANDS[name]
             clients = (worker, http_worker) if command.role == "worker" else (admin, http_admin)
-            for way, client in zip(("NATS", "HTTP"), clients, strict=True):
-                if command.route or way == "HTTP":
-                    yield name, way, case, await _median_ms(fixture, case, partial(_send, client, command))
+            for transport, client in zip(("NATS", "HTTP"), clients, strict=True):
+                if command.route or transport == "HTTP":
+                    yield (
+                        name,
+                        transport,
+                        case,
+                        await _median_ms(fixture, case, partial(_send, client, command)),
+                    )
 
 
 async def suite(bench: Bench) -> None:
@@ -98,13 +103,16 @@ async def suite(bench: Bench) -> None:
     times = defaultdict(list)
     for large in (False, True):
         with tqdm(desc="Large" if large else "Small", unit=" cases", disable=None, leave=False) as bar:
-            async for name, way, case, took in _time_everything(bench, large):
-                times[name, way, case.large].append(f"{took:,.1f}")
+            async for name, transport, case, took in _time_everything(bench, large):
+                times[name, transport, case.large].append(f"{took:,.1f}")
                 bar.update()
     report(
         f"Small inputs on a new store, and large ones with {STORED_RUNS:,} runs stored",
         ["", "by", "small, ms", "large, ms", "the large input"],
-        ([f"`{name}`", way, *took, what or "the same"] for (name, way, what), took in times.items()),
+        (
+            [f"`{name}`", transport, *took, what or "the same"]
+            for (name, transport, what), took in times.items()
+        ),
     )
     inner = [name for name, command in COMMANDS.items() if not command.route]
     print(f"\nOnly the api sends {' and '.join(inner)}, so each is timed as its artifact's transfer.")

@@ -45,7 +45,7 @@ def lease(job) -> tuple[str, str]:
 
 
 class SurfaceFixture:
-    """It plays the worker itself, so that nothing moves while a call is timed."""
+    """Creates runs, jobs and plans in a given state. It acts as the worker, so nothing runs in the background."""
 
     def __init__(self, bench: Bench, admin, worker, large: bool) -> None:
         self.bench, self.admin, self.worker, self.large = bench, admin, worker, large
@@ -54,7 +54,7 @@ class SurfaceFixture:
         return large if self.large else small
 
     async def populate(self) -> None:
-        """The history in the store, and the run and the plan that reads look at."""
+        """Fill the store, and create the run and the plan that the reads ask for."""
         await self.admin.update_catalogue(self.catalogue())
         await self.enable_execution()
         if self.large:
@@ -139,7 +139,7 @@ class SurfaceFixture:
         return run
 
     async def backlog(self) -> tuple[str, ...]:
-        """The workspaces of some queued jobs."""
+        """Queue some jobs, and return their workspaces."""
         names = tuple(new_id() for _ in range(self.pick(1, 256)))
         await repeat(len(names), lambda n: self.admin.start_run(active(workspace=names[n])))
         return names
@@ -156,7 +156,7 @@ class SurfaceFixture:
         return (await self._claim((await self.queued(**terms)).gating.workspace))[0]
 
     async def started(self, **terms):
-        """A large one has one progress report left."""
+        """A started job. A large one is one progress report short of the limit."""
         job = await self.leased(**terms)
         await self.worker.start_job(StartJob(*lease(job)))
         for serial in range(1, self.pick(1, 100)):
@@ -175,7 +175,7 @@ class SurfaceFixture:
         await self.admin.cancel_run((await self.admin.start_run(active())).run_id)
 
     async def finished(self):
-        """A large one has one observation left."""
+        """A finished run. A large one is one observation short of the limit."""
         job = await self.started()
         log = await self.worker.upload_artifact(Lease(*lease(job)), "log", "text/plain", self.artifact())
         await self.worker.complete_job(CompleteJob(*lease(job), "succeeded", artifacts=(log,)))
@@ -200,7 +200,7 @@ class SurfaceFixture:
     async def approved(self):
         return await self.admin.approve_plan(await self.admin.get_plan((await self.frozen()).plan_id))
 
-    async def _begun(self):
+    async def _started_plan_run(self):
         plan = await self.approved()
         terms = PlanExecution(plan.plan_id, plan.digest, user_id="u1", authorization=Authorization(True))
         return await self.admin.start_run(StartRun.of_plan(new_id(), terms))
@@ -211,13 +211,13 @@ class SurfaceFixture:
         await self.worker.complete_job(CompleteJob(*lease(job), outcome, result=result))
 
     async def _executed(self):
-        run = await self._begun()
+        run = await self._started_plan_run()
         for _ in self.plan().edges:
             await self._step(run, "succeeded", StepSucceeded("done"))
         return await self.admin.wait_for_run(run.run_id)
 
     async def halted(self):
-        run = await self._begun()
+        run = await self._started_plan_run()
         await self._step(run, "failed", StepFailed("tool_error", "it broke"))
         return await self.admin.wait_for_run(run.run_id)
 

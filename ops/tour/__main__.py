@@ -1,4 +1,4 @@
-"""Plays each chapter of the demo on one throwaway stack."""
+"""The demo: runs each chapter on one temporary stack."""
 
 import argparse
 import asyncio
@@ -18,7 +18,7 @@ if __name__ == "__main__":
         for name, process in stack.processes().items():
             say(f"{process.pid:>7}  {name}")
         for chapter in (runs, shadow, canary, plans):
-            asyncio.run(chapter.play(stack))
+            asyncio.run(chapter.demonstrate(stack))
         if arguments.stay:
             console.stay(stack)
     heading("Everything has stopped. To look around in the console next time: ops/demo --stay")

@@ -24,7 +24,7 @@ argv = ["sh", "-c", 'cat "$MEMIND_JOB_INSTRUCTION_FILE" >> index.html']
 """
 
 
-async def play(stack: Stack) -> None:
+async def demonstrate(stack: Stack) -> None:
     heading("Canary: one user's task is handed over, and everyone else stays on Native")
     if sys.platform != "linux":
         say("Skipped: a worker confines its programs with bubblewrap, which needs Linux.")

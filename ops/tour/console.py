@@ -1,4 +1,4 @@
-"""Leaves the stack up, so that what the other chapters did can be looked at."""
+"""Keeps the stack running, so that the user can explore the demo's data in the console."""
 
 import shlex
 from contextlib import suppress

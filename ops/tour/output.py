@@ -1,4 +1,4 @@
-"""How the demo talks: headings, remarks, and commands shown with their real output."""
+"""The demo's output: headings, remarks, and commands with what they printed."""
 
 import shlex
 import textwrap

@@ -1,4 +1,4 @@
-"""A plan is staged, read, approved, and only then run."""
+"""A plan is created, frozen and approved, and only then run."""
 
 import shutil
 from pathlib import Path
@@ -16,8 +16,8 @@ plans.tool_files = ["tools.py"]
 """
 
 
-async def play(stack: Stack) -> None:
-    heading("Plans: an agent stages its calls, a person approves exactly those, and then they run")
+async def demonstrate(stack: Stack) -> None:
+    heading("Plans: an agent lists its tool calls, a person approves exactly those, and then they run")
     config = stack.data_dir.with_name("plans") / "worker.toml"
     site = config.with_name("sites") / "a"
     site.mkdir(parents=True)

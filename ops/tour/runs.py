@@ -1,4 +1,4 @@
-"""A run's way from a command to the log, the read models and a subscriber."""
+"""Follows a run from its command to the log, the read models and a subscriber."""
 
 import asyncio
 import time
@@ -12,7 +12,7 @@ from ops.tour.output import heading, say, show
 RUNS = 2000
 
 
-async def play(stack: Stack) -> None:
+async def demonstrate(stack: Stack) -> None:
     async with stack.client() as client:
         heading("A run goes in over NATS, and comes out on the projection stream")
         async with client.subscribe(feeds.RUNS) as updates:

@@ -1,4 +1,4 @@
-"""A Portal earns `manual_canary_review` with evidence, and loses it to one skip."""
+"""Shadow evidence makes the verdict `manual_canary_review`, and one skipped observation revokes it."""
 
 import asyncio
 import os
@@ -12,11 +12,11 @@ from ops.harness import Stack, clean_environment
 from ops.tour.output import heading, say, show
 
 RUNS = 120
-ROOM = 2 + 100
-"""The observations that the kit runs at once, and those that may wait."""
+KIT_CAPACITY = 2 + 100
+"""The kit runs 2 observations at once, and queues 100 more."""
 
 
-async def play(stack: Stack) -> None:
+async def demonstrate(stack: Stack) -> None:
     heading("Shadow mode is saved, but no Portal is wired: not ready")
     show(stack, "routing", "set", "--mode", "shadow", "--percent", 10)
     show(stack, "readiness", expect=1)
@@ -38,9 +38,9 @@ async def play(stack: Stack) -> None:
         show(stack, "routing")
         show(stack, "readiness")
 
-        heading(f"{ROOM + 1} tasks in one instant: one observation is skipped, and readiness is gone")
-        run_natively(kit, range(RUNS, RUNS + ROOM + 1))
-        metrics = await recorded(client, RUNS + ROOM + 1)
+        heading(f"{KIT_CAPACITY + 1} tasks in one instant: one observation is skipped, and readiness is gone")
+        run_natively(kit, range(RUNS, RUNS + KIT_CAPACITY + 1))
+        metrics = await recorded(client, RUNS + KIT_CAPACITY + 1)
         say(
             f"{metrics.completed} completed, {metrics.skipped} skipped, and Native ran all {metrics.native.succeeded}"
         )
