@@ -51,15 +51,15 @@ async def test_a_broken_connection_ends_and_frees_its_senders(broker, fate):
 
 
 async def test_sending_to_a_frozen_broker_does_not_block_and_its_buffer_is_bounded(broker):
-    link = ReconnectingConnection(
+    reconnecting = ReconnectingConnection(
         ServerSettings(nats_url=broker.url, internal_token="unused", database_url="postgresql://unused"),
         "any",
     )
-    async with background(link.run()):
-        nats = await link.connected()
+    async with background(reconnecting.run()):
+        nats = await reconnecting.connected()
         broker.process.suspend()
         for _ in range(1000):
-            await link.send("replies", bytes(100_000))
+            await reconnecting.send("replies", bytes(100_000))
         assert nats.is_connected
         assert 0 <= nats.pending_data_size - MAX_UNSENT_BYTES < 200_000
 

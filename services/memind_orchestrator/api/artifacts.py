@@ -37,10 +37,10 @@ class ArtifactRoutes:
     """Workers upload artifacts and download inputs under a live lease. Services download any artifact."""
 
     def __init__(
-        self, database: Database, link: ReconnectingConnection, authenticator: Authenticator
+        self, database: Database, broker: ReconnectingConnection, authenticator: Authenticator
     ) -> None:
         self._database = database
-        self._broker = link
+        self._broker = broker
         self._authenticator = authenticator
         self.routes = [
             ("PUT", UPLOAD_PATH, self._upload),

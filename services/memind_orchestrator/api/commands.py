@@ -25,7 +25,7 @@ class _Outcome(Record):
 
 
 async def relay(
-    link: ReconnectingConnection,
+    broker: ReconnectingConnection,
     authenticator: Authenticator,
     command: Command[Any, Any],
     request: web.Request,
@@ -40,7 +40,7 @@ async def relay(
     check_size(len(body))
     seconds = ENGINE_TIMEOUT_SECONDS + long_poll_seconds(body, command.request)
     try:
-        reply = await link.send_request(
+        reply = await broker.send_request(
             internal.intake_subject(actor, command.name), body, seconds, tracing.headers()
         )
     except Refusal as outage:

@@ -21,9 +21,9 @@ _POLL_SECONDS = 0.1
 class ProjectionWaiter:
     """Waits for a read model to reach a position, using the projector's progress messages and polling."""
 
-    def __init__(self, database: Database, link: ReconnectingConnection, timeout: float) -> None:
+    def __init__(self, database: Database, broker: ReconnectingConnection, timeout: float) -> None:
         self._database = database
-        self._broker = link
+        self._broker = broker
         self._timeout = timeout
         self._waiting: defaultdict[str, dict[asyncio.Future[int], int]] = defaultdict(dict)
 

@@ -41,12 +41,12 @@ class MetricsRoute:
     async def _collect(self) -> bytes:
         """A service that does not answer contributes no metrics, and its `probe_up` is 0."""
         context, current, engine = self._context, None, b""
-        health = await probes.health(context.database, context.link)
+        health = await probes.health(context.database, context.broker)
         with suppress(Refusal, TimeoutError):
             async with asyncio.timeout(2):
                 current = await status.get_status(GetStatus(), context)
         with suppress(Refusal):
-            engine = await context.link.send_request(internal.METRICS_SUBJECT, b"", 1)
+            engine = await context.broker.send_request(internal.METRICS_SUBJECT, b"", 1)
         return generate_latest(_StatusCollector(health, current)) + engine
 
 

@@ -35,13 +35,13 @@ from memind_schemas.sse import STREAM_PATH
 
 
 async def serve(settings: ApiSettings, stop: asyncio.Event) -> None:
-    link = ReconnectingConnection(settings, internal.CORE_USER)
-    async with Database(settings, "api", size=8) as database, background(link.run()):
-        api = Api(settings, database, link)
+    broker = ReconnectingConnection(settings, internal.CORE_USER)
+    async with Database(settings, "api", size=8) as database, background(broker.run()):
+        api = Api(settings, database, broker)
         runner = web.AppRunner(api.application(), access_log=None, shutdown_timeout=5, max_line_size=2**14)
         await runner.setup()
         try:
-            async with link.listening(consistency.SUBJECT, api.projection_waiter.on_progress):
+            async with broker.listening(consistency.SUBJECT, api.projection_waiter.on_progress):
                 await _listen(runner, settings.http_host, settings.http_port)
                 await stop.wait()
         finally:
@@ -60,12 +60,12 @@ async def _listen(runner: web.AppRunner, host: str, port: int) -> None:
 class Api:
     """Builds the aiohttp application, and answers reads by calling their query handlers."""
 
-    def __init__(self, settings: ApiSettings, database: Database, link: ReconnectingConnection) -> None:
+    def __init__(self, settings: ApiSettings, database: Database, broker: ReconnectingConnection) -> None:
         self._settings = settings
         self._database = database
-        self._broker = link
+        self._broker = broker
         self._authenticator = Authenticator(settings, database)
-        self.projection_waiter = consistency.ProjectionWaiter(database, link, settings.read_wait_ms / 1000)
+        self.projection_waiter = consistency.ProjectionWaiter(database, broker, settings.read_wait_ms / 1000)
         self.client = InProcessClient(settings, self._answer)
 
     def application(self) -> web.Application:

@@ -38,16 +38,16 @@ _SHADOW, _READINESS, _ROUTING = _MODELS = (
 
 
 async def evaluate(
-    database: Database, link: ReconnectingConnection, limits: Thresholds, consistency: Consistency
+    database: Database, broker: ReconnectingConnection, limits: Thresholds, consistency: Consistency
 ) -> Readiness:
-    health = await probes.health(database, link)
+    health = await probes.health(database, broker)
     failed_probes = [probe for probe in health.probes if not probe.ok]
     evidence, durability, time = Evidence(), None, now()
     try:
         async with database.connection(_TIMEOUT_SECONDS) as db:
             durability = await diagnostics.settings(db, "fsync", "synchronous_commit")
         if health.ready and consistency == "strong":
-            failed_probes += await _lagging(database, link)
+            failed_probes += await _lagging(database, broker)
         time = now()
         async with database.transaction(_TIMEOUT_SECONDS, repeatable_read=True) as db:
             evidence = await _evidence(db, limits, time)
@@ -56,7 +56,7 @@ async def evaluate(
     return readiness.evaluate(evidence, failed_probes, durability, limits, time)
 
 
-async def _lagging(database: Database, link: ReconnectingConnection) -> list[Probe]:
+async def _lagging(database: Database, broker: ReconnectingConnection) -> list[Probe]:
     """A failed probe for each read model that does not reach the log's current head in time."""
     head, behind = None, list(_MODELS)
     deadline = asyncio.get_running_loop().time() + _TIMEOUT_SECONDS
@@ -68,7 +68,7 @@ async def _lagging(database: Database, link: ReconnectingConnection) -> list[Pro
         head = positions[0].head if head is None else head
         behind = [model for model, each in zip(behind, positions, strict=True) if (each.folded or 0) < head]
         for model in behind:
-            await link.send(internal.wake_subject(model.kinds[0]))
+            await broker.send(internal.wake_subject(model.kinds[0]))
     return [Probe(f"projector:{model.name}", False, "is behind the log") for model in behind]
 
 

@@ -15,7 +15,7 @@ class QueryContext:
 
     settings: ApiSettings
     database: Database
-    link: ReconnectingConnection
+    broker: ReconnectingConnection
     position: int
     """A position that the query's read model has reached."""
 

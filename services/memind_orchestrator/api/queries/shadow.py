@@ -33,7 +33,7 @@ async def canary_metrics(query: GetCanaryMetrics, context: QueryContext) -> Cana
 
 async def canary_readiness(query: GetReadiness, context: QueryContext) -> Readiness:
     return await readiness_report.evaluate(
-        context.database, context.link, context.settings.thresholds(), query.consistency
+        context.database, context.broker, context.settings.thresholds(), query.consistency
     )
 
 
