@@ -1,10 +1,13 @@
 """CONTRIBUTING's steps, followed in a copy of the source and run on a real stack."""
 
 import json
+import re
 import shutil
 from pathlib import Path
+from textwrap import indent
 
 import pytest
+from aiohttp import ClientSession
 
 from ops.harness import caught_up
 from tests.acceptance.test_manual import examples
@@ -29,21 +32,50 @@ def source(tmp_path, monkeypatch):
     return copy
 
 
-def insert_after(file, anchor, text):
-    before, found, after = file.read_text().rpartition(anchor)
-    assert found, f"{file.name} no longer has {anchor!r}"
-    file.write_text(before + anchor + text + after)
+def insert_before(file, pattern, text):
+    content = file.read_text()
+    found = re.search(pattern, content, re.MULTILINE)
+    assert found, f"{file.name} no longer has {pattern!r}; check that CONTRIBUTING.md is still right"
+    file.write_text(content[: found.start()] + text + content[found.start() :])
+
+
+async def test_a_new_command_records_its_event_once(source, new_stack):
+    structs, row, rule, evolve_case, handler, _ = examples("../CONTRIBUTING.md", "python")
+    imports = "from memind_schemas.people import RoleChanged, SetRole\n"
+    schemas, commands = source / "memind_schemas/people.py", source / "memind_schemas/commands.py"
+    rules, handlers = source / "memind_domain/person.py", source / "memind_domain/handlers/people.py"
+    insert_before(schemas, "^PersonEvent =", structs)
+    insert_before(schemas, r"TokenIssued \|", "RoleChanged | ")
+    insert_before(commands, "^_ALL", row)
+    insert_before(commands, "^    REVOKE_TOKEN,", "    SET_ROLE,\n")
+    insert_before(rules, "^def evolve", imports + rule)
+    insert_before(rules, r"^    if isinstance\(event, TokenIssued\)", indent(evolve_case, "    "))
+    insert_before(handlers, "^HANDLERS", imports + handler)
+    insert_before(handlers, "RevokeToken: Handler", "SetRole: Handler(set_role), ")
+
+    stack = new_stack()
+    headers = {"Authorization": f"Bearer {stack.setting('admin_token')}"}
+    async with stack.client("admin") as admin, ClientSession(stack.setting("url"), headers=headers) as http:
+
+        async def set_role(name):
+            async with http.put(f"/v1/people/{name}/role", json={"role": "auditor"}) as response:
+                return await response.json()
+
+        issued = await admin.issue_token("ana", "reviewer")
+        changed = await set_role("ana")
+        assert changed["role"] == "auditor"
+        assert await set_role("ana") == changed
+        assert (await set_role("nobody"))["error"]["code"] == "not_found"
+        async with http.get("/v1/people", headers={"Authorization": f"Bearer {issued}"}) as response:
+            assert (await response.json())["people"] == [changed]
 
 
 async def test_a_new_read_model_is_projected_checked_and_rebuilt(source, new_stack):
-    (source / "memind_projections/issued_tokens.py").write_text(examples("../CONTRIBUTING.md", "python")[0])
+    (source / "memind_projections/issued_tokens.py").write_text(examples("../CONTRIBUTING.md", "python")[-1])
     registry = source / "memind_projections/registry.py"
-    insert_after(
-        registry,
-        "import Projection\n",
-        "from memind_projections.issued_tokens import IssuedTokensProjection\n",
-    )
-    insert_after(registry, "for kind in (", "IssuedTokensProjection, ")
+    imports = "from memind_projections.issued_tokens import IssuedTokensProjection\n"
+    insert_before(registry, "^PROJECTIONS", imports)
+    insert_before(registry, "PlansProjection,", "IssuedTokensProjection, ")
 
     stack = new_stack()
     async with stack.client("admin") as admin, database_of(stack) as db:
