@@ -22,7 +22,7 @@ async def test_a_server_that_freezes_during_a_report_is_unavailable(stack, monke
         thaw.callback(os.kill, backend, signal.SIGCONT)
         return await standing(db, model)
 
-    monkeypatch.setattr(checkpoints, "standing", on_a_frozen_server)
+    monkeypatch.setattr(checkpoints, "read", on_a_frozen_server)
     async with Database(DatabaseSettings(database_url=stack.setting("database_url")), "test") as database:
         with thaw:
             report = asyncio.create_task(metrics.shadow(GetShadowMetrics(), database, Thresholds()))
