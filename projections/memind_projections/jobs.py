@@ -8,7 +8,7 @@ from memind_schemas.jobs import JobSnapshot
 
 class JobsProjection(SnapshotProjection):
     name = "jobs"
-    version = 1
+    version = 2
     kinds = ("job",)
     tables = ("jobs",)
     filters = ("status", "run_id")

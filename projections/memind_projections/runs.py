@@ -8,7 +8,7 @@ from memind_schemas.runs import RunSnapshot
 
 class RunsProjection(SnapshotProjection):
     name = "runs"
-    version = 1
+    version = 2
     kinds = ("run",)
     tables = ("runs",)
     filters = ("status", "task_type")

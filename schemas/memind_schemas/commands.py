@@ -53,6 +53,7 @@ WITHDRAW_RUN = Command(
     urgent=True,
 )
 WAIT_FOR_RUN = Command("run.wait", runs.WaitForRun, runs.RunSnapshot, "service", "POST /v1/runs/{runId}/wait")
+GET_RESULT = Command("run.result", runs.GetResult, runs.RunResult, "service", "GET /v1/runs/{runId}/result")
 DELETE_RUN = Command(
     "run.delete", erasure.DeleteRun, erasure.DeleteReply, "service", "DELETE /v1/runs/{runId}"
 )
@@ -77,6 +78,20 @@ REPORT_PROGRESS = Command(
 )
 COMPLETE_JOB = Command(
     "worker.complete", workers.CompleteJob, JobSnapshot, "worker", "POST /v1/worker/complete", urgent=True
+)
+COMMIT_JOB = Command(
+    "worker.commit", workers.CommitJob, JobSnapshot, "worker", "POST /v1/worker/commit", urgent=True
+)
+REPORT_APPLIED = Command(
+    "worker.applied", workers.ReportApplied, JobSnapshot, "worker", "POST /v1/worker/applied", urgent=True
+)
+ATTEMPT_STATUS = Command(
+    "worker.attempt-status",
+    workers.GetAttemptStatus,
+    workers.AttemptStatus,
+    "worker",
+    "POST /v1/worker/attempt-status",
+    urgent=True,
 )
 ATTACH_ARTIFACT = Command("worker.attach", workers.AttachArtifact, ArtifactRef, "worker", "", urgent=True)
 FIND_INPUT = Command("worker.find-input", workers.FindInput, ArtifactRef, "worker", "", urgent=True)
@@ -221,6 +236,7 @@ _ALL: tuple[Command[Any, Any], ...] = (
     CANCEL_RUN,
     WITHDRAW_RUN,
     WAIT_FOR_RUN,
+    GET_RESULT,
     DELETE_RUN,
     PURGE_RUNS,
     HEARTBEAT,
@@ -228,6 +244,9 @@ _ALL: tuple[Command[Any, Any], ...] = (
     START_JOB,
     REPORT_PROGRESS,
     COMPLETE_JOB,
+    COMMIT_JOB,
+    REPORT_APPLIED,
+    ATTEMPT_STATUS,
     ATTACH_ARTIFACT,
     FIND_INPUT,
     CONFIRM_STOPPED,

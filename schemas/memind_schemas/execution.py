@@ -2,11 +2,13 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta, field
+from msgspec import UNSET, Meta, UnsetType, field
+from msgspec.structs import replace
 
 from memind_schemas.base import Request
-from memind_schemas.fields import Id, Label, Sha256
+from memind_schemas.fields import MAX_SAFE_INTEGER, Count, Id, Label, Sha256
 from memind_schemas.plan.values import JsonObject
+from memind_schemas.results import MAX_COST_USD
 
 MAX_ARTIFACT_BYTES = 8 * 2**20
 MAX_ARTIFACTS = 16
@@ -41,6 +43,11 @@ class ArtifactRef(Request):
     media_type: Annotated[str, Meta(pattern=r"^[A-Za-z0-9.+-]{1,60}/[A-Za-z0-9.+-]{1,60}$(?!\n)")]
     size: Annotated[int, Meta(ge=0, le=MAX_ARTIFACT_BYTES)]
     sha256: Sha256
+    attempt: Count | UnsetType = UNSET
+    """The attempt that uploaded it. It is set in a job's snapshot, and ignored in a request."""
+
+    def without_attempt(self) -> "ArtifactRef":
+        return replace(self, attempt=UNSET)
 
 
 Artifacts = Annotated[tuple[ArtifactRef, ...], Meta(max_length=MAX_ARTIFACTS)]
@@ -77,6 +84,14 @@ class Execution(Request, kw_only=True):
     input_artifacts: Artifacts = ()
     cancel_grace_ms: Annotated[int, Meta(ge=0, le=300_000)] = 5000
     queue_timeout_ms: _QueueTimeoutMs = 300_000
+    apply: bool = True
+    """False makes a proposal: the diff, the summary and the checks come back, and nothing is applied."""
+    allow_no_changes: bool = False
+    """Lets an agent that changed nothing succeed."""
+    max_tokens: Annotated[int, Meta(ge=1, le=MAX_SAFE_INTEGER)] | None = None
+    """A cap on the input and output tokens of all attempts together."""
+    max_cost_usd: Annotated[float, Meta(gt=0, le=MAX_COST_USD)] | None = None
+    """A cap on the cost of all attempts together."""
 
 
 class PlanInvocation(Request):

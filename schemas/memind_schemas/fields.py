@@ -15,11 +15,13 @@ MAX_POSITION = 2**63 - 1  # a log position is a PostgreSQL `bigint`
 _END = r"$(?!\n)"
 _PLAIN_TEXT = rf"^[^\u0000-\u001f\u007f-\u009f]*{_END}"
 _LABEL = rf"^[A-Za-z0-9_.:-]*{_END}"
+_WORKSPACE_PATTERN = rf"^[A-Za-z0-9_.:-]*(\*[A-Za-z0-9_.:-]*)?{_END}"
 _SHA256 = rf"^[0-9a-f]{{64}}{_END}"
 
 PATTERN_MESSAGES = {
     _PLAIN_TEXT: "must not contain control characters",
     _LABEL: "may contain only letters, digits and _ . : -",
+    _WORKSPACE_PATTERN: "may contain only letters, digits, _ . : - and one *",
     _SHA256: "must be 64 lower-case hex digits",
 }
 
@@ -28,6 +30,9 @@ Id = Annotated[str, Meta(min_length=1, max_length=512, pattern=_PLAIN_TEXT)]
 
 Label = Annotated[str, Meta(min_length=1, max_length=128, pattern=_LABEL)]
 """A name or a code. It cannot hold sentences or paths, so it is safe to show anywhere."""
+
+WorkspacePattern = Annotated[str, Meta(min_length=1, max_length=128, pattern=_WORKSPACE_PATTERN)]
+"""A workspace alias, or a pattern in which one `*` stands for one or more characters."""
 
 Count = Annotated[int, Meta(ge=0, le=MAX_SAFE_INTEGER)]
 

@@ -7,6 +7,7 @@ from msgspec import UNSET, UnsetType
 
 from memind_schemas.base import Event, Record
 from memind_schemas.execution import ArtifactRef, Gate
+from memind_schemas.results import AttemptUsage, CheckResult, Usage
 
 JobStatus = Literal[
     "queued", "leased", "running", "retryable", "succeeded", "failed", "timed_out", "cancelled", "blocked"
@@ -35,6 +36,11 @@ class Dispatch(Record):
     input_artifacts: tuple[ArtifactRef, ...] = ()
     version: Literal["executor-dispatch-decision-v1"] = "executor-dispatch-decision-v1"
     step: StepRef | UnsetType = UNSET
+    apply: bool = True
+    """False for a proposal."""
+    allow_no_changes: bool = False
+    max_tokens: int | None = None
+    max_cost_usd: float | None = None
 
 
 class Progress(Record):
@@ -65,6 +71,11 @@ class JobSnapshot(Record):
     revision: int
     position: int
     version: Literal["executor-job-state-v1"] = "executor-job-state-v1"
+    committed: bool = False
+    """Its changes have been applied to the workspace, or will be. It cannot be cancelled or retried."""
+    usage: Usage | None = None
+    """The sum of `attemptUsage`. Null if no attempt has reported any."""
+    attempt_usage: tuple[AttemptUsage, ...] = ()
 
 
 class PrivateText(Record):
@@ -110,6 +121,8 @@ class JobStarted(Event):
 
     fenced: bool
     """Whether the agent is guaranteed to have stopped by the time the lease expires."""
+    working_copy: bool = False
+    isolated: bool = False
 
 
 class JobProgressed(Event):
@@ -119,6 +132,7 @@ class JobProgressed(Event):
 
     progress: Progress
     private: PrivateText | UnsetType = UNSET
+    usage: Usage | UnsetType = UNSET
 
 
 class ArtifactAttached(Event):
@@ -139,6 +153,60 @@ class JobRequeued(Event):
     TYPE = "executor_job_requeued"
 
 
+class UnstartedLeaseExpired(Event):
+    """A lease expired before its attempt started. The job is queued again, and the attempt is not spent."""
+
+    TYPE = "executor_job_unstarted_lease_expired"
+
+
+class AttemptReported(Event):
+    """The public figures of an attempt's report. Its summary and file names are in a `ReportStored` event."""
+
+    TYPE = "executor_job_reported"
+
+    files_changed_count: int
+    usage: Usage | None
+
+
+class ChangesChecked(Event):
+    TYPE = "executor_job_checked"
+
+    checks: tuple[CheckResult, ...]
+
+
+class ChangesDiscarded(Event):
+    """An attempt on a working copy ends without a commit, so none of its changes reach the workspace."""
+
+    TYPE = "executor_job_discarded"
+
+    attempt: int
+
+
+class JobCommitted(Event):
+    """The attempt's changes will be applied. From here on the job is never cancelled, timed out or retried."""
+
+    TYPE = "executor_job_committed"
+
+    artifacts: tuple[ArtifactRef, ...]
+    storage: str | None
+    """The id of the storage that holds the journal. Null if the worker did not give one."""
+    apply_timeout_ms: int
+
+
+class RecoveryRequested(Event):
+    """A committed job's lease expired. Any worker on its storage may now finish the journal."""
+
+    TYPE = "executor_job_recovery_requested"
+
+
+class ChangesApplied(Event):
+    TYPE = "executor_job_applied"
+
+    worker_id: str
+    complete: bool
+    conflict_count: int
+
+
 class AttemptEnded(Event, kw_only=True):
     """The fields shared by the events that end an attempt."""
 
@@ -147,6 +215,8 @@ class AttemptEnded(Event, kw_only=True):
     """True if the worker reported the outcome, and false if the engine decided it."""
     artifacts: tuple[ArtifactRef, ...] = ()
     closed_gates: tuple[Gate, ...] = ()
+    confirmed_stopped: bool = True
+    """False if the agent may still be running. Events from before this field do not say; their holds do."""
 
 
 class JobRetryScheduled(AttemptEnded):
@@ -181,5 +251,12 @@ JobEvent = (
     | ArtifactAttached
     | JobStopRequested
     | JobRequeued
+    | UnstartedLeaseExpired
+    | AttemptReported
+    | ChangesChecked
+    | ChangesDiscarded
+    | JobCommitted
+    | RecoveryRequested
+    | ChangesApplied
     | JobEnd
 )

@@ -7,6 +7,7 @@ from msgspec import Meta
 
 from memind_schemas.base import Event, Record, Request
 from memind_schemas.fields import MAX_SAFE_INTEGER, Count, Id, Label, Timestamp
+from memind_schemas.results import Usage
 from memind_schemas.routing import Mode
 from memind_schemas.runs import Engine
 
@@ -154,6 +155,12 @@ class HandoffConcluded(Event):
     reason: str | None
     closed_gates: tuple[str, ...]
     duration_ms: int
+    executor: str | None = None
+    """Null for a run that was withdrawn before it arrived."""
+    proposal: bool = False
+    native_may_run: bool = False
+    """As on the run's snapshot. Events from before this field lack it, so treat `declined` as true."""
+    usage: Usage | None = None
 
 
 EvidenceEvent = PortalEventRecorded | PortalEventRefused | EvidenceAcknowledged | HandoffConcluded

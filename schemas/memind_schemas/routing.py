@@ -92,6 +92,7 @@ class GatesConfigured(Event):
     max_jobs_per_minute: int = 600
     lease_ms: int = 30_000
     worker_timeout_ms: int = 30_000
+    apply_timeout_ms: int = 600_000
     private: UserIds | UnsetType = UNSET
 
 

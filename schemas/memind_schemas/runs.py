@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from memind_schemas.base import Event, Record, Request
 from memind_schemas.execution import Execution, Gate, PlanExecution
 from memind_schemas.fields import Count, Id, Label, WaitMs
+from memind_schemas.results import AttemptUsage, CheckResult, FileChange, Usage
 from memind_schemas.validation import Validation
 
 CODE_RUN = "code-run-v1"
@@ -116,6 +117,12 @@ class WaitForRun(Request):
     wait_ms: WaitMs = 10_000
 
 
+class GetResult(Request):
+    """Get what a run's agent did and what it cost. For a run that has not ended, it is what is known so far."""
+
+    run_id: Id
+
+
 class Decision(Record):
     """Which engine runs the task (`engine`), and which one routing selected (`candidateEngine`)."""
 
@@ -171,10 +178,38 @@ class RunSnapshot(Record):
     position: int
     plan: PlanTerms | UnsetType = UNSET
     """Present only for a plan run. Such a run has no `jobId`, because each of its steps is a job."""
+    native_may_run: bool = False
+    """The run has ended without any effect, and the user did not cancel it, so Native may run the task."""
 
 
 class StartedRun(RunSnapshot, kw_only=True):
     created: bool
+
+
+class RunResult(Record):
+    """What a run's agent did, and what it cost. `summary`, `filesChanged` and `conflicts` are private."""
+
+    run_id: str
+    status: RunStatus
+    reason: str | None
+    native_may_run: bool
+    position: int
+    attempt: int | None = None
+    """The attempt that `summary`, `filesChanged` and `checks` describe. Null if the latest made no report."""
+    summary: str | None = None
+    """The agent's last message."""
+    files_changed: tuple[FileChange, ...] = ()
+    """Only the first ones, if there are many. They are in the workspace only if `applied` is true."""
+    files_changed_count: int = 0
+    checks: tuple[CheckResult, ...] = ()
+    usage: Usage | None = None
+    """The sum of `attemptUsage`. Null if no attempt has reported any."""
+    attempt_usage: tuple[AttemptUsage, ...] = ()
+    committed: bool = False
+    applied: bool = False
+    """Every committed change has been applied to the workspace."""
+    conflicts: tuple[str, ...] = ()
+    """Paths that were not applied because someone else had changed them. Only the first ones, if there are many."""
 
 
 class Requester(Record):
@@ -199,6 +234,7 @@ class RunValidated(Event):
     node: Literal["validate_run"] = "validate_run"
     plan: PlanTerms | UnsetType = UNSET
     private: Requester | UnsetType = UNSET
+    proposal: bool | UnsetType = UNSET
 
 
 class PlanBuilt(Event):
@@ -244,6 +280,25 @@ class RunFinalized(Event):
     node: Literal["finalize_run"] = "finalize_run"
     closed_gates: tuple[Gate, ...] | UnsetType = UNSET
     """The gates that closed while the run waited."""
+    native_may_run: bool | UnsetType = UNSET
+    """Set for a run that started, but had no effect. A declined run does not need it."""
+    usage: Usage | UnsetType = UNSET
+
+    @property
+    def falls_back(self) -> bool:
+        """Whether this ending lets Native run the task."""
+        return self.status == "declined" or self.native_may_run is True
+
+
+class FallbackDeferred(Event):
+    """The run would go back to Native, but a committed job is being applied to its workspace.
+
+    It stays `waiting` until that job ends, and then ends with `ending`.
+    """
+
+    TYPE = "workflow_fallback_deferred"
+
+    ending: RunFinalized
 
 
 class RunWithdrawn(Event):
@@ -277,6 +332,7 @@ RunEvent = (
     | RunHalted
     | RunResumed
     | RunFinalized
+    | FallbackDeferred
     | RunWithdrawn
     | ValidationObserved
 )

@@ -15,6 +15,7 @@ from memind_schemas.plan.catalogue import CatalogueUpdated
 from memind_schemas.plan.events import PlanEvent
 from memind_schemas.plan.execution import ExecutionEvent
 from memind_schemas.portal import EvidenceEvent
+from memind_schemas.results import ResultEvent
 from memind_schemas.routing import RoutingEvent
 from memind_schemas.runs import RunAdmitted, RunEvent
 from memind_schemas.workers import HoldEvent
@@ -25,6 +26,7 @@ StoredEvent = (
     RunEvent
     | RunAdmitted
     | JobEvent
+    | ResultEvent
     | HoldEvent
     | RoutingEvent
     | EvidenceEvent

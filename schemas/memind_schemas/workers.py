@@ -3,12 +3,13 @@
 from datetime import datetime
 from typing import Annotated, Literal
 
-from msgspec import UNSET, Meta, UnsetType
+from msgspec import UNSET, Meta, UnsetType, field
 
 from memind_schemas.base import Event, Record, Request
 from memind_schemas.execution import ArtifactRef, Artifacts, Subject
-from memind_schemas.fields import Count, Id, Label, Sha256, WaitMs
+from memind_schemas.fields import Count, Id, Label, Sha256, WaitMs, WorkspacePattern
 from memind_schemas.plan.steps import Step, StepResult
+from memind_schemas.results import MAX_LISTED_PATHS, AttemptReport, FilePath, Usage
 
 MAX_PROGRESS_REPORTS = 100
 """The limit for one attempt."""
@@ -16,7 +17,7 @@ MAX_PROGRESS_CHARACTERS = 1000
 MAX_JOBS_PER_CLAIM = 256
 
 Executors = Annotated[tuple[Label, ...], Meta(max_length=2048)]
-Workspaces = Annotated[tuple[Label, ...], Meta(max_length=4096)]
+Workspaces = Annotated[tuple[WorkspacePattern, ...], Meta(max_length=4096)]
 Outcome = Literal["succeeded", "failed", "cancelled", "timed_out"]
 
 
@@ -35,6 +36,16 @@ class Heartbeat(Request):
     leases: Annotated[tuple[Lease, ...], Meta(max_length=4096)] = ()
     workspaces: Workspaces | None = None
     """The workspaces that the worker serves. Leave it out to serve all."""
+    storages: Annotated[dict[WorkspacePattern, Label], Meta(max_length=4096)] = field(default_factory=dict)
+    """For each entry of `workspaces`, an id that is equal on all workers that see the same files."""
+
+
+class UnappliedCommit(Record):
+    """A committed attempt whose worker was lost before it had applied the journal."""
+
+    job_id: str
+    attempt: int
+    workspace: str
 
 
 class HeartbeatReply(Record):
@@ -45,6 +56,8 @@ class HeartbeatReply(Record):
     next_heartbeat_ms: int
     """An idle worker must send its next heartbeat within this time to stay healthy."""
     position: int
+    unapplied: tuple[UnappliedCommit, ...] = ()
+    """Journals on this worker's storage to finish, and then to report with `worker.applied`."""
 
 
 class ClaimJobs(Request):
@@ -77,6 +90,14 @@ class JobRequest(Record):
     step: Step | UnsetType = UNSET
     """For a job that is a step of a plan: the step to run, instead of an instruction."""
     traceparent: str | None = None
+    apply: bool = True
+    allow_no_changes: bool = False
+    max_tokens: int | None = None
+    max_cost_usd: float | None = None
+    usage: Usage | None = None
+    """What earlier attempts used. It counts against the caps."""
+    feedback: ArtifactRef | None = None
+    """The output of the check that failed the previous attempt. Fetch it like an input."""
 
 
 class ClaimedJob(Record):
@@ -100,6 +121,12 @@ class StartJob(Lease):
 
     By default, true except for `goosed` and tools.
     """
+    working_copy: bool = False
+    """The agent works on a private copy, and its changes reach the workspace only after `worker.commit`."""
+    isolated: bool = False
+    """The agent can have no effect outside its copy, so Native may take over if the attempt is discarded."""
+    metered: bool = False
+    """The worker enforces `maxTokens` and `maxCostUsd`."""
 
 
 class ReportProgress(Lease):
@@ -110,6 +137,8 @@ class ReportProgress(Lease):
     percent: Annotated[int, Meta(ge=0, le=100)] | None = None
     message: Annotated[str, Meta(max_length=MAX_PROGRESS_CHARACTERS)] = ""
     """Stored in the event's private body, and not shown anywhere else."""
+    usage: Usage | None = None
+    """What this attempt has used so far."""
 
 
 class CompleteJob(Lease):
@@ -120,9 +149,42 @@ class CompleteJob(Lease):
     error_code: Label | None = None
     artifacts: Artifacts = ()
     confirmed_stopped: bool = True
-    """Send false if the agent may still be writing. Its workspace is then held."""
+    """Send false if the agent may still be writing. Unless it has a working copy, its workspace is then held."""
     result: StepResult | UnsetType = UNSET
     """The result of a plan's step. A step that ends without a result counts as interrupted."""
+    report: AttemptReport | None = None
+
+
+class CommitJob(Lease):
+    """Ask to apply an attempt's changes. Once this is acknowledged, the job is never cancelled or retried."""
+
+    artifacts: Artifacts = ()
+    report: AttemptReport | None = None
+
+
+class ReportApplied(Request):
+    """End a committed job. Any worker that has finished its journal may, so this needs no lease."""
+
+    worker_id: Id
+    job_id: Id
+    attempt: Count
+    complete: bool
+    """False when some changes could not be applied, which fails the job with `apply_incomplete`."""
+    conflicts: Annotated[tuple[FilePath, ...], Meta(max_length=MAX_LISTED_PATHS)] = ()
+    """Private: the paths that were not applied."""
+
+
+class GetAttemptStatus(Request):
+    """Ask whether a journal that a worker has found may still be needed."""
+
+    job_id: Id
+    attempt: Count
+
+
+class AttemptStatus(Record):
+    open: bool
+    """The attempt holds a live lease, or is committed and its job has not ended."""
+    position: int
 
 
 class AttachArtifact(Lease):
@@ -155,9 +217,10 @@ class Worker(Record):
     jobs: tuple[str, ...]
     last_seen_at: datetime
     healthy_until: datetime
+    storages: dict[str, str] = field(default_factory=dict)
 
 
-class WorkerStatus(Worker):
+class WorkerStatus(Worker, kw_only=True):
     healthy: bool
 
 
@@ -180,11 +243,20 @@ class WorkspaceHold(Record):
     since: datetime
 
 
+class StorageConflict(Record):
+    """Healthy workers see different files under one alias or pattern, so no job runs there."""
+
+    workspace: str
+    explanation: str
+    """Names the workers, and the storage of each."""
+
+
 class Fleet(Record):
     """The known workers and the held workspaces."""
 
     workers: list[WorkerStatus]
     held_workspaces: list[WorkspaceHold]
+    storage_conflicts: tuple[StorageConflict, ...] = ()
 
 
 HoldEvent = WorkspaceHeld | WorkspaceReleased

@@ -101,7 +101,7 @@ async def test_the_next_writer_loads_open_streams_at_takeover_and_closed_ones_on
         assert await liveness.open_streams(db, "run/") == ["run/open"]
     successor = await take_over(database, Backlog(1))
     assert successor.engine.open == writer.engine.open
-    assert list(successor.engine.workers) == ["w1"]
+    assert [worker.worker_id for worker in successor.engine.workers] == ["w1"]
     (reply,) = await commit(successor, observing("closed"))
     assert not decode_reply(reply, StartedRun).created
     assert not successor.engine.is_loaded("run/closed")

@@ -45,7 +45,7 @@ class Deployment(PlanEngine):
         streams = fold_all(self.log)
         open_runs = sum(name.startswith("run/") and each.state.is_open for name, each in streams.items())
         admitted = sum(type(e.event) is RunAdmitted and e.time > self.now - RATE_WINDOW for e in self.log)
-        return gate_statuses(self.routing(), self.state.workers.values(), open_runs, admitted, self.now)
+        return gate_statuses(self.routing(), list(self.state.workers), open_runs, admitted, self.now)
 
     def closed(self):
         return {each.gate: each.detail for each in self.status() if each.state == "closed"}
@@ -61,12 +61,12 @@ class Deployment(PlanEngine):
 def test_a_worker_that_offers_a_plans_tool_opens_worker_health_for_plans():
     deployment = Deployment(executors=("plan",))
     assert deployment.closed() == {}
-    assert enabled_without_worker(deployment.routing().gates, deployment.state.workers.values()) == []
+    assert enabled_without_worker(deployment.routing().gates, list(deployment.state.workers)) == []
     assert deployment.when(invocation(deployment.approved_plan())).status == "waiting"
 
     deployment.when(Heartbeat("w1", ("aider",)))
     assert deployment.closed().keys() == {"worker_health"}
-    assert enabled_without_worker(deployment.routing().gates, deployment.state.workers.values()) == ["plan"]
+    assert enabled_without_worker(deployment.routing().gates, list(deployment.state.workers)) == ["plan"]
 
 
 def test_the_routing_mode_does_not_stop_plan_runs():

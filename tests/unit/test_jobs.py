@@ -71,13 +71,15 @@ def test_a_heartbeat_renews_a_lease_without_recording_an_event():
     assert engine.job().status == "running"
 
 
-@pytest.mark.parametrize(("claims", "reason"), [(False, "queue_timeout"), (True, "lease_expired")])
-def test_a_job_that_times_out_unstarted_declines_its_run(claims, reason):
+@pytest.mark.parametrize("claims", [False, True])
+def test_a_job_that_times_out_unstarted_declines_its_run(claims):
     engine = JobFixture(active("r1", queue_timeout_ms=60_000))
     if claims:
         engine.claim()
-    engine.wait(LEASE_SECONDS if claims else 60)
-    assert engine.outcome() == ("declined", reason)
+    engine.wait(59)
+    assert engine.job().status == "queued"
+    engine.wait(1)
+    assert engine.outcome() == ("declined", "queue_timeout")
 
 
 @pytest.mark.parametrize("worker_stops", [True, False])
@@ -170,8 +172,9 @@ def test_an_agent_that_may_still_be_running_holds_its_workspace_until_released(l
 
 def test_a_late_release_for_one_attempt_does_not_end_the_hold_of_the_next():
     engine = JobFixture(active("r1", executor="goosed", workspace="a", max_attempts=2))
-    (late,) = engine.claim()
+    late = engine.claim_and_start()
     engine.wait(LEASE_SECONDS)
+    engine.when(ReleaseWorkspace("a", late.job_id, late.attempt))
     engine.wait(backoff(1).total_seconds())
     second = engine.claim_and_start()
     engine.wait(LEASE_SECONDS)

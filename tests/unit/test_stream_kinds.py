@@ -8,12 +8,15 @@ from memind_domain.log.fold import STREAM_KINDS
 from memind_domain.plan import catalogue
 from memind_domain.plan import state as plan
 from memind_domain.plan.execution import state as execution
+from memind_domain.run import result
 from memind_domain.scheduling import hold
 
 STORED_NAMES = {
     "run/r1": run.stream_of("r1"),
     "admission/r1": run.admission_stream("r1"),
     "job/j1": job.stream_of("j1"),
+    "result/j1/2": result.report_stream("j1", 2),
+    "result/j1/conflicts": result.conflicts_stream("j1"),
     "hold/j1/2": hold.stream_of("j1", 2),
     "routing/current": routing.STREAM,
     "person/ann": person.stream_of("ann"),
@@ -34,5 +37,5 @@ def test_a_stream_name_is_the_plain_string_that_the_log_stores(stored, name):
 
 def test_the_fold_knows_each_kind_once():
     assert sorted(kind.name for kind in STREAM_KINDS) == sorted(
-        name.partition("/")[0] for name in STORED_NAMES
+        {name.partition("/")[0] for name in STORED_NAMES}
     )

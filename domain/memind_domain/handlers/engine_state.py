@@ -9,6 +9,7 @@ from memind_domain.job import Job
 from memind_domain.log.stream import Stream
 from memind_domain.plan import catalogue
 from memind_domain.routing import gates
+from memind_domain.routing.fleet import WorkerRegistry
 from memind_domain.run import Run
 from memind_domain.scheduling.hold import Hold
 from memind_domain.scheduling.scheduler import Scheduler
@@ -33,7 +34,9 @@ class EngineState:
         """The streams loaded for this batch. None means that the stream is known not to exist."""
         self.scheduler = Scheduler()
         self.admissions = gates.AdmissionCounters()
-        self.workers: dict[str, Worker] = {}
+        self.workers = WorkerRegistry()
+        self.deferred_runs: dict[str, dict[str, None]] = {}
+        """By workspace: the runs that go back to Native once the job that is committed there has ended."""
 
     def is_loaded(self, name: str) -> bool:
         return name in self.open or name in self.loaded or name in _ALWAYS_OPEN
@@ -57,8 +60,10 @@ class EngineState:
             case Job():
                 self.scheduler.track(before, stream, clock)
             case Run():
-                if before is None or not state.is_open:
-                    self.admissions.count_active(state.gate_input, 1 if state.is_open else -1)
+                if change := state.is_active - bool(before and before.is_active):
+                    self.admissions.count_active(state.gate_input, change)
+                if state.deferred_ending or (before and before.deferred_ending):
+                    self._track_deferred(stream.key, state)
                 if state.has_workspace and state.is_open:
                     self.scheduler.workspace_locks.lock(stream.key, state.gate_input.workspace)
                 elif state.has_workspace:
@@ -75,12 +80,14 @@ class EngineState:
         self.scheduler.recheck(stream.key for stream in self.open.values() if isinstance(stream.state, Job))
 
     def update_workers(self, workers: Iterable[Worker], now: datetime) -> None:
-        """Store workers' heartbeats. Unhealthy workers are forgotten whenever a new worker appears."""
         for worker in workers:
-            if worker.worker_id not in self.workers:
-                self.workers = {name: old for name, old in self.workers.items() if old.healthy_until > now}
-            self.workers[worker.worker_id] = worker
+            self.workers.update(worker, now)
 
-    def executors_without_worker(self, executors: Iterable[str], workspace: str, now: datetime) -> list[str]:
-        workers = self.workers.values()
-        return [name for name in executors if not gates.has_healthy_worker(workers, name, workspace, now)]
+    def _track_deferred(self, run_id: str, run: Run) -> None:
+        workspace = run.gate_input.workspace
+        if run.deferred_ending:
+            self.deferred_runs.setdefault(workspace, {})[run_id] = None
+        else:
+            del self.deferred_runs[workspace][run_id]
+            if not self.deferred_runs[workspace]:
+                del self.deferred_runs[workspace]

@@ -7,7 +7,7 @@ from memind_domain.handlers.unit_of_work import UnitOfWork
 from memind_domain.log.stream import has_state
 from memind_domain.plan import state as plans
 from memind_domain.plan.execution import state as execution
-from memind_domain.run import Run
+from memind_domain.run import Run, result
 from memind_schemas.base import Record, Request
 from memind_schemas.erasure import DeleteReply, DeleteRun, Erased, PurgeReply
 from memind_schemas.errors import Refusal
@@ -86,6 +86,7 @@ def _erase_runs(run_ids: list[str], cause: str, uow: UnitOfWork) -> list[str]:
     for run_id in with_steps[_MAX_PLAN_RUNS_PER_COMMAND:]:
         del ended[run_id]
     uow.require(*map(execution.stream_of, with_steps[:_MAX_PLAN_RUNS_PER_COMMAND]))
+    uow.require(*(job.stream_of(state.job_id) for state in ended.values() if state.job_id))
     dependents = {run_id: _dependent_streams(run_id, state, uow) for run_id, state in ended.items()}
     uow.require(*(name for names in dependents.values() for name in names))
     for run_id, state in ended.items():
@@ -103,7 +104,10 @@ def _dependent_streams(run_id: str, state: Run, uow: UnitOfWork) -> list[str]:
         return [*map(job.stream_of, jobs), execution.stream_of(run_id), run.admission_stream(run_id)]
     if state.job_id is None:
         return []
-    return [job.stream_of(state.job_id), *([run.admission_stream(run_id)] if state.gating else [])]
+    name = job.stream_of(state.job_id)
+    return (
+        [name, run.admission_stream(run_id), *result.all_streams(uow.get(name))] if state.gating else [name]
+    )
 
 
 HANDLERS: Handlers = {

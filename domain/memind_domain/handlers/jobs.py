@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from msgspec import UNSET, UnsetType
+from msgspec.structs import replace
 
 from memind_domain import job, run
 from memind_domain.handlers.handler import ANY_JOB, DeferredReply, Handler, Handlers, LongPoll
@@ -16,15 +17,19 @@ from memind_domain.handlers.unit_of_work import UnitOfWork
 from memind_domain.job import Job
 from memind_domain.log.stream import Stream, has_state
 from memind_domain.plan.execution.decide import running_step
-from memind_domain.run import Run
+from memind_domain.routing import fleet
+from memind_domain.run import Run, result
 from memind_domain.scheduling import hold
 from memind_schemas import workers
 from memind_schemas.base import Record, Request
 from memind_schemas.errors import Failure, Refusal
 from memind_schemas.execution import ArtifactRef, Subject
 from memind_schemas.fields import MAX_MESSAGE_BYTES
-from memind_schemas.jobs import JobSnapshot
+from memind_schemas.jobs import JobEvent, JobSnapshot
 from memind_schemas.plan.steps import Step
+from memind_schemas.results import AttemptReport, PrivateReport, ReportStored
+
+_MAX_UNAPPLIED_PER_HEARTBEAT = 256
 
 
 class CheckJob(Request):
@@ -54,18 +59,41 @@ def heartbeat(request: workers.Heartbeat, uow: UnitOfWork) -> workers.HeartbeatR
     timeout_ms = uow.routing.gates.worker_timeout_ms
     healthy_until = uow.now + timedelta(milliseconds=timeout_ms)
     uow.heartbeat = workers.Worker(
-        request.worker_id, request.executors, request.workspaces, tuple(renewed), uow.now, healthy_until
+        request.worker_id,
+        request.executors,
+        request.workspaces,
+        tuple(renewed),
+        uow.now,
+        healthy_until,
+        request.storages,
     )
-    return workers.HeartbeatReply(cancel, lost, timeout_ms // 6, uow.position)
+    unapplied = tuple(islice(_unapplied_for(uow.heartbeat, uow), _MAX_UNAPPLIED_PER_HEARTBEAT))
+    return workers.HeartbeatReply(cancel, lost, timeout_ms // 6, uow.position, unapplied)
+
+
+def _unapplied_for(worker: workers.Worker, uow: UnitOfWork) -> Iterator[workers.UnappliedCommit]:
+    """The jobs in recovery whose journal this worker can reach. With no storage id, only its writer can."""
+    for job_id in uow.engine.scheduler.in_recovery:
+        state = uow.get(job.stream_of(job_id)).state
+        attempt, workspace = job.current_attempt(state), state.dispatch.workspace
+        assert state.commit
+        if state.commit.storage:
+            reachable = fleet.storage_of(worker, workspace) == state.commit.storage
+        else:
+            reachable = worker.worker_id == attempt.worker_id and fleet.serves(worker, workspace)
+        if reachable:
+            yield workers.UnappliedCommit(job_id, attempt.number, workspace)
 
 
 def claim(request: workers.ClaimJobs, uow: UnitOfWork) -> DeferredReply | LongPoll:
     """Lease queued jobs to a worker, or wait for some. A repeated claim returns the jobs that it leased."""
     identity = request.worker_id, request.claim_id
-    already_leased = [
+    already_leased = (
         uow.get(job.stream_of(job_id)) for job_id in uow.engine.scheduler.claims.get(identity, ())
-    ]
-    streams = already_leased or list(_lease_jobs(request, uow))
+    )
+    streams = [stream for stream in already_leased if stream.state.has_live_lease] or list(
+        _lease_jobs(request, uow)
+    )
     if not streams:
         return LongPoll(workers.ClaimReply([], uow.position), ANY_JOB, request.wait_ms, identity)
     leased = [
@@ -81,7 +109,11 @@ def claim(request: workers.ClaimJobs, uow: UnitOfWork) -> DeferredReply | LongPo
 def _lease_jobs(request: workers.ClaimJobs, uow: UnitOfWork) -> Iterator[Stream[Job]]:
     """Lease up to `request.limit` jobs, as long as their requests fit in one reply. The first always fits."""
     size = 0
-    offers = uow.engine.scheduler.offers(request.executors, request.workspaces)
+    offers = (
+        entry
+        for entry in uow.engine.scheduler.offers(request.executors, request.workspaces)
+        if not uow.engine.workers.storage_conflict(entry.workspace, uow.now)
+    )
     for entry in islice(offers, min(request.limit, workers.MAX_JOBS_PER_CLAIM)):
         stream = apply_gates(uow.get(job.stream_of(entry.job_id)), uow)
         if not stream.state.is_open:
@@ -120,6 +152,12 @@ def _claim_reply(
             max_attempts=dispatch.max_attempts,
             step=step,
             traceparent=run_state.traceparent,
+            apply=dispatch.apply,
+            allow_no_changes=dispatch.allow_no_changes,
+            max_tokens=dispatch.max_tokens,
+            max_cost_usd=dispatch.max_cost_usd,
+            usage=state.usage,
+            feedback=state.feedback,
         )
         claimed.append(
             workers.ClaimedJob(stream.key, attempt.number, attempt.token, attempt.lease_ms, request)
@@ -131,29 +169,81 @@ def start(request: workers.StartJob, uow: UnitOfWork) -> JobSnapshot | Failure:
     stream = _job_of(request, uow)
     events = job.start(stream.state, request)
     stream = apply_gates(stream, uow)
+    if stream.state.is_open:
+        stream = transition_job(stream, events, uow)
     if not stream.state.is_open:
         return job.lease_lost(stream.state).failure  # returned, not raised, so that the job's end is kept
-    return job.snapshot(transition_job(stream, events, uow))
+    return _reply(stream)
 
 
 def report_progress(request: workers.ReportProgress, uow: UnitOfWork) -> JobSnapshot:
     stream = _job_of(request, uow)
-    return job.snapshot(transition_job(stream, job.report_progress(stream.state, request), uow))
+    return _reply(transition_job(stream, job.report_progress(stream.state, request), uow))
 
 
 def complete(request: workers.CompleteJob, uow: UnitOfWork) -> JobSnapshot:
     stream = _job_of(request, uow)
     events = job.complete(stream.state, request, uow.now)
-    stream = transition_job(
-        stream, events, uow, agent_stopped=request.confirmed_stopped, result=request.result or None
+    _store_report(stream, events, request.report, uow)
+    stream = transition_job(stream, events, uow, result=request.result or None)
+    return _reply(apply_gates(stream, uow) if events else stream)  # a repeat changes nothing
+
+
+def commit(request: workers.CommitJob, uow: UnitOfWork) -> JobSnapshot | Failure:
+    stream = _job_of(request, uow)
+    if stream.state.status == "running":
+        stream = _apply_stops(stream, uow)  # a stop or a timeout wins even if its timer has not fired yet
+    attempt = stream.state.attempt
+    worker = uow.engine.workers.get(attempt.worker_id) if attempt else None
+    storage = fleet.storage_of(worker, stream.state.dispatch.workspace) if worker else None
+    try:
+        events = job.commit(stream.state, request, storage, uow.routing.gates.apply_timeout_ms)
+    except Refusal as refusal:
+        return refusal.failure  # returned, not raised, so that the stop is kept
+    _store_report(stream, events, request.report, uow)
+    return _reply(transition_job(stream, events, uow))
+
+
+def report_applied(request: workers.ReportApplied, uow: UnitOfWork) -> JobSnapshot:
+    stream = uow.find(job.KIND.stream_of(request.job_id))
+    if not has_state(stream, Job):
+        raise Refusal("not_found", "jobId: no dispatched job has this id, or its run was deleted")
+    events = job.report_applied(stream.state, request)
+    if events and request.conflicts:
+        uow.create(result.conflicts_stream(stream.key), result.store_conflicts(request.conflicts))
+    return _reply(transition_job(stream, events, uow))
+
+
+def attempt_status(request: workers.GetAttemptStatus, uow: UnitOfWork) -> workers.AttemptStatus:
+    stream = uow.find_open(job.stream_of(request.job_id))
+    return workers.AttemptStatus(
+        stream is not None and job.is_attempt_open(stream.state, request.attempt), uow.position
     )
-    return job.snapshot(apply_gates(stream, uow) if events else stream)  # a repeat changes nothing
+
+
+def _store_report(
+    stream: Stream[Job], events: list[JobEvent], report: AttemptReport | None, uow: UnitOfWork
+) -> None:
+    """Store a report's private parts. A repeated request has no `events`, and stores nothing."""
+    if events and report:
+        name = result.report_stream(stream.key, job.current_attempt(stream.state).number)
+        uow.create(name, ReportStored(PrivateReport(report.summary, report.files_changed)))
+
+
+def _reply(stream: Stream[Job]) -> JobSnapshot:
+    """The job as a worker sees it. A worker gets references as it uploaded them, without `attempt`."""
+    snapshot = job.snapshot(stream)
+    return (
+        replace(snapshot, artifacts=job.without_attempts(snapshot.artifacts))
+        if snapshot.artifacts
+        else snapshot
+    )
 
 
 def attach(request: workers.AttachArtifact, uow: UnitOfWork) -> ArtifactRef:
     stream = _job_of(request, uow)
     transition_job(stream, job.attach(stream.state, request.lease_token, request.artifact), uow)
-    return request.artifact
+    return request.artifact.without_attempt()
 
 
 def find_input(request: workers.FindInput, uow: UnitOfWork) -> ArtifactRef:
@@ -161,6 +251,11 @@ def find_input(request: workers.FindInput, uow: UnitOfWork) -> ArtifactRef:
 
 
 def release_workspace(request: workers.ReleaseWorkspace, uow: UnitOfWork) -> workers.ReleaseReply:
+    if uow.engine.scheduler.committed.get(request.workspace) == request.job_id:
+        raise Refusal(
+            "run_not_terminal",
+            "jobId: the job is committed, and keeps its workspace until it is applied; start a worker that serves it",
+        )
     for owner in uow.engine.scheduler.queue.lock_owners(request.workspace):
         if owner.startswith(hold.KIND.prefix):
             name = hold.KIND.stream_of(owner.removeprefix(hold.KIND.prefix))
@@ -171,15 +266,16 @@ def release_workspace(request: workers.ReleaseWorkspace, uow: UnitOfWork) -> wor
 def check(request: CheckJob, uow: UnitOfWork) -> Record:
     if stream := uow.find_open(job.stream_of(request.job_id)):
         if uow.engine.scheduler.has_expired(request.job_id, uow.clock):
-            killed = job.current_attempt(stream.state).fenced
-            stream = transition_job(
-                stream, job.expire_lease(stream.state, uow.now), uow, agent_stopped=killed
-            )
-        stream = apply_gates(stream, uow)
-        if uow.routing.config.cancel_running:
-            stream = transition_job(stream, job.cancel(stream.state, "emergency_stop"), uow)
-        transition_job(stream, job.pass_time(stream.state, uow.now), uow)
+            stream = transition_job(stream, job.expire_lease(stream.state, uow.now), uow)
+        _apply_stops(apply_gates(stream, uow), uow)
     return Record()
+
+
+def _apply_stops(stream: Stream[Job], uow: UnitOfWork) -> Stream[Job]:
+    """Apply an emergency stop that is in force, and then the job's deadline."""
+    if uow.routing.config.cancel_running:
+        stream = transition_job(stream, job.cancel(stream.state, "emergency_stop"), uow)
+    return transition_job(stream, job.pass_time(stream.state, uow.now), uow)
 
 
 def _job_of(lease: workers.Lease, uow: UnitOfWork) -> Stream[Job]:
@@ -191,8 +287,8 @@ def _job_of(lease: workers.Lease, uow: UnitOfWork) -> Stream[Job]:
     return stream
 
 
-def _job_stream(lease: workers.Lease) -> list[str]:
-    return [job.stream_of(lease.job_id)]
+def _job_stream(request: workers.Lease | workers.ReportApplied) -> list[str]:
+    return [job.stream_of(request.job_id)]
 
 
 HANDLERS: Handlers = {
@@ -201,6 +297,9 @@ HANDLERS: Handlers = {
     workers.StartJob: Handler(start, _job_stream),
     workers.ReportProgress: Handler(report_progress, _job_stream),
     workers.CompleteJob: Handler(complete, _job_stream),
+    workers.CommitJob: Handler(commit, _job_stream),
+    workers.ReportApplied: Handler(report_applied, _job_stream),
+    workers.GetAttemptStatus: Handler(attempt_status),
     workers.AttachArtifact: Handler(attach, _job_stream),
     workers.FindInput: Handler(find_input, _job_stream),
     workers.ReleaseWorkspace: Handler(release_workspace),

@@ -5,6 +5,7 @@ the same commit. The handlers in `runs` and `jobs` call these functions.
 """
 
 from memind_domain import job, routing, run
+from memind_domain.handlers.run_transitions import end_run
 from memind_domain.handlers.unit_of_work import UnitOfWork
 from memind_domain.job import Job
 from memind_domain.log.stream import Stream
@@ -49,7 +50,7 @@ def start(run_id: str, request: PlanExecution, uow: UnitOfWork) -> Stream[Run]:
     selection, routing_stream = Selection(True, "plan_approved"), uow.find_permanent(routing.STREAM)
     uow.record(name, run.record_gating(gate_input, closed, selection, routing_stream, None, uow.traceparent))
     if closed:
-        return uow.record(name, runs.RunFinalized("declined", "gate_closed"))
+        return end_run(run_id, runs.RunFinalized("declined", "gate_closed"), uow)
 
     uow.record(plan_name, *reservation)
     uow.create(run.admission_stream(run_id), runs.RunAdmitted())
@@ -81,8 +82,8 @@ def cancel(run_id: str, cause: StopCause, uow: UnitOfWork) -> None:
 def withdraw(stream: Stream[Run], uow: UnitOfWork) -> None:
     """Decline a run that has started no step, and free its plan to run again."""
     assert stream.state.plan is not None
-    if events := run.withdraw_plan_run(stream.state):
-        uow.record(run.stream_of(stream.key), *events)
+    if ending := run.withdraw_plan_run(stream.state):
+        end_run(stream.key, ending, uow)
         uow.record(plans.stream_of(stream.state.plan.plan_id), PlanRunReleased())
         cancel(stream.key, "cancel_requested", uow)
 

@@ -1,22 +1,24 @@
 """Handlers for the commands that start, control and wait for a run."""
 
+from functools import partial
 from typing import Any
 
 from msgspec.structs import asdict
 
 from memind_domain import job, routing, run
 from memind_domain.handlers import plan_runs
-from memind_domain.handlers.handler import Handler, Handlers, LongPoll
-from memind_domain.handlers.job_transitions import finalize_run, transition_job
+from memind_domain.handlers.handler import DeferredReply, Handler, Handlers, LongPoll
+from memind_domain.handlers.job_transitions import transition_job
+from memind_domain.handlers.run_transitions import end_run
 from memind_domain.handlers.unit_of_work import UnitOfWork
 from memind_domain.job import Job
 from memind_domain.log.stream import Stream, has_state
 from memind_domain.plan import state as plans
 from memind_domain.plan.execution import state as execution
 from memind_domain.routing import gates
-from memind_domain.run import Run
+from memind_domain.run import Run, result
 from memind_schemas import runs
-from memind_schemas.errors import Refusal
+from memind_schemas.errors import Failure, Refusal
 from memind_schemas.execution import Execution
 from memind_schemas.plan.execution import ExecutionSnapshot
 from memind_schemas.plan.issues import PlanRefusal
@@ -65,7 +67,7 @@ def _start_code_run(request: runs.StartRun, terms: Execution, uow: UnitOfWork) -
         uow.record(
             name, run.record_gating(gate_input, closed, selection, routing_stream, None, uow.traceparent)
         )
-        return finalize_run(request.run_id, RunFinalized("declined", "gate_closed"), uow)
+        return end_run(request.run_id, RunFinalized("declined", "gate_closed"), uow)
 
     job_id, queued = job.queue(request, terms)
     uow.create(run.admission_stream(request.run_id), runs.RunAdmitted(runs.Instruction(request.instruction)))
@@ -102,7 +104,9 @@ def resolve(request: ResolveCall, uow: UnitOfWork) -> ExecutionSnapshot:
 
 def cancel(request: runs.CancelRun, uow: UnitOfWork) -> RunSnapshot:
     state = _existing_run(request.run_id, uow).state
-    if state.is_open and state.plan:
+    if state.deferred_ending:
+        end_run(request.run_id, run.cancel_deferred(state.deferred_ending), uow)
+    elif state.is_open and state.plan:
         plan_runs.cancel(request.run_id, "cancel_requested", uow)
     elif state.is_open and state.job_id:
         job_stream = uow.get(job.stream_of(state.job_id))
@@ -110,18 +114,23 @@ def cancel(request: runs.CancelRun, uow: UnitOfWork) -> RunSnapshot:
     return run.snapshot(_existing_run(request.run_id, uow))
 
 
-def withdraw(request: runs.WithdrawRun, uow: UnitOfWork) -> RunSnapshot:
+def withdraw(request: runs.WithdrawRun, uow: UnitOfWork) -> RunSnapshot | Failure:
     """Give a run's task back to Native. An unknown run is recorded as withdrawn, in case its start is late."""
     stream = _find_run(request.run_id, uow)
     if stream is None:
         uow.record(run.stream_of(request.run_id), runs.RunWithdrawn())
-        finalize_run(request.run_id, RunFinalized("declined", "withdrawn"), uow)
+        end_run(request.run_id, RunFinalized("declined", "withdrawn"), uow)
     elif stream.state.plan:
         plan_runs.withdraw(stream, uow)
     elif stream.state.gating and stream.state.job_id:
         job_stream = uow.get(job.stream_of(stream.state.job_id))
         transition_job(job_stream, job.withdraw(job_stream.state), uow)
-    return run.snapshot(_existing_run(request.run_id, uow))
+    stream = _existing_run(request.run_id, uow)
+    if stream.state.deferred_ending:
+        # A caller may take any success as leave to run Native. Returned, not raised, so the withdrawal is kept.
+        message = "runId: another job is being applied to this workspace; wait for the run to end"
+        return Refusal("already_started", message).failure
+    return run.snapshot(stream)
 
 
 def wait(request: runs.WaitForRun, uow: UnitOfWork) -> RunSnapshot | LongPoll:
@@ -129,6 +138,18 @@ def wait(request: runs.WaitForRun, uow: UnitOfWork) -> RunSnapshot | LongPoll:
     if snapshot.status == "waiting":
         return LongPoll(snapshot, run.stream_of(request.run_id), request.wait_ms)
     return snapshot
+
+
+def get_result(request: runs.GetResult, uow: UnitOfWork) -> runs.RunResult | DeferredReply:
+    stream = _existing_run(request.run_id, uow)
+    if not (stream.state.gating and stream.state.job_id):
+        return result.public_result(stream, None, uow.position)
+    job_stream = uow.get(job.stream_of(stream.state.job_id))
+    public, names = (
+        result.public_result(stream, job_stream.state, uow.position),
+        result.shown_streams(job_stream),
+    )
+    return DeferredReply(names, partial(result.with_private_parts, public, names))
 
 
 def _find_run(run_id: str, uow: UnitOfWork) -> Stream[Run] | None:
@@ -148,6 +169,11 @@ def _run_stream(request: Any) -> list[str]:
     return [run.stream_of(request.run_id)]
 
 
+def _run_and_job_streams(request: runs.GetResult) -> list[str]:
+    job_id, _ = job.id_and_key(request.run_id, job.EXECUTOR_SUFFIX)
+    return [run.stream_of(request.run_id), job.stream_of(job_id)]
+
+
 def _streams_to_start(request: runs.StartRun) -> list[str]:
     name = run.stream_of(request.run_id)
     if request.plan:
@@ -163,4 +189,5 @@ HANDLERS: Handlers = {
     runs.CancelRun: Handler(cancel, _run_stream),
     runs.WithdrawRun: Handler(withdraw, _run_stream),
     runs.WaitForRun: Handler(wait, _run_stream),
+    runs.GetResult: Handler(get_result, _run_and_job_streams),
 }

@@ -77,11 +77,11 @@ class UnitOfWork:
         """Check every gate for a new run that needs a worker for each of `executors`."""
         state = self.routing
         load = self.engine.admissions.load(gate_input, self.now)
-        without_worker = self.engine.executors_without_worker(executors, gate_input.workspace, self.now)
         return [
             *gates.closed_by_config(state, gate_input),
             *closed_by_request,
-            *gates.closed_by_capacity(state, gate_input, load, without_worker),
+            *gates.closed_by_workers(self.engine.workers, executors, gate_input.workspace, self.now),
+            *gates.closed_by_capacity(state, gate_input, load),
         ]
 
     def require(self, *names: str) -> None:

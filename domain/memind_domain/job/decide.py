@@ -4,6 +4,7 @@ from collections.abc import Collection
 from datetime import datetime, timedelta
 from hmac import compare_digest
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from memind_domain.job.state import (
@@ -15,6 +16,7 @@ from memind_domain.job.state import (
     current_attempt,
     deadline,
     id_and_key,
+    is_unconfirmed_stop,
     step_id,
 )
 from memind_schemas import jobs
@@ -23,12 +25,15 @@ from memind_schemas.errors import Refusal
 from memind_schemas.execution import MAX_ARTIFACTS, ArtifactRef, Execution, Gate
 from memind_schemas.jobs import JobEvent, StopCause
 from memind_schemas.plan.steps import TOOL_PREFIX, Step, StepSucceeded
+from memind_schemas.results import AttemptReport
 from memind_schemas.runs import Gating, StartRun
 from memind_schemas.workers import (
     MAX_PROGRESS_REPORTS,
     ClaimJobs,
+    CommitJob,
     CompleteJob,
     FindInput,
+    ReportApplied,
     ReportProgress,
     StartJob,
 )
@@ -64,7 +69,11 @@ def queue(request: StartRun, execution: Execution) -> tuple[str, jobs.JobQueued]
         queue_timeout_ms=execution.queue_timeout_ms,
         cancel_grace_ms=execution.cancel_grace_ms,
         max_attempts=execution.max_attempts,
-        input_artifacts=execution.input_artifacts,
+        input_artifacts=without_attempts(execution.input_artifacts),
+        apply=execution.apply,
+        allow_no_changes=execution.allow_no_changes,
+        max_tokens=execution.max_tokens,
+        max_cost_usd=execution.max_cost_usd,
     )
     return job_id, jobs.JobQueued(request.run_id, key, dispatch, len(encode(request)) + _ENVELOPE_BYTES)
 
@@ -92,7 +101,7 @@ def check_input(execution: Execution, index: int, source: Job | None) -> None:
     if not (
         source
         and source.dispatch.tenant_id == execution.subject.tenant_id
-        and execution.input_artifacts[index] in source.artifacts
+        and execution.input_artifacts[index].without_attempt() in without_attempts(source.artifacts)
     ):
         raise Refusal(
             "invalid_request",
@@ -100,8 +109,12 @@ def check_input(execution: Execution, index: int, source: Job | None) -> None:
         )
 
 
+def without_attempts(artifacts: tuple[ArtifactRef, ...]) -> tuple[ArtifactRef, ...]:
+    return tuple(each.without_attempt() for each in artifacts)
+
+
 def lease(job: Job, request: ClaimJobs, lease_ms: int, token: str) -> list[JobEvent]:
-    attempt = job.attempt.number + 1 if job.attempt else 1
+    attempt = job.attempt.number + int(job.attempt.spent) if job.attempt else 1
     return [
         jobs.JobLeased(
             attempt=attempt,
@@ -125,9 +138,14 @@ def lease_lost(job: Job) -> Refusal:
 
 
 def is_renewable(job: Job, token: str, now: datetime) -> bool:
-    """A lease is not renewed after a stop's grace period, so the agent is then killed at the lease deadline."""
-    if not (job.is_leased and _is_latest_token(job, token)):
+    """A lease is not renewed after a stop's grace period, so the agent is then killed at the lease deadline.
+
+    Nor is it renewed for long after a commit, so a worker that hangs cannot keep the run waiting for ever.
+    """
+    if not (job.has_live_lease and _is_latest_token(job, token)):
         return False
+    if job.commit:
+        return now <= job.since + job.commit.apply_timeout_ms * MILLISECOND
     return (
         current_attempt(job).stop_cause is None
         or now <= job.since + job.dispatch.cancel_grace_ms * MILLISECOND
@@ -139,13 +157,28 @@ def must_stop(job: Job, token: str) -> bool:
     return _is_latest_token(job, token) and current_attempt(job).stop_cause is not None
 
 
+def is_attempt_open(job: Job, number: int) -> bool:
+    """Whether the attempt may still commit, or has committed and is not applied yet."""
+    return job.is_leased and current_attempt(job).number == number
+
+
 def start(job: Job, request: StartJob) -> list[JobEvent]:
+    """Start the attempt. If the worker cannot keep the request's terms, end the job instead."""
     _check_lease(job, request.lease_token)
     if job.status == "running":
         return []
-    executor = job.dispatch.executor
-    can_be_killed = executor != "goosed" and not executor.startswith(TOOL_PREFIX)
-    return [jobs.JobStarted(can_be_killed if request.fenced is None else request.fenced)]
+    dispatch = job.dispatch
+    if request.isolated and not request.working_copy:
+        raise Refusal("invalid_request", "isolated: only an attempt with workingCopy can be isolated")
+    if request.working_copy and dispatch.step:
+        raise Refusal("invalid_request", "workingCopy: a plan's step works in the workspace itself")
+    if not dispatch.apply and not request.working_copy:
+        return [jobs.JobFailed(reason="proposal_unsupported")]
+    if (dispatch.max_tokens or dispatch.max_cost_usd) and not request.metered:
+        return [jobs.JobFailed(reason="budget_unsupported")]
+    can_be_killed = dispatch.executor != "goosed" and not dispatch.executor.startswith(TOOL_PREFIX)
+    fenced = can_be_killed if request.fenced is None else request.fenced
+    return [jobs.JobStarted(fenced, request.working_copy, request.isolated)]
 
 
 def report_progress(job: Job, request: ReportProgress) -> list[JobEvent]:
@@ -157,11 +190,13 @@ def report_progress(job: Job, request: ReportProgress) -> list[JobEvent]:
             "too_large", f"serial: an attempt makes at most {MAX_PROGRESS_REPORTS} progress reports"
         )
     progress = jobs.Progress(request.serial, request.stage, request.percent)
-    return [jobs.JobProgressed(progress, jobs.PrivateText(request.message))]
+    return [jobs.JobProgressed(progress, jobs.PrivateText(request.message), request.usage or UNSET)]
 
 
 def attach(job: Job, token: str, artifact: ArtifactRef) -> list[JobEvent]:
-    attempt = _running_attempt(job, token)
+    """A worker may upload before it starts, for example the log of a working copy that it could not make."""
+    _check_lease(job, token)
+    attempt, artifact = current_attempt(job), artifact.without_attempt()
     if artifact in attempt.attached:
         return []
     if len(attempt.attached) >= MAX_ARTIFACTS:
@@ -171,8 +206,8 @@ def attach(job: Job, token: str, artifact: ArtifactRef) -> list[JobEvent]:
 
 def find_input(job: Job, request: FindInput) -> ArtifactRef:
     _check_lease(job, request.lease_token)
-    for artifact in job.dispatch.input_artifacts:
-        if artifact.sha256 == request.sha256:
+    for artifact in (*job.dispatch.input_artifacts, job.feedback):
+        if artifact and artifact.sha256 == request.sha256:
             return artifact
     raise Refusal("not_found", "sha256: the job has no such input")
 
@@ -182,8 +217,9 @@ def complete(job: Job, request: CompleteJob, now: datetime) -> list[JobEvent]:
     if _is_latest_token(job, request.lease_token) and current_attempt(job).completed:
         return []
     _check_lease(job, request.lease_token)
-    if not set(request.artifacts) <= set(current_attempt(job).attached):
-        raise Refusal("invalid_request", "artifacts: name only those that were uploaded under this lease")
+    if job.commit:
+        raise Refusal("invalid_request", "jobId: the job is committed; apply it, and send worker.applied")
+    artifacts = _uploaded(job, request.artifacts)
     if request.result or job.dispatch.step:
         _check_result(job, request)
     ending: jobs.JobEnd
@@ -196,15 +232,58 @@ def complete(job: Job, request: CompleteJob, now: datetime) -> list[JobEvent]:
         ending = _retry(job, request.error_code, now)
     else:
         ending = _ENDING_BY_OUTCOME[request.outcome](reason=request.error_code)
-    return [replace(ending, by_worker=True, artifacts=request.artifacts)]
+    ending = replace(ending, by_worker=True, artifacts=artifacts, confirmed_stopped=request.confirmed_stopped)
+    return [*_report(request.report), *_end_uncommitted(job, ending)]
+
+
+def commit(job: Job, request: CommitJob, storage: str | None, apply_timeout_ms: int) -> list[JobEvent]:
+    """Decide that the attempt's changes will be applied.
+
+    A repeat always succeeds, because that is how a worker that got no answer learns that it must apply them.
+    """
+    if job.commit and _is_latest_token(job, request.lease_token):
+        return []
+    attempt = _running_attempt(job, request.lease_token)
+    if not job.dispatch.apply:
+        raise Refusal("invalid_request", "jobId: a proposal is never applied; send worker.complete")
+    if not attempt.working_copy:
+        raise Refusal("invalid_request", "jobId: only an attempt that started with workingCopy can commit")
+    if attempt.stop_cause:
+        raise Refusal(
+            "stop_requested",
+            f"jobId: the job was asked to stop ({attempt.stop_cause}); discard its changes, and complete it",
+        )
+    committed = jobs.JobCommitted(_uploaded(job, request.artifacts), storage, apply_timeout_ms)
+    return [*_report(request.report), committed]
+
+
+def report_applied(job: Job, request: ReportApplied) -> list[JobEvent]:
+    """End a committed job. The first report decides, and one that comes after the deadline changes nothing."""
+    if job.commit is None or current_attempt(job).number != request.attempt:
+        raise Refusal("invalid_request", "attempt: this attempt was not committed, so it must not be applied")
+    if request.complete and request.conflicts:
+        raise Refusal("invalid_request", "conflicts: list them only if complete is false")
+    if not job.is_open:
+        return []
+    ending = jobs.JobSucceeded() if request.complete else jobs.JobFailed(reason="apply_incomplete")
+    applied = jobs.ChangesApplied(request.worker_id, request.complete, len(request.conflicts))
+    return [applied, replace(ending, by_worker=True)]
 
 
 def expire_lease(job: Job, now: datetime) -> list[JobEvent]:
-    if cause := current_attempt(job).stop_cause:
-        return [_end_after_stop(cause)]
-    if _has_attempts_left(job):
-        return [_retry(job, "lease_expired", now)]
-    return [jobs.JobTimedOut(reason="lease_expired")]
+    """Decide what follows when the lease runs out or, for a job in recovery, the time to apply it."""
+    if job.commit:
+        return [jobs.JobFailed(reason="apply_incomplete") if job.in_recovery else jobs.RecoveryRequested()]
+    if job.status == "leased" and not job.dispatch.step:  # a plan dispatches a lost step again itself
+        return [jobs.UnstartedLeaseExpired()]
+    attempt = current_attempt(job)
+    if attempt.stop_cause:
+        ending = _end_after_stop(attempt.stop_cause)
+    elif _has_attempts_left(job):
+        ending = _retry(job, "lease_expired", now)
+    else:
+        ending = jobs.JobTimedOut(reason="lease_expired")
+    return _end_uncommitted(job, replace(ending, confirmed_stopped=attempt.fenced))
 
 
 def pass_time(job: Job, now: datetime) -> list[JobEvent]:
@@ -220,8 +299,15 @@ def pass_time(job: Job, now: datetime) -> list[JobEvent]:
 
 def cancel(job: Job, cause: StopCause) -> list[JobEvent]:
     """A running job is only asked to stop. It keeps its workspace until its agent is known to have ended."""
+    if job.commit:
+        return []
     if job.status == "running":
-        return [] if current_attempt(job).stop_cause else [jobs.JobStopRequested(cause)]
+        # A user's cancel is recorded even during another stop, if it is what keeps Native from taking over.
+        rules_out_fallback = cause == "cancel_requested" and not (
+            job.cancelled_by_user or job.may_have_effects
+        )
+        is_first = current_attempt(job).stop_cause is None
+        return [jobs.JobStopRequested(cause)] if is_first or rules_out_fallback else []
     return [jobs.JobCancelled(reason=cause)] if job.is_open else []
 
 
@@ -240,13 +326,40 @@ def withdraw(job: Job) -> list[JobEvent]:
     return [jobs.JobCancelled(reason="withdrawn")] if job.is_open else []
 
 
+def needs_hold(before: Job, ending: jobs.AttemptEnded) -> bool:
+    """Whether the attempt's agent may still be writing to the workspace itself."""
+    return is_unconfirmed_stop(before, ending) and not current_attempt(before).working_copy
+
+
+def _uploaded(job: Job, named: tuple[ArtifactRef, ...]) -> tuple[ArtifactRef, ...]:
+    artifacts = without_attempts(named)
+    if not set(artifacts) <= set(current_attempt(job).attached):
+        raise Refusal("invalid_request", "artifacts: name only those that were uploaded under this lease")
+    return artifacts
+
+
+def _report(report: AttemptReport | None) -> list[JobEvent]:
+    if report is None:
+        return []
+    reported = jobs.AttemptReported(max(report.files_changed_count, len(report.files_changed)), report.usage)
+    return [reported, jobs.ChangesChecked(report.checks)] if report.checks else [reported]
+
+
+def _end_uncommitted(job: Job, ending: jobs.JobEnd) -> list[JobEvent]:
+    attempt = current_attempt(job)
+    changed_nothing = isinstance(ending, jobs.JobSucceeded) and job.dispatch.apply
+    if attempt.working_copy and not changed_nothing:
+        return [jobs.ChangesDiscarded(attempt.number), ending]
+    return [ending]
+
+
 def _is_latest_token(job: Job, token: str) -> bool:
     """Whether `token` belongs to the job's latest lease, even if that lease has ended."""
     return job.attempt is not None and compare_digest(job.attempt.token or "", token)
 
 
 def _check_lease(job: Job, token: str) -> None:
-    if not (job.is_leased and _is_latest_token(job, token)):
+    if not (job.has_live_lease and _is_latest_token(job, token)):
         raise lease_lost(job)
 
 

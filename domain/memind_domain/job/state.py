@@ -4,6 +4,8 @@ import hashlib
 import re
 from collections.abc import Callable
 from datetime import datetime, timedelta
+from functools import reduce
+from operator import add
 from typing import cast
 
 from msgspec.structs import replace
@@ -13,6 +15,7 @@ from memind_schemas import jobs
 from memind_schemas.base import Record
 from memind_schemas.execution import ArtifactRef
 from memind_schemas.jobs import Dispatch, JobSnapshot, JobStatus, Progress, StopCause
+from memind_schemas.results import AttemptUsage, CheckResult, Usage
 from memind_schemas.subjects import is_safe_token
 
 MILLISECOND = timedelta(milliseconds=1)
@@ -39,13 +42,36 @@ class Attempt(Record):
     token: str | None
     """None in a fold without private bodies."""
     fenced: bool = True
-    """Whether the worker kills the agent at the lease deadline. If not, an expiry holds the workspace."""
+    """Whether the worker kills the agent at the lease deadline. If not, an expiry is an unconfirmed stop."""
+    working_copy: bool = False
+    isolated: bool = False
+    spent: bool = True
+    """False once its lease has expired before it started. The next lease then has the same number."""
     stop_cause: StopCause | None = None
     progress: Progress | None = None
     progress_reports: int = 0
     attached: tuple[ArtifactRef, ...] = ()
     completed: bool = False
     """Whether its worker reported the outcome, as opposed to the engine ending it."""
+
+
+class Commit(Record):
+    """A job's commit, and how far applying it has come."""
+
+    storage: str | None
+    apply_timeout_ms: int
+    in_recovery: bool = False
+    """The committing lease has expired, so any worker on the storage may finish the journal."""
+    applied: bool = False
+    conflict_count: int = 0
+
+
+class Report(Record):
+    """The public part of an attempt's report."""
+
+    attempt: int
+    files_changed_count: int
+    checks: tuple[CheckResult, ...] = ()
 
 
 class Job(Record):
@@ -57,15 +83,39 @@ class Job(Record):
     request_bytes: int
     status: JobStatus
     since: datetime
-    """When the job was queued, started or asked to stop; timeouts count from it. In backoff, when that ends."""
+    """When the job was queued, started, asked to stop or committed. In backoff, when that ends."""
     reason: str | None = None
     attempt: Attempt | None = None
     ever_started: bool = False
     artifacts: tuple[ArtifactRef, ...] = ()
+    commit: Commit | None = None
+    may_have_effects: bool = False
+    """Whether it was committed, or an attempt that started was not isolated or is not known to have stopped."""
+    cancelled_by_user: bool = False
+    """Whether a cancel reached a running attempt, even one that was already stopping for another cause."""
+    feedback: ArtifactRef | None = None
+    """The output of the check that failed the previous attempt."""
+    report: Report | None = None
+    """The latest report, until another attempt starts."""
+    reported_attempts: tuple[int, ...] = ()
+    attempt_usage: tuple[AttemptUsage, ...] = ()
 
     @property
     def is_leased(self) -> bool:
+        """Whether an attempt has its workspace. A committed one keeps it even after its lease has expired."""
         return self.status in ("leased", "running")
+
+    @property
+    def in_recovery(self) -> bool:
+        return self.commit is not None and self.commit.in_recovery
+
+    @property
+    def has_live_lease(self) -> bool:
+        return self.is_leased and not self.in_recovery
+
+    @property
+    def usage(self) -> Usage | None:
+        return reduce(add, (each.usage for each in self.attempt_usage)) if self.attempt_usage else None
 
     @property
     def is_open(self) -> bool:
@@ -102,26 +152,68 @@ def evolve(job: Job | jobs.JobBlocked | None, event: jobs.JobEvent, time: dateti
             return replace(job, status="leased", reason=None, attempt=attempt)
         case jobs.JobStarted():
             return replace(
-                _update_attempt(job, fenced=event.fenced), status="running", since=time, ever_started=True
+                _update_attempt(
+                    job, fenced=event.fenced, working_copy=event.working_copy, isolated=event.isolated
+                ),
+                status="running",
+                since=time,
+                ever_started=True,
+                may_have_effects=job.may_have_effects or not event.isolated,
+                report=None,
             )
         case jobs.AttemptEnded():
             return replace(
                 _update_attempt(job, completed=True) if event.by_worker else job,
                 status=_STATUS_AFTER[type(event)],
                 reason=event.reason,
-                artifacts=job.artifacts + event.artifacts,
+                artifacts=_with_artifacts(job, event.artifacts),
+                may_have_effects=job.may_have_effects or is_unconfirmed_stop(job, event),
+                feedback=_feedback(event),
                 since=event.not_before if isinstance(event, jobs.JobRetryScheduled) else time,
             )
         case jobs.JobProgressed():
             return _update_attempt(
-                job, progress=event.progress, progress_reports=current_attempt(job).progress_reports + 1
+                _with_usage(job, event.usage or None),
+                progress=event.progress,
+                progress_reports=current_attempt(job).progress_reports + 1,
             )
         case jobs.ArtifactAttached():
             return _update_attempt(job, attached=(*current_attempt(job).attached, event.artifact))
         case jobs.JobStopRequested():
-            return replace(_update_attempt(job, stop_cause=event.cause), since=time)
+            if current_attempt(job).stop_cause is None:
+                job = replace(_update_attempt(job, stop_cause=event.cause), since=time)
+            return replace(job, cancelled_by_user=event.cause == "cancel_requested")
         case jobs.JobRequeued():
             return replace(job, status="queued", since=time)
+        case jobs.UnstartedLeaseExpired():
+            return replace(_update_attempt(job, spent=False), status="queued")
+        case jobs.AttemptReported():
+            number = current_attempt(job).number
+            return replace(
+                _with_usage(job, event.usage),
+                report=Report(number, event.files_changed_count),
+                reported_attempts=(*job.reported_attempts, number),
+            )
+        case jobs.ChangesChecked():
+            assert job.report
+            return replace(job, report=replace(job.report, checks=event.checks))
+        case jobs.ChangesDiscarded():
+            return job
+        case jobs.JobCommitted():
+            return replace(
+                job,
+                commit=Commit(event.storage, event.apply_timeout_ms),
+                artifacts=_with_artifacts(job, event.artifacts),
+                may_have_effects=True,
+                since=time,
+            )
+        case jobs.RecoveryRequested():
+            assert job.commit
+            return replace(job, commit=replace(job.commit, in_recovery=True))
+        case jobs.ChangesApplied():
+            assert job.commit
+            commit = replace(job.commit, applied=event.complete, conflict_count=event.conflict_count)
+            return replace(job, commit=commit)
     raise TypeError(f"{event.TYPE} can only be a job's first event")
 
 
@@ -135,7 +227,7 @@ def deadline(job: Job) -> datetime | None:
     match job.status:
         case "queued" | "leased":
             return job.since + job.dispatch.queue_timeout_ms * MILLISECOND
-        case "running" if current_attempt(job).stop_cause is None:
+        case "running" if current_attempt(job).stop_cause is None and job.commit is None:
             return job.since + job.dispatch.timeout_ms * MILLISECOND
         case "retryable":
             return job.since
@@ -145,6 +237,30 @@ def deadline(job: Job) -> datetime | None:
 def current_attempt(job: Job) -> Attempt:
     assert job.attempt is not None
     return job.attempt
+
+
+def is_unconfirmed_stop(before: Job, ending: jobs.AttemptEnded) -> bool:
+    """Whether `ending` ends an attempt whose agent may still be running."""
+    return before.status == "running" and not ending.confirmed_stopped
+
+
+def _with_artifacts(job: Job, added: tuple[ArtifactRef, ...]) -> tuple[ArtifactRef, ...]:
+    return (*job.artifacts, *(replace(each, attempt=current_attempt(job).number) for each in added))
+
+
+def _with_usage(job: Job, usage: Usage | None) -> Job:
+    """A worker reports an attempt's cumulative usage, so each report replaces that attempt's previous one."""
+    if usage is None:
+        return job
+    number = current_attempt(job).number
+    earlier = (each for each in job.attempt_usage if each.attempt != number)
+    return replace(job, attempt_usage=(*earlier, AttemptUsage(number, usage)))
+
+
+def _feedback(ending: jobs.AttemptEnded) -> ArtifactRef | None:
+    if ending.reason != "verify_failed":
+        return None
+    return next((each for each in ending.artifacts if each.name == "checks"), None)
 
 
 def _update_attempt(job: Job, **changes: object) -> Job:
@@ -171,4 +287,7 @@ def snapshot(stream: Stream[Job | jobs.JobBlocked]) -> JobSnapshot:
         updated_at=stream.updated_at,
         revision=stream.sequence,
         position=stream.position,
+        committed=dispatched.commit is not None if dispatched else False,
+        usage=dispatched.usage if dispatched else None,
+        attempt_usage=dispatched.attempt_usage if dispatched else (),
     )

@@ -9,6 +9,7 @@ from memind_domain.log.stream import Stream, StreamKind, keep_latest
 from memind_domain.plan import catalogue
 from memind_domain.plan import state as plan
 from memind_domain.plan.execution import state as execution
+from memind_domain.run import result
 from memind_domain.scheduling import hold
 from memind_schemas.erasure import Erased
 from memind_schemas.stored import RecordedEvent
@@ -16,6 +17,7 @@ from memind_schemas.stored import RecordedEvent
 STREAM_KINDS: tuple[StreamKind[Any, Any], ...] = (
     run.KIND,
     run.ADMISSION_KIND,
+    result.KIND,
     job.KIND,
     hold.KIND,
     routing.KIND,

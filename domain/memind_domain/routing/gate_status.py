@@ -4,13 +4,15 @@ The gates judge a run, and the status has none. So this module builds the run th
 admitted, and applies the engine's rules in `gates` to it. A gate that stops that run is shown as closed.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from datetime import datetime
+from functools import cache
 from itertools import chain, count
 from typing import NamedTuple, get_args
 
 from memind_domain.routing import gates
 from memind_domain.routing.decide import bucket, select
+from memind_domain.routing.fleet import WorkerRegistry, is_healthy
 from memind_domain.routing.gates import PLAN_EXECUTOR, AdmissionLoad, ClosedGate, GateInput
 from memind_domain.routing.state import Routing
 from memind_schemas.execution import Gate
@@ -19,6 +21,7 @@ from memind_schemas.routing import GatesConfigured
 from memind_schemas.runs import CODE_RUN, PLAN_RUN
 from memind_schemas.status import GateStatus
 from memind_schemas.workers import Worker
+from memind_schemas.workspaces import match, overlap
 
 _ANY = "*"
 """Stands for a name that nothing constrains. An allowlist admits it only if the list admits every name."""
@@ -48,12 +51,20 @@ def gate_statuses(
     that run's user is at the per-subject limit, which is not counted here.
     """
     load = AdmissionLoad(active_runs, 0, admitted_in_last_minute)
-    offers = _offers(routing.gates, [worker for worker in workers if gates.is_healthy(worker, now)])
+    registry = WorkerRegistry(workers)
+    healthy = [worker for worker in workers if is_healthy(worker, now)]
+    # A workspace with a storage conflict is the best choice only if there is no other.
+    offers = _offers(routing.gates, healthy) | _offers(
+        routing.gates, healthy, usable=cache(lambda workspace: not registry.storage_conflict(workspace, now))
+    )
 
     def closed_for(candidate: _Candidate) -> list[ClosedGate]:
         run, executor = candidate
-        missing = [] if gates.has_healthy_worker(workers, executor, run.workspace, now) else [executor]
-        return [*gates.closed_by_config(routing, run), *gates.closed_by_capacity(routing, run, load, missing)]
+        return [
+            *gates.closed_by_config(routing, run),
+            *gates.closed_by_workers(registry, [executor], run.workspace, now),
+            *gates.closed_by_capacity(routing, run, load),
+        ]
 
     best = min(_candidates(routing, offers), key=lambda candidate: len(closed_for(candidate)))
     closed = closed_for(best)
@@ -74,16 +85,25 @@ def enabled_without_worker(settings: GatesConfigured, healthy_workers: Collectio
     return [name for name in settings.executors if not any(_enables([name], executor) for executor in offers)]
 
 
-def _offers(settings: GatesConfigured, healthy_workers: Collection[Worker]) -> dict[str, str]:
+def _offers(
+    settings: GatesConfigured, healthy_workers: Collection[Worker], usable: Callable[[str], bool] = bool
+) -> dict[str, str]:
     """Each enabled executor that a worker offers, with an allowed workspace in which it does."""
     # An empty allowlist closes the admission gate. It must not make the workers look missing as well.
     allowed = settings.allowed_workspaces or (_ANY,)
     offers: dict[str, str] = {}
     for worker in healthy_workers:
         served = allowed if worker.workspaces is None else worker.workspaces
-        if workspace := next((name for name in served if gates.allows(allowed, name)), None):
+        if workspace := next(filter(usable, _covered_by_both(served, allowed)), None):
             offers |= dict.fromkeys(worker.executors, workspace)
     return {name: workspace for name, workspace in offers.items() if _enables(settings.executors, name)}
+
+
+def _covered_by_both(served: Collection[str], allowed: Collection[str]) -> Iterator[str]:
+    """Aliases that both lists cover. A pattern stands for any alias that it matches."""
+    yield from (entry for entry in served if match(allowed, entry))
+    for pattern in (entry for entry in served if "*" in entry):
+        yield from filter(None, (overlap(pattern, entry) for entry in allowed))
 
 
 def _enables(enabled: Collection[str], executor: str) -> bool:

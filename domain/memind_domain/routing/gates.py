@@ -9,11 +9,12 @@ from datetime import datetime, timedelta
 from typing import NamedTuple, get_args
 
 from memind_domain.routing.decide import select
+from memind_domain.routing.fleet import WorkerRegistry
 from memind_domain.routing.state import Routing
 from memind_schemas.errors import SETTING_PREFIX
 from memind_schemas.execution import Authorization, Execution, Gate
 from memind_schemas.runs import PLAN_RUN
-from memind_schemas.workers import Worker
+from memind_schemas.workspaces import match
 
 RATE_WINDOW = timedelta(minutes=1)
 
@@ -112,7 +113,7 @@ def closed_by_config(routing: Routing, run: GateInput) -> ClosedGates:
         yield _not_listed("admission", "the tenant is not allowed; add it", "ALLOWED_TENANTS")
     if not allows(routing.allowed_users, run.user_id):
         yield _not_listed("admission", "the user is not allowed; add them", "ALLOWED_USERS")
-    if not allows(settings.allowed_workspaces, run.workspace):
+    if not match(settings.allowed_workspaces, run.workspace):
         yield _not_listed(
             "admission", f'workspace "{run.workspace}" is not allowed; add it', "ALLOWED_WORKSPACES"
         )
@@ -130,16 +131,23 @@ def closed_by_authorization(authorization: Authorization) -> ClosedGates:
         yield ClosedGate("authorization", "the request says that authorization was not granted")
 
 
-def closed_by_capacity(
-    routing: Routing, run: GateInput, load: AdmissionLoad, executors_without_worker: Iterable[str]
+def closed_by_workers(
+    workers: WorkerRegistry, executors: Iterable[str], workspace: str, now: datetime
 ) -> ClosedGates:
-    """Check the workers and the admission limits. This happens only once, when the run arrives."""
-    for executor in executors_without_worker:
-        yield ClosedGate(
-            "worker_health",
-            f'no healthy worker offers "{executor}" in workspace "{run.workspace}"',
-            "no healthy worker offers an enabled executor in an allowed workspace",
-        )
+    """Check that each executor has a worker, and the workspace one storage. This happens when the run arrives."""
+    for executor in executors:
+        if not workers.offers(executor, workspace, now):
+            yield ClosedGate(
+                "worker_health",
+                f'no healthy worker offers "{executor}" in workspace "{workspace}"',
+                "no healthy worker offers an enabled executor in an allowed workspace",
+            )
+    if conflict := workers.storage_conflict(workspace, now):
+        yield ClosedGate("worker_health", f"{conflict.explanation}; give each storage its own alias")
+
+
+def closed_by_capacity(routing: Routing, run: GateInput, load: AdmissionLoad) -> ClosedGates:
+    """Check the admission limits. This happens only once, when the run arrives."""
     limits = (
         (load.active, routing.gates.max_active_jobs, "MAX_ACTIVE_JOBS"),
         (load.active_for_subject, routing.gates.max_active_jobs_per_subject, "MAX_ACTIVE_JOBS_PER_SUBJECT"),
@@ -153,19 +161,6 @@ def closed_by_capacity(
                 f"{SETTING_PREFIX}{name} is {'reached' if limit else 0}",
                 temporary=limit > 0,
             )
-
-
-def has_healthy_worker(workers: Iterable[Worker], executor: str, workspace: str, now: datetime) -> bool:
-    return any(
-        executor in worker.executors
-        and (worker.workspaces is None or workspace in worker.workspaces)
-        and is_healthy(worker, now)
-        for worker in workers
-    )
-
-
-def is_healthy(worker: Worker, now: datetime) -> bool:
-    return worker.healthy_until > now
 
 
 def allows(allowlist: Collection[str], name: str) -> bool:

@@ -1,6 +1,7 @@
 """A run: one task that Portal submitted. `state` folds its events; `decide` has its rules."""
 
 from memind_domain.run.decide import (
+    cancel_deferred,
     check_repeat,
     conclude_handoff,
     end_with_job,
@@ -28,6 +29,7 @@ __all__ = [
     "OBSERVE_ONLY",
     "Run",
     "admission_stream",
+    "cancel_deferred",
     "check_repeat",
     "conclude_handoff",
     "end_with_job",

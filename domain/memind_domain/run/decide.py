@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from datetime import timedelta
 
-from msgspec import UNSET
+from msgspec import UNSET, to_builtins
 from msgspec.structs import replace
 
 from memind_domain import routing
@@ -43,6 +43,9 @@ from memind_schemas.validation import Check, ObserveValidation, Validation, Verd
 
 MAX_OBSERVATIONS = 100
 
+_HASHED_ONLY_IF_SET = {"apply": True, "allowNoChanges": False, "maxTokens": None, "maxCostUsd": None}
+"""Fields of `execution`, with their defaults, that the oldest stored fingerprints do not cover. Add new ones."""
+
 _REASON_BY_EXECUTION_STATUS = {"failed": "failed_by_operator", "cancelled": "cancel_requested"}
 
 
@@ -66,8 +69,20 @@ def validate(request: StartRun) -> RunValidated:
         raise Refusal("too_large", f"instruction: it is over the limit of {MAX_INSTRUCTION_BYTES} bytes")
     if request.instruction.strip() in ("", CONTROL_PLANE_ONLY) or "\0" in request.instruction:
         raise Refusal("invalid_request", "instruction: an active run needs its real instruction, without NUL")
-    fingerprint = hashlib.sha256(encode(request)).hexdigest()
-    return replace(validated, private=Requester(request.execution.subject.user_id, fingerprint))
+    requester = Requester(request.execution.subject.user_id, _fingerprint(request))
+    return replace(validated, private=requester, proposal=UNSET if request.execution.apply else True)
+
+
+def _fingerprint(request: StartRun) -> str:
+    """Hash a code run's request, without what does not change its meaning."""
+    fields = to_builtins(request)
+    execution = fields["execution"]
+    for name, default in _HASHED_ONLY_IF_SET.items():
+        if execution[name] == default:
+            del execution[name]
+    for artifact in execution["inputArtifacts"]:
+        artifact.pop("attempt", None)
+    return hashlib.sha256(encode(fields)).hexdigest()
 
 
 def _validate_plan_run(request: StartRun, validated: RunValidated) -> RunValidated:
@@ -123,17 +138,29 @@ def record_gating(
 
 
 def end_with_job(job: Job, ending: AttemptEnded) -> RunFinalized:
-    """End a code run whose job has ended. Native takes over a `declined` run, so that means nothing ran."""
+    """End a code run whose job has ended. `declined` means that nothing started."""
+    usage = job.usage or UNSET
     if job.status == "succeeded":
-        return RunFinalized("succeeded")
-    if job.status == "cancelled" and (job.ever_started or job.reason == "cancel_requested"):
-        return RunFinalized("cancelled", job.reason)
-    if job.ever_started:
-        return RunFinalized("failed", job.reason)
-    return RunFinalized("declined", job.reason, closed_gates=ending.closed_gates or UNSET)
+        return RunFinalized("succeeded", usage=usage)
+    cancelled_by_user = job.cancelled_by_user or (job.status, job.reason) == ("cancelled", "cancel_requested")
+    if not (job.ever_started or cancelled_by_user):
+        return RunFinalized("declined", job.reason, closed_gates=ending.closed_gates or UNSET, usage=usage)
+    return RunFinalized(
+        "cancelled" if job.status == "cancelled" else "failed",
+        job.reason,
+        native_may_run=not (job.may_have_effects or cancelled_by_user),
+        usage=usage,
+    )
 
 
-def conclude_handoff(ended: Run, duration: timedelta, current_routing_version: int) -> HandoffConcluded:
+def cancel_deferred(deferred: RunFinalized) -> RunFinalized:
+    """A cancelled run does not go back to Native, so it need not wait for its workspace any longer."""
+    return RunFinalized("cancelled", "cancel_requested", usage=deferred.usage)
+
+
+def conclude_handoff(
+    ended: Run, ending: RunFinalized, duration: timedelta, current_routing_version: int
+) -> HandoffConcluded:
     """Summarize an ended code run for the canary metrics. The summary is kept when the run is deleted."""
     assert ended.status != "waiting" and ended.status != "halted"
     return HandoffConcluded(
@@ -143,12 +170,16 @@ def conclude_handoff(ended: Run, duration: timedelta, current_routing_version: i
         reason=ended.reason,
         closed_gates=ended.decision.closed_gates if ended.decision else (),
         duration_ms=max(0, duration // timedelta(milliseconds=1)),
+        executor=ended.gating.executor if ended.gating else None,
+        proposal=bool(ended.request and ended.request.proposal),
+        native_may_run=ended.native_may_run,
+        usage=ending.usage or None,
     )
 
 
 def follow_execution(run: Run, status: RunStatus, cause: HaltCause | None) -> list[RunEvent]:
     """Give a plan run the status and halt cause of its execution."""
-    if not run.is_open:
+    if not run.is_active:
         return []
     match status:
         case "waiting":
@@ -160,10 +191,10 @@ def follow_execution(run: Run, status: RunStatus, cause: HaltCause | None) -> li
             return [RunFinalized(status, _REASON_BY_EXECUTION_STATUS.get(status))]
 
 
-def withdraw_plan_run(run: Run) -> list[RunEvent]:
+def withdraw_plan_run(run: Run) -> RunFinalized | None:
     if run.began:
         raise Refusal("already_started", "runId: a step of the plan has started; cancel the run instead")
-    return [RunFinalized("declined", "withdrawn")] if run.is_open else []
+    return RunFinalized("declined", "withdrawn") if run.is_active else None
 
 
 def erase(run: Run, cause: str) -> Erased:

@@ -11,6 +11,7 @@ from memind_schemas.base import Record
 from memind_schemas.runs import (
     TERMINAL_RUN_STATUSES,
     Decision,
+    FallbackDeferred,
     Gating,
     PlanBuilt,
     PlanTerms,
@@ -50,6 +51,9 @@ class Run(Record):
     """Plan runs only: whether a step has been leased, which locks the workspace until the run ends."""
     began: bool = False
     """Plan runs only: whether a step has started. For a code run, see `Job.ever_started`."""
+    deferred_ending: RunFinalized | None = None
+    """How the run will end, once the committed job in its workspace has."""
+    native_may_run: bool = False
 
     @property
     def plan(self) -> PlanTerms | None:
@@ -63,6 +67,11 @@ class Run(Record):
     @property
     def is_open(self) -> bool:
         return self.status not in TERMINAL_RUN_STATUSES
+
+    @property
+    def is_active(self) -> bool:
+        """Whether it may still run something, and so counts against the admission limits."""
+        return self.is_open and self.deferred_ending is None
 
     @property
     def gate_input(self) -> GateInput:
@@ -102,9 +111,11 @@ def evolve(run: Run | None, event: RunEvent, time: datetime) -> Run:
                 reason=event.reason or "declined",
                 closed_gates=closed,
             )
-            return replace(run, status=event.status, reason=event.reason, decision=back_to_native)
+            return _ended(replace(run, decision=back_to_native), event)
         case RunFinalized():
-            return replace(run, status=event.status, reason=event.reason)
+            return _ended(run, event)
+        case FallbackDeferred():
+            return replace(run, status="waiting", reason=None, deferred_ending=event.ending)
         case ValidationObserved():
             return replace(run, validations=(*run.validations, event.validation))
         case WorkspaceTaken():
@@ -115,6 +126,12 @@ def evolve(run: Run | None, event: RunEvent, time: datetime) -> Run:
             return replace(run, status="halted", reason=event.cause)
         case RunResumed():
             return replace(run, status="waiting", reason=None)
+
+
+def _ended(run: Run, event: RunFinalized) -> Run:
+    return replace(
+        run, status=event.status, reason=event.reason, native_may_run=event.falls_back, deferred_ending=None
+    )
 
 
 KIND = StreamKind[Run, RunEvent]("run", evolve)
@@ -144,4 +161,5 @@ def snapshot(stream: Stream[Run]) -> RunSnapshot:
         revision=stream.sequence,
         position=stream.position,
         plan=request.plan if request else UNSET,
+        native_may_run=run.native_may_run,
     )

@@ -8,11 +8,14 @@ tenant, and a claim reads only the head of a sorted list, however many jobs wait
 import heapq
 from bisect import bisect_left, insort
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
 from memind_schemas.jobs import Dispatch
+from memind_schemas.workspaces import wildcard_text
+
+_ALL = "*"
 
 
 class QueueEntry(NamedTuple):
@@ -33,8 +36,11 @@ class FairQueue:
         self._entries: dict[str, QueueEntry] = {}
         self._lanes: dict[str, dict[str, list[QueueEntry]]] = {}
         """A lane is the sorted entries of one workspace and one executor."""
-        self._heads: defaultdict[str, list[QueueEntry]] = defaultdict(list)
-        """By executor: the first entry of each lane whose workspace is not locked, sorted."""
+        self._heads: dict[str, defaultdict[str, list[QueueEntry]]] = {_ALL: defaultdict(list)}
+        """By workspace pattern and executor: the first entry of each lane that is not locked, sorted.
+
+        A pattern is indexed from the first claim that names it until the queue is empty.
+        """
         self._locks: dict[str, set[str]] = {}
         """By workspace: the leased jobs, plan runs and holds that lock it."""
         self._served_rank = 0
@@ -43,15 +49,20 @@ class FairQueue:
 
     def offers(self, executors: Collection[str], workspaces: Collection[str] | None) -> Iterator[QueueEntry]:
         """Yield the jobs that a worker could lease, in rank order, at most one for each unlocked workspace."""
-        heads = [self._heads[executor] for executor in set(executors) if executor in self._heads]
-        if workspaces is not None and sum(map(len, heads)) > len(workspaces):
-            heads = [sorted(head for workspace in workspaces for head in self._heads_of(workspace))]
-        wanted, offered = None if workspaces is None else set(workspaces), set()
+        if not self._entries:
+            return
+        wanted, entries = set(executors), {_ALL} if workspaces is None else set(workspaces)
+        patterns = {entry for entry in entries if "*" in entry}
+        heads: list[Iterable[QueueEntry]] = [
+            each for pattern in patterns for each in self._heads_matching(pattern, wanted)
+        ]
+        if aliases := entries - patterns:
+            heads.append(self._heads_in(aliases, wanted))
+        offered = set()
         for entry in heapq.merge(*heads):
-            if entry.executor in executors and entry.workspace not in offered:
+            if entry.workspace not in offered:
                 offered.add(entry.workspace)
-                if wanted is None or entry.workspace in wanted:
-                    yield entry
+                yield entry
 
     def add(self, job_id: str, dispatch: Dispatch, position: int) -> None:
         tenant = dispatch.tenant_id
@@ -78,6 +89,8 @@ class FairQueue:
                 del lanes[entry.executor]
             if not lanes:
                 del self._lanes[entry.workspace]
+        if not self._entries:
+            self._heads = {_ALL: defaultdict(list)}
 
     def lock(self, workspace: str, owner: str) -> None:
         with self._updating_heads(workspace):
@@ -92,6 +105,22 @@ class FairQueue:
     def lock_owners(self, workspace: str) -> Collection[str]:
         return self._locks.get(workspace, ())
 
+    def _heads_matching(self, pattern: str, executors: set[str]) -> list[list[QueueEntry]]:
+        if pattern not in self._heads:
+            index = self._heads.setdefault(pattern, defaultdict(list))
+            for executor, heads in self._heads[_ALL].items():
+                index[executor] = [entry for entry in heads if wildcard_text(pattern, entry.workspace)]
+        return [heads for executor, heads in self._heads[pattern].items() if executor in executors]
+
+    def _heads_in(self, aliases: set[str], executors: set[str]) -> Iterable[QueueEntry]:
+        """Search whichever is shorter: the queue's heads, or the aliases."""
+        heads = self._heads_matching(_ALL, executors)
+        if sum(map(len, heads)) <= len(aliases):
+            return (entry for entry in heapq.merge(*heads) if entry.workspace in aliases)
+        return sorted(
+            entry for alias in aliases for entry in self._heads_of(alias) if entry.executor in executors
+        )
+
     def _heads_of(self, workspace: str) -> list[QueueEntry]:
         if workspace in self._locks or workspace not in self._lanes:
             return []
@@ -100,11 +129,16 @@ class FairQueue:
     @contextmanager
     def _updating_heads(self, workspace: str) -> Iterator[None]:
         """Keep `_heads` correct across a change to the workspace's lanes or locks."""
-        for entry in self._heads_of(workspace):
-            _remove(self._heads[entry.executor], entry)
+        before = self._heads_of(workspace)
         yield
-        for entry in self._heads_of(workspace):
-            insort(self._heads[entry.executor], entry)
+        if (after := self._heads_of(workspace)) == before:
+            return
+        for pattern, index in self._heads.items():
+            if wildcard_text(pattern, workspace):
+                for entry in before:
+                    _remove(index[entry.executor], entry)
+                for entry in after:
+                    insort(index[entry.executor], entry)
 
 
 def _remove(entries: list[QueueEntry], entry: QueueEntry) -> None:

@@ -26,6 +26,10 @@ class Scheduler:
         self.workspace_locks = WorkspaceLocks(self.queue)
         self.claims: dict[tuple[str, str], list[str]] = {}
         """By worker id and claim id: the jobs that are still leased, so that a repeated claim gets them again."""
+        self.committed: dict[str, str] = {}
+        """By workspace: the job that is committed there, and has not ended."""
+        self.in_recovery: dict[str, None] = {}
+        """The committed jobs whose leases have expired, oldest first. Their lease timers time the recovery."""
         self._executors: set[str] = set()
         self._lease_seconds: dict[str, float] = {}
         self._expiries: dict[str, float] = {}
@@ -56,6 +60,8 @@ class Scheduler:
             self.renew(job_id, clock)  # after a long poll, the worker cannot tell when its lease began
         if was_leased and not job.is_leased:
             self._end_lease(job_id, job)
+        if job.commit:
+            self._track_commit(job_id, job, clock)
         due = deadline(job)
         self._job_timers.set(job_id, due.timestamp() if due else None)
 
@@ -108,6 +114,18 @@ class Scheduler:
         self.claims.setdefault((attempt.worker_id, attempt.claim_id), []).append(job_id)
         self._lease_seconds[job_id] = attempt.lease_ms / 1000
         self.renew(job_id, clock)
+
+    def _track_commit(self, job_id: str, job: Job, clock: float) -> None:
+        assert job.commit
+        if not job.is_open:
+            self.committed.pop(job.dispatch.workspace, None)
+            self.in_recovery.pop(job_id, None)
+            return
+        self.committed[job.dispatch.workspace] = job_id
+        if job.in_recovery and job_id not in self.in_recovery:
+            self.in_recovery[job_id] = None
+            self._lease_seconds[job_id] = job.commit.apply_timeout_ms / 1000
+            self.renew(job_id, clock)
 
     def _end_lease(self, job_id: str, job: Job) -> None:
         claim = current_attempt(job).worker_id, current_attempt(job).claim_id

@@ -2,10 +2,11 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable
 
 from memind_domain.job import Job
 from memind_domain.scheduling.fair_queue import FairQueue, QueueEntry
+from memind_schemas.workspaces import match
 
 
 class WorkspaceLocks:
@@ -23,10 +24,16 @@ class WorkspaceLocks:
         self._ready: defaultdict[str, dict[str, QueueEntry]] = defaultdict(dict)
         """By executor: the steps whose run has the lock, oldest first."""
 
-    def offers(self, executors: Collection[str], workspaces: Collection[str] | None) -> Iterator[QueueEntry]:
+    def offers(self, executors: Collection[str], workspaces: Collection[str] | None) -> Iterable[QueueEntry]:
         lanes = [self._ready[executor].values() for executor in self._ready.keys() & executors]
-        wanted = None if workspaces is None or not lanes else set(workspaces)
-        return (entry for entry in heapq.merge(*lanes) if wanted is None or entry.workspace in wanted)
+        if workspaces is None or not lanes:
+            return heapq.merge(*lanes)
+        aliases, patterns = set(workspaces), [entry for entry in workspaces if "*" in entry]
+        return (
+            step
+            for step in heapq.merge(*lanes)
+            if step.workspace in aliases or match(patterns, step.workspace)
+        )
 
     def add_step(self, job_id: str, job: Job, position: int) -> None:
         dispatch = job.dispatch

@@ -37,6 +37,10 @@ class RunCalls(BaseClient):
                 if run.status != "waiting":
                     return run
 
+    async def get_result(self, run_id: str) -> runs.RunResult:
+        """Get the agent's summary, the changed files, the checks and the usage."""
+        return await self.send(commands.GET_RESULT, runs.GetResult(run_id))
+
     async def delete_run(self, run_id: str) -> DeleteReply:
         return await self.send(commands.DELETE_RUN, DeleteRun(run_id))
 

@@ -29,6 +29,15 @@ class WorkerCalls(BaseClient):
     async def complete_job(self, request: workers.CompleteJob) -> JobSnapshot:
         return await self.send(commands.COMPLETE_JOB, request)
 
+    async def commit_job(self, request: workers.CommitJob) -> JobSnapshot:
+        return await self.send(commands.COMMIT_JOB, request)
+
+    async def report_applied(self, request: workers.ReportApplied) -> JobSnapshot:
+        return await self.send(commands.REPORT_APPLIED, request)
+
+    async def attempt_status(self, request: workers.GetAttemptStatus) -> workers.AttemptStatus:
+        return await self.send(commands.ATTEMPT_STATUS, request)
+
     async def release_workspace(self, workspace: str, job_id: str) -> workers.ReleaseReply:
         """Release a held workspace. The caller, a worker or an admin, confirms that the job's agent has stopped."""
         command = commands.CONFIRM_STOPPED if self.role == "worker" else commands.RELEASE_WORKSPACE

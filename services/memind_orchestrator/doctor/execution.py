@@ -83,6 +83,9 @@ def _check_workers(status: Status, settings: GatesConfigured) -> Iterator[Findin
         yield Finding("workers", "failed", detail, remedy)
     else:
         yield Finding("workers", "ok", f"{len(healthy)} healthy")
+    for conflict in status.fleet.storage_conflicts:
+        remedy = "point those workers at the same folder, or give each folder its own alias"
+        yield Finding("workspaces", "failed", conflict.explanation, remedy)
     for hold in status.fleet.held_workspaces:
         detail = f"{hold.workspace} is held: the agent of job {hold.job_id} may still be running"
         yield Finding(

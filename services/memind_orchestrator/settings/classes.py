@@ -152,7 +152,7 @@ class EngineSettings(ServerSettings):
     allowed_users: CommaList = Field((), repr=False)
     """The users whose runs may execute. `*` allows all."""
     allowed_workspaces: CommaList = ()
-    """The workspaces that runs may execute in. `*` allows all."""
+    """The workspaces that runs may execute in: aliases, or patterns such as `site-*`. `*` allows all."""
     max_active_jobs: int = Field(_DEFAULT_GATES.max_active_jobs, ge=0)
     """How many jobs may be unfinished at one time."""
     max_active_jobs_per_subject: int = Field(_DEFAULT_GATES.max_active_jobs_per_subject, ge=0)
@@ -163,6 +163,8 @@ class EngineSettings(ServerSettings):
     """How long a job's lease lasts without a heartbeat."""
     worker_timeout_ms: int = Field(_DEFAULT_GATES.worker_timeout_ms, ge=100, le=3_600_000)
     """How long a worker counts as healthy after its last heartbeat."""
+    apply_timeout_ms: int = Field(_DEFAULT_GATES.apply_timeout_ms, ge=100, le=86_400_000)
+    """How long a committed job whose lease has expired waits for a worker to apply it, before it fails."""
     retention_days: float = Field(0, ge=0, le=36_500)
     """Runs that ended more than this many days ago are erased. 0 keeps them forever."""
     cells: Annotated[tuple[Cell, ...], NoDecode, BeforeValidator(split_lower)] = ()

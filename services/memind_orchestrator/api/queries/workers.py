@@ -3,7 +3,7 @@
 from msgspec.structs import asdict
 
 from memind_domain.log.fold import fold_all
-from memind_domain.routing import gates
+from memind_domain.routing.fleet import WorkerRegistry, is_healthy
 from memind_domain.scheduling import hold
 from memind_orchestrator.api.queries.context import QueryContext, QueryHandlers
 from memind_orchestrator.runtime import process
@@ -19,12 +19,13 @@ async def get_fleet(query: GetFleet, context: QueryContext) -> Fleet:
         holds = fold_all(await reading.histories(db, names, await reading.head_position(db))).values()
     now = process.now()
     return Fleet(
-        [WorkerStatus(**asdict(worker), healthy=gates.is_healthy(worker, now)) for worker in workers],
+        [WorkerStatus(**asdict(worker), healthy=is_healthy(worker, now)) for worker in workers],
         [
             WorkspaceHold(held.state.workspace, held.state.job_id, held.created_at)
             for held in holds
             if held.state.is_open
         ],
+        WorkerRegistry(workers).storage_conflicts(now),
     )
 
 

@@ -1,0 +1,107 @@
+"""The known workers: which are healthy, which workspaces they serve, and on which storage."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from itertools import combinations, islice
+
+from memind_schemas.workers import StorageConflict, Worker
+from memind_schemas.workspaces import match, overlap
+
+_MAX_NAMED = 3
+"""A conflict's explanation names at most this many storages, and this many workers on each."""
+
+_MAX_CONFLICTS = 100
+
+
+def is_healthy(worker: Worker, now: datetime) -> bool:
+    return worker.healthy_until > now
+
+
+def serves(worker: Worker, workspace: str) -> bool:
+    return worker.workspaces is None or match(worker.workspaces, workspace) is not None
+
+
+def storage_of(worker: Worker, workspace: str) -> str | None:
+    """The id of the storage on which the worker sees the workspace, if it has given one."""
+    entry = match(worker.storages if worker.workspaces is None else worker.workspaces, workspace)
+    return worker.storages.get(entry) if entry else None
+
+
+class WorkerRegistry:
+    """Each worker's latest heartbeat. Storages are indexed, so that ruling out a conflict reads no worker."""
+
+    def __init__(self, workers: Iterable[Worker] = ()) -> None:
+        self._workers: dict[str, Worker] = {}
+        self._storages: dict[str, Counter[str]] = {}
+        """By alias or pattern: how many workers, healthy or not, give each storage id for it."""
+        self._patterns: set[str] = set()
+        for worker in workers:
+            self._put(worker)
+
+    def __iter__(self) -> Iterator[Worker]:
+        return iter(self._workers.values())
+
+    def get(self, worker_id: str) -> Worker | None:
+        return self._workers.get(worker_id)
+
+    def update(self, worker: Worker, now: datetime) -> None:
+        """Store a heartbeat. Unhealthy workers are forgotten whenever a new worker appears."""
+        if worker.worker_id not in self._workers:
+            for old in [each for each in self._workers.values() if not is_healthy(each, now)]:
+                self._count(self._workers.pop(old.worker_id), -1)
+        self._put(worker)
+
+    def offers(self, executor: str, workspace: str, now: datetime) -> bool:
+        """Whether a healthy worker offers the executor in the workspace."""
+        return any(
+            executor in worker.executors and is_healthy(worker, now) and serves(worker, workspace)
+            for worker in self._workers.values()
+        )
+
+    def storage_conflict(self, workspace: str, now: datetime) -> StorageConflict | None:
+        """A conflict, if healthy workers that offer executors see the workspace on different storages."""
+        if not self._storages:
+            return None
+        entries = [workspace, *(pattern for pattern in self._patterns if match([pattern], workspace))]
+        if len({storage for entry in entries for storage in self._storages.get(entry, ())}) < 2:
+            return None
+        by_storage: defaultdict[str, list[str]] = defaultdict(list)
+        for worker in self._workers.values():
+            if worker.executors and is_healthy(worker, now) and (storage := storage_of(worker, workspace)):
+                by_storage[storage].append(worker.worker_id)
+        if len(by_storage) < 2:
+            return None
+        sides = "; ".join(
+            f"{', '.join(sorted(names)[:_MAX_NAMED])} on {storage}"
+            for storage, names in sorted(by_storage.items())[:_MAX_NAMED]
+        )
+        return StorageConflict(
+            workspace, f'workers see workspace "{workspace}" on different storages ({sides})'
+        )
+
+    def storage_conflicts(self, now: datetime) -> tuple[StorageConflict, ...]:
+        """The conflicts under any listed alias or pattern, or where two patterns overlap."""
+        overlaps = filter(None, (overlap(*pair) for pair in combinations(self._patterns, 2)))
+        conflicts = (self.storage_conflict(entry, now) for entry in sorted({*self._storages, *overlaps}))
+        return tuple(islice(filter(None, conflicts), _MAX_CONFLICTS))
+
+    def _put(self, worker: Worker) -> None:
+        old = self._workers.get(worker.worker_id)
+        self._workers[worker.worker_id] = worker
+        if old is None or old.storages != worker.storages:
+            self._count(worker, 1)
+            if old:
+                self._count(old, -1)
+
+    def _count(self, worker: Worker, change: int) -> None:
+        for entry, storage in worker.storages.items():
+            counts = self._storages.setdefault(entry, Counter())
+            counts[storage] += change
+            if not counts[storage]:
+                del counts[storage]
+            if not counts:
+                del self._storages[entry]
+                self._patterns.discard(entry)
+            elif "*" in entry:
+                self._patterns.add(entry)
