@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, cast
 
-from memind_schemas import erasure, people, portal, routing, runs, validation, workers
+from memind_schemas import erasure, output, people, portal, routing, runs, validation, workers
 from memind_schemas.base import Record, Request
 from memind_schemas.execution import ArtifactRef
 from memind_schemas.jobs import JobSnapshot
@@ -95,6 +95,7 @@ ATTEMPT_STATUS = Command(
 )
 ATTACH_ARTIFACT = Command("worker.attach", workers.AttachArtifact, ArtifactRef, "worker", "", urgent=True)
 FIND_INPUT = Command("worker.find-input", workers.FindInput, ArtifactRef, "worker", "", urgent=True)
+CHECK_LEASE = Command("worker.check-lease", output.CheckLease, output.LeasedAttempt, "worker", "")
 CONFIRM_STOPPED = Command(
     "worker.confirm-stopped",
     workers.ReleaseWorkspace,
@@ -249,6 +250,7 @@ _ALL: tuple[Command[Any, Any], ...] = (
     ATTEMPT_STATUS,
     ATTACH_ARTIFACT,
     FIND_INPUT,
+    CHECK_LEASE,
     CONFIRM_STOPPED,
     RELEASE_WORKSPACE,
     RECORD_PORTAL_EVENT,

@@ -26,6 +26,7 @@ from memind_schemas.errors import Failure, Refusal
 from memind_schemas.execution import ArtifactRef, Subject
 from memind_schemas.fields import MAX_MESSAGE_BYTES
 from memind_schemas.jobs import JobEvent, JobSnapshot
+from memind_schemas.output import CheckLease, LeasedAttempt
 from memind_schemas.plan.steps import Step
 from memind_schemas.results import AttemptReport, PrivateReport, ReportStored
 
@@ -250,6 +251,10 @@ def find_input(request: workers.FindInput, uow: UnitOfWork) -> ArtifactRef:
     return job.find_input(_job_of(request, uow).state, request)
 
 
+def check_lease(request: CheckLease, uow: UnitOfWork) -> LeasedAttempt:
+    return LeasedAttempt(job.leased_attempt(_job_of(request, uow).state, request.lease_token))
+
+
 def release_workspace(request: workers.ReleaseWorkspace, uow: UnitOfWork) -> workers.ReleaseReply:
     if uow.engine.scheduler.committed.get(request.workspace) == request.job_id:
         raise Refusal(
@@ -302,6 +307,7 @@ HANDLERS: Handlers = {
     workers.GetAttemptStatus: Handler(attempt_status),
     workers.AttachArtifact: Handler(attach, _job_stream),
     workers.FindInput: Handler(find_input, _job_stream),
+    CheckLease: Handler(check_lease, _job_stream),
     workers.ReleaseWorkspace: Handler(release_workspace),
     CheckJob: Handler(check),
 }

@@ -204,6 +204,12 @@ def attach(job: Job, token: str, artifact: ArtifactRef) -> list[JobEvent]:
     return [jobs.ArtifactAttached(artifact)]
 
 
+def leased_attempt(job: Job, token: str) -> int:
+    """The number of the attempt whose live lease has this token."""
+    _check_lease(job, token)
+    return current_attempt(job).number
+
+
 def find_input(job: Job, request: FindInput) -> ArtifactRef:
     _check_lease(job, request.lease_token)
     for artifact in (*job.dispatch.input_artifacts, job.feedback):
