@@ -6,7 +6,8 @@ from datetime import timedelta
 
 _KIT_EVENT_STREAM = re.compile(r"portal/[0-9a-f]{32}-(\d+)")
 _LEASE_ENDS = {
-    f"executor_job_{end}" for end in ("retry_scheduled", "succeeded", "failed", "timed_out", "cancelled")
+    f"executor_job_{end}"
+    for end in ("unstarted_lease_expired", "retry_scheduled", "succeeded", "failed", "timed_out", "cancelled")
 }
 
 
