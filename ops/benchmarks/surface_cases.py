@@ -41,6 +41,7 @@ class Case(NamedTuple):
 
 STORE = ""
 LONG_TASK = "a 256 KiB instruction"
+REPORT = "a report of 500 files and 16,000 characters"
 JOB = "a job of 100 reports"
 RUN = "a run of 100 observations"
 BLOB = "8 MiB"
@@ -97,6 +98,7 @@ COMMANDS = {
     "run.cancel": Case(LONG_TASK, lambda f, run: runs.CancelRun(run.run_id), SurfaceFixture.queued),
     "run.withdraw": Case(LONG_TASK, lambda f, run: runs.WithdrawRun(run.run_id), SurfaceFixture.queued),
     "run.wait": Case(RUN, lambda f: runs.WaitForRun(f.run.run_id)),
+    "run.result": Case(REPORT, lambda f, job: runs.GetResult(job.request.run_id), SurfaceFixture.committed),
     "run.delete": Case(RUN, lambda f, run: erasure.DeleteRun(run.run_id), SurfaceFixture.finished),
     "run.resolve": Case(
         PLAN, lambda f, run: plan.ResolveCall(run.run_id, 1, 1, "skip"), SurfaceFixture.halted
@@ -116,6 +118,11 @@ COMMANDS = {
     "worker.complete": Case(
         JOB, lambda f, job: workers.CompleteJob(*lease(job), "succeeded"), SurfaceFixture.started
     ),
+    "worker.commit": Case(REPORT, SurfaceFixture.commit, SurfaceFixture.started_on_copy),
+    "worker.applied": Case(
+        JOB, lambda f, job: workers.ReportApplied("bench", job.job_id, 1, True), SurfaceFixture.committed
+    ),
+    "worker.attempt-status": Case(JOB, lambda f: workers.GetAttemptStatus(f.job.job_id, 1)),
     "worker.attach": Case(BLOB, _upload, SurfaceFixture.started),
     "worker.find-input": Case(BLOB, _download, SurfaceFixture.with_input),
     "worker.confirm-stopped": Case(JOB, lambda f, hold: workers.ReleaseWorkspace(*hold), SurfaceFixture.held),

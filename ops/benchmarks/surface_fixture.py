@@ -14,10 +14,19 @@ from memind_schemas.plan.catalogue import Template, Tool, UpdateCatalogue
 from memind_schemas.plan.graph import Bounds, Edge, Node, Target
 from memind_schemas.plan.requests import CreatePlan, ResolveCall
 from memind_schemas.plan.steps import StepFailed, StepSucceeded
+from memind_schemas.results import AttemptReport, FileChange
 from memind_schemas.routing import SetRouting
 from memind_schemas.runs import StartRun
 from memind_schemas.validation import Check, ObserveValidation
-from memind_schemas.workers import ClaimJobs, CompleteJob, Heartbeat, Lease, ReportProgress, StartJob
+from memind_schemas.workers import (
+    ClaimJobs,
+    CommitJob,
+    CompleteJob,
+    Heartbeat,
+    Lease,
+    ReportProgress,
+    StartJob,
+)
 from ops import portal_events
 from ops.benchmarks.bench import Bench
 from ops.benchmarks.noop_tools import noop
@@ -161,6 +170,20 @@ class SurfaceFixture:
         await self.worker.start_job(StartJob(*lease(job)))
         for serial in range(1, self.pick(1, 100)):
             await self.worker.report_progress(ReportProgress(*lease(job), serial, message="x" * 1000))
+        return job
+
+    async def started_on_copy(self):
+        job = await self.leased()
+        await self.worker.start_job(StartJob(*lease(job), working_copy=True))
+        return job
+
+    def commit(self, job) -> CommitJob:
+        files = tuple(FileChange(f"src/pages/page-{n}.html", "modified") for n in range(self.pick(1, 500)))
+        return CommitJob(*lease(job), report=AttemptReport("x" * self.pick(100, 16_000), files, len(files)))
+
+    async def committed(self):
+        job = await self.started_on_copy()
+        await self.worker.commit_job(self.commit(job))
         return job
 
     async def with_input(self):

@@ -202,6 +202,8 @@ class ReleaseWorkspace(Request):
     job_id: Id
     attempt: Count | None = None
     """A worker sends its attempt number, so that a delayed request cannot release the hold of a later attempt."""
+    lease_token: Label | None = None
+    """Send it with `attempt`. It is needed if an earlier lease had the same number, because it expired unstarted."""
 
 
 class ReleaseReply(Record):
@@ -229,6 +231,8 @@ class WorkspaceHeld(Event):
 
     workspace: str
     job_id: str
+    lease_sha256: str | UnsetType = UNSET
+    """The digest of the attempt's lease token, if its number alone does not tell it from an earlier lease."""
 
 
 class WorkspaceReleased(Event):

@@ -1,11 +1,24 @@
 """A fake engine that is ready to run jobs."""
 
+from hashlib import sha256
 from itertools import count
 
+from memind_domain.handlers.engine_state import EngineState
 from memind_domain.handlers.routing import ConfigureGates
+from memind_domain.log.fold import fold_all
+from memind_schemas.execution import ArtifactRef
 from memind_schemas.routing import GatesConfigured, UserIds
 from memind_schemas.runs import WaitForRun
-from memind_schemas.workers import ClaimJobs, CompleteJob, Heartbeat, Lease, StartJob
+from memind_schemas.workers import (
+    AttachArtifact,
+    ClaimJobs,
+    CommitJob,
+    CompleteJob,
+    Heartbeat,
+    Lease,
+    ReportApplied,
+    StartJob,
+)
 from tests.support import ACTIVE_ROUTING
 from tests.unit.fake_engine import FakeEngine
 
@@ -39,10 +52,31 @@ class JobFixture(FakeEngine):
     def claim(self, limit=1, **options):
         return self.when(ClaimJobs("w1", next(self._claims), EXECUTORS, limit, **options)).jobs
 
-    def claim_and_start(self):
+    def claim_and_start(self, **terms):
         (claimed,) = self.claim()
-        self.when(StartJob(claimed.job_id, claimed.lease_token))
+        self.when(StartJob(claimed.job_id, claimed.lease_token, **terms))
         return claimed
+
+    def start_isolated(self, **terms):
+        return self.claim_and_start(working_copy=True, isolated=True, **terms)
+
+    def upload(self, claimed, name):
+        artifact = ArtifactRef(claimed.job_id, name, "text/plain", 1, sha256(name.encode()).hexdigest())
+        return self.when(AttachArtifact(claimed.job_id, claimed.lease_token, artifact))
+
+    def commit(self, claimed, **details):
+        return self.when(CommitJob(claimed.job_id, claimed.lease_token, **details))
+
+    def applied(self, claimed, *conflicts):
+        return self.when(ReportApplied("w1", claimed.job_id, claimed.attempt, not conflicts, conflicts))
+
+    def restart(self):
+        """Rebuild the state from the log, as a takeover does."""
+        workers, self.state = self.state.workers, EngineState(self.state.position, self.state.new_token)
+        self.state.update_workers(workers, self.now)
+        for name, stream in sorted(fold_all(self.log).items(), key=lambda pair: pair[1].position):
+            self.state.put_stream(name, stream, self.moment.clock)
+        self.state.recheck_jobs()
 
     def heartbeat(self, claimed):
         return self.when(Heartbeat("w1", EXECUTORS, (Lease(claimed.job_id, claimed.lease_token),)))

@@ -182,6 +182,18 @@ def test_a_late_release_for_one_attempt_does_not_end_the_hold_of_the_next():
     assert engine.when(ReleaseWorkspace("a", second.job_id, second.attempt)).released
 
 
+def test_a_late_release_from_a_lease_that_never_started_does_not_end_the_hold_of_the_next():
+    engine = JobFixture(active("r1", executor="goosed", workspace="a"))
+    (late,) = engine.claim()
+    engine.wait(LEASE_SECONDS)
+    second = engine.claim_and_start()
+    engine.wait(LEASE_SECONDS)
+    assert late.attempt == second.attempt
+    for token in (None, late.lease_token):
+        assert not engine.when(ReleaseWorkspace("a", late.job_id, late.attempt, token)).released
+    assert engine.when(ReleaseWorkspace("a", second.job_id, second.attempt, second.lease_token)).released
+
+
 def test_an_input_must_be_an_artifact_of_the_same_tenant():
     engine = JobFixture(active())
     claimed = engine.claim_and_start()

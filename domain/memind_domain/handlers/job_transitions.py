@@ -10,7 +10,6 @@ from memind_domain.routing import gates
 from memind_domain.scheduling import hold
 from memind_schemas.jobs import AttemptEnded, JobEvent
 from memind_schemas.plan.steps import StepResult
-from memind_schemas.workers import WorkspaceHeld
 
 
 def transition_job(
@@ -20,17 +19,16 @@ def transition_job(
     if not events:
         return before
     after, last = uow.record(job.stream_of(before.key), *events), events[-1]
-    workspace = after.state.dispatch.workspace
     if isinstance(last, AttemptEnded) and job.needs_hold(before.state, last):
         name = hold.stream_of(after.key, job.current_attempt(after.state).number)
-        uow.create(name, WorkspaceHeld(workspace, after.key))
+        uow.create(name, hold.place(after.key, after.state))
     if after.state.dispatch.step:
         plan_runs.on_job_changed(after.state, result, uow)
     elif not after.state.is_open:
         assert isinstance(last, AttemptEnded)
         end_run(after.state.run_id, run.end_with_job(after.state, last), uow)
         if after.state.commit:
-            end_deferred_runs(workspace, uow)
+            end_deferred_runs(after.state.dispatch.workspace, uow)
     return after
 
 

@@ -45,6 +45,7 @@ class Attempt(Record):
     """Whether the worker kills the agent at the lease deadline. If not, an expiry is an unconfirmed stop."""
     working_copy: bool = False
     isolated: bool = False
+    reuses_number: bool = False
     spent: bool = True
     """False once its lease has expired before it started. The next lease then has the same number."""
     stop_cause: StopCause | None = None
@@ -148,7 +149,10 @@ def evolve(job: Job | jobs.JobBlocked | None, event: jobs.JobEvent, time: dateti
     match event:
         case jobs.JobLeased():
             token = event.private.text if event.private else None
-            attempt = Attempt(event.attempt, event.worker_id, event.claim_id, event.lease_ms, token)
+            reused = job.attempt is not None and job.attempt.number == event.attempt
+            attempt = Attempt(
+                event.attempt, event.worker_id, event.claim_id, event.lease_ms, token, reuses_number=reused
+            )
             return replace(job, status="leased", reason=None, attempt=attempt)
         case jobs.JobStarted():
             return replace(

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from memind_orchestrator.cli import output
+from memind_schemas.results import MAX_CHECKS
 
-_FIELD = re.compile(r"{([\w.]+)}")
+_FIELD = re.compile(r"{([\w.\[\]]+)}")
 _WHY = "reason {reason} | closed gates: {closedGates}"
 
 _TEMPLATES = {
@@ -18,18 +19,28 @@ _TEMPLATES = {
     "workflow_run_began": "Run began",
     "workflow_run_halted": "Run halted | cause {cause}",
     "workflow_run_resumed": "Run resumed",
-    "workflow_run_finalized": f"Run {{status}} | {_WHY}",
+    "workflow_run_finalized": f"Run {{status}} | {_WHY} | Native may run: {{nativeMayRun}}",
+    "workflow_fallback_deferred": "Run waits for a committed job in its workspace | it will be {ending.status}",
     "workflow_validation_observed": "Validation {validation.verdict}",
     "handoff_concluded": "Outcome kept for the canary figures | {durationMs} ms",
     "executor_job_blocked": "Job blocked: an observe-only run executes nothing",
     "executor_job_queued": "Job queued for {dispatch.executor} in {dispatch.workspace}",
     "executor_job_leased": "Job leased to {workerId} | attempt {attempt}",
-    "executor_job_started": "Job started | fenced: {fenced}",
+    "executor_job_started": "Job started | fenced: {fenced} | working copy: {workingCopy} | isolated: {isolated}",
     "executor_job_progressed": "Progress: {progress.stage} | {progress.percent}%",
     "executor_job_artifact_attached": "Artifact {artifact.name} stored | {artifact.size} bytes",
     "executor_job_stop_requested": "Job asked to stop | cause {cause}",
     "executor_job_retry_scheduled": f"Job to be retried | {_WHY}",
     "executor_job_requeued": "Job queued again",
+    "executor_job_unstarted_lease_expired": "Lease expired before the job started: queued again, no attempt spent",
+    "executor_job_reported": "Attempt reported | files changed: {filesChangedCount} | {usage.inputTokens} tokens in"
+    " | {usage.outputTokens} out | ${usage.costUsd}",
+    "executor_job_checked": "Changes checked | "
+    + " | ".join(f"{{checks[{n}].name}}: {{checks[{n}].status}}" for n in range(MAX_CHECKS)),
+    "executor_job_discarded": "Changes of attempt {attempt} discarded",
+    "executor_job_committed": "Changes committed | on storage {storage}",
+    "executor_job_recovery_requested": "Lease expired after the commit: any worker on its storage may apply it",
+    "executor_job_applied": "Changes applied by {workerId} | all of them: {complete} | conflicts: {conflictCount}",
     "executor_job_succeeded": "Job succeeded",
     "executor_job_failed": f"Job failed | {_WHY}",
     "executor_job_timed_out": f"Job timed out | {_WHY}",

@@ -5,6 +5,7 @@ from typing import BinaryIO, get_args
 from uuid import uuid4
 
 import click
+from msgspec.structs import astuple
 
 from memind_orchestrator.cli import output, progress, watch
 from memind_orchestrator.cli.client import with_client
@@ -125,6 +126,31 @@ async def wait(client: Client, run_id: str, as_json: bool) -> None:
     output.record(run, as_json)
     if run.status != "succeeded":
         raise SystemExit(1)
+
+
+@runs.command()
+@click.argument("run_id")
+@json_option
+@with_client()
+async def result(client: Client, run_id: str, as_json: bool) -> None:
+    """Show what a run's agent did and said, its checks, and what it cost."""
+    found = await client.get_result(run_id)
+    if as_json:
+        return output.json(found)
+    facts = ["status", "reason", "native_may_run", "committed", "applied", "files_changed_count"]
+    output.table((), [(name.replace("_", " "), getattr(found, name)) for name in facts])
+    output.section(("CHANGE", "FILE"), [(each.change, each.path) for each in found.files_changed])
+    output.section(("NOT APPLIED",), [(path,) for path in found.conflicts])
+    output.section(("CHECK", "STATUS", "MS"), [astuple(check) for check in found.checks])
+    usage: list[tuple[object, ...]] = [(each.attempt, *astuple(each.usage)) for each in found.attempt_usage]
+    if found.usage and len(usage) > 1:
+        usage.append(("all", *astuple(found.usage)))
+    output.section(("ATTEMPT", "INPUT TOKENS", "OUTPUT TOKENS", "USD"), usage)
+    if found.summary:
+        click.echo("\nSUMMARY")
+        for line in found.summary.split("\n"):
+            click.echo(f"  {output.printable(line)}")  # indented, so that it cannot pose as a line above
+    return None
 
 
 @runs.command("watch")

@@ -87,7 +87,8 @@ def _show_state(replay: Replay) -> None:
         attempt = f", attempt {job.attempt} on {job.worker_id}" if job.attempt else ""
         _print_wrapped("  Job         ", f"{job.job_id}: {_status(job.status, job.reason)}{attempt}")
         for artifact in job.artifacts:
-            _print_wrapped("  Artifact    ", f"{artifact.name}, {artifact.size} bytes, {artifact.sha256}")
+            details = f"{artifact.size} bytes, {artifact.sha256}, from attempt {artifact.attempt}"
+            _print_wrapped("  Artifact    ", f"{artifact.name}, {details}")
 
 
 def _status(status: str, reason: str | None) -> str:

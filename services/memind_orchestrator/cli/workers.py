@@ -30,7 +30,8 @@ async def list_workers(client: Client, as_json: bool) -> None:
     else:
         click.echo("No workers.", err=True)
     holds = [(hold.workspace, hold.job_id, hold.since) for hold in fleet.held_workspaces]
-    return output.section(("HELD WORKSPACE", "BY JOB", "SINCE"), holds)
+    output.section(("HELD WORKSPACE", "BY JOB", "SINCE"), holds)
+    return output.section(("STORAGE CONFLICT",), [(each.explanation,) for each in fleet.storage_conflicts])
 
 
 @workers.command()
@@ -40,7 +41,10 @@ async def release(client: Client, workspace: str) -> None:
     """Free a held workspace. First make sure that the remote agent in it has stopped."""
     holds = [hold for hold in (await client.get_fleet()).held_workspaces if hold.workspace == workspace]
     if not holds:
-        raise click.ClickException(f"workspace {output.cell(workspace)} is not held")
+        raise click.ClickException(
+            f"workspace {output.cell(workspace)} is not held. If it has a committed job, that cannot be released:"
+            " start a worker that serves the workspace, to apply it"
+        )
     for hold in holds:
         await client.release_workspace(workspace, hold.job_id)
         click.echo(f"Released {workspace}, which {hold.job_id} held.")

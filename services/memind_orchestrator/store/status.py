@@ -21,8 +21,10 @@ where stream = $1 and sequence = any(array(
 ))
 order by sequence
 """
+# An active run has an open job, or is a plan run with an open execution. A run whose fallback is deferred has neither.
 _ADMISSION_COUNTS = """
-select (select count(*) from memind_orchestrator.open_streams where starts_with(stream, 'run/')),
+select (select count(*) from memind_orchestrator.open_streams
+        where stream like 'job/%:executor' or starts_with(stream, 'execution/')),
        (select count(*) from memind_orchestrator.events where type = 'workflow_run_admitted' and time > $1)
 """
 _RECORDED_AT = "select time from memind_orchestrator.events where position = $1"
@@ -39,7 +41,7 @@ async def latest_of_each_type(db: Connection, stream: str) -> list[RecordedEvent
 
 
 async def admission_counts(db: Connection, since: datetime) -> tuple[int, int]:
-    """How many runs are open, and how many were admitted after `since`. Both are exact: no projector is involved."""
+    """How many runs are active, and how many were admitted after `since`. Both are exact: no projector is involved."""
     ((open_runs, admitted),) = await db.fetch(_ADMISSION_COUNTS, since)
     return open_runs, admitted
 
