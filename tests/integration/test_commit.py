@@ -5,7 +5,9 @@ import json
 import aiohttp
 import pytest
 
+from memind_schemas.reads import GET_STATUS
 from memind_schemas.results import AttemptReport, CheckResult, FileChange, Usage
+from memind_schemas.status import GetStatus
 from memind_schemas.workers import (
     ClaimJobs,
     CommitJob,
@@ -80,7 +82,8 @@ async def test_a_commit_survives_the_engine_and_its_worker(new_stack):
             await admin.withdraw_run(declined.run_id)
         with refused("run_not_terminal"):
             await admin.release_workspace("site-a", run.job_id)
-        assert "1 of " in stack.cli("status").stdout  # the deferred run takes no admission place
+        gates = {each.gate: each.detail for each in (await admin.read(GET_STATUS, GetStatus())).gates}
+        assert gates["admission"].startswith("1 of ")  # the deferred run takes no place
 
         await worker.report_applied(ReportApplied("w2", run.job_id, 1, True))
         assert (await admin.wait_for_run(run.run_id, timeout=30)).status == "succeeded"

@@ -8,7 +8,7 @@ from memind_domain.handlers.routing import ConfigureGates
 from memind_domain.log.fold import fold_all
 from memind_schemas.execution import ArtifactRef
 from memind_schemas.routing import GatesConfigured, UserIds
-from memind_schemas.runs import WaitForRun
+from memind_schemas.runs import RunAdmitted, WaitForRun
 from memind_schemas.workers import (
     AttachArtifact,
     ClaimJobs,
@@ -74,8 +74,12 @@ class JobFixture(FakeEngine):
         """Rebuild the state from the log, as a takeover does."""
         workers, self.state = self.state.workers, EngineState(self.state.position, self.state.new_token)
         self.state.update_workers(workers, self.now)
+        for each in self.log:
+            if isinstance(each.event, RunAdmitted):
+                self.state.admissions.add_admission(each.time)
         for name, stream in sorted(fold_all(self.log).items(), key=lambda pair: pair[1].position):
-            self.state.put_stream(name, stream, self.moment.clock)
+            if getattr(stream.state, "is_open", False):
+                self.state.put_stream(name, stream, self.moment.clock)
         self.state.recheck_jobs()
 
     def heartbeat(self, claimed):

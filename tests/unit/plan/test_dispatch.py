@@ -8,7 +8,6 @@ from hypothesis import settings
 from hypothesis import strategies as st
 
 from memind_domain.handlers import authoring
-from memind_domain.handlers.engine_state import EngineState
 from memind_domain.handlers.optimistic import OptimisticUnitOfWork
 from memind_domain.handlers.plans import AppendIfUnchanged
 from memind_domain.job import Job
@@ -64,13 +63,19 @@ class PlanEngine(JobFixture):
     def succeed(self, claimed):
         return self.complete(claimed, **{"result": StepSucceeded({})} if claimed.request.step else {})
 
-    def restart(self):
-        workers = self.state.workers
-        self.state = EngineState(self.state.position, self.state.new_token)
-        self.state.workers = workers
-        for name, stream in sorted(fold_all(self.log).items(), key=lambda pair: pair[1].position):
-            if getattr(stream.state, "is_open", False):
-                self.state.put_stream(name, stream, self.moment.clock)
+
+def test_a_withdrawn_plan_run_is_declined_only_once_the_committed_job_in_its_workspace_has_ended():
+    engine = PlanEngine()
+    engine.when(active("code", workspace=given.TARGET.workspace))
+    claimed = engine.start_isolated()
+    engine.commit(claimed)
+    engine.start_plan("p1")
+    for _ in range(2):
+        with refused("already_started", "wait"):
+            engine.when(WithdrawRun("p1"))
+    assert engine.outcome("p1") == ("waiting", None)
+    engine.applied(claimed)
+    assert (engine.outcome("p1"), engine.claim()) == (("declined", "withdrawn"), [])
 
 
 def test_admission_counts_a_plan_run_once_however_many_steps_are_running():
