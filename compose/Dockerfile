@@ -19,6 +19,7 @@ USER root
 RUN apt-get update \
  && apt-get install -y --no-install-recommends git \
  && rm -rf /var/lib/apt/lists/* \
+ && install -d -m 1777 /copies \
  && pip install --no-cache-dir uv==0.14.0
 
 FROM worker AS aider

@@ -62,6 +62,8 @@ networks:
 volumes:
   postgres: {}
   nats: {}
+  aider-copies: {}
+  openhands-copies: {}
 
 services:
   postgres:
@@ -138,6 +140,7 @@ services:
       MODEL_API_KEY: ${AIDER_API_KEY:-}
     volumes:
       - ./workers/aider.toml:/etc/memind/worker.toml:ro
+      - aider-copies:/copies
       - ./workspaces:/workspaces
 
   openhands:
@@ -149,6 +152,7 @@ services:
       MODEL_API_KEY: ${OPENHANDS_API_KEY:-}
     volumes:
       - ./workers/openhands.toml:/etc/memind/worker.toml:ro
+      - openhands-copies:/copies
       - ./workspaces:/workspaces
 
   # ops/generate writes the rest: a projector for each read model.

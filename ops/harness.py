@@ -140,9 +140,11 @@ class Stack:
         """Start a real worker with only the worker token, wait until it is ready, and drain it on exit."""
         log = config.with_name(f"worker-{new_id()}.log")
         known = {name: self.setting(name) for name in ("url", "nats_url", "worker_token")}
+        cache = {"XDG_CACHE_HOME": str(self.data_dir.with_name("cache"))}  # for the working copies
+        environment = clean_environment(**known) | cache | environment
         with log.open("wb") as output:
             argv = [self.command, "worker", "--config", config]
-            worker = subprocess.Popen(argv, env=clean_environment(**known) | environment, stderr=output)  # noqa: ASYNC220
+            worker = subprocess.Popen(argv, env=environment, stderr=output)  # noqa: ASYNC220
         try:
             while "worker_ready" not in log.read_text():
                 if worker.poll() is not None:

@@ -1,5 +1,7 @@
 import pytest
 
+from memind_orchestrator.worker.aliases import Workspaces
+from memind_orchestrator.worker.assignment import JobEnded
 from memind_orchestrator.worker.config import load_config
 from memind_schemas.errors import SetupError
 
@@ -29,7 +31,7 @@ def load(tmp_path, monkeypatch):
 def test_the_defaults_are_one_confined_job_at_a_time(load, tmp_path):
     config = load(VALID)
     assert (config.id, config.concurrency, config.confinement) == (None, 1, "bubblewrap")
-    assert config.workspaces == {"site": tmp_path / "root/site"}
+    assert config.workspaces["site"].folder == tmp_path / "root/site"
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig"])
@@ -44,6 +46,41 @@ def test_letter_case_is_ignored_in_keys_and_kept_in_names(load):
     )
     assert list(config.workspaces) == ["Site-A"]
     assert config.adapters["command"].env == {"MixedCase": "x"}
+
+
+def test_a_workspace_takes_the_rules_that_it_does_not_set_from_the_top_of_the_file(load):
+    text = (
+        'verify = [["make"]]\nexclude = ["*.log"]\n' + TOP + SITE + 'other = {Path = "other", Verify = []}\n'
+    )
+    site, other = (each.settings for each in load(text + COMMAND).workspaces.values())
+    assert (site.verify, site.exclude) == ([["make"]], ["*.log"])
+    assert (other.verify, other.exclude) == ([], ["*.log"])
+
+
+def test_a_pattern_serves_folders_that_appear_later(load, tmp_path):
+    special = 'site-2 = {path = "site-2", exclude = ["x"]}\n'
+    workspaces = Workspaces(load(TOP + '[workspaces]\n"site-*" = "site-*"\n' + special + COMMAND).workspaces)
+    (tmp_path / "root/site-new").mkdir()
+    assert workspaces.locate("site-new").folder == tmp_path / "root/site-new"
+    assert workspaces.locate("site-2").settings.exclude == ["x"]
+    assert {folder.name for folder in workspaces.folders()} == {"site-2", "site-new"}
+
+
+@pytest.mark.parametrize(
+    ("alias", "code"),
+    [
+        ("w-..", "unknown_workspace"),
+        ("w-.", "unknown_workspace"),
+        ("w-", "unknown_workspace"),
+        ("w-link", "workspace_unavailable"),
+        ("w-absent", "workspace_unavailable"),
+    ],
+)
+def test_a_pattern_reaches_nothing_but_its_own_folders(load, alias, code):
+    workspaces = Workspaces(load(TOP + 'workspaces."w-*" = "*"\n' + COMMAND).workspaces)
+    with pytest.raises(JobEnded) as ended:
+        workspaces.locate(alias)
+    assert ended.value.result.error_code == code
 
 
 def test_a_program_is_found_beside_the_file(load, tmp_path):
@@ -83,6 +120,16 @@ def test_an_adapter_that_is_off_needs_neither_program_nor_key(load):
             "workspaces.inner: .* overlaps",
         ),
         (TOP + SITE + 'same = "site"\n' + COMMAND, "workspaces.same: .* overlaps"),
+        ('verify = ["pytest -q"]\n' + VALID, "verify.0: each check is a list of words"),
+        ('copies.dir = "root/site/copies"\n' + VALID, "workspaces.site: .* overlaps"),
+        (TOP + 'workspaces.a = {path = "site", read_only = ["../x"]}\n' + COMMAND, "inside the workspace"),
+        (VALID + "in_place = true\nisolated = true\n", "cannot be isolated"),
+        (TOP + 'workspaces."a-*" = "site"\n' + COMMAND, "must have one"),
+        (TOP + 'workspaces."a-*-*" = "a-*-*"\n' + COMMAND, "should match pattern"),
+        (TOP + 'workspaces."a-*" = "*/../.."\n' + COMMAND, "outside the root"),
+        (TOP + SITE + '"a-*" = "site/*"\n' + COMMAND, "workspaces.site: .* overlaps"),
+        (TOP + 'workspaces = {"a-*" = "site-*", "b-*" = "si*"}\n' + COMMAND, "overlaps the workspace b-"),
+        ('root = "."\nworkspaces."*" = "*"\n' + COMMAND, "overlaps .*worker.toml"),
         (TOP + SITE + 'SITE = "other"\n' + COMMAND, "workspaces.SITE: .* given twice"),
     ],
 )

@@ -1,4 +1,4 @@
-"""An agent's job from its claim to its completion: its inputs, its progress and its artifacts."""
+"""An agent's attempt as the engine sees it: its inputs, progress and artifacts, and its commit or completion."""
 
 import asyncio
 from contextlib import suppress
@@ -9,67 +9,90 @@ from memind_orchestrator.client import Client
 from memind_orchestrator.runtime.process import log
 from memind_orchestrator.runtime.retry import retry_forever
 from memind_orchestrator.worker.adapter_runner import AdapterRunner
-from memind_orchestrator.worker.assignment import Assignment, Result
+from memind_orchestrator.worker.assignment import LEASE_LAPSED, STOPPED, Assignment, Result
 from memind_orchestrator.worker.attempt import JobAttempt
+from memind_orchestrator.worker.journals import Journals
+from memind_orchestrator.worker.pipeline import Guarantees
+from memind_orchestrator.worker.workspace import Journal
 from memind_schemas.errors import Refusal
 from memind_schemas.execution import MAX_ARTIFACTS, ArtifactRef
-from memind_schemas.workers import (
-    MAX_PROGRESS_REPORTS,
-    ClaimedJob,
-    CompleteJob,
-    Outcome,
-    ReportProgress,
-)
+from memind_schemas.results import AttemptReport
+from memind_schemas.workers import MAX_PROGRESS_REPORTS, ClaimedJob, CommitJob, CompleteJob, ReportProgress
 
+MAX_FEEDBACK_CHARACTERS = 16_000
 _UPLOAD_SECONDS = 300
 
 
 class AgentAttempt(JobAttempt):
-    def __init__(self, client: Client, runner: AdapterRunner, claimed: ClaimedJob) -> None:
-        super().__init__(client, claimed, fenced=runner.adapters[claimed.request.executor].fenced)
+    def __init__(
+        self, client: Client, runner: AdapterRunner, journals: Journals, claimed: ClaimedJob
+    ) -> None:
+        super().__init__(client, claimed, fenced=runner.executors[claimed.request.executor].adapter.fenced)
         self._runner = runner
+        self._journals = journals
         self._latest_progress: str | None = None
         self._reporter: asyncio.Task[None] | None = None
 
     async def run(self) -> None:
         try:
-            inputs = await self._fetch_inputs()
+            assignment = await self._assignment()
         except Refusal as refusal:
             log.warning("input_unavailable", job=self.lease.job_id, cause=refusal.message)
             return await self._complete(Result("failed", "input_unavailable", retryable=True))
-        if not await self._start():
-            return None
         try:
-            result = await self._runner.run(self._assignment(inputs))
+            outcome = await self._runner.run(assignment, self._start_with)
         finally:
             if self._reporter:
                 self._reporter.cancel()
-        if result.outcome == "stopped" and self._stopped_as:
-            result = replace(
-                self._stopped_as, confirmed_stopped=result.confirmed_stopped, artifacts=result.artifacts
-            )
-        return await self._complete(result)
+        if outcome is None:
+            return None
+        result, report, journal = outcome
+        artifacts = await self._upload(result)
+        if journal and (uncommitted := await self._commit(journal, artifacts, report)):
+            result = uncommitted
+        elif journal:
+            return await self._journals.apply(journal)
+        return await self._complete(result, artifacts, report)
 
-    async def _fetch_inputs(self) -> list[tuple[str, bytes]]:
-        """Before the start, so that a failure here leaves the task to Native."""
-        inputs = self._claimed.request.input_artifacts
-        names = [artifact.name for artifact in inputs]
-        return [
-            (
-                name if names.count(name) == 1 else f"{number}-{name}",
-                await self._client.fetch_input(self.lease, artifact),
-            )
-            for number, (name, artifact) in enumerate(zip(names, inputs, strict=True), 1)
-        ]
+    async def _start_with(self, guarantees: Guarantees) -> bool:
+        return await self._start(**guarantees._asdict())
 
-    def _assignment(self, inputs: list[tuple[str, bytes]]) -> Assignment:
+    async def _commit(
+        self, journal: Journal, artifacts: tuple[ArtifactRef, ...], report: AttemptReport
+    ) -> Result | None:
+        """None once the engine has committed the attempt. Otherwise, how the attempt ends instead."""
+        commit = CommitJob(self.lease.job_id, self.lease.lease_token, artifacts, report)
+        try:
+            await retry_forever("job_commit", partial(self._client.commit_job, commit))
+        except Refusal as refusal:
+            log.info("job_not_committed", job=self.lease.job_id, cause=refusal.message)
+            if refusal.code not in ("stop_requested", "lease_lost"):
+                # An earlier try may have been committed, so the journal stays. If it was, the engine
+                # refuses the completion, and has the journal applied once the lease has expired.
+                return Result("failed", "worker_error", retryable=True)
+            await asyncio.to_thread(journal.delete)
+            return STOPPED if refusal.code == "stop_requested" else LEASE_LAPSED
+        return None
+
+    async def _assignment(self) -> Assignment:
+        """Inputs are fetched before the start, so that a failure here leaves the task to Native."""
         request = self._claimed.request
+        fetch = partial(self._client.fetch_input, self.lease)
+        names = [artifact.name for artifact in request.input_artifacts]
+        inputs = [
+            (name if names.count(name) == 1 else f"{number}-{name}", await fetch(artifact))
+            for number, (name, artifact) in enumerate(zip(names, request.input_artifacts, strict=True), 1)
+        ]
+        feedback = (await fetch(request.feedback)).decode(errors="replace") if request.feedback else ""
         return Assignment(
             job_id=request.job_id,
             attempt=self._claimed.attempt,
             executor=request.executor,
             workspace=request.workspace,
             instruction=request.instruction,
+            feedback=feedback[-MAX_FEEDBACK_CHARACTERS:],
+            apply=request.apply,
+            allow_no_changes=request.allow_no_changes,
             cancel_grace=request.cancel_grace_ms / 1000,
             inputs=inputs,
             progress=self._note_progress,
@@ -92,30 +115,32 @@ class AgentAttempt(JobAttempt):
                 await self._client.report_progress(report)
             await asyncio.sleep(1.07**serial)
 
-    async def _complete(self, result: Result) -> None:
-        outcome: Outcome = "cancelled" if result.outcome == "stopped" else result.outcome
+    async def _complete(
+        self, result: Result, artifacts: tuple[ArtifactRef, ...] = (), report: AttemptReport | None = None
+    ) -> None:
+        if result.outcome == "stopped" and self._stopped_as:
+            result = replace(self._stopped_as, confirmed_stopped=result.confirmed_stopped)
+        outcome = "cancelled" if result.outcome == "stopped" else result.outcome
         completion = CompleteJob(
             self.lease.job_id,
             self.lease.lease_token,
             "failed" if result.retryable else outcome,
             result.retryable,
             result.error_code,
-            await self._upload(result) if result.artifacts else (),
+            artifacts,
             result.confirmed_stopped,
+            report=report,
         )
         await self._send(completion)
 
     async def _upload(self, result: Result) -> tuple[ArtifactRef, ...]:
-        """The work is done either way, so an artifact that cannot be stored does not fail the job."""
+        """An artifact that cannot be stored does not fail the job."""
         stored = []
         for artifact in result.artifacts[:MAX_ARTIFACTS]:
+            upload = partial(self._client.upload_artifact, self.lease, *artifact)
             try:
                 async with asyncio.timeout(_UPLOAD_SECONDS):
-                    stored.append(
-                        await retry_forever(
-                            "upload", partial(self._client.upload_artifact, self.lease, *artifact)
-                        )
-                    )
+                    stored.append(await retry_forever("upload", upload))
             except (Refusal, TimeoutError) as error:
                 log.warning("artifact_lost", job=self.lease.job_id, name=artifact.name, cause=str(error))
         return tuple(stored)

@@ -18,6 +18,11 @@ class Assignment:
     executor: str
     workspace: str
     instruction: str
+    feedback: str = ""
+    """The end of the output of the check that failed the previous attempt."""
+    apply: bool = True
+    """False for a proposal."""
+    allow_no_changes: bool = False
     cancel_grace: float
     """Seconds between SIGTERM and SIGKILL."""
     inputs: Sequence[tuple[str, bytes]] = ()
@@ -38,7 +43,7 @@ class Result:
     error_code: str | None = None
     retryable: bool = False
     confirmed_stopped: bool = True
-    """False when something may still be writing to the workspace."""
+    """False when something may still be writing to the working copy."""
     artifacts: tuple[Artifact, ...] = ()
 
     def __post_init__(self) -> None:

@@ -28,6 +28,7 @@ class JobAttempt(ABC):
         self._client = client
         self._claimed = claimed
         self._fenced = fenced
+        self._may_leave_hold = False
         self._stop = asyncio.Event()
         self._stopped_as: Result | None = None
         self._lease_deadline = LeaseDeadline(time.monotonic() + claimed.lease_ms / 1000)
@@ -62,11 +63,11 @@ class JobAttempt(ABC):
     def _request_stop(self) -> None:
         self._stop.set()
 
-    async def _start(self) -> bool:
+    async def _start(self, *, working_copy: bool = False, isolated: bool = False) -> bool:
         """Whether the engine lets the job be launched."""
-        asked_at = time.monotonic()
+        asked_at, self._may_leave_hold = time.monotonic(), not (self._fenced or working_copy)
         try:
-            start = StartJob(self.lease.job_id, self.lease.lease_token, self._fenced)
+            start = StartJob(self.lease.job_id, self.lease.lease_token, self._fenced, working_copy, isolated)
             await retry_forever("job_start", partial(self._client.start_job, start))
         except Refusal as refusal:
             log.info("job_not_started", job=self.lease.job_id, cause=refusal.message)
@@ -93,7 +94,7 @@ class JobAttempt(ABC):
                 )
 
     async def _confirm_stopped(self) -> None:
-        """End the hold that the engine puts on a workspace when an unfenced agent's lease expires."""
-        if not self._fenced:
+        """End the hold that the engine puts on a workspace when the lease of unfenced, in-place work expires."""
+        if self._may_leave_hold:
             release = ReleaseWorkspace(self._claimed.request.workspace, self.lease.job_id, self.attempt)
             await retry_forever("workspace_release", partial(self._client.send, CONFIRM_STOPPED, release))

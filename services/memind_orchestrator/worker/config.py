@@ -4,7 +4,6 @@ import tempfile
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -12,24 +11,41 @@ from pydantic import AfterValidator, Field, ValidationError
 from pydantic_core import ErrorDetails
 
 from memind_orchestrator.worker.adapters.registry import adapter_class
-from memind_orchestrator.worker.settings import AdapterSettings, ExistingPath, Table, fold_keys
-from memind_orchestrator.worker.steps.settings import PlanSettings
-from memind_orchestrator.worker.workspaces import check_workspace, data_directories
+from memind_orchestrator.worker.aliases import (
+    Workspace,
+    check_folder,
+    data_directories,
+    overlap,
+    overlapping_entries,
+)
+from memind_orchestrator.worker.plan_settings import PlanSettings
+from memind_orchestrator.worker.settings import (
+    AdapterSettings,
+    CheckSettings,
+    CopySettings,
+    ExistingPath,
+    WorkspaceRules,
+    WorkspaceSettings,
+    fold_keys,
+)
 from memind_schemas.errors import SetupError
 
 Confinement = Literal["bubblewrap", "container"]
+AliasOrPattern = Annotated[
+    str, Field(min_length=1, max_length=128, pattern=r"^[A-Za-z0-9_.:-]*\*?[A-Za-z0-9_.:-]*$")
+]
 
 
-class WorkerFile(Table):
+class WorkerFile(WorkspaceRules):
     id: str | None = Field(default=None, pattern=r"^[\w.:@-]{1,128}$")
     concurrency: int = Field(default=1, ge=1, le=1024, strict=True)
     root: ExistingPath
     confinement: Confinement = "bubblewrap"
-    workspaces: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_.:-]{1,128}$")], Path] = Field(
-        min_length=1, max_length=4096
-    )
+    workspaces: dict[AliasOrPattern, WorkspaceSettings] = Field(min_length=1, max_length=4096)
     adapters: Annotated[dict[str, dict[str, Any]], AfterValidator(fold_keys)] = Field(default_factory=dict)
     plans: PlanSettings | None = None
+    copies: CopySettings = Field(default_factory=CopySettings)
+    checks: CheckSettings = CheckSettings()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,12 +54,15 @@ class WorkerConfig:
     id: str | None
     concurrency: int
     confinement: Confinement
-    workspaces: Mapping[str, Path]
-    """Aliases as written, and their directories with every link resolved."""
+    workspaces: Mapping[str, Workspace]
+    """By alias or pattern, as written."""
     adapters: Mapping[str, AdapterSettings]
     """The enabled ones only."""
     plans: PlanSettings | None
-    data_directories: tuple[Path, ...]
+    copies: CopySettings
+    checks: CheckSettings
+    private_directories: tuple[Path, ...]
+    """The orchestrator's data directories, which no agent may reach."""
 
 
 def load_config(file: Path, data_dir: Path | None = None) -> WorkerConfig:
@@ -55,7 +74,8 @@ def load_config(file: Path, data_dir: Path | None = None) -> WorkerConfig:
         raise _explain(file, error.errors()) from None
     private = (*data_directories(), *([data_dir.resolve()] if data_dir else []))
     tool_files = [path.resolve() for path in top.plans.tool_files] if top.plans else []
-    workspaces = _workspaces(file, top, (*private, *tool_files, file.resolve()))
+    copies = top.copies.model_copy(update={"dir": top.copies.dir.resolve()})
+    workspaces = _workspaces(file, top, (*private, *tool_files, file.resolve(), copies.dir))
     tables = {name: _adapter(file, name, table) for name, table in top.adapters.items()}
     adapters = {name: settings for name, settings in tables.items() if settings and settings.enabled}
     if not adapters and top.plans is None:
@@ -70,7 +90,9 @@ def load_config(file: Path, data_dir: Path | None = None) -> WorkerConfig:
         workspaces=workspaces,
         adapters=adapters,
         plans=top.plans,
-        data_directories=private,
+        copies=copies,
+        checks=top.checks,
+        private_directories=private,
     )
 
 
@@ -85,23 +107,24 @@ def _read(file: Path) -> dict[str, Any]:
         raise SetupError(f"{file}: not valid TOML: {error}") from None
 
 
-def _workspaces(file: Path, top: WorkerFile, private: Sequence[Path]) -> dict[str, Path]:
+def _workspaces(file: Path, top: WorkerFile, off_limits: Sequence[Path]) -> dict[str, Workspace]:
     root, temporary = top.root.resolve(), Path(tempfile.gettempdir()).resolve()
-    checked: dict[str, Path] = {}
+    defaults = top.model_dump(include=set(WorkspaceRules.model_fields))
+    checked: dict[str, Workspace] = {}
     spelt: dict[str, str] = {}
-    for alias, path in top.workspaces.items():
+    for alias, own in top.workspaces.items():
         try:
-            checked[alias] = real = check_workspace(root / path.expanduser(), root, private)
-            if temporary.is_relative_to(real):
-                raise ValueError(f"{real} holds the temporary files of every job; set TMPDIR elsewhere")
+            folder = check_folder(alias, root / own.path.expanduser(), root, off_limits)
+            if len(temporary.parts) >= len(folder.parts) and overlap(temporary, folder):
+                raise ValueError(f"{folder} holds the temporary files of every job; set TMPDIR elsewhere")
             if spelt.setdefault(alias.lower(), alias) != alias:
                 raise ValueError(f'"{alias}" is given twice, in different letter case')
         except (ValueError, RuntimeError, OSError) as error:
             raise SetupError(f"{file}: workspaces.{alias}: {error}") from None
-    # Aliases that overlapped would let two jobs into one directory at a time. Sorted, they are neighbours.
-    for outer, inner in pairwise(sorted(checked, key=lambda alias: checked[alias].parts)):
-        if checked[inner].is_relative_to(checked[outer]):
-            raise SetupError(f"{file}: workspaces.{inner}: {checked[inner]} overlaps the workspace {outer}")
+        inherited = {key: value for key, value in defaults.items() if key not in own.model_fields_set}
+        checked[alias] = Workspace(folder, own.model_copy(update=inherited))
+    for one, other in overlapping_entries({alias: each.folder for alias, each in checked.items()}):
+        raise SetupError(f"{file}: workspaces.{one}: {checked[one].folder} overlaps the workspace {other}")
     return checked
 
 

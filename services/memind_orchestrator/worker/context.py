@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from memind_orchestrator.worker.assignment import STOPPED, Assignment, JobEnded, job_failure
 from memind_orchestrator.worker.job_log import JobLog
 from memind_orchestrator.worker.redaction import Redactor
+from memind_schemas.results import Usage
 
 T = TypeVar("T")
 
@@ -22,10 +23,33 @@ PROGRESS_PER_SECOND = 1
 
 
 class JobContext:
-    def __init__(self, assignment: Assignment, workspace: Path, log: JobLog, redactor: Redactor) -> None:
+    def __init__(
+        self,
+        assignment: Assignment,
+        log: JobLog,
+        redactor: Redactor,
+        *,
+        source: Path,
+        workspace: Path,
+        copies_dir: Path | None,
+        mounted: bool,
+        read_only: Sequence[Path],
+    ) -> None:
         self.assignment = assignment
-        self.workspace = workspace
         self.log = log
+        self.workspace = workspace
+        """The folder to work in: the working copy, unless the adapter runs in place."""
+        self.source = source
+        """The real workspace. An adapter never writes to it."""
+        self.copies_dir = copies_dir
+        """The folder that holds every working copy."""
+        self.program_workspace = source if mounted else workspace
+        """The path at which a launched program finds `workspace`."""
+        self.read_only = read_only
+        """Folders that the copy leaves out, and that the sandbox shows instead."""
+        self.summary: str | None = None
+        """The agent's last message, if the adapter knows it."""
+        self.usage: Usage | None = None
         self._redactor = redactor
         self._scratch: Path | None = None
         self._progress_spent_until = 0.0
@@ -37,9 +61,12 @@ class JobContext:
         if spent_until - now > PROGRESS_BURST / PROGRESS_PER_SECOND or not text.strip():
             return
         self._progress_spent_until = spent_until
-        start = text[: MAX_PROGRESS_BYTES + self._redactor.margin].encode(errors="replace")
-        line = self._redactor.redact(start)[:MAX_PROGRESS_BYTES].decode(errors="ignore")
+        start = self.redact(text[: MAX_PROGRESS_BYTES + self._redactor.margin])
+        line = start.encode()[:MAX_PROGRESS_BYTES].decode(errors="ignore")
         self.assignment.progress("".join(c if c.isprintable() else " " for c in line).strip())
+
+    def redact(self, text: str) -> str:
+        return self._redactor.redact(text.encode(errors="replace")).decode(errors="replace")
 
     async def unless_stopped(self, work: Coroutine[Any, Any, T]) -> T:
         """Await `work`; if the job is stopped first, cancel it and raise JobEnded."""

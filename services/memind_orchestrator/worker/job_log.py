@@ -1,11 +1,15 @@
 """A job's output, bounded in memory: its start and its end, with the middle counted and dropped."""
 
+import asyncio
+
 from memind_orchestrator.worker.redaction import Redactor
 
 MAX_TEXT_BYTES = 4 * 1024 * 1024
 """The limit on a log or a diff. The api accepts larger artifacts."""
 HEAD_BYTES = MAX_TEXT_BYTES // 4
 TAIL_BYTES = MAX_TEXT_BYTES - HEAD_BYTES
+# Redacting a longer log on the event loop would delay the worker's heartbeats.
+_INLINE_BYTES = 64 * 1024
 
 
 class JobLog:
@@ -25,7 +29,12 @@ class JobLog:
         gap = "\n" if self._kept and not self._kept.endswith(b"\n") else ""
         self.write(f"{gap}[worker] {text}\n".encode(errors="replace"))
 
-    def render(self, redactor: Redactor) -> bytes:
+    async def render(self, redactor: Redactor) -> bytes:
+        if self.size <= _INLINE_BYTES:
+            return self._render(redactor)
+        return await asyncio.to_thread(self._render, redactor)
+
+    def _render(self, redactor: Redactor) -> bytes:
         if self.size <= MAX_TEXT_BYTES:
             return redactor.redact(bytes(self._kept))
         head = redactor.redact(bytes(self._kept[:HEAD_BYTES]))[: -redactor.margin]

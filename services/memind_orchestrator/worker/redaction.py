@@ -11,7 +11,8 @@ MASK = b"[secret]"
 KNOWN_SHAPES = [
     re.compile(shape)
     for shape in (
-        rb"sk-(?<![\w-]sk-)[\w-]{20,}",
+        # A key has a long unbroken run, or capitals among digits. A CSS class like `sk-fading-circle` has neither.
+        rb"sk-(?<![\w-]sk-)(?=[\w-]{0,64}?[A-Za-z0-9]{20}|(?=[\w-]{0,64}?[A-Z])[\w-]{0,64}?\d)[\w-]{20,}",
         rb"gh[pousr]_[A-Za-z0-9]{30,}",
         rb"github_pat_\w{30,}",
         rb"AKIA[A-Z0-9]{16}",

@@ -3,6 +3,7 @@
 import asyncio
 import socket
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 from pathlib import Path
@@ -18,7 +19,10 @@ from memind_orchestrator.worker.adapter_runner import AdapterRunner
 from memind_orchestrator.worker.agent_attempt import AgentAttempt
 from memind_orchestrator.worker.attempt import JobAttempt
 from memind_orchestrator.worker.config import WorkerConfig, load_config
+from memind_orchestrator.worker.journals import Journals
 from memind_orchestrator.worker.steps.service import StepAttempt, StepService, serving_steps
+from memind_orchestrator.worker.threads import in_thread
+from memind_orchestrator.worker.workspace import WorkspaceError
 from memind_schemas.errors import TRANSIENT, Refusal
 from memind_schemas.workers import (
     MAX_JOBS_PER_CLAIM,
@@ -35,12 +39,19 @@ HEARTBEAT_SECONDS = 0.4
 CLAIM_WAIT_MS = 5000
 """How long a claim waits for a job, and so how long a dead worker can still be leased one."""
 
+SWEEP_SECONDS = 60
+"""The interval at which unused copies, and the journals of ended attempts, are deleted."""
+
+_STORAGE_SECONDS = 2
+_SPARE_THREADS = 8
 _REPLY_SECONDS = 2
 _DEREGISTER_SECONDS = 5
 
 
 async def serve(file: Path, data_dir: Path | None, stop: asyncio.Event) -> None:
     config = load_config(file, data_dir)
+    # Any job may be copying a workspace, and must not make another wait for a thread.
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(config.concurrency + _SPARE_THREADS))
     async with (
         Client.from_env("worker", data_dir=data_dir) as client,
         AdapterRunner(config, client.token) as runner,
@@ -62,9 +73,12 @@ class Worker:
         self._steps = steps
         self._concurrency = config.concurrency
         self._id = config.id or f"{socket.gethostname()}-{uuid4().hex[:8]}"
-        self._executors = (*runner.adapters, *(steps.executors if steps else ()))
+        self._executors = (*runner.executors, *(steps.executors if steps else ()))
         self._workspaces = tuple(config.workspaces)
-        self._attempts: set[JobAttempt] = set()
+        self._storages = runner.workspaces.storages()
+        self._journals = Journals(client, self._id, runner.workspaces)
+        self._attempts: list[JobAttempt] = []
+        """Oldest first."""
         self._job_ended = asyncio.Event()
         self._open_claim: ClaimJobs | None = None
 
@@ -73,7 +87,8 @@ class Worker:
         if not await unless_stopped(stop, retry_forever("heartbeat", self._heartbeat)):
             return
         log.info("worker_ready", worker=self._id, executors=self._executors, workspaces=len(self._workspaces))
-        async with background(self._heartbeat_forever()), asyncio.TaskGroup() as jobs:
+        upkeep = (self._journals.recover_forever(), self._sweep_forever(), self._watch_storages())
+        async with background(self._heartbeat_forever(), *upkeep), asyncio.TaskGroup() as jobs:
             await unless_stopped(stop, self._claim_forever(jobs))
             stop.clear()
             log.info("worker_draining", jobs=len(self._attempts))
@@ -114,13 +129,13 @@ class Worker:
     def _start_attempts(self, claim: ClaimReply, jobs: asyncio.TaskGroup) -> None:
         for claimed in claim.jobs:
             self._open_claim = None
-            self._attempts.add(attempt := self._new_attempt(claimed))
+            self._attempts.append(attempt := self._new_attempt(claimed))
             jobs.create_task(self._run_attempt(attempt, claimed.request))
 
     def _new_attempt(self, claimed: ClaimedJob) -> JobAttempt:
         if self._steps and claimed.request.step:
             return StepAttempt(self._client, self._steps, claimed, claimed.request.step)
-        return AgentAttempt(self._client, self._runner, claimed)
+        return AgentAttempt(self._client, self._runner, self._journals, claimed)
 
     async def _run_attempt(self, attempt: JobAttempt, request: JobRequest) -> None:
         try:
@@ -129,6 +144,22 @@ class Worker:
         finally:
             self._attempts.remove(attempt)
             self._job_ended.set()
+
+    async def _sweep_forever(self) -> None:
+        while True:
+            await self._journals.sweep()
+            try:
+                if copies := self._runner.copies:
+                    await in_thread(copies.sweep)
+            except WorkspaceError as error:
+                log.warning("copies_not_swept", cause=str(error))
+            await asyncio.sleep(SWEEP_SECONDS)
+
+    async def _watch_storages(self) -> None:
+        """A workspace that is cloned again has a new id, and every worker must come to report the same one."""
+        while True:
+            await asyncio.sleep(_STORAGE_SECONDS)
+            self._storages = await asyncio.to_thread(self._runner.workspaces.storages)
 
     async def _heartbeat_forever(self) -> None:
         """Heartbeats overlap, because a busy engine may be slow to answer one."""
@@ -160,10 +191,13 @@ class Worker:
     async def _heartbeat(self) -> float:
         """Returns the time by which an idle worker must send the next one."""
         # The reply names jobs, not leases. Listing an old lease would report the job's new attempt as lost.
-        latest = {each.lease.job_id: each for each in sorted(self._attempts, key=lambda each: each.attempt)}
+        latest = {each.lease.job_id: each for each in self._attempts}
         attempts, asked_at = latest.values(), time.monotonic()
         leases = tuple(attempt.lease for attempt in attempts)
-        reply = await self._client.heartbeat(Heartbeat(self._id, self._executors, leases, self._workspaces))
+        reply = await self._client.heartbeat(
+            Heartbeat(self._id, self._executors, leases, self._workspaces, self._storages)
+        )
+        self._journals.recover(reply.unapplied)
         cancel, lost = set(reply.cancel), set(reply.lost)
         for attempt in attempts:
             if attempt.lease.job_id in cancel:

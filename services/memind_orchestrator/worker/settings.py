@@ -3,18 +3,21 @@
 import os
 import shutil
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     ValidationInfo,
     model_validator,
 )
 
+from memind_orchestrator.worker.workspace import Policy
 from memind_schemas.errors import SETTING_PREFIX
+from memind_schemas.results import MAX_CHECKS
 
 
 def our_secrets() -> list[str]:
@@ -47,6 +50,25 @@ def _existing(path: Path) -> Path:
     return Path(os.path.normpath(path))
 
 
+def _inside_the_workspace(path: str) -> str:
+    plain = os.path.normpath(path)
+    if plain.startswith("/") or plain.split("/")[0] in (".", ".."):
+        raise ValueError(f'"{path}" must be a folder inside the workspace, and relative to it')
+    return plain
+
+
+def _list_of_words(command: object) -> object:
+    if isinstance(command, str):
+        raise ValueError('each check is a list of words, as in verify = [["pytest", "-q"]]')
+    return command
+
+
+def _default_copies_dir() -> Path:
+    return (
+        Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "memind-orchestrator" / "copies"
+    )
+
+
 def find_program(name: str, info: ValidationInfo) -> str:
     found = shutil.which(_beside_the_file(Path(name), info) if "/" in name else name)
     if found is None:
@@ -70,7 +92,8 @@ def _holds_a_secret(name: str) -> str:
     return name
 
 
-ExistingPath = Annotated[Path, AfterValidator(_beside_the_file), AfterValidator(_existing)]
+LocalPath = Annotated[Path, AfterValidator(_beside_the_file)]
+ExistingPath = Annotated[LocalPath, AfterValidator(_existing)]
 Program = Annotated[str, AfterValidator(find_program), Field(validate_default=True)]
 VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$"), AfterValidator(_not_ours)]
 SecretVariable = Annotated[VariableName, AfterValidator(_holds_a_secret)]
@@ -89,9 +112,67 @@ class Table(BaseModel):
         return fold_keys(table) if isinstance(table, dict) else table
 
 
+class WorkspaceRules(Table):
+    """Keys that a workspace may set, and whose defaults the top of the file may set."""
+
+    verify: list[Annotated[list[str], Field(min_length=1), BeforeValidator(_list_of_words)]] = Field(
+        default=[], max_length=MAX_CHECKS
+    )
+    protected: list[str] = []
+    exclude: list[str] = []
+    restore_line_endings: bool = True
+
+    @model_validator(mode="after")
+    def _patterns_compile(self) -> Self:
+        Policy(exclude=tuple(self.exclude), protected=tuple(self.protected))
+        return self
+
+
+class WorkspaceSettings(WorkspaceRules):
+    path: Path
+    read_only: list[Annotated[str, AfterValidator(_inside_the_workspace)]] = []
+    storage: str | None = Field(default=None, pattern=r"^[A-Za-z0-9_.:-]{1,128}$")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _path_alone(cls, value: object) -> object:
+        return {"path": value} if isinstance(value, str) else value
+
+
+class CopySettings(Table):
+    dir: LocalPath = Field(default_factory=_default_copies_dir)
+    max_gib: float = Field(default=20, ge=0)
+
+    @property
+    def max_bytes(self) -> int:
+        return int(self.max_gib * 2**30)
+
+
+class CheckSettings(Table):
+    timeout_seconds: float = Field(default=600, gt=0)
+    env: dict[VariableName, str] = {}
+    read_only: list[ExistingPath] = []
+
+
 class AdapterSettings(Table):
+    is_agent: ClassVar[bool] = False
+    """An agent that changes nothing has failed. Any other adapter is judged by its own outcome."""
+    runs_in_sandbox: ClassVar[bool] = False
+    """All of its work happens in the program that it launches in the sandbox."""
+    runs_remotely: ClassVar[bool] = False
+    """Its work happens in a server, which may run as another user."""
+
     enabled: bool = False
     diff: bool = True
+    in_place: bool = False
+    isolated: bool | None = None
+    writable_git: bool = False
+
+    @model_validator(mode="after")
+    def _in_place_is_never_isolated(self) -> Self:
+        if self.in_place and self.isolated:
+            raise ValueError("in_place changes the workspace itself, so it cannot be isolated; remove either")
+        return self
 
     def secrets(self) -> list[str]:
         """The values to redact from logs, diffs and progress."""
@@ -112,7 +193,6 @@ class ProcessSettings(AdapterSettings):
     secret_env: list[SecretVariable] = []
     read_only: list[ExistingPath] = []
     network: bool = True
-    writable_git: bool = False
     limits: Limits = Limits()
 
     def secrets(self) -> list[str]:
@@ -120,6 +200,9 @@ class ProcessSettings(AdapterSettings):
 
 
 class AgentSettings(ProcessSettings):
+    is_agent = True
+    runs_in_sandbox = True
+
     model: str = Field(pattern=r"^\w+/\S+$", description="provider/model")
     api_key_env: SecretVariable
     base_url: HttpUrl | None = None

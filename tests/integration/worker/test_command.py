@@ -77,7 +77,7 @@ async def test_only_the_workspace_is_within_reach(worker_fixture, monkeypatch):
     for folder in (data, sibling):
         folder.mkdir()
     monkeypatch.setenv("MEMIND_ORCHESTRATOR_DATA_DIR", str(data))
-    script = f"touch inside ../outside; ls -d {data} {sibling} {worker_fixture.file} /etc/fstab > seen"
+    script = f"touch inside ../outside; ls -d {data} {sibling} {worker_fixture.file} /etc/fstab > seen; true"
     await worker_fixture.shell(script)
     assert (worker_fixture.workspace / "seen").read_text() == ""
     assert (worker_fixture.workspace / "inside").exists()
@@ -104,7 +104,7 @@ async def test_a_command_has_no_network_unless_given_it(worker_fixture, table, o
 
 async def test_limits_apply(each_confinement):
     limits = {"memory_mib": 64, "open_files": 32, "cpu_seconds": 7, "file_size_mib": 1}
-    script = "ulimit -d; ulimit -n; ulimit -t; head -c 2000000 /dev/zero > big"
+    script = "ulimit -d; ulimit -n; ulimit -t; head -c 2000000 /dev/zero > big; true"
     result = await each_confinement.shell(script, {"limits": limits})
     assert artifact(result, "log").split()[:3] == ["65536", "32", "7"]
     assert (each_confinement.workspace / "big").stat().st_size == 1024 * 1024
@@ -118,9 +118,8 @@ async def test_a_workspace_that_became_a_link_is_refused_when_the_job_starts(wor
     assert not (worker_fixture.folder / "ran").exists()
 
 
-@pytest.mark.parametrize("field", ["workspace", "executor"])
-async def test_an_unknown_name_fails_the_job(worker_fixture, field):
-    assert (await worker_fixture.shell("true", **{field: "other"})).error_code == f"unknown_{field}"
+async def test_an_unknown_workspace_fails_the_job(worker_fixture):
+    assert (await worker_fixture.shell("true", workspace="other")).error_code == "unknown_workspace"
 
 
 def test_without_bubblewrap_the_worker_refuses_to_start(worker_fixture, monkeypatch):

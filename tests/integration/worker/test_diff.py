@@ -95,16 +95,21 @@ async def test_links_are_not_followed_and_pipes_are_not_read(worker_fixture):
     result = await worker_fixture.shell(
         f"rm -r folder pipe; ln -s {worker_fixture.folder}/outside folder; mkfifo pipe"
     )
-    assert changed(result) == ["folder", "folder/x", "pipe"]
+    assert result.error_code == "link_leaves_workspace"
     assert "private" not in artifact(result, "diff")
+    assert (worker_fixture.workspace / "folder/x").read_text() == "x\n"
+    result = await worker_fixture.shell("rm pipe; mkfifo pipe")
+    assert changed(result) == ["pipe"]
+    assert "'pipe' (special_file)" in artifact(result, "log")
 
 
-async def test_a_large_diff_is_cut_and_a_huge_file_is_only_named(worker_fixture):
-    result = await worker_fixture.shell("seq 1500000 > long; truncate -s 1G huge")
+async def test_a_file_that_does_not_fit_in_the_diff_is_only_named(worker_fixture):
+    result = await worker_fixture.shell("seq 1500000 > long; truncate -s 20M huge; echo a > short")
     diff = artifact(result, "diff")
     assert len(diff) <= 4 * 1024 * 1024
-    assert diff.startswith("[worker] changed, but too large or unreadable to show: 'huge'\n")
-    assert diff.endswith("[worker] cut here: the diff is over 4 MiB\n")
+    assert "the diff would be too long: 'long'\n" in diff
+    assert "binary or too large: 'huge'\n" in diff
+    assert changed(result) == ["short"]
 
 
 async def test_the_operator_can_turn_the_diff_off(worker_fixture):

@@ -1,6 +1,7 @@
 """The goosed adapter's REST protocol."""
 
 import asyncio
+from pathlib import Path
 
 import pytest
 from aiohttp.test_utils import TestServer as Server
@@ -23,15 +24,16 @@ def perform(worker_fixture, goosed):
     def perform(table=None, **changes):
         usual = {"url": goosed.url, "secret_key_env": "GOOSE_KEY", "provider": "openai", "model": "m"}
         return worker_fixture.run(
-            worker_fixture.configure("goosed", protocol="rest", **usual, **table or {}), **changes
+            worker_fixture.configure("goosed", protocol="rest", **usual, **table or {}),
+            **{"allow_no_changes": True} | changes,
         )
 
     return perform
 
 
-async def test_a_turn_sets_up_a_session_replies_and_unloads_it(perform, goosed):
+async def test_a_turn_sets_up_a_session_replies_and_unloads_it(perform, goosed, worker_fixture):
     goosed.frames = [{"type": "Ping"}, text("x" * 1_000_000), text("key the-secret"), text("-key"), FINISH]
-    table = {"remote_workspaces": {"site": "/srv/site"}}
+    table = {"remote_copies": "/srv/copies"}
     result = await perform(table, instruction="/clear", inputs=[("spec", b"the spec")])
     assert (result.outcome, result.confirmed_stopped) == ("succeeded", True)
     assert artifact(result, "log").endswith("key [secret]")
@@ -42,7 +44,8 @@ async def test_a_turn_sets_up_a_session_replies_and_unloads_it(perform, goosed):
         "/reply",
         "/agent/stop",
     ]
-    assert goosed.calls["/agent/start"] == {"working_dir": "/srv/site"}
+    directory = Path(goosed.calls["/agent/start"]["working_dir"])
+    assert (worker_fixture.folder / "copies" / directory.relative_to("/srv/copies")).is_dir()
     sent = goosed.calls["/reply"]["user_message"]["content"][0]["text"]
     assert sent.startswith("Task:\n/clear")
     assert "the spec" in sent
@@ -88,6 +91,17 @@ async def test_a_stop_is_confirmed_only_once_the_agent_is_unloaded(
     result = await job
     assert (result.outcome, result.confirmed_stopped) == ("stopped", confirmed)
     assert goosed.disconnected
+
+
+async def test_in_place_goose_is_sent_to_the_workspace_itself(perform, goosed):
+    goosed.frames = [text("Done."), FINISH]
+    await perform({"in_place": True, "remote_workspaces": {"site": "/srv/site"}})
+    assert goosed.calls["/agent/start"] == {"working_dir": "/srv/site"}
+
+
+async def test_a_turn_that_changes_nothing_has_failed(perform, goosed):
+    goosed.frames = [text("Which page do you mean?"), FINISH]
+    assert (await perform(allow_no_changes=False)).error_code == "no_changes"
 
 
 async def test_a_wrong_key_is_not_retried(perform, goosed):

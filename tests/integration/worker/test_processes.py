@@ -1,4 +1,4 @@
-"""Stopping, fencing and cleaning up, with and without bubblewrap."""
+"""Stopping, lease deadlines and cleaning up, with and without bubblewrap."""
 
 import asyncio
 import os
@@ -13,7 +13,7 @@ import pytest
 from memind_orchestrator.worker.adapter_runner import AdapterRunner
 from memind_orchestrator.worker.isolation import supervisor_process
 from memind_orchestrator.worker.lease_deadline import LeaseDeadline
-from tests.integration.worker.worker_fixture import artifact, until
+from tests.integration.worker.worker_fixture import artifact, run_and_apply, until
 
 DAEMON = "(setsid sh -c 'trap \"\" TERM; touch daemon; sleep 100' >/dev/null 2>&1 &); "
 DAEMON += "until [ -e daemon ]; do sleep 0.01; done; "
@@ -22,23 +22,24 @@ WORKER = """
 import asyncio, pathlib, sys
 from memind_orchestrator.worker.assignment import Assignment
 from memind_orchestrator.worker.config import load_config
-from memind_orchestrator.worker.fence import Fence
-from memind_orchestrator.worker.performer import Performer
+from memind_orchestrator.worker.adapter_runner import AdapterRunner
+from memind_orchestrator.worker.lease_deadline import LeaseDeadline
+from tests.integration.worker.worker_fixture import run_and_apply
 
 async def main():
-    async with Performer(load_config(pathlib.Path(sys.argv[1]))) as performer:
-        result = await performer.perform(Assignment(
+    async with AdapterRunner(load_config(pathlib.Path(sys.argv[1]))) as runner:
+        result = await run_and_apply(runner, Assignment(
             job_id="j", attempt=1, executor="command", workspace="site", instruction="", cancel_grace=60,
-            progress=len, stop=asyncio.Event(), fence=Fence(float(sys.argv[2]))))
+            progress=len, stop=asyncio.Event(), lease_deadline=LeaseDeadline(float(sys.argv[2]))))
     print(result.error_code)
 
 asyncio.run(main())
 """
-GUARD_ON_A_LAPTOP = """
+SUPERVISOR_ON_A_LAPTOP = """
 import os, runpy, time
 real = time.clock_gettime
 time.clock_gettime = lambda clock: real(clock) + 3600 * (clock == time.CLOCK_BOOTTIME and os.path.exists({slept!r}))
-runpy.run_path({guard!r}, run_name="__main__")
+runpy.run_path({program!r}, run_name="__main__")
 """
 
 
@@ -55,16 +56,18 @@ async def start_worker(worker_fixture, deadline):
     return worker
 
 
-def guards():
-    return [child for child in psutil.Process().children() if "guard.py" in " ".join(child.cmdline())]
+def supervisors():
+    return [
+        child for child in psutil.Process().children() if "supervisor_process.py" in " ".join(child.cmdline())
+    ]
 
 
 async def test_a_daemon_does_not_outlive_a_job_that_succeeds(each_confinement):
     async with AdapterRunner(each_confinement.shell_config(DAEMON)) as runner:
-        result = await runner.run(each_confinement.assignment())
+        result = await run_and_apply(runner, each_confinement.assignment())
         assert each_confinement.processes() == []
     assert result.outcome == "succeeded"
-    assert guards() == []
+    assert supervisors() == []
 
 
 async def test_a_stopped_program_gets_sigterm_and_time_to_tidy_up(each_confinement):
@@ -93,11 +96,11 @@ async def test_a_stop_that_races_the_launch_does_not_wait_out_the_grace(each_con
         for milliseconds in range(12):
             stop = asyncio.Event()
             asyncio.get_running_loop().call_later(milliseconds / 1000, stop.set)
-            job = runner.run(each_confinement.assignment(stop=stop, cancel_grace=60))
+            job = run_and_apply(runner, each_confinement.assignment(stop=stop, cancel_grace=60))
             assert (await asyncio.wait_for(job, 10)).outcome == "stopped"
 
 
-async def test_nothing_starts_once_stopped_or_past_the_fence(each_confinement):
+async def test_nothing_starts_once_stopped_or_past_the_lease_deadline(each_confinement):
     late = await each_confinement.shell("touch started", lease_deadline=LeaseDeadline(time.monotonic()))
     each_confinement.stop.set()
     stopped = await each_confinement.shell("touch started")
@@ -105,7 +108,7 @@ async def test_nothing_starts_once_stopped_or_past_the_fence(each_confinement):
     assert list(each_confinement.workspace.iterdir()) == []
 
 
-async def test_an_extended_fence_lets_the_job_go_on(each_confinement):
+async def test_an_extended_lease_deadline_lets_the_job_go_on(each_confinement):
     first = time.monotonic() + 2
     lease_deadline = LeaseDeadline(first)
     job = asyncio.create_task(
@@ -113,15 +116,15 @@ async def test_an_extended_fence_lets_the_job_go_on(each_confinement):
             "touch started; until [ -e go ]; do sleep 0.01; done", lease_deadline=lease_deadline
         )
     )
-    await each_confinement.appeared("started")
+    started = await each_confinement.appeared("started")
     lease_deadline.extend(first + 60)
     lease_deadline.extend(first)
     await until(lambda: time.monotonic() > first)
-    (each_confinement.workspace / "go").touch()
+    started.with_name("go").touch()
     assert (await job).outcome == "succeeded"
 
 
-async def test_the_fence_cuts_a_grace_short(each_confinement):
+async def test_the_lease_deadline_cuts_a_grace_short(each_confinement):
     job = asyncio.create_task(
         each_confinement.shell(STUBBORN, cancel_grace=60, lease_deadline=LeaseDeadline(time.monotonic() + 2))
     )
@@ -148,7 +151,7 @@ async def test_everything_is_dead_by_the_deadline_of_a_frozen_worker(each_confin
 
 async def test_the_time_that_the_machine_was_suspended_counts(worker_fixture, monkeypatch):
     slept, program = worker_fixture.folder / "slept", worker_fixture.folder / "laptop.py"
-    program.write_text(GUARD_ON_A_LAPTOP.format(slept=str(slept), guard=supervisor_process.__file__))
+    program.write_text(SUPERVISOR_ON_A_LAPTOP.format(slept=str(slept), program=supervisor_process.__file__))
     monkeypatch.setattr(supervisor_process, "__file__", str(program))
     job = asyncio.create_task(worker_fixture.shell(STUBBORN))
     await worker_fixture.appeared("started")
@@ -175,31 +178,33 @@ async def test_cancelling_the_call_kills_at_once(each_confinement):
     assert each_confinement.processes() == []
 
 
-async def test_losing_the_guard_fails_the_job_and_not_the_next(each_confinement):
-    config = each_confinement.shell_config("[ -e started ] || { touch started; exec sleep 100; }")
+async def test_losing_the_supervisor_fails_the_job_and_not_the_next(each_confinement):
+    config = each_confinement.shell_config(
+        '[ "$MEMIND_JOB_ATTEMPT" = 2 ] || { touch started; exec sleep 100; }'
+    )
     async with AdapterRunner(config) as runner:
-        job = asyncio.create_task(runner.run(each_confinement.assignment()))
+        job = asyncio.create_task(run_and_apply(runner, each_confinement.assignment()))
         await each_confinement.appeared("started")
-        guards()[0].kill()
+        supervisors()[0].kill()
         result = await job
         assert result.error_code == "guard_lost"
         assert result.confirmed_stopped == (each_confinement.confinement == "bubblewrap")
         await until(lambda: not each_confinement.processes())
-        assert (await runner.run(each_confinement.assignment())).outcome == "succeeded"
+        assert (await run_and_apply(runner, each_confinement.assignment(attempt=2))).outcome == "succeeded"
 
 
 async def test_stopping_one_job_leaves_another_running(each_confinement):
     script = 'touch "$MEMIND_JOB_ID"; until [ -e go ]; do sleep 0.01; done'
     async with AdapterRunner(each_confinement.shell_config(script, diff=False)) as runner:
-        first = asyncio.create_task(runner.run(each_confinement.assignment(job_id="a")))
+        first = asyncio.create_task(run_and_apply(runner, each_confinement.assignment(job_id="a")))
         second = asyncio.create_task(
-            runner.run(each_confinement.assignment(job_id="b", stop=asyncio.Event()))
+            run_and_apply(runner, each_confinement.assignment(job_id="b", stop=asyncio.Event()))
         )
         await each_confinement.appeared("a")
-        await each_confinement.appeared("b")
+        running = await each_confinement.appeared("b")
         each_confinement.stop.set()
         assert (await first).outcome == "stopped"
-        (each_confinement.workspace / "go").touch()
+        running.with_name("go").touch()
         assert (await second).outcome == "succeeded"
 
 

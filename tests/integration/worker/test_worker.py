@@ -55,6 +55,54 @@ async def test_a_run_changes_a_workspace_and_its_diff_feeds_the_next(stack, clie
                 await other.fetch_artifact(diff)
 
 
+async def test_a_retry_is_given_the_output_of_the_check_that_failed(stack, client, worker_fixture, start):
+    worker_fixture.rules = {"verify": [["sh", "-c", "grep -q colour page || { echo say colour; exit 1; }"]]}
+    worker_fixture.shell_config(OBEY)
+    async with stack.worker(worker_fixture.file):
+        run = await start(
+            'touch "by-$MEMIND_JOB_ATTEMPT"; cat "$MEMIND_JOB_FEEDBACK_FILE" > page; true', max_attempts=2
+        )
+        assert (await client.wait_for_run(run.run_id)).status == "succeeded"
+    assert sorted(path.name for path in worker_fixture.workspace.iterdir()) == ["by-2", "page"]
+    assert "say colour" in (worker_fixture.workspace / "page").read_text()
+
+
+async def test_native_may_run_a_task_whose_attempt_was_discarded(stack, client, worker_fixture, start):
+    async with stack.worker(worker_fixture.file):
+        failed = await client.wait_for_run((await start("touch half; exit 1")).run_id)
+        proposal = await client.wait_for_run((await start("touch proposed", apply=False)).run_id)
+    assert (failed.status, failed.native_may_run, proposal.status) == ("failed", True, "succeeded")
+    assert list(worker_fixture.workspace.iterdir()) == []
+
+
+async def test_a_pattern_serves_a_folder_made_after_the_worker_started(stack, client, worker_fixture):
+    worker_fixture.top = {"workspaces": {"late-*": "late-*"}}
+    worker_fixture.shell_config(OBEY)
+    folder = worker_fixture.workspace.with_name("late-1")
+
+    async def run():
+        request = active(None, "touch made", executor="command", workspace="late-1")
+        return await client.wait_for_run((await client.start_run(request)).run_id)
+
+    async with stack.worker(worker_fixture.file):
+        missing = await run()
+        folder.mkdir()
+        assert (await run()).status == "succeeded"
+    assert (missing.status, missing.reason) == ("declined", "workspace_unavailable")
+    assert (folder / "made").exists()
+
+
+async def test_two_checkouts_under_one_alias_get_no_jobs(stack, client, worker_fixture, start, tmp_path):
+    other = WorkerFixture(tmp_path / "other", alias=worker_fixture.alias)
+    other.shell_config(OBEY)
+    async with stack.worker(worker_fixture.file), stack.worker(other.file):
+        run = await start("touch made")
+        doctor = stack.cli("doctor", "--strict")
+    assert (run.status, run.decision.closed_gates) == ("declined", ("worker_health",))
+    assert doctor.returncode != 0
+    assert worker_fixture.alias in doctor.stdout
+
+
 async def test_a_failure_that_may_be_retried_is(stack, client, worker_fixture, start):
     async with stack.worker(worker_fixture.file):
         run = await start('[ "$MEMIND_JOB_ATTEMPT" = 2 ] || exit 75', max_attempts=2)
@@ -85,23 +133,31 @@ async def test_a_cancel_or_a_timeout_reaches_the_process(
 async def test_the_agent_of_a_frozen_or_dead_worker_is_gone_before_the_next_attempt(
     stack, client, worker_fixture, start, fate
 ):
+    async def is_retried():
+        return (await client.get_job(run.job_id)).status != "running"
+
     async with stack.worker(worker_fixture.file) as first:
         script = f'[ "$MEMIND_JOB_ATTEMPT" = 1 ] && {{ {WRITE_FOREVER}; }}; {WRITE_A_WHILE}'
         run = await start(script, max_attempts=2)
         await worker_fixture.appeared("writes")
         first.send_signal(fate)
+        await eventually(is_retried)
+        assert worker_fixture.processes() == []
         async with stack.worker(worker_fixture.file):
             assert (await client.wait_for_run(run.run_id)).status == "succeeded"
         first.send_signal(signal.SIGCONT)
-    writes = (worker_fixture.workspace / "writes").read_text().split()
-    assert (writes, set(writes)) == (sorted(writes), {"1", "2"})
-    assert (await client.get_job(run.job_id)).status == "succeeded"
+    assert {path.name: path.read_text() for path in worker_fixture.workspace.iterdir()} == {
+        "writes": "2\n2\n"
+    }
+    (diff,) = (each for each in (await client.get_job(run.job_id)).artifacts if each.name == "diff")
+    assert diff.attempt == 2
+    assert (await client.fetch_artifact(diff)).endswith(b"+2\n+2\n")
 
 
 SLOW_TO_END = """
 import asyncio
 from memind_orchestrator.worker.assignment import SUCCEEDED
-from memind_orchestrator.worker.service import BEAT_SECONDS
+from memind_orchestrator.worker.service import HEARTBEAT_SECONDS
 from memind_orchestrator.worker.settings import AdapterSettings
 
 class Slow:
@@ -110,13 +166,13 @@ class Slow:
     def __init__(self, settings, sandbox):
         self.second_ended = asyncio.Event()
 
-    async def run(self, task):
-        if task.assignment.attempt == 1:
-            (task.workspace / "started").touch()
+    async def run(self, context):
+        if context.assignment.attempt == 1:
+            (context.workspace / "started").touch()
             await self.second_ended.wait()
             return SUCCEEDED
         try:
-            await task.unless_stopped(asyncio.sleep(4 * BEAT_SECONDS))
+            await context.unless_stopped(asyncio.sleep(4 * HEARTBEAT_SECONDS))
             return SUCCEEDED
         finally:
             self.second_ended.set()
@@ -130,9 +186,8 @@ async def test_an_attempt_that_is_winding_down_does_not_doom_the_next_on_the_sam
         return (await client.get_job(run.job_id)).status != "running"
 
     worker_fixture.plug_in("slow", "Slow", SLOW_TO_END)
-    worker_fixture.file.write_text(
-        f'root = "root"\nconcurrency = 2\nworkspaces.{worker_fixture.alias} = "site"\nadapters.slow.enabled = true\n'
-    )
+    worker_fixture.top = {"concurrency": 2}
+    worker_fixture.configure("slow")
     async with stack.worker(worker_fixture.file, PYTHONPATH=str(worker_fixture.folder)) as worker:
         run = await client.start_run(active(executor="slow", workspace=worker_fixture.alias, max_attempts=2))
         await worker_fixture.appeared("started")
@@ -162,12 +217,12 @@ async def test_a_draining_worker_finishes_its_job_and_takes_no_other(
     async with stack.worker(worker_fixture.file) as worker:
         run = await start("touch started; until [ -e go ]; do sleep 0.02; done")
         queued = await start("true")
-        await worker_fixture.appeared("started")
+        started = await worker_fixture.appeared("started")
         worker.terminate()
         await eventually(is_draining)
         assert (await start("true")).decision.closed_gates == ("worker_health",)
         if signals == 1:
-            (worker_fixture.workspace / "go").touch()
+            started.with_name("go").touch()
         else:
             worker.terminate()
         run = await client.wait_for_run(run.run_id)

@@ -30,6 +30,30 @@ async def until(condition, timeout=20):
             await asyncio.sleep(0.01)
 
 
+async def start_at_once(guarantees):
+    return True
+
+
+async def run_and_apply(runner, assignment):
+    """An attempt's result, with no engine: it starts at once, and whatever it stages is applied."""
+    result, _, journal = await runner.run(assignment, start_at_once)
+    if journal:
+        assert journal.apply().unapplied == ()
+        journal.delete()
+    return result
+
+
+def tree(folder):
+    """Every path under `folder`, with its mode and its content or target."""
+
+    def content(path):
+        return str(path.readlink()) if path.is_symlink() else path.is_file() and path.read_bytes()
+
+    return {
+        str(path.relative_to(folder)): (path.lstat().st_mode, content(path)) for path in folder.rglob("*")
+    }
+
+
 class WorkerFixture:
     def __init__(self, folder, alias="site"):
         self.alias = alias
@@ -38,15 +62,23 @@ class WorkerFixture:
         self.workspace.mkdir(parents=True)
         self.file = folder / "worker.toml"
         self.confinement = "bubblewrap"
+        self.rules = {}
+        """More keys for the workspace's table."""
+        self.top = {}
+        """More keys for the top of the file."""
         self.progress = []
         self.stop = asyncio.Event()
         self.mark = uuid.uuid4().hex
 
     def configure(self, executor, **table):
-        self.file.write_text(
-            f'root = "root"\nconfinement = "{self.confinement}"\nworkspaces.{self.alias} = "site"\n'
-            f"adapters.{executor} = {toml({'enabled': True} | table)}\n"
-        )
+        top = {
+            "root": "root",
+            "confinement": self.confinement,
+            "copies": {"dir": "copies"},
+            "workspaces": {self.alias: {"path": "site"} | self.rules},
+            "adapters": {executor: {"enabled": True} | table},
+        }
+        self.file.write_text("".join(f"{key} = {toml(value)}\n" for key, value in (top | self.top).items()))
         return load_config(self.file)
 
     def plug_in(self, name, adapter, source):
@@ -77,7 +109,9 @@ class WorkerFixture:
 
     async def run(self, config, **changes):
         async with AdapterRunner(config) as runner:
-            return await runner.run(self.assignment(**{"executor": next(iter(config.adapters))} | changes))
+            return await run_and_apply(
+                runner, self.assignment(**{"executor": next(iter(config.adapters))} | changes)
+            )
 
     async def shell(self, script, table=None, **changes):
         return await self.run(self.shell_config(script, **table or {}), **changes)
@@ -87,13 +121,21 @@ class WorkerFixture:
         everyone = psutil.process_iter(["environ"])
         return [each for each in everyone if (each.info["environ"] or {}).get("MARK") == self.mark]
 
-    async def appeared(self, name):
-        await until((self.workspace / name).exists)
+    def in_copies(self, name):
+        """Where the working copies have this file."""
+        return list(self.folder.glob(f"copies/copies/*/*/site/{name}"))
 
-    def git(self, *arguments):
+    async def appeared(self, name):
+        """Waits until a running job has made this file. Returns its path in the working copy."""
+        await until(lambda: self.in_copies(name))
+        return self.in_copies(name)[0]
+
+    def git(self, *arguments, cwd=None):
         identity = ["-c", "user.name=Test", "-c", "user.email=test@localhost", "-c", "commit.gpgsign=false"]
         argv = ["git", *identity, *arguments]
-        return subprocess.run(argv, cwd=self.workspace, check=True, capture_output=True, text=True).stdout
+        return subprocess.run(
+            argv, cwd=cwd or self.workspace, check=True, capture_output=True, text=True
+        ).stdout
 
     def write(self, files):
         for name, text in files.items():

@@ -17,7 +17,6 @@ from memind_orchestrator.worker.assignment import (
 from memind_orchestrator.worker.context import JobContext
 from memind_orchestrator.worker.isolation.sandbox import Sandbox
 from memind_orchestrator.worker.settings import AgentSettings, Program
-from memind_orchestrator.worker.snapshot import lay_out_repository
 
 UNATTENDED = (
     "--yes-always",
@@ -75,7 +74,7 @@ class Aider:
     async def run(self, context: JobContext) -> Result:
         if not (context.workspace / ".git").is_dir():
             raise job_failure(
-                "not_a_repository", "Aider needs a workspace with its own .git directory; run git init"
+                "not_a_repository", "Aider needs a workspace that is a git repository; run git init"
             )
         failures: list[Result] = []
 
@@ -89,7 +88,10 @@ class Aider:
         try:
             status = await self._launcher.run(
                 context,
-                [*self._arguments(context), *(f"--file={path}" for path in named)],
+                [
+                    *self._arguments(context),
+                    *(f"--file={context.program_workspace / name}" for name in named),
+                ],
                 env=ENV | self._model_env() | _private_git(context),
                 on_line=on_line,
                 hidden=() if self._settings.trust_workspace_config else WORKSPACE_CONFIG,
@@ -109,7 +111,7 @@ class Aider:
         return SUCCEEDED if sends[-1:] == [b"message_send"] else MODEL_FAILED
 
     def _arguments(self, context: JobContext) -> list[str]:
-        message = context.place("instruction.txt", prompt(context.assignment.instruction).encode())
+        message = context.place("instruction.txt", prompt(context.assignment).encode())
         return [
             *UNATTENDED,
             f"--model={self._settings.model}",
@@ -134,13 +136,16 @@ def _private_git(context: JobContext) -> dict[str, str]:
 
     Those runs get a throwaway repository, so they neither write the real one nor obey its configuration.
     """
-    lay_out_repository(context.home / "git")
+    for folder in ("objects", "refs"):
+        (context.home / "git" / folder).mkdir(parents=True)
+    (context.home / "git" / "HEAD").write_text("ref: refs/heads/main\n")
     (context.home / ".gitconfig").write_text("[user]\nname = Aider\nemail = aider@localhost\n")
-    return {"GIT_DIR": str(context.home / "git"), "GIT_WORK_TREE": str(context.workspace)}
+    return {"GIT_DIR": str(context.home / "git"), "GIT_WORK_TREE": str(context.program_workspace)}
 
 
 def _files_named(instruction: str, workspace: Path) -> list[str]:
     """Aider notices only tracked files by itself, and an earlier job's new files are not tracked yet."""
     words = dict.fromkeys(word.rstrip(".") for word in re.findall(r"[\w./-]+", instruction))
     paths = (f"{workspace}/{word}" for word in words if not word.startswith(".git/"))
-    return [p for p in paths if os.path.isfile(p) and os.path.realpath(p) == p][:MAX_NAMED_FILES]  # noqa: PTH113
+    files = (p for p in paths if os.path.isfile(p) and os.path.realpath(p) == p)  # noqa: PTH113
+    return [os.path.relpath(file, workspace) for file in files][:MAX_NAMED_FILES]

@@ -11,6 +11,8 @@ from memind_orchestrator.worker.settings import ProcessSettings, find_program
 
 
 class CommandSettings(ProcessSettings):
+    runs_in_sandbox = True
+
     argv: list[str] = Field(min_length=1)
     network: bool = False
 
@@ -35,6 +37,8 @@ class Command:
             "MEMIND_JOB_ATTEMPT": str(job.attempt),
             "MEMIND_JOB_INSTRUCTION_FILE": str(context.place("instruction.txt", job.instruction.encode())),
         }
+        if job.feedback:
+            env["MEMIND_JOB_FEEDBACK_FILE"] = str(context.place("feedback.txt", job.feedback.encode()))
         if inputs := context.place_inputs():
             env["MEMIND_JOB_INPUTS_DIR"] = str(inputs[0].parent)
         status = await self._launcher.run(context, self._arguments, env=env, on_line=context.progress)

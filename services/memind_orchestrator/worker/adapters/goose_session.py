@@ -20,6 +20,9 @@ FAILURE_ENDS = ("transient or recoverable error.", "Please resend your message t
 
 
 class GoosedSettings(AdapterSettings):
+    is_agent = True
+    runs_remotely = True
+
     url: HttpUrl
     secret_key_env: SecretVariable
     protocol: Annotated[Literal["acp", "rest"], Field(description="goose serve, or legacy goosed")] = "acp"
@@ -31,6 +34,7 @@ class GoosedSettings(AdapterSettings):
         ]
         | None
     ) = None
+    remote_copies: PurePosixPath | None = None
     remote_workspaces: dict[str, PurePosixPath] = Field(default_factory=dict)
     approve_tools: bool = False
     trust_workspace_config: bool = False
@@ -39,6 +43,11 @@ class GoosedSettings(AdapterSettings):
     def _fits_the_protocol(self) -> Self:
         if self.protocol == "rest" and not (self.provider and self.model):
             raise ValueError('protocol = "rest" needs provider and model')
+        if self.remote_workspaces and not self.in_place:
+            raise ValueError(
+                "remote_workspaces applies only with in_place = true. Goose now works on a copy: let its "
+                "server see the folder copies.dir, and set remote_copies if it sees it at another path"
+            )
         if self.certificate_sha256 and not self.url.startswith("https:"):
             raise ValueError("certificate_sha256 needs an https url")
         return self
@@ -94,7 +103,7 @@ class GooseSession:
         return self.settings.approve_tools
 
     def result(self) -> Result:
-        said = self._last_said
+        self.context.summary = said = self._last_said
         if said.startswith(FAILURE_STARTS) or said.endswith(FAILURE_ENDS):
             return MODEL_UNAUTHORIZED if "Authentication" in said else MODEL_FAILED
         if self._denied:

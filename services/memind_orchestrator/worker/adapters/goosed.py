@@ -4,6 +4,7 @@ import asyncio
 import os
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import PurePath
 
 import aiohttp
 from aiohttp.http_exceptions import HttpProcessingError
@@ -53,11 +54,19 @@ class Goosed:
             finally:
                 await _stop_and_close(session, max(context.assignment.cancel_grace, LEAST_TIME_TO_HALT))
         if session.running:
-            context.log.note("Goose did not confirm that it stopped, and may still be changing the workspace")
+            context.log.note("Goose did not confirm that it stopped, and may still be changing files")
         return replace(result, confirmed_stopped=not session.running)
 
+    def _directory(self, context: JobContext) -> PurePath:
+        """The folder to work in, as the server sees it."""
+        if self._settings.in_place:
+            return self._remote.get(context.assignment.workspace.lower(), context.workspace)
+        if self._settings.remote_copies and context.copies_dir:
+            return self._settings.remote_copies / context.workspace.relative_to(context.copies_dir)
+        return context.workspace
+
     async def _prompt(self, session: AcpSession | RestSession, context: JobContext, text: str) -> Result:
-        directory = self._remote.get(context.assignment.workspace.lower(), context.workspace)
+        directory = self._directory(context)
         try:
             return await context.unless_stopped(session.prompt(str(directory), text))
         except JobEnded as ended:
@@ -86,7 +95,7 @@ async def _stop_and_close(session: AcpSession | RestSession, seconds: float) -> 
 
 def _with_inputs(context: JobContext) -> str:
     """The server cannot see this machine's temporary files, so inputs travel in the message."""
-    text = prompt(context.assignment.instruction)
+    text = prompt(context.assignment)
     for name, content in context.assignment.inputs:
         try:
             text += f"\nInput {name!r}:\n{content.decode()}\n"

@@ -57,7 +57,7 @@ class OpenHands:
 
         self._write_agent_settings(context)
         message = context.place(
-            "instruction.txt", prompt(context.assignment.instruction, context.place_inputs()).encode()
+            "instruction.txt", prompt(context.assignment, context.place_inputs()).encode()
         )
         status = await self._launcher.run(
             context,
@@ -77,7 +77,7 @@ class OpenHands:
             "LLM_MODEL": self._settings.model,
             "LLM_API_KEY": os.environ[self._settings.api_key_env],
             **({"LLM_BASE_URL": self._settings.base_url} if self._settings.base_url else {}),
-            "OPENHANDS_WORK_DIR": str(context.workspace),
+            "OPENHANDS_WORK_DIR": str(context.program_workspace),
             "TMUX_TMPDIR": str(context.home),  # The socket's name is fixed, so jobs would share a server.
         }
 

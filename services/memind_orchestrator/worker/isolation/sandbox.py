@@ -8,12 +8,12 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from memind_orchestrator.worker.aliases import overlap
 from memind_orchestrator.worker.assignment import LEASE_LAPSED, STOPPED, JobEnded, Result, job_failure
 from memind_orchestrator.worker.context import JobContext
 from memind_orchestrator.worker.isolation import mounts, supervisor_process
 from memind_orchestrator.worker.isolation.supervisor_pool import SupervisorLost, SupervisorPool
 from memind_orchestrator.worker.settings import Limits, ProcessSettings
-from memind_orchestrator.worker.workspaces import overlap
 from memind_schemas.errors import SetupError
 
 MIB = 1024 * 1024
@@ -36,13 +36,19 @@ class Sandbox:
         if sys.platform != "linux":
             raise SetupError("process adapters need Linux; run this worker in a container")
         if self._confined:
-            return Launcher(self.supervisors, program, settings, self._bubblewrap(program, settings))
+            return Launcher(
+                self.supervisors,
+                program,
+                settings,
+                self._bubblewrap(program, settings),
+                self._data_directories,
+            )
         for directory in self._data_directories:
             if os.access(directory, os.X_OK):
                 raise SetupError(f"agents could read {directory}; keep it out of the worker's container")
         # Otherwise any process of the same user can read the worker's token from /proc.
         supervisor_process.prctl(supervisor_process.PR_SET_DUMPABLE, 0)
-        return Launcher(self.supervisors, program, settings, [])
+        return Launcher(self.supervisors, program, settings, [], self._data_directories)
 
     def _bubblewrap(self, program: str, settings: ProcessSettings) -> list[str]:
         advice = 'or set confinement = "container" if one already confines this worker'
@@ -72,8 +78,14 @@ class Launcher:
     """Runs one program in the sandbox, once for each job."""
 
     def __init__(
-        self, supervisors: SupervisorPool, program: str, settings: ProcessSettings, bubblewrap: list[str]
+        self,
+        supervisors: SupervisorPool,
+        program: str,
+        settings: ProcessSettings,
+        bubblewrap: list[str],
+        data_directories: Sequence[Path],
     ) -> None:
+        self._data_directories = data_directories
         self._supervisors = supervisors
         self._program = program
         self._settings = settings
@@ -87,7 +99,7 @@ class Launcher:
         arguments: Sequence[str],
         *,
         env: Mapping[str, str],
-        on_line: Callable[[str], None],
+        on_line: Callable[[str], None] | None = None,
         cwd: Path | None = None,
         hidden: Sequence[str] = (),
     ) -> int:
@@ -95,14 +107,14 @@ class Launcher:
 
         `hidden` names files and directories of the workspace that the program must find empty.
         """
-        cwd = cwd or context.workspace
+        cwd = cwd or context.program_workspace
         masks = [argument for name in hidden for argument in self._hide(context, name)]
         wrapper = [*self._confine(context), *masks, "--remount-ro", "/", "--chdir", str(cwd), "--"]
         launch = {
             "argv": [*(wrapper if self._bubblewrap else []), self._program, *arguments],
             "wrappers": BUBBLEWRAP_GENERATIONS if self._bubblewrap else 0,
             "env": {"PATH": PATH, "HOME": str(context.home), "LANG": "C.UTF-8", **env, **self._env},
-            "cwd": str(cwd),
+            "cwd": "/" if self._bubblewrap else str(cwd),
             "limits": self._limits,
             "scratch": str(context.scratch),
         }
@@ -111,6 +123,8 @@ class Launcher:
         def on_output(output: bytes) -> None:
             nonlocal unfinished
             context.log.write(output)
+            if on_line is None:
+                return
             *lines, unfinished = (unfinished + output).split(b"\n")
             unfinished = unfinished[:MAX_LINE_BYTES]
             for line in filter(None, lines):
@@ -129,25 +143,32 @@ class Launcher:
         return status
 
     def _confine(self, context: JobContext) -> list[str]:
-        binds = [("--ro-bind", context.scratch), ("--bind", context.home), ("--bind", context.workspace)]
+        binds = [("--ro-bind", context.scratch, context.scratch), ("--bind", context.home, context.home)]
         git = context.workspace / ".git"
-        # Hooks and config written there would run, unconfined, at the owner's next git command.
         # A link is left alone: mounting it would bring its target into the sandbox.
-        if not self._settings.writable_git and git.exists() and not git.is_symlink():
-            binds.append(("--ro-bind", git))
-        return [*self._bubblewrap, *(word for kind, path in binds for word in (kind, str(path), str(path)))]
+        protect_git = not self._settings.writable_git and git.exists() and not git.is_symlink()
+        # The copy is shown at the workspace's own path, so virtual environments and absolute paths work.
+        for place in dict.fromkeys([context.source, context.program_workspace]):
+            binds.append(("--bind", context.workspace, place))
+            if protect_git:
+                binds.append(("--ro-bind", git, place / ".git"))
+        for path in context.read_only:
+            if any(overlap(path, directory) for directory in self._data_directories):
+                raise job_failure("workspace_unavailable", f"{path} would show the agent the data directory")
+            binds.append(("--ro-bind", path, path))
+        return [*self._bubblewrap, *(str(word) for bind in binds for word in bind)]
 
     def _hide(self, context: JobContext, name: str) -> list[str]:
-        path = context.workspace / name
+        path, shown = context.workspace / name, context.program_workspace / name
         if not context.workspace_has(name):
             return []
         if not self._bubblewrap or os.path.realpath(path) != str(path):
             raise untrusted_config(name)
         if path.is_dir():
-            return ["--tmpfs", str(path)]
+            return ["--tmpfs", str(shown)]
         # An empty mapping, in YAML and JSON alike.
         blank = context.place(f"blank-{name.replace('/', '-')}", b"{}\n")
-        return ["--ro-bind", str(blank), str(path)]
+        return ["--ro-bind", str(blank), str(shown)]
 
 
 def untrusted_config(name: str) -> JobEnded:

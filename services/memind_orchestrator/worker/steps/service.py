@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from memind_orchestrator.client import Client
 from memind_orchestrator.runtime.process import log
+from memind_orchestrator.worker.aliases import Workspaces
 from memind_orchestrator.worker.assignment import JobEnded
 from memind_orchestrator.worker.attempt import JobAttempt
 from memind_orchestrator.worker.config import WorkerConfig
@@ -20,7 +21,6 @@ from memind_orchestrator.worker.steps.reasoner import Reasoner
 from memind_orchestrator.worker.steps.runner import StepRunner
 from memind_orchestrator.worker.steps.toolbox import open_toolbox
 from memind_orchestrator.worker.steps.tools import ToolCallContext
-from memind_orchestrator.worker.workspaces import Workspaces
 from memind_schemas.plan import steps
 from memind_schemas.plan.cells import Cells
 from memind_schemas.plan.steps import CallTool, Step, StepFailed, StepResult
@@ -100,7 +100,7 @@ class StepAttempt(JobAttempt):
         if self._stop.is_set():
             return None
         try:
-            workspace = self._service.workspaces.locate(self._claimed.request.workspace)
+            workspace = self._service.workspaces.locate(self._claimed.request.workspace).folder
         except JobEnded as ended:
             return StepFailed("unavailable", str(ended))
         self._context = ToolCallContext(self._step.idempotency_key, workspace)

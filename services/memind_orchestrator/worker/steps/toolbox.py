@@ -12,7 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
 
-from memind_orchestrator.worker.steps.settings import McpServer, PlanSettings
+from memind_orchestrator.worker.plan_settings import McpServer, PlanSettings
 from memind_orchestrator.worker.steps.tools import ServedTool
 from memind_schemas.codec import decode, encode
 from memind_schemas.errors import Refusal, SetupError

@@ -191,7 +191,7 @@ class WorkingCopies:
     """A cache of working copies under `root`, which `sweep` keeps within `max_bytes`."""
 
     def __init__(self, root: Path, max_bytes: int) -> None:
-        self._root = Path(os.path.realpath(root))
+        self.root = Path(os.path.realpath(root))
         self._max_bytes = max_bytes
         with translate_os_errors(f"create {str(root)!r} for working copies"):
             self._make_folders()
@@ -228,12 +228,12 @@ class WorkingCopies:
         self._evict(self._max_bytes, stop)
 
     def _make_folders(self) -> None:
-        self._root.mkdir(0o700, parents=True, exist_ok=True)
+        self.root.mkdir(0o700, parents=True, exist_ok=True)
         for name in ("copies", "trash"):
-            (self._root / name).mkdir(exist_ok=True)
+            (self.root / name).mkdir(exist_ok=True)
 
     def _checkout(self, alias: str, source: Path, options: Options, stop: Event | None) -> WorkingCopy:
-        with translate_os_errors(f"copy {str(source)!r} to {str(self._root)!r}", if_denied="unreadable_file"):
+        with translate_os_errors(f"copy {str(source)!r} to {str(self.root)!r}", if_denied="unreadable_file"):
             self._make_folders()
             key = hashlib.sha256(os.fsencode(f"{alias}\0{source}")).hexdigest()[:24]
             while True:
@@ -257,7 +257,7 @@ class WorkingCopies:
         number = 0
         while True:
             raise_if_set(stop)
-            path = self._root / "copies" / f"{key}-{number}"
+            path = self.root / "copies" / f"{key}-{number}"
             path.mkdir(exist_ok=True)
             if slot := Slot.try_lock(path):
                 return slot
@@ -268,12 +268,12 @@ class WorkingCopies:
 
     def _evict(self, max_bytes: int, stop: Event | None) -> bool:
         """Returns whether anything was deleted."""
-        with translate_os_errors(f"sweep the working copies in {str(self._root)!r}"):
+        with translate_os_errors(f"sweep the working copies in {str(self.root)!r}"):
             self._make_folders()
             total, deleted, idle = 0, False, []
-            for name in os.listdir(self._root / "copies"):
+            for name in os.listdir(self.root / "copies"):
                 raise_if_set(stop)
-                path = f"{self._root}/copies/{name}"
+                path = f"{self.root}/copies/{name}"
                 info, last_used = _read_info(path), _last_used(path)
                 if info and last_used and not _is_gone(info.source):
                     idle.append((last_used, name, info.disk_bytes))
@@ -283,9 +283,9 @@ class WorkingCopies:
                     continue
                 total += info.disk_bytes if info else 0
             for last_used, name, size in sorted(idle):
-                if total > max_bytes and _delete_unless_used(self._root / "copies" / name, last_used, stop):
+                if total > max_bytes and _delete_unless_used(self.root / "copies" / name, last_used, stop):
                     total, deleted = total - size, True
-            for trashed in (self._root / "trash").iterdir():
+            for trashed in (self.root / "trash").iterdir():
                 with suppress(OSError):  # Another worker is deleting it, or an agent is still writing in it.
                     _delete(trashed, stop)
                     deleted = True

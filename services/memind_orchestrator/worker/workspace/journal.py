@@ -3,6 +3,7 @@
     WORKSPACE/.memind-journal-JOB-ATTEMPT/.gitignore    hides the folder from git
                                           lock
                                           journal       the steps, in order
+                                          begun         made before the first step is run
                                           staged/N      what step N puts in place; after an exchange, what it replaced
                                           staged/N.old  what step N took away
                                           result        the paths that were not applied; written last
@@ -35,6 +36,7 @@ from memind_orchestrator.worker.workspace.errors import (
 from memind_orchestrator.worker.workspace.versions import Version, is_folder, read_version
 from memind_schemas.base import Record
 
+BEGUN = "begun"
 PROBES = ("probe-a", "probe-b")
 """Two empty files in the journal's folder, on which an exchange is tried."""
 # Trying again will not help with these, so the path is reported as not applied.
@@ -112,6 +114,8 @@ class Journal:
                 journal = OpenJournal(workspace, folder, staged, renames.can_exchange(folder, *PROBES))
                 failed = _read_result(folder)
                 if failed is None:
+                    with suppress(FileExistsError):
+                        files.create_file(folder, BEGUN)
                     failed = run_steps(journal, steps)
                     write_result(journal, failed)
                 unapplied = [step for step in steps if step.number in failed]
@@ -120,6 +124,20 @@ class Journal:
                 saved_in = paths.UNAPPLIED_PREFIX + self.suffix
                 save_aside(journal, unapplied, saved_in)
                 return Applied(tuple(sorted({step.path for step in unapplied})), saved_in)
+
+    def finish_or_discard(self, stop: Event | None = None) -> None:
+        """Clears up the journal of an attempt that has ended, leaving all of its changes applied or none."""
+        with translate_os_errors(f"read {str(self.workspace / self.name)!r}"), self._locked(stop) as opened:
+            has_begun = opened and files.status_of(opened[1], BEGUN)
+            if opened and not has_begun:
+                remove_journal_file(opened[1])  # under the lock, so that a worker that wakes up cannot begin
+        if has_begun:
+            try:
+                self.apply(stop)
+            except WorkspaceError as error:
+                if error.code != "journal_broken":  # as it is when half deleted
+                    raise
+        self.delete(stop)
 
     def delete(self, stop: Event | None = None) -> None:
         """Call this only when the engine has refused the commit, or has recorded the attempt's end."""

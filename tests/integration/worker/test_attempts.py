@@ -1,0 +1,209 @@
+"""An attempt works on a copy: it is checked there, and lands whole or not at all."""
+
+import asyncio
+import subprocess
+import sys
+
+import pytest
+
+from memind_orchestrator.worker.adapter_runner import AdapterRunner
+from memind_orchestrator.worker.checks import script_patterns
+from memind_orchestrator.worker.pipeline import Guarantees
+from memind_schemas.errors import SetupError
+from tests.integration.worker.worker_fixture import artifact, start_at_once, tree
+
+FILES = {"edited": "old\n", "deleted": "old\n"}
+EDIT = "echo new > edited; rm deleted; echo new > added"
+WAIT = "touch started; until [ -e go ]; do sleep 0.01; done; rm started go"
+
+
+@pytest.fixture
+def site(each_confinement):
+    each_confinement.commit(FILES)
+    return each_confinement
+
+
+async def test_a_success_lands_and_leaves_nothing_else(site):
+    assert (await site.shell(EDIT)).outcome == "succeeded"
+    assert site.git("status", "--porcelain", "--ignored") == " D deleted\n M edited\n?? added\n"
+
+
+async def test_a_failure_leaves_the_workspace_and_the_next_job_untouched(site):
+    before = tree(site.workspace)
+    failed = await site.shell(f"{EDIT}; exit 1")
+    assert "+new" in artifact(failed, "diff")
+    assert tree(site.workspace) == before
+    assert site.in_copies("added") == []
+    assert artifact(await site.shell("ls; cat edited"), "log") == "deleted\nedited\nold\n"
+
+
+async def test_a_stopped_job_leaves_the_workspace_untouched(site):
+    before = tree(site.workspace)
+    job = asyncio.create_task(site.shell(f"{EDIT}; {WAIT}"))
+    await site.appeared("started")
+    assert tree(site.workspace) == before
+    site.stop.set()
+    assert (await job).outcome == "stopped"
+    assert tree(site.workspace) == before
+
+
+@pytest.mark.parametrize(("theirs", "code"), [("edited", "workspace_conflict"), ("another", None)])
+async def test_nobody_loses_an_edit_made_meanwhile(site, theirs, code):
+    job = asyncio.create_task(site.shell(f"{EDIT}; {WAIT}"))
+    started = await site.appeared("started")
+    site.write({theirs: "theirs\n"})
+    started.with_name("go").touch()
+    result = await job
+    assert (result.error_code, result.retryable) == (code, bool(code))
+    assert (site.workspace / theirs).read_text() == "theirs\n"
+    assert (site.workspace / "added").exists() == (code is None)
+
+
+async def test_a_proposal_is_checked_and_shown_but_not_applied(site):
+    site.rules = {"verify": [["test", "-e", "added"]]}
+    before = tree(site.workspace)
+    async with AdapterRunner(site.shell_config(EDIT)) as runner:
+        result, report, journal = await runner.run(site.assignment(apply=False), start_at_once)
+    assert (result.outcome, journal, tree(site.workspace)) == ("succeeded", None, before)
+    assert "+new" in artifact(result, "diff")
+    changes = {each.path: each.change for each in report.files_changed}
+    assert changes == {"added": "added", "deleted": "deleted", "edited": "modified"}
+    assert [(check.name, check.status) for check in report.checks] == [("test -e added", "passed")]
+
+
+async def test_a_failing_check_discards_the_attempt_and_later_checks_do_not_run(site):
+    site.rules = {"verify": [["true"], ["sh", "-c", "cat edited; exit 1"], ["echo", "unreached"]]}
+    before = tree(site.workspace)
+    result = await site.shell(EDIT)
+    assert (result.error_code, result.retryable, tree(site.workspace)) == ("verify_failed", True, before)
+    assert "\nnew\n" in artifact(result, "checks")
+    assert "unreached" not in artifact(result, "checks")
+
+
+async def test_what_a_check_leaves_behind_is_never_applied(site):
+    site.rules = {"verify": [["sh", "-c", "touch cache; echo check > edited"]]}
+    assert (await site.shell(EDIT)).outcome == "succeeded"
+    assert (site.workspace / "edited").read_text() == "new\n"
+    assert not (site.workspace / "cache").exists()
+    assert site.in_copies("cache") == []
+
+
+async def test_a_check_that_hangs_is_killed(site):
+    site.rules, site.top = {"verify": [["sleep", "100"]]}, {"checks": {"timeout_seconds": 0.2}}
+    result = await site.shell(EDIT)
+    assert (result.error_code, site.processes()) == ("verify_failed", [])
+    assert "check timed out: sleep 100" in artifact(result, "checks")
+
+
+async def test_a_check_gets_no_secret_and_no_file_of_the_agents_home(site, monkeypatch):
+    monkeypatch.setenv("KEY", "hunter2-hunter2")
+    site.rules = {"verify": [["sh", "-c", 'test -z "$KEY" && test ! -e ~/.profile && test -n "$MARK"']]}
+    result = await site.shell(f'test -n "$KEY" && touch ~/.profile && {EDIT}', {"secret_env": ["KEY"]})
+    assert result.outcome == "succeeded"
+
+
+@pytest.mark.parametrize(
+    ("rules", "code"),
+    [
+        ({"verify": [["./check.sh"]]}, "protected_path"),
+        ({"verify": [["sh", "check.sh"]]}, "protected_path"),
+        ({"verify": [["./check.sh"]], "protected": ["!check.sh"]}, None),
+        ({"protected": ["*.sh"]}, "protected_path"),
+    ],
+)
+async def test_an_agent_cannot_pass_a_check_by_changing_it(worker_fixture, rules, code):
+    worker_fixture.write({"check.sh": "#!/bin/sh\nexit 1\n"})
+    (worker_fixture.workspace / "check.sh").chmod(0o755)
+    worker_fixture.rules = rules
+    assert (await worker_fixture.shell("sed -i s/1/0/ check.sh")).error_code == code
+
+
+@pytest.mark.parametrize(
+    ("command", "scripts"),
+    [
+        (["python3", "-u", "tools/check.py", "app.py"], ["tools/check.py"]),
+        (["sh", "-c", "./a.sh src/b && bin/c"], ["a.sh", "bin/c"]),
+        (["python", "-m", "py_compile", "app.py"], []),
+        (["node", "--check", "app.js"], []),
+        (["mypy", "app.py"], []),
+    ],
+)
+def test_only_the_scripts_that_a_check_runs_are_protected(tmp_path, command, scripts):
+    assert [pattern.lstrip("/") for pattern in script_patterns([command], tmp_path)] == scripts
+
+
+def test_a_check_that_is_not_installed_stops_the_worker_from_starting(worker_fixture):
+    worker_fixture.rules = {"verify": [["no-such-checker"]]}
+    with pytest.raises(SetupError, match='verify: no executable "no-such-checker"'):
+        AdapterRunner(worker_fixture.shell_config("true"))
+
+
+async def test_excluded_paths_are_reported_and_not_applied(site):
+    site.rules = {"exclude": ["*.tmp"]}
+    result = await site.shell("touch a.tmp b")
+    assert "not applied: 'a.tmp' (excluded)" in artifact(result, "log")
+    assert site.git("status", "--porcelain") == "?? b\n"
+
+
+async def test_the_workspaces_virtual_environment_works_in_the_sandbox(worker_fixture):
+    environment = worker_fixture.workspace / ".venv"
+    await asyncio.to_thread(subprocess.run, [sys.executable, "-m", "venv", "--without-pip", environment])
+    script = f"#!{environment}/bin/python\nimport sys; print(sys.prefix)\n"
+    worker_fixture.write({".venv/bin/tool": script})
+    (environment / "bin/tool").chmod(0o755)
+    result = await worker_fixture.shell(".venv/bin/tool", {"read_only": [sys.base_prefix]})
+    assert artifact(result, "log") == f"{environment}\n"
+
+
+async def test_a_read_only_folder_is_shown_without_being_copied(worker_fixture):
+    worker_fixture.write({"data/big": "big\n"})
+    worker_fixture.rules = {"read_only": ["data"]}
+    result = await worker_fixture.shell("cat data/big; ! touch data/new 2>/dev/null")
+    assert (result.outcome, artifact(result, "log")) == ("succeeded", "big\n")
+    assert worker_fixture.in_copies("data/big") == []
+
+
+async def test_git_works_in_a_linked_worktree(site):
+    site.workspace.rename(site.folder / "main")
+    site.git("-C", str(site.folder / "main"), "worktree", "add", "-q", str(site.workspace), cwd=site.folder)
+    result = await site.shell("echo new > edited; git status --short; git log --format=%s")
+    assert artifact(result, "log") == " M edited\nStart\n"
+    assert site.git("status", "--porcelain") == " M edited\n"
+
+
+async def test_a_workspace_that_cannot_be_copied_fails_before_the_start(worker_fixture):
+    async def never(guarantees):
+        pytest.fail("the job was started")
+
+    worker_fixture.write(FILES)
+    async with AdapterRunner(worker_fixture.shell_config("true")) as runner:
+        (worker_fixture.folder / "copies").rename(worker_fixture.folder / "moved")
+        (worker_fixture.folder / "copies").touch()
+        outcome = await runner.run(worker_fixture.assignment(), never)
+    assert outcome.result.error_code == "workspace_io_error"
+    assert f"cannot copy {str(worker_fixture.workspace)!r}" in artifact(outcome.result, "log")
+
+
+async def test_in_place_work_goes_straight_to_the_workspace(site):
+    await site.shell(f"{EDIT}; exit 1", {"in_place": True})
+    assert (site.workspace / "added").exists()
+    assert not (site.folder / "copies").exists()
+
+
+@pytest.mark.parametrize(
+    ("confinement", "table", "expected"),
+    [
+        ("bubblewrap", {}, Guarantees(working_copy=True, isolated=True)),
+        ("bubblewrap", {"network": True}, Guarantees(working_copy=True, isolated=False)),
+        ("bubblewrap", {"isolated": False}, Guarantees(working_copy=True, isolated=False)),
+        ("bubblewrap", {"in_place": True}, Guarantees(working_copy=False, isolated=False)),
+        ("container", {}, Guarantees(working_copy=True, isolated=False)),
+        ("container", {"isolated": True}, Guarantees(working_copy=True, isolated=True)),
+    ],
+)
+def test_an_attempt_is_isolated_only_when_it_is_confined_or_vouched_for(
+    worker_fixture, confinement, table, expected
+):
+    worker_fixture.confinement = confinement
+    runner = AdapterRunner(worker_fixture.shell_config("true", **table))
+    assert runner.executors["command"].guarantees == expected
