@@ -180,12 +180,13 @@ class Slow:
 
 
 async def test_an_attempt_that_is_winding_down_does_not_doom_the_next_on_the_same_worker(
-    stack, client, worker_fixture
+    stack, client, worker_fixture, monkeypatch
 ):
     async def is_retried():
         return (await client.get_job(run.job_id)).status != "running"
 
     worker_fixture.plug_in("slow", "Slow", SLOW_TO_END)
+    monkeypatch.syspath_prepend(worker_fixture.folder)
     worker_fixture.top = {"concurrency": 2}
     worker_fixture.configure("slow")
     async with stack.worker(worker_fixture.file, PYTHONPATH=str(worker_fixture.folder)) as worker:
