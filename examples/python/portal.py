@@ -5,6 +5,8 @@ export MEMIND_ORCHESTRATOR_SHADOW_OBSERVATION_ENABLED=1
 export MEMIND_ORCHESTRATOR_SESSION_SECRET=$(openssl rand -hex 32)
 python portal.py 120
 memind-orchestrator readiness
+
+With MEMIND_ORCHESTRATOR_HANDOFF_ENABLED=1, the tasks that routing selects go to an agent (docs/rollout.md).
 """
 
 import asyncio
@@ -12,7 +14,11 @@ import sys
 import uuid
 from collections import Counter
 
-from memind_orchestrator.portal import Check, PortalKit, Task
+from memind_orchestrator.portal import Check, Handoff, HandoffInDoubt, PortalKit, Task, Work
+
+WORK = Work(
+    instruction="Fix the title", executor="aider", workspace="site-a", tenant_id="t1", authorized=True
+)
 
 
 async def run_natively() -> list[Check]:
@@ -21,13 +27,27 @@ async def run_natively() -> list[Check]:
     return [Check("schema", "passed")]
 
 
+async def hand_off(kit: PortalKit, task: Task) -> Handoff:
+    """A real Portal first notes the handoff in its database, so that it can `settle` it after a crash."""
+    answer = kit.hand_off(task, WORK)
+    while True:
+        try:
+            return await answer
+        except HandoffInDoubt:
+            await asyncio.sleep(1)
+            answer = kit.settle(task)
+
+
 async def serve(kit: PortalKit, user_id: str, session_id: str) -> str:
     task = Task(str(uuid.uuid4()), "page_data", user_id=user_id, session_id=session_id)
-    decision = kit.observe(task)
+    handoff = await hand_off(kit, task)  # a Portal that only shadows calls `kit.observe(task)`
+    if handoff.engine == "orchestrator":
+        return f"{handoff.run.status} on orchestrator ({handoff.decision.reason})"
+    # The task was not offered, or its run ended with `nativeMayRun`.
     clearance = await kit.validate_page_data(task, await run_natively(), page_count=1)
     status = "succeeded" if clearance else "failed"
     kit.finished(task, status)
-    return f"{status} on {decision.engine} ({decision.reason})"
+    return f"{status} on native ({handoff.cause or handoff.decision.reason})"
 
 
 async def main(runs: int) -> None:

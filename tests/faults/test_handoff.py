@@ -1,17 +1,24 @@
-"""A task runs either in Native or in the orchestrator, never in both, whichever messages are lost."""
+"""A task has its effects in Native or in the orchestrator, never in both, whichever messages are lost."""
 
 import asyncio
+import subprocess
+import sys
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 import pytest
 
 from memind_orchestrator.portal import Check, HandoffInDoubt, Work
 from memind_schemas import commands
-from memind_schemas.workers import ClaimJobs, CompleteJob, Heartbeat, StartJob
-from tests.portals import event_data_by_type, kit_for, proxy, set_routing_mode, task
-from tests.support import OPEN_GATES, eventually, new_id
+from memind_schemas.results import AttemptReport, FileChange, Usage
+from memind_schemas.workers import ClaimJobs, CommitJob, CompleteJob, Heartbeat, ReportApplied, StartJob
+from ops.harness import clean_environment
+from tests.portals import SECRET, event_data_by_type, kit_for, proxy, set_routing_mode, task, wait_for_events
+from tests.support import OPEN_GATES, eventually, new_id, refused
 
 SETTINGS = OPEN_GATES | {"executors": "aider", "worker_timeout_ms": 600_000, "lease_ms": 600_000}
+ISOLATED = {"working_copy": True, "isolated": True, "metered": True}
+EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 @pytest.fixture(scope="module")
@@ -29,16 +36,25 @@ class FakeWorker:
         request = ClaimJobs("w1", new_id(), ("aider",), wait_ms=wait_ms)
         return (await self._client.send(commands.COMMANDS["worker.claim"], request)).jobs
 
-    async def start(self):
+    async def start(self, **declared):
         [self.job] = await eventually(lambda: self.claim(1000))
         await self._client.send(
-            commands.COMMANDS["worker.start"], StartJob(self.job.job_id, self.job.lease_token)
+            commands.COMMANDS["worker.start"], StartJob(self.job.job_id, self.job.lease_token, **declared)
         )
         return self.job.request
 
-    async def complete(self, outcome):
-        request = CompleteJob(self.job.job_id, self.job.lease_token, outcome)
+    async def complete(self, outcome, **details):
+        request = CompleteJob(self.job.job_id, self.job.lease_token, outcome, **details)
         await self._client.send(commands.COMMANDS["worker.complete"], request)
+
+    async def commit_and_apply(self, complete=True, report=None):
+        job = self.job
+        await self._client.send(
+            commands.COMMANDS["worker.commit"], CommitJob(job.job_id, job.lease_token, report=report)
+        )
+        await self._client.send(
+            commands.COMMANDS["worker.applied"], ReportApplied("w1", job.job_id, job.attempt, complete)
+        )
 
 
 @pytest.fixture(autouse=True)
@@ -75,7 +91,7 @@ async def assert_stayed_native_and_was_observed(stack, run):
 
 
 @pytest.mark.parametrize(("outcome", "transport"), [("succeeded", {}), ("failed", {"nats_url": ""})])
-async def test_a_started_job_belongs_to_the_orchestrator_whatever_its_outcome(
+async def test_a_job_that_started_in_place_belongs_to_the_orchestrator_whatever_its_outcome(
     stack, worker, outcome, transport
 ):
     run = task()
@@ -185,3 +201,131 @@ async def test_an_observe_only_run_is_not_mistaken_for_a_handoff(stack):
         await kit.hand_off(run, work())
     async with kit_for(stack, handoff_enabled=1) as kit:
         assert (await kit.settle(run)).engine == "native"
+
+
+@pytest.mark.parametrize("transport", [{}, {"nats_url": ""}], ids=["nats", "http"])
+async def test_a_discarded_attempt_goes_back_to_native_with_its_cause_and_result(stack, worker, transport):
+    run, report = task(), AttemptReport("Which title?", usage=Usage(70, 5, 0.25))
+    async with kit_for(stack, handoff_enabled=1, **transport) as kit:
+        handing = asyncio.create_task(kit.hand_off(run, work()))
+        await worker.start(**ISOLATED)
+        await worker.complete("failed", error_code="no_changes", report=report)
+        handoff, result = await handing, await kit.result(run)
+        with refused("not_found"):
+            await kit.result(task())
+    assert (handoff.engine, handoff.decision.reason, handoff.cause) == ("native", "fallback", "no_changes")
+    assert (result.status, result.summary, result.usage) == ("failed", report.summary, report.usage)
+
+
+async def test_a_committed_run_never_goes_back_to_native(stack, worker):
+    async with kit_for(stack, handoff_enabled=1) as kit:
+        handing = asyncio.create_task(kit.hand_off(task(), work()))
+        await worker.start(**ISOLATED)
+        await worker.commit_and_apply(complete=False)
+        handoff = await handing
+    assert (handoff.engine, handoff.run.reason, handoff.cause) == ("orchestrator", "apply_incomplete", None)
+
+
+@pytest.mark.parametrize(("stopped_by", "engine"), [("user", "orchestrator"), ("operator", "native")])
+async def test_native_takes_over_after_a_stop_but_not_after_a_cancel(
+    stack, client, admin, worker, stopped_by, engine
+):
+    run = task()
+    async with kit_for(stack, handoff_enabled=1) as kit:
+        handing = asyncio.create_task(kit.hand_off(run, work()))
+        await worker.start(**ISOLATED)
+        await (
+            client.cancel_run(run.run_id)
+            if stopped_by == "user"
+            else admin.stop_execution(cancel_running=True)
+        )
+        await worker.complete("cancelled")
+        handoff = await handing
+    assert (handoff.engine, handoff.run.status) == (engine, "cancelled")
+
+
+@pytest.mark.parametrize("engine", ["native", "orchestrator"])
+async def test_withdrawing_a_started_run_waits_until_it_is_discarded_or_applied(stack, worker, engine):
+    async with behind_a_proxy(stack) as (kit, api):
+        api.loses_answer_to = starts_work
+        api.loses_request = lambda request: b"/withdraw " in request and not hasattr(worker, "job")
+        handing = asyncio.create_task(kit.hand_off(task(), work()))
+        await worker.start(**ISOLATED)
+        await eventually(lambda: b"/wait " in api.sent)
+        assert not handing.done()
+        await (worker.complete("failed") if engine == "native" else worker.commit_and_apply())
+        assert (await handing).engine == engine
+
+
+async def test_a_rescue_by_a_restarted_portal_is_counted_apart_and_leaves_no_hole(stack, client, worker):
+    run = task(task_type="rescued")
+    async with kit_for(stack, handoff_enabled=1) as kit:
+        handing = asyncio.create_task(kit.hand_off(run, work()))
+        await worker.start(**ISOLATED)
+        handing.cancel()
+    await worker.complete(
+        "failed", error_code="verify_failed", report=AttemptReport(usage=Usage(70, 5, None))
+    )
+    await set_routing_mode(stack, "shadow")
+    async with kit_for(stack, handoff_enabled=1) as restarted:
+        handoff = await restarted.settle(run)
+        restarted.finished(run, "succeeded")
+    assert (handoff.engine, handoff.cause) == ("native", "verify_failed")
+
+    # A decision in shadow mode would await a shadow outcome.
+    planned, _ = await wait_for_events(stack, run, "workflow_execution_planned", "native_run_finished")
+    assert (planned["mode"], planned["configVersion"]) == ("active", handoff.run.gating.routing_version)
+
+    async def with_the_rescue():
+        versions = (await client.canary_metrics(task_type="rescued")).versions
+        return any(each.rescues.total for each in versions) and versions
+
+    [stats] = await eventually(with_the_rescue)
+    assert (stats.orchestrator.failed, stats.native.total, stats.rescues.succeeded) == (1, 0, 1)
+    printed = (await asyncio.to_thread(stack.cli, "shadow", "canary", "--task-type", "rescued")).stdout
+    for shown in ("native (rescues)", "verify_failed=1", "unknown"):
+        assert shown in printed
+
+
+async def test_a_proposal_and_its_caps_reach_the_worker(stack, client, worker):
+    terms = {"apply": False, "allow_no_changes": True, "max_tokens": 900, "max_cost_usd": 0.5}
+    async with kit_for(stack, handoff_enabled=1) as kit:
+        handing = asyncio.create_task(kit.hand_off(task(task_type="proposed"), work(**terms)))
+        request = await worker.start(**ISOLATED)
+        await worker.complete("succeeded")
+        assert (await handing).engine == "orchestrator"
+    assert {name: getattr(request, name) for name in terms} == terms
+    [stats] = (await client.canary_metrics(task_type="proposed")).versions
+    assert (stats.proposals.succeeded, stats.orchestrator.total) == (1, 0)
+
+
+def test_a_cost_cap_that_would_be_sent_as_no_cap_is_refused():
+    with pytest.raises(ValueError, match="max_cost_usd"):
+        work(max_cost_usd=float("nan"))
+
+
+PYTHON_PORTAL = sys.executable, EXAMPLES / "python/portal.py", "1"
+NODE_PORTAL = "node", EXAMPLES / "node/hand-off.js", "aider", "site-a", "Fix the title"
+
+
+@pytest.mark.parametrize(
+    ("argv", "applied", "printed"),
+    [
+        (PYTHON_PORTAL, False, "1 succeeded on native (verify_failed)"),
+        (PYTHON_PORTAL, True, "1 succeeded on orchestrator (active)"),
+        (NODE_PORTAL, False, "failed (verify_failed): Native runs the task"),
+        (NODE_PORTAL, True, "succeeded on the orchestrator; files changed: 1"),
+    ],
+)
+async def test_the_examples_fall_back_only_after_a_discard(stack, worker, tmp_path, argv, applied, printed):
+    settings = {"shadow_observation_enabled": 1, "handoff_enabled": 1, "session_secret": SECRET}
+    environment = clean_environment(**settings, portal_state_dir=tmp_path) | stack.env
+    running = asyncio.create_task(
+        asyncio.to_thread(subprocess.check_output, argv, env=environment, timeout=60)
+    )
+    await worker.start(**ISOLATED)
+    if applied:
+        await worker.commit_and_apply(report=AttemptReport(None, (FileChange("index.html", "modified"),), 1))
+    else:
+        await worker.complete("failed", error_code="verify_failed")
+    assert (await running).decode() == f"{printed}\n"

@@ -17,7 +17,7 @@ from tests.portals import (
     task,
     wait_for_events,
 )
-from tests.support import eventually, new_id, paused
+from tests.support import eventually, new_id, paused, refused
 
 PASSING = [Check("schema", "passed")]
 WORK = Work(
@@ -70,6 +70,8 @@ async def test_with_its_gate_closed_the_kit_starts_nothing_and_sends_nothing(sta
             kit.finished(task(), "succeeded")
             assert (await kit.validate_page_data(task(), [])).outcome == "not_enforced"
             assert (await kit.hand_off(task(), WORK)).engine == "native"
+            with refused("unavailable", "SHADOW_OBSERVATION_ENABLED"):
+                await kit.result(task())
             assert asyncio.all_tasks() == before
     assert api.sent + broker.sent == b""
 

@@ -26,7 +26,7 @@ class RunCalls(BaseClient):
         return await self.send(commands.CANCEL_RUN, runs.CancelRun(run_id))
 
     async def withdraw_run(self, run_id: str) -> RunSnapshot:
-        """Withdraw a run. Native may take over only if the returned run is `declined`."""
+        """Withdraw a run. After `already_started`, wait for it to end. Native may run only if `native_may_run`."""
         return await self.send(commands.WITHDRAW_RUN, runs.WithdrawRun(run_id))
 
     async def wait_for_run(self, run_id: str, *, timeout: float | None = None) -> RunSnapshot:

@@ -1,5 +1,6 @@
-"""Hands a task over so that exactly one of Native and the orchestrator runs it."""
+"""Hands a task over so that only one of Native and the orchestrator has any effect."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -26,6 +27,16 @@ class Work:
     queue_timeout_ms: int = 300_000
     max_attempts: int = 1
     input_artifacts: tuple[ArtifactRef, ...] = ()
+    apply: bool = True
+    """False makes a proposal: the diff, the summary and the checks come back, and nothing is applied."""
+    allow_no_changes: bool = False
+    max_tokens: int | None = None
+    max_cost_usd: float | None = None
+
+    def __post_init__(self) -> None:
+        # JSON has no NaN or infinity. They would be sent as null, which means no cap.
+        if isinstance(self.max_cost_usd, float) and not math.isfinite(self.max_cost_usd):
+            raise ValueError("max_cost_usd: give a finite number, or None for no cap")
 
 
 class Handoff(NamedTuple):
@@ -37,8 +48,13 @@ class Handoff(NamedTuple):
 
     @property
     def engine(self) -> Engine:
-        """`native` means that Portal must run the task itself: the orchestrator has not, and never will."""
+        """`native` means that Portal must run the task itself: the orchestrator had no effect, and never will."""
         return self.decision.engine
+
+    @property
+    def cause(self) -> str | None:
+        """Why the orchestrator gave the task back, such as `queue_timeout` or `verify_failed`. Otherwise None."""
+        return self.run.reason if self.run and self.engine == "native" else None
 
 
 class HandoffInDoubt(Exception):
@@ -72,6 +88,8 @@ def conclude(run: RunSnapshot, planned: Decision) -> Handoff:
         return Handoff(replace(planned, reason="declined", closed_gates=closed), run)
     if run.decision and run.decision.dry_run:  # an observe-only run has this id
         return Handoff(planned, run)
+    if run.native_may_run:
+        return Handoff(Decision("native", "orchestrator", False, False, "fallback"), run)
     return Handoff(Decision("orchestrator", "orchestrator", False, True, planned.reason), run)
 
 
@@ -100,6 +118,10 @@ def _request(task: Task, work: Work, config_version: int) -> StartRun:
         queue_timeout_ms=work.queue_timeout_ms,
         max_attempts=work.max_attempts,
         input_artifacts=work.input_artifacts,
+        apply=work.apply,
+        allow_no_changes=work.allow_no_changes,
+        max_tokens=work.max_tokens,
+        max_cost_usd=work.max_cost_usd,
     )
     return replace(
         task.observation(config_version),

@@ -17,11 +17,12 @@ from memind_orchestrator.portal.task import Task
 from memind_orchestrator.portal.validation_gate import NOT_ENFORCED, Clearance
 from memind_orchestrator.settings import load
 from memind_schemas.errors import SETTING_PREFIX, Refusal
-from memind_schemas.runs import Decision, RunSnapshot
+from memind_schemas.runs import Decision, RunResult, RunSnapshot
 from memind_schemas.validation import Check
 
 _NOT_WIRED = routing.dry_run_decision(routing.Selection(False, "not_wired"))
 _NOT_OBSERVED = routing.dry_run_decision(routing.Selection(False, "invalid_task"))
+_NOT_RUNNING = f"the kit is not running; enter it with {SETTING_PREFIX}SHADOW_OBSERVATION_ENABLED=1"
 
 
 class PortalKit:
@@ -98,8 +99,8 @@ class PortalKit:
     async def hand_off(self, task: Task, work: Work) -> Handoff:
         """Offer a task to the orchestrator. Call it once for each task, in place of `observe`.
 
-        Returns when the orchestrator has run the task, or never will. Raises `HandoffInDoubt` if it
-        cannot tell which.
+        Returns when the orchestrator's run has ended. The answer is `native` if the task was not offered, or
+        the run was declined, or it failed without any effect. Raises `HandoffInDoubt` if it cannot tell.
         """
         runtime = self._runtime
         cached = runtime.routing_cache.current if runtime and runtime.settings.handoff_enabled else None
@@ -115,12 +116,20 @@ class PortalKit:
         handed over before routing changed.
         """
         if not (runtime := self._runtime):
-            raise HandoffInDoubt(
-                f"the kit is not running; enter it with {SETTING_PREFIX}SHADOW_OBSERVATION_ENABLED=1"
-            )
+            raise HandoffInDoubt(_NOT_RUNNING)
         task.check()
         run = await handoff.withdraw(runtime.handoff_client, task)
         return _conclude(runtime, task, runtime.routing_cache.current, run)
+
+    async def result(self, task: Task) -> RunResult:
+        """Get the summary, changed files, checks and usage of a task that was handed over.
+
+        Raises `Refusal` if the orchestrator has no such run, or cannot be asked.
+        """
+        if not (runtime := self._runtime):
+            raise Refusal("unavailable", _NOT_RUNNING)
+        task.check()
+        return await runtime.handoff_client.get_result(task.run_id)
 
     def _running(self) -> KitRuntime | None:
         runtime = self._runtime
@@ -143,8 +152,8 @@ def _conclude(runtime: KitRuntime, task: Task, cached: CachedRouting | None, run
         # The declined run has the task's id, so the observe-only run needs another.
         run_id = f"declined:{hashlib.sha256(task.run_id.encode()).hexdigest()}"
         runtime.observer.observe(task, cached, concluded.decision, run_id)
-    elif cached and concluded.engine == "orchestrator":
-        runtime.observer.record(task, cached, concluded.decision)
+    elif run.decision and run.gating:
+        runtime.observer.handed_off(task, run.decision, run.gating.routing_version)
     return concluded
 
 
