@@ -7,6 +7,8 @@ import pytest
 from playwright.async_api import expect
 
 from memind_schemas.execution import Authorization
+from memind_schemas.results import AttemptReport, CheckResult, Usage
+from memind_schemas.workers import ClaimJobs, CommitJob, CompleteJob, Lease, ReportApplied, StartJob
 from ops import portal_events
 from ops.browser import log_in
 from tests.console.actions import MARKUP, card, press, route
@@ -125,6 +127,38 @@ async def test_a_person_cancels_a_run_and_replays_it_by_keyboard(page, console, 
     await page.get_by_role("link", name="Back to now").click()
     await card(page, "Job").get_by_role("link").first.click()
     await expect(card(page, "Timeline")).to_contain_text("Job cancelled")
+
+
+@pytest.mark.parametrize(("applied", "native_may_run"), [(True, "No"), (False, "Yes, the run had no effect")])
+async def test_a_run_shows_its_attempt_and_whether_native_may_run(
+    operator, console, admin, worker, applied, native_may_run
+):
+    await route(admin, "active", execution_enabled=True)
+    workspace = new_id()
+    run = await admin.start_run(active(workspace=workspace))
+    [job] = (await worker.claim_jobs(ClaimJobs("w1", new_id(), ("aider",), workspaces=(workspace,)))).jobs
+    lease = job.job_id, job.lease_token
+    await worker.start_job(StartJob(*lease, working_copy=True, isolated=True))
+    checks = await worker.upload_artifact(Lease(*lease), "checks", "text/plain", b"output")
+    check = CheckResult(MARKUP, "passed" if applied else "failed", 5)
+    details = {
+        "artifacts": (checks,),
+        "report": AttemptReport("private words", checks=(check,), usage=Usage(7, 1, None)),
+    }
+    if applied:
+        await worker.commit_job(CommitJob(*lease, **details))
+        await worker.report_applied(ReportApplied("w1", job.job_id, job.attempt, complete=True))
+    else:
+        await worker.complete_job(CompleteJob(*lease, "failed", error_code="verify_failed", **details))
+
+    await operator.goto(f"{console}#/run?id={run.run_id}")
+    await expect(operator.locator("dt:text('Native may run') + dd")).to_have_text(native_may_run)
+    await expect(card(operator, "Job")).to_contain_text("checks, 6 bytes, attempt 1")
+    await expect(card(operator, "Timeline")).to_contain_text("committed" if applied else "discarded")
+    for event in await operator.locator("ol.timeline li").all():
+        await event.get_by_role("link").click()
+        await expect(event.locator("pre")).to_be_visible()
+        assert "private words" not in await operator.content()
 
 
 async def test_each_closed_gate_is_shown_beside_its_own_cause(operator, console, admin):

@@ -11,6 +11,7 @@ export function runFacts(run) {
   return facts({
     Status: badge(run.status),
     Reason: run.reason,
+    "Native may run": run.nativeMayRun ? "Yes, the run had no effect" : run.gating && "No",
     Plan: run.plan && link("plan", run.plan.planId),
     Workflow: run.workflow?.name,
     "Task type": run.taskType,
@@ -41,9 +42,12 @@ export function jobFacts(job) {
       progress.percent != null && h("progress", { max: 100, value: progress.percent }),
     ],
     "Asked to stop": job.stopRequested && words(job.stopRequested),
-    Artifacts:
-      job.artifacts.length > 0 && job.artifacts.map(({ name, size }) => h("div", `${name}, ${counted(size, "byte")}`)),
+    Artifacts: job.artifacts.length > 0 && job.artifacts.map(artifact),
   });
+}
+
+function artifact({ name, size, attempt }) {
+  return h("div", `${name}, ${counted(size, "byte")}${attempt ? `, attempt ${attempt}` : ""}`);
 }
 
 export function cancelButton(runId) {
@@ -53,7 +57,8 @@ export function cancelButton(runId) {
       body: h(
         "p",
         id(runId),
-        " is stopped. What its agent has already done is not undone, and Native does not take over.",
+        " is stopped, unless its changes are already committed. An agent's working copy is discarded, but what was",
+        " done outside one is not undone. Native does not take over.",
       ),
       confirm: "Cancel the run",
       danger: true,
