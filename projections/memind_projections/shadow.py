@@ -11,6 +11,7 @@ from msgspec import msgpack
 from memind_domain.evidence import deltas, run_evidence
 from memind_domain.evidence.rollup import Rollup, RollupKey
 from memind_domain.evidence.run_evidence import RunEvidence
+from memind_domain.evidence.streams import HANDOFF_KIND
 from memind_domain.evidence.window import LONGEST_WINDOW, Window
 from memind_domain.log import chain
 from memind_projections.projection import Connection, LoadHistories
@@ -71,7 +72,7 @@ class Unanswered(NamedTuple):
 
 class ShadowProjection(PrunedProjection):
     name = "shadow"
-    version = 3
+    version = 4
     kinds = ("portal", "handoff")
     tables = ("shadow_dossiers", "shadow_tallies")
     prefers_large_batches = True
@@ -88,14 +89,16 @@ class ShadowProjection(PrunedProjection):
         self, db: Connection, events: Sequence[RecordedEvent], load_histories: LoadHistories
     ) -> None:
         changes: defaultdict[RollupKey, Rollup] = defaultdict(Rollup)
-        reports = defaultdict(list)
+        reports: defaultdict[str, list[RecordedEvent]] = defaultdict(list)
         for recorded in events:
             match event := recorded.event:
                 case PortalEventRecorded() if not isinstance(event.event, WiringReported):
-                    reports[event.event.run_id].append((event, recorded))
+                    reports[event.event.run_id].append(recorded)
                 case HandoffConcluded():
-                    delta = deltas.for_handoff(event, recorded.time)
-                    changes[delta.key].apply(delta, 1)
+                    for delta in deltas.for_handoff(event, recorded.time):
+                        changes[delta.key].apply(delta, 1)
+                    if event.is_fallback:
+                        reports[recorded.stream.removeprefix(HANDOFF_KIND.prefix)].append(recorded)
         if reports:
             await self._merge(db, reports, changes)
         if changes:
@@ -108,7 +111,7 @@ class ShadowProjection(PrunedProjection):
     async def _merge(
         self,
         db: Connection,
-        reports: Mapping[str, Sequence[tuple[PortalEventRecorded, RecordedEvent]]],
+        reports: Mapping[str, Sequence[RecordedEvent]],
         changes: defaultdict[RollupKey, Rollup],
     ) -> None:
         """Merge new reports into each run's evidence, subtracting its old deltas and adding its new ones."""
@@ -119,8 +122,12 @@ class ShadowProjection(PrunedProjection):
         rows = []
         for run_id, run_reports in reports.items():
             before = after = stored.get(run_id, _NO_EVIDENCE)
-            for event, recorded in run_reports:
-                after = run_evidence.evolve(after, event, recorded.position)
+            for recorded in run_reports:
+                match event := recorded.event:
+                    case PortalEventRecorded():
+                        after = run_evidence.evolve(after, event, recorded.position)
+                    case HandoffConcluded():
+                        after = run_evidence.with_fallback(after, event, recorded.time)
             for sign, state in (-1, before), (1, after):
                 for delta in deltas.for_run(state):
                     changes[delta.key].apply(delta, sign)

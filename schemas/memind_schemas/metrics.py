@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 from memind_schemas.base import Record
 from memind_schemas.fields import Label
@@ -107,6 +107,21 @@ class DryRunMetrics(WindowMetrics):
     """Covers only the decisions that left the run with Native."""
 
 
+class CanaryUsage(Record):
+    """What the runs' model calls used."""
+
+    metered_runs: int
+    """The runs whose worker reported usage. The other figures cover only these."""
+    input_tokens: int
+    output_tokens: int
+    cost_usd: float | None
+    """Null when the cost of any of them is unknown."""
+    unpriced_runs: int
+    """The runs whose cost is unknown."""
+    known_cost_usd: float
+    """The cost of the other runs."""
+
+
 class CanaryEngineStats(Record):
     total: int
     """The runs that ended on this engine, not counting declined ones."""
@@ -118,15 +133,29 @@ class CanaryEngineStats(Record):
     """The 95% Wilson score interval of the success rate."""
     duration_p50_ms: int | None
     duration_p95_ms: int | None
+    usage: CanaryUsage | None = None
+    """Null if no run reported any, and so always for Native."""
+
+
+_NO_RUNS = CanaryEngineStats(0, 0, 0, 0, None, None, None, None)
 
 
 class CanaryVersionStats(Record):
     routing_version: int
     orchestrator: CanaryEngineStats
+    """Without proposals. A run that went back to Native still counts here, as failed or cancelled."""
     native: CanaryEngineStats
+    """Without rescues."""
     declined: int
     decline_reasons: dict[str, int]
     closed_gates: dict[str, int]
+    proposals: CanaryEngineStats = field(default_factory=lambda: _NO_RUNS)
+    """The orchestrator's runs with `execution.apply` false."""
+    fallbacks: int = 0
+    """The runs and proposals that started, and then went back to Native."""
+    fallback_reasons: dict[str, int] = field(default_factory=dict)
+    rescues: CanaryEngineStats = field(default_factory=lambda: _NO_RUNS)
+    """Native's runs after a fallback, as Portal reported them. Their duration starts at the fallback."""
 
 
 class CanaryMetrics(WindowMetrics):

@@ -162,5 +162,10 @@ class HandoffConcluded(Event):
     """As on the run's snapshot. Events from before this field lack it, so treat `declined` as true."""
     usage: Usage | None = None
 
+    @property
+    def is_fallback(self) -> bool:
+        """Whether the run started, ended without any effect, and went back to Native."""
+        return self.native_may_run and self.status != "declined"
+
 
 EvidenceEvent = PortalEventRecorded | PortalEventRefused | EvidenceAcknowledged | HandoffConcluded

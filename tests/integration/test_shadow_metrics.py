@@ -4,20 +4,24 @@ import math
 import random
 from collections import Counter, defaultdict
 from datetime import UTC, datetime, timedelta
+from itertools import permutations
 
 import pytest
+from msgspec import convert
 
-from memind_domain.evidence import figures
+from memind_domain.evidence import figures, streams
 from memind_domain.evidence.window import Window
 from memind_orchestrator.store import reading
 from memind_projections.readiness import ReadinessProjection
 from memind_projections.shadow import ShadowProjection
 from memind_schemas import feeds
-from memind_schemas.portal import HandoffConcluded
+from memind_schemas.metrics import CanaryUsage
+from memind_schemas.portal import HandoffConcluded, PortalEvent
+from memind_schemas.results import Usage
 from memind_schemas.stored import RecordedEvent
 from ops.harness import caught_up
 from ops.portal_events import ago, decision, deliver, native, sample
-from tests.support import refused
+from tests.support import new_id, refused
 
 TASKS = "page_data", "refactor"
 OUTCOMES = "completed", "failed", "skipped"
@@ -203,6 +207,55 @@ async def test_handoffs_are_counted_by_routing_version(db):
     assert ours.success_rate_interval == pytest.approx((0.4902, 0.9433), abs=1e-4)
     assert (third.declined, third.closed_gates) == (1, {"adapter": 1, "admission": 1})
     assert (fourth.orchestrator.success_rate, fourth.decline_reasons) == (None, {"withdrawn": 1})
+
+
+async def fold(db, now, batches):
+    """Fold batches of `(stream, event)` into a new read model. Returns its canary figures and overdue decisions."""
+    model, window = ShadowProjection(f"fold_{new_id().replace('-', '')}"), Window(now, 60)
+    await db.execute(f"create schema {model.schema}")
+    await model.create(db)
+    for batch in batches:
+        await model.apply(db, [RecordedEvent(1, stream, 1, now, event) for stream, event in batch], None)
+    rows = await model.rollups.rows(db, ["handoff", "proposal", "native", "rescue"], window)
+    [stats] = figures.canary(figures.WindowRollups(window, None, 0, rows, 0)).versions
+    return stats, (await model.unanswered(db, window, timedelta(0), 0)).overdue
+
+
+def concluded(status, run_id="r", **fields):
+    return streams.handoff_stream(run_id), HandoffConcluded(1, "page_data", status, "why", (), 5, **fields)
+
+
+@pytest.mark.parametrize(("status", "is_rescue"), [("failed", True), ("declined", False)])
+async def test_a_rescue_is_kept_apart_in_any_order_even_if_portal_reports_a_native_run(db, status, is_rescue):
+    reports = [convert(each, PortalEvent) for each in (decision("a/b"), native("a/b"))]
+    now = datetime.now(UTC)
+    events = [(streams.stream_of(each.event_id), streams.record(each, now)) for each in reports]
+    for order in permutations([*events, concluded(status, "a/b", native_may_run=True)]):
+        stats, overdue = await fold(db, now, [[each] for each in order])
+        counts = stats.orchestrator.failed, stats.fallbacks, stats.rescues.total, stats.native.total, overdue
+        assert counts == ((1, 1, 1, 0, 0) if is_rescue else (0, 0, 0, 1, 1))
+
+
+async def test_usage_is_summed_with_proposals_apart_and_an_unknown_cost_is_not_zero(db):
+    events = [
+        concluded("succeeded", usage=Usage(100, 10, 0.1)),
+        concluded("failed", usage=Usage(200, 20, 0.2)),
+        concluded("succeeded"),
+        concluded("succeeded", proposal=True, usage=Usage(5, 1, 0.5)),
+        concluded("failed", proposal=True, usage=Usage(7, 2, None)),
+        concluded("declined", proposal=True),
+    ]
+    stats, _ = await fold(db, datetime.now(UTC), [events])
+    assert (stats.orchestrator.total, stats.proposals.total, stats.declined) == (3, 2, 1)
+    assert stats.orchestrator.usage == CanaryUsage(2, 300, 30, 0.3, 0, 0.3)
+    assert stats.proposals.usage == CanaryUsage(2, 12, 3, None, 1, 0.5)
+    assert stats.native.usage is None
+
+
+async def test_absurd_usage_does_not_stop_the_projector(db):
+    events = [concluded("failed", usage=Usage(2**53 - 1, 0, 1e9))] * 3000
+    stats, _ = await fold(db, datetime.now(UTC), [events])
+    assert stats.orchestrator.usage.metered_runs == 3000
 
 
 async def test_a_rate_over_nothing_is_null_and_a_window_is_bounded(client):

@@ -8,11 +8,19 @@ are added, but its positive counters (such as a success) and its session are not
 from datetime import datetime
 
 from memind_domain.evidence.estimates import latency_bin_of, toggle_unconfirmed
-from memind_domain.evidence.rollup import CONFIRMED, IN_GRACE, CounterDelta, RollupKey
+from memind_domain.evidence.rollup import (
+    CONFIRMED,
+    IN_GRACE,
+    MICROS_PER_USD,
+    CounterDelta,
+    Measure,
+    RollupKey,
+)
 from memind_domain.evidence.run_evidence import (
     NATIVE_STATUSES,
     OUTCOMES,
     DecisionEvidence,
+    FallbackEvidence,
     NativeEvidence,
     ReportSummary,
     RunEvidence,
@@ -20,9 +28,13 @@ from memind_domain.evidence.run_evidence import (
 )
 from memind_domain.log import chain
 from memind_schemas.portal import HandoffConcluded
+from memind_schemas.results import Usage
 
 NEGATIVE_COUNTERS = ("failed", "skipped", "unmeasured", "unjoined")
 """The sample counters that can only make readiness worse."""
+
+_MAX_AMOUNT = 2**40
+"""The most that one run adds to a usage counter, so that absurd reports cannot overflow a stored 64-bit sum."""
 
 
 def for_run(run: RunEvidence) -> list[CounterDelta]:
@@ -31,17 +43,39 @@ def for_run(run: RunEvidence) -> list[CounterDelta]:
         deltas += _sample(run.sample, run.native)
     if run.decision and run.decision.reports.real:
         deltas += _decision(run.decision, run.native)
-        if run.native:
+        if run.native and not run.fallback:
             deltas += _native_run(run.decision, run.native)
+    if run.fallback and run.native:
+        deltas.append(_rescue(run.fallback, run.native))
     return deltas
 
 
-def for_handoff(event: HandoffConcluded, time: datetime) -> CounterDelta:
-    key = RollupKey("handoff", chain.epoch_ms(time) // 1000, event.task_type, event.routing_version)
-    if event.status != "declined":
-        return CounterDelta(key, (event.status,), latency_bin_of(event.duration_ms))
-    gates = (f"gate:{gate}" for gate in event.closed_gates)
-    return CounterDelta(key, ("declined", f"reason:{event.reason or 'unknown'}", *gates))
+def for_handoff(event: HandoffConcluded, time: datetime) -> list[CounterDelta]:
+    measure: Measure = "proposal" if event.proposal else "handoff"
+    key = RollupKey(measure, chain.epoch_ms(time) // 1000, event.task_type, event.routing_version)
+    reason = event.reason or "unknown"
+    if event.status == "declined":
+        gates = (f"gate:{gate}" for gate in event.closed_gates)
+        return [CounterDelta(key, ("declined", f"reason:{reason}", *gates))]
+    deltas = [CounterDelta(key, (event.status,), latency_bin_of(event.duration_ms))]
+    if event.is_fallback:
+        deltas.append(CounterDelta(key, (f"fallback:{reason}",)))
+    return deltas + _usage(key, event.usage) if event.usage else deltas
+
+
+def _usage(key: RollupKey, usage: Usage) -> list[CounterDelta]:
+    amounts = {"metered": 1, "input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens}
+    if usage.cost_usd is None:
+        amounts["unpriced"] = 1
+    else:
+        amounts["cost_micros"] = round(usage.cost_usd * MICROS_PER_USD)
+    return [CounterDelta(key, (name,), weight=min(amount, _MAX_AMOUNT)) for name, amount in amounts.items()]
+
+
+def _rescue(fallback: FallbackEvidence, native: NativeEvidence) -> CounterDelta:
+    ended = max(native.reports.last, fallback.time)  # Portal's clock may be behind
+    key = RollupKey("rescue", ended // 1000, fallback.task_type, fallback.routing_version)
+    return CounterDelta(key, (NATIVE_STATUSES[native.worst],), latency_bin_of(ended - fallback.time))
 
 
 def _sample(sample: SampleEvidence, native: NativeEvidence | None) -> list[CounterDelta]:

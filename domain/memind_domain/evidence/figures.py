@@ -9,6 +9,8 @@ from msgspec.structs import asdict, replace
 from memind_domain.evidence.estimates import percentile, rate, wilson_interval
 from memind_domain.evidence.rollup import (
     CONFIRMED,
+    MICROS_PER_USD,
+    Measure,
     RollupRow,
     count_sessions,
     counters_in_family,
@@ -122,15 +124,22 @@ def native_join(counters: Mapping[str, int], pending: int) -> metrics.NativeJoin
 
 
 def _version(version: int, rows: Sequence[RollupRow]) -> metrics.CanaryVersionStats:
-    handoffs = [row for row in rows if row.key.measure == "handoff"]
-    counters = sum_counters(handoffs)
+    def of(*measures: Measure) -> list[RollupRow]:
+        return [row for row in rows if row.key.measure in measures]
+
+    counters = sum_counters(of("handoff", "proposal"))
+    fallback_reasons = counters_in_family(counters, "fallback")
     return metrics.CanaryVersionStats(
         routing_version=version,
-        orchestrator=_engine(handoffs),
-        native=_engine([row for row in rows if row.key.measure == "native"]),
+        orchestrator=_engine(of("handoff")),
+        native=_engine(of("native")),
         declined=counters["declined"],
         decline_reasons=counters_in_family(counters, "reason"),
         closed_gates=counters_in_family(counters, "gate"),
+        proposals=_engine(of("proposal")),
+        fallbacks=sum(fallback_reasons.values()),
+        fallback_reasons=fallback_reasons,
+        rescues=_engine(of("rescue")),
     )
 
 
@@ -145,6 +154,19 @@ def _engine(rows: Sequence[RollupRow]) -> metrics.CanaryEngineStats:
         success_rate_interval=wilson_interval(counters["succeeded"], total),
         duration_p50_ms=percentile(durations, 50),
         duration_p95_ms=percentile(durations, 95),
+        usage=_usage(counters) if counters["metered"] else None,
+    )
+
+
+def _usage(counters: defaultdict[str, int]) -> metrics.CanaryUsage:
+    known_cost = counters["cost_micros"] / MICROS_PER_USD
+    return metrics.CanaryUsage(
+        metered_runs=counters["metered"],
+        input_tokens=counters["input_tokens"],
+        output_tokens=counters["output_tokens"],
+        cost_usd=None if counters["unpriced"] else known_cost,
+        unpriced_runs=counters["unpriced"],
+        known_cost_usd=known_cost,
     )
 
 

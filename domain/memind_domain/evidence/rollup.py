@@ -6,13 +6,16 @@ from typing import Literal, NamedTuple, TypeVar
 
 K = TypeVar("K")
 
-Measure = Literal["sample", "decision", "native", "handoff"]
+Measure = Literal["sample", "decision", "native", "handoff", "proposal", "rescue"]
 
 # Counter names are stored in the `shadow` read model, so these values must not change.
 CONFIRMED = "firm"
 """Counts the runs whose reports all agree that they are real and in the window."""
 IN_GRACE = "excusable"
 """Counts confirmed runs with no Native outcome. Summed over the grace period, it gives those still in it."""
+
+MICROS_PER_USD = 1_000_000
+"""Cost is counted in whole millionths of a dollar, so that a sum does not depend on the order of its terms."""
 
 
 class RollupKey(NamedTuple):
@@ -21,11 +24,11 @@ class RollupKey(NamedTuple):
     """The start of the time bucket, in epoch seconds."""
     task_type: str
     routing_version: int = 0
-    """Kept for Native runs and handoffs only."""
+    """Not kept for samples and decisions."""
 
 
 class CounterDelta(NamedTuple):
-    """What one run adds to one rollup. With a weight of -1, it is subtracted."""
+    """What one run adds to one rollup. `weight` is the amount: with -1, it is subtracted."""
 
     key: RollupKey
     counters: tuple[str, ...]

@@ -1,7 +1,9 @@
-"""Everything that Portal has reported about one run.
+"""Everything that Portal has reported about one run, and whether the run fell back to Native.
 
 Reports are merged by taking minimums and maximums, so their order and any repeats make no difference.
 """
+
+from datetime import datetime
 
 from msgspec.structs import replace
 
@@ -10,6 +12,7 @@ from memind_domain.log import chain
 from memind_schemas.base import Record
 from memind_schemas.portal import (
     ExecutionPlanned,
+    HandoffConcluded,
     NativeRunFinished,
     PlannedExecution,
     PortalEventRecorded,
@@ -113,17 +116,26 @@ class NativeEvidence(_Packed):
         return NativeEvidence(self.reports.merged(other.reports), max(self.worst, other.worst))
 
 
+class FallbackEvidence(_Packed):
+    """The orchestrator started the run and gave it back, so its Native outcome is that of a rescue."""
+
+    time: int
+    routing_version: int
+    task_type: str
+
+
 class RunEvidence(_Packed):
     """Portal's merged reports of one run. A part is None until it is first reported."""
 
     sample: SampleEvidence | None = None
     decision: DecisionEvidence | None = None
     native: NativeEvidence | None = None
+    fallback: FallbackEvidence | None = None
 
     @property
     def unanswered(self) -> DecisionEvidence | None:
-        """The decision, if it calls for a shadow outcome and no real one has been reported."""
-        answered = self.sample and self.sample.reports.real
+        """The decision, if it calls for a shadow outcome and no real one has been reported. A rescue needs none."""
+        answered = self.fallback or (self.sample and self.sample.reports.real)
         return (
             self.decision if self.decision and self.decision.outcome_expected_from and not answered else None
         )
@@ -142,6 +154,12 @@ def evolve(run: RunEvidence, recorded: PortalEventRecorded, position: int) -> Ru
             native = NativeEvidence(ReportSummary(time, time), NATIVE_STATUSES.index(event.data.status))
             return replace(run, native=run.native.merged(native) if run.native else native)
     return run
+
+
+def with_fallback(run: RunEvidence, event: HandoffConcluded, time: datetime) -> RunEvidence:
+    return replace(
+        run, fallback=FallbackEvidence(chain.epoch_ms(time), event.routing_version, event.task_type)
+    )
 
 
 def _sample(data: ShadowOutcome, rank: int, time: int) -> SampleEvidence:

@@ -10,7 +10,7 @@ from memind_orchestrator.cli import output
 from memind_orchestrator.cli.client import with_client
 from memind_orchestrator.cli.options import Verb, json_option, paging_options
 from memind_orchestrator.client import Client
-from memind_schemas.metrics import CanaryEngineStats, Outcomes, WindowMetrics
+from memind_schemas.metrics import CanaryEngineStats, CanaryUsage, CanaryVersionStats, Outcomes, WindowMetrics
 
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 _OUTCOMES = "TOTAL", "COMPLETED", "FAILED", "SKIPPED", "SUCCESS RATE"
@@ -96,6 +96,7 @@ async def canary(client: Client, as_json: bool, **window: Any) -> None:
         return output.json(stats)
     if not stats.versions:
         return click.echo("No run ended in this window.", err=True)
+    groups = [(each.routing_version, *group) for each in stats.versions for group in _groups(each).items()]
     output.table(
         (
             "VERSION",
@@ -108,12 +109,18 @@ async def canary(client: Client, as_json: bool, **window: Any) -> None:
             "P50 MS",
             "P95 MS",
         ),
-        (
-            (each.routing_version, engine, *_engine(getattr(each, engine)))
-            for each in stats.versions
-            for engine in ("orchestrator", "native")
-        ),
+        ((version, name, *_engine(runs)) for version, name, runs in groups),
     )
+    output.section(
+        ("VERSION", "ENGINE", "METERED RUNS", "INPUT TOKENS", "OUTPUT TOKENS", "USD"),
+        [(version, name, *_usage(runs.usage)) for version, name, runs in groups if runs.usage],
+    )
+    fallbacks = [
+        (each.routing_version, each.fallbacks, output.details(each.fallback_reasons))
+        for each in stats.versions
+        if each.fallbacks
+    ]
+    output.section(("VERSION", "FALLBACKS", "REASONS"), fallbacks)
     declined = [
         (
             each.routing_version,
@@ -154,6 +161,21 @@ def _summary(stats: WindowMetrics, *shown_apart: str) -> None:
 
 def _outcomes(name: object, each: Outcomes) -> tuple[object, ...]:
     return name, each.total, each.completed, each.failed, each.skipped, each.success_rate
+
+
+def _groups(stats: CanaryVersionStats) -> dict[str, CanaryEngineStats]:
+    apart = {"orchestrator (proposals)": stats.proposals, "native (rescues)": stats.rescues}
+    shown = {name: runs for name, runs in apart.items() if runs.total}
+    return {"orchestrator": stats.orchestrator, "native": stats.native, **shown}
+
+
+def _usage(usage: CanaryUsage) -> tuple[object, ...]:
+    cost = f"{usage.known_cost_usd:.4f}"
+    if usage.unpriced_runs == usage.metered_runs:
+        cost = "unknown"
+    elif usage.unpriced_runs:
+        cost = f"at least {cost} ({usage.unpriced_runs} unpriced)"
+    return usage.metered_runs, usage.input_tokens, usage.output_tokens, cost
 
 
 def _engine(each: CanaryEngineStats) -> tuple[object, ...]:

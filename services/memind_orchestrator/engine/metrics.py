@@ -1,4 +1,4 @@
-"""The metrics that only the engine can measure: command latency, refusals, expired leases and queue sizes."""
+"""The metrics that only the engine can measure: command latency, refusals, leases, queue sizes and usage."""
 
 import time
 from collections.abc import Iterable, Mapping
@@ -23,6 +23,7 @@ from memind_schemas.codec import decoder
 from memind_schemas.commands import COMMANDS
 from memind_schemas.errors import Failure
 from memind_schemas.jobs import AttemptEnded
+from memind_schemas.portal import HandoffConcluded
 from memind_schemas.stored import RecordedEvent
 
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
@@ -48,6 +49,14 @@ class EngineMetrics:
         self._expiries = Counter(
             "memind_leases_expired", "Leases that were not renewed in time.", registry=registry
         )
+        by_executor = partial(Counter, labelnames=["executor"], registry=registry)
+        self._fallbacks = by_executor("memind_fallbacks", "Runs that started, and went back to Native.")
+        self._input_tokens = by_executor("memind_input_tokens", "Input tokens of the runs that have ended.")
+        self._output_tokens = by_executor(
+            "memind_output_tokens", "Output tokens of the runs that have ended."
+        )
+        self._cost = by_executor("memind_cost_usd", "The cost of the ended runs whose cost is known.")
+        self._unpriced = by_executor("memind_unpriced_runs", "Ended runs that used a model of unknown price.")
         waiting = Gauge("memind_backlog_commands", "Commands that wait for the writer.", registry=registry)
         waiting.set_function(backlog.__len__)
         claimable = Gauge(
@@ -71,6 +80,19 @@ class EngineMetrics:
             # A worker may report any error code as its reason, including this one.
             if isinstance(event, AttemptEnded) and event.reason == "lease_expired" and not event.by_worker:
                 self._expiries.inc()
+            # A declined run's executor is whatever its request said, so it must not become a label.
+            elif isinstance(event, HandoffConcluded) and event.status != "declined":
+                self._count_handoff(event)
+
+    def _count_handoff(self, event: HandoffConcluded) -> None:
+        self._fallbacks.labels(event.executor).inc(event.is_fallback)
+        if usage := event.usage:
+            self._input_tokens.labels(event.executor).inc(usage.input_tokens)
+            self._output_tokens.labels(event.executor).inc(usage.output_tokens)
+            if usage.cost_usd is None:
+                self._unpriced.labels(event.executor).inc()
+            else:
+                self._cost.labels(event.executor).inc(usage.cost_usd)
 
     async def report(self, broker: ReconnectingConnection, request: Msg) -> None:
         await broker.send(request.reply, generate_latest(self.registry))

@@ -22,7 +22,7 @@ async def dry_run(query: WindowQuery, database: Database, limits: Thresholds) ->
 
 
 async def canary(query: WindowQuery, database: Database, limits: Thresholds) -> CanaryMetrics:
-    return figures.canary(await _read(query, database, limits, "handoff", "native"))
+    return figures.canary(await _read(query, database, limits, "handoff", "proposal", "native", "rescue"))
 
 
 async def _read(

@@ -15,6 +15,7 @@ from memind_orchestrator.engine.metrics import EngineMetrics
 from memind_orchestrator.engine.writer import Batch
 from memind_schemas.codec import decode_reply
 from memind_schemas.erasure import DeleteRun
+from memind_schemas.results import AttemptReport, Usage
 from memind_schemas.runs import CancelRun, RunSnapshot, RunWithdrawn, StartedRun, WaitForRun
 from memind_schemas.workers import ClaimJobs, CompleteJob, Heartbeat, StartJob
 from tests.support import ACTIVE_ROUTING, EXECUTORS, active, observing, refused
@@ -185,3 +186,19 @@ async def test_only_a_lease_that_the_engine_expired_is_counted(batches, ending, 
     metrics = EngineMetrics(batches.engine, Backlog(1))
     metrics.on_commit(batch.events)
     assert metrics.registry.get_sample_value("memind_leases_expired_total") == count
+
+
+@pytest.mark.parametrize(("cost", "counted"), [(0.25, (0.25, None)), (None, (None, 1))])
+async def test_an_ended_runs_usage_is_counted_and_an_unknown_cost_is_not_zero(batches, cost, counted):
+    await batches.decide(
+        active("r1"), claim(), StartJob("r1:executor", "token", working_copy=True, isolated=True)
+    )
+    report = AttemptReport(usage=Usage(70, 5, cost))
+    batch = await batches.decide(CompleteJob("r1:executor", "token", "failed", report=report))
+    metrics = EngineMetrics(batches.engine, Backlog(1))
+    metrics.on_commit(batch.events)
+    names = "fallbacks", "input_tokens", "output_tokens", "cost_usd", "unpriced_runs"
+    values = [
+        metrics.registry.get_sample_value(f"memind_{name}_total", {"executor": "aider"}) for name in names
+    ]
+    assert values == [1, 70, 5, *counted]
