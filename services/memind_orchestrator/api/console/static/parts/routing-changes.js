@@ -103,7 +103,7 @@ export function stopButton() {
           "p",
           "Runs that have not started are declined and go back to Native. No more are taken until routing is set.",
         ),
-        checkbox("cancelRunning", "Cancel the jobs that are running, too", false),
+        checkbox("cancelRunning", "Cancel the jobs that are running, too. Those that had no effect go back to Native", false),
       ],
       confirm: "Stop",
       danger: true,
