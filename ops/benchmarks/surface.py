@@ -115,6 +115,6 @@ async def suite(bench: Bench) -> None:
         ),
     )
     inner = [name for name, command in COMMANDS.items() if not command.route]
-    print(f"\nOnly the api sends {' and '.join(inner)}, so each is timed as its artifact's transfer.")
+    print(f"\nOnly the api sends {', '.join(inner)}, so each is timed as the HTTP request that causes it.")
     for reason, verbs in cases.NOT_TIMED.items():
         print(f"Not timed, since {reason}: {', '.join(verbs)}.")

@@ -19,6 +19,7 @@ from memind_schemas import (
     search,
     workers,
 )
+from memind_schemas.output import OutputBatch
 from memind_schemas.plan import requests as plan
 from memind_schemas.plan.catalogue import GetCatalogue
 from memind_schemas.plan.graph import Target
@@ -65,6 +66,10 @@ def _edits(f: SurfaceFixture, draft: Any) -> plan.EditPlan:
 
 def _upload(f: SurfaceFixture, job: Any) -> Callable[[], Awaitable[object]]:
     return partial(f.worker.upload_artifact, workers.Lease(*lease(job)), "log", "text/plain", f.artifact())
+
+
+def _append_output(f: SurfaceFixture, job: Any) -> Callable[[], Awaitable[object]]:
+    return partial(f.worker.append_output, workers.Lease(*lease(job)), OutputBatch(0, "a line of output\n"))
 
 
 def _download(f: SurfaceFixture, job: Any) -> Callable[[], Awaitable[object]]:
@@ -124,6 +129,7 @@ COMMANDS = {
     ),
     "worker.attempt-status": Case(JOB, lambda f: workers.GetAttemptStatus(f.job.job_id, 1)),
     "worker.attach": Case(BLOB, _upload, SurfaceFixture.started),
+    "worker.check-lease": Case("", _append_output, SurfaceFixture.started),
     "worker.find-input": Case(BLOB, _download, SurfaceFixture.with_input),
     "worker.confirm-stopped": Case(JOB, lambda f, hold: workers.ReleaseWorkspace(*hold), SurfaceFixture.held),
     "workspace.release": Case(JOB, lambda f, hold: workers.ReleaseWorkspace(*hold), SurfaceFixture.held),
@@ -226,6 +232,7 @@ VERBS = {
     "jobs list": _LISTED,
     "jobs show": Case(JOB, lambda f: [f.job.job_id]),
     "jobs events": Case(JOB, lambda f: [f.job.job_id, "--limit", 1000]),
+    "jobs logs": Case(BLOB, lambda f: [f.job.job_id]),
     "jobs artifact": Case(BLOB, lambda f: [f.job.job_id, "log"]),
     "workers list": _bare("1,000 workers"),
     "workers release": Case(JOB, lambda f, hold: hold[:1], SurfaceFixture.held),

@@ -12,6 +12,7 @@ from memind_schemas import audit, feeds
 from memind_schemas.commands import COMMANDS
 from memind_schemas.errors import Failure
 from memind_schemas.health import Health
+from memind_schemas.output import FollowOutput, OutputBatch, OutputEvent
 from memind_schemas.reads import READS
 from memind_schemas.sse import StreamQuery
 from memind_schemas.stored import EVENT_TYPES
@@ -29,6 +30,9 @@ _ROOTS = [
     *EXPORT_LINE.__args__,
     Failure,
     StreamQuery,
+    FollowOutput,
+    OutputBatch,
+    OutputEvent,
     Health,
 ]
 _REFERENCE = re.compile(r'"#/\$defs/([^"]+)"')

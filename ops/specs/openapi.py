@@ -11,6 +11,7 @@ from memind_schemas.errors import HTTP_STATUS, Failure
 from memind_schemas.execution import ARTIFACT_PATH, INPUT_PATH, LEASE_HEADER, UPLOAD_PATH, ArtifactRef
 from memind_schemas.feeds import FEEDS, Feed, Update
 from memind_schemas.health import Health
+from memind_schemas.output import APPEND_OUTPUT_PATH, OUTPUT_PATH, FollowOutput, OutputBatch, OutputEvent
 from memind_schemas.reads import READS, Read
 from memind_schemas.roles import ROLES, PersonRole, may_act_as
 from memind_schemas.sse import STREAM_PATH, StreamQuery
@@ -34,6 +35,7 @@ def document(definitions: Definitions) -> Json:
         *(_read(definitions, row) for row in READS),
         *(_stream(definitions, feed) for feed in FEEDS),
         *_artifacts(definitions),
+        *_output(definitions),
         *_unauthenticated(definitions),
     ):
         paths[path][method.lower()] = operation
@@ -127,6 +129,28 @@ def _artifacts(definitions: Definitions) -> Iterator[Route]:
             path,
             operation | {"parameters": parameters + ([] if path == ARTIFACT_PATH else [lease])},
         )
+
+
+def _output(definitions: Definitions) -> Iterator[Route]:
+    query, batch = definitions.expanded(FollowOutput), definitions.expanded(OutputBatch)
+    job_id, *options = (
+        _parameter(name, "path" if name == "jobId" else "query", schema)
+        for name, schema in query["properties"].items()
+    )
+    stored = {"200": _json("Stored, or a repeat.", {"type": "object"})}
+    append = _operation("AppendOutput", batch["description"], "worker", stored)
+    append["parameters"] = [job_id, _parameter(LEASE_HEADER, "header", {"type": "string"}, required=True)]
+    content = {"application/json": {"schema": definitions.of(OutputBatch)}}
+    append["requestBody"] = {"required": True, "content": content}
+    yield "POST", APPEND_OUTPUT_PATH, append
+
+    events = {
+        "description": "Server-sent events, whose data is as in `x-event`; see docs/output.md.",
+        "content": {"text/event-stream": {"x-event": definitions.of(OutputEvent)}},
+    }
+    follow = _operation("FollowOutput", query["description"], "service", {"200": events})
+    follow["parameters"] = [job_id, *options, _parameter("Last-Event-ID", "header", {"type": "string"})]
+    yield "GET", OUTPUT_PATH, follow
 
 
 def _unauthenticated(definitions: Definitions) -> Iterator[Route]:

@@ -1,28 +1,20 @@
 """Routes that upload and download artifacts."""
 
 import hashlib
-from typing import Any
 
 from aiohttp import web
 
 from memind_orchestrator.api import responses
 from memind_orchestrator.api.access import Authenticator
-from memind_orchestrator.broker import internal
+from memind_orchestrator.api.leases import send_under_lease
 from memind_orchestrator.broker.reconnecting import ReconnectingConnection
 from memind_orchestrator.store import artifacts
 from memind_orchestrator.store.database import Database
 from memind_schemas import commands
 from memind_schemas.base import Request
-from memind_schemas.codec import decode_parameters, decode_reply, encode
+from memind_schemas.codec import decode_parameters, encode
 from memind_schemas.errors import Refusal
-from memind_schemas.execution import (
-    ARTIFACT_PATH,
-    INPUT_PATH,
-    LEASE_HEADER,
-    MAX_ARTIFACT_BYTES,
-    UPLOAD_PATH,
-    ArtifactRef,
-)
+from memind_schemas.execution import ARTIFACT_PATH, INPUT_PATH, MAX_ARTIFACT_BYTES, UPLOAD_PATH
 from memind_schemas.fields import Id, Sha256
 
 _TOO_LARGE = f"an artifact is at most {MAX_ARTIFACT_BYTES} bytes"
@@ -63,15 +55,17 @@ class ArtifactRoutes:
             "size": len(content),
             "sha256": digest,
         }
-        artifact = await self._ask_engine(actor, commands.ATTACH_ARTIFACT, request, artifact=description)
+        artifact = await send_under_lease(
+            self._broker, actor, commands.ATTACH_ARTIFACT, request, artifact=description
+        )
         async with self._database.connection() as db:
             await artifacts.put(db, artifact.job_id, artifact.sha256, content)
         return responses.json(encode(artifact), 201)
 
     async def _fetch_input(self, request: web.Request) -> web.Response:
         actor = self._authenticator.require_role(request, "worker")
-        artifact = await self._ask_engine(
-            actor, commands.FIND_INPUT, request, sha256=request.match_info["sha256"]
+        artifact = await send_under_lease(
+            self._broker, actor, commands.FIND_INPUT, request, sha256=request.match_info["sha256"]
         )
         return await self._send(artifact.job_id, artifact.sha256)
 
@@ -79,22 +73,6 @@ class ArtifactRoutes:
         self._authenticator.require_role(request, "service")
         key = decode_parameters(dict(request.match_info), _ArtifactKey)
         return await self._send(key.job_id, key.sha256)
-
-    async def _ask_engine(
-        self, actor: str, command: commands.Command[Any, ArtifactRef], request: web.Request, **fields: Any
-    ) -> ArtifactRef:
-        """Send a command with the request's lease token. Only the engine knows whether a lease is live."""
-        if LEASE_HEADER not in request.headers:
-            raise Refusal("invalid_request", f"{LEASE_HEADER}: send the job's lease token in this header")
-        lease: dict[str, Any] = {
-            "jobId": request.match_info["jobId"],
-            "leaseToken": request.headers[LEASE_HEADER],
-        }
-        body = encode(decode_parameters({**lease, **fields}, command.request))
-        return decode_reply(
-            await self._broker.send_request(internal.intake_subject(actor, command.name), body, 5),
-            ArtifactRef,
-        )
 
     async def _send(self, job_id: str, sha256: str) -> web.Response:
         async with self._database.connection() as db:

@@ -14,6 +14,8 @@ from memind_orchestrator.api.console.app import Console
 from memind_orchestrator.api.console.sessions import Sessions
 from memind_orchestrator.api.credentials import Credentials
 from memind_orchestrator.api.metrics import MetricsRoute
+from memind_orchestrator.api.output.changes import JobChanges
+from memind_orchestrator.api.output.routes import OutputRoutes, sweep_forever
 from memind_orchestrator.api.queries import QUERY_HANDLERS
 from memind_orchestrator.api.queries.context import QueryContext
 from memind_orchestrator.api.sse import SseConnections
@@ -41,7 +43,10 @@ async def serve(settings: ApiSettings, stop: asyncio.Event) -> None:
         runner = web.AppRunner(api.application(), access_log=None, shutdown_timeout=5, max_line_size=2**14)
         await runner.setup()
         try:
-            async with broker.listening(consistency.SUBJECT, api.projection_waiter.on_progress):
+            async with (
+                broker.listening(consistency.SUBJECT, api.projection_waiter.on_progress),
+                background(api.job_changes.poll_forever(), sweep_forever(database)),
+            ):
                 await _listen(runner, settings.http_host, settings.http_port)
                 await stop.wait()
         finally:
@@ -66,6 +71,7 @@ class Api:
         self._broker = broker
         self._authenticator = Authenticator(settings, database)
         self.projection_waiter = consistency.ProjectionWaiter(database, broker, settings.read_wait_ms / 1000)
+        self.job_changes = JobChanges(database)
         self.client = InProcessClient(settings, self._answer)
 
     def application(self) -> web.Application:
@@ -95,6 +101,11 @@ class Api:
         streams = FeedRoutes(self.client, self._authenticator, credentials, connections)
         for feed in FEEDS:
             app.router.add_route("GET", STREAM_PATH.format(feed=feed.name), partial(streams.follow, feed))
+        output = OutputRoutes(
+            self._database, self._broker, self._authenticator, credentials, connections, self.job_changes
+        )
+        for method, path, serve_output in output.routes:
+            app.router.add_route(method, _pattern(path), serve_output)
         sessions = Sessions(self._database, credentials)
         Console(self._database, self._authenticator, sessions, connections).mount(app, self._read, relay)
         return app

@@ -55,7 +55,7 @@ class FeedRoutes:
 
     async def follow(self, feed: feeds.Feed[Any], request: web.Request) -> web.StreamResponse:
         caller = Caller.from_subject_token(self._authenticator.require_role(request, feed.single.role))
-        token_digest = await self._credentials.digest(caller)
+        check_token = await self._credentials.revocation_check(caller)
         query = decode_parameters(dict(request.query), StreamQuery)
         if not feed.key_field and query.key not in (None, feeds.CURRENT):
             raise Refusal("invalid_request", f'key: the {feed.name} stream has only "{feeds.CURRENT}"')
@@ -70,8 +70,7 @@ class FeedRoutes:
                     await connection.send("update", update, updates.cursor)
 
         async def keepalive(connection: SseConnection) -> None:
-            if token_digest is None or await self._credentials.digest(caller) != token_digest:
-                raise Refusal("unauthorized", "the token was revoked")
+            await check_token()
             await connection.send("cursor", {}, updates.cursor)
 
         with _refuse_expired_cursor():

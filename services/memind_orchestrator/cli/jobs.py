@@ -1,4 +1,4 @@
-"""`jobs`: list, show and watch."""
+"""`jobs`: list, show and watch jobs, and print their output."""
 
 import sys
 from typing import get_args
@@ -7,6 +7,7 @@ import click
 
 from memind_orchestrator.cli import output, watch
 from memind_orchestrator.cli.client import with_client
+from memind_orchestrator.cli.job_logs import LogPrinter, print_json
 from memind_orchestrator.cli.options import json_option, paging_options
 from memind_orchestrator.client import Client
 from memind_schemas import feeds
@@ -67,6 +68,19 @@ async def events(client: Client, job_id: str, after: int | None, limit: int, as_
 async def watch_jobs(client: Client, job_id: str | None, current: bool, as_json: bool) -> None:
     """Print each change to any job, or to one."""
     await watch.follow(client, feeds.JOBS, job_id, current, as_json)
+
+
+@jobs.command()
+@click.argument("job_id")
+@click.option("--follow", "-f", is_flag=True, help="Keep printing until the job has ended.")
+@click.option("--cursor", help="Resume after the event with this cursor, which --json shows.")
+@json_option
+@with_client()
+async def logs(client: Client, job_id: str, follow: bool, cursor: str | None, as_json: bool) -> None:
+    """Print the output of a job's attempts and their checks, with control codes escaped."""
+    print_event = print_json if as_json else LogPrinter().print
+    async for event in client.job_output(job_id, cursor=cursor, follow=follow):
+        print_event(event)
 
 
 @jobs.command()

@@ -1,6 +1,8 @@
 """The HTTP transport. It makes one attempt at each request; the caller retries."""
 
 import re
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -9,11 +11,13 @@ import msgspec
 from yarl import URL
 
 from memind_orchestrator.runtime import tracing
-from memind_schemas.base import Request
-from memind_schemas.codec import decode
+from memind_schemas.base import Record, Request
+from memind_schemas.codec import decode, decode_reply
 from memind_schemas.errors import Refusal
 
 _PARAMETER = re.compile(r"\{(\w+)\}")
+_SILENCE_SECONDS = 10
+"""The api sends an event every two seconds, so a stream that is silent for this long is broken."""
 
 
 class HttpTransport:
@@ -42,23 +46,53 @@ class HttpTransport:
         seconds: float,
         headers: dict[str, str] | None = None,
     ) -> bytes:
+        timeout = aiohttp.ClientTimeout(total=seconds)
+        async with self._request(method, target, body, timeout, headers) as response:
+            return await self._read(response)
+
+    async def events(self, target: str) -> AsyncGenerator[tuple[bytes, bytes], None]:
+        """Yield the name and data of each server-sent event, in the form that the api writes them."""
+        timeout = aiohttp.ClientTimeout(connect=_SILENCE_SECONDS, sock_read=_SILENCE_SECONDS)
+        async with self._request("GET", target, None, timeout, None) as response:
+            if response.status >= 300:
+                decode_reply(await self._read(response), Record)  # raises the failure
+            unfinished = b""
+            async for received in response.content.iter_any():
+                *events, unfinished = (unfinished + received).split(b"\n\n")
+                for event in events:
+                    fields = dict(line.partition(b": ")[::2] for line in event.split(b"\n"))
+                    if b"data" in fields:
+                        yield fields.get(b"event", b""), fields[b"data"]
+
+    @asynccontextmanager
+    async def _request(
+        self,
+        method: str,
+        target: str,
+        body: bytes | None,
+        timeout: aiohttp.ClientTimeout,
+        headers: dict[str, str] | None,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
         if self._session is None:
             self._session = aiohttp.ClientSession(
                 headers=self._headers, connector=aiohttp.TCPConnector(limit=0)
             )
         url = URL(self._base + target, encoded=True)  # not normalised, because an id may be `..`
-        timeout = aiohttp.ClientTimeout(total=seconds)
         headers = {**(tracing.headers() or {}), **(headers or {})}
         try:
             async with self._session.request(
                 method, url, data=body, headers=headers, timeout=timeout, allow_redirects=False
             ) as response:
-                reply = await response.read()
+                yield response
         except (aiohttp.ClientError, TimeoutError) as error:
             raise Refusal("unavailable", f"{url.origin()}: {str(error) or 'no answer in time'}") from None
+
+    @staticmethod
+    async def _read(response: aiohttp.ClientResponse) -> bytes:
+        reply = await response.read()
         if response.status >= 300 and not reply.startswith(b'{"error":'):
             raise Refusal(
-                "unavailable", f"{url.origin()} answered {response.status}, and not as the api does"
+                "unavailable", f"{response.url.origin()} answered {response.status}, and not as the api does"
             )
         return reply
 

@@ -12,6 +12,9 @@ where stream = $1 and sequence = 1 and erased_by is null for share
 on conflict do nothing
 """
 _GET = "select content from memind_orchestrator.artifacts where stream = $1 and sha256 = $2"
+_GET_PART = (
+    "select substr(content, $3, $4) from memind_orchestrator.artifacts where stream = $1 and sha256 = $2"
+)
 
 
 async def put(db: Connection, job_id: str, sha256: str, content: bytes) -> None:
@@ -22,3 +25,10 @@ async def put(db: Connection, job_id: str, sha256: str, content: bytes) -> None:
 async def get(db: Connection, job_id: str, sha256: str) -> bytes | None:
     content: bytes | None = await db.fetchval(_GET, job.stream_of(job_id), bytes.fromhex(sha256))
     return content
+
+
+async def get_part(db: Connection, job_id: str, sha256: str, offset: int, length: int) -> bytes | None:
+    part: bytes | None = await db.fetchval(
+        _GET_PART, job.stream_of(job_id), bytes.fromhex(sha256), offset + 1, length
+    )
+    return part
