@@ -203,6 +203,14 @@ def test_special_files_are_not_copied_and_a_fifo_named_gitignore_is_not_read(sit
     assert sorted(site.tree()) == [".gitignore", "a", "d", "d/pipe"]
 
 
+def test_the_workers_umask_changes_no_mode(site):
+    site.shell("mkdir -m 775 d; touch d/a; chmod 666 d/a")
+    os.umask(0o077)
+    site.run("umask 002; mkdir e; touch e/b")
+    assert site.shell("stat -c %a d d/a e e/b").split() == ["775", "666", "775", "664"]
+    assert site.tree() == tree(site.copy.path)
+
+
 def test_a_sparse_file_stays_sparse(site):
     site.shell("truncate -s 20M sparse; echo end >> sparse; truncate -s 30M sparse")
     copy = site.checkout()

@@ -30,7 +30,7 @@ FILES = {
 }
 AGENT = """
     echo 2 > edited; rm -r deleted file folder; mkdir -p file new/deep; echo 2 | tee file/y folder added > new/deep/z
-    ln -s edited link; chmod 700 mode; chmod u+w locked; echo 2 > locked/x; rm -f locked/none; chmod u-w locked new
+    ln -s edited link; chmod 700 mode; chmod u+w locked; echo 2 > locked/x; chmod u-w locked new
 """
 
 
@@ -78,8 +78,9 @@ def interrupted(number, action):
 
 @pytest.mark.parametrize("edited_meanwhile", [False, True])
 def test_an_apply_killed_at_any_system_call_is_finished_by_another_worker(
-    site, rename_support, edited_meanwhile
+    ordinary_site, rename_support, edited_meanwhile
 ):
+    site = ordinary_site
     for number in itertools.count():
         site.path = site.folder / f"site-{number}"
         fill(site)
@@ -348,3 +349,13 @@ def test_a_rename_that_changes_only_case_lands_where_case_is_ignored(root_site, 
     shell(site.checkout().path, "mv readme README; mv docs Docs")
     site.land(site.copy.changes(Policy()))
     assert site.tree() == tree(site.copy.path)
+
+
+def test_an_edit_made_while_files_are_being_staged_is_still_a_conflict(ordinary_site, monkeypatch):
+    site = ordinary_site
+    fill(site)
+    changes = site.changes("echo 2 | tee edited > added")
+    monkeypatch.setattr(staging, "sync_staged", lambda *_: site.shell("echo owner | tee edited > added"))
+    with pytest.raises(WorkspaceError, match="'added', 'edited'"):
+        prepare(changes, "job", 1)
+    assert list_journals(site.path) == []

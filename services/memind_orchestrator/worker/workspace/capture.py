@@ -212,7 +212,7 @@ class Comparison:
         change.ignored = (
             path in self._self_ignoring
             or paths.parent(path) in self._self_ignoring
-            or all(self._ignore_rules.ignores(path, as_folder) for as_folder in kinds)
+            or all(self._ignore_rules.ignores(path, as_folder, change.old is None) for as_folder in kinds)
         )
         if any(self._protected.matches(path, as_folder) for as_folder in kinds):
             if fd is None or change.old or not (reason or change.ignored):

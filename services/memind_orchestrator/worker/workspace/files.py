@@ -123,8 +123,15 @@ def read_small_file(root: int, path: str, max_bytes: int) -> bytes | None:
         status = os.lstat(name, dir_fd=parent)
         if stat.S_ISREG(status.st_mode) and status.st_size <= max_bytes:
             with closing(open_regular(parent, name)) as fd:
-                return os.read(fd, status.st_size)
+                return read_up_to(fd, status.st_size)
     return None
+
+
+def read_up_to(fd: int, size: int) -> bytes:
+    content = os.read(fd, size)
+    while len(content) < size and (more := os.read(fd, size - len(content))):
+        content += more
+    return content
 
 
 def write_all(fd: int, content: bytes, offset: int = 0) -> None:

@@ -16,7 +16,7 @@ import errno
 import os
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -203,38 +203,41 @@ def list_journals(workspace: Path) -> list[Journal]:
 
 def run_steps(journal: OpenJournal, steps: list[Step]) -> set[int]:
     """Returns the numbers of the steps that could not be applied."""
-    failed = {step.number for step in steps if not _run_step(journal, step)}
+    failed = {step.number for step in steps if not _in_folder(_run_step, journal, step)}
     sync_folders(journal, steps)
     # Someone may have been opening a file at the moment it was replaced, and have written to it since.
-    for step in steps:
-        if step.action in ("replace", "remove") and step.number not in failed:
-            with files.folder_if_present(journal.workspace, paths.parent(step.path)) as parent:
-                if not _put_back_if_edited(journal, parent, step):
-                    failed.add(step.number)
-    return failed
+    taken = [step for step in steps if step.action in ("replace", "remove") and step.number not in failed]
+    return failed | {step.number for step in taken if not _in_folder(_put_back_if_edited, journal, step)}
 
 
-def _run_step(journal: OpenJournal, step: Step) -> bool:
+def _in_folder(
+    operation: Callable[[OpenJournal, int | None, Step], bool], journal: OpenJournal, step: Step
+) -> bool:
+    """Calls `operation` with the step's parent folder, which is None if it is missing or has become a link."""
     try:
         with files.folder_if_present(journal.workspace, paths.parent(step.path)) as parent:
-            match step.action:
-                case "add":
-                    return add_path(journal, parent, step)
-                case "replace":
-                    return replace_file(journal, parent, step)
-                case "remove":
-                    return remove_file(journal, parent, step)
-                case "remove_folder":
-                    return remove_folder(parent, step)
-                case "change_mode":
-                    return change_mode(parent, step)
-                case "unlock":  # If it was needed and fails, so do the steps in that folder.
-                    change_mode(parent, step)
-                    return True
+            return operation(journal, parent, step)
     except OSError as error:
         if error.errno not in PERMANENT:
             raise
         return False
+
+
+def _run_step(journal: OpenJournal, parent: int | None, step: Step) -> bool:
+    match step.action:
+        case "add":
+            return add_path(journal, parent, step)
+        case "replace":
+            return replace_file(journal, parent, step)
+        case "remove":
+            return remove_file(journal, parent, step)
+        case "remove_folder":
+            return remove_folder(parent, step)
+        case "change_mode":
+            return change_mode(parent, step)
+        case "unlock":  # Makes a read-only folder writable. If that fails, so do the steps in the folder.
+            change_mode(parent, step)
+            return True
 
 
 def add_path(journal: OpenJournal, parent: int | None, step: Step) -> bool:

@@ -28,11 +28,12 @@ from memind_orchestrator.worker.workspace.index import (
     subtree,
 )
 from memind_orchestrator.worker.workspace.links import Links
-from memind_orchestrator.worker.workspace.versions import Version, digest_file, link_version
+from memind_orchestrator.worker.workspace.versions import Version, digest_content, digest_file, link_version
 
 FICLONE = 0x40049409
 MAX_ORIGINAL_BYTES = 256 * 1024
 BLOCK_BYTES = 4096
+ZEROS = bytes(files.CHUNK_BYTES)
 
 
 @dataclass(frozen=True)
@@ -279,7 +280,7 @@ class Mirror:
             self._forget(folder, name, state)
         path, source_stamp = paths.join(folder, name), settled_stamp(status)
         if stat.S_ISREG(status.st_mode):
-            version, content = self._copy_file(path, name, fd, to, status, stop)
+            version, content, copied = self._copy_file(path, name, fd, to, status, stop)
         elif stat.S_ISLNK(status.st_mode):
             target = os.readlink(name, dir_fd=fd)
             version, content = link_version(target), os.fsencode(target)
@@ -287,44 +288,43 @@ class Mirror:
                 source_stamp = UNKNOWN  # The next attempt may see the copy at another path.
                 target = target if self.options.mounted else redirected
             os.symlink(target, name, dir_fd=to)
+            copied = os.lstat(name, dir_fd=to)
         else:
             return
-        copied = os.lstat(name, dir_fd=to)
         original = None if content is None or in_git else self.originals.append(content)
         state.entries[name] = Entry(version, source_stamp, stamp(copied), original)
         state.disk_bytes[name] = copied.st_blocks * 512
 
     def _copy_file(
         self, path: str, name: str, folder: int, to_folder: int, status: os.stat_result, stop: Event | None
-    ) -> tuple[Version, bytes | None]:
-        """Returns the file's version, and its content if that is small text."""
+    ) -> tuple[Version, bytes | None, os.stat_result]:
+        """Returns the file's version, its content if that is small text, and the status of the new copy."""
         size, mode = status.st_size, status.st_mode & files.PERMISSIONS
-        sparse = status.st_blocks * 512 < size
-        offset, whole = 0, b""
-        fd = to = -1
-
-        def on_chunk(chunk: bytes) -> None:
-            nonlocal offset, whole
-            if not cloned and (not sparse or chunk != bytes(len(chunk))):
-                files.write_all(to, chunk, offset)
-            offset, whole = offset + len(chunk), chunk
-
+        fd, to, content = files.open_regular(folder, name), None, None
         try:
-            fd = files.open_regular(folder, name)
-            to = os.open(name, files.CREATE_FLAGS, 0o600, dir_fd=to_folder)
+            to = os.open(name, files.CREATE_FLAGS, mode, dir_fd=to_folder)
             cloned = self._reflinks and size > 0 and self._reflink(fd, to)
-            digest = digest_file(to if cloned else fd, path, size, stop, on_chunk)
-            if sparse:
-                os.ftruncate(to, offset)
+            if size > MAX_ORIGINAL_BYTES:
+                digest = (
+                    digest_file(to, path, size, stop) if cloned else _copy_chunks(fd, to, path, size, stop)
+                )
+            else:
+                # If the file has grown since `status`, so that this reads only part, its stamp has changed too.
+                content = files.read_up_to(to if cloned else fd, size)
+                digest = digest_content(content, path)
+                if not cloned:
+                    files.write_all(to, content)
             self._keep_owner(to, status)
-            os.fchmod(to, mode)
             os.utime(to, ns=(status.st_atime_ns, status.st_mtime_ns))
+            copied = os.fstat(to)
+            if copied.st_mode & files.PERMISSIONS != mode:  # The umask took some away.
+                os.fchmod(to, mode)
+                copied = os.fstat(to)
         finally:
-            for opened in (fd, to):
-                if opened >= 0:
-                    os.close(opened)
-        is_small_text = len(whole) == offset <= MAX_ORIGINAL_BYTES and b"\0" not in whole
-        return Version("file", mode, digest), whole if is_small_text else None
+            os.close(fd)
+            if to is not None:
+                os.close(to)
+        return Version("file", mode, digest), None if content is None or b"\0" in content else content, copied
 
     def _reflink(self, fd: int, to: int) -> bool:
         try:
@@ -341,3 +341,18 @@ class Mirror:
     def _copy_failed(self, error: OSError, path: str) -> Exception:
         action = f"copy {str(self.source / path)!r} to the working copy in {str(self.home)!r}"
         return from_os_error(error, action, if_denied="unreadable_file")
+
+
+def _copy_chunks(fd: int, to: int, path: str, size: int, stop: Event | None) -> bytes:
+    """Returns the file's digest. Chunks of zeros become holes, so that a sparse file stays sparse."""
+    offset = 0
+
+    def write(chunk: bytes) -> None:
+        nonlocal offset
+        if not ZEROS.startswith(chunk):
+            files.write_all(to, chunk, offset)
+        offset += len(chunk)
+
+    digest = digest_file(fd, path, size, stop, write)
+    os.ftruncate(to, offset)
+    return digest

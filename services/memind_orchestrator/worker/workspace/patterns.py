@@ -76,10 +76,11 @@ class IgnoreRules:
         self._git_folders: dict[str, Path | None] = {}
         self._tracked: dict[Path, set[bytes]] = {}
 
-    def ignores(self, path: str, is_folder: bool) -> bool:
-        return (
-            not paths.is_git(path) and self._matcher.matches(path, is_folder) and not self._is_tracked(path)
-        )
+    def ignores(self, path: str, is_folder: bool, is_new: bool) -> bool:
+        """A tracked file is never ignored. A new one is taken as untracked, which saves reading git's index."""
+        if paths.is_git(path) or not self._matcher.matches(path, is_folder):
+            return False
+        return is_new or not self._is_tracked(path)
 
     def _last_rule_ignores(self, path: str, is_folder: bool) -> bool:
         for folder in [*paths.ancestors(path), ""]:

@@ -38,6 +38,8 @@ class Update:
     change: Change
     current: Version | None
     wanted: Version | None
+    seen: Version | None = None
+    """What reading the path gave. It differs from `current` only where a rename changes just the case."""
 
 
 def prepare(change_set: ChangeSet, job_id: str, attempt: int, stop: Event | None = None) -> Journal:
@@ -79,6 +81,7 @@ def _fill(journal: OpenJournal, change_set: ChangeSet, stop: Event | None) -> No
             stage_file(journal, step, change_set, changes[step.path], stop)
     sync_staged(journal, to_stage, stop)
     write_journal(journal, steps)
+    recheck_conflicts(journal, updates, stop)
 
 
 def check_conflicts(journal: OpenJournal, changes: list[Change], stop: Event | None) -> list[Update]:
@@ -94,12 +97,13 @@ def check_conflicts(journal: OpenJournal, changes: list[Change], stop: Event | N
             translate_os_errors(f"read {change.path!r} in the workspace", if_denied="unreadable_file"),
             files.folder_if_present(journal.workspace, folder) as parent,
         ):
-            current = read_version(parent, name, change.path, stop)
+            current = seen = read_version(parent, name, change.path, stop)
             # Where case is ignored, a file renamed from "a" to "A" seems to be there already.
             renamed_from = None if change.old else deleted.get(change.path.casefold())
             if current and renamed_from and _are_one_file(journal.workspace, change.path, renamed_from):
                 current = None
-            update = _merge(change, current)
+            if update := _merge(change, current):
+                update.seen = seen
             if update is None or (parent is None and change.new and folder not in new_folders):
                 conflicts.append(change.path)
             elif update.current == update.wanted:
@@ -117,11 +121,27 @@ def check_conflicts(journal: OpenJournal, changes: list[Change], stop: Event | N
                     conflicts.append(change.path)
                 updates[change.path] = update
     if conflicts:
-        raise WorkspaceError(
-            "workspace_conflict",
-            f"nothing was applied, as someone else changed or is writing {name_paths(conflicts[::-1])}",
-        )
+        raise _conflict(conflicts[::-1])
     return list(reversed(updates.values()))
+
+
+def recheck_conflicts(journal: OpenJournal, updates: list[Update], stop: Event | None) -> None:
+    """Staging takes a while. An edit that is found now costs a retry, and one found after the commit far more."""
+    conflicts = []
+    for update in updates:
+        raise_if_set(stop)
+        path = update.change.path
+        with files.folder_if_present(journal.workspace, paths.parent(path)) as parent:
+            now = read_version(parent, paths.split(path)[1], path, stop)
+        if now != update.seen and not (is_folder(now) and is_folder(update.wanted)):
+            conflicts.append(path)
+    if conflicts:
+        raise _conflict(conflicts)
+
+
+def _conflict(conflicts: list[str]) -> WorkspaceError:
+    message = f"nothing was applied, as someone else changed or is writing {name_paths(conflicts)}"
+    return WorkspaceError("workspace_conflict", message)
 
 
 def _merge(change: Change, current: Version | None) -> Update | None:

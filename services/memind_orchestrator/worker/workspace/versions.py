@@ -42,6 +42,11 @@ def link_version(target: str) -> Version:
     return Version("link", 0, digest_of(os.fsencode(target)))
 
 
+def digest_content(content: bytes, path: str) -> bytes:
+    """A git index is digested without its cached file status, so that `git status` does not count as a change."""
+    return digest_of(git_index.without_cached_status(content) if _is_git_index(path) else content)
+
+
 def digest_file(
     fd: int,
     path: str,
@@ -49,11 +54,8 @@ def digest_file(
     stop: Event | None = None,
     on_chunk: Callable[[bytes], object] | None = None,
 ) -> bytes:
-    """Reads the file, of about `size` bytes, to its end.
-
-    A git index is digested without its cached file status, so that `git status` does not count as a change.
-    """
-    is_index = path.endswith("/index") and paths.is_git(path) and size <= git_index.MAX_BYTES
+    """`digest_content` for an open file of about `size` bytes, which it reads to its end."""
+    is_index = _is_git_index(path) and size <= git_index.MAX_BYTES
     digest, index = xxh3_128(), []
     wanted = min(max(size, 4096), files.CHUNK_BYTES)
     while chunk := os.read(fd, wanted):
@@ -64,7 +66,11 @@ def digest_file(
             index.append(chunk)
         else:
             digest.update(chunk)
-    return digest_of(git_index.without_cached_status(b"".join(index))) if is_index else digest.digest()
+    return digest_content(b"".join(index), path) if is_index else digest.digest()
+
+
+def _is_git_index(path: str) -> bool:
+    return path.endswith("/index") and paths.is_git(path)
 
 
 def read_version(folder: int | None, name: str, path: str, stop: Event | None = None) -> Version | None:
