@@ -328,7 +328,9 @@ def close_gates(job: Job, closed: Collection[Gate]) -> list[JobEvent]:
 def withdraw(job: Job) -> list[JobEvent]:
     """Cancel the job so that Native can run its task, unless it has ever started."""
     if job.ever_started:
-        raise Refusal("already_started", "runId: the run's job has started, so Native must not run its task")
+        raise Refusal(
+            "already_started", "runId: the run's job has started; wait for it to end, and read nativeMayRun"
+        )
     return [jobs.JobCancelled(reason="withdrawn")] if job.is_open else []
 
 
