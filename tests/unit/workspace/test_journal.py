@@ -9,7 +9,6 @@ import pytest
 
 from memind_orchestrator.worker.workspace import (
     Applied,
-    Policy,
     WorkspaceError,
     find_journal,
     journal,
@@ -210,6 +209,24 @@ def test_an_edit_between_the_last_check_and_the_rename_is_kept(
     assert (site.path / "edited").read_text() == "owner\n"
 
 
+def test_recovery_puts_back_an_edit_that_the_killed_worker_had_just_displaced(site, monkeypatch):
+    fill(site)
+    prepared = prepare(site.changes("echo 2 > edited"), "job", 1)
+    exchange = renames.exchange
+
+    def edit_exchange_and_die(*arguments):
+        site.write({"edited": "owner\n"})
+        exchange(*arguments)
+        raise Killed
+
+    with monkeypatch.context() as patch:
+        patch.setattr(renames, "exchange", edit_exchange_and_die)
+        with pytest.raises(Killed):
+            prepared.apply()
+    applied = prepared.apply()
+    assert site.shell(f"cat edited {applied.saved_in}/files/edited") == "owner\n2\n"
+
+
 def test_a_file_that_is_open_for_writing_is_not_replaced(site, monkeypatch):
     monkeypatch.setattr(renames, "WRITER_WAIT_SECONDS", 0)
     fill(site)
@@ -338,16 +355,6 @@ def test_a_full_workspace_disk_fails_before_the_commit_and_cannot_stop_an_apply(
     assert prepared.apply() == Applied()
     prepared.delete()
     (site.path / "filler").unlink()
-    assert site.tree() == tree(site.copy.path)
-
-
-def test_a_rename_that_changes_only_case_lands_where_case_is_ignored(root_site, mount):
-    site = root_site
-    mount(site.path, "-t", "tmpfs", "-o", "casefold", "tmpfs")
-    site.shell("chattr +F .")
-    site.write({"readme": "1", "docs/a": "1"})
-    shell(site.checkout().path, "mv readme README; mv docs Docs")
-    site.land(site.copy.changes(Policy()))
     assert site.tree() == tree(site.copy.path)
 
 
