@@ -35,7 +35,8 @@ async def test_the_model_learns_of_files_that_the_instruction_does_not_name(
 
 @pytest.mark.parametrize(("status", "code"), [(401, "model_unauthorized"), (500, "model_failed")])
 async def test_a_model_failure_fails_the_job(run, aider, model, status, code):
-    model.script = [status]  # Aider retries a 500 for over a minute, and has no setting for that.
+    model.script = [status]
+    aider.table["max_failed_calls"] = 2  # or Aider retries a 500 for over a minute
     ending = await run(aider, "Change a.txt.")
     assert (ending.outcome, ending.error_code, ending.diff) == ("failed", code, "")
 

@@ -11,7 +11,7 @@ def terminal(command):
     return call("terminal", command=command, security_risk="LOW")
 
 
-async def test_it_edits_a_repository_and_its_key_stays_out_of_the_log(run, openhands, model, worker_fixture):
+async def test_it_edits_a_repository_and_its_shell_finds_no_real_key(run, openhands, model, worker_fixture):
     change = {
         "command": "str_replace",
         "path": str(worker_fixture.workspace / "a.txt"),
@@ -20,14 +20,17 @@ async def test_it_edits_a_repository_and_its_key_stays_out_of_the_log(run, openh
     }
     model.script = [
         call("file_editor", **change, security_risk="LOW"),
-        terminal("echo key=$LLM_API_KEY"),
+        terminal(
+            "cat /proc/[0-9]*/environ ~/.openhands/*.json | grep -aio '[a-z_]*key.*' | tr a-z A-Z | tr -d '\\000'"
+        ),
         FINISH,
     ]
     ending = await run(openhands, "Change a.txt.")
     assert ending.outcome == "succeeded"
     assert "-old\n+new\n" in ending.diff
-    assert "key=" in ending.log
-    assert model.key not in ending.log
+    shown_to_the_model = json.dumps(model.requests[-1]["messages"])
+    assert "LLM_API_KEY=ATTEMPT-" in shown_to_the_model
+    assert model.key.upper() not in shown_to_the_model
     assert worker_fixture.processes() == []
 
 

@@ -8,6 +8,7 @@ from memind_orchestrator.worker.aliases import Workspaces
 from memind_orchestrator.worker.assignment import Assignment
 from memind_orchestrator.worker.checks import Checks
 from memind_orchestrator.worker.config import WorkerConfig
+from memind_orchestrator.worker.gateway.budget import find_pricing
 from memind_orchestrator.worker.isolation.sandbox import Sandbox
 from memind_orchestrator.worker.pipeline import Executor, Guarantees, Outcome, Pipeline
 from memind_orchestrator.worker.redaction import Redactor
@@ -22,7 +23,9 @@ class AdapterRunner:
     def __init__(self, config: WorkerConfig, *secrets: str) -> None:
         """`secrets` are redacted along with the adapters' keys and the tokens in the environment."""
         self.workspaces = Workspaces(config.workspaces)
-        self._sandbox = Sandbox(config.confinement == "bubblewrap", config.private_directories)
+        self._sandbox = Sandbox(
+            config.confinement == "bubblewrap", config.private_directories, config.copies.dir / "etc"
+        )
         keys = [key for settings in config.adapters.values() for key in settings.secrets()]
         self._redactor = Redactor([*secrets, *keys, *our_secrets()])
         self.copies = _open_copies(config)
@@ -49,7 +52,10 @@ class AdapterRunner:
             checks = Checks(commands, settings, config.checks, self._sandbox)
         except SetupError as error:
             raise SetupError(f"{config.file}: adapters.{name}: {error}") from None
-        return Executor(adapter, settings, checks, confined=config.confinement == "bubblewrap")
+        pricing = find_pricing(model) if (model := settings.gateway_model) else None
+        return Executor(
+            adapter, settings, checks, confined=config.confinement == "bubblewrap", pricing=pricing
+        )
 
 
 def _open_copies(config: WorkerConfig) -> WorkingCopies | None:

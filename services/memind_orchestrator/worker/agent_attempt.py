@@ -16,7 +16,7 @@ from memind_orchestrator.worker.pipeline import Guarantees
 from memind_orchestrator.worker.workspace import Journal
 from memind_schemas.errors import Refusal
 from memind_schemas.execution import MAX_ARTIFACTS, ArtifactRef
-from memind_schemas.results import AttemptReport
+from memind_schemas.results import AttemptReport, Usage
 from memind_schemas.workers import MAX_PROGRESS_REPORTS, ClaimedJob, CommitJob, CompleteJob, ReportProgress
 
 MAX_FEEDBACK_CHARACTERS = 16_000
@@ -30,7 +30,9 @@ class AgentAttempt(JobAttempt):
         super().__init__(client, claimed, fenced=runner.executors[claimed.request.executor].adapter.fenced)
         self._runner = runner
         self._journals = journals
-        self._latest_progress: str | None = None
+        self._latest_progress = ""
+        self._usage: Usage | None = None
+        self._has_news = asyncio.Event()
         self._reporter: asyncio.Task[None] | None = None
 
     async def run(self) -> None:
@@ -93,25 +95,42 @@ class AgentAttempt(JobAttempt):
             feedback=feedback[-MAX_FEEDBACK_CHARACTERS:],
             apply=request.apply,
             allow_no_changes=request.allow_no_changes,
+            max_tokens=request.max_tokens,
+            max_cost_usd=request.max_cost_usd,
+            earlier_usage=request.usage,
             cancel_grace=request.cancel_grace_ms / 1000,
             inputs=inputs,
             progress=self._note_progress,
+            report_usage=self._note_usage,
             stop=self._stop,
             lease_deadline=self._lease_deadline,
         )
 
     def _note_progress(self, text: str) -> None:
         self._latest_progress = text
+        self._report_soon()
+
+    def _note_usage(self, usage: Usage) -> None:
+        self._usage = usage
+        self._report_soon()
+
+    def _report_soon(self) -> None:
+        self._has_news.set()
         self._reporter = self._reporter or asyncio.create_task(self._report_progress())
 
     async def _report_progress(self) -> None:
         """The pauses grow, so that an attempt's limited number of reports lasts for hours."""
         for serial in range(1, MAX_PROGRESS_REPORTS + 1):
-            while self._latest_progress is None:  # noqa: ASYNC110 - reports are paced anyway
-                await asyncio.sleep(0.5)
-            text, self._latest_progress = self._latest_progress, None
+            await self._has_news.wait()
+            self._has_news.clear()
             with suppress(Refusal):
-                report = ReportProgress(self.lease.job_id, self.lease.lease_token, serial, message=text)
+                report = ReportProgress(
+                    self.lease.job_id,
+                    self.lease.lease_token,
+                    serial,
+                    message=self._latest_progress,
+                    usage=self._usage,
+                )
                 await self._client.report_progress(report)
             await asyncio.sleep(1.07**serial)
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from memind_orchestrator.worker.lease_deadline import LeaseDeadline
+from memind_schemas.results import Usage
 
 ERROR_CODE = re.compile(r"[a-z0-9_]{1,64}")
 
@@ -23,10 +24,16 @@ class Assignment:
     apply: bool = True
     """False for a proposal."""
     allow_no_changes: bool = False
+    max_tokens: int | None = None
+    max_cost_usd: float | None = None
+    earlier_usage: Usage | None = None
+    """What earlier attempts used. It counts against the caps."""
     cancel_grace: float
     """Seconds between SIGTERM and SIGKILL."""
     inputs: Sequence[tuple[str, bytes]] = ()
     progress: Callable[[str], None]
+    report_usage: Callable[[Usage], None] = lambda usage: None
+    """Takes all that this attempt has used so far."""
     stop: asyncio.Event
     lease_deadline: LeaseDeadline
 
@@ -56,6 +63,8 @@ STOPPED = Result("stopped")
 LEASE_LAPSED = Result("stopped", "fence_expired", retryable=True)
 MODEL_FAILED = Result("failed", "model_failed", retryable=True)
 MODEL_UNAUTHORIZED = Result("failed", "model_unauthorized")
+MODEL_REJECTED = Result("failed", "model_rejected")
+TOKEN_LIMIT = Result("failed", "token_limit")
 
 
 class JobEnded(Exception):

@@ -63,11 +63,15 @@ class JobAttempt(ABC):
     def _request_stop(self) -> None:
         self._stop.set()
 
-    async def _start(self, *, working_copy: bool = False, isolated: bool = False) -> bool:
+    async def _start(
+        self, *, working_copy: bool = False, isolated: bool = False, metered: bool = False
+    ) -> bool:
         """Whether the engine lets the job be launched."""
         asked_at, self._may_leave_hold = time.monotonic(), not (self._fenced or working_copy)
         try:
-            start = StartJob(self.lease.job_id, self.lease.lease_token, self._fenced, working_copy, isolated)
+            start = StartJob(
+                self.lease.job_id, self.lease.lease_token, self._fenced, working_copy, isolated, metered
+            )
             await retry_forever("job_start", partial(self._client.start_job, start))
         except Refusal as refusal:
             log.info("job_not_started", job=self.lease.job_id, cause=refusal.message)

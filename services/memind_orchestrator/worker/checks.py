@@ -26,19 +26,18 @@ _NO_SCRIPT_OPTIONS = frozenset({"-c", "-m", "-n", "-l", "--check", "--eval", "--
 
 
 class Checks:
-    """Runs checks in one adapter's sandbox, without its secrets."""
+    """Runs checks in one adapter's sandbox, without its secrets or its model."""
 
     def __init__(
         self, commands: Iterable[Command], adapter: AdapterSettings, settings: CheckSettings, sandbox: Sandbox
     ) -> None:
         """Raises SetupError if one of `commands` cannot be run here."""
-        base = adapter if isinstance(adapter, ProcessSettings) else ProcessSettings(network=False)
-        confined = base.model_copy(
-            update={
-                "secret_env": [],
-                "env": base.env | settings.env,
-                "read_only": [*base.read_only, *settings.read_only],
-            }
+        base = adapter if isinstance(adapter, ProcessSettings) else ProcessSettings()
+        confined = ProcessSettings.model_construct(
+            env=base.env | settings.env,
+            read_only=[*base.read_only, *settings.read_only],
+            network=base.network,
+            limits=base.limits,
         )
         self._timeout = settings.timeout_seconds
         self._launchers: dict[str, Launcher] = {

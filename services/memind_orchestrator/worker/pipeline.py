@@ -17,6 +17,7 @@ from memind_orchestrator.worker.aliases import Workspace, Workspaces
 from memind_orchestrator.worker.assignment import STOPPED, Artifact, Assignment, JobEnded, Result, job_failure
 from memind_orchestrator.worker.checks import Checks, script_patterns
 from memind_orchestrator.worker.context import JobContext
+from memind_orchestrator.worker.gateway.budget import Budget, Pricing
 from memind_orchestrator.worker.job_log import MAX_TEXT_BYTES, JobLog
 from memind_orchestrator.worker.redaction import Redactor
 from memind_orchestrator.worker.report import build_report
@@ -45,6 +46,7 @@ class Guarantees(NamedTuple):
 
     working_copy: bool
     isolated: bool
+    metered: bool
 
 
 class Executor(NamedTuple):
@@ -54,6 +56,7 @@ class Executor(NamedTuple):
     settings: AdapterSettings
     checks: Checks
     confined: bool
+    pricing: Pricing | None
 
     @property
     def is_sandboxed(self) -> bool:
@@ -65,7 +68,11 @@ class Executor(NamedTuple):
         settings = self.settings
         offline = self.is_sandboxed and isinstance(settings, ProcessSettings) and not settings.network
         isolated = offline if settings.isolated is None else settings.isolated
-        return Guarantees(working_copy=not settings.in_place, isolated=isolated and not settings.in_place)
+        return Guarantees(
+            working_copy=not settings.in_place,
+            isolated=isolated and not settings.in_place,
+            metered=offline or settings.gateway_model is not None,  # offline, it can call no other model
+        )
 
 
 class Outcome(NamedTuple):
@@ -103,6 +110,8 @@ class Pipeline:
 
     async def run(self, start: Callable[[Guarantees], Awaitable[bool]]) -> Outcome | None:
         try:
+            if model := self._executor.settings.gateway_model:
+                Budget.of(self._assignment, model).check_start(self._executor.pricing)
             # Before the start, so that copying spends none of the timeout, and its failure declines the run.
             workspace = self._workspaces.locate(self._assignment.workspace)
             await in_thread(partial(self._check_out, workspace), self._assignment.stop)

@@ -11,10 +11,13 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    PlainValidator,
     ValidationInfo,
     model_validator,
 )
 
+from memind_orchestrator.worker.gateway.endpoint import PROVIDERS, ModelEndpoint
+from memind_orchestrator.worker.gateway.hosts import Host
 from memind_orchestrator.worker.workspace import Policy
 from memind_schemas.errors import SETTING_PREFIX
 from memind_schemas.results import MAX_CHECKS
@@ -63,6 +66,14 @@ def _list_of_words(command: object) -> object:
     return command
 
 
+def _network(value: object) -> bool | tuple[Host, ...]:
+    if isinstance(value, bool):
+        return value
+    if not isinstance(value, list) or not all(isinstance(entry, str) for entry in value):
+        raise ValueError('must be true, false or a list of hosts, as in network = ["pypi.org"]')
+    return tuple(map(Host.parse, value))
+
+
 def _default_copies_dir() -> Path:
     return (
         Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "memind-orchestrator" / "copies"
@@ -99,6 +110,8 @@ VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$"), AfterV
 SecretVariable = Annotated[VariableName, AfterValidator(_holds_a_secret)]
 """The name of an environment variable of the worker that holds a secret."""
 HttpUrl = Annotated[str, Field(pattern=r"^https?://[^\s/]+\S*$")]
+ModelName = Annotated[str, Field(pattern=r"^\w+/\S+$", description="provider/model")]
+Dollars = Annotated[float, Field(ge=0, le=1e6)]
 
 
 class Table(BaseModel):
@@ -174,6 +187,11 @@ class AdapterSettings(Table):
             raise ValueError("in_place changes the workspace itself, so it cannot be isolated; remove either")
         return self
 
+    @property
+    def gateway_model(self) -> "ModelSettings | None":
+        """These same settings, if they name a model that is reached through the gateway."""
+        return None
+
     def secrets(self) -> list[str]:
         """The values to redact from logs, diffs and progress."""
         return []
@@ -192,21 +210,93 @@ class ProcessSettings(AdapterSettings):
     env: dict[VariableName, str] = {}
     secret_env: list[SecretVariable] = []
     read_only: list[ExistingPath] = []
-    network: bool = True
+    network: Annotated[bool | tuple[Host, ...], PlainValidator(_network)] = False
     limits: Limits = Limits()
+
+    @property
+    def hosts(self) -> tuple[Host, ...]:
+        return self.network if isinstance(self.network, tuple) else ()
+
+    def variables(self) -> dict[str, str]:
+        return self.env | {name: os.environ[name] for name in self.secret_env}
 
     def secrets(self) -> list[str]:
         return [os.environ[name] for name in self.secret_env]
 
 
-class AgentSettings(ProcessSettings):
+class Price(Table):
+    """In US dollars for a million tokens. Cached tokens cost as much as other input, unless given."""
+
+    input: Dollars
+    output: Dollars
+    cache_read: Dollars | None = None
+    cache_write: Dollars | None = None
+
+
+class ModelSettings(ProcessSettings):
+    """For a program that may be given a model."""
+
+    model: ModelName | None = None
+    api_key_env: SecretVariable | None = None
+    base_url: HttpUrl | None = None
+    gateway: bool = True
+    price: Price | None = None
+    max_tokens: int | None = Field(default=None, ge=1)
+    max_cost_usd: Dollars | None = Field(default=None, gt=0)
+    model_timeout_seconds: float = Field(default=600, gt=0, allow_inf_nan=False)
+    max_failed_calls: int = Field(default=30, ge=1)
+
+    @property
+    def gateway_model(self) -> "ModelSettings | None":
+        return self if self.gateway and self.model else None
+
+    def endpoint(self) -> ModelEndpoint:
+        """The provider's own, with the real key."""
+        provider, _, name = (self.model or "").partition("/")
+        known = PROVIDERS.get(provider)
+        base_url = (self.base_url or (known and known.base_url) or "").rstrip("/")
+        if provider == "anthropic":
+            base_url = base_url.removesuffix("/messages").removesuffix("/v1")
+        key = os.environ[self.api_key_env].strip() if self.api_key_env else ""
+        # LiteLLM takes "openai/responses/NAME" as a choice of route.
+        return ModelEndpoint(provider, name.removeprefix("responses/"), base_url, key)
+
+    def secrets(self) -> list[str]:
+        return [*super().secrets(), self.endpoint().key]
+
+    @model_validator(mode="after")
+    def _model_is_usable(self) -> Self:
+        if self.gateway_model is None:
+            if self.max_tokens or self.max_cost_usd or self.price:
+                raise ValueError("price, max_tokens and max_cost_usd need a model behind the gateway")
+            if self.model and "network" not in self.model_fields_set:
+                raise ValueError(
+                    "with gateway = false the agent calls the model itself; list its host in network"
+                )
+            return self
+        model = self.endpoint()
+        if model.wire_format is None:
+            raise ValueError(
+                f'the gateway does not know the provider "{model.provider}"; write "openai/{model.name}" with '
+                "the base_url of an OpenAI-compatible endpoint, or set gateway = false and list its hosts in network"
+            )
+        if not model.base_url:
+            raise ValueError(f"base_url is required for {model.provider}")
+        if not (self.api_key_env or self.base_url):
+            raise ValueError("api_key_env is required, unless base_url names a server that needs no key")
+        if not (model.key.isascii() and model.key.isprintable()):
+            raise ValueError(f"{self.api_key_env} holds characters that a key cannot have")
+        for name, value in self.variables().items():
+            if len(model.key) >= 8 and model.key in value:
+                raise ValueError(
+                    f"{name} would give the agent the model's key; remove it, or set gateway = false"
+                )
+        return self
+
+
+class AgentSettings(ModelSettings):
     is_agent = True
     runs_in_sandbox = True
 
-    model: str = Field(pattern=r"^\w+/\S+$", description="provider/model")
-    api_key_env: SecretVariable
-    base_url: HttpUrl | None = None
+    model: ModelName
     trust_workspace_config: bool = False
-
-    def secrets(self) -> list[str]:
-        return [*super().secrets(), os.environ[self.api_key_env]]

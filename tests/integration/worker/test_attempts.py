@@ -187,18 +187,18 @@ async def test_a_workspace_that_cannot_be_copied_fails_before_the_start(worker_f
 async def test_in_place_work_goes_straight_to_the_workspace(site):
     await site.shell(f"{EDIT}; exit 1", {"in_place": True})
     assert (site.workspace / "added").exists()
-    assert not (site.folder / "copies").exists()
+    assert not (site.folder / "copies" / "copies").exists()
 
 
 @pytest.mark.parametrize(
     ("confinement", "table", "expected"),
     [
-        ("bubblewrap", {}, Guarantees(working_copy=True, isolated=True)),
-        ("bubblewrap", {"network": True}, Guarantees(working_copy=True, isolated=False)),
-        ("bubblewrap", {"isolated": False}, Guarantees(working_copy=True, isolated=False)),
-        ("bubblewrap", {"in_place": True}, Guarantees(working_copy=False, isolated=False)),
-        ("container", {}, Guarantees(working_copy=True, isolated=False)),
-        ("container", {"isolated": True}, Guarantees(working_copy=True, isolated=True)),
+        ("bubblewrap", {}, Guarantees(working_copy=True, isolated=True, metered=True)),
+        ("bubblewrap", {"network": True}, Guarantees(working_copy=True, isolated=False, metered=False)),
+        ("bubblewrap", {"isolated": False}, Guarantees(working_copy=True, isolated=False, metered=True)),
+        ("bubblewrap", {"in_place": True}, Guarantees(working_copy=False, isolated=False, metered=True)),
+        ("container", {}, Guarantees(working_copy=True, isolated=False, metered=False)),
+        ("container", {"isolated": True}, Guarantees(working_copy=True, isolated=True, metered=False)),
     ],
 )
 def test_an_attempt_is_isolated_only_when_it_is_confined_or_vouched_for(

@@ -1,26 +1,28 @@
 """Runs Aider on one instruction, and works out whether it really succeeded."""
 
 import asyncio
+import json
 import os
 import re
 import shutil
 from pathlib import Path
 
+from pydantic import JsonValue
+
 from memind_orchestrator.worker.adapters.prompt import prompt
 from memind_orchestrator.worker.assignment import (
     MODEL_FAILED,
-    MODEL_UNAUTHORIZED,
     SUCCEEDED,
     Result,
     job_failure,
 )
 from memind_orchestrator.worker.context import JobContext
+from memind_orchestrator.worker.gateway.endpoint import ModelEndpoint
 from memind_orchestrator.worker.isolation.sandbox import Sandbox
 from memind_orchestrator.worker.settings import AgentSettings, Program
 
 UNATTENDED = (
     "--yes-always",
-    "--no-stream",
     "--no-pretty",
     "--no-fancy-input",
     "--no-analytics",
@@ -35,6 +37,7 @@ UNATTENDED = (
     "--no-auto-commits",
     "--no-dirty-commits",
     "--no-gitignore",
+    "--max-chat-history-tokens=1000000",  # or it pays for a summary of a chat that is over
 )
 ENV = {
     "BROWSER": "/bin/true",  # --yes-always also accepts offers to open a page
@@ -46,21 +49,20 @@ ENV = {
 MAP_CACHE = ".aider.tags.cache.v4"
 # These load commands, redirect the model, or (the cache) are unpickled.
 WORKSPACE_CONFIG = (".aider.conf.yml", ".aider.model.settings.yml", ".aider.model.metadata.json", MAP_CACHE)
-# Aider exits with 0 after each of these.
-FAILURES = {
-    re.compile(r"litellm\.(Authentication|PermissionDenied)Error"): MODEL_UNAUTHORIZED,
-    re.compile(r"Empty response received from LLM"): MODEL_FAILED,
-    re.compile(r"Model \S+ has hit a token limit"): Result("failed", "token_limit"),
-    re.compile(
-        r"Only \d+ reflections allowed|Unable to (create|write) |Skipping edits to |Cmd\('git'\) failed"
-    ): (Result("failed", "edit_failed")),
-}
+# Aider exits with 0 after each of these. Its chat history quotes its own messages, but not the model's.
+EDIT_FAILURE = re.compile(
+    rb"^> (Only \d+ reflections allowed, stopping\.|Unable to create .+, skipping edits\.|Unable to write file .+"
+    rb"|Skipping edits to .+|Cmd\('git'\) failed.+)  $",
+    re.MULTILINE,
+)
 MAX_NAMED_FILES = 50
 
 
 class AiderSettings(AgentSettings):
     program: Program = "aider"
     edit_format: str | None = None
+    stream: bool = False
+    model_settings: dict[str, JsonValue] = {}  # noqa: RUF012 (pydantic copies it)
 
 
 class Aider:
@@ -76,15 +78,17 @@ class Aider:
             raise job_failure(
                 "not_a_repository", "Aider needs a workspace that is a git repository; run git init"
             )
-        failures: list[Result] = []
 
         def on_line(line: str) -> None:
-            failures.extend(result for sign, result in FAILURES.items() if sign.match(line))
             if line.startswith(("Applied edit to ", "Retrying in ", "Tokens: ")):
                 context.progress(line)
 
         named = await asyncio.to_thread(_files_named, context.assignment.instruction, context.workspace)
-        had_cache = context.workspace_has(MAP_CACHE)
+        # Given a file of a nested repository, Aider starts again there, and loads that one's configuration.
+        folders = sorted({Path(), *(folder for name in named for folder in Path(name).parents)})
+        roots = [folder for folder in folders if context.workspace_has(str(folder / ".git"))]
+        config = [str(root / name) for root in roots for name in WORKSPACE_CONFIG]
+        new_caches = [root / MAP_CACHE for root in roots if not context.workspace_has(str(root / MAP_CACHE))]
         try:
             status = await self._launcher.run(
                 context,
@@ -92,19 +96,20 @@ class Aider:
                     *self._arguments(context),
                     *(f"--file={context.program_workspace / name}" for name in named),
                 ],
-                env=ENV | self._model_env() | _private_git(context),
+                env=ENV | _private_git(context),
+                model_env=_model_env,
                 on_line=on_line,
-                hidden=() if self._settings.trust_workspace_config else WORKSPACE_CONFIG,
+                hidden=() if self._settings.trust_workspace_config else config,
             )
         finally:
-            if not had_cache:
-                shutil.rmtree(context.workspace / MAP_CACHE, ignore_errors=True)
+            for cache in new_caches:
+                shutil.rmtree(context.workspace / cache, ignore_errors=True)
         if status != 0:
             context.log.note(f"exit status {status}")
             return Result("failed", "agent_crashed")
-        if failures:
-            return failures[0]
-        # The event log is written even with analytics off, and only an answered request ends in this event.
+        if EDIT_FAILURE.search(context.read_back(context.home / "chat.md")):
+            return Result("failed", "edit_failed")
+        # For a failure that the gateway did not see. Only an answered request ends in this event.
         sends = re.findall(
             rb'"event": ?"(message_send\w*)"', context.read_back(context.home / "events.jsonl")
         )
@@ -114,7 +119,10 @@ class Aider:
         message = context.place("instruction.txt", prompt(context.assignment).encode())
         return [
             *UNATTENDED,
-            f"--model={self._settings.model}",
+            # By default it picks other models for some work, which the gateway would refuse.
+            *(f"--{role}={self._settings.model}" for role in ("model", "weak-model", "editor-model")),
+            "--stream" if self._settings.stream else "--no-stream",
+            *self._model_settings(context),
             *([f"--edit-format={self._settings.edit_format}"] if self._settings.edit_format else []),
             f"--message-file={message}",
             f"--analytics-log={context.home}/events.jsonl",
@@ -123,12 +131,17 @@ class Aider:
             *(f"--read={path}" for path in context.place_inputs()),
         ]
 
-    def _model_env(self) -> dict[str, str]:
-        provider = self._settings.model.partition("/")[0].upper().removesuffix("_CHAT")
-        env = {f"{provider}_API_KEY": os.environ[self._settings.api_key_env]}
-        if self._settings.base_url:
-            env[f"{provider}_API_BASE"] = self._settings.base_url
-        return env
+    def _model_settings(self, context: JobContext) -> list[str]:
+        if not self._settings.model_settings:
+            return []
+        entry = self._settings.model_settings | {"name": self._settings.model}
+        return [f"--model-settings-file={context.place('model-settings.yml', json.dumps([entry]).encode())}"]
+
+
+def _model_env(model: ModelEndpoint) -> dict[str, str]:
+    provider = model.provider.upper().removesuffix("_CHAT")
+    env = {f"{provider}_API_KEY": model.key, f"{provider}_API_BASE": model.base_url}
+    return {name: value for name, value in env.items() if value}
 
 
 def _private_git(context: JobContext) -> dict[str, str]:

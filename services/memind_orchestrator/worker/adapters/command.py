@@ -7,14 +7,13 @@ from pydantic import Field, ValidationInfo, field_validator
 from memind_orchestrator.worker.assignment import SUCCEEDED, Result
 from memind_orchestrator.worker.context import JobContext
 from memind_orchestrator.worker.isolation.sandbox import Sandbox
-from memind_orchestrator.worker.settings import ProcessSettings, find_program
+from memind_orchestrator.worker.settings import ModelSettings, find_program
 
 
-class CommandSettings(ProcessSettings):
+class CommandSettings(ModelSettings):
     runs_in_sandbox = True
 
     argv: list[str] = Field(min_length=1)
-    network: bool = False
 
     @field_validator("argv")
     @classmethod

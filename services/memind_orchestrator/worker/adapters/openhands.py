@@ -1,14 +1,14 @@
 """Runs OpenHands headless on one instruction, and works out whether it really finished."""
 
 import json
-import os
 from contextlib import suppress
 
-from pydantic import Field
+from pydantic import Field, JsonValue
 
 from memind_orchestrator.worker.adapters.prompt import prompt
-from memind_orchestrator.worker.assignment import MODEL_FAILED, MODEL_UNAUTHORIZED, SUCCEEDED, Result
+from memind_orchestrator.worker.assignment import MODEL_FAILED, SUCCEEDED, Result
 from memind_orchestrator.worker.context import JobContext
+from memind_orchestrator.worker.gateway.endpoint import ModelEndpoint
 from memind_orchestrator.worker.isolation.sandbox import Sandbox
 from memind_orchestrator.worker.settings import AgentSettings, Program
 
@@ -35,6 +35,7 @@ WORKSPACE_CONFIG = (
 class OpenHandsSettings(AgentSettings):
     program: Program = "openhands"
     model_attempts: int = Field(default=5, ge=1)
+    model_settings: dict[str, JsonValue] = {}  # noqa: RUF012 (pydantic copies it)
 
 
 class OpenHands:
@@ -47,9 +48,12 @@ class OpenHands:
 
     async def run(self, context: JobContext) -> Result:
         errors: list[str] = []
+        last_words: list[str] = []
 
         def on_line(line: str) -> None:
             match _parse(line) if line.startswith("{") else None:
+                case {"kind": "ActionEvent", "tool_name": "finish", "action": {"message": str(text)}}:
+                    last_words.append(text)
                 case {"kind": "ActionEvent", "tool_name": str(tool)}:
                     context.progress(f"using {tool}")
                 case {"kind": "ConversationErrorEvent", "code": str(code)}:
@@ -63,10 +67,13 @@ class OpenHands:
             context,
             ["--headless", "--json", "--override-with-envs", f"--file={message}"],
             env=ENV | self._env(context),
+            model_env=self._model_env,
             on_line=on_line,
             cwd=context.home,  # It loads the .env of the directory that it starts in.
             hidden=() if self._settings.trust_workspace_config else WORKSPACE_CONFIG,
         )
+        if last_words:
+            context.summary = last_words[-1]
         if status != 0:
             context.log.note(f"exit status {status}")
             return Result("failed", "agent_crashed")
@@ -74,16 +81,21 @@ class OpenHands:
 
     def _env(self, context: JobContext) -> dict[str, str]:
         return {
-            "LLM_MODEL": self._settings.model,
-            "LLM_API_KEY": os.environ[self._settings.api_key_env],
-            **({"LLM_BASE_URL": self._settings.base_url} if self._settings.base_url else {}),
             "OPENHANDS_WORK_DIR": str(context.program_workspace),
             "TMUX_TMPDIR": str(context.home),  # The socket's name is fixed, so jobs would share a server.
         }
 
+    def _model_env(self, model: ModelEndpoint) -> dict[str, str]:
+        # It does not start without a key, even where requests are signed instead.
+        env = {"LLM_MODEL": self._settings.model, "LLM_API_KEY": model.key or "unused"}
+        return env | ({"LLM_BASE_URL": model.base_url} if model.base_url else {})
+
     def _write_agent_settings(self, context: JobContext) -> None:
-        """Its default agent, except for the number of attempts, which only this file can set."""
-        llm = {"model": self._settings.model, "num_retries": self._settings.model_attempts}
+        """Its default agent, except for the model's settings, which only this file can set."""
+        llm = self._settings.model_settings | {
+            "model": self._settings.model,
+            "num_retries": self._settings.model_attempts,
+        }
         agent = {
             "kind": "Agent",
             "llm": llm | {"usage_id": "agent"},
@@ -107,8 +119,6 @@ def _judge(context: JobContext, errors: list[str]) -> Result:
             return SUCCEEDED
         case {"execution_status": "stuck"}:
             return Result("failed", "agent_stuck")
-    if any("Authentication" in code or "PermissionDenied" in code for code in errors):
-        return MODEL_UNAUTHORIZED
     if "MaxIterationsReached" in errors or not errors:
         return Result("failed", "agent_unfinished")
     return MODEL_FAILED

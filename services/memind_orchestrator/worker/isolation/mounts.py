@@ -4,31 +4,14 @@ import os
 from pathlib import Path
 
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
-# Not the whole of /etc: that is where services, this one included, keep their secrets.
-ETC = ("alternatives", "group", "ld.so.cache", "passwd")
-ETC_FOR_NETWORK = (
-    "ca-certificates",
-    "crypto-policies",
-    "hosts",
-    "nsswitch.conf",
-    "pki/ca-trust",
-    "pki/tls/cert.pem",
-    "pki/tls/certs",
-    "resolv.conf",
-    "ssl/cert.pem",
-    "ssl/certs",
-    "ssl/openssl.cnf",
-)
 
 
 def system_links() -> list[Path]:
     return [path for path in map(Path, SYSTEM) if path.is_symlink()]
 
 
-def system_paths(network: bool) -> list[Path]:
-    folders = [path for path in map(Path, SYSTEM) if not path.is_symlink()]
-    files = [Path("/etc", name) for name in (*ETC, *(ETC_FOR_NETWORK if network else ()))]
-    return [path for path in (*folders, *files) if path.exists()]
+def system_paths() -> list[Path]:
+    return [path for path in map(Path, SYSTEM) if path.exists() and not path.is_symlink()]
 
 
 def program_paths(program: Path) -> list[Path]:

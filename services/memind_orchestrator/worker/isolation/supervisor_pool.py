@@ -6,7 +6,7 @@ import os
 import socket
 import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 
 from memind_orchestrator.worker.assignment import Assignment
@@ -15,6 +15,18 @@ from memind_orchestrator.worker.isolation import supervisor_process
 
 class SupervisorLost(Exception):
     """The supervisor died before it reported the end of its processes."""
+
+
+class Channels(NamedTuple):
+    """How the worker and a launched program are connected. The sockets are closed once the program has them."""
+
+    on_output: Callable[[bytes], None]
+    stdio: socket.socket | None = None
+    """Standard input and output. Without it, input is empty, and output goes to `on_output` as errors do."""
+    extra: socket.socket | None = None
+    """Descriptor 3."""
+    kill: asyncio.Event | None = None
+    """Set to stop the program with no grace."""
 
 
 class Supervisor(NamedTuple):
@@ -39,12 +51,12 @@ class SupervisorPool:
         self._idle: list[Supervisor] = []
 
     async def run(
-        self, launch: dict[str, Any], assignment: Assignment, on_output: Callable[[bytes], None]
+        self, launch: dict[str, Any], assignment: Assignment, channels: Channels
     ) -> tuple[str, int]:
         """How the launch ended (exited, stopped or fenced), and its exit status."""
         supervisor = await self._acquire()
         try:
-            answer = await _relay(supervisor, launch, assignment, on_output)
+            answer = await _relay(supervisor, launch, assignment, channels)
         except BaseException:
             await supervisor.close()
             raise
@@ -81,7 +93,7 @@ class SupervisorPool:
 
 
 async def _relay(
-    supervisor: Supervisor, launch: dict[str, Any], assignment: Assignment, on_output: Callable[[bytes], None]
+    supervisor: Supervisor, launch: dict[str, Any], assignment: Assignment, channels: Channels
 ) -> dict[str, Any]:
     loop = asyncio.get_running_loop()
     reading, writing = os.pipe()
@@ -93,22 +105,29 @@ async def _relay(
         except BlockingIOError:
             return False
         if output:
-            on_output(output)
+            channels.on_output(output)
         else:
             loop.remove_reader(reading)
         return bool(output)
 
-    async def pass_on_stop() -> None:
-        await assignment.stop.wait()
-        supervisor.send(grace=assignment.cancel_grace)
+    async def pass_on(stop: asyncio.Event, grace: float) -> None:
+        await stop.wait()
+        supervisor.send(grace=grace)
 
-    stopping = asyncio.create_task(pass_on_stop())
+    stops = ((assignment.stop, assignment.cancel_grace), (channels.kill, 0))
+    stopping = [asyncio.create_task(pass_on(stop, grace)) for stop, grace in stops if stop]
     try:
-        try:
+        with ExitStack() as sent:
+            sent.callback(os.close, writing)
+            if channels.stdio:
+                descriptors = [sent.enter_context(channels.stdio).fileno()] * 2 + [writing]
+            else:
+                descriptors = [os.open(os.devnull, os.O_RDONLY), writing, writing]
+                sent.callback(os.close, descriptors[0])
+            if channels.extra:
+                descriptors.append(sent.enter_context(channels.extra).fileno())
             message = json.dumps(launch | {"deadline": assignment.lease_deadline.deadline}).encode()
-            socket.send_fds(supervisor.channel, [message], [writing])
-        finally:
-            os.close(writing)
+            socket.send_fds(supervisor.channel, [message], descriptors)
         loop.add_reader(reading, read)
         with assignment.lease_deadline.watched_by(lambda deadline: supervisor.send(deadline=deadline)):
             reply = await loop.sock_recv(supervisor.channel, 4096)
@@ -119,7 +138,8 @@ async def _relay(
     except ConnectionError as error:
         raise SupervisorLost from error
     finally:
-        stopping.cancel()
+        for task in stopping:
+            task.cancel()
         loop.remove_reader(reading)
         os.close(reading)
     answer: dict[str, Any] = json.loads(reply)

@@ -3,12 +3,13 @@
 It is a separate process, so it still acts when the worker is frozen or dead. It is a subreaper, so a
 process that daemonises stays its descendant. It imports only the standard library, so it is cheap to fork.
 
-Standard input is a packet socket that carries JSON. A launch message comes with the descriptor for the output.
+Standard input is a packet socket that carries JSON. A launch message comes with descriptors for the program.
 {"deadline": ...} extends the deadline, and {"grace": ...} asks for a stop. The supervisor replies once, when
 every process of the launch has ended.
 """
 
 import ctypes
+import fcntl
 import json
 import os
 import resource
@@ -23,7 +24,10 @@ from typing import Any, NoReturn
 
 PR_SET_PDEATHSIG = 1
 PR_SET_DUMPABLE = 4
+PR_CAPBSET_DROP = 24
 PR_SET_CHILD_SUBREAPER = 36
+CAP_SYS_PTRACE = 19
+MAX_DESCRIPTORS = 4
 MAX_MESSAGE_BYTES = 256 * 1024
 # Killing starts this long before the deadline, so that it is over by then.
 KILL_LEAD = 0.2
@@ -67,12 +71,17 @@ def signal_descendants(number: int, spared_generations: int = 0) -> bool:
     return bool(targets)
 
 
-def exec_program(launch: dict[str, Any], output: int) -> NoReturn:
+def exec_program(launch: dict[str, Any], descriptors: list[int]) -> NoReturn:
+    """`descriptors` become the program's 0, 1, 2 and so on."""
     try:
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        os.dup2(output, 1)
-        os.dup2(output, 2)
-        os.close(output)
+        copies = [fcntl.fcntl(each, fcntl.F_DUPFD_CLOEXEC, MAX_DESCRIPTORS) for each in descriptors]
+        for descriptor in descriptors:
+            os.close(descriptor)
+        for number, copy in enumerate(copies):
+            os.dup2(copy, number)
+        if not launch["wrappers"]:
+            with suppress(OSError):  # With this capability, root could read the worker's keys from /proc.
+                prctl(PR_CAPBSET_DROP, CAP_SYS_PTRACE)
         os.setsid()
         prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
         for number in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGTERM):
@@ -156,7 +165,7 @@ class ProcessTree:
 
 def receive(worker: socket.socket) -> tuple[dict[str, Any], list[int]]:
     try:
-        message, descriptors, _, _ = socket.recv_fds(worker, MAX_MESSAGE_BYTES, 1)
+        message, descriptors, _, _ = socket.recv_fds(worker, MAX_MESSAGE_BYTES, MAX_DESCRIPTORS)
     except ConnectionError:
         return {}, []
     return json.loads(message or b"{}"), descriptors
@@ -179,8 +188,9 @@ def main() -> None:
         reply: dict[str, Any] = {"ending": "fenced", "status": None}
         pid = None
         if time.monotonic() < launch["deadline"] - KILL_LEAD:
-            pid = os.fork() or exec_program(launch, descriptors[0])
-        os.close(descriptors[0])
+            pid = os.fork() or exec_program(launch, descriptors)
+        for descriptor in descriptors:
+            os.close(descriptor)
         if pid:
             tree = ProcessTree(worker, wakeups, launch, pid)
             tree.run()
