@@ -55,7 +55,7 @@ async def test_callers_are_refused_memory_is_bounded_and_jobs_keep_their_leases(
         database_of(stack) as db,
     ):
         run = await client.start_run(active(executor="command", workspace=worker_fixture.alias))
-        await worker_fixture.appeared("started")
+        started = await worker_fixture.appeared("started")
         before = peak = engine.memory_info().rss
         flooding = asyncio.create_task(asyncio.to_thread(flood, stack, SECONDS))
         while not (await asyncio.wait([flooding], timeout=0.1))[0]:
@@ -63,7 +63,7 @@ async def test_callers_are_refused_memory_is_bounded_and_jobs_keep_their_leases(
         served = await db.fetchval(
             "select count(*) from memind_orchestrator.events where type = 'workflow_run_finalized'"
         )
-        (worker_fixture.workspace / "finish").touch()
+        started.with_name("finish").touch()
         run = await client.wait_for_run(run.run_id, timeout=60)
         assert (await client.start_run(observing())).status == "succeeded"
     counts = flooding.result()

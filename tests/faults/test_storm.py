@@ -1,11 +1,12 @@
 """The storm: a chaos test that runs every kind of work under every kind of fault. See docs/testing.md."""
 
-from pathlib import Path
+from functools import partial
 
 import pytest
 
 from tests.faults.storm import faults
 from tests.faults.storm.checks import violations
+from tests.faults.storm.commit_steps import ROOM_FOR_ALL, Case, interrupt_all
 from tests.faults.storm.deployment import StormDeployment
 from tests.faults.storm.fault_schedule import make_rounds, run_storm
 
@@ -26,6 +27,7 @@ async def test_nothing_is_lost_or_done_twice(tmp_path, seed, long):
     history = await run_storm(StormDeployment(tmp_path), three_faults_a_round(seed) + more, seed)
     assert violations(history) == {}
     assert history.native and history.succeeded and history.declined_by_admission
+    assert {verb for verb, _ in history.interrupted} == {"kill", "freeze"}
     assert "job command" in history.public["the traces"]
 
 
@@ -33,6 +35,16 @@ async def test_nothing_is_lost_or_done_twice_when_a_cluster_loses_a_node(tmp_pat
     rounds = make_rounds(seed, faults.CLUSTER_FAULTS)
     rounds = rounds + two_faults_a_round(seed) if long else rounds[:1]
     assert violations(await run_storm(StormDeployment(tmp_path, brokers=3), rounds, seed)) == {}
+
+
+@pytest.mark.skipif("not config.getoption('long')", reason="needs --long")
+async def test_nothing_is_lost_or_done_twice_at_any_step_of_commit_and_apply(tmp_path, seed):
+    rounds = make_rounds(seed, faults.KILLS | faults.FREEZES, faults.COMMIT_FAULTS)
+    history = await run_storm(StormDeployment(tmp_path), rounds, seed)
+    assert violations(history) == {}
+    assert {
+        f"{verb} a worker {case.step}" for verb, case in history.interrupted
+    } == faults.COMMIT_FAULTS.keys()
 
 
 @pytest.mark.skipif("not config.getoption('long')", reason="needs --long")
@@ -44,8 +56,17 @@ async def test_every_process_recovers_from_a_long_outage(tmp_path, seed, outage)
     )
 
 
-async def test_the_checker_notices_a_broken_lease_deadline_and_broken_deduplication(tmp_path, seed):
-    deployment = StormDeployment(tmp_path, PYTHONPATH=str(Path(faults.__file__).with_name("sabotage")))
+async def test_the_checker_notices_a_broken_lease_deadline_deduplication_and_journal(tmp_path, seed):
     fault = "freeze a worker during an agent's job"
-    history = await run_storm(deployment, [{fault: faults.WORK_FAULTS[fault]}], seed)
-    assert {"one_writer_at_a_time", "acknowledged_once"} <= violations(history).keys()
+    checks = {
+        Case("before commit_job"): "effects_made_once",
+        Case("before apply", same_files=True): "no_edit_lost",
+        Case("before replace_file"): "wholly_before_or_after",
+    }
+    rounds = [
+        {fault: faults.WORK_FAULTS[fault]},
+        {"kill a worker at three steps": partial(interrupt_all, "kill", checks)},
+    ]
+    history = await run_storm(StormDeployment(tmp_path, sabotaged=True, **ROOM_FOR_ALL), rounds, seed)
+    expected = {"one_writer_at_a_time", "acknowledged_once", "answer_matches_the_files", *checks.values()}
+    assert expected <= violations(history).keys()

@@ -3,6 +3,7 @@
 import asyncio
 import signal
 from collections import Counter
+from pathlib import Path
 
 import psutil
 from aiohttp import web
@@ -23,6 +24,7 @@ from tests.support import ACTIVE_ROUTING, OPEN_GATES, eventually
 
 LIMITS = {"max_active_jobs": 6, "max_active_jobs_per_subject": 2, "max_jobs_per_minute": 200}
 WORKSPACES = ("a", "b", "c", "staged")
+"""Agents work in these in place, so their lines show any overlap. In a `Site` they work on copies."""
 WORKERS = ("worker-1", "worker-2")
 ENGINES = ("engine", "engine-2")
 RECOVERY_TIMEOUT = 120
@@ -31,24 +33,35 @@ RECOVERY_TIMEOUT = 120
 _STANDBYS = {"engine-2": ["engine"], "projector-runs-2": ["projector", "runs"]}
 _WORKER = """
 id = "{name}"
-concurrency = 3
+concurrency = {concurrency}
 root = "workspaces"
-workspaces = {{ {workspaces} }}
-adapters.command = {{ enabled = true, diff = false, argv = ["sh", "-c", 'sh "$MEMIND_JOB_INSTRUCTION_FILE"'] }}
+copies.dir = "copies"
+workspaces = {{ {workspaces}, "site-*" = "sites/site-*" }}
+adapters.command = {{ enabled = true, argv = {argv} }}
+adapters.in_place = {{ enabled = true, in_place = true, argv = {argv} }}
 plans.tool_files = ["{tools}"]
 """
+_ARGV = """["sh", "-c", 'sh "$MEMIND_JOB_INSTRUCTION_FILE"']"""
+# A worker has one table for each adapter, so the `command` adapter is also installed under a second name.
+_PLUG_IN = "[memind_orchestrator.adapters]\nin_place = memind_orchestrator.worker.adapters.command:Command\n"
 
 
 class StormDeployment(Deployment):
     """PostgreSQL, NATS, every service, a standby engine and projector, two workers and a trace collector."""
 
-    def __init__(self, folder, brokers=1, **environment):
+    def __init__(self, folder, brokers=1, *, concurrency=3, sabotaged=False, **settings):
         super().__init__(folder)
+        self.settings = OPEN_GATES | LIMITS | {"lease_ms": 5000} | settings
+        self.sites, self.breakpoints = folder / "workspaces" / "sites", folder / "breakpoints"
         self.children = {}
         self.crashes = Counter()
         """How often each process exited without being killed by a fault."""
-        self._brokers = brokers
-        self._environment = environment
+        self._brokers, self._concurrency = brokers, concurrency
+        self._environment = {
+            "PYTHONPATH": f"{Path(__file__).with_name('injected')}:{folder / 'plug-ins'}",
+            "STORM_BREAKPOINTS": str(self.breakpoints),
+            "STORM_SABOTAGE": "1" if sabotaged else "",
+        }
 
     async def open(self):
         await self._start_collector()
@@ -59,8 +72,8 @@ class StormDeployment(Deployment):
         self.database_proxy = await self.enter_async_context(Proxy(self.database_url).serving())
         """Carries the engines' and the projectors' traffic to PostgreSQL."""
 
-        settings = TOKENS | OPEN_GATES | LIMITS | self.addresses
-        settings |= {"http_port": http, "lease_ms": 5000, "stream_replicas": self._brokers}
+        settings = TOKENS | self.settings | self.addresses
+        settings |= {"http_port": http, "stream_replicas": self._brokers}
         for name, words in ({"-".join(words): words for words in SERVICES} | _STANDBYS).items():
             database_url = self.database_url if name == "api" else self.database_proxy.url
             await self._start_service(name, words, **settings, database_url=database_url)
@@ -92,13 +105,18 @@ class StormDeployment(Deployment):
         return f"nats://127.0.0.1:{port}"
 
     async def _start_workers(self):
+        (metadata := self.folder / "plug-ins" / "in_place-1.0.dist-info").mkdir(parents=True)
+        (metadata / "METADATA").write_text("Name: in_place\nVersion: 1.0\n")
+        (metadata / "entry_points.txt").write_text(_PLUG_IN)
+        self.sites.mkdir(parents=True)
         for workspace in WORKSPACES:
             self.writes(workspace).parent.mkdir(parents=True)
             self.writes(workspace).touch()
         workspaces = ", ".join(f'{workspace} = "{workspace}"' for workspace in WORKSPACES)
+        table = {"concurrency": self._concurrency, "argv": _ARGV}
         for name in WORKERS:
             file = self.folder / f"{name}.toml"
-            file.write_text(_WORKER.format(name=name, workspaces=workspaces, tools=tools.__file__))
+            file.write_text(_WORKER.format(name=name, workspaces=workspaces, tools=tools.__file__, **table))
             token = TOKENS["worker_token"]
             await self._start_service(
                 name, ["worker", "--config", file], **self.addresses, worker_token=token

@@ -19,13 +19,13 @@ def make_rounds(seed, *groups):
     return [dict(filter(None, faults)) for faults in zip_longest(*shuffled)]
 
 
-async def run_storm(deployment, rounds, seed):
+async def run_storm(deployment, rounds, seed, traffic_class=Traffic):
     """Inject each round's faults together, then wait until all traffic flows again. Returns the `History`."""
     history, began = History(), time.monotonic()
     async with deployment:
         await deployment.open()
         async with background(*(final_state.follow(deployment, feed, history) for feed in final_state.FEEDS)):
-            async with Traffic(deployment, history, seed) as traffic, asyncio.TaskGroup() as group:
+            async with traffic_class(deployment, history, seed) as traffic, asyncio.TaskGroup() as group:
                 await traffic.open()
                 calling = group.create_task(traffic.run())
                 await traffic.wait_until_flowing()

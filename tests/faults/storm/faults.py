@@ -1,51 +1,20 @@
 """The faults that a storm injects. Each returns when the fault is over, and leaves recovery to the product."""
 
 import asyncio
-from contextlib import asynccontextmanager, suppress
 from functools import partial
-
-import psutil
 
 from memind_schemas.subjects import INGEST_STREAM, PROJECTION_STREAM
 from tests.deployment.test_cluster import leader_with_two_followers
-from tests.faults.storm import plans
+from tests.faults.storm import commit_steps, plans
 from tests.faults.storm.deployment import ENGINES, RECOVERY_TIMEOUT, WORKERS
-from tests.support import eventually, new_id, paused
+from tests.faults.storm.processes import frozen, killed
+from tests.support import eventually, new_id
 
 # The first attempt keeps writing, so only the lease deadline stops it from overlapping the second.
 _LONG_RUNNING_AGENT = """
 launch=$(date +%s%N)
 for line in $(seq $((MEMIND_JOB_ATTEMPT == 1 ? 6000 : 10))); do echo {task} $launch >> writes; sleep 0.1; done
 """
-
-
-@asynccontextmanager
-async def killed(deployment, *names):
-    """Kill the named processes, and let them be restarted when the block ends."""
-    for name in names:
-        await deployment.process(name)
-    for name in names:
-        with suppress(psutil.NoSuchProcess):
-            process = await deployment.process(name)
-            deployment.children[name].wanted.clear()
-            process.kill()
-    try:
-        yield
-    finally:
-        for name in names:
-            deployment.children[name].wanted.set()
-
-
-@asynccontextmanager
-async def frozen(deployment, *names):
-    """Freeze the named processes. PostgreSQL's backends are frozen too, but a worker's children are not."""
-    processes = []
-    for name in names:
-        with suppress(psutil.NoSuchProcess):
-            process = await deployment.process(name)
-            processes += [process, *(process.children() if name == "postgres" else ())]
-    with paused(*processes):
-        yield
 
 
 async def kill(choose, traffic, random):
@@ -167,9 +136,19 @@ WORK_FAULTS = {
     "kill a worker during an agent's job": partial(lose_worker_during_agent, killed),
     "freeze a worker during an agent's job": partial(lose_worker_during_agent, frozen),
     "kill a worker during a tool call": kill_worker_during_call,
+    "kill a worker during commit and apply": partial(commit_steps.interrupt_one, "kill", commit_steps.STEPS),
+    "freeze a worker during commit and apply": partial(
+        commit_steps.interrupt_one, "freeze", commit_steps.STEPS
+    ),
     "rebuild a read model": rebuild,
 }
-"""A round may have only one of these, since they share the database proxy and the `staged` workspace."""
+"""A round may have only one of these, since they share the database proxy, the workers and the `staged` workspace."""
+
+COMMIT_FAULTS = {
+    f"{verb} a worker {step}": partial(commit_steps.interrupt_one, verb, [step])
+    for verb in ("kill", "freeze")
+    for step in commit_steps.STEPS
+}
 
 CLUSTER_FAULTS = {
     f"{verb} the node that leads {stream}": partial(lose_a_node, disable, stream)

@@ -13,7 +13,8 @@ from memind_schemas import feeds
 from memind_schemas.subjects import INGEST_STREAM, PROJECTION_STREAM
 from tests.deployment.servers import TOKENS
 from tests.faults.storm.deployment import LIMITS, RECOVERY_TIMEOUT, WORKSPACES
-from tests.faults.storm.history import PRIVATE, Row, Write
+from tests.faults.storm.history import JOURNAL, PRIVATE, Row, Write
+from tests.faults.storm.sites import read_tree
 from tests.support import eventually
 
 FEEDS = (feeds.RUNS, feeds.JOBS, feeds.PLANS, feeds.ROUTING)
@@ -44,8 +45,10 @@ async def collect(deployment, history):
     async with deployment.client() as client, deployment.client("admin") as admin:
         await _wait_until_idle(client, admin, history)
         history.public["the projection stream"] = await _whole_stream(client)
+    await _read_sites(deployment, history)
     await _read_database(deployment, history)
-    history.limits, history.crashes = LIMITS, deployment.crashes
+    history.limits = {limit: deployment.settings[limit] for limit in LIMITS}
+    history.crashes = deployment.crashes
     verified, checked = await asyncio.gather(
         deployment.cli("audit", "verify", "--json"), deployment.cli("projections", "check", "--json")
     )
@@ -76,6 +79,13 @@ async def _wait_until_idle(client, admin, history):
 
     with suppress(TimeoutError):
         await eventually(is_idle, RECOVERY_TIMEOUT)
+
+
+async def _read_sites(deployment, history):
+    """A lost worker's journal may stay until another worker's next sweep."""
+    with suppress(TimeoutError):
+        await eventually(lambda: not any(deployment.sites.glob(f"*/{JOURNAL}*")), RECOVERY_TIMEOUT)
+    history.sites = {site: read_tree(deployment.sites / site) for site in history.site_tasks}
 
 
 async def _listed(client, feed):

@@ -7,6 +7,10 @@ from typing import NamedTuple
 
 PRIVATE = "hush-hush"
 """Every private value in the traffic contains this text, so that a search finds any leak."""
+PERSON = "person-"
+"""Every line that a person writes begins with this."""
+NATIVE_LEDGER = "native"
+JOURNAL, UNAPPLIED = ".memind-journal-", ".memind-unapplied-"
 
 
 class Ack(NamedTuple):
@@ -38,6 +42,35 @@ class Write(NamedTuple):
 
 
 @dataclass
+class SiteTask:
+    """A task whose agent works on a copy. A tree maps each path to a file's text or a folder's mode."""
+
+    run_id: str
+    before: dict[str, str]
+    after: dict[str, str]
+    """The tree that the agent makes of `before`. Both are `without_others`."""
+    answer: str | None = None
+    """What Portal was told: `native`, `apply_incomplete`, or the run's status."""
+    reason: str | None = None
+    conflicts: set[str] = field(default_factory=set)
+    """The paths that the run's result names as not applied."""
+    edits: list[tuple[str, str]] = field(default_factory=list)
+    """Each path that a person edited meanwhile, with the line that they added."""
+    seen: list[dict[str, str]] = field(default_factory=list)
+    """The trees that were read from the task's answer until the site's next task."""
+
+
+def without_others(tree):
+    """The tree without a person's lines, Native's ledger and the worker's own folders."""
+    kept = {}
+    for path, text in tree.items():
+        lines = [line for line in text.splitlines(keepends=True) if not line.startswith(PERSON)]
+        if (lines or not text) and not path.startswith((NATIVE_LEDGER, JOURNAL, UNAPPLIED)):
+            kept[path] = "".join(lines)
+    return kept
+
+
+@dataclass
 class History:
     """The record of one storm. The traffic fills in the first fields, and `final_state` the rest."""
 
@@ -50,11 +83,17 @@ class History:
     """The tasks that the orchestrator reported as succeeded."""
     declined_by_admission: int = 0
     """How many tasks the admission gate declined."""
+    site_tasks: dict[str, list[SiteTask]] = field(default_factory=dict)
+    """Each site's tasks, in order."""
+    interrupted: dict[tuple, SiteTask] = field(default_factory=dict)
+    """The task of each interruption that really happened, by what was done to its worker and its `Case`."""
 
     native: list[str] = field(default_factory=list)
     """The tasks that Native ran."""
     writes: dict[str, list[Write]] = field(default_factory=dict)
-    """The lines written in each workspace."""
+    """The lines written in each workspace in which agents work in place."""
+    sites: dict[str, dict[str, str]] = field(default_factory=dict)
+    """Each site's final tree."""
 
     log: list[Row] = field(default_factory=list)
     limits: dict[str, int] = field(default_factory=dict)

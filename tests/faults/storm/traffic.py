@@ -17,7 +17,7 @@ from memind_schemas.commands import RECORD_PORTAL_EVENT
 from memind_schemas.errors import Refusal
 from memind_schemas.subjects import INGEST_SUBJECT
 from tests.deployment.servers import TOKENS
-from tests.faults.storm import plans
+from tests.faults.storm import plans, sites
 from tests.faults.storm.deployment import RECOVERY_TIMEOUT, WORKSPACES
 from tests.faults.storm.history import PRIVATE, Ack
 from tests.portals import event_json, kit_with
@@ -67,6 +67,10 @@ class Traffic(AsyncExitStack):
             "routing": (self._set_routing, 1),
             "operator": (lambda *_: plans.release_workspaces(self), 0.5),
             **{f"task{number}": (self._task, 0.8) for number in range(6)},
+            **{
+                f"edit{number}": (partial(self._site_task, sites.Site(self, number)), 0.8)
+                for number in range(2)
+            },
         }
         async with asyncio.TaskGroup() as group:
             for name, (call, pause) in callers.items():
@@ -127,6 +131,19 @@ class Traffic(AsyncExitStack):
         if run:
             await self._perhaps_delete(run_id, random)
 
+    async def _site_task(self, site, run_id, random):
+        """The agent may fail after it has changed its copy, the user may cancel, and a person always edits."""
+        terms = {"max_attempts": random.choice([1, 3]), "status": random.choice([0, 0, 0, 1]), "seconds": 0.3}
+        path, cancelled = random.choice([sites.NOTES, sites.NOTES, sites.INDEX]), random.random() < 0.15
+        async with asyncio.TaskGroup() as group:
+            finishing = group.create_task(site.hand_off(run_id, **terms))
+            await asyncio.sleep(random.uniform(0.01, 0.8))
+            site.edit(path)
+            if cancelled:
+                await self._cancel(run_id)
+        if finishing.result():
+            await self._perhaps_delete(run_id, random)
+
     async def _plan(self, plan_id, random):
         await plans.run_to_success(self, plan_id, WORKSPACES[0], random.choice([2, 10]))
         if random.random() < 0.3:
@@ -139,40 +156,61 @@ class Traffic(AsyncExitStack):
         routing = await self.admin.set_routing(replace(ACTIVE_ROUTING, expected_version=version))
         self.history.acks.append(Ack("routing/current", "routing_set", routing.position, nth=version + 1))
 
-    async def _cancel_soon(self, run_id):
-        await asyncio.sleep(0.5)
+    async def _cancel(self, run_id):
+        """Returns the run, or None if it has not arrived yet."""
         try:
-            run = await self.http.cancel_run(run_id)
+            return await self.http.cancel_run(run_id)
         except Refusal as refusal:
             if refusal.code != "not_found":
                 raise
+            return None
+
+    async def _cancel_soon(self, run_id):
+        await asyncio.sleep(0.5)
+        if (run := await self._cancel(run_id)) is None:
             return
         stopping = Ack(f"job/{run.job_id}", "executor_job_stop_requested")
         ended = Ack(f"run/{run_id}", "workflow_run_finalized", run.position)
         self.history.acks.append(stopping if run.status == "waiting" else ended)
 
     async def hand_off(self, run_id, script, user, **terms):
-        """Hand off a task as a Portal does. Returns the orchestrator's run, or None if there is none."""
+        """Have a task done in place, or by Native. Returns the orchestrator's run, or None if there is none."""
+        self.history.launches_allowed[run_id] = terms["max_attempts"]
+        handoff = await self.offer(run_id, script, user, executor="in_place", **terms)
+        if handoff.engine == "native":
+            print(run_id, file=self.native, flush=True)
+        elif handoff.run.status == "succeeded":
+            self.history.succeeded.add(run_id)
+            self._done["job"] += 1
+        return handoff.run
+
+    async def offer(self, run_id, script, user, authorized=True, **terms):
+        """Hand off a task as a Portal does, and return the kit's answer."""
         task = Task(run_id, "page_data", user_id=f"{PRIVATE}-{user}", session_id=PRIVATE)
-        work = Work(instruction=script, executor="command", tenant_id="t1", authorized=True, **terms)
+        work = Work(instruction=script, tenant_id="t1", authorized=authorized, **terms)
         self.history.users[run_id] = user
-        self.history.launches_allowed[run_id] = work.max_attempts
         ask, handoff = partial(self.kit.hand_off, task, work), None
         while not handoff:
             with suppress(HandoffInDoubt):
                 handoff = await ask()
             ask = partial(self.kit.settle, task)
         if handoff.engine == "native":
-            print(run_id, file=self.native, flush=True)
             self.kit.finished(task, "succeeded")
-        elif handoff.run.status == "succeeded":
-            self.history.succeeded.add(run_id)
-            self._done["job"] += 1
         if handoff.run:
             decision = handoff.run.decision
             self.history.declined_by_admission += bool(decision and "admission" in decision.closed_gates)
             self.history.acks.append(Ack(f"run/{run_id}", "workflow_run_finalized", handoff.run.position))
-        return handoff.run
+        return handoff
+
+
+class NoTraffic(Traffic):
+    """Sends only the tasks that a fault hands off itself."""
+
+    async def run(self):
+        pass
+
+    async def wait_until_flowing(self):
+        await eventually(lambda: self.kit.routing_version, RECOVERY_TIMEOUT)
 
 
 def _event(event_id):

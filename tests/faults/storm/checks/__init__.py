@@ -1,6 +1,6 @@
 """The checker. Each check reads a `History` and yields a message for each violation that it finds."""
 
-from tests.faults.storm.checks import effects, log, state
+from tests.faults.storm.checks import effects, log, sites, state
 
 CHECKS = (
     log.acknowledged_once,
@@ -12,6 +12,11 @@ CHECKS = (
     effects.native_or_orchestrator,
     effects.repeated_only_if_safe,
     effects.success_was_real,
+    sites.wholly_before_or_after,
+    sites.answer_matches_the_files,
+    sites.no_edit_lost,
+    sites.effects_made_once,
+    sites.no_journal_left,
     state.read_models_equal_a_fresh_fold,
     state.subscribers_end_on_the_final_state,
     state.nothing_private_is_public,

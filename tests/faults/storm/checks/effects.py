@@ -1,4 +1,4 @@
-"""Checks on the files that agents, tools and Native wrote. They do not rely on the log."""
+"""Checks on the files that in-place agents, tools and Native wrote. They do not rely on the log."""
 
 from collections import Counter
 from itertools import groupby
