@@ -32,6 +32,7 @@ async def test_a_task_lands_whole_or_not_at_all_wherever_its_worker_is_lost(tmp_
         assert {tasks[verb, Case(step)].answer for step in UNCOMMITTED} == {"native"}
         assert {tasks[verb, case].answer for case in RETRIED} == {"succeeded"}
         assert {tasks[verb, case].answer for case in OTHER_FILES if case.step in COMMITTED} == {"succeeded"}
+        assert any(len(tasks[verb, case].seen) > 1 for case in OTHER_FILES), "Native never looked meanwhile"
     for verb in CASES:
         assert tasks[verb, Case("before exchange", same_files=True)].answer == "apply_incomplete"
     conflict = tasks["spare", Case("before check_conflicts", same_files=True)]

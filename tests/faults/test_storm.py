@@ -27,7 +27,8 @@ async def test_nothing_is_lost_or_done_twice(tmp_path, seed, long):
     history = await run_storm(StormDeployment(tmp_path), three_faults_a_round(seed) + more, seed)
     assert violations(history) == {}
     assert history.native and history.succeeded and history.declined_by_admission
-    assert {verb for verb, _ in history.interrupted} == {"kill", "freeze"}
+    ends = {(task.answer, task.reason) for tasks in history.site_tasks.values() for task in tasks}
+    assert history.interrupted and {("succeeded", None), ("native", "command_failed")} <= ends
     assert "job command" in history.public["the traces"]
 
 

@@ -43,7 +43,12 @@ REPORTED = (
 )
 STEPS = (*UNCOMMITTED, *COMMITTED, *REPORTED)
 
-ROOM_FOR_ALL = {"concurrency": 100, "max_active_jobs": 100, "max_jobs_per_minute": 1000}
+ROOM_FOR_ALL = {
+    "concurrency": 100,
+    "max_active_jobs": 100,
+    "max_jobs_per_minute": 1000,
+    "worker_timeout_ms": 9000,  # so that an idle worker hears of an unapplied journal sooner
+}
 """The deployment's options for `interrupt_all`."""
 
 _DISABLE = {"kill": killed, "freeze": frozen, "spare": lambda *_: nullcontext()}
@@ -92,9 +97,14 @@ class Breakpoint:
         self._reached.unlink(missing_ok=True)
 
 
-async def interrupt_one(verb, steps, traffic, random):
-    """Interrupt one task, at one of `steps`, on whichever worker takes it."""
-    case = Case(random.choice(steps), random.random() < 0.5, random.choice([1, 3]))
+async def interrupt_any(traffic, random):
+    """Kill or freeze a worker at a step after the commit."""
+    await interrupt_one(random.choice(["kill", "freeze"]), random.choice(COMMITTED), traffic, random)
+
+
+async def interrupt_one(verb, step, traffic, random):
+    """Interrupt one task, on whichever worker takes it."""
+    case = Case(step, random.random() < 0.5, random.choice([1, 3]))
     async with asyncio.TaskGroup() as group:
         await _interrupt(verb, [await _pause(case, traffic, group)], traffic, group)
 

@@ -136,16 +136,13 @@ WORK_FAULTS = {
     "kill a worker during an agent's job": partial(lose_worker_during_agent, killed),
     "freeze a worker during an agent's job": partial(lose_worker_during_agent, frozen),
     "kill a worker during a tool call": kill_worker_during_call,
-    "kill a worker during commit and apply": partial(commit_steps.interrupt_one, "kill", commit_steps.STEPS),
-    "freeze a worker during commit and apply": partial(
-        commit_steps.interrupt_one, "freeze", commit_steps.STEPS
-    ),
+    "lose a worker during commit and apply": commit_steps.interrupt_any,
     "rebuild a read model": rebuild,
 }
 """A round may have only one of these, since they share the database proxy, the workers and the `staged` workspace."""
 
 COMMIT_FAULTS = {
-    f"{verb} a worker {step}": partial(commit_steps.interrupt_one, verb, [step])
+    f"{verb} a worker {step}": partial(commit_steps.interrupt_one, verb, step)
     for verb in ("kill", "freeze")
     for step in commit_steps.STEPS
 }

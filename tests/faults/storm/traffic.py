@@ -133,7 +133,7 @@ class Traffic(AsyncExitStack):
 
     async def _site_task(self, site, run_id, random):
         """The agent may fail after it has changed its copy, the user may cancel, and a person always edits."""
-        terms = {"max_attempts": random.choice([1, 3]), "status": random.choice([0, 0, 0, 1]), "seconds": 0.3}
+        terms = {"max_attempts": random.choice([1, 3]), "status": random.choice([0, 0, 1]), "seconds": 0.3}
         path, cancelled = random.choice([sites.NOTES, sites.NOTES, sites.INDEX]), random.random() < 0.15
         async with asyncio.TaskGroup() as group:
             finishing = group.create_task(site.hand_off(run_id, **terms))
