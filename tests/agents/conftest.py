@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from aiohttp.test_utils import TestServer, unused_port
 
+from memind_schemas.runs import RunResult
 from tests.agents.scripted_model import ScriptedModel
 from tests.integration.worker.worker_fixture import WorkerFixture, until
 from tests.support import active
@@ -31,9 +32,10 @@ class Agent:
 class Ending:
     outcome: str
     error_code: str | None
-    confirmed_stopped: bool
+    held: bool
     diff: str
     log: str
+    result: RunResult
 
 
 def installed(name):
@@ -76,7 +78,8 @@ def run(stack, worker_fixture, client):
         }
         print(texts.get("log"))
         held = worker_fixture.alias in [hold.workspace for hold in (await client.get_fleet()).held_workspaces]
-        return Ending(status, job.reason, not held, texts.get("diff", ""), texts.get("log", ""))
+        result = await client.get_result(started.run_id)
+        return Ending(status, job.reason, held, texts.get("diff", ""), texts.get("log", ""), result)
 
     return run
 
@@ -123,8 +126,14 @@ def openhands(process_table):
 
 
 @pytest.fixture
-def goose_mode():
-    return "auto"
+def goose_env():
+    return {}
+
+
+@pytest.fixture
+def goose_acp(process_table, goose_env):
+    env = process_table["env"] | {"GOOSE_PROVIDER_SKIP_BACKOFF": "true"} | goose_env
+    return Agent("acp", process_table | {"argv": [installed("goose"), "acp"], "env": env})
 
 
 @pytest.fixture
@@ -133,7 +142,7 @@ def goose_options():
 
 
 @pytest.fixture
-async def goose(tmp_path, monkeypatch, model, agent_env, goose_mode, goose_options):
+async def goose(tmp_path, monkeypatch, model, agent_env, goose_env, goose_options):
     def listening():
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", port)) == 0
@@ -146,13 +155,13 @@ async def goose(tmp_path, monkeypatch, model, agent_env, goose_mode, goose_optio
         "GOOSE_SERVER__SECRET_KEY": GOOSE_KEY,
         "GOOSE_PROVIDER": "openai",
         "GOOSE_MODEL": "mock",
-        "GOOSE_MODE": goose_mode,
         "GOOSE_TELEMETRY_OFF": "1",
         "GOOSE_DISABLE_KEYRING": "1",
         "GOOSE_DISABLE_SESSION_NAMING": "true",
         "GOOSE_PROVIDER_SKIP_BACKOFF": "true",
         "OPENAI_HOST": model.origin,
         "OPENAI_API_KEY": MODEL_KEY,
+        **goose_env,
     }
     argv = [installed("goose"), "serve", "--port", str(port), "--with-builtin", "developer", *goose_options]
     server = await asyncio.create_subprocess_exec(*argv, env=env, cwd=tmp_path, start_new_session=True)

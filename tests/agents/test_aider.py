@@ -49,7 +49,7 @@ async def test_edits_that_never_apply_fail_the_job(run, aider, model):
 async def test_it_is_cancelled_cleanly(run, aider, model, worker_fixture):
     model.script = [HANG]
     ending = await run(aider, "Change a.txt.", cancel_when=lambda: model.requests)
-    assert (ending.outcome, ending.confirmed_stopped, ending.diff) == ("cancelled", True, "")
+    assert (ending.outcome, ending.held, ending.diff) == ("cancelled", False, "")
     assert worker_fixture.processes() == []
 
 

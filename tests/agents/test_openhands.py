@@ -55,7 +55,7 @@ async def test_it_is_cancelled_cleanly_tmux_and_all(
     worker_fixture.confinement = confinement
     model.script = [terminal("touch started; sleep 100")]
     ending = await run(openhands, "Wait.", cancel_when=(worker_fixture.workspace / "started").exists)
-    assert (ending.outcome, ending.confirmed_stopped) == ("cancelled", True)
+    assert (ending.outcome, ending.held) == ("cancelled", False)
     assert worker_fixture.processes() == []
 
 

@@ -56,7 +56,7 @@ def _existing(path: Path) -> Path:
 def _inside_the_workspace(path: str) -> str:
     plain = os.path.normpath(path)
     if plain.startswith("/") or plain.split("/")[0] in (".", ".."):
-        raise ValueError(f'"{path}" must be a folder inside the workspace, and relative to it')
+        raise ValueError(f'"{path}" must be inside the workspace, and relative to it')
     return plain
 
 
@@ -87,6 +87,10 @@ def find_program(name: str, info: ValidationInfo) -> str:
     return os.path.abspath(found)  # noqa: PTH100 (a link's name can decide what the program does)
 
 
+def _find_first_word(argv: list[str], info: ValidationInfo) -> list[str]:
+    return [find_program(argv[0], info), *argv[1:]]
+
+
 def _not_ours(name: str) -> str:
     if name.upper().startswith(SETTING_PREFIX):
         raise ValueError(f"{SETTING_PREFIX}* variables are never given to an agent")
@@ -106,6 +110,8 @@ def _holds_a_secret(name: str) -> str:
 LocalPath = Annotated[Path, AfterValidator(_beside_the_file)]
 ExistingPath = Annotated[LocalPath, AfterValidator(_existing)]
 Program = Annotated[str, AfterValidator(find_program), Field(validate_default=True)]
+Argv = Annotated[list[str], Field(min_length=1), AfterValidator(_find_first_word)]
+WorkspacePath = Annotated[str, AfterValidator(_inside_the_workspace)]
 VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$"), AfterValidator(_not_ours)]
 SecretVariable = Annotated[VariableName, AfterValidator(_holds_a_secret)]
 """The name of an environment variable of the worker that holds a secret."""
@@ -143,7 +149,7 @@ class WorkspaceRules(Table):
 
 class WorkspaceSettings(WorkspaceRules):
     path: Path
-    read_only: list[Annotated[str, AfterValidator(_inside_the_workspace)]] = []
+    read_only: list[WorkspacePath] = []
     storage: str | None = Field(default=None, pattern=r"^[A-Za-z0-9_.:-]{1,128}$")
 
     @model_validator(mode="before")

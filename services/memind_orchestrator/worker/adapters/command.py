@@ -2,23 +2,16 @@
 
 import os
 
-from pydantic import Field, ValidationInfo, field_validator
-
 from memind_orchestrator.worker.assignment import SUCCEEDED, Result
 from memind_orchestrator.worker.context import JobContext
 from memind_orchestrator.worker.isolation.sandbox import Sandbox
-from memind_orchestrator.worker.settings import ModelSettings, find_program
+from memind_orchestrator.worker.settings import Argv, ModelSettings
 
 
 class CommandSettings(ModelSettings):
     runs_in_sandbox = True
 
-    argv: list[str] = Field(min_length=1)
-
-    @field_validator("argv")
-    @classmethod
-    def _find_program(cls, argv: list[str], info: ValidationInfo) -> list[str]:
-        return [find_program(argv[0], info), *argv[1:]]
+    argv: Argv
 
 
 class Command:

@@ -2,28 +2,36 @@
 
 import asyncio
 import time
+from collections.abc import Mapping
 from typing import Any
 
 import aiohttp
 
-from memind_orchestrator.worker.adapters.goose_session import GoosedSettings, GooseSession, events
-from memind_orchestrator.worker.assignment import MODEL_FAILED, Result
-from memind_orchestrator.worker.context import JobContext
+from memind_orchestrator.worker.adapters.goose_server import GooseServer, events
+from memind_orchestrator.worker.adapters.turn import Turn
+from memind_orchestrator.worker.assignment import MODEL_FAILED, JobEnded, Result
 
 # goosed notices a closed stream when it next pings, every half second.
 DISCONNECT_NOTICED_WITHIN = 1.0
 
 
-class RestSession(GooseSession):
-    def __init__(self, http: aiohttp.ClientSession, settings: GoosedSettings, context: JobContext) -> None:
-        super().__init__(http, settings, context)
+class RestSession:
+    """Has the same members as `AcpSession`."""
+
+    def __init__(self, server: GooseServer, turn: Turn, options: Mapping[str, str]) -> None:
+        self.running = False
+        self._server = server
+        self._turn = turn
+        self._options = options
         self._session_id = ""
         self._failure: Result | None = None
 
-    async def prompt(self, directory: str, text: str) -> Result:
-        async with await self.request("POST", "/agent/start", json={"working_dir": directory}) as started:
+    async def prompt(self, directory: str, text: str) -> None:
+        async with await self._server.request(
+            "POST", "/agent/start", json={"working_dir": directory}
+        ) as started:
             self._session_id = (await started.json())["id"]
-        await self._post("/agent/update_provider", provider=self.settings.provider, model=self.settings.model)
+        await self._post("/agent/update_provider", **self._options)
         await self._post("/agent/resume", load_model_and_extensions=True)
         message = {
             "role": "user",
@@ -32,7 +40,7 @@ class RestSession(GooseSession):
             "metadata": {"userVisible": True, "agentVisible": True},
         }
         self.running = True
-        reply = await self.request(
+        reply = await self._server.request(
             "POST", "/reply", json={"session_id": self._session_id, "user_message": message}
         )
         try:
@@ -40,9 +48,9 @@ class RestSession(GooseSession):
                 match event:
                     case {"type": "Message", "message": {"role": "assistant", "content": list(parts)}}:
                         for part in parts:
-                            await self._on_content(part)
+                            await self._on_content(part, event["message"].get("id"))
                     case {"type": "Error", "error": error}:
-                        self.context.log.note(f"goosed: {error}")
+                        self._turn.log.note(f"goosed: {error}")
                         self._failure = Result("failed", "goose_error")
                     case {"type": "Finish"}:
                         break
@@ -53,7 +61,8 @@ class RestSession(GooseSession):
         finally:
             reply.close()  # Disconnecting is how a reply is cancelled.
         self.running = False
-        return self._failure or self.result()
+        if self._failure:
+            raise JobEnded(self._failure)
 
     async def stop(self) -> None:
         """The stream is already closed. Unloading the agent is the only confirmation that goosed offers."""
@@ -71,18 +80,20 @@ class RestSession(GooseSession):
             self._session_id = ""
 
     async def _post(self, path: str, **body: object) -> None:
-        (await self.request("POST", path, json={"session_id": self._session_id, **body})).release()
+        (await self._server.request("POST", path, json={"session_id": self._session_id, **body})).release()
 
-    async def _on_content(self, part: Any) -> None:
+    async def _on_content(self, part: Any, message_id: str | None) -> None:
         match part:
             case {"type": "text", "text": str(text)}:
-                self.on_text(text)
+                self._turn.on_text(text, message_id)
             case {"type": "toolRequest", "toolCall": {"value": {"name": str(name)}}}:
-                self.on_tool(name)
+                self._turn.on_tool(name)
             case {"type": "systemNotification", "notificationType": "creditsExhausted"}:
-                self.context.log.note("the model's credits are exhausted")
+                self._turn.log.note("the model's credits are exhausted")
                 self._failure = MODEL_FAILED
             case {"type": "actionRequired", "data": {"actionType": "toolConfirmation", "id": asked}}:
-                action = "allow_once" if self.approves() else "deny_once"
+                action = "allow_once" if self._turn.decide_permission() else "deny_once"
                 answer = {"id": asked, "sessionId": self._session_id, "action": action}
-                (await self.request("POST", "/action-required/tool-confirmation", json=answer)).release()
+                (
+                    await self._server.request("POST", "/action-required/tool-confirmation", json=answer)
+                ).release()

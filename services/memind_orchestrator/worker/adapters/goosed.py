@@ -9,11 +9,14 @@ from pathlib import PurePath
 import aiohttp
 from aiohttp.http_exceptions import HttpProcessingError
 
-from memind_orchestrator.worker.adapters.goose_acp import AcpSession
+from memind_orchestrator.worker.adapters import goose
+from memind_orchestrator.worker.adapters.acp_session import AcpSession, ProtocolError
+from memind_orchestrator.worker.adapters.goose_acp import HttpTransport
 from memind_orchestrator.worker.adapters.goose_rest import RestSession
-from memind_orchestrator.worker.adapters.goose_session import GoosedSettings, ProtocolError
+from memind_orchestrator.worker.adapters.goose_server import GoosedSettings, GooseServer
 from memind_orchestrator.worker.adapters.prompt import prompt
-from memind_orchestrator.worker.assignment import JobEnded, Result, job_failure
+from memind_orchestrator.worker.adapters.turn import Turn
+from memind_orchestrator.worker.assignment import MODEL_FAILED, JobEnded, Result, job_failure
 from memind_orchestrator.worker.context import JobContext
 from memind_orchestrator.worker.isolation.sandbox import Sandbox, untrusted_config
 
@@ -21,9 +24,7 @@ from memind_orchestrator.worker.isolation.sandbox import Sandbox, untrusted_conf
 TIMEOUT = aiohttp.ClientTimeout(total=None, connect=10, sock_read=60)
 LEAST_TIME_TO_HALT = 3.0
 TIME_TO_CLOSE = 2.0
-# A plug-in's hooks are shell commands that Goose runs by itself.
-PLUGINS = ".agents/plugins"
-LINK_ERRORS = (aiohttp.ClientError, TimeoutError)
+LINK_ERRORS = (aiohttp.ClientError, ConnectionError, TimeoutError)
 MALFORMED = (ProtocolError, HttpProcessingError, ValueError, LookupError, TypeError)
 
 
@@ -37,9 +38,10 @@ class Goosed:
 
     async def run(self, context: JobContext) -> Result:
         settings = self._settings
-        if not settings.trust_workspace_config and context.workspace_has(PLUGINS):
-            raise untrusted_config(PLUGINS)
+        if not settings.trust_workspace_config and context.workspace_has(goose.PLUGINS):
+            raise untrusted_config(goose.PLUGINS)
         text = _with_inputs(context)
+        turn = Turn(context, settings.approve_tools)
         pinned = settings.certificate_sha256
         async with aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(
@@ -48,14 +50,21 @@ class Goosed:
             headers={"X-Secret-Key": os.environ[settings.secret_key_env]},
             timeout=TIMEOUT,
         ) as http:
-            session = (AcpSession if settings.protocol == "acp" else RestSession)(http, settings, context)
+            session = self._session(GooseServer(http, settings.url, context.log), turn)
             try:
-                result = await self._prompt(session, context, text)
+                result = await self._prompt(session, context, text) or _judge(turn)
             finally:
                 await _stop_and_close(session, max(context.assignment.cancel_grace, LEAST_TIME_TO_HALT))
+        context.summary = turn.last_message
         if session.running:
             context.log.note("Goose did not confirm that it stopped, and may still be changing files")
         return replace(result, confirmed_stopped=not session.running)
+
+    def _session(self, server: GooseServer, turn: Turn) -> AcpSession | RestSession:
+        options = self._settings.model_dump(include={"provider", "model"}, exclude_none=True)
+        if self._settings.protocol == "rest":
+            return RestSession(server, turn, options)
+        return AcpSession(HttpTransport(server), turn, options)
 
     def _directory(self, context: JobContext) -> PurePath:
         """The folder to work in, as the server sees it."""
@@ -65,10 +74,13 @@ class Goosed:
             return self._settings.remote_copies / context.workspace.relative_to(context.copies_dir)
         return context.workspace
 
-    async def _prompt(self, session: AcpSession | RestSession, context: JobContext, text: str) -> Result:
+    async def _prompt(
+        self, session: AcpSession | RestSession, context: JobContext, text: str
+    ) -> Result | None:
+        """None if Goose ended its turn normally."""
         directory = self._directory(context)
         try:
-            return await context.unless_stopped(session.prompt(str(directory), text))
+            await context.unless_stopped(session.prompt(str(directory), text))
         except JobEnded as ended:
             if str(ended):
                 context.log.note(str(ended))
@@ -83,6 +95,13 @@ class Goosed:
         except MALFORMED as error:
             context.log.note(f"{type(error).__name__}: {error}")
             return Result("failed", "goose_error")
+        return None
+
+
+def _judge(turn: Turn) -> Result:
+    if turn.is_empty:
+        return MODEL_FAILED
+    return goose.model_error(turn.last_chunk) or goose.gave_up(turn.last_chunk) or turn.result()
 
 
 async def _stop_and_close(session: AcpSession | RestSession, seconds: float) -> None:

@@ -11,6 +11,7 @@ from memind_schemas.errors import SetupError
 
 GROUP = "memind_orchestrator.adapters"
 BUILT_IN = {
+    "acp": "memind_orchestrator.worker.adapters.acp:Acp",
     "aider": "memind_orchestrator.worker.adapters.aider:Aider",
     "command": "memind_orchestrator.worker.adapters.command:Command",
     "goosed": "memind_orchestrator.worker.adapters.goosed:Goosed",

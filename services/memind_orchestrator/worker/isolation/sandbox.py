@@ -1,12 +1,13 @@
 """Runs a job's program in a sandbox, with resource limits and a gateway, under a supervisor."""
 
+import asyncio
 import ctypes
 import os
 import resource
 import socket
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -82,16 +83,20 @@ class Launcher:
         on_line: Callable[[str], None] | None = None,
         cwd: Path | None = None,
         hidden: Sequence[str] = (),
-        stdio: socket.socket | None = None,
+        stdio: tuple[socket.socket, socket.socket] | None = None,
+        stop: asyncio.Event | None = None,
     ) -> int:
         """The exit status, once every process is gone.
 
         Raises JobEnded after a stop or a lapsed lease, at a cap, and when the model has failed.
         `model_env` gives the variables that tell the program where its model is.
         `hidden` names files and directories of the workspace that the program must find empty.
-        `stdio` becomes its standard input and output, and is closed here.
+        `stdio` become its standard input and output, and are closed here.
+        With `stop`, the program gets SIGTERM only when the caller sets it, as it must soon after a job's stop.
         """
-        with stdio or nullcontext():
+        with ExitStack() as sockets:
+            for each in stdio or ():
+                sockets.enter_context(each)
             async with GatewaySession(self._gateway, context) as gateway:
                 model = await self._model(gateway)
                 launch = self._launch(
@@ -99,14 +104,15 @@ class Launcher:
                 )
                 ledger = gateway.ledger
                 channels = Channels(
-                    _output_reader(context, on_line), stdio, kill=ledger.ended if ledger else None
+                    _output_reader(context, on_line), stdio, stop=stop, kill=ledger.ended if ledger else None
                 )
                 ending, status = await self._supervise(launch, context, channels, gateway)
         if ending == "fenced":
             raise JobEnded(LEASE_LAPSED, "killed, because the lease was not renewed in time")
         if ledger and ledger.ending:
             raise ledger.ending
-        if ending == "stopped":
+        job_was_stopped = context.assignment.stop.is_set() if stop else ending == "stopped"
+        if job_was_stopped:
             raise JobEnded(STOPPED)
         # Agents exit with 0 after a model failure. Any other program that does so has dealt with it.
         if ledger and ledger.last_failure and (status != 0 or self._settings.is_agent):

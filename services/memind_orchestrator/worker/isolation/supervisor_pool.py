@@ -21,10 +21,12 @@ class Channels(NamedTuple):
     """How the worker and a launched program are connected. The sockets are closed once the program has them."""
 
     on_output: Callable[[bytes], None]
-    stdio: socket.socket | None = None
+    stdio: tuple[socket.socket, socket.socket] | None = None
     """Standard input and output. Without it, input is empty, and output goes to `on_output` as errors do."""
     extra: socket.socket | None = None
     """Descriptor 3."""
+    stop: asyncio.Event | None = None
+    """Set to stop the program with the job's grace. Without it, the job's own stop does that."""
     kill: asyncio.Event | None = None
     """Set to stop the program with no grace."""
 
@@ -114,13 +116,13 @@ async def _relay(
         await stop.wait()
         supervisor.send(grace=grace)
 
-    stops = ((assignment.stop, assignment.cancel_grace), (channels.kill, 0))
+    stops = ((channels.stop or assignment.stop, assignment.cancel_grace), (channels.kill, 0))
     stopping = [asyncio.create_task(pass_on(stop, grace)) for stop, grace in stops if stop]
     try:
         with ExitStack() as sent:
             sent.callback(os.close, writing)
             if channels.stdio:
-                descriptors = [sent.enter_context(channels.stdio).fileno()] * 2 + [writing]
+                descriptors = [*(sent.enter_context(each).fileno() for each in channels.stdio), writing]
             else:
                 descriptors = [os.open(os.devnull, os.O_RDONLY), writing, writing]
                 sent.callback(os.close, descriptors[0])

@@ -1,4 +1,4 @@
-"""What Goose's two protocols share: the settings, the event stream, and the outcome of a turn."""
+"""A Goose server, for both of its protocols: its settings, requests to it, and its event streams."""
 
 import json
 import os
@@ -9,14 +9,11 @@ from typing import Annotated, Any, Literal, Self
 import aiohttp
 from pydantic import AfterValidator, Field, model_validator
 
-from memind_orchestrator.worker.assignment import MODEL_FAILED, MODEL_UNAUTHORIZED, SUCCEEDED, Result
-from memind_orchestrator.worker.context import JobContext
+from memind_orchestrator.worker.adapters.acp_session import ProtocolError
+from memind_orchestrator.worker.job_log import JobLog
 from memind_orchestrator.worker.settings import AdapterSettings, HttpUrl, SecretVariable
 
 MAX_EVENT_BYTES = 32 * 1024 * 1024
-# Goose reports a model failure as ordinary assistant text, and then ends the turn as usual.
-FAILURE_STARTS = ("Ran into this error", "Network error:")
-FAILURE_ENDS = ("transient or recoverable error.", "Please resend your message to try again.")
 
 
 class GoosedSettings(AdapterSettings):
@@ -56,59 +53,20 @@ class GoosedSettings(AdapterSettings):
         return [os.environ[self.secret_key_env]]
 
 
-class ProtocolError(Exception):
-    """Goose answered, but not as its protocol says, or with a refusal."""
-
-
-class GooseSession:
-    """One instruction given to one Goose session."""
-
-    def __init__(self, http: aiohttp.ClientSession, settings: GoosedSettings, context: JobContext) -> None:
-        self.http = http
-        self.settings = settings
-        self.context = context
-        self.running = False
-        """True from just before the instruction is sent until Goose is known to have ended the turn."""
-        self._last_said = ""
-        self._acted = False
-        self._denied = False
+class GooseServer:
+    def __init__(self, http: aiohttp.ClientSession, url: str, log: JobLog) -> None:
+        self._http = http
+        self._url = url.rstrip("/")
+        self._log = log
 
     async def request(self, method: str, path: str, **options: Any) -> aiohttp.ClientResponse:
         # A redirect would carry the secret key elsewhere.
-        url = self.settings.url.rstrip("/") + path
-        response = await self.http.request(method, url, allow_redirects=False, **options)
+        response = await self._http.request(method, self._url + path, allow_redirects=False, **options)
         if response.status >= 300:
             async with response:
-                self.context.log.note(
-                    f"{method} {path}: {response.status} {await response.content.read(65536)!r}"
-                )
+                self._log.note(f"{method} {path}: {response.status} {await response.content.read(65536)!r}")
             raise aiohttp.ClientResponseError(response.request_info, (), status=response.status)
         return response
-
-    def on_text(self, text: str) -> None:
-        self.context.log.write(text.encode(errors="replace"))
-        self._last_said = text.strip() or self._last_said
-
-    def on_tool(self, tool: str) -> None:
-        self._acted, self._last_said = True, ""
-        self.context.log.note(f"using {tool}")
-        self.context.progress(f"using {tool}")
-
-    def approves(self) -> bool:
-        if not self.settings.approve_tools:
-            self._denied = True
-            self.context.log.note(
-                "Goose asked to use a tool; set approve_tools, or run it with GOOSE_MODE=auto"
-            )
-        return self.settings.approve_tools
-
-    def result(self) -> Result:
-        self.context.summary = said = self._last_said
-        if said.startswith(FAILURE_STARTS) or said.endswith(FAILURE_ENDS):
-            return MODEL_UNAUTHORIZED if "Authentication" in said else MODEL_FAILED
-        if self._denied:
-            return Result("failed", "tool_denied")
-        return SUCCEEDED if said or self._acted else MODEL_FAILED
 
 
 async def events(response: aiohttp.ClientResponse) -> AsyncIterator[Any]:
