@@ -9,7 +9,19 @@ import uvloop
 
 from ops.benchmarks.bench import new_bench
 
-SUITES = ["runs", "jobs", "plans", "shadow", "kit", "gateway", "audit", "scale", "surface", "takeover"]
+SUITES = [
+    "runs",
+    "jobs",
+    "plans",
+    "shadow",
+    "kit",
+    "gateway",
+    "audit",
+    "scale",
+    "surface",
+    "takeover",
+    "workspaces",
+]
 
 
 async def run_suite(name: str, seconds: float, with_peers: bool) -> None:

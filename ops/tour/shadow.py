@@ -3,6 +3,8 @@
 import asyncio
 import os
 import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from unittest import mock
 
 from memind_orchestrator.client import Client
@@ -21,15 +23,7 @@ async def demonstrate(stack: Stack) -> None:
     show(stack, "routing", "set", "--mode", "shadow", "--percent", 10)
     show(stack, "readiness", expect=1)
 
-    wiring = {
-        "shadow_observation_enabled": 1,
-        "session_secret": secrets.token_hex(),
-        "portal_id": "demo-portal",
-        "portal_state_dir": stack.data_dir.with_name("portal"),
-    }
-    with mock.patch.dict(os.environ, clean_environment(**wiring) | stack.env):
-        kit = PortalKit()
-    async with kit, stack.client() as client:
+    async with wired_kit(stack) as kit, stack.client() as client:
         heading(f"A Portal with the kit runs {RUNS} tasks itself, and has each observed")
         for first in range(0, RUNS, 20):
             run_natively(kit, range(first, first + 20))
@@ -45,6 +39,21 @@ async def demonstrate(stack: Stack) -> None:
             f"{metrics.completed} completed, {metrics.skipped} skipped, and Native ran all {metrics.native.succeeded}"
         )
         show(stack, "readiness", expect=1)
+
+
+@asynccontextmanager
+async def wired_kit(stack: Stack, **settings: object) -> AsyncIterator[PortalKit]:
+    """The kit of a Portal that observes its runs."""
+    wiring = {
+        "shadow_observation_enabled": 1,
+        "session_secret": secrets.token_hex(),
+        "portal_id": "demo-portal",
+        "portal_state_dir": stack.data_dir.with_name("portal"),
+    }
+    with mock.patch.dict(os.environ, clean_environment(**wiring, **settings) | stack.env):
+        kit = PortalKit()
+    async with kit:
+        yield kit
 
 
 def run_natively(kit: PortalKit, numbers: range) -> None:

@@ -58,3 +58,4 @@ def test_the_demo_runs_to_its_end():
     if sys.platform == "linux":
         assert "task-of-u2: declined on native" in printed
         assert "+<p>Now open on Sundays.</p>" in printed
+        assert "The site is untouched.\n  The kit answers native, because of verify_failed." in printed
