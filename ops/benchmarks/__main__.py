@@ -12,15 +12,15 @@ from ops.benchmarks.bench import new_bench
 SUITES = [
     "runs",
     "jobs",
-    "plans",
-    "shadow",
-    "kit",
-    "gateway",
+SUITES = ['plans', 'shadow', 'kit', 'gateway', 'workspaces', 'guard']
     "audit",
     "scale",
     "surface",
     "takeover",
+<<<<<<< HEAD
     "workspaces",
+=======
+>>>>>>> b89fc78 (Add sequential tests that judge handoffs against Native)
 ]
 
 

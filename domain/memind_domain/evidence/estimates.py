@@ -18,12 +18,12 @@ def rate(part: int, whole: int) -> float | None:
     return part / whole if whole else None
 
 
-def wilson_interval(successes: int, total: int) -> tuple[float, float] | None:
+def wilson_interval(successes: float, total: float, z: float = Z) -> tuple[float, float] | None:
     if not total:
         return None
-    centre = successes + Z**2 / 2
-    margin = Z * sqrt(successes * (total - successes) / total + Z**2 / 4)
-    return max(0.0, (centre - margin) / (total + Z**2)), min(1.0, (centre + margin) / (total + Z**2))
+    centre = successes + z**2 / 2
+    margin = z * sqrt(max(0, successes * (total - successes)) / total + z**2 / 4)
+    return max(0.0, (centre - margin) / (total + z**2)), min(1.0, (centre + margin) / (total + z**2))
 
 
 def smallest_sufficient(suffices: Callable[[int], bool]) -> int:

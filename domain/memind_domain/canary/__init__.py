@@ -1,0 +1,1 @@
+"""Judges handoffs against Native while a canary runs."""

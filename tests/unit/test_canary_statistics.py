@@ -1,0 +1,102 @@
+"""The verdict's tests on seeded series. `ops/bench guard` runs longer ones."""
+
+import statistics
+from itertools import cycle, islice
+
+import msgspec
+import pytest
+
+from memind_domain.canary import baseline
+from memind_domain.canary.baseline import NativeRate
+from memind_domain.canary.monitor import RECENT_RUNS, RECOVERY_RUNS, Monitor
+from ops.canary_simulation import BAD_USER, MARGIN, Scenario, trial
+
+NATIVE = baseline.baseline(NativeRate(failures=50, runs=1000), success_floor=0.8)
+NO_NATIVE_SAMPLES = baseline.baseline(NativeRate(), success_floor=0.8)
+
+
+def trials(scenario, count):
+    return [trial(scenario, seed) for seed in range(count)]
+
+
+def after(runs, monitor=None, native=NATIVE):
+    """Each run is (failed, user, workspace)."""
+    monitor = monitor or Monitor()
+    for failed, user, workspace in runs:
+        monitor.observe(failed, (f"user:{user}", f"workspace:{workspace}"), native)
+    return monitor
+
+
+def healthy(count):
+    return [(False, number, number) for number in range(count)]
+
+
+@pytest.mark.parametrize("rate", [0.05, 0.2, 0.4])
+def test_an_agent_as_good_as_native_is_rarely_stopped(rate):
+    assert sum(each.stopped_after is not None for each in trials(Scenario(rate, rate, runs=200), 40)) <= 2
+
+
+@pytest.mark.parametrize(
+    ("scenario", "count", "within"),
+    [
+        (Scenario(0.05, 0.3), 200, 20),
+        (Scenario(0.05, 0.3, good_runs=1000), 15, 50),
+        (Scenario(0.05, 1), 50, 6),
+        (Scenario(0.05, 1, good_runs=1000), 5, 6),
+    ],
+)
+def test_a_bad_agent_is_stopped_soon_however_good_its_record(scenario, count, within):
+    assert 0 < statistics.median(each.stopped_after for each in trials(scenario, count)) <= within
+
+
+def test_an_agent_that_fails_three_times_as_often_is_not_called_no_worse():
+    assert sum(each.no_worse_after is not None for each in trials(Scenario(0.05, 0.15), 100)) <= 5
+
+
+def test_a_good_agent_is_called_no_worse_only_with_enough_evidence():
+    assert after(healthy(10)).verdict(NATIVE, MARGIN) == "inconclusive"
+    assert after(healthy(100)).verdict(NATIVE, MARGIN) == "no_worse"
+
+
+def test_without_native_samples_the_floor_can_stop_an_agent_but_never_clear_it():
+    failing = [(True, number, number) for number in range(6)]
+    assert after(failing, native=NO_NATIVE_SAMPLES).verdict(NO_NATIVE_SAMPLES, MARGIN) == "worse"
+    assert after(healthy(1000), native=NO_NATIVE_SAMPLES).verdict(NO_NATIVE_SAMPLES, MARGIN) == "inconclusive"
+
+
+def test_a_burst_of_failures_withdraws_no_worse_before_it_is_worse():
+    monitor = after([*healthy(500), *((True, f"late-{n}", f"late-{n}") for n in range(3))])
+    assert monitor.verdict(NATIVE, MARGIN) == "inconclusive"
+
+
+def test_one_failing_user_is_named_and_the_rollout_goes_on():
+    results = trials(Scenario(0.05, 0.05, runs=300, bad_user_share=0.3), 20)
+    assert sum(each.stopped_after is None and BAD_USER in each.named for each in results) >= 19
+
+
+def test_one_failing_workspace_is_named_until_it_recovers():
+    monitor = after(run for good in healthy(100) for run in (good, (True, f"u{good[1]}", "broken")))
+    assert (monitor.verdict(NATIVE, MARGIN), list(monitor.outliers)) == ("no_worse", ["workspace:broken"])
+    assert after([(False, f"v{n}", "broken") for n in range(RECOVERY_RUNS)], monitor).outliers == {}
+
+
+@pytest.mark.parametrize("users", [1, 2, 5])
+def test_a_few_users_who_are_the_whole_canary_can_stop_it(users):
+    assert after((True, user, user) for user in islice(cycle(range(users)), 8)).is_worse
+
+
+def test_a_failing_user_who_becomes_the_whole_canary_stops_it():
+    monitor = after([*healthy(50), *[(True, "bad", "bad")] * 10])
+    assert not monitor.is_worse
+    assert after([(True, "bad", "bad")] * RECENT_RUNS, monitor).is_worse
+
+
+def test_a_busy_healthy_user_cannot_hide_everyone_elses_failures():
+    runs = [run for n in range(12) for run in (*[(False, "busy", "busy")] * 30, (True, n, n))]
+    assert after(runs).is_worse
+
+
+def test_a_stored_monitor_carries_on_as_if_it_had_not_been():
+    runs = [run for good in healthy(150) for run in (good, (True, "bad", "bad"), (False, "busy", "busy"))]
+    stored = msgspec.json.decode(msgspec.json.encode(after(runs[:250])), type=Monitor)
+    assert after(runs[250:], stored) == after(runs)
