@@ -43,7 +43,7 @@ async def demonstrate(stack: Stack) -> None:
 
 @asynccontextmanager
 async def wired_kit(stack: Stack, **settings: object) -> AsyncIterator[PortalKit]:
-    """The kit of a Portal that observes its runs."""
+    """The kit of a Portal that observes its runs, once it has read routing."""
     wiring = {
         "shadow_observation_enabled": 1,
         "session_secret": secrets.token_hex(),
@@ -53,6 +53,9 @@ async def wired_kit(stack: Stack, **settings: object) -> AsyncIterator[PortalKit
     with mock.patch.dict(os.environ, clean_environment(**wiring, **settings) | stack.env):
         kit = PortalKit()
     async with kit:
+        async with asyncio.timeout(60):
+            while kit.routing_version is None:  # noqa: ASYNC110
+                await asyncio.sleep(0.02)
         yield kit
 
 
