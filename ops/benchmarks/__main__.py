@@ -12,15 +12,16 @@ from ops.benchmarks.bench import new_bench
 SUITES = [
     "runs",
     "jobs",
-SUITES = ['plans', 'shadow', 'kit', 'gateway', 'workspaces', 'guard']
+    "workspaces",
+    "gateway",
+    "plans",
+    "shadow",
+    "kit",
+    "guard",
     "audit",
     "scale",
     "surface",
     "takeover",
-<<<<<<< HEAD
-    "workspaces",
-=======
->>>>>>> b89fc78 (Add sequential tests that judge handoffs against Native)
 ]
 
 
