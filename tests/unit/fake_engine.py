@@ -3,13 +3,16 @@
 from datetime import UTC, datetime, timedelta
 from itertools import count
 
+from memind_domain import routing
 from memind_domain.handlers import HANDLERS
 from memind_domain.handlers.engine_state import EngineState
 from memind_domain.handlers.handler import DeferredReply, LongPoll
 from memind_domain.handlers.jobs import CheckJob
+from memind_domain.handlers.routing import ReinstateRouting
 from memind_domain.handlers.unit_of_work import ClockReading, StreamsNotLoaded, UnitOfWork
 from memind_domain.log.fold import fold_all
 from memind_schemas.errors import Failure, Refusal
+from memind_schemas.routing import RollBackRouting
 
 NOW = datetime(2027, 1, 1, 12, tzinfo=UTC)
 
@@ -30,10 +33,19 @@ class FakeEngine:
     def stream(self, name):
         return fold_all(each for each in self.log if each.stream == name).get(name)
 
+    def routing_at(self, version):
+        state = routing.Routing()
+        for each in self.log:
+            if each.stream == routing.STREAM and state.version < version:
+                state = routing.evolve(state, each.event, each.time)
+        return state
+
     def when(self, request, actor="service"):
         """Handle a command and return its reply. `events` then holds the events that it recorded."""
         self.events = []
         self.state.loaded.clear()
+        if isinstance(request, RollBackRouting):
+            request = ReinstateRouting(request, self.routing_at(request.to_version))
         while True:
             uow = UnitOfWork(self.state, self.moment, actor)
             try:

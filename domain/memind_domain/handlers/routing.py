@@ -20,12 +20,19 @@ class ConfigureGates(Request):
     gates: GatesConfigured
 
 
+class ReinstateRouting(Request):
+    """Internal command: a rollback, with the version that it names, which was read off the writer's loop."""
+
+    rollback: RollBackRouting
+    earlier: routing.Routing
+
+
 def set_routing(request: SetRouting, uow: UnitOfWork) -> RoutingSnapshot:
     return _record(routing.set_routing(uow.routing, request), uow)
 
 
-def roll_back(request: RollBackRouting, uow: UnitOfWork) -> RoutingSnapshot:
-    return _record(routing.roll_back(uow.routing, request), uow)
+def roll_back(request: ReinstateRouting, uow: UnitOfWork) -> RoutingSnapshot:
+    return _record(routing.roll_back(uow.routing, request.rollback, request.earlier), uow)
 
 
 def stop(request: StopExecution, uow: UnitOfWork) -> RoutingSnapshot:
@@ -44,7 +51,7 @@ def _record(events: list[RoutingEvent], uow: UnitOfWork) -> RoutingSnapshot:
 
 HANDLERS: Handlers = {
     SetRouting: Handler(set_routing),
-    RollBackRouting: Handler(roll_back),
+    ReinstateRouting: Handler(roll_back),
     StopExecution: Handler(stop),
     ConfigureGates: Handler(configure_gates),
 }

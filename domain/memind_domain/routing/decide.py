@@ -88,10 +88,11 @@ def set_routing(routing: Routing, request: SetRouting) -> list[RoutingEvent]:
     return _new_version(routing, request.expected_version, config_of(request), None)
 
 
-def roll_back(routing: Routing, request: RollBackRouting) -> list[RoutingEvent]:
-    if request.to_version > routing.version:
+def roll_back(routing: Routing, request: RollBackRouting, earlier: Routing) -> list[RoutingEvent]:
+    """`earlier` is routing as of `request.to_version`, or as of its latest version if that is lower."""
+    if earlier.version != request.to_version:
         raise Refusal("not_found", f"toVersion: the versions so far are 0 to {routing.version}")
-    config = replace(routing.versions[request.to_version], stopped=False, cancel_running=False)
+    config = replace(earlier.config, stopped=False, cancel_running=False)
     return _new_version(routing, request.expected_version, config, request.to_version)
 
 

@@ -32,21 +32,14 @@ class RoutingConfig(Record):
 
 
 class Routing(Record):
-    """Every version of the routing configuration, and the engine's current gate settings."""
+    """The routing configuration in force, and the engine's gate settings. Earlier versions are only in the log."""
 
     is_open: ClassVar[bool] = True
 
-    versions: tuple[RoutingConfig, ...] = (RoutingConfig(),)
+    version: int = 0
+    config: RoutingConfig = RoutingConfig()
     gates: GatesConfigured = GatesConfigured()
     allowed_users: frozenset[str] = frozenset()
-
-    @property
-    def version(self) -> int:
-        return len(self.versions) - 1
-
-    @property
-    def config(self) -> RoutingConfig:
-        return self.versions[-1]
 
 
 def config_of(source: SetRouting | RoutingSnapshot) -> RoutingConfig:
@@ -70,13 +63,11 @@ def evolve(routing: Routing | None, event: RoutingEvent, time: datetime) -> Rout
                 routing.config, execution_enabled=False, stopped=True, cancel_running=event.cancel_running
             )
         case RoutingSet():
-            # Every version stays in memory, so versions share an allowlist that did not change.
-            users = routing.config.users if routing.config.users == _users(event) else _users(event)
             workflows = frozenset(event.workflow_allowlist)
             config = RoutingConfig(
-                event.mode, workflows, users, event.rollout_percent, event.execution_enabled
+                event.mode, workflows, _users(event), event.rollout_percent, event.execution_enabled
             )
-    return replace(routing, versions=(*routing.versions, config))
+    return replace(routing, version=event.version, config=config)
 
 
 KIND = StreamKind[Routing, RoutingEvent]("routing", evolve)

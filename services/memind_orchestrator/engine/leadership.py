@@ -7,7 +7,7 @@ from functools import partial
 from memind_domain.handlers.routing import ConfigureGates
 from memind_orchestrator.broker import connection, internal
 from memind_orchestrator.broker.reconnecting import ReconnectingConnection
-from memind_orchestrator.engine import intake, retention
+from memind_orchestrator.engine import intake, retention, rollback
 from memind_orchestrator.engine.backlog import Backlog, QueuedCommand
 from memind_orchestrator.engine.ingest import Ingest
 from memind_orchestrator.engine.metrics import EngineMetrics
@@ -24,6 +24,7 @@ from memind_orchestrator.store.database import Database
 from memind_orchestrator.store.migrate import migrate
 from memind_schemas.erasure import PurgeRuns
 from memind_schemas.errors import Refusal, SetupError
+from memind_schemas.routing import RollBackRouting
 from memind_schemas.stored import RecordedEvent
 
 
@@ -89,7 +90,8 @@ class Leadership:
         health = HealthResponder(core, "engine")
         plans = PlanCommandExecutor(database, backlog, writer.committed_position, settings.plan_cells())
         purge = partial(retention.purge, database, backlog)
-        slow_commands = SlowCommandPool({PurgeRuns: purge, **plans.handlers})
+        roll_back = partial(rollback.roll_back, database, backlog)
+        slow_commands = SlowCommandPool({PurgeRuns: purge, RollBackRouting: roll_back, **plans.handlers})
 
         def keep_running() -> bool:
             # An engine that has lost the broker lets its lease expire, so that a connected one takes over.

@@ -6,13 +6,21 @@ from typing import Any
 from asyncpg import Record
 
 from memind_projections.projection import Connection
-from memind_schemas.stored import RecordedEvent, decode_event
+from memind_schemas.stored import SUPERSEDING_TYPES, RecordedEvent, decode_event
 
 _HEAD = "select position from memind_orchestrator.head"
 _HASH = "select encode(hash, 'hex') from memind_orchestrator.events where position = $1"
 
 _PUBLIC_COLUMNS = "position, stream, sequence, time, type, version, body"
-_ALL_COLUMNS = f"{_PUBLIC_COLUMNS}, private"
+# Every query that reads private bodies names its last position $2. A superseded body is left out.
+_PRIVATE = f"""
+case when type <> all('{{{",".join(SUPERSEDING_TYPES)}}}') then private when not exists (
+    select from memind_orchestrator.events as later
+    where later.stream = events.stream and later.sequence > events.sequence
+      and later.type = events.type and later.position + 0 <= $2
+) then private end
+"""
+_ALL_COLUMNS = f"{_PUBLIC_COLUMNS}, {_PRIVATE} as private"
 
 _SPAN = """
 select {columns} from memind_orchestrator.events
@@ -33,6 +41,12 @@ where stream = $1 and sequence > $2::bigint and erased_by is null
 order by sequence limit $3
 """
 
+_ROUTING_POSITION = """
+select coalesce(max(position + 0), 0) from memind_orchestrator.events
+where stream = 'routing/current' and case when type in ('routing_set', 'execution_stopped')
+    then (convert_from(body, 'UTF8')::json ->> 'version')::bigint <= $1 end
+"""
+
 
 async def head_position(db: Connection) -> int:
     position: int = await db.fetchval(_HEAD)
@@ -42,6 +56,12 @@ async def head_position(db: Connection) -> int:
 async def hash_at(db: Connection, position: int) -> str | None:
     found: str | None = await db.fetchval(_HASH, position)
     return found
+
+
+async def routing_position(db: Connection, version: int) -> int:
+    """The position of the last routing version up to `version`, or 0 if there is none."""
+    position: int = await db.fetchval(_ROUTING_POSITION, version)
+    return position
 
 
 async def span(
