@@ -67,13 +67,20 @@ class Jobs(RuleBasedStateMachine):
             self.act_as_worker(lease, action)
         return multiple(*claimed)
 
-    @rule(target=leases, then=sampled_from(["commit", "commit", "failed", "unconfirmed"]))
-    def work_on_a_copy(self, then):
-        """A shortcut to the states around a commit, which single steps seldom reach."""
+    @rule(
+        target=leases,
+        start=sampled_from(["start isolated", *STARTS]),
+        then=sampled_from(["commit", "failed", "unconfirmed"]),
+        cancel=sampled_from([False, False, True]),
+    )
+    def run_an_attempt(self, start, then, cancel):
+        """A shortcut to a commit or the end of an attempt, which single steps seldom reach."""
         claimed = self.engine.claim()
         for lease in claimed:
-            self.act_as_worker(lease, "start isolated")
+            self.act_as_worker(lease, start)
             self.act_as_worker(lease, then)
+            if cancel:
+                self.cancel_or_withdraw(lease.request.run_id, CancelRun)
         return multiple(*claimed)
 
     @rule(lease=leases, action=sampled_from([*STARTS, *OTHER_ACTIONS]))
@@ -87,7 +94,7 @@ class Jobs(RuleBasedStateMachine):
                     self.engine.when(ReleaseWorkspace(lease.request.workspace, lease.job_id))
                 case "unconfirmed":
                     self.engine.complete(lease, "failed", confirmed_stopped=False)
-                    if self.engine.events:
+                    if self.engine.events and before.status == "running":
                         self.unconfirmed.add(lease.request.run_id)
                 case "commit":
                     self.engine.commit(lease)
@@ -221,4 +228,4 @@ class Jobs(RuleBasedStateMachine):
 
 
 TestJobs = Jobs.TestCase
-TestJobs.settings = settings(max_examples=100, stateful_step_count=40)
+TestJobs.settings = settings(max_examples=200, stateful_step_count=40)
