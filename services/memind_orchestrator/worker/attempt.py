@@ -100,5 +100,7 @@ class JobAttempt(ABC):
     async def _confirm_stopped(self) -> None:
         """End the hold that the engine puts on a workspace when the lease of unfenced, in-place work expires."""
         if self._may_leave_hold:
-            release = ReleaseWorkspace(self._claimed.request.workspace, self.lease.job_id, self.attempt)
+            release = ReleaseWorkspace(
+                self._claimed.request.workspace, self.lease.job_id, self.attempt, self.lease.lease_token
+            )
             await retry_forever("workspace_release", partial(self._client.send, CONFIRM_STOPPED, release))
