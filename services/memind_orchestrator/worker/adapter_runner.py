@@ -27,7 +27,7 @@ class AdapterRunner:
             config.confinement == "bubblewrap", config.private_directories, config.copies.dir / "etc"
         )
         keys = [key for settings in config.adapters.values() for key in settings.secrets()]
-        self._redactor = Redactor([*secrets, *keys, *our_secrets()])
+        self.redactor = Redactor([*secrets, *keys, *our_secrets()])
         self.copies = _open_copies(config)
         self.executors = {name: self._executor(name, config) for name in config.adapters}
 
@@ -42,7 +42,7 @@ class AdapterRunner:
     ) -> Outcome | None:
         """None if `start` refuses. Whatever goes wrong is in the outcome. Cancelling kills the job's processes."""
         executor = self.executors[assignment.executor]
-        return await Pipeline(assignment, executor, self.workspaces, self.copies, self._redactor).run(start)
+        return await Pipeline(assignment, executor, self.workspaces, self.copies, self.redactor).run(start)
 
     def _executor(self, name: str, config: WorkerConfig) -> Executor:
         settings = config.adapters[name]

@@ -12,6 +12,7 @@ from memind_orchestrator.worker.adapter_runner import AdapterRunner
 from memind_orchestrator.worker.assignment import LEASE_LAPSED, STOPPED, Assignment, Result
 from memind_orchestrator.worker.attempt import JobAttempt
 from memind_orchestrator.worker.journals import Journals
+from memind_orchestrator.worker.live_output import LiveOutput
 from memind_orchestrator.worker.pipeline import Guarantees
 from memind_orchestrator.worker.workspace import Journal
 from memind_schemas.errors import Refusal
@@ -33,6 +34,7 @@ class AgentAttempt(JobAttempt):
         self._latest_progress = ""
         self._usage: Usage | None = None
         self._has_news = asyncio.Event()
+        self._live_output = LiveOutput(runner.redactor)
         self._reporter: asyncio.Task[None] | None = None
 
     async def run(self) -> None:
@@ -41,15 +43,17 @@ class AgentAttempt(JobAttempt):
         except Refusal as refusal:
             log.warning("input_unavailable", job=self.lease.job_id, cause=refusal.message)
             return await self._complete(Result("failed", "input_unavailable", retryable=True))
-        try:
-            outcome = await self._runner.run(assignment, self._start_with)
-        finally:
-            if self._reporter:
-                self._reporter.cancel()
-        if outcome is None:
-            return None
-        result, report, journal = outcome
-        artifacts = await self._upload(result)
+        async with self._live_output.sending(partial(self._client.append_output, self.lease)):
+            try:
+                outcome = await self._runner.run(assignment, self._start_with)
+            finally:
+                if self._reporter:
+                    self._reporter.cancel()
+            if outcome is None:
+                return None
+            self._live_output.close()
+            result, report, journal = outcome
+            artifacts = await self._upload(result)
         if journal and (uncommitted := await self._commit(journal, artifacts, report)):
             result = uncommitted
         elif journal:
@@ -102,6 +106,7 @@ class AgentAttempt(JobAttempt):
             inputs=inputs,
             progress=self._note_progress,
             report_usage=self._note_usage,
+            live_output=self._live_output,
             stop=self._stop,
             lease_deadline=self._lease_deadline,
         )

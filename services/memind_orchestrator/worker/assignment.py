@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from memind_orchestrator.worker.lease_deadline import LeaseDeadline
+from memind_orchestrator.worker.live_output import LiveOutput
 from memind_schemas.results import Usage
 
 ERROR_CODE = re.compile(r"[a-z0-9_]{1,64}")
@@ -34,6 +35,8 @@ class Assignment:
     progress: Callable[[str], None]
     report_usage: Callable[[Usage], None] = lambda usage: None
     """Takes all that this attempt has used so far."""
+    live_output: LiveOutput | None = None
+    """The job's logs write to it. An adapter writes only to its context's log."""
     stop: asyncio.Event
     lease_deadline: LeaseDeadline
 

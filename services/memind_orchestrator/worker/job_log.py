@@ -2,6 +2,7 @@
 
 import asyncio
 
+from memind_orchestrator.worker.live_output import LiveOutput
 from memind_orchestrator.worker.redaction import Redactor
 
 MAX_TEXT_BYTES = 4 * 1024 * 1024
@@ -13,11 +14,18 @@ _INLINE_BYTES = 64 * 1024
 
 
 class JobLog:
-    def __init__(self) -> None:
+    def __init__(self, live: LiveOutput | None = None) -> None:
+        """Whatever is written also goes to `live`, which several logs may share."""
+        self._live = live
         self.size = 0
         self._kept = bytearray()
 
     def write(self, output: bytes) -> None:
+        self._keep(output)
+        if self._live:
+            self._live.write(output)
+
+    def _keep(self, output: bytes) -> None:
         self.size += len(output)
         self._kept += output
         # Trimming moves megabytes, so let the excess build up first.
@@ -26,8 +34,11 @@ class JobLog:
 
     def note(self, text: str) -> None:
         """Add a line of the worker's own."""
-        gap = "\n" if self._kept and not self._kept.endswith(b"\n") else ""
-        self.write(f"{gap}[worker] {text}\n".encode(errors="replace"))
+        if self._kept and not self._kept.endswith(b"\n"):
+            self._keep(b"\n")
+        if self._live:
+            self._live.end_line()
+        self.write(f"[worker] {text}\n".encode(errors="replace"))
 
     async def render(self, redactor: Redactor) -> bytes:
         if self.size <= _INLINE_BYTES:

@@ -96,8 +96,8 @@ class Pipeline:
         self._workspaces = workspaces
         self._copies = copies
         self._redactor = redactor
-        self._log = JobLog()
-        self._check_log = JobLog()
+        self._log = JobLog(assignment.live_output)
+        self._check_log = JobLog(assignment.live_output)
         self._context: JobContext | None = None
         self._copy: WorkingCopy | None = None
         self._changes: ChangeSet | None = None
