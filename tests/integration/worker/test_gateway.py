@@ -15,6 +15,7 @@ from memind_schemas.errors import SetupError
 from memind_schemas.results import Usage
 from tests.agents.scripted_model import BREAK, HANG, PAUSE, ScriptedModel, Status, say
 from tests.integration.worker.worker_fixture import artifact, until
+from tests.support import active, eventually
 
 KEY = "the-real-model-key"
 CLIENT = Path(__file__).with_name("gateway_client.py")
@@ -301,3 +302,34 @@ async def test_a_check_gets_no_model(worker_fixture, model):
 async def test_a_table_that_cannot_work_is_explained(worker_fixture, model, table, advice):
     with pytest.raises(SetupError, match=advice):
         worker_fixture.shell_config("true", **model.table | table)
+
+
+@pytest.fixture(scope="module")
+def stack(open_stack):
+    return open_stack
+
+
+async def test_a_runs_cap_counts_its_earlier_attempt_and_usage_shows_while_it_runs(
+    stack, client, model, worker_fixture
+):
+    script = f'"$@"; echo called; [ $MEMIND_JOB_ATTEMPT = 2 ] || exit {os.EX_TEMPFAIL}'
+    calls = json.dumps([{"path": CHAT}] * 2)
+    argv = ["sh", "-c", script, "sh", sys.executable, "-I", "-S", "-c", CLIENT.read_text(), calls]
+    worker_fixture.configure("command", argv=argv, read_only=[sys.prefix, sys.base_prefix], **model.table)
+    model.script, model.late_reply = [say("One."), HANG, say("Three.")], say("Two.")
+    request = active(
+        None, "Go.", executor="command", workspace=worker_fixture.alias, max_tokens=40, max_attempts=2
+    )
+
+    async with stack.worker(worker_fixture.file):
+        run = await client.start_run(request)
+
+        async def has_usage():
+            return (await client.get_result(run.run_id)).usage == Usage(10, 5, None)
+
+        await eventually(has_usage)
+        model.released.set()
+        await client.wait_for_run(run.run_id)
+    result = await client.get_result(run.run_id)
+    assert (result.reason, result.usage, result.summary) == ("budget_exceeded", Usage(30, 15, None), "Three.")
+    assert result.native_may_run and not (worker_fixture.workspace / "made").exists()
