@@ -54,7 +54,7 @@ async def test_it_is_cancelled_cleanly_tmux_and_all(
     monkeypatch.delenv("XDG_DATA_HOME", raising=False)
     worker_fixture.confinement = confinement
     model.script = [terminal("touch started; sleep 100")]
-    ending = await run(openhands, "Wait.", cancel_when=(worker_fixture.workspace / "started").exists)
+    ending = await run(openhands, "Wait.", cancel_when=lambda: worker_fixture.in_copies("started"))
     assert (ending.outcome, ending.held) == ("cancelled", False)
     assert worker_fixture.processes() == []
 
@@ -66,6 +66,6 @@ async def test_workspace_hooks_run_only_when_trusted(run, openhands, model, work
     }
     worker_fixture.commit({".openhands/hooks.json": json.dumps(hooks)})
     openhands.table["trust_workspace_config"] = trusted
-    model.script = [FINISH]
+    model.script = [terminal("touch made"), FINISH]
     assert (await run(openhands, "/exit")).outcome == "succeeded"
     assert (worker_fixture.workspace / "ran").exists() == trusted

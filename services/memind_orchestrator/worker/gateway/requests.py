@@ -70,9 +70,9 @@ def _urls(part: object) -> Iterator[str]:
         for each in part:
             yield from _urls(each)
     elif isinstance(part, dict):
-        for name in _PART_FIELDS:
-            value = part.get(name)
+        for name, value in part.items():
             if not isinstance(value, str):
-                yield from _urls(value)
+                if name in _PART_FIELDS:
+                    yield from _urls(value)
             elif name in _URL_FIELDS and ":" in value[:100] and not value.startswith("data:"):
                 yield value
