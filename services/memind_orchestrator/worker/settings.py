@@ -16,8 +16,8 @@ from pydantic import (
     model_validator,
 )
 
-from memind_orchestrator.worker.gateway.endpoint import PROVIDERS, ModelEndpoint
-from memind_orchestrator.worker.gateway.hosts import Host
+from memind_orchestrator.worker.listed_hosts import Host
+from memind_orchestrator.worker.model_endpoint import PROVIDERS, ModelEndpoint
 from memind_orchestrator.worker.workspace import Policy
 from memind_schemas.errors import SETTING_PREFIX
 from memind_schemas.results import MAX_CHECKS

@@ -11,7 +11,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from memind_orchestrator.worker.gateway.hosts import Host
+from memind_orchestrator.worker.listed_hosts import Host
 from tests.integration.worker.worker_fixture import artifact
 
 CURL = "curl --silent --show-error --max-time 10"

@@ -14,8 +14,8 @@ from memind_orchestrator.worker.adapters.prompt import prompt
 from memind_orchestrator.worker.adapters.turn import Turn
 from memind_orchestrator.worker.assignment import JobEnded, Result, job_failure
 from memind_orchestrator.worker.context import JobContext
-from memind_orchestrator.worker.gateway.endpoint import ModelEndpoint
 from memind_orchestrator.worker.isolation.sandbox import Sandbox
+from memind_orchestrator.worker.model_endpoint import ModelEndpoint
 from memind_orchestrator.worker.settings import AgentSettings, Argv, VariableName, WorkspacePath
 
 SECONDS_TO_CANCEL = 1.0

@@ -17,8 +17,8 @@ from memind_orchestrator.worker.assignment import (
     job_failure,
 )
 from memind_orchestrator.worker.context import JobContext
-from memind_orchestrator.worker.gateway.endpoint import ModelEndpoint
 from memind_orchestrator.worker.isolation.sandbox import Sandbox
+from memind_orchestrator.worker.model_endpoint import ModelEndpoint
 from memind_orchestrator.worker.settings import AgentSettings, Program
 
 UNATTENDED = (

@@ -1,7 +1,7 @@
 """What is particular to Goose, whether it runs in the sandbox or on a server."""
 
 from memind_orchestrator.worker.assignment import MODEL_FAILED, MODEL_UNAUTHORIZED, Result
-from memind_orchestrator.worker.gateway.endpoint import ModelEndpoint
+from memind_orchestrator.worker.model_endpoint import ModelEndpoint
 
 ENV = {
     "GOOSE_DISABLE_KEYRING": "1",

@@ -8,8 +8,8 @@ from pydantic import Field, JsonValue
 from memind_orchestrator.worker.adapters.prompt import prompt
 from memind_orchestrator.worker.assignment import MODEL_FAILED, SUCCEEDED, Result
 from memind_orchestrator.worker.context import JobContext
-from memind_orchestrator.worker.gateway.endpoint import ModelEndpoint
 from memind_orchestrator.worker.isolation.sandbox import Sandbox
+from memind_orchestrator.worker.model_endpoint import ModelEndpoint
 from memind_orchestrator.worker.settings import AgentSettings, Program
 
 ENV = {

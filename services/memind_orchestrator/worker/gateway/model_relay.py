@@ -21,9 +21,9 @@ from memind_orchestrator.worker.assignment import (
     JobEnded,
 )
 from memind_orchestrator.worker.gateway.calls import CallFailure, CallLedger
-from memind_orchestrator.worker.gateway.endpoint import ModelEndpoint
 from memind_orchestrator.worker.gateway.replies import ChatReply, EventSplitter, Reply, event_data, parse_json
 from memind_orchestrator.worker.gateway.requests import ROUTES, RefusedRequest, Route, check_request
+from memind_orchestrator.worker.model_endpoint import ModelEndpoint
 from memind_orchestrator.worker.redaction import MASK
 
 MAX_BODY_BYTES = 32 * 1024 * 1024

@@ -10,7 +10,7 @@ from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined
 
 from yarl import URL
 
-from memind_orchestrator.worker.gateway.hosts import Host
+from memind_orchestrator.worker.listed_hosts import Host
 
 CONNECT_SECONDS = 30
 _HEAD_END = b"\r\n\r\n"

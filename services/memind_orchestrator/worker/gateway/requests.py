@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from memind_orchestrator.worker.gateway.endpoint import WireFormat
 from memind_orchestrator.worker.gateway.replies import ChatReply, MessagesReply, Reply, ResponsesReply
+from memind_orchestrator.worker.model_endpoint import WireFormat
 
 
 class Route(NamedTuple):

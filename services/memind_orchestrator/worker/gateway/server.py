@@ -17,10 +17,10 @@ from yarl import URL
 from memind_orchestrator.worker.context import JobContext
 from memind_orchestrator.worker.gateway.budget import Budget, find_pricing
 from memind_orchestrator.worker.gateway.calls import CallLedger
-from memind_orchestrator.worker.gateway.endpoint import ModelEndpoint
-from memind_orchestrator.worker.gateway.hosts import MODEL_PORT, PROXY_PORT
 from memind_orchestrator.worker.gateway.model_relay import ModelRelay
 from memind_orchestrator.worker.gateway.proxy import CONNECT_SECONDS, Connection, HostProxy, operator_proxy
+from memind_orchestrator.worker.listed_hosts import MODEL_PORT, PROXY_PORT
+from memind_orchestrator.worker.model_endpoint import ModelEndpoint
 from memind_orchestrator.worker.settings import ProcessSettings
 from memind_schemas.errors import SetupError
 

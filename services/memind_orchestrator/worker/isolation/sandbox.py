@@ -13,11 +13,11 @@ from typing import Any
 
 from memind_orchestrator.worker.assignment import LEASE_LAPSED, STOPPED, JobEnded, Result
 from memind_orchestrator.worker.context import JobContext
-from memind_orchestrator.worker.gateway.endpoint import ModelEndpoint
 from memind_orchestrator.worker.gateway.server import Gateway, GatewaySession
 from memind_orchestrator.worker.isolation import bubblewrap, supervisor_process
 from memind_orchestrator.worker.isolation.bubblewrap import Bubblewrap, untrusted_config
 from memind_orchestrator.worker.isolation.supervisor_pool import Channels, SupervisorLost, SupervisorPool
+from memind_orchestrator.worker.model_endpoint import ModelEndpoint
 from memind_orchestrator.worker.settings import Limits, ModelSettings, ProcessSettings
 from memind_schemas.errors import SetupError
 
