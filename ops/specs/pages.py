@@ -34,6 +34,7 @@ _HEADINGS = {
     "PersonSettings": "Callers: the client, the CLI and workers",
     "NatsTlsSettings": "TLS to NATS, for any process",
     "Tokens": "The api and `broker-config`",
+    "NextTokens": "The api and `broker-config`",
     "DatabaseSettings": "Every service",
     "ServerSettings": "Every service",
     "EngineSettings": "The engine",

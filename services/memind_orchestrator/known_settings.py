@@ -8,6 +8,7 @@ SETTINGS_CLASSES: tuple[type[settings.Settings], ...] = (
     settings.PersonSettings,
     settings.NatsTlsSettings,
     settings.Tokens,
+    settings.NextTokens,
     settings.DatabaseSettings,
     settings.ServerSettings,
     settings.EngineSettings,

@@ -11,6 +11,8 @@ from memind_schemas.errors import Refusal
 from memind_schemas.roles import ROLES, Caller, Role, check_role
 
 CALLER = web.RequestKey("caller", Caller)
+TOKEN_DIGEST = web.RequestKey("token_digest", str)
+"""The digest of the caller's bearer token, or of the token that opened their console session."""
 
 
 class Authenticator:
@@ -18,7 +20,12 @@ class Authenticator:
 
     def __init__(self, tokens: Tokens, database: Database) -> None:
         # Tokens are looked up by digest, so the lookup's timing reveals nothing about a token.
-        self._roles = {person.digest(tokens.of(role)): Caller(role) for role in ROLES}
+        self._roles = {
+            person.digest(token.value): Caller(role)
+            for role in ROLES
+            for token in tokens.held()
+            if token.owner == role
+        }
         self._database = database
 
     @web.middleware
@@ -28,7 +35,7 @@ class Authenticator:
         A person's token is looked up in the log on every request, so a revocation takes effect at once.
         """
         token = _bearer(request) or ""
-        digest = person.digest(token)
+        request[TOKEN_DIGEST] = digest = person.digest(token)
         if caller := self._roles.get(digest):
             request[CALLER] = caller
         elif name := person.name_in_token(token):

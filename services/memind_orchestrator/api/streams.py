@@ -6,7 +6,7 @@ from typing import Any
 
 from aiohttp import web
 
-from memind_orchestrator.api.access import Authenticator
+from memind_orchestrator.api.access import TOKEN_DIGEST, Authenticator
 from memind_orchestrator.api.credentials import Credentials
 from memind_orchestrator.api.sse import SseConnection, SseConnections
 from memind_orchestrator.client import Client
@@ -55,7 +55,7 @@ class FeedRoutes:
 
     async def follow(self, feed: feeds.Feed[Any], request: web.Request) -> web.StreamResponse:
         caller = Caller.from_subject_token(self._authenticator.require_role(request, feed.single.role))
-        check_token = await self._credentials.revocation_check(caller)
+        check_token = self._credentials.revocation_check(caller, request[TOKEN_DIGEST])
         query = decode_parameters(dict(request.query), StreamQuery)
         if not feed.key_field and query.key not in (None, feeds.CURRENT):
             raise Refusal("invalid_request", f'key: the {feed.name} stream has only "{feeds.CURRENT}"')

@@ -1,7 +1,7 @@
 """Writes and reads an export: a header, one line for each event, and a trailer. docs/audit.md has the format."""
 
 import asyncio
-from collections.abc import AsyncIterable, Awaitable, Callable, Collection, Iterator
+from collections.abc import AsyncIterable, Awaitable, Callable, Collection, Iterator, Sequence
 from functools import partial
 from hashlib import sha256
 from io import TextIOWrapper
@@ -13,6 +13,7 @@ from memind_domain import routing
 from memind_domain.log.replay import RawRow
 from memind_orchestrator.audit.entries import entry_of, row_of
 from memind_orchestrator.audit.results import IntegrityError
+from memind_orchestrator.runtime.terminal import printable_json
 from memind_schemas.audit import ExportEntry, ExportHeader, ExportTrailer
 from memind_schemas.codec import decoder, encode
 from memind_schemas.fields import MAX_MESSAGE_BYTES
@@ -22,7 +23,7 @@ PrivateBodies = Callable[[Collection[int]], Awaitable[dict[int, bytes]]]
 _MAX_LINE_LENGTH = 16 * MAX_MESSAGE_BYTES
 _PRIVATE_BATCH = 50  # each may be as large as a message
 
-_encode_lines = msgspec.json.Encoder().encode_lines
+_encoder = msgspec.json.Encoder()
 
 
 async def write(
@@ -32,7 +33,7 @@ async def write(
     read_private: PrivateBodies | None = None,
 ) -> int:
     """Write an export, and return how many events it has."""
-    seal, count, last = sha256(encode(header)), 0, 0
+    seal, count, last = sha256(printable_json(encode(header))), 0, 0
     file.write(_encode_lines([header]))
     async for batch in batches:
         chunk_size = _PRIVATE_BATCH if read_private else len(batch)
@@ -52,6 +53,10 @@ async def write(
         count += len(batch)
     file.write(_encode_lines([ExportTrailer(count, seal.hexdigest())]))
     return count
+
+
+def _encode_lines(items: Sequence[object]) -> bytes:
+    return printable_json(_encoder.encode_lines(items))
 
 
 def _may_include_private(row: RawRow, header: ExportHeader) -> bool:

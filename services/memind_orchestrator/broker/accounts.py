@@ -23,6 +23,8 @@ from memind_schemas.subjects import (
 
 _CORE = "MEMIND_CORE"
 
+_ONE_BLOCK = "# NATS keeps only the last `accounts` block. If you have one, use `broker-config --entries`.\n"
+
 _OWN_API, _IMPORTED_API = jetstream_prefix("service"), jetstream_prefix("admin")
 
 # The JetStream calls that a pull consumer of the projection stream needs. Portal's account exports them to
@@ -43,9 +45,22 @@ _STREAM_PERMISSIONS: dict[Role, tuple[str, ...]] = {
 
 def render(tokens: Tokens) -> str:
     """The `accounts` block of a nats-server configuration. It holds the tokens."""
+    return f"{_ONE_BLOCK}accounts: {_formatted(_accounts(tokens))}\n"
+
+
+def render_entries(tokens: Tokens) -> str:
+    """The same accounts without the block around them, for a configuration that has accounts already."""
+    return "".join(f"{name}: {_formatted(account)}\n" for name, account in _accounts(tokens).items())
+
+
+def _formatted(value: object) -> str:
+    return msgspec.json.format(msgspec.json.encode(value)).decode()
+
+
+def _accounts(tokens: Tokens) -> dict[str, dict[str, Any]]:
     accounts = {_account(role): _role_account(role, tokens) for role in ROLES}
     accounts[_CORE] = {
-        "users": [{"user": internal.CORE_USER, "password": tokens.of("internal")}],
+        "users": _users(internal.CORE_USER, "internal", tokens),
         "exports": [
             {"service": internal.intake_subject(role, ">"), "accounts": [_account(role)]} for role in ROLES
         ],
@@ -53,7 +68,7 @@ def render(tokens: Tokens) -> str:
 
     portal, admin = accounts[_account("service")], accounts[_account("admin")]
     portal["jetstream"] = "enabled"
-    portal["users"].append({"user": internal.STREAMS_USER, "password": tokens.of("internal")})
+    portal["users"] += _users(internal.STREAMS_USER, "internal", tokens)
     portal["exports"] = []
     for call in _STREAM_READ_CALLS:
         exported = f"{_OWN_API}.{call}"
@@ -62,7 +77,16 @@ def render(tokens: Tokens) -> str:
         )
         source = {"account": _account("service"), "subject": exported}
         admin["imports"].append({"service": source, "to": f"{_IMPORTED_API}.{call}"})
-    return f"accounts: {msgspec.json.format(msgspec.json.encode(accounts)).decode()}\n"
+    return accounts
+
+
+def _users(user: str, owner: str, tokens: Tokens, **options: object) -> list[dict[str, object]]:
+    """An entry for each valid token of `owner`."""
+    return [
+        {"user": internal.next_user(user) if token.is_next else user, "password": token.value, **options}
+        for token in tokens.held()
+        if token.owner == owner
+    ]
 
 
 def _account(role: Role) -> str:
@@ -81,6 +105,6 @@ def _role_account(role: Role, tokens: Tokens) -> dict[str, Any]:
     }
     commands_in = {"account": _CORE, "subject": internal.intake_subject(role, ">")}
     return {
-        "users": [{"user": role, "password": tokens.of(role), "permissions": permissions}],
+        "users": _users(role, role, tokens, permissions=permissions),
         "imports": [{"service": commands_in, "to": f"{COMMAND_PREFIX}.>"}],
     }

@@ -5,8 +5,9 @@ their callers had given up, and it never reports a wrong password.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from itertools import count
 from urllib.parse import urlsplit
 
@@ -15,7 +16,8 @@ from nats.aio.client import DEFAULT_PENDING_SIZE, NO_RESPONDERS_STATUS
 from nats.aio.client import Client as Nats
 from nats.aio.msg import Msg
 
-from memind_orchestrator.broker import tls
+from memind_orchestrator.broker import internal, tls
+from memind_orchestrator.settings import NatsTlsSettings, load_file
 from memind_schemas.errors import Refusal
 from memind_schemas.subjects import inbox_prefix
 
@@ -39,8 +41,9 @@ class Connection(Nats):
         self._reply_futures: dict[str, asyncio.Future[Msg | None]] = {}
 
     @property
-    def asks_for_certificate(self) -> bool:
-        return bool(self._server_info.get("tls_verify"))
+    def greeting(self) -> Mapping[str, object]:
+        """The server's INFO message, which is empty until it has arrived."""
+        return self._server_info
 
     async def send_request(
         self, subject: str, body: bytes, seconds: float, headers: dict[str, str] | None = None
@@ -102,22 +105,41 @@ async def connect(
     """Connect to one of the comma-separated servers in `url`. `closed` is set when the connection ends.
 
     With `backpressure`, a publish waits while the send buffer is full. Without it, the caller must bound the
-    buffer.
+    buffer. If `user` does not have this token, it is tried as the user's next token.
     """
+    connect_as = partial(_connect, url, user, token, closed, on_error, backpressure)
+    try:
+        return await connect_as(user)
+    except Refusal as refusal:
+        if refusal.code != "unauthorized" or user is None:
+            raise
+    return await connect_as(internal.next_user(user))
 
+
+async def _connect(
+    url: str,
+    user: str | None,
+    token: str | None,
+    closed: asyncio.Event | None,
+    on_error: Callable[[Exception], Awaitable[None]] | None,
+    backpressure: bool,
+    login: str | None,
+) -> Connection:
     async def on_close() -> None:
-        if closed:
+        if closed and is_open:
             closed.set()
 
     servers = [server.strip() for server in url.split(",")]
-    context = tls.context()
-    connection = Connection()
+    tls_settings = load_file(NatsTlsSettings, None)
+    context = tls.context(tls_settings)
+    connection, is_open = Connection(), False
     try:
         await connection.connect(
             servers,
-            user=user,
+            user=login,
             password=token,
             tls=context,
+            tls_handshake_first=tls_settings.nats_handshake_first,
             inbox_prefix=inbox_prefix(user or "anonymous"),
             allow_reconnect=False,
             max_reconnect_attempts=1,
@@ -138,8 +160,14 @@ async def connect(
         if "authorization violation" in str(error).lower():
             raise Refusal("unauthorized", f"NATS refused the token of the user {user}") from None
         addresses = ", ".join(urlsplit(server).netloc.rpartition("@")[2] for server in servers)
-        advice = tls.advice(error, asks_for_certificate=connection.asks_for_certificate)
+        advice = tls.advice(
+            error,
+            tls_settings,
+            wants_tls=context is not None or "tls://" in url.lower(),
+            greeting=connection.greeting,
+        )
         raise Refusal("unavailable", f"{unavailable(error).message} ({addresses}){advice}") from None
+    is_open = True
     return connection
 
 

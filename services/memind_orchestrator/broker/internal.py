@@ -12,6 +12,11 @@ METRICS_SUBJECT = "memind.metrics"
 """Answered by the engine, in Prometheus's text format."""
 
 
+def next_user(user: str) -> str:
+    """The user whose password is the next token of `user`. NATS allows one password for each user."""
+    return f"{user}-next"
+
+
 def intake_subject(actor: str, command: str) -> str:
     """The subject on which the engine receives a command. The broker or the api sets `actor`, not the caller."""
     return f"{INTAKE_PREFIX}.{actor}.{command}"

@@ -8,6 +8,8 @@ import click
 import msgspec
 from tabulate import tabulate
 
+from memind_orchestrator.runtime.terminal import printable_json
+
 
 def printable(text: str) -> str:
     """Escape what a terminal would act on or hide: control codes, bidirectional marks and unusual spaces."""
@@ -32,7 +34,7 @@ def cell(value: object) -> str:
 
 
 def json(value: object) -> None:
-    click.echo(msgspec.json.encode(value))
+    click.echo(printable_json(msgspec.json.encode(value)))
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -7,9 +7,9 @@ from email.utils import parsedate_to_datetime
 import aiohttp
 import msgspec
 
-from memind_orchestrator.doctor.configuration import token_setting
 from memind_orchestrator.doctor.findings import TIMEOUT_SECONDS, Finding, check_clock
 from memind_orchestrator.runtime import process
+from memind_orchestrator.settings import HeldToken
 from memind_schemas.errors import SETTING_PREFIX
 from memind_schemas.health import Health, Probe
 from memind_schemas.reads import GET_FLEET
@@ -22,7 +22,7 @@ _REMEDIES = {
 }
 
 
-async def check_api(url: str, tokens: dict[str, str]) -> AsyncIterator[Finding]:
+async def check_api(url: str, tokens: list[HeldToken]) -> AsyncIterator[Finding]:
     remedy = f"start `memind-orchestrator api`, or correct {SETTING_PREFIX}URL"
     try:
         async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(TIMEOUT_SECONDS)) as http:
@@ -34,9 +34,9 @@ async def check_api(url: str, tokens: dict[str, str]) -> AsyncIterator[Finding]:
                 yield check_clock("api:clock", parsedate_to_datetime(date), asked, process.now())
             for probe in health.probes:
                 yield _check_probe(probe)
-            for role in ROLES:
-                if role in tokens:
-                    yield await _check_token(http, url, role, tokens[role])
+            for token in tokens:
+                if token.owner in ROLES:
+                    yield await _check_token(http, url, token)
     except (aiohttp.ClientError, TimeoutError) as error:
         yield Finding("api", "failed", str(error) or "no answer in time", remedy)
     except msgspec.DecodeError:
@@ -50,10 +50,10 @@ def _check_probe(probe: Probe) -> Finding:
     return Finding(f"probe:{probe.name}", "failed", probe.detail, _REMEDIES.get(probe.name, start))
 
 
-async def _check_token(http: aiohttp.ClientSession, url: str, role: str, token: str) -> Finding:
-    headers = {"Authorization": f"Bearer {token}"}
+async def _check_token(http: aiohttp.ClientSession, url: str, token: HeldToken) -> Finding:
+    headers = {"Authorization": f"Bearer {token.value}"}
     async with http.get(url + GET_FLEET.path, headers=headers, allow_redirects=False) as response:
         if response.status == 401:
-            remedy = f"give {token_setting(role)} the value that the api has"
-            return Finding(f"api:{role}", "failed", "the api does not know this token", remedy)
-    return Finding(f"api:{role}", "ok", "the api knows this token")
+            remedy = f"give {token.setting} the value that the api has"
+            return Finding(f"api:{token.name}", "failed", "the api does not know this token", remedy)
+    return Finding(f"api:{token.name}", "ok", "the api knows this token")

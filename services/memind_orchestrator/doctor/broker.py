@@ -11,8 +11,8 @@ from nats.js.api import StorageType, StreamInfo
 from memind_orchestrator.broker import internal
 from memind_orchestrator.broker.connection import OUTAGES, connect, unavailable
 from memind_orchestrator.broker.streams import is_clustered
-from memind_orchestrator.doctor.configuration import token_setting
 from memind_orchestrator.doctor.findings import TIMEOUT_SECONDS, Finding
+from memind_orchestrator.settings import HeldToken
 from memind_schemas.commands import COMMANDS, RECORD_PORTAL_EVENT
 from memind_schemas.errors import SETTING_PREFIX, Refusal, SetupError
 from memind_schemas.fields import MAX_MESSAGE_BYTES
@@ -26,17 +26,17 @@ _RECONFIGURE = "give NATS what `memind-orchestrator broker-config` prints, and r
 _CREATED_BY = {PROJECTION_STREAM: "a projector", INGEST_STREAM: "the engine"}
 
 
-async def check_broker(url: str, tokens: dict[str, str], replicas: int | None) -> AsyncIterator[Finding]:
+async def check_broker(url: str, tokens: list[HeldToken], replicas: int | None) -> AsyncIterator[Finding]:
     yield (anonymous := await _check_anonymous_access(url))
     if anonymous.status != "ok":
         return
-    if "internal" in tokens:
-        tokens = {**tokens, internal.STREAMS_USER: tokens["internal"]}
+    logins = [(token.owner, token) for token in tokens]
+    logins += [(internal.STREAMS_USER, token) for token in tokens if token.owner == "internal"]
     async with AsyncExitStack() as opened:
-        accounts = await asyncio.gather(*(_log_in(opened, url, *login) for login in tokens.items()))
+        accounts = await asyncio.gather(*(_log_in(opened, url, *login) for login in logins))
         for finding, _ in accounts:
             yield finding
-        connections = {user: each for user, (_, each) in zip(tokens, accounts, strict=True) if each}
+        connections = {user: each for (user, _), (_, each) in zip(logins, accounts, strict=True) if each}
         if connections:
             yield _check_max_payload(next(iter(connections.values())))
         for name in _CREATED_BY:
@@ -44,7 +44,7 @@ async def check_broker(url: str, tokens: dict[str, str], replicas: int | None) -
             if user := next((user for user in readers if user in connections), None):
                 yield await _check_stream(connections[user], user, name, replicas)
             else:
-                yield Finding(f"stream:{name}", "skipped", f"needs {token_setting('service')}")
+                yield Finding(f"stream:{name}", "skipped", f"needs {SETTING_PREFIX}SERVICE_TOKEN")
 
 
 async def _check_anonymous_access(url: str) -> Finding:
@@ -60,18 +60,19 @@ async def _check_anonymous_access(url: str) -> Finding:
     return Finding("broker", "failed", "accepts connections without credentials", _RECONFIGURE)
 
 
-async def _log_in(opened: AsyncExitStack, url: str, user: str, token: str) -> tuple[Finding, Nats | None]:
+async def _log_in(
+    opened: AsyncExitStack, url: str, user: str, token: HeldToken
+) -> tuple[Finding, Nats | None]:
     """Connect as `user`, and check that each command of its role reaches the engine."""
-    check, errors = f"broker:{user}", []
+    check, errors = f"broker:{internal.next_user(user) if token.is_next else user}", []
 
     async def record_error(error: Exception) -> None:
         errors.append(str(error).lower())
 
     try:
-        connection = await connect(url, user, token, on_error=record_error)
+        connection = await connect(url, user, token.value, on_error=record_error)
     except Refusal as refusal:
-        setting = token_setting("internal" if user == internal.STREAMS_USER else user)
-        return Finding(check, "failed", refusal.message, f"correct {setting}, or {_RECONFIGURE}"), None
+        return Finding(check, "failed", refusal.message, f"correct {token.setting}, or {_RECONFIGURE}"), None
     opened.push_async_callback(connection.close)
 
     # Send each command a JSON array, which the engine refuses. Skip Portal's events: their refusals are recorded.

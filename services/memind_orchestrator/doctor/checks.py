@@ -24,10 +24,10 @@ async def run_checks(data_dir: Path | None) -> list[Finding]:
         remedy = f"run `memind-orchestrator up`, or set {SETTING_PREFIX}URL, NATS_URL or DATABASE_URL"
         return [*findings, Finding("deployment", "failed", "no address is configured", remedy)]
 
-    tokens = settings.tokens()
+    tokens = settings.held()
     parts = await asyncio.gather(
-        _collect(database.check_database(settings.database_url))
-        if settings.database_url
+        _collect(database.check_database(database_settings))
+        if (database_settings := settings.database())
         else _skipped("database", "DATABASE_URL"),
         _collect(broker.check_broker(settings.nats_url, tokens, settings.stream_replicas))
         if settings.nats_url

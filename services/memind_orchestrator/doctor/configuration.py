@@ -2,43 +2,42 @@
 
 from collections.abc import Iterator
 from difflib import get_close_matches
-from itertools import combinations
 from pathlib import Path
 
-from pydantic import Field, SecretStr, ValidationError
+from pydantic import Field, ValidationError
 
 from memind_orchestrator.doctor.findings import Finding
 from memind_orchestrator.known_settings import SETTINGS_CLASSES
 from memind_orchestrator.local import directory
 from memind_orchestrator.settings import (
-    MIN_TOKEN_LENGTH,
     ClientSettings,
+    DatabaseSettings,
     DatabaseUrl,
+    HeldToken,
+    NextTokens,
     Token,
     describe_error,
     env_file,
     from_environment,
+    token_faults,
 )
 from memind_schemas.errors import SETTING_PREFIX
-from memind_schemas.roles import ROLES
 
 
-class DoctorSettings(ClientSettings):
+class DoctorSettings(ClientSettings, NextTokens):
     """The addresses and credentials that the doctor uses. A check is skipped if its setting is missing."""
 
     database_url: DatabaseUrl | None = Field(None, repr=False)
+    statement_cache_size: int = DatabaseSettings.model_fields["statement_cache_size"].default
     internal_token: Token | None = None
     stream_replicas: int | None = None
 
-    def tokens(self) -> dict[str, str]:
-        held: dict[str, SecretStr | None] = {
-            user: getattr(self, f"{user}_token") for user in (*ROLES, "internal")
-        }
-        return {user: token.get_secret_value() for user, token in held.items() if token}
-
-
-def token_setting(user: str) -> str:
-    return f"{SETTING_PREFIX}{user.upper()}_TOKEN"
+    def database(self) -> DatabaseSettings | None:
+        if self.database_url is None:
+            return None
+        return DatabaseSettings.model_construct(
+            database_url=self.database_url, statement_cache_size=self.statement_cache_size
+        )
 
 
 def check_settings(data_dir: Path | None) -> list[Finding]:
@@ -71,13 +70,15 @@ def _unknown(given: list[str]) -> Iterator[Finding]:
             yield Finding("settings", "warning", f"{name} is not a setting, and has no effect", remedy)
 
 
-def check_tokens(tokens: dict[str, str]) -> list[Finding]:
-    faults = [
-        f"{token_setting(one)} and {token_setting(other)} are equal"
-        for one, other in combinations(tokens, 2)
-        if tokens[one] == tokens[other]
+def check_tokens(tokens: list[HeldToken]) -> list[Finding]:
+    findings = [
+        Finding("tokens", "failed", fault, "use `openssl rand -hex 32` for each")
+        for fault in token_faults(tokens)
     ]
-    faults += [f"{token_setting(user)} is short" for user in tokens if len(tokens[user]) < MIN_TOKEN_LENGTH]
-    if faults:
-        return [Finding("tokens", "failed", fault, "use `openssl rand -hex 32` for each") for fault in faults]
-    return [Finding("tokens", "ok" if tokens else "skipped", f"held for: {', '.join(tokens) or 'no role'}")]
+    findings += [
+        Finding("tokens", "warning", f"{token.setting} is set", "finish the rotation, and then remove it")
+        for token in tokens
+        if token.is_next
+    ]
+    owners = ", ".join(token.owner for token in tokens)
+    return findings or [Finding("tokens", "ok" if tokens else "skipped", f"held for: {owners or 'no role'}")]

@@ -100,7 +100,7 @@ class Projector:
 
     async def _fold_and_publish(self, health: HealthResponder) -> None:
         async with self._database.connection() as db:
-            await checkpoints.evict_predecessor(db)
+            await checkpoints.evict_predecessor(db, self._database.application_name)
         await rebuilding.prepare(self._database, self._projection)
         async with background(self._publisher.run()) if self._publisher else nullcontext():
             await self._fold_forever(health)

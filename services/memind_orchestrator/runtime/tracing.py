@@ -1,6 +1,6 @@
 """Distributed tracing from the caller to the worker, propagated by the W3C `traceparent` header.
 
-The OpenTelemetry SDK is imported only if a service has an OTLP endpoint. Spans name commands, routes and
+The OpenTelemetry SDK is imported only if a service exports spans. Spans name commands, routes and
 outcomes, never a task's content.
 """
 
@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Literal
 
+import structlog
 from opentelemetry.trace import (
     Span,
     SpanKind,
@@ -23,23 +24,51 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 HEADER = "traceparent"
 
 _ENDPOINTS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
+_PROTOCOLS = ("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL")
 
 _tracer: Tracer | None = None
 
 
 def configure(service: str) -> None:
-    """Export spans over OTLP/HTTP if the standard `OTEL_*` variables name an endpoint."""
+    """Export spans over OTLP/HTTP if the standard `OTEL_*` variables ask for it."""
     global _tracer
-    if not any(map(os.environ.get, _ENDPOINTS)):
+    if not _is_export_wanted():
         return
     from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-    from opentelemetry.sdk.resources import Resource
+    from opentelemetry.sdk.resources import OTELResourceDetector, Resource
     from opentelemetry.sdk.trace import TracerProvider
     from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
-    provider = TracerProvider(resource=Resource.create({"service.name": f"memind-{service}"}))
+    # `create` lets its argument override the environment, so the environment is merged in again.
+    resource = Resource.create({"service.name": f"memind-{service}"}).merge(OTELResourceDetector().detect())
+    provider = TracerProvider(resource=resource)
     provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
     _tracer = provider.get_tracer("memind_orchestrator")
+
+
+def _is_export_wanted() -> bool:
+    """As OpenTelemetry's specification says, a value that is not supported is logged and ignored."""
+    if _variable("OTEL_SDK_DISABLED") == "true":
+        return False
+    exporters = {name.strip() for name in _variable("OTEL_TRACES_EXPORTER").split(",")} - {""}
+    if exporters - {"otlp", "none"}:
+        _log_unsupported("OTEL_TRACES_EXPORTER", "otlp, none")
+    if not ("otlp" in exporters if exporters else any(map(_variable, _ENDPOINTS))):
+        return False
+    protocol = next(filter(_variable, _PROTOCOLS), None)
+    if protocol and _variable(protocol) != "http/protobuf":
+        _log_unsupported(protocol, "http/protobuf")
+    return True
+
+
+def _variable(name: str) -> str:
+    return os.environ.get(name, "").strip().lower()
+
+
+def _log_unsupported(name: str, supported: str) -> None:
+    structlog.get_logger().warning(
+        "setting_unsupported", name=name, value=_variable(name), supported=supported
+    )
 
 
 def is_enabled() -> bool:

@@ -1,12 +1,12 @@
 """Settings: what people set in the environment, or in the `env` file of a data directory."""
 
 from memind_orchestrator.settings.classes import (
-    MIN_TOKEN_LENGTH,
     ApiSettings,
     ClientSettings,
     DatabaseSettings,
     EngineSettings,
     NatsTlsSettings,
+    NextTokens,
     PersonSettings,
     ProjectorSettings,
     ServerSettings,
@@ -23,6 +23,7 @@ from memind_orchestrator.settings.loading import (
     load_file,
 )
 from memind_orchestrator.settings.readiness import ReadinessSettings
+from memind_orchestrator.settings.tokens import MIN_TOKEN_LENGTH, HeldToken, token_faults
 
 __all__ = [
     "MIN_TOKEN_LENGTH",
@@ -32,9 +33,11 @@ __all__ = [
     "DatabaseSettings",
     "DatabaseUrl",
     "EngineSettings",
+    "HeldToken",
     "HttpUrl",
     "NatsTlsSettings",
     "NatsUrl",
+    "NextTokens",
     "PersonSettings",
     "ProjectorSettings",
     "ReadinessSettings",
@@ -48,4 +51,5 @@ __all__ = [
     "from_environment",
     "load",
     "load_file",
+    "token_faults",
 ]

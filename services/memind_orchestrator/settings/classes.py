@@ -1,6 +1,5 @@
 """The settings of the client and of each service. The docstrings of the fields become docs/settings.md."""
 
-from itertools import combinations
 from typing import Annotated, Any, Self
 
 from msgspec import UNSET
@@ -24,12 +23,11 @@ from memind_orchestrator.settings.fields import (
     split_lower,
 )
 from memind_orchestrator.settings.readiness import ReadinessSettings
+from memind_orchestrator.settings.tokens import HeldToken, token_faults
 from memind_schemas.errors import SETTING_PREFIX
 from memind_schemas.plan.cells import Cell, Cells, JexlTransform
 from memind_schemas.roles import ROLES, Role
 from memind_schemas.routing import GatesConfigured, UserIds
-
-MIN_TOKEN_LENGTH = 16
 
 _DEFAULT_GATES = GatesConfigured()
 
@@ -90,6 +88,8 @@ class NatsTlsSettings(Settings):
     """A client certificate, for a broker that asks for one."""
     nats_key_file: File | None = None
     """The client certificate's unencrypted key, unless the certificate's file includes it."""
+    nats_handshake_first: bool = False
+    """Start TLS before the broker's greeting, as a broker with `handshake_first` or a TLS proxy needs."""
 
     @model_validator(mode="after")
     def _key_needs_certificate(self) -> Self:
@@ -98,7 +98,31 @@ class NatsTlsSettings(Settings):
         return self
 
 
-class Tokens(Settings):
+class NextTokens(Settings):
+    """A second valid token for each role, so that its callers can change over one by one."""
+
+    service_next_token: Token | None = None
+    """Valid beside `SERVICE_TOKEN`, during a [rotation](operations.md#rotating-a-token)."""
+    worker_next_token: Token | None = None
+    """Valid beside `WORKER_TOKEN`."""
+    agent_next_token: Token | None = None
+    """Valid beside `AGENT_TOKEN`."""
+    admin_next_token: Token | None = None
+    """Valid beside `ADMIN_TOKEN`."""
+    internal_next_token: Token | None = None
+    """Valid beside `INTERNAL_TOKEN`."""
+
+    def held(self) -> list[HeldToken]:
+        """The tokens that are set, current and next."""
+        return [
+            HeldToken(owner, is_next, token.get_secret_value())
+            for owner in (*ROLES, "internal")
+            for is_next in (False, True)
+            if (token := getattr(self, f"{owner}_next_token" if is_next else f"{owner}_token", None))
+        ]
+
+
+class Tokens(NextTokens):
     """Every role's token, and the one that the services use among themselves."""
 
     service_token: Token
@@ -114,13 +138,8 @@ class Tokens(Settings):
 
     @model_validator(mode="after")
     def _distinct_and_long(self) -> Self:
-        names = {user: f"{SETTING_PREFIX}{user.upper()}_TOKEN" for user in (*ROLES, "internal")}
-        for one, other in combinations(names, 2):
-            if self.of(one) == self.of(other):
-                raise ValueError(f"{names[one]} and {names[other]} are equal; give each role its own token")
-        for user, name in names.items():
-            if len(self.of(user)) < MIN_TOKEN_LENGTH:
-                raise ValueError(f"{name} is too easy to guess; use at least {MIN_TOKEN_LENGTH} characters")
+        if faults := token_faults(self.held()):
+            raise ValueError(faults[0])
         return self
 
 

@@ -48,9 +48,22 @@ def _check_parameters(url: str) -> str:
     query = url.partition("?")[2]
     if query and not all("=" in parameter for parameter in query.split("&")):
         raise ValueError("write each parameter after the ? as name=value")
-    for name, file in parse_qsl(query):
+    parameters = dict(parse_qsl(query))
+    if parameters.get("sslrootcert") == "system":
+        del parameters["sslrootcert"]
+        if parameters.get("sslmode", "verify-full") != "verify-full":
+            raise ValueError("sslrootcert=system needs sslmode=verify-full")
+    for name, value in parameters.items():
         if name in ("sslrootcert", "sslcert", "sslkey"):
-            _check_readable(Path(file))
+            _check_readable(Path(value))
+        # Ignoring these would make the connection less secure than the URL says.
+        if name == "require_auth" or (name in ("channel_binding", "gssencmode") and value == "require"):
+            raise ValueError(
+                f"the driver cannot enforce {name}; remove it, and authenticate the server with "
+                "sslmode=verify-full&sslrootcert=system, or your authority's file"
+            )
+        if name == "connect_timeout" and not re.fullmatch("-?[0-9]{1,9}", value):
+            raise ValueError("connect_timeout must be a whole number of seconds")
     return url
 
 

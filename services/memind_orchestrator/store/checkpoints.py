@@ -18,7 +18,7 @@ update memind_orchestrator.projectors set lease_until = '-infinity' where name =
 """
 _EVICT = """
 select pg_terminate_backend(pid) from pg_stat_activity
-where datname = current_database() and application_name = current_setting('application_name')
+where datname = current_database() and usename = session_user and application_name = $2
   and xact_start < clock_timestamp() - $1::interval and pid <> pg_backend_pid()
 """
 _IS_LEASED = "select lease_until > clock_timestamp() from memind_orchestrator.projectors where name = $1"
@@ -70,12 +70,13 @@ async def acquire_lease(db: Connection, name: str, holder: UUID) -> bool:
     return bool(await db.fetchval(_ACQUIRE_LEASE, name, holder, LEASE))
 
 
-async def evict_predecessor(db: Connection) -> None:
+async def evict_predecessor(db: Connection, application_name: str) -> None:
     """Terminate any transaction that the previous leader left open.
 
-    No timeout ends a transaction whose client froze while PostgreSQL was sending it rows.
+    No timeout ends a transaction whose client froze while PostgreSQL was sending it rows. The name is not
+    read from this session, because a pooler may give every application's sessions the same one.
     """
-    await db.execute(_EVICT, LEASE / 2)
+    await db.execute(_EVICT, LEASE / 2, application_name)
 
 
 async def is_leased(db: Connection, name: str) -> bool:

@@ -3,13 +3,14 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Self
+from typing import Any, Self
 
 import asyncpg
 
 from memind_orchestrator.settings import DatabaseSettings
+from memind_orchestrator.store.connecting import Connector
 from memind_projections.projection import Connection
-from memind_schemas.errors import Refusal
+from memind_schemas.errors import SETTING_PREFIX, Refusal
 
 DEADLINE_SECONDS = 10.0
 
@@ -25,29 +26,40 @@ _OUTAGES = (
     asyncpg.InvalidTransactionStateError,  # a standby that is not promoted yet is read-only
     asyncpg.InvalidAuthorizationSpecificationError,
     asyncpg.InvalidCatalogNameError,
+    asyncpg.LockNotAvailableError,  # the role has a `lock_timeout`
     asyncpg.UndefinedTableError,  # not migrated yet, or a read model is being made
 )
 
-# A cached plan is kept while its table grows. A sequential scan that was planned for an empty table would later
-# run on a large one.
-_FOR_CACHED_PLANS = {"enable_seqscan": "off", "jit": "off"}
+_POOLER_ERRORS = (asyncpg.DuplicatePreparedStatementError, asyncpg.InvalidSQLStatementNameError)
 
-# The timeout releases the locks of a frozen process, so that its standby can take over.
-_BEGIN = "begin{}; set local idle_in_transaction_session_timeout = '5s'"
+POOLER_ADVICE = f"behind a pooler in transaction mode, set {SETTING_PREFIX}STATEMENT_CACHE_SIZE=0"
+
+# A cached plan is kept while its table grows. A sequential scan that was planned for an empty table would later
+# run on a large one. These are not start-up parameters, because PgBouncer refuses those that it does not know.
+_FOR_CACHED_PLANS = "set enable_seqscan = off; set jit = off"
+
+# The timeout releases the locks of a frozen process, so that its standby can take over. The name lets that
+# standby find the transaction, even if a pooler has renamed the session.
+_BEGIN = """
+begin isolation level {isolation};
+set local idle_in_transaction_session_timeout = '5s';
+set local application_name = '{name}'
+"""
 
 
 class Database:
-    """A pool that connects on demand. It keeps no session state, so it works through PgBouncer."""
+    """A pool that connects on demand. Without a statement cache, it keeps no session state."""
 
     def __init__(self, settings: DatabaseSettings, name: str, size: int = 2) -> None:
-        planning = _FOR_CACHED_PLANS if settings.statement_cache_size else {}
+        self.application_name = f"memind-{name}"
         self._pool = asyncpg.create_pool(
-            settings.database_url,
+            connect=Connector(settings.database_url).connect,
             min_size=0,
             max_size=size,
+            init=_prepare_for_cached_plans if settings.statement_cache_size else None,
             reset=_nothing_to_reset,
             statement_cache_size=settings.statement_cache_size,
-            server_settings={"application_name": f"memind-{name}", **planning},
+            server_settings={"application_name": self.application_name},
         )
 
     async def __aenter__(self) -> Self:
@@ -74,6 +86,15 @@ class Database:
                     await self._pool.release(db)
         except TimeoutError:
             raise Refusal("unavailable", f"PostgreSQL did not answer within {seconds:g} s") from None
+        except asyncpg.InsufficientPrivilegeError as error:
+            advice = (
+                "the user needs the CREATE right on the database, and must own the schema memind_orchestrator"
+            )
+            raise Refusal("unavailable", f"PostgreSQL: {error}; {advice}") from error
+        except _POOLER_ERRORS as error:
+            raise Refusal(
+                "unavailable", f"PostgreSQL: a prepared statement was lost; {POOLER_ADVICE}"
+            ) from error
         except _OUTAGES as error:
             raise Refusal("unavailable", f"PostgreSQL: {error}") from error
 
@@ -85,7 +106,8 @@ class Database:
 
         With `durable=False` the commit does not wait for the disk, which suits data that can be derived again.
         """
-        begin = _BEGIN.format(" isolation level repeatable read" if repeatable_read else "")
+        isolation = "repeatable read" if repeatable_read else "read committed"
+        begin = _BEGIN.format(isolation=isolation, name=self.application_name)
         async with self.connection(seconds) as db:
             await db.execute(begin if durable else f"{begin}; set local synchronous_commit = off")
             try:
@@ -94,6 +116,10 @@ class Database:
                 await db.execute("rollback")
                 raise
             await db.execute("commit")
+
+
+async def _prepare_for_cached_plans(db: "asyncpg.Connection[Any]") -> None:
+    await db.execute(_FOR_CACHED_PLANS)
 
 
 async def _nothing_to_reset(db: object) -> None:

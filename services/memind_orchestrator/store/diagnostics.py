@@ -8,8 +8,11 @@ from memind_projections.projection import Connection
 _SERVER = "select current_setting('server_version_num')::integer / 10000, pg_is_in_recovery()"
 _SETTINGS = "select name, current_setting(name) from unnest($1::text[]) as name"
 _CLOCK = "select clock_timestamp()"
-_HAS_MIGRATIONS = "select to_regclass('memind_orchestrator.migrations') is not null"
-_MIGRATIONS = "select name from memind_orchestrator.migrations"
+_RIGHTS = """
+select current_user, current_database(), has_database_privilege(current_database(), 'create'),
+       (select has_schema_privilege(oid, 'create') from pg_namespace where nspname = 'memind_orchestrator')
+"""
+_BACKEND = "select pg_backend_pid()"
 _TRIGGER_ENABLED = (
     "select tgenabled in ('O', 'A') from pg_trigger where tgname = $1 and tgrelid = to_regclass($2)"
 )
@@ -18,10 +21,20 @@ _EVENT_AGE = """
 select extract(epoch from clock_timestamp() - time)::float from memind_orchestrator.events where position = $1
 """
 
+_BACKEND_SAMPLES = 3
+
 
 class Server(NamedTuple):
     major_version: int
     is_standby: bool
+
+
+class Rights(NamedTuple):
+    user: str
+    database: str
+    may_create_schemas: bool
+    may_create_tables: bool | None
+    """In the schema `memind_orchestrator`. None if it does not exist."""
 
 
 class WriterState(NamedTuple):
@@ -45,10 +58,18 @@ async def clock(db: Connection) -> datetime:
     return time
 
 
-async def applied_migrations(db: Connection) -> set[str]:
-    return (
-        {row["name"] for row in await db.fetch(_MIGRATIONS)} if await db.fetchval(_HAS_MIGRATIONS) else set()
-    )
+async def rights(db: Connection) -> Rights:
+    (row,) = await db.fetch(_RIGHTS)
+    return Rights(*row)
+
+
+async def share_a_backend(one: Connection, other: Connection) -> bool:
+    """Whether a pooler in transaction mode was seen to share or swap these connections' server processes."""
+    seen: list[set[int]] = [set(), set()]
+    for _ in range(_BACKEND_SAMPLES):
+        for db, backends in zip((one, other), seen, strict=True):
+            backends.add(await db.fetchval(_BACKEND))
+    return len(seen[0]) > 1 or bool(seen[0] & seen[1])
 
 
 async def is_trigger_enabled(db: Connection, trigger: str, table: str) -> bool | None:

@@ -13,7 +13,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from memind_orchestrator.api import responses
-from memind_orchestrator.api.access import CALLER, Authenticator
+from memind_orchestrator.api.access import CALLER, TOKEN_DIGEST, Authenticator
 from memind_orchestrator.api.console import files
 from memind_orchestrator.api.console.sessions import LIFETIME, Sessions
 from memind_orchestrator.api.sse import SseConnection, SseConnections
@@ -84,7 +84,7 @@ class Console:
         parent.add_subapp(PATH, app)
 
     async def _in_session(self, handler: Handler, request: web.Request) -> web.StreamResponse:
-        request[CALLER] = await self._sessions.caller(_cookie(request))
+        request[CALLER], request[TOKEN_DIGEST] = await self._sessions.find(_cookie(request))
         return await handler(request)
 
     async def _log_in(self, request: web.Request) -> web.Response:
@@ -92,7 +92,7 @@ class Console:
         response = await self._describe(request)
         response.set_cookie(
             COOKIE,
-            await self._sessions.open(request[CALLER]),
+            await self._sessions.open(request[CALLER], request[TOKEN_DIGEST]),
             max_age=int(LIFETIME.total_seconds()),
             path=PATH,
             httponly=True,
@@ -128,7 +128,7 @@ class Console:
                 await asyncio.sleep(POLL_SECONDS)
 
         async def keepalive(connection: SseConnection) -> None:
-            await self._sessions.caller(_cookie(request))
+            await self._sessions.find(_cookie(request))
             await connection.send("beat", {})
 
         return await self._connections.serve(request, watch, keepalive)

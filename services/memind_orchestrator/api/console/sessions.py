@@ -20,40 +20,38 @@ _COOKIE = re.compile(r"([0-9a-f]{64})\.((?:[2-7][0-9a-f]){1,128})")
 class Sessions:
     """Opens, checks and closes sessions.
 
-    A session is stored under a hash of its cookie and the caller's current token, so revoking the token ends it.
+    A session is stored under a hash of its cookie and the token that opened it, so it ends with that token.
     """
 
     def __init__(self, database: Database, credentials: Credentials) -> None:
         self._database = database
         self._credentials = credentials
 
-    async def open(self, caller: Caller) -> str:
+    async def open(self, caller: Caller, token_digest: str) -> str:
         """Start a session and return its cookie."""
         cookie = f"{secrets.token_hex(32)}.{caller.token.encode().hex()}"
-        _, key = await self._parse(cookie)
         async with self._database.connection() as db:
-            await console_sessions.add(db, key, LIFETIME)
+            await console_sessions.add(db, _key(cookie, token_digest), LIFETIME)
         return cookie
 
-    async def caller(self, cookie: str) -> Caller:
-        caller, key = await self._parse(cookie)
-        async with self._database.connection() as db:
-            if await console_sessions.is_open(db, key):
-                return caller
-        raise _no_session()
-
     async def close(self, cookie: str) -> None:
-        _, key = await self._parse(cookie)
+        _, digest = await self.find(cookie)
         async with self._database.connection() as db:
-            await console_sessions.remove(db, key)
+            await console_sessions.remove(db, _key(cookie, digest))
 
-    async def _parse(self, cookie: str) -> tuple[Caller, bytes]:
-        """Return the caller that the cookie names, and the session's key in the store."""
+    async def find(self, cookie: str) -> tuple[Caller, str]:
+        """Return the caller of an open session, and the digest of the token that opened it."""
         if parts := _COOKIE.fullmatch(cookie):
             caller = Caller.from_subject_token(bytes.fromhex(parts[2]).decode())
-            if digest := await self._credentials.digest(caller):
-                return caller, hashlib.sha256(f"{cookie}.{digest}".encode()).digest()
+            for digest in await self._credentials.digests(caller):
+                async with self._database.connection() as db:
+                    if await console_sessions.is_open(db, _key(cookie, digest)):
+                        return caller, digest
         raise _no_session()
+
+
+def _key(cookie: str, token_digest: str) -> bytes:
+    return hashlib.sha256(f"{cookie}.{token_digest}".encode()).digest()
 
 
 def _no_session() -> Refusal:

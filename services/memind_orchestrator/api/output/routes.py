@@ -6,7 +6,7 @@ from functools import partial
 from aiohttp import web
 
 from memind_orchestrator.api import responses
-from memind_orchestrator.api.access import Authenticator
+from memind_orchestrator.api.access import TOKEN_DIGEST, Authenticator
 from memind_orchestrator.api.credentials import Credentials
 from memind_orchestrator.api.leases import send_under_lease
 from memind_orchestrator.api.output.changes import JobChanges
@@ -65,7 +65,7 @@ class OutputRoutes:
 
     async def _follow(self, request: web.Request) -> web.StreamResponse:
         caller = Caller.from_subject_token(self._authenticator.require_role(request, "service"))
-        check_token = await self._credentials.revocation_check(caller)
+        check_token = self._credentials.revocation_check(caller, request[TOKEN_DIGEST])
         query = decode_parameters({**request.query, **request.match_info}, FollowOutput)
         # A client reconnects with its original URL, so the header is newer than the query's cursor.
         after = request.headers.get("Last-Event-ID") or query.cursor

@@ -10,7 +10,11 @@ from memind_orchestrator.cli.options import data_dir_option
 
 
 @click.command("broker-config")
+@click.option(
+    "--entries", is_flag=True, help="Print only the entries, to include in an `accounts` block that you have."
+)
 @data_dir_option
-def broker_config(data_dir: Path | None) -> None:
+def broker_config(entries: bool, data_dir: Path | None) -> None:
     """Print the accounts and permissions for a NATS server of your own. The output includes the tokens."""
-    click.echo(accounts.render(settings.load(settings.Tokens, data_dir)), nl=False)
+    render = accounts.render_entries if entries else accounts.render
+    click.echo(render(settings.load(settings.Tokens, data_dir)), nl=False)
