@@ -56,6 +56,16 @@ def decode(body: bytes, kind: type[T]) -> T:
     return request
 
 
+def count_values(body: bytes) -> int:
+    """About how many values compact JSON holds. It is not parsed, so commas and brackets in text count too."""
+    return 1 + body.count(b",") + body.count(b"[") + body.count(b"{")
+
+
+def decoded_size(body: bytes) -> int:
+    """An estimate of the memory that JSON takes once decoded. Small containers take far more than their text."""
+    return len(body) + 64 * count_values(body) if len(body) > 4096 else len(body)
+
+
 def _depth(valid_json: bytes) -> int:
     brackets = _STRING.sub(b"", valid_json).translate(None, _NOT_BRACKETS)
     return max(accumulate(map(_DEPTH_CHANGE.__getitem__, brackets)), default=0)

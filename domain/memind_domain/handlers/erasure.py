@@ -1,28 +1,33 @@
-"""Handlers for deletions. They record tombstones, and the database then erases each stream's earlier bodies."""
+"""Handlers for deletions. They record tombstones, and the database then erases each stream's earlier bodies.
+
+A deletion may read and erase a great deal. So the engine runs its handler off the writer's loop, on the public
+parts of events, and gives the writer the tombstones a few at a time, as `AppendTombstones`.
+"""
+
+from typing import Any
 
 from memind_domain import job, run
 from memind_domain.handlers.handler import Handler, Handlers
-from memind_domain.handlers.plans import plan_stream
+from memind_domain.handlers.plans import AppendResult, plan_stream
 from memind_domain.handlers.unit_of_work import UnitOfWork
-from memind_domain.log.stream import has_state
+from memind_domain.log.stream import Stream, has_state
 from memind_domain.plan import state as plans
 from memind_domain.plan.execution import state as execution
 from memind_domain.run import Run, result
 from memind_schemas.base import Record, Request
-from memind_schemas.erasure import DeleteReply, DeleteRun, Erased, PurgeReply
+from memind_schemas.erasure import DeleteReply, DeleteRun, Erased
 from memind_schemas.errors import Refusal
 from memind_schemas.plan.requests import DeletePlan
+from memind_schemas.stored import RecordedEvent
 
-_MAX_PLAN_RUNS_PER_COMMAND = 25
-"""Erasing a plan run loads a job for each of its steps. A purge leaves the excess for its next call."""
+_MAX_PLAN_RUNS_PER_COMMAND = 1
+"""Erasing a plan run loads a job for each of its steps. The others are left for the next command."""
 
 
 class EraseRuns(Request):
-    """Internal command: erase the runs that a purge or a retention sweep found, off the writer's loop."""
+    """Internal command: erase the runs that a purge or a retention sweep found."""
 
     run_ids: list[str]
-    matched: int
-    apply: bool
     cause: str
 
 
@@ -30,6 +35,34 @@ class EraseEvidence(Request):
     """Internal command: erase evidence streams that are older than every reporting window."""
 
     streams: list[str]
+
+
+class AppendTombstones(Request):
+    """Internal command: append tombstones, unless one of their streams has changed since they were decided."""
+
+    tombstones: list[RecordedEvent]
+
+
+def append_tombstones(request: AppendTombstones, uow: UnitOfWork) -> AppendResult:
+    uow.require(*(each.stream for each in request.tombstones))
+    for each in request.tombstones:
+        stream = uow.find_any(each.stream)
+        if stream is None or stream.sequence + 1 != each.sequence:
+            return AppendResult(False, uow.position)
+    for each in request.tombstones:
+        assert isinstance(each.event, Erased)
+        uow.erase(each.stream, each.event)
+    return AppendResult(True, uow.position)
+
+
+def must_commit_with_next(name: str, stream: Stream[Any] | None) -> bool:
+    """Whether a stream must be erased in the same commit as its run, which cannot be read without it.
+
+    Only the jobs of a plan's steps may go earlier. A deletion that is sent again erases whatever is left.
+    """
+    if name.startswith(job.KIND.prefix):
+        return not (has_state(stream, job.Job) and stream.state.dispatch.step)
+    return name.startswith((execution.KIND.prefix, run.ADMISSION_KIND.prefix, result.KIND.prefix))
 
 
 def delete(request: DeleteRun, uow: UnitOfWork) -> DeleteReply:
@@ -50,6 +83,7 @@ def delete_plan(request: DeletePlan, uow: UnitOfWork) -> DeleteReply:
     if (stream := uow.find(name)) and isinstance(stream.state, Erased):
         return DeleteReply(False, uow.position)
     plan = plans.existing(stream).state
+    uow.require(*map(run.stream_of, plan.run_ids))
     for run_id in plan.run_ids:
         delete(DeleteRun(run_id), uow)
     facts = {
@@ -60,11 +94,9 @@ def delete_plan(request: DeletePlan, uow: UnitOfWork) -> DeleteReply:
     return DeleteReply(True, uow.position)
 
 
-def erase_runs(request: EraseRuns, uow: UnitOfWork) -> PurgeReply:
-    if not request.apply:
-        return PurgeReply(False, request.matched, 0, request.run_ids, uow.position)
-    deleted = _erase_runs(request.run_ids, request.cause, uow)
-    return PurgeReply(True, request.matched, len(deleted), deleted, uow.position)
+def erase_runs(request: EraseRuns, uow: UnitOfWork) -> Record:
+    _erase_runs(request.run_ids, request.cause, uow)
+    return Record()
 
 
 def erase_evidence(request: EraseEvidence, uow: UnitOfWork) -> Record:
@@ -91,7 +123,8 @@ def _erase_runs(run_ids: list[str], cause: str, uow: UnitOfWork) -> list[str]:
     uow.require(*(name for names in dependents.values() for name in names))
     for run_id, state in ended.items():
         for name in dependents[run_id]:
-            uow.erase(name, Erased(cause, {}))
+            if not has_state(uow.find_any(name), Erased):
+                uow.erase(name, Erased(cause, {}))
         uow.erase(run.stream_of(run_id), run.erase(state, cause))
     return list(ended)
 
@@ -113,8 +146,7 @@ def _dependent_streams(run_id: str, state: Run, uow: UnitOfWork) -> list[str]:
 HANDLERS: Handlers = {
     DeleteRun: Handler(delete, lambda request: [run.stream_of(request.run_id)]),
     DeletePlan: Handler(delete_plan, plan_stream),
-    EraseRuns: Handler(
-        erase_runs, lambda request: map(run.stream_of, request.run_ids if request.apply else ())
-    ),
+    AppendTombstones: Handler(append_tombstones),
+    EraseRuns: Handler(erase_runs, lambda request: map(run.stream_of, request.run_ids)),
     EraseEvidence: Handler(erase_evidence, lambda request: request.streams),
 }

@@ -2,17 +2,21 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
-from memind_domain import job
 from memind_domain.handlers.unit_of_work import UnitOfWork
 from memind_domain.log.stream import Stream
 from memind_schemas.base import Record
 
 RequestT = TypeVar("RequestT")
 
-ANY_JOB = job.KIND.prefix
-"""Wake key for long polls that wait on any job or hold. Every other wake key is a stream's name."""
+
+class JobFilter(NamedTuple):
+    """The wake key of a claim: the jobs that it could lease."""
+
+    executors: tuple[str, ...]
+    workspaces: tuple[str, ...]
+    """Aliases and patterns."""
 
 
 class DeferredReply(Record):
@@ -25,11 +29,12 @@ class DeferredReply(Record):
 class LongPoll(Record):
     """A reply that the engine holds back for up to `wait_ms`, in the hope of a better one.
 
-    The command is handled again whenever `wake_key` changes. `reply` is sent if the time runs out.
+    The command is handled again when the stream `wake_key` changes, or when a job that matches it is offered.
+    `reply` is sent if the time runs out.
     """
 
     reply: Record
-    wake_key: str
+    wake_key: str | JobFilter
     wait_ms: int
     identity: object = None
     """A newer long poll with the same identity ends this one."""

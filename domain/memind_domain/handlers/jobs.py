@@ -10,7 +10,7 @@ from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 
 from memind_domain import job, run
-from memind_domain.handlers.handler import ANY_JOB, DeferredReply, Handler, Handlers, LongPoll
+from memind_domain.handlers.handler import DeferredReply, Handler, Handlers, JobFilter, LongPoll
 from memind_domain.handlers.job_transitions import apply_gates, transition_job
 from memind_domain.handlers.plan_runs import execution_of
 from memind_domain.handlers.unit_of_work import UnitOfWork
@@ -68,6 +68,7 @@ def heartbeat(request: workers.Heartbeat, uow: UnitOfWork) -> workers.HeartbeatR
         healthy_until,
         request.storages,
     )
+    uow.engine.workers.check_room(uow.heartbeat, uow.now)
     unapplied = tuple(islice(_unapplied_for(uow.heartbeat, uow), _MAX_UNAPPLIED_PER_HEARTBEAT))
     return workers.HeartbeatReply(cancel, lost, timeout_ms // 6, uow.position, unapplied)
 
@@ -96,7 +97,8 @@ def claim(request: workers.ClaimJobs, uow: UnitOfWork) -> DeferredReply | LongPo
         _lease_jobs(request, uow)
     )
     if not streams:
-        return LongPoll(workers.ClaimReply([], uow.position), ANY_JOB, request.wait_ms, identity)
+        wanted = JobFilter(request.executors, ("*",) if request.workspaces is None else request.workspaces)
+        return LongPoll(workers.ClaimReply([], uow.position), wanted, request.wait_ms, identity)
     leased = [
         _LeasedJob(stream, uow.get(run.stream_of(stream.state.run_id)).state, _step_of(stream.state, uow))
         for stream in streams

@@ -15,7 +15,7 @@ from memind_domain.plan.fields import strict_violations
 from memind_domain.plan.freeze.validation import Validation
 from memind_domain.plan.quoting import choices, quote_name
 from memind_domain.plan.state import Plan
-from memind_schemas.codec import encode
+from memind_schemas.codec import count_values, encode
 from memind_schemas.errors import Refusal
 from memind_schemas.execution import PlanInvocation
 from memind_schemas.plan.content import Content
@@ -41,11 +41,15 @@ from memind_schemas.plan.values import check_json
 
 MAX_OPS = 10_000
 MAX_OPS_BYTES = 8 * 1024 * 1024
+MAX_OPS_VALUES = 400_000
+"""A small JSON value takes many times its text in memory, so values are limited as well as bytes."""
+MAX_FREEZES = 100
+"""Each freeze stores a copy of the plan."""
 
 
 def create(existing: Plan | None, plan_id: str, origin: Origin) -> list[PlanEvent]:
     if existing is None:
-        _check_size(len(origin.ops), len(encode(origin.ops)))
+        _check_size(Plan(plan_id, 0, None), origin.ops)
         return [PlanCreated(plan_id, len(origin.ops), origin.provenance.lineage, origin)]
     if existing.origin is None or _fingerprint(existing.origin) != _fingerprint(origin):
         raise PlanRefusal("duplicate_id", "planId: another plan has this id; use a new one")
@@ -69,7 +73,7 @@ def edit(plan: Plan, request: EditPlan, actor: str, now: datetime) -> list[PlanE
     if plan.state != "editable":
         raise PlanRefusal("not_editable", f"the plan is {plan.state}; unfreeze it, or clone it if it has run")
     _check_revision(plan, request.expected_revision)
-    _check_size(plan.revision + len(ops), plan.ops_bytes + len(encode(ops)))
+    _check_size(plan, ops)
     return [PlanEdited(plan.revision + len(ops), Ops(ops))]
 
 
@@ -96,9 +100,14 @@ def _check_revision(plan: Plan, expected: int | None) -> None:
         raise PlanRefusal("revision_moved", f"the plan is at revision {plan.revision}; read it again")
 
 
-def _check_size(count: int, size: int) -> None:
-    if count > MAX_OPS or size > MAX_OPS_BYTES:
-        limit = f"{MAX_OPS} ops and {MAX_OPS_BYTES} bytes of them"
+def _check_size(plan: Plan, new_ops: tuple[Op, ...]) -> None:
+    encoded = encode(new_ops)
+    if (
+        plan.revision + len(new_ops) > MAX_OPS
+        or plan.ops_bytes + len(encoded) > MAX_OPS_BYTES
+        or plan.ops_values + count_values(encoded) > MAX_OPS_VALUES
+    ):
+        limit = f"{MAX_OPS} ops and {MAX_OPS_BYTES} bytes of them, with {MAX_OPS_VALUES} JSON values"
         raise Refusal("too_large", f"a plan holds at most {limit}; create a new one from its graph")
 
 
@@ -106,6 +115,10 @@ def freeze(plan: Plan, request: FreezePlan, validation: Validation) -> list[Plan
     _check_revision(plan, request.expected_revision)
     if plan.state != "editable" or not validation.passed:
         return []
+    if plan.freezes >= MAX_FREEZES:
+        raise Refusal(
+            "too_large", f"a plan can be frozen {MAX_FREEZES} times; clone it, and freeze the clone"
+        )
     return [PlanFrozen(validation.digest, Frozen(validation.content, validation.authority_set))]
 
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from memind_domain.log.stream import Stream, StreamKind
 from memind_domain.plan.oplog import fold_ops
 from memind_schemas.base import Record
-from memind_schemas.codec import encode
+from memind_schemas.codec import count_values, encode
 from memind_schemas.erasure import Erased
 from memind_schemas.errors import Refusal
 from memind_schemas.plan.catalogue import Tool
@@ -46,12 +46,14 @@ class Plan(Record):
     """Every run that it has had, including withdrawn ones."""
     approvals: tuple[Review, ...] = ()
     """Every approval that it has had. Its tombstone keeps them when it is deleted."""
+    freezes: int = 0
 
     # The fields below come from the private parts of events, and are empty if only public parts were folded.
     origin: Origin | None = None
     ops: tuple[Op, ...] = ()
     """In the order they were recorded, so that a revision always names the same prefix."""
     ops_bytes: int = 0
+    ops_values: int = 0
     frozen: Frozen | None = None
     review_reason: str | None = None
 
@@ -66,7 +68,7 @@ def evolve(plan: Plan | None, event: PlanEvent, time: datetime) -> Plan:
             plan = replace(plan, revision=event.revision)
             return _with_ops(plan, event.private.ops) if event.private else plan
         case PlanFrozen():
-            plan = replace(plan, review=None, review_reason=None)
+            plan = replace(plan, review=None, review_reason=None, freezes=plan.freezes + 1)
             return replace(plan, state="reviewable", digest=event.digest, frozen=event.private or None)
         case PlanUnfrozen():
             return replace(_unfrozen(plan), review=None, review_reason=None)
@@ -88,7 +90,9 @@ stream_of = KIND.stream_of
 
 
 def _with_ops(plan: Plan, ops: tuple[Op, ...]) -> Plan:
-    return replace(plan, ops=plan.ops + ops, ops_bytes=plan.ops_bytes + len(encode(ops)))
+    encoded = encode(ops)
+    size, values = plan.ops_bytes + len(encoded), plan.ops_values + count_values(encoded)
+    return replace(plan, ops=plan.ops + ops, ops_bytes=size, ops_values=values)
 
 
 def _unfrozen(plan: Plan) -> Plan:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from itertools import combinations, islice
 
+from memind_schemas.errors import Refusal
 from memind_schemas.workers import StorageConflict, Worker
 from memind_schemas.workspaces import match, overlap
 
@@ -12,6 +13,12 @@ _MAX_NAMED = 3
 """A conflict's explanation names at most this many storages, and this many workers on each."""
 
 _MAX_CONFLICTS = 100
+
+MAX_LISTED = 250_000
+"""The most executors, workspaces and storages that the healthy workers may list in all."""
+
+_MIN_LISTED = 25
+"""A worker counts as listing at least this many, which limits the number of workers too."""
 
 
 def is_healthy(worker: Worker, now: datetime) -> bool:
@@ -28,6 +35,12 @@ def storage_of(worker: Worker, workspace: str) -> str | None:
     return worker.storages.get(entry) if entry else None
 
 
+def _listed_by(worker: Worker | None) -> int:
+    if worker is None:
+        return 0
+    return max(_MIN_LISTED, len(worker.executors) + len(worker.workspaces or ()) + len(worker.storages))
+
+
 class WorkerRegistry:
     """Each worker's latest heartbeat. Storages are indexed, so that ruling out a conflict reads no worker."""
 
@@ -36,6 +49,7 @@ class WorkerRegistry:
         self._storages: dict[str, Counter[str]] = {}
         """By alias or pattern: how many workers, healthy or not, give each storage id for it."""
         self._patterns: set[str] = set()
+        self._listed = 0
         for worker in workers:
             self._put(worker)
 
@@ -48,9 +62,17 @@ class WorkerRegistry:
     def update(self, worker: Worker, now: datetime) -> None:
         """Store a heartbeat. Unhealthy workers are forgotten whenever a new worker appears."""
         if worker.worker_id not in self._workers:
-            for old in [each for each in self._workers.values() if not is_healthy(each, now)]:
-                self._count(self._workers.pop(old.worker_id), -1)
+            self._forget_unhealthy(now)
         self._put(worker)
+
+    def check_room(self, worker: Worker, now: datetime) -> None:
+        """Refuse a heartbeat that would exceed `MAX_LISTED`. One that lists no more than before always fits."""
+        if self._has_room(worker):
+            return
+        self._forget_unhealthy(now)
+        if not self._has_room(worker):
+            message = f"the healthy workers may list {MAX_LISTED} executors, workspaces and storages in all"
+            raise Refusal("too_large", f"{message}; list a pattern such as site-* in place of many aliases")
 
     def offers(self, executor: str, workspace: str, now: datetime) -> bool:
         """Whether a healthy worker offers the executor in the workspace."""
@@ -86,9 +108,19 @@ class WorkerRegistry:
         conflicts = (self.storage_conflict(entry, now) for entry in sorted({*self._storages, *overlaps}))
         return tuple(islice(filter(None, conflicts), _MAX_CONFLICTS))
 
+    def _has_room(self, worker: Worker) -> bool:
+        growth = _listed_by(worker) - _listed_by(self._workers.get(worker.worker_id))
+        return growth <= 0 or self._listed + growth <= MAX_LISTED
+
+    def _forget_unhealthy(self, now: datetime) -> None:
+        for old in [each for each in self._workers.values() if not is_healthy(each, now)]:
+            self._count(self._workers.pop(old.worker_id), -1)
+            self._listed -= _listed_by(old)
+
     def _put(self, worker: Worker) -> None:
         old = self._workers.get(worker.worker_id)
         self._workers[worker.worker_id] = worker
+        self._listed += _listed_by(worker) - _listed_by(old)
         if old is None or old.storages != worker.storages:
             self._count(worker, 1)
             if old:

@@ -16,6 +16,7 @@ from memind_schemas.jobs import Dispatch
 from memind_schemas.workspaces import wildcard_text
 
 _ALL = "*"
+_MAX_INDEXED_PATTERNS = 1024
 
 
 class QueueEntry(NamedTuple):
@@ -39,10 +40,12 @@ class FairQueue:
         self._heads: dict[str, defaultdict[str, list[QueueEntry]]] = {_ALL: defaultdict(list)}
         """By workspace pattern and executor: the first entry of each lane that is not locked, sorted.
 
-        A pattern is indexed from the first claim that names it until the queue is empty.
+        A pattern is indexed from the first claim that names it until the queue is empty, or too many are.
         """
         self._locks: dict[str, set[str]] = {}
         """By workspace: the leased jobs, plan runs and holds that lock it."""
+        self.new_offers: dict[tuple[str, str], None] = {}
+        """Each workspace and executor for which a job has become claimable. The writer empties it."""
         self._served_rank = 0
         self._last_rank: dict[str, int] = {}
         self._queued_by_tenant: Counter[str] = Counter()
@@ -107,6 +110,8 @@ class FairQueue:
 
     def _heads_matching(self, pattern: str, executors: set[str]) -> list[list[QueueEntry]]:
         if pattern not in self._heads:
+            if len(self._heads) > _MAX_INDEXED_PATTERNS:
+                self._heads = {_ALL: self._heads[_ALL]}
             index = self._heads.setdefault(pattern, defaultdict(list))
             for executor, heads in self._heads[_ALL].items():
                 index[executor] = [entry for entry in heads if wildcard_text(pattern, entry.workspace)]
@@ -133,6 +138,7 @@ class FairQueue:
         yield
         if (after := self._heads_of(workspace)) == before:
             return
+        self.new_offers.update({(workspace, entry.executor): None for entry in after if entry not in before})
         for pattern, index in self._heads.items():
             if wildcard_text(pattern, workspace):
                 for entry in before:

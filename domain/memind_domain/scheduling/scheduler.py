@@ -30,6 +30,8 @@ class Scheduler:
         """By workspace: the job that is committed there, and has not ended."""
         self.in_recovery: dict[str, None] = {}
         """The committed jobs whose leases have expired, oldest first. Their lease timers time the recovery."""
+        self.withheld_offers: dict[tuple[str, str], None] = {}
+        """Like the queue's `new_offers`, but no claim was woken because the workspace has a storage conflict."""
         self._executors: set[str] = set()
         self._lease_seconds: dict[str, float] = {}
         self._expiries: dict[str, float] = {}

@@ -39,7 +39,7 @@ class WorkspaceLocks:
         dispatch = job.dispatch
         entry = QueueEntry(0, position, job_id, dispatch.tenant_id, dispatch.workspace, dispatch.executor)
         if job.run_id in self._lock_owners:
-            self._ready[entry.executor][job_id] = entry
+            self._make_ready(entry)
         else:
             self._queued[job.run_id][job_id] = entry
             self._queue.add(job_id, dispatch, position)
@@ -57,11 +57,15 @@ class WorkspaceLocks:
             self._queue.lock(workspace, _owner(run_id))
             for job_id, entry in self._queued.pop(run_id, {}).items():
                 self._queue.remove(job_id, served=False)
-                self._ready[entry.executor][job_id] = entry
+                self._make_ready(entry)
 
     def unlock(self, run_id: str, workspace: str) -> None:
         self._lock_owners.remove(run_id)
         self._queue.unlock(workspace, _owner(run_id))
+
+    def _make_ready(self, entry: QueueEntry) -> None:
+        self._ready[entry.executor][entry.job_id] = entry
+        self._queue.new_offers[entry.workspace, entry.executor] = None
 
 
 def _owner(run_id: str) -> str:

@@ -13,7 +13,7 @@ from memind_orchestrator.broker.reconnecting import ReconnectingConnection
 from memind_orchestrator.engine.backlog import Backlog, QueuedCommand, SendReply, discard_reply
 from memind_orchestrator.engine.metrics import EngineMetrics
 from memind_schemas.base import Record, Request
-from memind_schemas.codec import decode, encode
+from memind_schemas.codec import decode, decoded_size, encode
 from memind_schemas.commands import COMMANDS, RECORD_PORTAL_EVENT
 from memind_schemas.errors import Refusal
 from memind_schemas.fields import Id
@@ -64,7 +64,7 @@ async def receive(
         else:
             request = decode(message.data, command.request)
         backlog.add(
-            QueuedCommand(request, caller.actor, len(message.data), send_reply, traceparent),
+            QueuedCommand(request, caller.actor, decoded_size(message.data), send_reply, traceparent),
             urgent=command.urgent,
         )
     except Refusal as refusal:

@@ -1,6 +1,7 @@
 """The engine process: stands by, takes over, leads until it is fenced, and stands by again."""
 
 import asyncio
+import sys
 from contextlib import suppress
 from functools import partial
 
@@ -22,13 +23,14 @@ from memind_orchestrator.settings import EngineSettings
 from memind_orchestrator.store import writing
 from memind_orchestrator.store.database import Database
 from memind_orchestrator.store.migrate import migrate
-from memind_schemas.erasure import PurgeRuns
 from memind_schemas.errors import Refusal, SetupError
 from memind_schemas.routing import RollBackRouting
 from memind_schemas.stored import RecordedEvent
 
 
 async def serve(settings: EngineSettings, stop: asyncio.Event) -> None:
+    # While the slow commands' thread runs, the writer waits this long for the GIL after each system call.
+    sys.setswitchinterval(0.0005)
     await Leadership(settings, stop).run()
 
 
@@ -88,10 +90,10 @@ class Leadership:
         notifier = ProjectorNotifier(core)
         metrics = EngineMetrics(writer.engine, backlog)
         health = HealthResponder(core, "engine")
-        plans = PlanCommandExecutor(database, backlog, writer.committed_position, settings.plan_cells())
-        purge = partial(retention.purge, database, backlog)
-        roll_back = partial(rollback.roll_back, database, backlog)
-        slow_commands = SlowCommandPool({PurgeRuns: purge, RollBackRouting: roll_back, **plans.handlers})
+        plans = PlanCommandExecutor(writer.loader, settings.plan_cells())
+        eraser = retention.Eraser(writer.loader)
+        roll_back = partial(rollback.roll_back, writer.loader)
+        slow_commands = SlowCommandPool({RollBackRouting: roll_back, **eraser.handlers, **plans.handlers})
 
         def keep_running() -> bool:
             # An engine that has lost the broker lets its lease expire, so that a connected one takes over.
@@ -111,7 +113,7 @@ class Leadership:
                     notifier.run(),
                     slow_commands.run(),
                     Ingest(core, self._streams, backlog).run(),
-                    retention.sweep_forever(database, backlog, settings.retention_days),
+                    eraser.sweep_forever(settings.retention_days),
                 ),
                 intake.listening(core, self._bulk, backlog, metrics),
                 core.listening(internal.METRICS_SUBJECT, partial(metrics.report, core)),

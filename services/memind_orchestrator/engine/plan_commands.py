@@ -1,10 +1,7 @@
 """Runs the commands that author plans, under optimistic concurrency."""
 
 import asyncio
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from typing import Any
 from weakref import WeakValueDictionary
 
 from msgspec.structs import asdict, replace
@@ -13,15 +10,11 @@ from memind_domain.handlers import authoring
 from memind_domain.handlers.optimistic import OptimisticUnitOfWork
 from memind_domain.handlers.plans import AppendIfUnchanged, AppendResult
 from memind_domain.handlers.unit_of_work import StreamsNotLoaded
-from memind_domain.log.fold import fold_all
-from memind_domain.log.stream import Stream
 from memind_domain.plan import catalogue, state
 from memind_domain.plan.freeze.draft import LibraryChecks
-from memind_orchestrator.engine.backlog import Backlog
+from memind_orchestrator.engine.loader import LoadSession, StreamLoader, in_thread
 from memind_orchestrator.engine.slow_commands import SlowCommandHandler
 from memind_orchestrator.runtime import process
-from memind_orchestrator.store import reading
-from memind_orchestrator.store.database import Database
 from memind_schemas.base import Record, Request
 from memind_schemas.codec import decode_reply, encode
 from memind_schemas.errors import Refusal
@@ -29,9 +22,6 @@ from memind_schemas.plan.cells import Cells
 from memind_schemas.plan.replies import PlanSnapshot
 
 _MAX_TRIES = 3
-
-# One thread only: each additional one would compete with the writer for the GIL.
-_THREAD = ThreadPoolExecutor(1, "plan-commands")
 
 
 class PlanCommandExecutor:
@@ -41,12 +31,8 @@ class PlanCommandExecutor:
     again. Commands for the same plan run one at a time, so that they do not conflict with each other.
     """
 
-    def __init__(
-        self, database: Database, backlog: Backlog, committed_position: Callable[[], int], cells: Cells
-    ) -> None:
-        self._database = database
-        self._backlog = backlog
-        self._committed_position = committed_position
+    def __init__(self, loader: StreamLoader, cells: Cells) -> None:
+        self._loader = loader
         self._cells = cells
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
@@ -64,13 +50,13 @@ class PlanCommandExecutor:
     async def _execute(self, request: Request, actor: str) -> bytes:
         plan_id = getattr(request, "plan_id", "")
         stream_name = state.stream_of(plan_id) if plan_id else catalogue.STREAM
-        async with self._locks.setdefault(stream_name, asyncio.Lock()):
+        async with self._locks.setdefault(stream_name, asyncio.Lock()), self._loader.session() as session:
             for _ in range(_MAX_TRIES):
-                uow, reply = await self._decide(request, actor, stream_name)
+                uow, reply = await self._decide(request, actor, stream_name, session)
                 if uow.changed is None:
                     return encode(replace(reply, position=uow.position))
                 append = AppendIfUnchanged(uow.changed, uow.events, uow.read_sequences)
-                result = decode_reply(await self._backlog.submit(append, actor), AppendResult)
+                result = decode_reply(await session.submit(append, actor, uow.read_sequences), AppendResult)
                 if result.recorded:
                     plan = asdict(result.plan) if result.plan and isinstance(reply, PlanSnapshot) else {}
                     return encode(replace(reply, **plan | {"position": result.position}))
@@ -79,24 +65,17 @@ class PlanCommandExecutor:
         )
 
     async def _decide(
-        self, request: Request, actor: str, stream_name: str
+        self, request: Request, actor: str, stream_name: str, session: LoadSession
     ) -> tuple[OptimisticUnitOfWork, Record]:
         """Run the handler on the log as of one position, and again each time that it needs more streams."""
-        committed, through = self._committed_position(), getattr(request, "through", None)
+        committed, through = self._loader.committed_position(), getattr(request, "through", None)
         position = committed if through is None else min(through, committed)
-        streams: dict[str, Stream[Any] | None] = {}
-
-        def fold_and_handle(rows: list[Any]) -> tuple[OptimisticUnitOfWork, Record]:
-            streams.update(fold_all(reading.decode(rows)))
-            uow = OptimisticUnitOfWork(streams, position, actor, process.now(), self._checks)
-            return uow, authoring.handle(request, uow)
-
+        session.streams.clear()
         names = {stream_name, catalogue.STREAM}
         while True:
-            async with self._database.connection() as db:
-                rows = await reading.history_rows(db, names, position, private=True)
-            streams.update(dict.fromkeys(names))
+            await session.load(names, position)
+            uow = OptimisticUnitOfWork(session.streams, position, actor, process.now(), self._checks)
             try:
-                return await asyncio.get_running_loop().run_in_executor(_THREAD, fold_and_handle, rows)
+                return uow, await in_thread(authoring.handle, request, uow)
             except StreamsNotLoaded as missing:
                 names = set(missing.stream_names)

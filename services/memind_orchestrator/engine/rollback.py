@@ -2,16 +2,15 @@
 
 from memind_domain import routing
 from memind_domain.handlers.routing import ReinstateRouting
-from memind_domain.log.fold import fold_all
-from memind_orchestrator.engine.backlog import Backlog
+from memind_orchestrator.engine.loader import StreamLoader
 from memind_orchestrator.store import reading
-from memind_orchestrator.store.database import Database
 from memind_schemas.routing import RollBackRouting
 
 
-async def roll_back(database: Database, backlog: Backlog, request: RollBackRouting, actor: str) -> bytes:
-    async with database.connection() as db:
+async def roll_back(loader: StreamLoader, request: RollBackRouting, actor: str) -> bytes:
+    async with loader.database.connection() as db:
         through = await reading.routing_position(db, request.to_version)
-        events = await reading.histories(db, [routing.STREAM], through, private=True)
-    earlier = routing.state_of(fold_all(events).get(routing.STREAM))
-    return await backlog.submit(ReinstateRouting(request, earlier), actor)
+    async with loader.session() as session:
+        await session.load([routing.STREAM], through)
+        earlier = routing.state_of(session.streams[routing.STREAM])
+    return await loader.backlog.submit(ReinstateRouting(request, earlier), actor)

@@ -1,7 +1,9 @@
 """Runs slow commands outside the writer's loop. Their events are still appended by the writer."""
 
 import asyncio
+from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from typing import Any
 
 from memind_orchestrator.engine.backlog import INTERNAL_ERROR, QueuedCommand
@@ -10,36 +12,49 @@ from memind_schemas.codec import encode
 from memind_schemas.errors import Refusal
 
 CAPACITY = 256
-MAX_BYTES = 16 * 2**20
+MAX_BYTES = 8 * 2**20
+"""Both limits apply to each actor separately, so that no actor can use up another's."""
+
 CONCURRENCY = 4
 
 SlowCommandHandler = Callable[[Any, str], Awaitable[bytes]]
 """Takes a request and its actor, and returns the encoded reply."""
 
+Work = Callable[[], Awaitable[bytes]]
+"""Produces one command's encoded reply."""
+
+_BUSY = encode(
+    Refusal("overloaded", "too many of your slow commands are waiting; send it again shortly").failure
+)
+
 
 class SlowCommandPool:
-    """A bounded queue of slow commands, of which `CONCURRENCY` run at a time."""
+    """A bounded queue of slow commands for each actor. The actors take turns, and `CONCURRENCY` run at a time."""
 
     def __init__(self, handlers: Mapping[type, SlowCommandHandler]) -> None:
         self._handlers = handlers
-        self._queue: asyncio.Queue[QueuedCommand] = asyncio.Queue(CAPACITY)
-        self._bytes = 0
+        self._queues: dict[str, deque[tuple[QueuedCommand, Work]]] = {}
+        """By actor, in the order of their turns."""
+        self._waiting = asyncio.Semaphore(0)
 
     async def divert(self, commands: list[QueuedCommand]) -> list[QueuedCommand]:
-        """Queue the slow commands here, and return the others for the writer."""
+        """Queue the commands that are always slow here, and return the others for the writer."""
         ordinary = []
         for command in commands:
-            if type(command.request) not in self._handlers:
-                ordinary.append(command)
-            elif self._queue.full() or self._bytes >= MAX_BYTES:
-                busy = Refusal(
-                    "overloaded", "too many plan or purge commands are waiting; send it again shortly"
-                )
-                await command.send_reply(encode(busy.failure))
+            if handler := self._handlers.get(type(command.request)):
+                await self.add(command, partial(handler, command.request, command.actor))
             else:
-                self._queue.put_nowait(command)
-                self._bytes += command.size
+                ordinary.append(command)
         return ordinary
+
+    async def add(self, command: QueuedCommand, work: Work) -> None:
+        """Queue the work that answers a command, or refuse the command as `overloaded`."""
+        queue = self._queues.setdefault(command.actor, deque())
+        if len(queue) >= CAPACITY or sum(queued.size for queued, _ in queue) >= MAX_BYTES:
+            await command.send_reply(_BUSY)
+        else:
+            queue.append((command, work))
+            self._waiting.release()
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as runners:
@@ -47,13 +62,23 @@ class SlowCommandPool:
                 runners.create_task(self._run_queued())
 
     async def _run_queued(self) -> None:
-        while command := await self._queue.get():
-            self._bytes -= command.size
-            try:
-                reply = await self._handlers[type(command.request)](command.request, command.actor)
-            except Refusal as refusal:
-                reply = encode(refusal.failure)
-            except Exception:
-                log.exception("command_failed", command=type(command.request).__name__)
-                reply = INTERNAL_ERROR
-            await command.send_reply(reply)
+        while await self._waiting.acquire():
+            await _answer(*self._take())
+
+    def _take(self) -> tuple[QueuedCommand, Work]:
+        actor = next(iter(self._queues))
+        queue = self._queues.pop(actor)
+        if len(queue) > 1:
+            self._queues[actor] = queue
+        return queue.popleft()
+
+
+async def _answer(command: QueuedCommand, work: Work) -> None:
+    try:
+        reply = await work()
+    except Refusal as refusal:
+        reply = encode(refusal.failure)
+    except Exception:
+        log.exception("command_failed", command=type(command.request).__name__)
+        reply = INTERNAL_ERROR
+    await command.send_reply(reply)

@@ -17,6 +17,10 @@ _WORKERS = """
 select heartbeat from memind_orchestrator.workers
 where last_seen_at > now() - interval '1 day' order by worker_id
 """
+_HEALTHY_WORKERS = """
+select heartbeat from memind_orchestrator.workers
+where (convert_from(heartbeat, 'UTF8')::json ->> 'healthyUntil')::timestamptz > $1 order by worker_id
+"""
 _SAVE_WORKERS = """
 with forgotten as (
     delete from memind_orchestrator.workers
@@ -39,6 +43,11 @@ async def admissions_since(db: Connection, time: datetime) -> list[datetime]:
 
 async def workers(db: Connection) -> list[Worker]:
     return [decoder(Worker).decode(row["heartbeat"]) for row in await db.fetch(_WORKERS)]
+
+
+async def healthy_workers(db: Connection, now: datetime) -> list[Worker]:
+    """These are bounded in size, because the engine refuses heartbeats beyond a limit."""
+    return [decoder(Worker).decode(row["heartbeat"]) for row in await db.fetch(_HEALTHY_WORKERS, now)]
 
 
 async def save_workers(db: Connection, seen: Iterable[Worker]) -> None:

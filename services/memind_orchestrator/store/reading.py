@@ -8,6 +8,15 @@ from asyncpg import Record
 from memind_projections.projection import Connection
 from memind_schemas.stored import SUPERSEDING_TYPES, RecordedEvent, decode_event
 
+PAGE_BYTES = 2**20
+"""A read that is bounded in bytes returns about this much, or one event if that is larger."""
+
+SMALL_STREAM_BYTES = 256 * 1024
+SMALL_STREAM_EVENTS = 128
+
+_ROW_BYTES = 256
+"""What a row counts for besides its bodies, since decoding and folding it takes time too."""
+
 _HEAD = "select position from memind_orchestrator.head"
 _HASH = "select encode(hash, 'hex') from memind_orchestrator.events where position = $1"
 
@@ -20,6 +29,7 @@ case when type <> all('{{{",".join(SUPERSEDING_TYPES)}}}') then private when not
       and later.type = events.type and later.position + 0 <= $2
 ) then private end
 """
+_NONE = "null::bytea"
 _ALL_COLUMNS = f"{_PUBLIC_COLUMNS}, {_PRIVATE} as private"
 
 _SPAN = """
@@ -35,8 +45,53 @@ where stream = any($1) and position + 0 <= $2 and erased_by is null
 order by stream, sequence
 """
 
-_PAGE = """
-select position, sequence, time, type, actor, body, hash from memind_orchestrator.events
+# `octet_length` reads no body, so PostgreSQL fetches only the bodies that are returned.
+_SIZE = f"{_ROW_BYTES} + coalesce(octet_length(body), 0) + coalesce(octet_length(private), 0)"
+
+# A stream that is left out has one row, without a body. An erased row past the limit shows that a stream is long.
+_SMALL_HISTORIES = f"""
+select position, stream, sequence, time, type, version,
+       case when fits then body end as body, case when fits then private end as private, size, small
+from (
+    select *, small and sum(size) filter (where small) over (order by stream) <= {PAGE_BYTES} as fits
+    from (
+        select *, max(sequence) over history as last,
+               sum(size) over history <= {SMALL_STREAM_BYTES}
+               and max(sequence) over history <= {SMALL_STREAM_EVENTS} as small
+        from (
+            select {_PUBLIC_COLUMNS}, {{private}} as private from memind_orchestrator.events
+            where stream = any($1) and sequence <= {SMALL_STREAM_EVENTS + 1} and position + 0 <= $2
+              and (erased_by is null or sequence > {SMALL_STREAM_EVENTS})
+        ) as selected, lateral (select {_SIZE} as size) as sized
+        window history as (partition by stream)
+    ) as measured
+) as budgeted
+where fits or sequence = last
+order by stream, sequence
+"""
+
+_HISTORY_PAGE = f"""
+select * from (
+    select *, sum(size) over (order by sequence) - size as bytes_before
+    from (
+        select {_PUBLIC_COLUMNS}, {{private}} as private from memind_orchestrator.events
+        where stream = $1 and position + 0 <= $2 and sequence > $3 and (erased_by is null or $3 > 0)
+        order by sequence limit 1000
+    ) as selected, lateral (select {_SIZE} as size) as sized
+) as page where bytes_before < {PAGE_BYTES} order by sequence
+"""
+
+_LAST_SEQUENCES = """
+select name, coalesce((select max(sequence) from memind_orchestrator.events where stream = name), 0)
+from unnest($1::text[]) as name
+"""
+
+# The rows beyond the limit in bytes have no body. They show that there are more.
+_PAGE = f"""
+select position, sequence, time, type, actor, hash,
+       case when sum(octet_length(body)) over (order by sequence) - octet_length(body) < {PAGE_BYTES}
+            then body end as body
+from memind_orchestrator.events
 where stream = $1 and sequence > $2::bigint and erased_by is null
 order by sequence limit $3
 """
@@ -91,9 +146,36 @@ async def history_rows(
     )
 
 
-async def page(db: Connection, stream: str, after: int, limit: int) -> list[Record]:
-    return await db.fetch(_PAGE, stream, after, limit)
+async def small_histories(
+    db: Connection, streams: Collection[str], through: int, *, private: bool
+) -> list[Record]:
+    """Like `history_rows`, but only for as many of the small streams as fit in `PAGE_BYTES`.
+
+    Each other stream has a single row, whose `body` is null, and whose `small` tells why it was left out.
+    """
+    return await db.fetch(_SMALL_HISTORIES.format(private="private" if private else _NONE), streams, through)
+
+
+async def history_page(
+    db: Connection, stream: str, after: int, through: int, *, private: bool
+) -> list[Record]:
+    """A stream's next rows after a sequence. Their `body` is null if it was erased since the last page."""
+    return await db.fetch(
+        _HISTORY_PAGE.format(private=_PRIVATE if private else _NONE), stream, through, after
+    )
+
+
+async def last_sequences(db: Connection, streams: Collection[str]) -> dict[str, int]:
+    """The sequence of each stream's latest event, or 0 if it has none."""
+    return {row[0]: row[1] for row in await db.fetch(_LAST_SEQUENCES, streams)}
+
+
+async def page(db: Connection, stream: str, after: int, limit: int) -> tuple[list[Record], bool]:
+    """A stream's next public events, bounded in number and in bytes, and whether more follow."""
+    rows = await db.fetch(_PAGE, stream, after, limit + 1)
+    shown = [row for row in rows[:limit] if row["body"] is not None]
+    return shown, len(rows) > len(shown)
 
 
 def decode(rows: Iterable[Any]) -> list[RecordedEvent]:
-    return [RecordedEvent(row[0], row[1], row[2], row[3], decode_event(*row[4:])) for row in rows]
+    return [RecordedEvent(row[0], row[1], row[2], row[3], decode_event(*row[4:8])) for row in rows]

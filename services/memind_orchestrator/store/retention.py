@@ -1,5 +1,6 @@
 """Finds the runs and the evidence that are old enough to erase."""
 
+from collections.abc import Collection
 from datetime import datetime
 
 from memind_projections.projection import Connection
@@ -17,6 +18,22 @@ where type in ('portal_event_recorded', 'portal_event_refused', 'handoff_conclud
   and erased_by is null and time <= $1
 limit {MAX_RESULTS}
 """
+
+# Erasing hashes each body twice, runs a trigger for each row, and deletes the stream's artifacts.
+_ERASURE_COSTS = """
+select name, coalesce((
+    select sum(1024 + octet_length(body) + coalesce(octet_length(private), 0))
+    from memind_orchestrator.events where stream = name and erased_by is null
+), 0) + coalesce((
+    select sum(octet_length(content)) from memind_orchestrator.artifacts where stream = name
+), 0)
+from unnest($1::text[]) as name
+"""
+
+
+async def erasure_costs(db: Connection, streams: Collection[str]) -> dict[str, int]:
+    """For each stream, an estimate in bytes of PostgreSQL's work to erase it."""
+    return {row[0]: row[1] for row in await db.fetch(_ERASURE_COSTS, streams)}
 
 
 async def count_runs(db: Connection, ended_by: datetime) -> int:

@@ -1,18 +1,20 @@
+import math
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from memind_domain.handlers import HANDLERS
 from memind_domain.handlers.engine_state import EngineState
-from memind_domain.handlers.handler import ANY_JOB, DeferredReply, Handler
+from memind_domain.handlers.handler import DeferredReply, Handler
 from memind_domain.handlers.jobs import CheckJob
 from memind_domain.handlers.unit_of_work import ClockReading
 from memind_domain.log import chain
 from memind_domain.log.fold import fold_all
+from memind_orchestrator.engine import batch as limits
 from memind_orchestrator.engine.backlog import INTERNAL_ERROR, Backlog, QueuedCommand
+from memind_orchestrator.engine.batch import Batch
 from memind_orchestrator.engine.long_polls import LongPolls
 from memind_orchestrator.engine.metrics import EngineMetrics
-from memind_orchestrator.engine.writer import Batch
 from memind_schemas.codec import decode_reply
 from memind_schemas.erasure import DeleteRun
 from memind_schemas.results import AttemptReport, Usage
@@ -39,18 +41,22 @@ class Batches:
         streams = fold_all(self.events)
         return {name: streams.get(name) for name in names - self.unreadable}
 
+    async def sequences(self, names):
+        return {name: sum(each.stream == name for each in self.events) for name in names}
+
     async def decide(self, *requests, seconds=0):
         self.engine.loaded.clear()
         self.loads.clear()
         started = ClockReading(NOW + timedelta(seconds=seconds), seconds)
-        batch = Batch(self.engine, self.long_polls, self.load, chain.GENESIS, started)
+        batch = Batch(self.engine, self.long_polls, self.load, self.sequences, chain.GENESIS, started)
         await batch.decide(queued(*requests))
         self.events += batch.events
         return batch
 
 
 @pytest.fixture
-async def batches():
+async def batches(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_DECIDING_SECONDS", math.inf)
     batches = Batches()
     await batches.decide(gates(), ACTIVE_ROUTING, Heartbeat("w1", EXECUTORS))
     return batches
@@ -98,10 +104,13 @@ async def test_a_command_is_decided_again_after_loading_a_stream_that_it_did_not
     assert len(batch.replies) == 1
 
 
-async def test_an_unreadable_stream_fails_only_its_own_command(batches):
+async def test_a_stream_that_is_not_loaded_holds_up_only_its_own_command(batches):
     batches.unreadable = {"run/damaged"}
-    bad, good = replies(await batches.decide(CancelRun("damaged"), observing()))
-    assert bad == INTERNAL_ERROR
+    batch = await batches.decide(CancelRun("damaged"), observing())
+    assert [(command.request, names) for command, names in batch.not_loaded] == [
+        (CancelRun("damaged"), {"run/damaged"})
+    ]
+    (good,) = replies(batch)
     assert decode_reply(good, StartedRun).created
 
 
@@ -135,11 +144,18 @@ async def test_undecided_commands_stay_in_the_list_when_loading_fails(batches):
         return await batches.load(names)
 
     first, *rest = commands = queued(observing("r2"), DeleteRun("r1"), observing("r3"))
-    batch = Batch(batches.engine, batches.long_polls, load_only_runs, chain.GENESIS, ClockReading(NOW, 0))
+    batch = Batch(
+        batches.engine,
+        batches.long_polls,
+        load_only_runs,
+        batches.sequences,
+        chain.GENESIS,
+        ClockReading(NOW, 0),
+    )
     with pytest.raises(ConnectionError):
         await batch.decide(commands)
     assert [command for command, _ in batch.replies] == [first]
-    assert commands == rest[::-1]
+    assert batch.undecided == rest
 
 
 async def test_a_batch_reports_the_streams_that_it_opened_and_closed(batches):
@@ -151,9 +167,10 @@ async def test_a_batch_reports_the_streams_that_it_opened_and_closed(batches):
 
 async def test_a_parked_claim_is_woken_by_a_queued_job_but_not_by_an_observe_only_run(batches):
     assert (await batches.decide(claim(1000))).replies == []
-    assert ANY_JOB not in set((await batches.decide(observing())).wake_keys())
+    await batches.decide(observing())
+    assert not batches.engine.scheduler.queue.new_offers
     batch = await batches.decide(active("r1"))
-    await batch.decide(batches.long_polls.wake(batch.wake_keys(), 0))
+    await batch.offer_jobs()
     assert isinstance(replies(batch)[-1], DeferredReply)
     assert batches.engine.open["job/r1:executor"].state.status == "leased"
 

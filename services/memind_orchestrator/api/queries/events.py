@@ -12,7 +12,7 @@ async def page(
     context: QueryContext, stream: str, query: PageQuery, run_id: str | None = None, job_id: str | None = None
 ) -> EventPage:
     async with context.database.connection() as db:
-        rows = await reading.page(db, stream, query.after or 0, query.limit + 1)
+        rows, more = await reading.page(db, stream, query.after or 0, query.limit)
     events = [
         PublicEvent(
             version="executor-job-event-v1" if job_id else "orchestrator-event-v1",
@@ -26,6 +26,6 @@ async def page(
             run_id=run_id,
             job_id=job_id,
         )
-        for row in rows[: query.limit]
+        for row in rows
     ]
-    return EventPage(events, next_cursor=events[-1].sequence if len(rows) > len(events) else None)
+    return EventPage(events, next_cursor=events[-1].sequence if more else None)
