@@ -22,6 +22,7 @@ SUITES = [
     "scale",
     "surface",
     "takeover",
+    "flood",
 ]
 
 

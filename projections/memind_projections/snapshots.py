@@ -16,11 +16,8 @@ from memind_schemas.erasure import Erased
 from memind_schemas.errors import Refusal
 from memind_schemas.feeds import Update
 from memind_schemas.fields import MAX_POSITION
-from memind_schemas.pages import PageQuery
+from memind_schemas.pages import PAGE_BYTES, PageQuery
 from memind_schemas.stored import RecordedEvent
-
-PAGE_BYTES = 4 * 2**20
-"""A page ends once it holds this many bytes, whatever its limit."""
 
 _CREATE = """
 create table {table} (

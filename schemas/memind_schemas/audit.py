@@ -105,6 +105,7 @@ class ReplayRun(Query):
     run_id: Id
     at: Count | None = None
     time: Instant | None = None
+    after: Count | None = None
 
 
 class TimelineEvent(Record):
@@ -134,7 +135,7 @@ class Replay(Record):
 
     run_id: str
     position: int
-    """The position of the last event in the timeline."""
+    """The position of the last event in the whole timeline."""
     timeline: list[TimelineEvent]
     handoff: HandoffExplanation | None
     run: RunSnapshot | None
@@ -145,3 +146,5 @@ class Replay(Record):
     """Set only for a plan run that passed the gates."""
     approval: TimelineEvent | None
     """For a plan run, the event that approved its plan."""
+    next_cursor: int | None = None
+    """If set, `timeline` and `jobs` continue. Ask again with it as `after`, and with `position` as `at`."""

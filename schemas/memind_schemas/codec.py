@@ -35,13 +35,18 @@ _UNKNOWN_FIELD = re.compile(r"(?<=unknown field )`(?!\w{1,64}`$).*", re.DOTALL |
 _REJECTED_VALUE = re.compile(r"Invalid (enum )?value .*", re.DOTALL)
 
 
-def check_size(size: int) -> None:
-    if size > MAX_MESSAGE_BYTES:
-        raise Refusal("too_large", TOO_LARGE)
+def max_bytes(kind: object) -> int:
+    """The limit on a request of this type."""
+    return getattr(kind, "MAX_BYTES", MAX_MESSAGE_BYTES)
+
+
+def check_size(size: int, kind: object = None) -> None:
+    if size > max_bytes(kind):
+        raise Refusal("too_large", f"the message is over the limit of {max_bytes(kind)} bytes")
 
 
 def decode(body: bytes, kind: type[T]) -> T:
-    check_size(len(body))
+    check_size(len(body), kind)
     body = body.removeprefix(BOM_UTF8)
     try:
         request: T = decoder(kind).decode(body)

@@ -1,7 +1,9 @@
 """The queries that reads take, and the pages of snapshots and events that they return."""
 
+from collections.abc import Callable, Sequence
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from itertools import accumulate, takewhile
+from typing import Annotated, Any, Literal, TypeVar
 
 from msgspec import Meta, field
 
@@ -11,9 +13,19 @@ from memind_schemas.jobs import JobSnapshot, JobStatus
 from memind_schemas.plan.replies import PlanState, PlanSummary
 from memind_schemas.runs import RunSnapshot, RunStatus
 
+T = TypeVar("T")
+
 Consistency = Literal["strong", "eventual"]
 DEFAULT_PAGE_SIZE = 100
 MAX_PAGE_SIZE = 1000
+PAGE_BYTES = 4 * 2**20
+"""A page ends once it holds this many bytes, whatever its limit."""
+
+
+def first_page(items: Sequence[T], size_of: Callable[[T], int]) -> Sequence[T]:
+    """The leading items, up to the one that reaches `PAGE_BYTES`."""
+    totals = accumulate(map(size_of, items), initial=0)
+    return items[: sum(1 for _ in takewhile(lambda total: total < PAGE_BYTES, totals))]
 
 
 class Query(Request, kw_only=True):
@@ -116,7 +128,9 @@ class ListRoutingEvents(PageQuery):
 
 
 class GetFleet(Query):
-    """List the workers seen in the last day, and the workspaces that are held."""
+    """List the workers seen in the last day, by id, and the workspaces that are held."""
+
+    after: Id | None = None
 
 
 class PublicEvent(Record, omit_defaults=True):

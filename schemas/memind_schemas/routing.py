@@ -1,7 +1,7 @@
 """Routing: the versioned configuration, and the engine's gate settings, which take precedence over it."""
 
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from msgspec import UNSET, Meta, UnsetType
 
@@ -13,6 +13,10 @@ Mode = Literal["off", "shadow", "canary", "active"]
 
 class SetRouting(Request):
     """Replace the routing, if it is still at `expectedVersion`. This also ends an emergency stop."""
+
+    MAX_BYTES: ClassVar[int] = (
+        768 * 1024
+    )  # 10,000 ids of 64 characters fit, and so does the snapshot on its feed
 
     expected_version: Count
     mode: Mode

@@ -261,6 +261,11 @@ class Fleet(Record):
     workers: list[WorkerStatus]
     held_workspaces: list[WorkspaceHold]
     storage_conflicts: tuple[StorageConflict, ...] = ()
+    worker_count: int = 0
+    healthy_count: int = 0
+    """Both counts cover all pages."""
+    next_cursor: str | None = None
+    """Pass it as `after` to get the next page of `workers`. Null on the last page."""
 
 
 HoldEvent = WorkspaceHeld | WorkspaceReleased

@@ -33,11 +33,11 @@ async def relay(
     actor = authenticator.require_role(request, command.role)
     if request.query:
         raise Refusal("invalid_request", "a command takes no query string; put its fields in the JSON body")
-    check_size(request.content_length or 0)
-    body = await request.read() or b"{}"
+    check_size(request.content_length or 0, command.request)
+    body = await _read_body(request, command) or b"{}"
     if request.match_info:
         body = _with_path_fields(body, request.match_info)
-    check_size(len(body))
+    check_size(len(body), command.request)
     seconds = ENGINE_TIMEOUT_SECONDS + long_poll_seconds(body, command.request)
     try:
         reply = await broker.send_request(
@@ -46,6 +46,15 @@ async def relay(
     except Refusal as outage:
         raise Refusal("unavailable", f"no engine answered ({outage.message}); send it again") from None
     return responses.json(reply, 201 if decode_reply(reply, _Outcome).created else 200)
+
+
+async def _read_body(request: web.Request, command: Command[Any, Any]) -> bytes:
+    """Read the body up to this command's own limit, which may be above the server's."""
+    body = bytearray()
+    async for chunk in request.content.iter_any():
+        body += chunk
+        check_size(len(body), command.request)
+    return bytes(body)
 
 
 def _with_path_fields(body: bytes, path: Mapping[str, str]) -> bytes:

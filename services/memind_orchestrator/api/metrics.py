@@ -62,8 +62,8 @@ class _StatusCollector:
         yield _gauge("probe_up", "Whether a part answers and is current.", "probe", probes_up)
         if (current := self._status) is None:
             return
-        healthy = sum(worker.healthy for worker in current.fleet.workers)
-        workers = {"true": healthy, "false": len(current.fleet.workers) - healthy}
+        healthy = current.fleet.healthy_count
+        workers = {"true": healthy, "false": current.fleet.worker_count - healthy}
         gates = {gate.gate: gate.state == "open" for gate in current.gates if gate.state != "per_run"}
         yield _gauge("jobs", "Jobs that have not ended.", "status", current.jobs)
         yield _gauge("runs", "Runs that have not ended.", "status", current.runs)

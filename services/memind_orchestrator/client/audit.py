@@ -4,6 +4,8 @@ import secrets
 from datetime import datetime
 from typing import Unpack
 
+from msgspec.structs import replace
+
 from memind_domain import person
 from memind_orchestrator.client.base import BaseClient, PageOptions
 from memind_schemas import commands, reads
@@ -22,7 +24,15 @@ class AuditCalls(BaseClient):
         return await self.read(reads.AUDIT_EVENTS, ListAuditEvents(through, run_id, **options))
 
     async def replay_run(self, run_id: str, *, at: int | None = None, time: datetime | None = None) -> Replay:
-        return await self.read(reads.REPLAY_RUN, ReplayRun(run_id, at, time))
+        """Return the whole replay, joined from all pages."""
+        page = first = await self.read(reads.REPLAY_RUN, ReplayRun(run_id, at, time))
+        while page.next_cursor is not None:
+            page = await self.read(
+                reads.REPLAY_RUN, ReplayRun(run_id, first.position, time, page.next_cursor)
+            )
+            first.timeline.extend(page.timeline)
+            first.jobs.extend(page.jobs)
+        return replace(first, next_cursor=None)
 
     async def issue_token(self, name: str, role: PersonRole) -> str:
         """Generate and register a personal token. The service gets only its hash, so it cannot be shown again."""

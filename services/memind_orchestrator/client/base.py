@@ -109,7 +109,7 @@ class BaseClient:
 
     async def send_json(self, command: Command[Any, ReplyT], body: bytes) -> ReplyT:
         """Send a command whose request is already encoded as JSON."""
-        check_size(len(body))
+        check_size(len(body), command.request)
         if self._nats_url:
             check_role(self.role, command.role)  # the broker would drop a forbidden command silently
         long_poll = long_poll_seconds(body, command.request)

@@ -2,6 +2,8 @@
 
 import hashlib
 
+from msgspec.structs import replace
+
 from memind_orchestrator.client.base import BaseClient
 from memind_orchestrator.client.http import fill_path
 from memind_orchestrator.client.retry import retry_transient
@@ -44,7 +46,12 @@ class WorkerCalls(BaseClient):
         return await self.send(command, workers.ReleaseWorkspace(workspace, job_id))
 
     async def get_fleet(self) -> workers.Fleet:
-        return await self.read(reads.GET_FLEET, pages.GetFleet())
+        """Return the whole fleet, joined from all pages."""
+        page = first = await self.read(reads.GET_FLEET, pages.GetFleet())
+        while page.next_cursor is not None:
+            page = await self.read(reads.GET_FLEET, pages.GetFleet(page.next_cursor))
+            first.workers.extend(page.workers)
+        return replace(first, next_cursor=None)
 
     async def upload_artifact(
         self, lease: workers.Lease, name: str, media_type: str, content: bytes

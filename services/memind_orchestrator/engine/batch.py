@@ -149,7 +149,7 @@ class Batch:
         """Decide a command with those of its streams that are still current. No other command sees them."""
         engine = self._engine
         offered = {name: stream for name, stream in preloaded.streams.items() if not engine.is_loaded(name)}
-        sequences = await self._last_sequences(offered) if offered else {}
+        sequences = await self._last_sequences(list(offered)) if offered else {}
         current = {
             name: each for name, each in offered.items() if sequences[name] == (each.sequence if each else 0)
         }

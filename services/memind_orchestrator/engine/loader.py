@@ -32,7 +32,7 @@ _STREAMS_AT_ONCE = 500
 _MAX_SUBMISSIONS = 8
 
 # One thread only: each additional one would compete with the writer for the GIL.
-_THREAD = ThreadPoolExecutor(1, "slow-commands")
+_THREAD = ThreadPoolExecutor(1, "loader")
 
 
 class UnreadableStream(Refusal):
@@ -189,7 +189,7 @@ class LoadSession:
 
     async def _count(self, size: int) -> None:
         before, self._bytes = self._bytes, self._bytes + size
-        if before <= reading.PAGE_BYTES < self._bytes:
+        if before <= reading.LOAD_BYTES < self._bytes:
             await self._held.enter_async_context(self._loader.large_session)
 
 

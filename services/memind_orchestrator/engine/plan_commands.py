@@ -1,7 +1,7 @@
 """Runs the commands that author plans, under optimistic concurrency."""
 
 import asyncio
-from functools import cached_property
+from concurrent.futures import ThreadPoolExecutor
 from weakref import WeakValueDictionary
 
 from msgspec.structs import asdict, replace
@@ -12,7 +12,7 @@ from memind_domain.handlers.plans import AppendIfUnchanged, AppendResult
 from memind_domain.handlers.unit_of_work import StreamsNotLoaded
 from memind_domain.plan import catalogue, state
 from memind_domain.plan.freeze.draft import LibraryChecks
-from memind_orchestrator.engine.loader import LoadSession, StreamLoader, in_thread
+from memind_orchestrator.engine.loader import LoadSession, StreamLoader
 from memind_orchestrator.engine.slow_commands import SlowCommandHandler
 from memind_orchestrator.runtime import process
 from memind_schemas.base import Record, Request
@@ -22,6 +22,12 @@ from memind_schemas.plan.cells import Cells
 from memind_schemas.plan.replies import PlanSnapshot
 
 _MAX_TRIES = 3
+
+_COMPILING_SECONDS = 1.0
+"""A command that needs longer is refused. What it compiled is cached, so its retry gets further."""
+
+# Not the loader's thread, so that a slow validation delays no other kind of command.
+_THREAD = ThreadPoolExecutor(1, "plan-commands")
 
 
 class PlanCommandExecutor:
@@ -40,12 +46,11 @@ class PlanCommandExecutor:
     def handlers(self) -> dict[type, SlowCommandHandler]:
         return dict.fromkeys(authoring.OPTIMISTIC_HANDLERS, self._execute)
 
-    @cached_property
     def _checks(self) -> LibraryChecks:
         """Imported on first use, so that an engine without plans does not load the libraries for them."""
         from memind_orchestrator.evaluators.checks import freeze_checks
 
-        return freeze_checks(self._cells)
+        return freeze_checks(self._cells, _COMPILING_SECONDS)
 
     async def _execute(self, request: Request, actor: str) -> bytes:
         plan_id = getattr(request, "plan_id", "")
@@ -74,8 +79,10 @@ class PlanCommandExecutor:
         names = {stream_name, catalogue.STREAM}
         while True:
             await session.load(names, position)
-            uow = OptimisticUnitOfWork(session.streams, position, actor, process.now(), self._checks)
+            uow = OptimisticUnitOfWork(session.streams, position, actor, process.now(), self._checks())
             try:
-                return uow, await in_thread(authoring.handle, request, uow)
+                return uow, await asyncio.get_running_loop().run_in_executor(
+                    _THREAD, authoring.handle, request, uow
+                )
             except StreamsNotLoaded as missing:
                 names = set(missing.stream_names)

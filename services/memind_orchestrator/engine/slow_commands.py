@@ -1,10 +1,11 @@
 """Runs slow commands outside the writer's loop. Their events are still appended by the writer."""
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from memind_orchestrator.engine.backlog import INTERNAL_ERROR, QueuedCommand
 from memind_orchestrator.runtime.process import log
@@ -17,6 +18,9 @@ MAX_BYTES = 8 * 2**20
 
 CONCURRENCY = 4
 
+RESEND_SECONDS = 1.5
+"""An equal command that arrives this much later is taken for a retry by a caller that has stopped waiting."""
+
 SlowCommandHandler = Callable[[Any, str], Awaitable[bytes]]
 """Takes a request and its actor, and returns the encoded reply."""
 
@@ -28,12 +32,18 @@ _BUSY = encode(
 )
 
 
+class _Waiting(NamedTuple):
+    command: QueuedCommand
+    work: Work
+    since: float
+
+
 class SlowCommandPool:
     """A bounded queue of slow commands for each actor. The actors take turns, and `CONCURRENCY` run at a time."""
 
     def __init__(self, handlers: Mapping[type, SlowCommandHandler]) -> None:
         self._handlers = handlers
-        self._queues: dict[str, deque[tuple[QueuedCommand, Work]]] = {}
+        self._queues: dict[str, deque[_Waiting]] = {}
         """By actor, in the order of their turns."""
         self._waiting = asyncio.Semaphore(0)
 
@@ -48,12 +58,21 @@ class SlowCommandPool:
         return ordinary
 
     async def add(self, command: QueuedCommand, work: Work) -> None:
-        """Queue the work that answers a command, or refuse the command as `overloaded`."""
+        """Queue the work that answers a command, or refuse the command as `overloaded`.
+
+        A retry takes the place of its earlier copy. Otherwise a long queue would answer only callers that are gone.
+        """
         queue = self._queues.setdefault(command.actor, deque())
-        if len(queue) >= CAPACITY or sum(queued.size for queued, _ in queue) >= MAX_BYTES:
+        waiting = _Waiting(command, work, time.monotonic())
+        for index, earlier in enumerate(queue):
+            if waiting.since - earlier.since >= RESEND_SECONDS and earlier.command.request == command.request:
+                queue[index] = waiting
+                await earlier.command.send_reply(_BUSY)
+                return
+        if len(queue) >= CAPACITY or sum(each.command.size for each in queue) >= MAX_BYTES:
             await command.send_reply(_BUSY)
         else:
-            queue.append((command, work))
+            queue.append(waiting)
             self._waiting.release()
 
     async def run(self) -> None:
@@ -63,9 +82,9 @@ class SlowCommandPool:
 
     async def _run_queued(self) -> None:
         while await self._waiting.acquire():
-            await _answer(*self._take())
+            await _answer(self._take())
 
-    def _take(self) -> tuple[QueuedCommand, Work]:
+    def _take(self) -> _Waiting:
         actor = next(iter(self._queues))
         queue = self._queues.pop(actor)
         if len(queue) > 1:
@@ -73,7 +92,8 @@ class SlowCommandPool:
         return queue.popleft()
 
 
-async def _answer(command: QueuedCommand, work: Work) -> None:
+async def _answer(waiting: _Waiting) -> None:
+    command, work, _ = waiting
     try:
         reply = await work()
     except Refusal as refusal:

@@ -1,12 +1,13 @@
 """The freeze checks that need a library. They use the same libraries that later run the plan's steps."""
 
+import math
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
 
 from memind_domain.plan.freeze.draft import LibraryChecks
 from memind_domain.plan.references import Location, references_in
-from memind_orchestrator.evaluators import child_process
+from memind_orchestrator.evaluators.child_process import Compiler
 from memind_orchestrator.evaluators.json_schema import schema_problem, validator
 from memind_schemas.base import Request
 from memind_schemas.codec import encode
@@ -21,21 +22,22 @@ _COSTLY_KEYWORD = re.compile(rb'"(\$(r|dynamicR|recursiveR)ef|pattern(Properties
 _COSTLY_PATTERN = re.compile(r"\\[pP]|\{|[^ -~]|^.{256}")
 
 
-def freeze_checks(cells: Cells) -> LibraryChecks:
+def freeze_checks(cells: Cells, compiling_seconds: float = math.inf) -> LibraryChecks:
+    compiler = Compiler(compiling_seconds)
     scripts: dict[str, Callable[[str], str | None]] = {"jexl": partial(_jexl, cells), "lua": _lua}
     return LibraryChecks(
         tool_schema=schema_problem,
-        answer_schema=_answer_schema,
+        answer_schema=partial(_answer_schema, compiler),
         arguments=_call_arguments,
-        verb_arguments=_verb_arguments,
+        verb_arguments=partial(_verb_arguments, compiler),
         scripts={cell: check for cell, check in scripts.items() if cell in cells.enabled},
         structured="structured" in cells.enabled,
     )
 
 
-def _answer_schema(schema: JsonObject) -> str | None:
+def _answer_schema(compiler: Compiler, schema: JsonObject) -> str | None:
     if _COSTLY_KEYWORD.search(encode(schema)):
-        return child_process.compilation_problem(schema=schema)
+        return compiler.problem(schema=schema)
     return schema_problem(schema)
 
 
@@ -51,11 +53,11 @@ def _call_arguments(schema: JsonObject, args: JsonObject) -> Iterator[tuple[Loca
             yield location, error.message
 
 
-def _verb_arguments(arguments: Request) -> str | None:
+def _verb_arguments(compiler: Compiler, arguments: Request) -> str | None:
     if not isinstance(arguments, Pattern | Query):
         return None
     if isinstance(arguments, Pattern) and _COSTLY_PATTERN.search(arguments.pattern):
-        return child_process.compilation_problem(pattern=arguments)
+        return compiler.problem(pattern=arguments)
     from memind_orchestrator.evaluators import patterns
 
     return patterns.syntax_problem(arguments)

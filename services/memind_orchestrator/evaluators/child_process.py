@@ -4,17 +4,21 @@ The child runs this module: it reads one request from stdin and writes one resul
 """
 
 import asyncio
+import hashlib
 import math
 import os
 import resource
+import signal
 import subprocess
 import sys
-from functools import lru_cache
+import time
+from collections import OrderedDict
 
 import msgspec
 
 from memind_schemas.base import Record
 from memind_schemas.codec import encode
+from memind_schemas.errors import Refusal
 from memind_schemas.plan.cells import Cells
 from memind_schemas.plan.steps import (
     Evaluate,
@@ -33,6 +37,10 @@ _MAX_MEMORY_BYTES = 1024**3
 _VALIDATION_TIMEOUT_MS = 5_000
 _COMPILATION_CPU_SECONDS = 2
 _COMMAND = (sys.executable, "-P", "-m", __name__)
+
+_MAX_VERDICTS = 16_384
+_verdicts: OrderedDict[bytes, str | None] = OrderedDict()
+"""An LRU cache of compilations, by the digest of their request."""
 
 
 class _Validate(Record, tag_field="kind", tag="validate"):
@@ -66,19 +74,41 @@ async def violations(schema: JsonObject, value: Json) -> list[str]:
     return problems
 
 
-def compilation_problem(*, schema: JsonObject | None = None, pattern: Pattern | None = None) -> str | None:
-    """Compile a schema or a pattern, and return the error, if any.
+class Compiler:
+    """Compiles schemas and patterns for one command. It starts no new child after `seconds` of compiling."""
 
-    This blocks only the calling thread. Compiling in this process would hold the GIL and block all threads.
-    """
-    return _compile(encode(_Request(_Compile(schema, pattern), Cells(), _COMPILATION_CPU_SECONDS)))
+    def __init__(self, seconds: float) -> None:
+        self._seconds_left = seconds
+
+    def problem(self, *, schema: JsonObject | None = None, pattern: Pattern | None = None) -> str | None:
+        """Compile a schema or a pattern, and return the error, if any.
+
+        This blocks only the calling thread. Compiling in this process would hold the GIL and block all threads.
+        """
+        request = encode(_Request(_Compile(schema, pattern), Cells(), _COMPILATION_CPU_SECONDS))
+        key = hashlib.sha256(request).digest()
+        if key not in _verdicts:
+            if self._seconds_left <= 0:
+                raise Refusal(
+                    "overloaded", "the plan's schemas and patterns are still being checked; send it again"
+                )
+            started = time.monotonic()
+            _verdicts[key] = _compile(request)
+            self._seconds_left -= time.monotonic() - started
+            if len(_verdicts) > _MAX_VERDICTS:
+                _verdicts.popitem(last=False)
+        _verdicts.move_to_end(key)
+        return _verdicts[key]
 
 
-@lru_cache(maxsize=256)
 def _compile(request: bytes) -> str | None:
     process = subprocess.run(_COMMAND, input=request, capture_output=True, env=_environment(), check=False)
-    if process.returncode:
+    # Only the child's own limits say something about the input. A failed allocation in a library aborts.
+    if -process.returncode in (signal.SIGXCPU, signal.SIGABRT, signal.SIGSEGV):
         return "it takes too long to compile; make it simpler"
+    if process.returncode:
+        cause = f"the process that checks schemas and patterns ended with status {process.returncode}"
+        raise Refusal("unavailable", f"{cause}; send the command again")
     result: StepResult = msgspec.json.decode(process.stdout, type=StepResult)
     return result.message if isinstance(result, StepFailed) else result.value
 
@@ -145,7 +175,9 @@ def _perform(request: _Request) -> Json:
 def _serve() -> None:
     request = msgspec.json.decode(sys.stdin.buffer.read(), type=_Request)
     # The kernel enforces these limits even if the parent has died.
-    resource.setrlimit(resource.RLIMIT_CPU, (request.cpu_seconds, request.cpu_seconds))
+    # The soft limit ends it with SIGXCPU, which the parent can tell from a kill.
+    resource.setrlimit(resource.RLIMIT_CPU, (request.cpu_seconds, request.cpu_seconds + 1))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if sys.platform == "linux":
         resource.setrlimit(resource.RLIMIT_AS, (_MAX_MEMORY_BYTES, _MAX_MEMORY_BYTES))
     result: StepResult

@@ -29,6 +29,12 @@ _SPAN = (
     _ROWS.format(needs_previous_hash="position = $1::bigint + 1")
     + "where position > $1 and position <= $2 order by position limit $3"
 )
+_PAGE_END = """
+select min(position) from (
+    select position, sum(octet_length(body)) over (order by position) as total
+    from memind_orchestrator.events where position > $1 order by position limit $2
+) as sized where total >= $3
+"""
 # `+ 0` makes the planner use the index on stream, not the far larger range of positions.
 _OF_STREAMS = _ROWS.format(needs_previous_hash="true") + "where stream = any($1) and position + 0 <= $2"
 
@@ -72,6 +78,12 @@ async def span(db: Connection, after: int | None, through: int | None, limit: in
     """
     bounds = -MAX_POSITION - 1 if after is None else after, MAX_POSITION if through is None else through
     return list(map(RawRow._make, await db.fetch(_SPAN, *bounds, limit)))
+
+
+async def page_end(db: Connection, after: int | None, limit: int, max_bytes: int) -> int | None:
+    """The position at which the next `limit` rows' public bodies reach `max_bytes`, if they do."""
+    end: int | None = await db.fetchval(_PAGE_END, after or 0, limit, max_bytes)
+    return end
 
 
 async def of_streams(db: Connection, streams: Collection[str], through: int = MAX_POSITION) -> list[RawRow]:

@@ -5,6 +5,7 @@ from datetime import datetime
 
 from memind_projections.projection import Connection
 from memind_schemas.codec import decoder, encode
+from memind_schemas.pages import PAGE_BYTES
 from memind_schemas.workers import Worker
 
 _OPEN = "select stream from memind_orchestrator.open_streams where starts_with(stream, $1)"
@@ -13,9 +14,14 @@ _ADMITTED = """
 select time from memind_orchestrator.events where type = 'workflow_run_admitted' and time > $1 order by time
 """
 
-_WORKERS = """
-select heartbeat from memind_orchestrator.workers
-where last_seen_at > now() - interval '1 day' order by worker_id
+_MAX_ROWS = 50_000  # more than fit in a page
+_RECENT = "memind_orchestrator.workers where last_seen_at > now() - interval '1 day'"
+_COUNT_WORKERS = f"select count(*) from {_RECENT}"
+# The rows beyond a page's bytes have no heartbeat. They show that there are more.
+_WORKERS = f"""
+select case when sum(length(heartbeat)) over (order by worker_id) - length(heartbeat) < {PAGE_BYTES}
+            then heartbeat end
+from {_RECENT} and worker_id > $1 order by worker_id limit {_MAX_ROWS}
 """
 _HEALTHY_WORKERS = """
 select heartbeat from memind_orchestrator.workers
@@ -41,8 +47,16 @@ async def admissions_since(db: Connection, time: datetime) -> list[datetime]:
     return [row["time"] for row in await db.fetch(_ADMITTED, time)]
 
 
-async def workers(db: Connection) -> list[Worker]:
-    return [decoder(Worker).decode(row["heartbeat"]) for row in await db.fetch(_WORKERS)]
+async def workers(db: Connection, after: str = "") -> tuple[list[Worker], bool]:
+    """A page of the workers seen in the last day, by id, and whether more follow."""
+    rows = await db.fetch(_WORKERS, after)
+    shown = [decoder(Worker).decode(row[0]) for row in rows if row[0]]
+    return shown, len(shown) < len(rows)
+
+
+async def count_workers(db: Connection) -> int:
+    count: int = await db.fetchval(_COUNT_WORKERS)
+    return count
 
 
 async def healthy_workers(db: Connection, now: datetime) -> list[Worker]:

@@ -6,10 +6,11 @@ from typing import Any
 from asyncpg import Record
 
 from memind_projections.projection import Connection
+from memind_schemas.pages import PAGE_BYTES
 from memind_schemas.stored import SUPERSEDING_TYPES, RecordedEvent, decode_event
 
-PAGE_BYTES = 2**20
-"""A read that is bounded in bytes returns about this much, or one event if that is larger."""
+LOAD_BYTES = 2**20
+"""The engine loads about this much at a time, or one event if that is larger."""
 
 SMALL_STREAM_BYTES = 256 * 1024
 SMALL_STREAM_EVENTS = 128
@@ -53,7 +54,7 @@ _SMALL_HISTORIES = f"""
 select position, stream, sequence, time, type, version,
        case when fits then body end as body, case when fits then private end as private, size, small
 from (
-    select *, small and sum(size) filter (where small) over (order by stream) <= {PAGE_BYTES} as fits
+    select *, small and sum(size) filter (where small) over (order by stream) <= {LOAD_BYTES} as fits
     from (
         select *, max(sequence) over history as last,
                sum(size) over history <= {SMALL_STREAM_BYTES}
@@ -78,7 +79,7 @@ select * from (
         where stream = $1 and position + 0 <= $2 and sequence > $3 and (erased_by is null or $3 > 0)
         order by sequence limit 1000
     ) as selected, lateral (select {_SIZE} as size) as sized
-) as page where bytes_before < {PAGE_BYTES} order by sequence
+) as page where bytes_before < {LOAD_BYTES} order by sequence
 """
 
 _LAST_SEQUENCES = """
@@ -149,7 +150,7 @@ async def history_rows(
 async def small_histories(
     db: Connection, streams: Collection[str], through: int, *, private: bool
 ) -> list[Record]:
-    """Like `history_rows`, but only for as many of the small streams as fit in `PAGE_BYTES`.
+    """Like `history_rows`, but only for as many of the small streams as fit in `LOAD_BYTES`.
 
     Each other stream has a single row, whose `body` is null, and whose `small` tells why it was left out.
     """

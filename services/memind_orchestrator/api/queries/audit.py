@@ -2,12 +2,14 @@
 
 import msgspec
 from msgspec import Raw
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
+from memind_domain import job
 from memind_domain.log.replay import RawRow
 from memind_orchestrator.api.queries.context import QueryContext, QueryHandlers
 from memind_orchestrator.audit.entries import entry_of
 from memind_orchestrator.audit.logs import DatabaseLogReader
+from memind_orchestrator.store import auditing
 from memind_schemas.audit import (
     Anchor,
     AuditEvent,
@@ -18,9 +20,12 @@ from memind_schemas.audit import (
     Replay,
     ReplayRun,
 )
-from memind_schemas.codec import decoder
+from memind_schemas.codec import decoder, encode
+from memind_schemas.jobs import JobSnapshot
+from memind_schemas.pages import PAGE_BYTES, first_page
 
 _NULL = Raw(b"null")
+_COPIES_OF_BODY = 2  # as `body` and as `data`
 
 
 async def head(query: GetHead, context: QueryContext) -> Anchor:
@@ -28,16 +33,32 @@ async def head(query: GetHead, context: QueryContext) -> Anchor:
 
 
 async def events(query: ListAuditEvents, context: QueryContext) -> AuditPage:
-    selection = LogSelection(through=query.through, run_id=query.run_id)
+    through = query.through
+    if query.run_id is None:
+        async with context.database.connection() as db:
+            end = await auditing.page_end(db, query.after, query.limit, PAGE_BYTES)
+        if end is not None and (through is None or end < through):
+            through = end + 1  # one row more shows whether any follow
+    selection = LogSelection(through=through, run_id=query.run_id)
     rows, _ = await DatabaseLogReader(context.database).page(selection, query.after, query.limit + 1)
-    shown = rows[: query.limit]
-    return AuditPage(
-        list(map(_event, shown)), next_cursor=shown[-1].position if rows[query.limit :] else None
-    )
+    shown = first_page(rows[: query.limit], lambda row: _COPIES_OF_BODY * len(row.body or b""))
+    return AuditPage(list(map(_event, shown)), next_cursor=shown[-1].position if rows[len(shown) :] else None)
 
 
 async def replay(query: ReplayRun, context: QueryContext) -> Replay:
-    return await DatabaseLogReader(context.database).replay(query.run_id, query.at, query.time)
+    """A page of the timeline, with the jobs that begin in it."""
+    whole = await DatabaseLogReader(context.database).replay(query.run_id, query.at, query.time)
+    jobs: dict[str, JobSnapshot] = {job.stream_of(each.job_id): each for each in whole.jobs}
+    entries = [(event, jobs.pop(event.stream, None)) for event in whole.timeline]
+    rest = [entry for entry in entries if entry[0].position > (query.after or 0)]
+    shown = first_page(rest, lambda entry: len(encode(entry)))
+    begun = {snapshot.job_id for _, snapshot in shown if snapshot}
+    return replace(
+        whole,
+        timeline=[event for event, _ in shown],
+        jobs=[each for each in whole.jobs if each.job_id in begun],
+        next_cursor=shown[-1][0].position if len(shown) < len(rest) else None,
+    )
 
 
 def _event(row: RawRow) -> AuditEvent:

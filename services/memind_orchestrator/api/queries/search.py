@@ -12,7 +12,8 @@ from memind_schemas.search import FindJobs, FindRuns, Search
 async def find(table: str, query: Search, context: QueryContext) -> dict[str, object]:
     async with context.database.connection() as db:
         found = await search.by_prefix(db, table, query.prefix, query.limit + 1)
-    return {table: [Raw(state) for state in found[: query.limit]], "more": len(found) > query.limit}
+    shown = [Raw(state) for state in found[: query.limit] if state]
+    return {table: shown, "more": len(found) > len(shown)}
 
 
 QUERY_HANDLERS: QueryHandlers = {FindRuns: partial(find, "runs"), FindJobs: partial(find, "jobs")}

@@ -21,14 +21,14 @@ _OPEN_JOB_STATUSES: tuple[JobStatus, ...] = ("queued", "leased", "running", "ret
 
 
 async def get_status(query: GetStatus, context: QueryContext) -> Status:
-    fleet = await workers.get_fleet(GetFleet(), context)
+    fleet, healthy = await workers.fleet_and_healthy_workers(GetFleet(), context)
     async with context.database.connection() as db:
         rules, summary = await _routing(db)
         time = now()
         open_runs, admitted = await status.admission_counts(db, time - RATE_WINDOW)
         return Status(
             routing=summary,
-            gates=gate_status.gate_statuses(rules, fleet.workers, open_runs, admitted, time),
+            gates=gate_status.gate_statuses(rules, healthy, open_runs, admitted, time),
             runs=await status.count_by_status(db, "runs", _OPEN_RUN_STATUSES),
             jobs=await status.count_by_status(db, "jobs", _OPEN_JOB_STATUSES),
             fleet=fleet,

@@ -2,6 +2,7 @@
 
 import { read } from "../lib/api.js";
 import { h } from "../lib/dom.js";
+import { readReplay } from "../lib/replay.js";
 import { badge, card, heading, id, link, time } from "../parts/elements.js";
 import { listing } from "../parts/listing.js";
 import { cancelButton, jobFacts } from "../parts/snapshots.js";
@@ -31,8 +32,8 @@ export const job = {
 
   async load({ id: jobId, at }) {
     const now = await read("GetJob", { jobId });
-    const replay = await read("ReplayRun", { runId: now.runId });
-    const then = at ? await read("ReplayRun", { runId: now.runId, at }) : replay;
+    const replay = await readReplay({ runId: now.runId });
+    const then = at ? await readReplay({ runId: now.runId, at }) : replay;
     return { now, moments: replay.timeline, then: then.jobs.find((each) => each.jobId === jobId) };
   },
 

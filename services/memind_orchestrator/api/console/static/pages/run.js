@@ -1,8 +1,9 @@
 // One run: its timeline, and its state at any position in it.
 
-import { may, read, send } from "../lib/api.js";
+import { may, send } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { words } from "../lib/format.js";
+import { readReplay } from "../lib/replay.js";
 import { ask } from "../parts/dialog.js";
 import { badge, button, card, facts, heading, id, link, notice } from "../parts/elements.js";
 import { cancelButton, jobFacts, runFacts } from "../parts/snapshots.js";
@@ -13,7 +14,7 @@ export const run = {
   section: "runs",
 
   async load({ id: runId, at }) {
-    const [now, then] = await Promise.all([read("ReplayRun", { runId }), at && read("ReplayRun", { runId, at })]);
+    const [now, then] = await Promise.all([readReplay({ runId }), at && readReplay({ runId, at })]);
     return { now, then: then || now };
   },
 
