@@ -72,7 +72,7 @@ class WorkerRegistry:
         self._forget_unhealthy(now)
         if not self._has_room(worker):
             message = f"the healthy workers may list {MAX_LISTED} executors, workspaces and storages in all"
-            raise Refusal("too_large", f"{message}; list a pattern such as site-* in place of many aliases")
+            raise Refusal("overloaded", f"{message}; list a pattern such as site-* in place of many aliases")
 
     def offers(self, executor: str, workspace: str, now: datetime) -> bool:
         """Whether a healthy worker offers the executor in the workspace."""

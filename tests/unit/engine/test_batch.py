@@ -2,6 +2,7 @@ import math
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from msgspec.structs import replace
 
 from memind_domain.handlers import HANDLERS
 from memind_domain.handlers.engine_state import EngineState
@@ -10,8 +11,9 @@ from memind_domain.handlers.jobs import CheckJob
 from memind_domain.handlers.unit_of_work import ClockReading
 from memind_domain.log import chain
 from memind_domain.log.fold import fold_all
+from memind_domain.routing import fleet
 from memind_orchestrator.engine import batch as limits
-from memind_orchestrator.engine.backlog import INTERNAL_ERROR, Backlog, QueuedCommand
+from memind_orchestrator.engine.backlog import INTERNAL_ERROR, Backlog, Preloaded, QueuedCommand
 from memind_orchestrator.engine.batch import Batch
 from memind_orchestrator.engine.long_polls import LongPolls
 from memind_orchestrator.engine.metrics import EngineMetrics
@@ -19,7 +21,7 @@ from memind_schemas.codec import decode_reply
 from memind_schemas.erasure import DeleteRun
 from memind_schemas.results import AttemptReport, Usage
 from memind_schemas.runs import CancelRun, RunSnapshot, RunWithdrawn, StartedRun, WaitForRun
-from memind_schemas.workers import ClaimJobs, CompleteJob, Heartbeat, StartJob
+from memind_schemas.workers import ClaimJobs, CompleteJob, Heartbeat, HeartbeatReply, StartJob
 from tests.support import ACTIVE_ROUTING, EXECUTORS, active, observing, refused
 from tests.unit.job_fixture import gates
 
@@ -219,3 +221,51 @@ async def test_an_ended_runs_usage_is_counted_and_an_unknown_cost_is_not_zero(ba
         metrics.registry.get_sample_value(f"memind_{name}_total", {"executor": "aider"}) for name in names
     ]
     assert values == [1, 70, 5, *counted]
+
+
+async def test_an_offered_job_decides_one_of_a_thousand_parked_claims(batches, monkeypatch):
+    idle = (ClaimJobs(f"w{n}", "c", EXECUTORS, 1, 1000, (f"site-{n}", "shared-*")) for n in range(1000))
+    await batches.decide(*idle)
+    decided, decide = [], HANDLERS[ClaimJobs].decide
+    counting = Handler(lambda request, uow: decided.append(request.worker_id) or decide(request, uow))
+    monkeypatch.setitem(HANDLERS, ClaimJobs, counting)
+    for workspace in ("site-7", "nobody", "shared-a", "shared-b", "shared-a"):
+        await (await batches.decide(active(workspace=workspace))).offer_jobs()
+    assert decided == ["w7", "w0", "w1"]
+
+
+async def test_a_freed_workspace_wakes_a_claim_for_its_next_job(batches):
+    await batches.decide(active("r1", workspace="site"), active("r2", workspace="site"), claim())
+    await (await batches.decide(ClaimJobs("w2", "c2", EXECUTORS, wait_ms=1000))).offer_jobs()
+    assert batches.engine.open["job/r2:executor"].state.status == "queued"
+    await (await batches.decide(CancelRun("r1"))).offer_jobs()
+    assert batches.engine.open["job/r2:executor"].state.status == "leased"
+
+
+@pytest.mark.parametrize("limit", ["MAX_DECIDING_SECONDS", "MAX_BATCH_BYTES"])
+async def test_a_full_batch_leaves_its_other_commands_undecided(batches, monkeypatch, limit):
+    monkeypatch.setattr(limits, limit, 0)
+    batch = await batches.decide(observing("r1"), observing("r2"), observing("r3"))
+    assert len(batch.replies) == 1
+    assert [command.request.run_id for command in batch.undecided] == ["r2", "r3"]
+
+
+async def test_a_preloaded_stream_is_used_only_while_it_is_current(batches):
+    await batches.decide(observing("r1"))
+    name, batches.unreadable = "run/r1", {"run/r1"}
+    current = fold_all(batches.events)[name]
+    for stream, missing in ((current, set()), (replace(current, sequence=1), {name}), (None, {name})):
+        batch, preloaded = await batches.decide(), Preloaded({name: stream}, set())
+        await batch.decide([QueuedCommand(CancelRun("r1"), "service", 0, preloaded=preloaded)])
+        assert (preloaded.missing, replies(batch) == [b""]) == (missing, bool(missing))
+        assert not batches.engine.is_loaded(name)
+
+
+async def test_workers_may_list_only_so_much_but_a_known_one_is_always_renewed(batches, monkeypatch):
+    monkeypatch.setattr(fleet, "MAX_LISTED", 150)
+    first, second = (Heartbeat(name, (), (), tuple(map(str, range(100)))) for name in "ab")
+    _, too_much, renewed = replies(await batches.decide(first, second, first))
+    with refused("overloaded", "150"):
+        decode_reply(too_much, HeartbeatReply)
+    assert decode_reply(renewed, HeartbeatReply)
+    assert decode_reply(replies(await batches.decide(second, seconds=10**7))[0], HeartbeatReply)

@@ -36,3 +36,21 @@ async def test_a_full_pool_refuses_at_once():
     assert replies.qsize() == 1
     with refused("overloaded"):
         decode_reply(replies.get_nowait(), object)
+
+
+async def test_an_actor_who_fills_their_queue_neither_excludes_nor_delays_another():
+    pool, replies = SlowCommandPool({str: handle}), asyncio.Queue()
+    await pool.divert([QueuedCommand(str(n), "agent", 1, replies.put) for n in range(limits.CAPACITY)])
+    await pool.divert([QueuedCommand("approve", "admin", 1, replies.put)])
+    async with background(pool.run()):
+        assert [await replies.get() for _ in range(2)] == [b"0 by agent", b"approve by admin"]
+
+
+async def test_a_retry_takes_the_place_of_its_earlier_copy(monkeypatch):
+    monkeypatch.setattr(limits, "RESEND_SECONDS", 0)
+    pool, replies = SlowCommandPool({str: handle}), asyncio.Queue()
+    await pool.divert([QueuedCommand(each, "agent", 1, replies.put) for each in "aba"])
+    with refused("overloaded"):
+        decode_reply(replies.get_nowait(), object)
+    async with background(pool.run()):
+        assert [await replies.get() for _ in range(2)] == [b"a by agent", b"b by agent"]
