@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from memind_domain import job, person, routing, run
+from memind_domain.canary import guard
 from memind_domain.evidence import streams as evidence
 from memind_domain.log.stream import Stream, StreamKind, keep_latest
 from memind_domain.plan import catalogue
@@ -21,6 +22,7 @@ STREAM_KINDS: tuple[StreamKind[Any, Any], ...] = (
     job.KIND,
     hold.KIND,
     routing.KIND,
+    guard.KIND,
     person.KIND,
     plan.KIND,
     catalogue.KIND,
