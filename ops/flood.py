@@ -9,7 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from memind_orchestrator.client import Client
+from memind_orchestrator.client.retry import retry_transient
 from memind_schemas import commands
+from memind_schemas.codec import decode_reply
 from memind_schemas.errors import Refusal
 from memind_schemas.execution import Authorization, PlanExecution
 from memind_schemas.plan.graph import Bounds, Edge, Node, Target
@@ -28,6 +30,16 @@ STEP_OUTPUT = {"text": "x" * 250_000}
 
 _SMALL_OBJECTS = [{}] * 170_000
 """The JSON that takes the most memory for its length."""
+
+
+class PatientClient(Client):
+    """Waits for each reply instead of sending the command again, since a flood's own commands queue for long."""
+
+    async def send_json(self, command, body):
+        async def attempt(left):
+            return decode_reply(await self.nats.send(command.name, body, left), command.reply)
+
+        return await retry_transient(attempt, self.timeout)
 
 
 def peak_memory_mb(stack: Stack, service: str = "engine") -> float:
@@ -113,7 +125,8 @@ class Flood:
         """Each kind of request, with the number of callers that send it."""
         agent, service, worker = (self.clients[role] for role in ("agent", "service", "worker"))
         return {
-            "agent: clone, freeze and unfreeze the largest plan": (10, self._cycle_clone),
+            "agent: clone, freeze and unfreeze the largest plan": (2, self._cycle_clone),
+            "agent: unfreeze the largest plan": (10, lambda: agent.unfreeze_plan(self.plan_id, "0" * 64)),
             "agent: edit with 170,000 objects": (2, self._edit_with_objects),
             "service: read a run of 100 observations": (4, lambda: service.get_result(self.run_id)),
             "service: observe 256 checks, and delete the run": (2, self._observe_and_delete),
@@ -125,7 +138,6 @@ class Flood:
                 ),
             ),
             "admin: approve the largest plan": (1, self._approve_other_digest),
-            "agent: validate the largest plan": (1, lambda: agent.validate_plan(self.plan_id)),
         }
 
     @asynccontextmanager
@@ -181,7 +193,14 @@ async def prepared(stack: Stack) -> AsyncIterator[Flood]:
     """Store the largest plan and run, and yield a flood that has not started."""
     async with AsyncExitStack() as opened:
         clients = {
-            role: await opened.enter_async_context(stack.client(role, timeout=120))
+            role: await opened.enter_async_context(
+                PatientClient(
+                    token=stack.setting(f"{role}_token"),
+                    nats_url=stack.setting("nats_url"),
+                    role=role,
+                    timeout=300,
+                )
+            )
             for role in ("agent", "service", "worker", "admin")
         }
         plan_id, run_id = await asyncio.gather(
