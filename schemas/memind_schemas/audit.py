@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Raw
+from msgspec import UNSET, Meta, Raw, UnsetType
 
 from memind_schemas.base import Record
 from memind_schemas.erasure import Erased
@@ -146,5 +146,5 @@ class Replay(Record):
     """Set only for a plan run that passed the gates."""
     approval: TimelineEvent | None
     """For a plan run, the event that approved its plan."""
-    next_cursor: int | None = None
-    """If set, `timeline` and `jobs` continue. Ask again with it as `after`, and with `position` as `at`."""
+    next_cursor: int | UnsetType = UNSET
+    """If present, `timeline` and `jobs` continue. Ask again with it as `after`, and with `position` as `at`."""

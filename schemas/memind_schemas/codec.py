@@ -5,7 +5,6 @@ from codecs import BOM_UTF8
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from functools import cache
-from itertools import accumulate
 from typing import Any, TypeVar
 
 import msgspec
@@ -22,8 +21,8 @@ decoder: Callable[[Any], msgspec.json.Decoder[Any]] = cache(msgspec.json.Decoder
 TOO_LARGE = f"the message is over the limit of {MAX_MESSAGE_BYTES} bytes"
 
 _TOO_DEEP = f"the message is nested more than {MAX_NESTING} deep"
-_DEPTH_CHANGE = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
-_NOT_BRACKETS = bytes(byte for byte in range(256) if byte not in _DEPTH_CHANGE)
+_ONE_KIND_OF_BRACKET = bytes.maketrans(b"{}", b"[]")
+_NOT_BRACKETS = bytes(byte for byte in range(256) if byte not in b"[]{}")
 _STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
 
 _MAX_ERROR_LENGTH = 200
@@ -56,7 +55,7 @@ def decode(body: bytes, kind: type[T]) -> T:
         raise Refusal("invalid_request", _describe_malformed(error, body)) from None
     except RecursionError:
         raise Refusal("invalid_request", _TOO_DEEP) from None
-    if body.count(b"[") + body.count(b"{") > MAX_NESTING and _depth(body) > MAX_NESTING:
+    if body.count(b"[") + body.count(b"{") > MAX_NESTING and _is_too_deep(body):
         raise Refusal("invalid_request", _TOO_DEEP)
     return request
 
@@ -71,9 +70,11 @@ def decoded_size(body: bytes) -> int:
     return len(body) + 64 * count_values(body) if len(body) > 4096 else len(body)
 
 
-def _depth(valid_json: bytes) -> int:
-    brackets = _STRING.sub(b"", valid_json).translate(None, _NOT_BRACKETS)
-    return max(accumulate(map(_DEPTH_CHANGE.__getitem__, brackets)), default=0)
+def _is_too_deep(valid_json: bytes) -> bool:
+    brackets = _STRING.sub(b"", valid_json).translate(_ONE_KIND_OF_BRACKET, _NOT_BRACKETS)
+    for _ in range(MAX_NESTING):
+        brackets = brackets.replace(b"[]", b"")  # removes the innermost level
+    return bool(brackets)
 
 
 def long_poll_seconds(body: bytes, kind: Any) -> float:

@@ -21,7 +21,7 @@ async def pages(stack, path, **parameters):
     headers = {"Authorization": f"Bearer {stack.setting('admin_token')}"}
     found = []
     async with aiohttp.ClientSession(stack.setting("url"), headers=headers, raise_for_status=True) as http:
-        while not found or found[-1]["nextCursor"]:
+        while not found or found[-1].get("nextCursor"):
             after = {"after": found[-1]["nextCursor"]} if found else {}
             async with http.get(path, params=parameters | after) as response:
                 assert len(await response.read()) < 1.5 * PAGE_BYTES

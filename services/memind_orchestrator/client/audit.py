@@ -4,6 +4,7 @@ import secrets
 from datetime import datetime
 from typing import Unpack
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from memind_domain import person
@@ -26,13 +27,13 @@ class AuditCalls(BaseClient):
     async def replay_run(self, run_id: str, *, at: int | None = None, time: datetime | None = None) -> Replay:
         """Return the whole replay, joined from all pages."""
         page = first = await self.read(reads.REPLAY_RUN, ReplayRun(run_id, at, time))
-        while page.next_cursor is not None:
+        while page.next_cursor is not UNSET:
             page = await self.read(
                 reads.REPLAY_RUN, ReplayRun(run_id, first.position, time, page.next_cursor)
             )
             first.timeline.extend(page.timeline)
             first.jobs.extend(page.jobs)
-        return replace(first, next_cursor=None)
+        return replace(first, next_cursor=UNSET)
 
     async def issue_token(self, name: str, role: PersonRole) -> str:
         """Generate and register a personal token. The service gets only its hash, so it cannot be shown again."""

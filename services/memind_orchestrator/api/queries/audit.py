@@ -1,7 +1,7 @@
 """Reads of the log itself."""
 
 import msgspec
-from msgspec import Raw
+from msgspec import UNSET, Raw
 from msgspec.structs import astuple, replace
 
 from memind_domain import job
@@ -57,7 +57,7 @@ async def replay(query: ReplayRun, context: QueryContext) -> Replay:
         whole,
         timeline=[event for event, _ in shown],
         jobs=[each for each in whole.jobs if each.job_id in begun],
-        next_cursor=shown[-1][0].position if len(shown) < len(rest) else None,
+        next_cursor=shown[-1][0].position if len(shown) < len(rest) else UNSET,
     )
 
 
