@@ -16,16 +16,22 @@ x-ours: &ours
   user: "10001:10001"
   tmpfs: ["/tmp:size=64m"]
 
+# The tokens in .env have names of their own, because Compose prefers a variable that the shell has exported,
+# such as the MEMIND_ORCHESTRATOR_* of another stack.
 x-service-environment: &service-environment
   MEMIND_ORCHESTRATOR_DATABASE_URL: postgresql://memind:${DATABASE_PASSWORD:?run ./init}@postgres:5432/memind
   MEMIND_ORCHESTRATOR_NATS_URL: nats://nats:4222
-  MEMIND_ORCHESTRATOR_INTERNAL_TOKEN: ${MEMIND_ORCHESTRATOR_INTERNAL_TOKEN:?run ./init}
+  MEMIND_ORCHESTRATOR_INTERNAL_TOKEN: ${MEMIND_COMPOSE_INTERNAL_TOKEN:?run ./init}
 
 x-role-tokens: &role-tokens
-  MEMIND_ORCHESTRATOR_SERVICE_TOKEN: ${MEMIND_ORCHESTRATOR_SERVICE_TOKEN:?run ./init}
-  MEMIND_ORCHESTRATOR_WORKER_TOKEN: ${MEMIND_ORCHESTRATOR_WORKER_TOKEN:?run ./init}
-  MEMIND_ORCHESTRATOR_AGENT_TOKEN: ${MEMIND_ORCHESTRATOR_AGENT_TOKEN:?run ./init}
-  MEMIND_ORCHESTRATOR_ADMIN_TOKEN: ${MEMIND_ORCHESTRATOR_ADMIN_TOKEN:?run ./init}
+  MEMIND_ORCHESTRATOR_SERVICE_TOKEN: ${MEMIND_COMPOSE_SERVICE_TOKEN:?run ./init}
+  MEMIND_ORCHESTRATOR_WORKER_TOKEN: ${MEMIND_COMPOSE_WORKER_TOKEN:?run ./init}
+  MEMIND_ORCHESTRATOR_AGENT_TOKEN: ${MEMIND_COMPOSE_AGENT_TOKEN:?run ./init}
+  MEMIND_ORCHESTRATOR_ADMIN_TOKEN: ${MEMIND_COMPOSE_ADMIN_TOKEN:?run ./init}
+  MEMIND_ORCHESTRATOR_SERVICE_NEXT_TOKEN: ${MEMIND_COMPOSE_SERVICE_NEXT_TOKEN:-}
+  MEMIND_ORCHESTRATOR_WORKER_NEXT_TOKEN: ${MEMIND_COMPOSE_WORKER_NEXT_TOKEN:-}
+  MEMIND_ORCHESTRATOR_AGENT_NEXT_TOKEN: ${MEMIND_COMPOSE_AGENT_NEXT_TOKEN:-}
+  MEMIND_ORCHESTRATOR_ADMIN_NEXT_TOKEN: ${MEMIND_COMPOSE_ADMIN_NEXT_TOKEN:-}
 
 x-service: &service
   <<: *ours
@@ -39,7 +45,8 @@ x-service: &service
 x-worker-environment: &worker-environment
   MEMIND_ORCHESTRATOR_URL: http://api:7420
   MEMIND_ORCHESTRATOR_NATS_URL: nats://nats:4222
-  MEMIND_ORCHESTRATOR_WORKER_TOKEN: ${MEMIND_ORCHESTRATOR_WORKER_TOKEN:?run ./init}
+  MEMIND_ORCHESTRATOR_WORKER_TOKEN: ${MEMIND_COMPOSE_WORKER_TOKEN:?run ./init}
+  MEMIND_ORCHESTRATOR_WORKER_NEXT_TOKEN: ${MEMIND_COMPOSE_WORKER_NEXT_TOKEN:-}
 
 # No `init` and no health check: either would be a process that shows the worker's token to its agents.
 x-worker: &worker
@@ -54,6 +61,21 @@ x-worker: &worker
   networks: [callers]
   depends_on:
     api: { condition: service_healthy }
+
+# Its standard output is the backup, so it must not be logged.
+x-database-tool: &database-tool
+  <<: *confined
+  image: postgres:17
+  user: postgres
+  profiles: [tools]
+  restart: "no"
+  logging: { driver: none }
+  environment:
+    DATABASE: postgresql://memind@postgres:5432/memind
+    PGPASSWORD: ${DATABASE_PASSWORD:?run ./init}
+  networks: [services]
+  depends_on:
+    postgres: { condition: service_healthy }
 
 networks:
   services: { internal: true }
@@ -88,13 +110,31 @@ services:
       interval: 2s
       retries: 60
 
+  backup:
+    <<: *database-tool
+    entrypoint: [bash, -c, 'pg_dump --format=custom --compress=1 --schema=memind_orchestrator "$$DATABASE"']
+
+  # One transaction, which commits only if the whole backup was read.
+  restore:
+    <<: *database-tool
+    entrypoint:
+      - bash
+      - -c
+      - |
+        set -o pipefail
+        {
+          echo 'begin; drop schema if exists memind_orchestrator cascade;'
+          pg_restore --no-owner --no-privileges --file=- && echo 'table memind_orchestrator.head; commit;'
+        } | psql --quiet --no-psqlrc --set=ON_ERROR_STOP=1 "$$DATABASE" >/dev/null
+
   # The broker's permissions come from the table of commands, so each release writes its own.
   broker-config:
     <<: *ours
     entrypoint: [sh, -c, "umask 077 && memind-orchestrator broker-config > /var/lib/nats/accounts.conf"]
     environment:
       <<: *role-tokens
-      MEMIND_ORCHESTRATOR_INTERNAL_TOKEN: ${MEMIND_ORCHESTRATOR_INTERNAL_TOKEN:?run ./init}
+      MEMIND_ORCHESTRATOR_INTERNAL_TOKEN: ${MEMIND_COMPOSE_INTERNAL_TOKEN:?run ./init}
+      MEMIND_ORCHESTRATOR_INTERNAL_NEXT_TOKEN: ${MEMIND_COMPOSE_INTERNAL_NEXT_TOKEN:-}
     volumes: ["nats:/var/lib/nats"]
     network_mode: none
     restart: "no"

@@ -1,6 +1,7 @@
 """Fixtures that start real stacks and connect to them."""
 
 import asyncio
+import os
 import secrets
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -12,16 +13,36 @@ import pytest
 from hypothesis import settings
 
 from memind_orchestrator.broker import connection
+from memind_orchestrator.local import programs
 from memind_orchestrator.local.postgres import Postgres
 from memind_schemas.errors import SETTING_PREFIX
 from memind_schemas.workers import Heartbeat
 from ops.harness import Stack
+from tests.pooling import PooledStack, find_pgbouncer
 from tests.support import ACTIVE_ROUTING, EXECUTORS, OPEN_GATES, database_of
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
 
 _UNIT_TESTS = Path(__file__).with_name("unit")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--pooler", choices=("session", "transaction"), help="put PgBouncer in this mode before each stack"
+    )
+
+
+def pytest_report_header():
+    def version(program):
+        argv, environment = [program.path, "--version"], os.environ | program.environment
+        return subprocess.check_output(argv, env=environment, text=True).splitlines()[0]
+
+    try:
+        found = [programs.find("postgres"), programs.find("nats-server"), find_pgbouncer()]
+    except programs.MissingProgram:
+        return None
+    return ", ".join(map(version, found))
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects
@@ -39,7 +60,7 @@ def _run_in_thread(coroutine):
 
 
 @pytest.fixture(scope="session")
-def make_stack(tmp_path_factory):
+def make_stack(tmp_path_factory, pytestconfig):
     """Like `Stack`, but quicker to start: initdb runs once, and each stack gets a copy of its output."""
     template = tmp_path_factory.mktemp("template")
     url = f"postgresql://memind:{secrets.token_hex()}@127.0.0.1:0/memind"  # `up` chooses the port
@@ -49,18 +70,19 @@ def make_stack(tmp_path_factory):
     with postgres.child() as server:
         _run_in_thread(postgres.initialise(server))
 
-    def make(data_dir, **settings):
+    def make(data_dir, pooler=pytestconfig.option.pooler, **settings):
         if not data_dir.exists():
             subprocess.run(["cp", "-a", template, data_dir], check=True)  # shutil would not keep the owner
-        return Stack(data_dir, **settings)
+        return PooledStack(data_dir, pooler, **settings) if pooler else Stack(data_dir, **settings)
 
     return make
 
 
 @pytest.fixture(scope="session")
-def shared_stack(tmp_path_factory):
+def shared_stack(tmp_path_factory, pytestconfig):
     """It starts from an empty directory, as a user's first `up` does."""
-    with Stack(tmp_path_factory.mktemp("shared") / "stack") as stack:
+    data_dir, pooler = tmp_path_factory.mktemp("shared") / "stack", pytestconfig.option.pooler
+    with PooledStack(data_dir, pooler) if pooler else Stack(data_dir) as stack:
         yield stack
 
 

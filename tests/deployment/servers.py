@@ -1,11 +1,12 @@
 """Servers and services started one by one, as an operator would, without `up`."""
 
 import asyncio
+import json
 import os
 import secrets
 import socket
 import subprocess
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 
 import aiohttp
@@ -32,6 +33,30 @@ def free_ports(count):
 def cli(*arguments, **settings):
     environment = clean_environment(**settings)
     return subprocess.run([COMMAND, *arguments], env=environment, capture_output=True, text=True, timeout=120)
+
+
+def problems(**settings):
+    """Run the doctor, and return the text of its warnings and failures by check."""
+    ended = cli("doctor", "--json", **settings)
+    report = json.loads(ended.stdout)
+    assert report["healthy"] == all(each["status"] != "failed" for each in report["findings"])
+    assert ended.returncode == (not report["healthy"])
+    found = {}
+    for each in report["findings"]:
+        if each["status"] in ("warning", "failed"):
+            assert each["remedy"]
+            said = f"{each['status']}: {each['detail']}; {each['remedy']}"
+            found[each["check"]] = found.get(each["check"], "") + said
+    return found
+
+
+@asynccontextmanager
+async def altered(db, change, undo):
+    await db.execute(change)
+    try:
+        yield
+    finally:
+        await db.execute(undo)
 
 
 async def listening(port):

@@ -16,7 +16,7 @@ from memind_orchestrator.local import programs
 from memind_orchestrator.local.stack import SERVICES
 from memind_schemas.errors import SETTING_PREFIX
 from ops.harness import COMMAND, clean_environment
-from tests.deployment.servers import Deployment, cli, free_ports, listening
+from tests.deployment.servers import TOKENS, Deployment, cli, free_ports, listening
 from tests.support import eventually, observing
 
 ROOT = Path(__file__).parents[2]
@@ -44,7 +44,7 @@ def services_of(folder, moved=(), **variables):
     for inside, outside in dict(moved).items():
         assert inside in text
         text = text.replace(inside, outside)
-    return yaml.safe_load(_VARIABLE.sub(value, text))["services"]
+    return yaml.safe_load(_VARIABLE.sub(value, text).replace("$$", "$"))["services"]
 
 
 def test_the_file_meets_the_compose_specification():
@@ -66,7 +66,7 @@ def test_every_container_is_confined(folder):
 @pytest.mark.fast
 def test_each_service_gets_only_the_secrets_that_it_needs(folder):
     secrets = {
-        name.removeprefix(SETTING_PREFIX).split("_")[0].lower(): value
+        name.removeprefix("MEMIND_COMPOSE_").split("_")[0].lower(): value
         for name, value in dotenv_values(folder / ".env").items()
         if name.endswith(("_TOKEN", "_PASSWORD"))
     }
@@ -75,6 +75,8 @@ def test_each_service_gets_only_the_secrets_that_it_needs(folder):
         "postgres": {"postgres", "database"},
         "broker-config": tokens,
         "nats": set(),
+        "backup": {"database"},
+        "restore": {"database"},
         "api": {*tokens, "database"},
         **{worker: {"worker"} for worker in WORKERS},
     }
@@ -94,7 +96,34 @@ def test_secrets_are_private_made_once_and_have_no_default(folder):
     subprocess.run([folder / "init"], check=True)
     assert (folder / ".env").read_text() == written
     uses = _VARIABLE.findall((folder / "compose.yaml").read_text())
-    assert {kind for name, kind, _ in uses if name.endswith(("_TOKEN", "_PASSWORD"))} == {"?"}
+    for name, kind, default in uses:
+        if name.endswith(("_TOKEN", "_PASSWORD")):
+            assert (kind, default) == (("-", "") if "_NEXT_" in name else ("?", "run ./init"))
+
+
+@pytest.mark.fast
+def test_the_exported_settings_of_another_stack_change_nothing(folder):
+    exported = {SETTING_PREFIX + name.upper(): token for name, token in TOKENS.items()}
+    assert services_of(folder, **exported) == services_of(folder)
+
+
+@pytest.mark.fast
+def test_init_renames_the_tokens_of_an_earlier_release(folder):
+    current = (folder / ".env").read_text()
+    (folder / ".env").write_text(current.replace("MEMIND_COMPOSE_", SETTING_PREFIX))
+    subprocess.run([folder / "init"], check=True)
+    assert (folder / ".env").read_text() == current
+    assert (folder / ".env").stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.fast
+@pytest.mark.parametrize("owner", ["SERVICE", "WORKER", "AGENT", "ADMIN", "INTERNAL"])
+def test_a_next_token_reaches_those_who_check_or_redact_it(folder, owner):
+    services = services_of(folder, **{f"MEMIND_COMPOSE_{owner}_NEXT_TOKEN": "next"})
+    setting = f"{SETTING_PREFIX}{owner}_NEXT_TOKEN"
+    holders = {name for name, each in services.items() if each.get("environment", {}).get(setting) == "next"}
+    assert holders - {"broker-config"} == {"INTERNAL": set(), "WORKER": {"api", *WORKERS}}.get(owner, {"api"})
+    assert "broker-config" in holders
 
 
 @pytest.mark.fast
@@ -127,7 +156,17 @@ def environment_of(service, folder):
     own = {"PATH": f"{COMMAND.parent}:{clean_environment()['PATH']}", "HOME": str(folder)}
     for file in service.get("env_file", ()):
         own |= dotenv_values(folder / file)
-    return own | service["environment"]
+    return own | {name: value or "" for name, value in service["environment"].items()}
+
+
+def run_tool(service, given=b""):
+    """Run a service of the PostgreSQL image as `docker compose run -T` would."""
+    server = programs.find("postgres")
+    path = {"PATH": f"{server.path.parent}:{clean_environment()['PATH']}"}
+    environment = service["environment"] | server.environment | path
+    return subprocess.run(
+        service["entrypoint"], env=environment, input=given, capture_output=True, timeout=60
+    )
 
 
 def write_worker_file(folder, worker):
@@ -155,8 +194,10 @@ async def test_its_command_lines_make_a_working_deployment(folder, tmp_path):
     assert [words for words in SERVICES if words not in commands] == [], "run ops/generate"
     settings = folder / "settings.env"
     settings.write_text(settings.read_text().replace(f"# {SETTING_PREFIX}", SETTING_PREFIX))
-    api = services["api"]
-    operator = {name.removeprefix(SETTING_PREFIX): value for name, value in api["environment"].items()}
+    api, backup, restore = services["api"], services.pop("backup"), services.pop("restore")
+    operator = {
+        name.removeprefix(SETTING_PREFIX): value for name, value in api["environment"].items() if value
+    }
 
     async with Deployment(tmp_path) as deployment:
         await start_postgres(deployment, services.pop("postgres"), postgres)
@@ -166,11 +207,12 @@ async def test_its_command_lines_make_a_working_deployment(folder, tmp_path):
             "nats", [broker.path, *services.pop("nats")["command"][1:]], broker.environment
         )
         await listening(nats)
+        children = []
         for name, service in services.items():
             words = [
                 write_worker_file(folder, name) if ".toml" in word else word for word in service["command"]
             ]
-            await deployment.start(name, [COMMAND, *words], environment_of(service, folder))
+            children.append(await deployment.start(name, [COMMAND, *words], environment_of(service, folder)))
         await deployment.ready(operator["URL"])
         run(api["healthcheck"]["test"][1:], environment_of(api, folder))
 
@@ -186,3 +228,15 @@ async def test_its_command_lines_make_a_working_deployment(folder, tmp_path):
             await eventually(both_workers_are_seen)
         examined = cli("doctor", "--strict", **operator)
         assert examined.returncode == 0, examined.stdout
+
+        dump = run_tool(backup).stdout
+        async with Client(token=operator["SERVICE_TOKEN"], url=operator["URL"]) as client:
+            later = await client.start_run(observing())
+        for child in reversed(children):
+            await child.stop()
+        database = {"database_url": operator["DATABASE_URL"]}
+        assert run_tool(restore, dump[:-500]).returncode != 0
+        assert later.run_id in cli("audit", "export", **database).stdout
+        assert run_tool(restore, dump).returncode == 0
+        restored = cli("audit", "export", **database).stdout
+        assert started.run_id in restored and later.run_id not in restored

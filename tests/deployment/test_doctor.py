@@ -1,8 +1,6 @@
 """`doctor`, against deployments that are really broken."""
 
 import asyncio
-import json
-from contextlib import asynccontextmanager
 from datetime import timedelta
 
 import asyncpg
@@ -16,7 +14,7 @@ from memind_schemas.errors import SETTING_PREFIX
 from memind_schemas.routing import SetRouting
 from memind_schemas.subjects import INGEST_STREAM, INGEST_SUBJECT, PROJECTION_STREAM
 from memind_schemas.workers import CompleteJob, Heartbeat
-from tests.deployment.servers import TOKENS, Deployment, cli, free_ports
+from tests.deployment.servers import TOKENS, Deployment, altered, cli, free_ports, problems
 from tests.support import ACTIVE_ROUTING, OPEN_GATES, active, claim_and_start, eventually, observing, paused
 
 SETTINGS = {"executors": "aider"}
@@ -30,30 +28,6 @@ def stack(own_stack):
 def settings_of(stack, *names):
     everything = {name.removeprefix(SETTING_PREFIX).lower(): value for name, value in stack.env.items()}
     return {name: everything[name] for name in names or everything}
-
-
-def problems(**settings):
-    """Run the doctor, and return the text of its warnings and failures by check."""
-    ended = cli("doctor", "--json", **settings)
-    report = json.loads(ended.stdout)
-    assert report["healthy"] == all(each["status"] != "failed" for each in report["findings"])
-    assert ended.returncode == (not report["healthy"])
-    found = {}
-    for each in report["findings"]:
-        if each["status"] in ("warning", "failed"):
-            assert each["remedy"]
-            said = f"{each['status']}: {each['detail']}; {each['remedy']}"
-            found[each["check"]] = found.get(each["check"], "") + said
-    return found
-
-
-@asynccontextmanager
-async def altered(db, change, undo):
-    await db.execute(change)
-    try:
-        yield
-    finally:
-        await db.execute(undo)
 
 
 async def test_a_healthy_stack_passes_unchanged_and_no_secret_is_printed(stack, db):

@@ -170,3 +170,18 @@ async def test_a_missing_file_stops_a_service_at_its_start(secured):
     ended = cli("engine", **secured.settings | {"database_url": url})
     assert ended.returncode == 1
     assert f"DATABASE_URL: {secured.folder}/absent is missing" in ended.stderr
+
+
+async def test_the_systems_authorities_can_vouch_for_postgresql(secured, monkeypatch):
+    folder = secured.folder
+    url = f"{secured.database}?sslrootcert=system&sslcert={folder}/cert&sslkey={folder}/key"
+
+    async def connect(authorities):
+        monkeypatch.setenv("SSL_CERT_FILE", str(folder / authorities))
+        async with Database(DatabaseSettings(database_url=url), "test") as database, database.connection():
+            pass
+
+    with refused("unavailable", "certificate verify failed"):
+        await connect("other_ca")
+    await connect("ca")
+    assert cli("backup", folder / "dump", database_url=url).returncode == 0

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -17,7 +18,7 @@ from tests.integration.worker.worker_fixture import WorkerFixture
 from tests.support import ACTIVE_ROUTING, OPEN_GATES, active, eventually, observing, paused, refused
 
 ROOT = Path(__file__).parents[2]
-PROMTOOL = ROOT / ".venv/bin/promtool"
+PROMTOOL = Path(sys.executable).with_name("promtool")
 SETTINGS = {"lease_ms": 500}
 
 

@@ -35,6 +35,12 @@ def test_a_cluster_is_a_list_with_or_without_spaces(load):
     [
         ("postgresql://memind:hush/up@db/memind", "percent-encode"),
         ("postgresql://db/memind?hush", "name=value"),
+        ("postgresql://memind:hush@db/memind?channel_binding=require", "cannot enforce channel_binding"),
+        (
+            "postgresql://memind:hush@db/memind?sslrootcert=system&sslmode=require",
+            "needs sslmode=verify-full",
+        ),
+        ("postgresql://memind:hush@db/memind?connect_timeout=soon", "whole number of seconds"),
     ],
 )
 def test_a_malformed_database_url_is_refused_without_being_quoted(load, url, advice):

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from memind_orchestrator.local import programs
+from memind_orchestrator.local import backups, programs
 from memind_orchestrator.local.programs import MissingProgram, Program, find
+from memind_schemas.errors import SetupError
 
 
 @pytest.fixture(autouse=True)
@@ -153,3 +154,18 @@ def test_an_unknown_system_is_told_to_use_path(monkeypatch):
     monkeypatch.setattr(sys, "platform", "linux")
     with pytest.raises(MissingProgram, match="put `nats-server` on PATH"):
         find("nats-server")
+
+
+def test_a_postgres_on_path_wins_over_a_newer_one(root):
+    newer = debian_postgres(root, 18)
+    chosen = postgres(root / "bin", "echo 'postgres (PostgreSQL) 16.4'")
+    assert (find("postgres").path, find("postgres", major=18).path) == (chosen, newer)
+
+
+def test_pg_dump_is_chosen_by_the_version_of_the_server(root):
+    for major in (15, 18):  # only the client's programs
+        for tool in ("pg_dump", "pg_restore", "psql"):
+            executable(root / f"usr/lib/postgresql/{major}/bin" / tool)
+    assert [backups.client_for(major).path.parts[-3] for major in (15, 16, 18)] == ["15", "18", "18"]
+    with pytest.raises(SetupError, match="install postgresql-client-19"):
+        backups.client_for(19)

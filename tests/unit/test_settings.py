@@ -6,6 +6,8 @@ from memind_orchestrator import settings as service_settings
 from memind_orchestrator.known_settings import SETTINGS_CLASSES
 from memind_orchestrator.portal import settings as portal_settings
 from memind_orchestrator.settings import ClientSettings, EngineSettings, Settings, Tokens, load
+from memind_orchestrator.worker.redaction import Redactor
+from memind_orchestrator.worker.settings import our_secrets
 from memind_schemas.errors import SETTING_PREFIX, SetupError
 
 USERS = ("service", "worker", "agent", "admin", "internal")
@@ -62,3 +64,19 @@ def test_the_doctor_and_the_docs_know_every_class_of_settings():
     values = [*vars(service_settings.classes).values(), *vars(portal_settings).values()]
     defined = {value for value in values if isinstance(value, type) and Settings in value.__mro__[1:]}
     assert set(SETTINGS_CLASSES) == defined
+
+
+def test_a_next_token_may_equal_only_its_own_roles(setting):
+    for user in USERS:
+        setting(f"{user}_token", user * 4)
+    setting("admin_next_token", "admin" * 4)
+    assert [token.name for token in load(Tokens).held() if token.owner == "admin"] == ["admin", "admin_next"]
+    setting("admin_next_token", "worker" * 4)
+    with pytest.raises(SetupError, match=r"WORKER_TOKEN and \w+ADMIN_NEXT_TOKEN are equal"):
+        load(Tokens)
+
+
+def test_a_worker_redacts_both_tokens_of_a_rotation(setting):
+    setting("worker_token", "the-current-token")
+    setting("worker_next_token", "the-following-token")
+    assert Redactor(our_secrets()).redact(b"the-current-token the-following-token") == b"[secret] [secret]"

@@ -29,6 +29,8 @@ INSTALL_DIRS: dict[Name, list[str]] = {
         "opt/homebrew/opt/postgresql*/bin",
         "usr/local/opt/postgresql*/bin",
         "home/linuxbrew/.linuxbrew/opt/postgresql*/bin",
+        "opt/homebrew/opt/libpq/bin",
+        "usr/local/opt/libpq/bin",
     ],
     "nats-server": [
         "usr/sbin",
@@ -56,35 +58,53 @@ class MissingProgram(Exception):
 
 
 def find(program: Name, major: int | None = None) -> Program:
-    """Return the first nats-server, or the newest supported PostgreSQL.
+    """Return the first nats-server, or the newest supported PostgreSQL. What is on PATH comes first.
 
     `major` asks for one version of PostgreSQL, since a data directory opens only with the one that made it.
     """
-    found = _choose_postgres(major) if program == "postgres" else next(_candidates(program), None)
+    if program == "postgres":
+        found = _choose_postgres(_on_path(program), major) or _choose_postgres(
+            _installed(program, program), major
+        )
+    else:
+        found = next(_on_path(program), None) or next(_installed(program, program), None)
     if found is None:
         raise MissingProgram(_how_to_install(program, major))
     return found
 
 
-def _candidates(program: Name) -> Iterator[Program]:
-    """Yield what is on PATH, then the system's, then what ops/setup unpacked."""
+def find_clients() -> dict[int, Program]:
+    """Return a `pg_dump` for each major version that has one. `pg_restore` and `psql` are beside it."""
+    by_major: dict[int, Program] = {}
+    for candidate in (*_on_path("pg_dump"), *_installed("postgres", "pg_dump")):
+        is_whole = all(_is_executable(candidate.path.with_name(tool)) for tool in ("pg_restore", "psql"))
+        if is_whole and (version := _major_of(candidate)):
+            by_major.setdefault(version, candidate)
+    return by_major
+
+
+def _on_path(file: str) -> Iterator[Program]:
     for folder in os.get_exec_path():
-        if folder and _is_executable(path := Path(folder, program)):
-            # Resolve links, because `initdb` and `pg_dump` are looked for beside the real file.
+        if folder and _is_executable(path := Path(folder, file)):
+            # Resolve links, because PostgreSQL's other programs are looked for beside the real file.
             yield Program(path.resolve())
-    for path in _installed_under(ROOT, program):
+
+
+def _installed(program: Name, file: str) -> Iterator[Program]:
+    """Yield `file` from the system's copies of `program`, then from what ops/setup unpacked."""
+    for path in _installed_under(ROOT, program, file):
         yield Program(path)
     data_home = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share")
     for parent in (data_home, ROOT / "opt"):
         unpacked = parent / SERVERS_FOLDER / program
-        for path in _installed_under(unpacked, program):
+        for path in _installed_under(unpacked, program, file):
             yield Program(path, _library_path(unpacked))
 
 
-def _installed_under(root: Path, program: Name) -> Iterator[Path]:
+def _installed_under(root: Path, program: Name, file: str) -> Iterator[Path]:
     if os.access(root, os.X_OK):
         for place in INSTALL_DIRS[program]:
-            yield from (path for folder in root.glob(place) if _is_executable(path := folder / program))
+            yield from (path for folder in root.glob(place) if _is_executable(path := folder / file))
 
 
 def _is_executable(path: Path) -> bool:
@@ -98,9 +118,9 @@ def _library_path(unpacked: Path) -> dict[str, str]:
     return {"LD_LIBRARY_PATH": os.pathsep.join(filter(None, [*folders, os.environ.get("LD_LIBRARY_PATH")]))}
 
 
-def _choose_postgres(major: int | None) -> Program | None:
+def _choose_postgres(candidates: Iterator[Program], major: int | None) -> Program | None:
     by_major: dict[int, Program] = {}
-    for candidate in _candidates("postgres"):
+    for candidate in candidates:
         if _is_usable_postgres(candidate.path) and (version := _major_of(candidate)) >= OLDEST_POSTGRES:
             by_major.setdefault(version, candidate)
     return by_major.get(major or max(by_major, default=0))
@@ -115,7 +135,7 @@ def _is_usable_postgres(path: Path) -> bool:
 
 def _major_of(postgres: Program) -> int:
     """Read the major version from a packaged path, or else ask the program. Return 0 if that fails."""
-    if packaged := re.search(r"/postgresql[/@](\d+)(/[\d._]+)?/bin/postgres$", str(postgres.path)):
+    if packaged := re.search(r"/postgresql[/@](\d+)(/[\d._]+)?/bin/\w+$", str(postgres.path)):
         return int(packaged[1])
     try:
         answer = subprocess.check_output(
