@@ -100,6 +100,9 @@ def test_a_link_on_path_leads_to_the_folder_with_the_tools(root):
     (root / "bin").mkdir()
     (root / "bin/postgres").symlink_to(real)
     assert find("postgres").path == real
+    for tool in ("pg_restore", "psql"):
+        executable(real.with_name(tool))
+    assert backups.client_for(16).path == real.with_name("pg_dump")
 
 
 @pytest.mark.parametrize("parent", ["home/.local/share", "opt"])

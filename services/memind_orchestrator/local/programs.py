@@ -76,7 +76,8 @@ def find(program: Name, major: int | None = None) -> Program:
 def find_clients() -> dict[int, Program]:
     """Return a `pg_dump` for each major version that has one. `pg_restore` and `psql` are beside it."""
     by_major: dict[int, Program] = {}
-    for candidate in (*_on_path("pg_dump"), *_installed("postgres", "pg_dump")):
+    beside_servers = (Program(server.path.with_name("pg_dump")) for server in _on_path("postgres"))
+    for candidate in (*beside_servers, *_on_path("pg_dump"), *_installed("postgres", "pg_dump")):
         is_whole = all(_is_executable(candidate.path.with_name(tool)) for tool in ("pg_restore", "psql"))
         if is_whole and (version := _major_of(candidate)):
             by_major.setdefault(version, candidate)
