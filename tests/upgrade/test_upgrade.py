@@ -69,7 +69,7 @@ async def assert_answers_are_unchanged(stack, http):
     for answer in ANSWERS:
         reply = await http.get(answer["path"], headers=headers)
         body = await (reply.json() if reply.content_type == "application/json" else reply.text())
-        now = without_new_fields(stable_part(body), recorded := stable_part(answer["body"]))
+        now, recorded = stable_part(without_new_fields(body, answer["body"])), stable_part(answer["body"])
         assert (reply.status, now) == (answer["status"], recorded), answer["path"]
 
 
