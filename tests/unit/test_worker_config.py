@@ -103,7 +103,7 @@ def test_an_adapter_that_is_off_needs_neither_program_nor_key(load):
         ('ROOT = "root"\n' + VALID, '"root" is given twice'),
         (TOP + SITE, "adapters: none is enabled"),
         (VALID.replace("enabled", "enable"), "adapters.command.enable: unknown key"),
-        (VALID + "[adapters.aidr]\n", "adapters.aidr: no such adapter; choose from aider, command"),
+        (VALID + "[adapters.aidr]\n", "adapters.aidr: no such adapter; choose from acp, aider, command"),
         (VALID.replace('"true"', '"./absent"'), "adapters.command.argv: no executable"),
         (VALID + "limits.memory = 1\n", "adapters.command.limits.memory: unknown key"),
         (VALID + 'secret_env = ["ABSENT_KEY"]\n', "variable ABSENT_KEY is not set"),
