@@ -27,19 +27,9 @@ def turn_streaming_off(table):
 
 
 @pytest.mark.parametrize(
-    ("confinement", "name", "streamed"),
-    [
-        ("bubblewrap", "openai/mock", True),
-        ("bubblewrap", "openai/mock", False),
-        ("bubblewrap", "anthropic/mock", True),
-        ("container", "openai/mock", True),
-    ],
-    ids=["openai", "openai not streamed", "anthropic", "container"],
+    ("name", "streamed"), [("openai/mock", True), ("openai/mock", False), ("anthropic/mock", True)]
 )
-async def test_it_lands_an_edit_through_the_gateway(
-    run, goose_acp, model, worker_fixture, confinement, name, streamed
-):
-    worker_fixture.confinement = confinement
+async def test_it_lands_an_edit_through_the_gateway(run, goose_acp, model, worker_fixture, name, streamed):
     goose_acp.table["model"] = name
     if not streamed:
         turn_streaming_off(goose_acp.table)

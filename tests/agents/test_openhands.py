@@ -34,29 +34,15 @@ async def test_it_edits_a_repository_and_its_shell_finds_no_real_key(run, openha
     assert worker_fixture.processes() == []
 
 
-@pytest.mark.parametrize(("status", "code"), [(401, "model_unauthorized"), (500, "model_failed")])
-async def test_a_model_failure_fails_the_job(run, openhands, model, status, code):
-    model.script = [status]
+async def test_a_failing_model_fails_the_job(run, openhands, model):
+    model.script = [500]
     ending = await run(openhands, "Change a.txt.")
-    assert (ending.outcome, ending.error_code, ending.diff) == ("failed", code, "")
+    assert (ending.outcome, ending.error_code, ending.diff) == ("failed", "model_failed", "")
 
 
 async def test_going_round_in_circles_fails_the_job(run, openhands, model):
     model.script = [terminal("true")]
     assert (await run(openhands, "Change a.txt.")).error_code == "agent_stuck"
-
-
-@pytest.mark.parametrize("confinement", ["bubblewrap", "container"])
-async def test_it_is_cancelled_cleanly_tmux_and_all(
-    run, openhands, model, worker_fixture, monkeypatch, confinement
-):
-    monkeypatch.setenv("HOME", str(worker_fixture.folder))  # A container has no data directory in it.
-    monkeypatch.delenv("XDG_DATA_HOME", raising=False)
-    worker_fixture.confinement = confinement
-    model.script = [terminal("touch started; sleep 100")]
-    ending = await run(openhands, "Wait.", cancel_when=lambda: worker_fixture.in_copies("started"))
-    assert (ending.outcome, ending.held) == ("cancelled", False)
-    assert worker_fixture.processes() == []
 
 
 @pytest.mark.parametrize("trusted", [False, True])

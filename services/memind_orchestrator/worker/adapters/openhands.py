@@ -15,6 +15,7 @@ from memind_orchestrator.worker.settings import AgentSettings, Program
 ENV = {
     # At start-up it clones skills from the internet, and has no switch for that.
     "GIT_ALLOW_PROTOCOL": "file",
+    "SHELL": "/bin/sh",  # or its tmux starts the login shell, which for a service account is nologin
     "COLUMNS": "1000",  # a wrapped line could split a secret
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
     "NO_COLOR": "1",
