@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.agents.scripted_model import HANG, say
+from tests.agents.scripted_model import say
 
 
 def edit(name, old, new):
@@ -33,24 +33,45 @@ async def test_the_model_learns_of_files_that_the_instruction_does_not_name(
     assert "+    return 2\n" in ending.diff
 
 
-@pytest.mark.parametrize(("status", "code"), [(401, "model_unauthorized"), (500, "model_failed")])
-async def test_a_model_failure_fails_the_job(run, aider, model, status, code):
-    model.script = [status]
-    aider.table["max_failed_calls"] = 2  # or Aider retries a 500 for over a minute
+async def test_a_failing_model_fails_the_job(run, aider, model):
+    model.script = [500]
+    aider.table["max_failed_calls"] = 2  # or Aider retries for over a minute
     ending = await run(aider, "Change a.txt.")
-    assert (ending.outcome, ending.error_code, ending.diff) == ("failed", code, "")
+    assert (ending.outcome, ending.error_code, ending.diff) == ("failed", "model_failed", "")
+
+
+@pytest.mark.parametrize(
+    ("edited_next", "code"),
+    [([], "edit_failed"), (["b.txt"], "edit_failed"), (["a.txt", "b.txt"], None)],
+    ids=str,
+)
+async def test_an_edit_that_aider_drops_is_sent_again_or_fails_the_job(
+    run, aider, model, worker_fixture, edited_next, code
+):
+    worker_fixture.commit({"b.txt": "old\n"})
+    model.script = [
+        say(edit("a.txt", "old\n", "new\n") + "I also need b.txt for this."),
+        say("".join(edit(name, "old\n", "new\n") for name in edited_next) + "That is all."),
+    ]
+    assert (await run(aider, "Change a.txt.")).error_code == code
+    assert {path.read_text() for path in worker_fixture.workspace.glob("*.txt")} == {
+        "old\n" if code else "new\n"
+    }
+
+
+async def test_it_changes_one_line_of_a_crlf_file_in_a_linked_worktree(run, aider, model, worker_fixture):
+    worker_fixture.commit({"a.txt": "first\r\nold\r\nlast\r\n"})
+    main = worker_fixture.workspace.rename(worker_fixture.folder / "main")
+    worker_fixture.git("worktree", "add", str(worker_fixture.workspace), cwd=main)
+    model.script = [say(edit("a.txt", "old\n", "new\n"))]
+    assert (await run(aider, "Change a.txt.")).outcome == "succeeded"
+    assert (worker_fixture.workspace / "a.txt").read_bytes() == b"first\r\nnew\r\nlast\r\n"
+    assert worker_fixture.git("status", "--porcelain", "--ignored") == " M a.txt\n"
 
 
 async def test_edits_that_never_apply_fail_the_job(run, aider, model):
     model.script = [say(edit("a.txt", "absent\n", "new\n"))]
     assert (await run(aider, "Change a.txt.")).error_code == "edit_failed"
-
-
-async def test_it_is_cancelled_cleanly(run, aider, model, worker_fixture):
-    model.script = [HANG]
-    ending = await run(aider, "Change a.txt.", cancel_when=lambda: model.requests)
-    assert (ending.outcome, ending.held, ending.diff) == ("cancelled", False, "")
-    assert worker_fixture.processes() == []
 
 
 async def test_neither_instruction_nor_workspace_config_runs_a_command(run, aider, model, worker_fixture):

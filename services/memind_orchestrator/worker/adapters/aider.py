@@ -46,6 +46,9 @@ ENV = {
     "PYTHON_DOTENV_DISABLED": "1",
     "PYTHONUNBUFFERED": "1",
 }
+RESEND_EDITS = (
+    "\nIf files are added to the chat after a reply, its edits were not applied: send them again.\n"
+)
 MAP_CACHE = ".aider.tags.cache.v4"
 # These load commands, redirect the model, or (the cache) are unpickled.
 WORKSPACE_CONFIG = (".aider.conf.yml", ".aider.model.settings.yml", ".aider.model.metadata.json", MAP_CACHE)
@@ -53,6 +56,12 @@ WORKSPACE_CONFIG = (".aider.conf.yml", ".aider.model.settings.yml", ".aider.mode
 EDIT_FAILURE = re.compile(
     rb"^> (Only \d+ reflections allowed, stopping\.|Unable to create .+, skipping edits\.|Unable to write file .+"
     rb"|Skipping edits to .+|Cmd\('git'\) failed.+)  $",
+    re.MULTILINE,
+)
+# In the chat history: the name above a SEARCH block or its fence, an added file, or an applied edit.
+EDIT_EVENT = re.compile(
+    rb"^(?:(?!```)[#*` ]*(?P<proposed>[^\s*`]+\.\w+)[*`: ]*\n(?:```.*\n)?<{5,9} SEARCH"
+    rb"|> (?P<asked>Add file to the chat\?)|> Applied edit to (?P<applied>.+)  $)",
     re.MULTILINE,
 )
 MAX_NAMED_FILES = 50
@@ -107,8 +116,11 @@ class Aider:
         if status != 0:
             context.log.note(f"exit status {status}")
             return Result("failed", "agent_crashed")
-        if EDIT_FAILURE.search(context.read_back(context.home / "chat.md")):
+        history = context.read_back(context.home / "chat.md")
+        if EDIT_FAILURE.search(history):
             return Result("failed", "edit_failed")
+        if dropped := _dropped_edits(history):
+            raise job_failure("edit_failed", f"Aider dropped the model's edits to {', '.join(dropped)}")
         # For a failure that the gateway did not see. Only an answered request ends in this event.
         sends = re.findall(
             rb'"event": ?"(message_send\w*)"', context.read_back(context.home / "events.jsonl")
@@ -116,7 +128,7 @@ class Aider:
         return SUCCEEDED if sends[-1:] == [b"message_send"] else MODEL_FAILED
 
     def _arguments(self, context: JobContext) -> list[str]:
-        message = context.place("instruction.txt", prompt(context.assignment).encode())
+        message = context.place("instruction.txt", (prompt(context.assignment) + RESEND_EDITS).encode())
         return [
             *UNATTENDED,
             # By default it picks other models for some work, which the gateway would refuse.
@@ -136,6 +148,25 @@ class Aider:
             return []
         entry = self._settings.model_settings | {"name": self._settings.model}
         return [f"--model-settings-file={context.place('model-settings.yml', json.dumps([entry]).encode())}"]
+
+
+def _dropped_edits(history: bytes) -> list[str]:
+    """Aider drops all edits of a reply that names a file outside the chat. Returns the files never edited since.
+
+    Only base names are compared, as Aider accepts those for paths.
+    """
+    in_reply: set[bytes] = set()
+    dropped: set[bytes] = set()
+    for event in EDIT_EVENT.finditer(history):
+        if event["proposed"]:
+            in_reply.add(event["proposed"].rpartition(b"/")[2])
+            continue
+        if event["asked"]:
+            dropped |= in_reply
+        else:
+            dropped.discard(event["applied"].rpartition(b"/")[2])
+        in_reply.clear()
+    return sorted(name.decode(errors="replace") for name in dropped)
 
 
 def _model_env(model: ModelEndpoint) -> dict[str, str]:

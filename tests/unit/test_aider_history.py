@@ -1,0 +1,19 @@
+import pytest
+
+from memind_orchestrator.worker.adapters.aider import _dropped_edits
+
+BLOCK = "<<<<<<< SEARCH\nold\n=======\nnew\n>>>>>>> REPLACE\n```\n"
+ADDED = "\n> b.py  \n> Add file to the chat? (Y)es/(N)o/(D)on't ask again [Yes]: y  \n"
+
+
+@pytest.mark.parametrize(
+    ("history", "dropped"),
+    [
+        (f"src/a.py\n```python\n{BLOCK}{ADDED}", ["a.py"]),
+        (f"```\ncafé.py\n{BLOCK}{ADDED}> Applied edit to b.py  \n", ["café.py"]),
+        (f"**a.py**\n```\n{BLOCK}\n```python\n{BLOCK}{ADDED}> Applied edit to src/a.py  \n", []),
+        (f"a.py\n```\n{BLOCK}> Applied edit to a.py  \nShow me b.py\n{ADDED}", []),
+    ],
+)
+def test_an_edit_counts_as_dropped_until_its_file_is_edited(history, dropped):
+    assert _dropped_edits(history.encode()) == dropped
