@@ -9,11 +9,13 @@ import msgspec
 from memind_schemas import (
     audit,
     erasure,
+    gates,
     metrics,
     pages,
     people,
     portal,
     reads,
+    restore,
     routing,
     runs,
     search,
@@ -74,6 +76,11 @@ def _append_output(f: SurfaceFixture, job: Any) -> Callable[[], Awaitable[object
 
 def _download(f: SurfaceFixture, job: Any) -> Callable[[], Awaitable[object]]:
     return partial(f.worker.fetch_input, workers.Lease(*lease(job)), f.job.artifacts[0])
+
+
+async def _gates_change(f: SurfaceFixture) -> gates.SetGates:
+    users = ("*", *(new_id() for _ in range(f.pick(1, 9_999))))
+    return gates.SetGates((await f.admin.get_gates()).version, "a benchmark", allowed_users=users)
 
 
 async def _new_routing(f: SurfaceFixture) -> int:
@@ -137,6 +144,8 @@ COMMANDS = {
     "portal.acknowledge": Case(STORE, lambda f, head: portal.AcknowledgeEvidence(head), _head),
     "routing.set": Case(USERS, lambda f, request: request, SurfaceFixture.routing),
     "routing.rollback": Case(USERS, lambda f, now: routing.RollBackRouting(now, now - 1), _new_routing),
+    "gates.set": Case(USERS, lambda f, request: request, _gates_change),
+    "restore.finish": Case(STORE, lambda f: restore.FinishRestore("a benchmark")),
     "routing.stop": Case(BACKLOG, lambda f, _: routing.StopExecution(), SurfaceFixture.backlog),
     "token.issue": Case(STORE, lambda f: people.IssueToken(f"p{new_id()}", "auditor", "0" * 64)),
     "token.revoke": Case(STORE, lambda f, name: people.RevokeToken(name), SurfaceFixture.person),
@@ -189,6 +198,8 @@ READS = {
     reads.GET_FLEET: Case("1,000 workers", lambda f: pages.GetFleet()),
     reads.GET_STATUS: Case("1,000 workers", lambda f: reads.GET_STATUS.query()),
     reads.GET_ROUTING: Case(USERS, lambda f: pages.GetRouting()),
+    reads.GET_GATES: Case(USERS, lambda f: gates.GetGates()),
+    reads.RUNS_IN_DOUBT: _page(restore.ListRunsInDoubt),
     reads.ROUTING_EVENTS: _page(pages.ListRoutingEvents),
     reads.SHADOW_METRICS: Case(DAY, lambda f: metrics.GetShadowMetrics()),
     reads.DRY_RUN_METRICS: Case(DAY, lambda f: metrics.GetDryRunMetrics()),
@@ -240,6 +251,11 @@ VERBS = {
     "routing set": Case(USERS, lambda f: ["--workflow", runs.CODE_RUN, "--workflow", new_id()]),
     "routing history": _LISTED,
     "routing rollback": Case(USERS, lambda f, now: [now - 1], _new_routing),
+    "gates show": _bare(USERS),
+    "gates set": Case(USERS, lambda f: ["--add-tenant", new_id(), "--reason", "a benchmark"]),
+    "gates history": _bare(STORE),
+    "doubts list": _bare(STORE),
+    "doubts finish": _bare(STORE, "--reason", "a benchmark"),
     "stop": Case(BACKLOG, lambda f, _: [], SurfaceFixture.backlog),
     "ingest": Case("10,000 events", _samples),
     "shadow metrics": _bare(DAY, "--series"),
@@ -286,4 +302,5 @@ VERBS = {
 NOT_TIMED = {
     "they run until stopped": ("up", "engine", "api", "projector", "worker", "mcp"),
     "they print a stream until stopped": ("runs watch", "jobs watch"),
+    "they need a restored log": ("restore.resolve", "doubts resolve"),
 }

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, cast
 
-from memind_schemas import erasure, output, people, portal, routing, runs, validation, workers
+from memind_schemas import erasure, gates, output, people, portal, restore, routing, runs, validation, workers
 from memind_schemas.base import Record, Request
 from memind_schemas.execution import ArtifactRef
 from memind_schemas.jobs import JobSnapshot
@@ -143,6 +143,18 @@ STOP_EXECUTION = Command(
     urgent=True,
 )
 
+SET_GATES = Command("gates.set", gates.SetGates, gates.GatesSnapshot, "admin", "POST /v1/gates", urgent=True)
+RESOLVE_DOUBT = Command(
+    "restore.resolve",
+    restore.ResolveDoubt,
+    runs.RunSnapshot,
+    "admin",
+    "POST /v1/restore/runs/{runId}/resolve",
+)
+FINISH_RESTORE = Command(
+    "restore.finish", restore.FinishRestore, restore.RestoreFinishedReply, "admin", "POST /v1/restore/finish"
+)
+
 ISSUE_TOKEN = Command(
     "token.issue", people.IssueToken, people.Person, "admin", "POST /v1/people/{name}/token"
 )
@@ -258,6 +270,9 @@ _ALL: tuple[Command[Any, Any], ...] = (
     SET_ROUTING,
     ROLL_BACK_ROUTING,
     STOP_EXECUTION,
+    SET_GATES,
+    RESOLVE_DOUBT,
+    FINISH_RESTORE,
     ISSUE_TOKEN,
     REVOKE_TOKEN,
     CREATE_PLAN,

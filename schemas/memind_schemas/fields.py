@@ -28,6 +28,9 @@ PATTERN_MESSAGES = {
 Id = Annotated[str, Meta(min_length=1, max_length=512, pattern=_PLAIN_TEXT)]
 """An identifier that the caller chose."""
 
+Reason = Annotated[str, Meta(min_length=1, max_length=500, pattern=_PLAIN_TEXT)]
+"""Why an operator made a change. Whoever may read the history sees it."""
+
 Label = Annotated[str, Meta(min_length=1, max_length=128, pattern=_LABEL)]
 """A name or a code. It cannot hold sentences or paths, so it is safe to show anywhere."""
 

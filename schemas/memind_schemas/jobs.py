@@ -207,6 +207,26 @@ class ChangesApplied(Event):
     conflict_count: int
 
 
+class JobSuspended(Event):
+    """Its run is in doubt. The job is not offered, and neither a timer nor a gate ends it."""
+
+    TYPE = "executor_job_suspended"
+
+
+class JobResumed(Event):
+    TYPE = "executor_job_resumed"
+
+
+class LostCommitReported(Event):
+    """A worker applied an attempt whose commit the restored log lacks."""
+
+    TYPE = "executor_job_lost_commit_reported"
+
+    worker_id: str
+    attempt: int
+    complete: bool
+
+
 class AttemptEnded(Event, kw_only=True):
     """The fields shared by the events that end an attempt."""
 
@@ -251,6 +271,9 @@ JobEvent = (
     | ArtifactAttached
     | JobStopRequested
     | JobRequeued
+    | JobSuspended
+    | JobResumed
+    | LostCommitReported
     | UnstartedLeaseExpired
     | AttemptReported
     | ChangesChecked

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from memind_schemas import audit, metrics, pages, people
+from memind_schemas import audit, gates, metrics, pages, people, restore
 from memind_schemas.commands import ReplyT
 from memind_schemas.jobs import JobSnapshot
 from memind_schemas.plan.execution import ExecutionSnapshot
@@ -40,6 +40,8 @@ JOB_EVENTS = Read("/v1/executor-jobs/{jobId}/events", pages.ListJobEvents, pages
 GET_FLEET = Read("/v1/workers", pages.GetFleet, Fleet, "reader", None)
 GET_ROUTING = Read("/v1/routing", pages.GetRouting, RoutingSnapshot, "service", "routing")
 ROUTING_EVENTS = Read("/v1/routing/events", pages.ListRoutingEvents, pages.EventPage, "reader", None)
+GET_GATES = Read("/v1/gates", gates.GetGates, gates.GatesSnapshot, "service", None)
+RUNS_IN_DOUBT = Read("/v1/restore/runs", restore.ListRunsInDoubt, restore.DoubtPage, "reader", None)
 SHADOW_METRICS = Read(
     "/v1/shadow-metrics", metrics.GetShadowMetrics, metrics.ShadowMetrics, "reader", "shadow"
 )
@@ -83,6 +85,8 @@ READS: tuple[Read[Any, Any], ...] = (
     GET_FLEET,
     GET_ROUTING,
     ROUTING_EVENTS,
+    GET_GATES,
+    RUNS_IN_DOUBT,
     SHADOW_METRICS,
     DRY_RUN_METRICS,
     CANARY_METRICS,

@@ -3,12 +3,15 @@
 from datetime import datetime
 from typing import Annotated, ClassVar, Literal
 
-from msgspec import UNSET, Meta, UnsetType
+from msgspec import UNSET, Meta, UnsetType, field
 
 from memind_schemas.base import Event, Record, Request
 from memind_schemas.fields import Count, Id, Label
 
 Mode = Literal["off", "shadow", "canary", "active"]
+
+RestoreCause = Literal["restored_backup", "events_missing"]
+"""How the log was found to have gone back: it was loaded from a dump, or it lacks an event that was committed."""
 
 
 class SetRouting(Request):
@@ -51,7 +54,7 @@ class RoutingSnapshot(Record):
     stopped: bool
     """An emergency stop is in force."""
     kill_switch: bool
-    """The engine's `KILL_SWITCH` setting is on, so every run stays Native regardless of the other fields."""
+    """An engine's `KILL_SWITCH` setting is on, so every run stays Native regardless of the other fields."""
     updated_at: datetime | None
     revision: int
     position: int
@@ -81,8 +84,15 @@ class ExecutionStopped(Event):
     cancel_running: bool
 
 
+class PrivateGates(Record):
+    ids: tuple[str, ...]
+    """The allowed users."""
+    recorded: dict[str, str] = field(default_factory=dict)
+    """For each setting, a digest of the value that an engine last recorded. If absent, it is the value in force."""
+
+
 class GatesConfigured(Event):
-    """An engine became the leader with these gate settings. Until the first such event, the gates are closed."""
+    """These gate settings are now in force. Until the first such event, the gates are closed."""
 
     TYPE = "gates_configured"
 
@@ -97,7 +107,30 @@ class GatesConfigured(Event):
     lease_ms: int = 30_000
     worker_timeout_ms: int = 30_000
     apply_timeout_ms: int = 600_000
-    private: UserIds | UnsetType = UNSET
+    gates_version: int = 0
+    """0 in the events of release 0.1.0, which also lack the next four fields."""
+    changed: tuple[str, ...] = ()
+    reason: str = ""
+    allowed_user_count: int = 0
+    kill_switch_engines: tuple[str, ...] = ()
+    private: PrivateGates | UnsetType = UNSET
 
 
-RoutingEvent = RoutingSet | ExecutionStopped | GatesConfigured
+class RestoreDetected(Event):
+    """The log was found to have gone back. Until `restore_finished`, a run that it lacks may have run."""
+
+    TYPE = "restore_detected"
+
+    restore_id: str
+    cause: RestoreCause
+    last_event_at: datetime | None
+
+
+class RestoreFinished(Event):
+    TYPE = "restore_finished"
+
+    reason: str
+    runs_in_doubt: int
+
+
+RoutingEvent = RoutingSet | ExecutionStopped | GatesConfigured | RestoreDetected | RestoreFinished

@@ -21,6 +21,10 @@ Engine = Literal["native", "orchestrator"]
 RunStatus = Literal["waiting", "halted", "succeeded", "failed", "cancelled", "declined"]
 TERMINAL_RUN_STATUSES: frozenset[RunStatus] = frozenset({"succeeded", "failed", "cancelled", "declined"})
 
+DoubtResolution = Literal["succeeded", "failed", "native", "resume"]
+"""An operator's word on a run in doubt. `failed` keeps Native from running it. `native` and `resume` both say
+that it had no effect: the first gives it to Native, and the second lets it go on."""
+
 
 class Workflow(Request):
     name: Label
@@ -180,6 +184,8 @@ class RunSnapshot(Record):
     """Present only for a plan run. Such a run has no `jobId`, because each of its steps is a job."""
     native_may_run: bool = False
     """The run has ended without any effect, and the user did not cancel it, so Native may run the task."""
+    in_doubt: bool | UnsetType = UNSET
+    """Present, and true, while the run waits for an operator because it may have run before a restore."""
 
 
 class StartedRun(RunSnapshot, kw_only=True):
@@ -307,6 +313,19 @@ class RunWithdrawn(Event):
     TYPE = "workflow_run_withdrawn"
 
 
+class RunDoubted(Event):
+    """The run may have gone on in a part of the log that was lost. A run that the log lacks begins with this."""
+
+    TYPE = "workflow_run_doubted"
+
+
+class DoubtResolved(Event):
+    TYPE = "workflow_doubt_resolved"
+
+    resolution: DoubtResolution
+    reason: str
+
+
 class RunAdmitted(Event):
     """An active run passed the gates. `private` holds its instruction.
 
@@ -334,5 +353,7 @@ RunEvent = (
     | RunFinalized
     | FallbackDeferred
     | RunWithdrawn
+    | RunDoubted
+    | DoubtResolved
     | ValidationObserved
 )

@@ -4,6 +4,7 @@ from typing import Literal
 
 from memind_schemas.base import Record
 from memind_schemas.execution import Gate
+from memind_schemas.gates import Disagreement, EngineStatus
 from memind_schemas.jobs import JobStatus
 from memind_schemas.pages import Query
 from memind_schemas.routing import Mode
@@ -36,6 +37,8 @@ class RoutingSummary(Record):
     stopped: bool
     kill_switch: bool
     revision: int
+    restoring: bool = False
+    """The log was found to have gone back, and no operator has finished the restore."""
 
 
 class ProjectorStatus(Record):
@@ -56,3 +59,10 @@ class Status(Record):
     fleet: Fleet
     projectors: list[ProjectorStatus]
     position: int
+    executors: tuple[str, ...] = ()
+    """The executors that the gates allow."""
+    executors_without_worker: tuple[str, ...] = ()
+    """Those of them that no healthy worker offers in an allowed workspace."""
+    engines: tuple[EngineStatus, ...] = ()
+    disagreements: tuple[Disagreement, ...] = ()
+    runs_in_doubt: int = 0

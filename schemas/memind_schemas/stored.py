@@ -17,7 +17,7 @@ from memind_schemas.plan.events import PlanEvent, PlanFrozen
 from memind_schemas.plan.execution import ExecutionEvent
 from memind_schemas.portal import EvidenceEvent
 from memind_schemas.results import ResultEvent
-from memind_schemas.routing import RoutingEvent, RoutingSet
+from memind_schemas.routing import GatesConfigured, RoutingEvent, RoutingSet
 from memind_schemas.runs import RunAdmitted, RunEvent
 from memind_schemas.workers import HoldEvent
 
@@ -43,7 +43,7 @@ EVENT_TYPES: dict[tuple[str, int], type[Event]] = {
     (kind.TYPE, kind.VERSION): kind for kind in get_args(StoredEvent)
 }
 
-SUPERSEDING_TYPES = (RoutingSet.TYPE, PlanFrozen.TYPE)
+SUPERSEDING_TYPES = (RoutingSet.TYPE, GatesConfigured.TYPE, PlanFrozen.TYPE)
 """The private body of such an event replaces that of the one before, so a fold reads only the latest."""
 
 

@@ -185,6 +185,8 @@ class AttemptStatus(Record):
     open: bool
     """The attempt holds a live lease, or is committed and its job has not ended."""
     position: int
+    in_doubt: bool = False
+    """The log was restored, and may lack the attempt's commit. Finish a journal that has begun, and report it."""
 
 
 class AttachArtifact(Lease):

@@ -156,8 +156,8 @@ async def test_routing_that_hands_over_to_closed_gates_and_no_worker_is_found(st
     settings, version = settings_of(stack, "url", "service_token"), (await admin.get_routing()).version
     await admin.set_routing(SetRouting(expected_version=version, mode="active", execution_enabled=True))
     found = problems(**settings)
-    assert "EXECUTION_ENABLED" in found["gates"] and "EXECUTORS" not in found["gates"]
-    assert "ALLOWED_USERS is empty" in found["gates"]
+    assert "gates set --execution" in found["gates"] and "--add-executor" not in found["gates"]
+    assert "no user is allowed" in found["gates"]
     assert "no healthy worker runs aider" in found["workers"]
     stopped = await admin.stop_execution()
     assert "emergency stop" in problems(**settings)["gates"]
@@ -176,7 +176,7 @@ async def test_a_held_workspace_and_a_full_queue_are_found(new_stack):
         await admin.get_job((await admin.start_run(active(executor="goosed"))).job_id)
     found = problems(**settings_of(stack, "url", "service_token"))
     assert "site-a is held" in found["workspaces"]
-    assert found["gates"].startswith("warning") and "MAX_ACTIVE_JOBS is reached" in found["gates"]
+    assert found["gates"].startswith("warning") and "gates set --max-active-jobs`" in found["gates"]
 
 
 async def test_frozen_services_are_found(stack, client):

@@ -3,11 +3,14 @@
 from hashlib import sha256
 from itertools import count
 
+from msgspec.structs import replace
+
 from memind_domain.handlers.engine_state import EngineState
-from memind_domain.handlers.routing import ConfigureGates
+from memind_domain.handlers.routing import FollowEngines
 from memind_domain.log.fold import fold_all
+from memind_domain.routing import gate_settings
 from memind_schemas.execution import ArtifactRef
-from memind_schemas.routing import GatesConfigured, UserIds
+from memind_schemas.routing import GatesConfigured
 from memind_schemas.runs import RunAdmitted, WaitForRun
 from memind_schemas.workers import (
     AttachArtifact,
@@ -26,18 +29,25 @@ EXECUTORS = ("aider", "goosed")
 LEASE_SECONDS = 30
 
 
-def gates(**changes):
-    """Return a command that opens every gate setting, except for `changes`."""
+def started_engine(name="e1", predecessor=None, kill_switch=False, **changes):
+    """Return an engine that has just started with every gate setting open, except for `changes`."""
     everyone = ("*",)
     wide_open = {
         "execution_enabled": True,
         "executors": everyone,
         "allowed_tenants": everyone,
         "allowed_workspaces": everyone,
-        "private": UserIds(everyone),
+        "allowed_users": everyone,
         "worker_timeout_ms": 10**9,
     }
-    return ConfigureGates(GatesConfigured(**wide_open | changes))
+    settings = replace(gate_settings.settings_of(GatesConfigured()), **wide_open | changes)
+    start = gate_settings.EngineStart(settings, predecessor.digests if predecessor else {})
+    return gate_settings.Engine(name, True, kill_switch, gate_settings.digests_of(settings), start)
+
+
+def gates(**changes):
+    """Return the command by which such an engine's settings take effect."""
+    return FollowEngines((started_engine(**changes),))
 
 
 class JobFixture(FakeEngine):

@@ -12,7 +12,7 @@ from memind_domain.routing import bucket
 from memind_domain.routing.gate_status import enabled_without_worker, gate_statuses
 from memind_domain.routing.gates import RATE_WINDOW
 from memind_schemas.plan.requests import ApprovePlan, CreatePlan, FreezePlan
-from memind_schemas.routing import StopExecution, UserIds
+from memind_schemas.routing import StopExecution
 from memind_schemas.runs import CODE_RUN, PLAN_RUN, RunAdmitted, Workflow
 from memind_schemas.workers import Heartbeat
 from tests.integration.plans.plan_fixture import invocation
@@ -61,12 +61,17 @@ class Deployment(PlanEngine):
 def test_a_worker_that_offers_a_plans_tool_opens_worker_health_for_plans():
     deployment = Deployment(executors=("plan",))
     assert deployment.closed() == {}
-    assert enabled_without_worker(deployment.routing().gates, list(deployment.state.workers)) == []
+    assert (
+        enabled_without_worker(deployment.routing().gates, list(deployment.state.workers), deployment.now)
+        == []
+    )
     assert deployment.when(invocation(deployment.approved_plan())).status == "waiting"
 
     deployment.when(Heartbeat("w1", ("aider",)))
     assert deployment.closed().keys() == {"worker_health"}
-    assert enabled_without_worker(deployment.routing().gates, list(deployment.state.workers)) == ["plan"]
+    assert enabled_without_worker(
+        deployment.routing().gates, list(deployment.state.workers), deployment.now
+    ) == ["plan"]
 
 
 def test_the_routing_mode_does_not_stop_plan_runs():
@@ -83,7 +88,9 @@ def test_a_halted_plan_run_counts_against_the_limit_although_it_has_no_job():
     deployment.wait(3600)
     assert deployment.outcome(run.run_id)[0] == "halted"
     assert deployment.when(active()).decision.closed_gates == ("admission",)
-    assert deployment.closed() == {"admission": "MEMIND_ORCHESTRATOR_MAX_ACTIVE_JOBS is reached"}
+    assert deployment.closed() == {
+        "admission": "a limit is reached; raise it with `gates set --max-active-jobs`"
+    }
 
 
 def test_only_a_limit_that_load_has_reached_is_temporary():
@@ -112,7 +119,7 @@ SETTINGS = some_of(
     executors=subsets("aider", "goosed", "plan", "*"),
     allowed_tenants=subsets("t1", "*"),
     allowed_workspaces=subsets(*WORKSPACES, "*"),
-    private=subsets("u1", "u2", "*").map(UserIds),
+    allowed_users=subsets("u1", "u2", "*"),
     max_active_jobs=st.integers(0, 3),
     max_active_jobs_per_subject=st.integers(0, 3),
     max_jobs_per_minute=st.integers(0, 3),
@@ -146,7 +153,7 @@ HISTORY = st.lists(st.sampled_from(["code run", "plan run", "halt", "a minute"])
 @example({"max_jobs_per_minute": 1}, {}, [(("aider",), None)], ["code run"], 0)
 @example({"allowed_workspaces": ("site-a",)}, {}, [(("aider",), ("site-b",))], [], 0)
 @example(
-    {"private": UserIds(("u1",))}, {"mode": "canary", "user_allowlist": ("u2",)}, [(("aider",), None)], [], 0
+    {"allowed_users": ("u1",)}, {"mode": "canary", "user_allowlist": ("u2",)}, [(("aider",), None)], [], 0
 )
 def test_no_gate_is_closed_exactly_when_the_engine_admits_some_run(
     options, routing, workers, history, seconds

@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from memind_schemas.execution import Authorization, Gate
-from memind_schemas.routing import SetRouting, StopExecution, UserIds
+from memind_schemas.routing import SetRouting, StopExecution
 from memind_schemas.runs import CancelRun, WithdrawRun
 from memind_schemas.workers import Heartbeat, StartJob
 from tests.support import ACTIVE_ROUTING, active, refused
@@ -26,7 +26,7 @@ CONFIG_GATES = [
     ("orchestrator_gate", gates(execution_enabled=False)),
     ("adapter", gates(executors=("openhands",))),
     ("admission", gates(allowed_tenants=("t2",))),
-    ("admission", gates(private=UserIds(("u2",)))),
+    ("admission", gates(allowed_users=("u2",))),
     ("admission", gates(allowed_workspaces=())),
 ]
 

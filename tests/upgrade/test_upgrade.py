@@ -2,9 +2,9 @@
 
 import asyncio
 import json
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from memind_orchestrator.client import Client
@@ -30,6 +30,19 @@ def stack(own_stack):
     assert done.returncode == 0, done.stderr
     own_stack.start()
     return own_stack
+
+
+async def routing_as_restored(admin, recorded):
+    """The recorded routing, after the emergency stop that a restore adds."""
+    stop = (await admin.routing_events(after=recorded["revision"])).events[-1]
+    return recorded | {
+        "version": recorded["version"] + 1,
+        "stopped": True,
+        "executionEnabled": False,
+        "revision": recorded["revision"] + 2,
+        "position": stop.position,
+        "updatedAt": msgspec.to_builtins(stop.timestamp),
+    }
 
 
 @pytest.fixture
@@ -64,13 +77,34 @@ def assert_verifies(stack):
         assert done.returncode == 0, done.stdout + done.stderr
 
 
+def without_doubt(now, recorded):
+    """The halted run is open, so the restore adds one event to it. Leave out that, and the fields that it moves."""
+
+    def strip(value):
+        if isinstance(value, list):
+            return [strip(each) for each in value if "workflow_run_doubted" not in json.dumps(each)]
+        if isinstance(value, dict):
+            is_run = "runId" in value and ("revision" in value or "timeline" in value)
+            moved = ("position", "revision", "updatedAt") if is_run else ()
+            return {name: strip(each) for name, each in value.items() if name not in moved}
+        return value
+
+    return strip(now), strip(recorded)
+
+
 async def assert_answers_are_unchanged(stack, http):
     headers = {"Authorization": f"Bearer {stack.setting('admin_token')}"}
     for answer in ANSWERS:
         reply = await http.get(answer["path"], headers=headers)
         body = await (reply.json() if reply.content_type == "application/json" else reply.text())
-        now, recorded = stable_part(without_new_fields(body, answer["body"])), stable_part(answer["body"])
-        assert (reply.status, now) == (answer["status"], recorded), answer["path"]
+        recorded = answer["body"]
+        if answer["path"] == "/v1/routing":
+            async with stack.client("admin") as admin:
+                recorded = await routing_as_restored(admin, recorded)
+        elif answer["path"].startswith(("/v1/runs/plan-halted", "/v1/audit/runs/plan-halted")):
+            body, recorded = without_doubt(body, recorded)
+        now = stable_part(without_new_fields(body, recorded))
+        assert (reply.status, now) == (answer["status"], stable_part(recorded)), answer["path"]
 
 
 async def claim(worker, workspace):
@@ -109,23 +143,19 @@ async def test_a_repeated_request_is_still_recognised(client):
         await client.start_run(active("erased", workspace="erased"))
 
 
-@pytest.mark.parametrize(
-    ("run_id", "queue_timeout"),
-    [("queued-for-a-week", timedelta(days=7)), ("queued-briefly", timedelta(seconds=30))],
-)
-async def test_a_queued_run_is_executed_unless_its_queue_timeout_has_passed(
-    client, worker, run_id, queue_timeout
-):
-    """The fixture ages, so today's date decides which of the two is right."""
-    deadline = (await client.get_run(run_id)).created_at + queue_timeout
-    asked = datetime.now(UTC)
-    if jobs := await claim(worker, run_id):
-        assert asked <= deadline
-        await complete(worker, jobs[0])
-    else:
-        assert datetime.now(UTC) >= deadline
-    run = await client.wait_for_run(run_id, timeout=30)
-    assert (run.status, run.reason) == (("succeeded", None) if jobs else ("declined", "queue_timeout"))
+async def test_the_open_runs_are_in_doubt_and_go_on_once_an_operator_has_resumed_them(admin, worker):
+    queued = ["queued-for-a-week", "queued-briefly"]
+    assert {run.run_id for run in (await admin.runs_in_doubt()).runs} == {*queued, "plan-halted"}
+    await admin.finish_restore("nothing ran after the backup", keep_in_doubt=True)
+    await admin.roll_back_routing(expected_version=5, to_version=4)
+    with refused("version_conflict", "in doubt"):
+        await admin.resume_run("plan-halted")
+    assert await claim(worker, queued[0]) == []
+    for run_id in (*queued, "plan-halted"):
+        await admin.resolve_doubt(run_id, "resume", "it did not run")
+    for run_id in queued:
+        await complete(worker, *await claim(worker, run_id))
+        assert (await admin.wait_for_run(run_id, timeout=30)).status == "succeeded"
 
 
 async def test_a_held_workspace_stays_held_until_it_is_released(admin, worker):

@@ -10,6 +10,7 @@ from memind_domain.log.stream import Stream
 from memind_domain.plan import catalogue
 from memind_domain.routing import gates
 from memind_domain.routing.fleet import WorkerRegistry
+from memind_domain.routing.gate_settings import Engine
 from memind_domain.run import Run
 from memind_domain.scheduling.hold import Hold
 from memind_domain.scheduling.scheduler import Scheduler
@@ -37,6 +38,8 @@ class EngineState:
         self.workers = WorkerRegistry()
         self.deferred_runs: dict[str, dict[str, None]] = {}
         """By workspace: the runs that go back to Native once the job that is committed there has ended."""
+        self.runs_in_doubt: set[str] = set()
+        self.engines: tuple[Engine, ...] = ()
 
     def is_loaded(self, name: str) -> bool:
         return name in self.open or name in self.loaded or name in _ALWAYS_OPEN
@@ -62,6 +65,10 @@ class EngineState:
             case Run():
                 if change := state.is_active - bool(before and before.is_active):
                     self.admissions.count_active(state.gate_input, change)
+                if state.in_doubt:
+                    self.runs_in_doubt.add(stream.key)
+                elif before and before.in_doubt:
+                    self.runs_in_doubt.remove(stream.key)
                 if state.deferred_ending or (before and before.deferred_ending):
                     self._track_deferred(stream.key, state)
                 if state.has_workspace and state.is_open:

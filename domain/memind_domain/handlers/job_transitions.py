@@ -26,7 +26,8 @@ def transition_job(
         plan_runs.on_job_changed(after.state, result, uow)
     elif not after.state.is_open:
         assert isinstance(last, AttemptEnded)
-        end_run(after.state.run_id, run.end_with_job(after.state, last), uow)
+        if uow.get(run.stream_of(after.state.run_id)).state.is_active:  # unless an operator has ended it
+            end_run(after.state.run_id, run.end_with_job(after.state, last), uow)
         if after.state.commit:
             end_deferred_runs(after.state.dispatch.workspace, uow)
     return after

@@ -212,7 +212,7 @@ def report_applied(request: workers.ReportApplied, uow: UnitOfWork) -> JobSnapsh
     if not has_state(stream, Job):
         raise Refusal("not_found", "jobId: no dispatched job has this id, or its run was deleted")
     events = job.report_applied(stream.state, request)
-    if events and request.conflicts:
+    if events and request.conflicts and stream.state.commit:
         uow.create(result.conflicts_stream(stream.key), result.store_conflicts(request.conflicts))
     return _reply(transition_job(stream, events, uow))
 
@@ -220,7 +220,9 @@ def report_applied(request: workers.ReportApplied, uow: UnitOfWork) -> JobSnapsh
 def attempt_status(request: workers.GetAttemptStatus, uow: UnitOfWork) -> workers.AttemptStatus:
     stream = uow.find_open(job.stream_of(request.job_id))
     return workers.AttemptStatus(
-        stream is not None and job.is_attempt_open(stream.state, request.attempt), uow.position
+        open=stream is not None and job.is_attempt_open(stream.state, request.attempt),
+        position=uow.position,
+        in_doubt=stream is not None and stream.state.suspended,
     )
 
 

@@ -73,7 +73,7 @@ def resolve(request: ResolveCall, uow: UnitOfWork) -> None:
 def cancel(run_id: str, cause: StopCause, uow: UnitOfWork) -> None:
     """Ask the running steps to stop, and cancel the others."""
     _apply_effects(run_id, execution_rules.cancel(execution_of(run_id, uow)), uow)
-    for stream in _open_jobs(run_id, uow):
+    for stream in open_jobs(run_id, uow):
         if stream.state.status == "running":
             uow.record(job.stream_of(stream.key), *job.cancel(stream.state, cause))
     _cancel_unstarted_jobs(run_id, cause, uow)
@@ -132,7 +132,10 @@ def _blocker(run_id: str, uow: UnitOfWork) -> tuple[HaltCause, str] | None:
     """Return why an admitted run may start no more steps, and how to fix that; or None if it may."""
     program = execution_of(run_id, uow).program
     assert program is not None
-    if closed := list(gates.closed_by_config(uow.routing, uow.get(run.stream_of(run_id)).state.gate_input)):
+    state = uow.get(run.stream_of(run_id)).state
+    if state.in_doubt:
+        return "gate_closed", "the run is in doubt after a restore; see `memind-orchestrator doubts`"
+    if closed := list(gates.closed_by_config(uow.routing, state.gate_input)):
         return "gate_closed", "; ".join(each.explanation for each in closed)
     if changed := changed_tools(program.content, uow.catalogue):
         return "authority_revoked", f"{changed[0]} changed in the catalogue; restore it, or clone the plan"
@@ -146,7 +149,7 @@ def _halt(run_id: str, cause: HaltCause, uow: UnitOfWork) -> None:
 
 
 def _cancel_unstarted_jobs(run_id: str, reason: str, uow: UnitOfWork) -> None:
-    unstarted = [stream for stream in _open_jobs(run_id, uow) if stream.state.status != "running"]
+    unstarted = [stream for stream in open_jobs(run_id, uow) if stream.state.status != "running"]
     ended = [uow.record(job.stream_of(stream.key), JobCancelled(reason=reason)) for stream in unstarted]
     for stream in ended:
         _report_ended_job(stream.state, None, uow)
@@ -161,7 +164,7 @@ def _report_ended_job(ended: Job, result: StepResult | None, uow: UnitOfWork) ->
     )
 
 
-def _open_jobs(run_id: str, uow: UnitOfWork) -> list[Stream[Job]]:
+def open_jobs(run_id: str, uow: UnitOfWork) -> list[Stream[Job]]:
     execution = execution_of(run_id, uow)
     ids = (job.step_id(run_id, frame, execution.frames[frame].attempt) for frame in sorted(execution.running))
     return [stream for job_id in ids if (stream := uow.get(job.stream_of(job_id))).state.is_open]

@@ -1,11 +1,12 @@
-"""Handlers for the commands that change routing."""
+"""Handlers for the commands that change routing and the gate settings."""
 
 from memind_domain import routing
 from memind_domain.handlers.handler import Handler, Handlers
 from memind_domain.handlers.unit_of_work import UnitOfWork
-from memind_schemas.base import Request
+from memind_domain.routing import gate_settings
+from memind_schemas.base import Record, Request
+from memind_schemas.gates import GatesSnapshot, SetGates
 from memind_schemas.routing import (
-    GatesConfigured,
     RollBackRouting,
     RoutingEvent,
     RoutingSnapshot,
@@ -14,10 +15,10 @@ from memind_schemas.routing import (
 )
 
 
-class ConfigureGates(Request):
-    """Internal command, sent at takeover: record the engine's gate settings, so audit and Portal see them."""
+class FollowEngines(Request):
+    """Internal command, sent at takeover and whenever an engine starts or stops: these are the engines now."""
 
-    gates: GatesConfigured
+    engines: tuple[gate_settings.Engine, ...]
 
 
 class ReinstateRouting(Request):
@@ -39,8 +40,17 @@ def stop(request: StopExecution, uow: UnitOfWork) -> RoutingSnapshot:
     return _record(routing.stop(uow.routing, request.cancel_running), uow)
 
 
-def configure_gates(request: ConfigureGates, uow: UnitOfWork) -> RoutingSnapshot:
-    return _record(routing.configure_gates(uow.routing, request.gates), uow)
+def set_gates(request: SetGates, uow: UnitOfWork) -> GatesSnapshot:
+    if events := gate_settings.set_gates(uow.routing.gates, request, uow.engine.engines):
+        uow.record(routing.STREAM, *events)
+    return gate_settings.snapshot(uow.routing.gates)
+
+
+def follow_engines(request: FollowEngines, uow: UnitOfWork) -> Record:
+    if events := gate_settings.follow_engines(uow.routing.gates, request.engines):
+        uow.record(routing.STREAM, *events)
+    uow.engine.engines = request.engines  # liveness, which is not an event
+    return Record()
 
 
 def _record(events: list[RoutingEvent], uow: UnitOfWork) -> RoutingSnapshot:
@@ -53,5 +63,6 @@ HANDLERS: Handlers = {
     SetRouting: Handler(set_routing),
     ReinstateRouting: Handler(roll_back),
     StopExecution: Handler(stop),
-    ConfigureGates: Handler(configure_gates),
+    SetGates: Handler(set_gates),
+    FollowEngines: Handler(follow_engines),
 }

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import asdict
 
 from memind_domain import job, routing, run
-from memind_domain.handlers import plan_runs
+from memind_domain.handlers import plan_runs, restore
 from memind_domain.handlers.handler import DeferredReply, Handler, Handlers, LongPoll
 from memind_domain.handlers.job_transitions import transition_job
 from memind_domain.handlers.run_transitions import end_run
@@ -16,7 +16,7 @@ from memind_domain.log.stream import Stream, has_state
 from memind_domain.plan import state as plans
 from memind_domain.plan.execution import state as execution
 from memind_domain.routing import gates
-from memind_domain.run import Run, result
+from memind_domain.run import Run, doubt, result
 from memind_schemas import runs
 from memind_schemas.errors import Failure, Refusal
 from memind_schemas.execution import Execution
@@ -27,11 +27,16 @@ from memind_schemas.runs import RunFinalized, RunSnapshot
 from memind_schemas.validation import ObserveValidation
 
 
-def start(request: runs.StartRun, uow: UnitOfWork) -> runs.StartedRun:
+def start(request: runs.StartRun, uow: UnitOfWork) -> runs.StartedRun | Failure:
     validated = run.validate(request)
     if stream := _find_run(request.run_id, uow):
         run.check_repeat(stream.state, validated)
+        if stream.state.in_doubt:
+            raise doubt.refusal()
         return runs.StartedRun(**asdict(run.snapshot(stream)), created=False)
+    if request.policy.side_effects_allowed and uow.routing.is_restoring:
+        # It may repeat a request whose run is lost. Declining it would send a task that has run to Native.
+        return restore.doubt_unknown_run(request.run_id, uow)
 
     uow.record(run.stream_of(request.run_id), validated)
     if request.execution:
@@ -106,6 +111,8 @@ def cancel(request: runs.CancelRun, uow: UnitOfWork) -> RunSnapshot:
     state = _existing_run(request.run_id, uow).state
     if state.deferred_ending:
         end_run(request.run_id, run.cancel_deferred(state.deferred_ending), uow)
+    elif state.is_open and state.request is None:
+        end_run(request.run_id, RunFinalized("cancelled", "cancel_requested"), uow)
     elif state.is_open and state.plan:
         plan_runs.cancel(request.run_id, "cancel_requested", uow)
     elif state.is_open and state.job_id:
@@ -117,6 +124,10 @@ def cancel(request: runs.CancelRun, uow: UnitOfWork) -> RunSnapshot:
 def withdraw(request: runs.WithdrawRun, uow: UnitOfWork) -> RunSnapshot | Failure:
     """Give a run's task back to Native. An unknown run is recorded as withdrawn, in case its start is late."""
     stream = _find_run(request.run_id, uow)
+    if stream is None and uow.routing.is_restoring:
+        return restore.doubt_unknown_run(request.run_id, uow)
+    if stream and stream.state.in_doubt:
+        raise doubt.refusal()
     if stream is None:
         uow.record(run.stream_of(request.run_id), runs.RunWithdrawn())
         end_run(request.run_id, RunFinalized("declined", "withdrawn"), uow)

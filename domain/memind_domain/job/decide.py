@@ -265,6 +265,9 @@ def commit(job: Job, request: CommitJob, storage: str | None, apply_timeout_ms: 
 
 def report_applied(job: Job, request: ReportApplied) -> list[JobEvent]:
     """End a committed job. The first report decides, and one that comes after the deadline changes nothing."""
+    if job.suspended and job.is_open and job.commit is None:
+        lost = jobs.LostCommitReported(request.worker_id, request.attempt, request.complete)
+        return [] if job.has_lost_commit else [lost]
     if job.commit is None or current_attempt(job).number != request.attempt:
         raise Refusal("invalid_request", "attempt: this attempt was not committed, so it must not be applied")
     if request.complete and request.conflicts:
@@ -278,6 +281,8 @@ def report_applied(job: Job, request: ReportApplied) -> list[JobEvent]:
 
 def expire_lease(job: Job, now: datetime) -> list[JobEvent]:
     """Decide what follows when the lease runs out or, for a job in recovery, the time to apply it."""
+    if job.suspended:
+        return []
     if job.commit:
         return [jobs.JobFailed(reason="apply_incomplete") if job.in_recovery else jobs.RecoveryRequested()]
     if job.status == "leased" and not job.dispatch.step:  # a plan dispatches a lost step again itself
@@ -314,12 +319,14 @@ def cancel(job: Job, cause: StopCause) -> list[JobEvent]:
         )
         is_first = current_attempt(job).stop_cause is None
         return [jobs.JobStopRequested(cause)] if is_first or rules_out_fallback else []
+    if job.suspended and cause != "cancel_requested":
+        return []
     return [jobs.JobCancelled(reason=cause)] if job.is_open else []
 
 
 def close_gates(job: Job, closed: Collection[Gate]) -> list[JobEvent]:
     """A closed gate ends a job that is waiting, but lets a running attempt finish."""
-    if not closed or not job.is_open or job.status == "running":
+    if not closed or not job.is_open or job.status == "running" or job.suspended:
         return []
     ending = jobs.JobFailed if job.ever_started else jobs.JobCancelled
     return [ending(reason="gate_closed", closed_gates=tuple(closed))]

@@ -100,6 +100,13 @@ class Job(Record):
     """The latest report, until another attempt starts."""
     reported_attempts: tuple[int, ...] = ()
     attempt_usage: tuple[AttemptUsage, ...] = ()
+    suspended: bool = False
+    """Whether its run is in doubt."""
+    has_lost_commit: bool = False
+
+    @property
+    def is_claimable(self) -> bool:
+        return self.status == "queued" and not self.suspended
 
     @property
     def is_leased(self) -> bool:
@@ -189,6 +196,12 @@ def evolve(job: Job | jobs.JobBlocked | None, event: jobs.JobEvent, time: dateti
             return replace(job, cancelled_by_user=event.cause == "cancel_requested")
         case jobs.JobRequeued():
             return replace(job, status="queued", since=time)
+        case jobs.JobSuspended():
+            return replace(job, suspended=True)
+        case jobs.JobResumed():
+            return replace(job, suspended=False, since=time if job.status == "queued" else job.since)
+        case jobs.LostCommitReported():
+            return replace(job, has_lost_commit=True, may_have_effects=True)
         case jobs.UnstartedLeaseExpired():
             return replace(_update_attempt(job, spent=False), status="queued")
         case jobs.AttemptReported():
@@ -228,6 +241,8 @@ stream_of = cast(Callable[[str], StreamName[Job, jobs.JobEvent]], KIND.stream_of
 
 def deadline(job: Job) -> datetime | None:
     """When the job times out or its backoff ends. The scheduler times leases apart, on a monotonic clock."""
+    if job.suspended and job.status != "running":
+        return None
     match job.status:
         case "queued" | "leased":
             return job.since + job.dispatch.queue_timeout_ms * MILLISECOND

@@ -19,7 +19,7 @@ from memind_schemas.errors import Refusal
 from memind_schemas.jobs import JobLeased
 from memind_schemas.plan.events import PlanApproved
 from memind_schemas.plan.execution import ExecutionStarted, StepDispatched
-from memind_schemas.routing import ExecutionStopped, RoutingSet
+from memind_schemas.routing import ExecutionStopped, RestoreDetected, RestoreFinished, RoutingSet
 from memind_schemas.runs import Gating, PlanBuilt, PlanTerms, RunValidated
 from memind_schemas.stored import RecordedEvent, decode_event
 
@@ -172,5 +172,6 @@ def _handoff(events: Iterable[RecordedEvent], rows: Iterable[RawRow]) -> Handoff
         if row.stream == routing.STREAM and row.position <= gating.routing_position:
             in_force[row.type] = row
             if row.type == RoutingSet.TYPE:
-                in_force.pop(ExecutionStopped.TYPE, None)
+                for ended in (ExecutionStopped, RestoreDetected, RestoreFinished):
+                    in_force.pop(ended.TYPE, None)
     return HandoffExplanation(built.decision, gating, list(map(_timeline_event, sorted(in_force.values()))))

@@ -1,13 +1,13 @@
 """Routing: the versioned configuration that selects the tasks that the orchestrator takes from Native.
 
 `state` folds its events, `decide` has its rules, and `gates` has the checks that a run must pass to execute.
+`gate_settings` has the rules by which the gates' allowlists and limits change.
 """
 
 from memind_domain.routing.decide import (
     Selection,
     allows_handoff,
     bucket,
-    configure_gates,
     dry_run_decision,
     is_shadowed,
     nominate,
@@ -37,7 +37,6 @@ __all__ = [
     "allows_handoff",
     "bucket",
     "config_of",
-    "configure_gates",
     "dry_run_decision",
     "evolve",
     "is_shadowed",

@@ -9,7 +9,6 @@ from memind_domain.routing.state import Routing, RoutingConfig, config_of
 from memind_schemas.errors import Refusal
 from memind_schemas.routing import (
     ExecutionStopped,
-    GatesConfigured,
     RollBackRouting,
     RoutingEvent,
     RoutingSet,
@@ -99,6 +98,10 @@ def roll_back(routing: Routing, request: RollBackRouting, earlier: Routing) -> l
 def _new_version(
     routing: Routing, expected: int, config: RoutingConfig, rolled_back_to: int | None
 ) -> list[RoutingEvent]:
+    if routing.is_restoring:
+        raise Refusal(
+            "in_doubt", "the log was restored, so execution stays stopped; see `memind-orchestrator doubts`"
+        )
     if (routing.version, routing.config) == (expected + 1, config):
         return []  # a retry of the change that made this version
     if routing.version != expected:
@@ -124,7 +127,3 @@ def stop(routing: Routing, cancel_running: bool) -> list[RoutingEvent]:
     if routing.config.stopped and (routing.config.cancel_running or not cancel_running):
         return []
     return [ExecutionStopped(routing.version + 1, cancel_running)]
-
-
-def configure_gates(routing: Routing, settings: GatesConfigured) -> list[RoutingEvent]:
-    return [] if settings == routing.gates else [settings]

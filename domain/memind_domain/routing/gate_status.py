@@ -79,9 +79,11 @@ def gate_statuses(
     return [status(gate) for gate in get_args(Gate)]
 
 
-def enabled_without_worker(settings: GatesConfigured, healthy_workers: Collection[Worker]) -> list[str]:
-    """The entries of `EXECUTORS` that no worker offers in an allowed workspace."""
-    offers = _offers(settings, healthy_workers)
+def enabled_without_worker(
+    settings: GatesConfigured, workers: Collection[Worker], now: datetime
+) -> list[str]:
+    """The enabled executors that no healthy worker offers in an allowed workspace."""
+    offers = _offers(settings, [worker for worker in workers if is_healthy(worker, now)])
     return [name for name in settings.executors if not any(_enables([name], executor) for executor in offers)]
 
 
@@ -169,7 +171,7 @@ def _open_details(
         "kill_switch": "not engaged",
         "routing": selected,
         "admin_switch": "execution is enabled in routing",
-        "orchestrator_gate": "the engine allows execution",
+        "orchestrator_gate": "the gate settings allow execution",
         "adapter": "any executor" if _ANY in settings.executors else ", ".join(settings.executors),
         "worker_health": f"healthy workers offer {', '.join(sorted(offers))}",
         "admission": f"{active_runs} of {settings.max_active_jobs} places are taken",

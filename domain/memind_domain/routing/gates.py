@@ -80,11 +80,13 @@ ClosedGates = Iterator[ClosedGate]
 
 
 def closed_by_config(routing: Routing, run: GateInput) -> ClosedGates:
-    """Check routing and the engine's settings. These gates must stay open until the run's job starts."""
+    """Check routing and the gate settings. These gates must stay open until the run's job starts."""
     config, settings = routing.config, routing.gates
     if settings.kill_switch:
         yield ClosedGate("kill_switch", f"{SETTING_PREFIX}KILL_SWITCH is on")
-    if config.stopped:
+    if routing.is_restoring:
+        yield ClosedGate("kill_switch", "the log was restored; see `memind-orchestrator doubts`")
+    elif config.stopped:
         yield ClosedGate("kill_switch", "an emergency stop is in force; set routing to end it")
     if run.workflow != PLAN_RUN:  # a plan run needs an approval instead of routing
         if config.mode not in ("canary", "active"):
@@ -106,17 +108,15 @@ def closed_by_config(routing: Routing, run: GateInput) -> ClosedGates:
             "admin_switch", "executionEnabled is off in routing", "execution is disabled in routing"
         )
     if not settings.execution_enabled:
-        yield ClosedGate("orchestrator_gate", f"{SETTING_PREFIX}EXECUTION_ENABLED is off")
+        yield ClosedGate("orchestrator_gate", "execution is off in the gates; run `gates set --execution`")
     if not allows(settings.executors, run.executor):
-        yield _not_listed("adapter", f'executor "{run.executor}" is not enabled; add it', "EXECUTORS")
+        yield _not_listed("adapter", f'executor "{run.executor}" is not enabled', "executor")
     if not allows(settings.allowed_tenants, run.tenant_id):
-        yield _not_listed("admission", "the tenant is not allowed; add it", "ALLOWED_TENANTS")
+        yield _not_listed("admission", "the tenant is not allowed", "tenant")
     if not allows(routing.allowed_users, run.user_id):
-        yield _not_listed("admission", "the user is not allowed; add them", "ALLOWED_USERS")
+        yield _not_listed("admission", "the user is not allowed", "user")
     if not match(settings.allowed_workspaces, run.workspace):
-        yield _not_listed(
-            "admission", f'workspace "{run.workspace}" is not allowed; add it', "ALLOWED_WORKSPACES"
-        )
+        yield _not_listed("admission", f'workspace "{run.workspace}" is not allowed', "workspace")
 
 
 def closed_by_request(execution: Execution) -> ClosedGates:
@@ -149,16 +149,16 @@ def closed_by_workers(
 def closed_by_capacity(routing: Routing, run: GateInput, load: AdmissionLoad) -> ClosedGates:
     """Check the admission limits. This happens only once, when the run arrives."""
     limits = (
-        (load.active, routing.gates.max_active_jobs, "MAX_ACTIVE_JOBS"),
-        (load.active_for_subject, routing.gates.max_active_jobs_per_subject, "MAX_ACTIVE_JOBS_PER_SUBJECT"),
-        (load.in_last_minute, routing.gates.max_jobs_per_minute, "MAX_JOBS_PER_MINUTE"),
+        (load.active, routing.gates.max_active_jobs, "max-active-jobs"),
+        (load.active_for_subject, routing.gates.max_active_jobs_per_subject, "max-active-jobs-per-subject"),
+        (load.in_last_minute, routing.gates.max_jobs_per_minute, "max-jobs-per-minute"),
     )
     for used, limit, name in limits:
         if used >= limit:
             yield ClosedGate(
                 "admission",
-                f"{SETTING_PREFIX}{name} ({limit}) is reached",
-                f"{SETTING_PREFIX}{name} is {'reached' if limit else 0}",
+                f"the limit of {limit} is reached; raise it with `gates set --{name}`",
+                f"a limit is {'reached' if limit else 0}; raise it with `gates set --{name}`",
                 temporary=limit > 0,
             )
 
@@ -172,5 +172,6 @@ def gate_names(closed: Iterable[ClosedGate]) -> tuple[Gate, ...]:
     return tuple(sorted({each.gate for each in closed}, key=get_args(Gate).index))
 
 
-def _not_listed(gate: Gate, advice: str, setting: str) -> ClosedGate:
-    return ClosedGate(gate, f"{advice} to {SETTING_PREFIX}{setting}", f"{SETTING_PREFIX}{setting} is empty")
+def _not_listed(gate: Gate, problem: str, kind: str) -> ClosedGate:
+    remedy = f"run `gates set --add-{kind}`"
+    return ClosedGate(gate, f"{problem}; {remedy}", f"no {kind} is allowed; {remedy}")

@@ -11,6 +11,8 @@ from memind_schemas.routing import (
     ExecutionStopped,
     GatesConfigured,
     Mode,
+    RestoreDetected,
+    RestoreFinished,
     RoutingEvent,
     RoutingSet,
     RoutingSnapshot,
@@ -32,7 +34,7 @@ class RoutingConfig(Record):
 
 
 class Routing(Record):
-    """The routing configuration in force, and the engine's gate settings. Earlier versions are only in the log."""
+    """The routing configuration in force, and the gate settings. Earlier versions are only in the log."""
 
     is_open: ClassVar[bool] = True
 
@@ -40,6 +42,9 @@ class Routing(Record):
     config: RoutingConfig = RoutingConfig()
     gates: GatesConfigured = GatesConfigured()
     allowed_users: frozenset[str] = frozenset()
+    last_restore: RestoreDetected | None = None
+    is_restoring: bool = False
+    """Whether no operator has finished `last_restore` yet."""
 
 
 def config_of(source: SetRouting | RoutingSnapshot) -> RoutingConfig:
@@ -58,6 +63,10 @@ def evolve(routing: Routing | None, event: RoutingEvent, time: datetime) -> Rout
     match event:
         case GatesConfigured():
             return replace(routing, gates=event, allowed_users=_users(event))
+        case RestoreDetected():
+            return replace(routing, last_restore=event, is_restoring=True)
+        case RestoreFinished():
+            return replace(routing, is_restoring=False)
         case ExecutionStopped():
             config = replace(
                 routing.config, execution_enabled=False, stopped=True, cancel_running=event.cancel_running

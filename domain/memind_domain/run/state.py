@@ -11,12 +11,15 @@ from memind_schemas.base import Record
 from memind_schemas.runs import (
     TERMINAL_RUN_STATUSES,
     Decision,
+    DoubtResolution,
+    DoubtResolved,
     FallbackDeferred,
     Gating,
     PlanBuilt,
     PlanTerms,
     RunAdmitted,
     RunBegan,
+    RunDoubted,
     RunEvent,
     RunFinalized,
     RunHalted,
@@ -39,7 +42,7 @@ class Run(Record):
     """The state of a run: observe-only, a code run (one job), or a plan run (a job for each step)."""
 
     request: RunValidated | None
-    """None for a run that was withdrawn before it arrived."""
+    """None for a run that was withdrawn before it arrived, or that a restored log lacks."""
     status: RunStatus = "waiting"
     reason: str | None = None
     decision: Decision | None = None
@@ -52,8 +55,11 @@ class Run(Record):
     began: bool = False
     """Plan runs only: whether a step has started. For a code run, see `Job.ever_started`."""
     deferred_ending: RunFinalized | None = None
-    """How the run will end, once the committed job in its workspace has."""
+    """How the run will end, once the committed job in its workspace has, and it is not in doubt."""
     native_may_run: bool = False
+    in_doubt: bool = False
+    resolution: DoubtResolution | None = None
+    """The operator's latest decision about it."""
 
     @property
     def plan(self) -> PlanTerms | None:
@@ -71,7 +77,7 @@ class Run(Record):
     @property
     def is_active(self) -> bool:
         """Whether it may still run something, and so counts against the admission limits."""
-        return self.is_open and self.deferred_ending is None
+        return self.is_open and self.deferred_ending is None and self.request is not None
 
     @property
     def gate_input(self) -> GateInput:
@@ -92,6 +98,8 @@ def evolve(run: Run | None, event: RunEvent, time: datetime) -> Run:
         return Run(event)
     if isinstance(event, RunWithdrawn):
         return Run(None, decision=replace(OBSERVE_ONLY, dry_run=False))
+    if isinstance(event, RunDoubted):
+        return replace(run or Run(None), in_doubt=True)
     assert run is not None
     match event:
         case PlanBuilt():
@@ -118,6 +126,8 @@ def evolve(run: Run | None, event: RunEvent, time: datetime) -> Run:
             return replace(run, status="waiting", reason=None, deferred_ending=event.ending)
         case ValidationObserved():
             return replace(run, validations=(*run.validations, event.validation))
+        case DoubtResolved():
+            return replace(run, in_doubt=False, resolution=event.resolution)
         case WorkspaceTaken():
             return replace(run, has_workspace=True)
         case RunBegan():
@@ -130,7 +140,12 @@ def evolve(run: Run | None, event: RunEvent, time: datetime) -> Run:
 
 def _ended(run: Run, event: RunFinalized) -> Run:
     return replace(
-        run, status=event.status, reason=event.reason, native_may_run=event.falls_back, deferred_ending=None
+        run,
+        status=event.status,
+        reason=event.reason,
+        native_may_run=event.falls_back,
+        deferred_ending=None,
+        in_doubt=False,
     )
 
 
@@ -162,4 +177,5 @@ def snapshot(stream: Stream[Run]) -> RunSnapshot:
         position=stream.position,
         plan=request.plan if request else UNSET,
         native_may_run=run.native_may_run,
+        in_doubt=run.in_doubt or UNSET,
     )

@@ -50,10 +50,10 @@ class Scheduler:
     def track(self, before: Job | None, stream: Stream[Job], clock: float) -> None:
         """Update the indexes for a job whose state has changed from `before`."""
         job_id, job = stream.key, stream.state
-        was_queued, was_leased = (before.status == "queued", before.is_leased) if before else (False, False)
-        if was_queued and job.status != "queued":
+        was_queued, was_leased = (before.is_claimable, before.is_leased) if before else (False, False)
+        if was_queued and not job.is_claimable:
             self._dequeue(job_id, job)
-        if job.status == "queued" and not was_queued:
+        if job.is_claimable and not was_queued:
             self._executors.add(job.dispatch.executor)
             self._enqueue(job_id, job, stream.position)
         if job.is_leased and not was_leased:
@@ -124,7 +124,11 @@ class Scheduler:
             self.in_recovery.pop(job_id, None)
             return
         self.committed[job.dispatch.workspace] = job_id
-        if job.in_recovery and job_id not in self.in_recovery:
+        if (
+            job.suspended
+        ):  # its journal may be gone because it was applied, which a worker would report as a failure
+            self.in_recovery.pop(job_id, None)
+        elif job.in_recovery and job_id not in self.in_recovery:
             self.in_recovery[job_id] = None
             self._lease_seconds[job_id] = job.commit.apply_timeout_ms / 1000
             self.renew(job_id, clock)

@@ -45,6 +45,6 @@ def restore(file: BufferedReader, replace: bool, data_dir: Path | None) -> None:
             raise click.ClickException(str(missing)) from None
     click.echo(f"Restored {directory} to {head}")
     click.echo(
-        "Jobs queued in it may have run since. To decline them, start `up` with MEMIND_ORCHESTRATOR_KILL_SWITCH=1.",
+        "Execution will start stopped. After `up`, run `memind-orchestrator doubts`.",
         err=True,
     )

@@ -13,6 +13,8 @@ _WHY = "reason {reason} | closed gates: {closedGates}"
 _TEMPLATES = {
     "workflow_run_validated": "Run received | {workflow.name} | task {taskType} | plan {plan.planId}",
     "workflow_run_withdrawn": "Run withdrawn before it arrived",
+    "workflow_run_doubted": "Run in doubt: the log was restored",
+    "workflow_doubt_resolved": "Doubt resolved: {resolution} | {reason}",
     "workflow_run_admitted": "Run admitted",
     "workflow_plan_built": "Routed to {decision.engine} | reason {decision.reason}",
     "workflow_workspace_taken": "Workspace taken",
@@ -31,6 +33,8 @@ _TEMPLATES = {
     "executor_job_artifact_attached": "Artifact {artifact.name} stored | {artifact.size} bytes",
     "executor_job_stop_requested": "Job asked to stop | cause {cause}",
     "executor_job_retry_scheduled": f"Job to be retried | {_WHY}",
+    "executor_job_suspended": "Job suspended while its run is in doubt",
+    "executor_job_lost_commit_reported": "{workerId} applied attempt {attempt}, whose commit was lost",
     "executor_job_requeued": "Job queued again",
     "executor_job_unstarted_lease_expired": "Lease expired before the job started: queued again, no attempt spent",
     "executor_job_reported": "Attempt reported | files changed: {filesChangedCount} | {usage.inputTokens} tokens in"
@@ -66,7 +70,8 @@ _TEMPLATES = {
     " | workflows: {workflowAllowlist} | execution enabled: {executionEnabled}",
     "gates_configured": "Gates set | kill switch: {killSwitch} | execution enabled: {executionEnabled}"
     " | executors: {executors} | tenants: {allowedTenants} | workspaces: {allowedWorkspaces}"
-    " | at most {maxActiveJobs} active, {maxActiveJobsPerSubject} for a subject and {maxJobsPerMinute} a minute",
+    " | at most {maxActiveJobs} active, {maxActiveJobsPerSubject} for a subject and {maxJobsPerMinute} a minute"
+    " | reason: {reason}",
 }
 """The summary of each event type, as clauses separated by ` | `. A clause with an empty field is left out."""
 

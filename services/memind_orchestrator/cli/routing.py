@@ -128,7 +128,7 @@ async def set_routing(
 @json_option
 @with_client()
 async def history(client: Client, after: int | None, limit: int, as_json: bool) -> None:
-    """List every change to routing and to the engine's gates, oldest first."""
+    """List every change to routing and to the gate settings, oldest first."""
     output.events(await client.routing_events(after=after, limit=limit), as_json)
 
 
@@ -188,7 +188,7 @@ def _show_changes(before: RoutingSnapshot, after: RoutingSnapshot, as_json: bool
 
 def _show_version(snapshot: RoutingSnapshot, as_json: bool) -> None:
     if snapshot.kill_switch:
-        click.echo("The engine's kill switch is on, so every run stays Native regardless.", err=True)
+        click.echo("An engine's kill switch is on, so every run stays Native regardless.", err=True)
     if as_json:
         output.json(snapshot)
     else:

@@ -1,17 +1,12 @@
-"""Checks that runs can execute: the gates as the status reports them, the workers, and held workspaces."""
+"""Checks that runs can execute: the gates as the status reports them, the engines, the workers, and held workspaces."""
 
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
-import msgspec
-
-from memind_domain.routing.gate_status import enabled_without_worker
 from memind_orchestrator.client import Client
 from memind_orchestrator.doctor.findings import TIMEOUT_SECONDS, Finding
 from memind_schemas.errors import SETTING_PREFIX, Refusal, SetupError
-from memind_schemas.pages import MAX_PAGE_SIZE
 from memind_schemas.reads import GET_STATUS
-from memind_schemas.routing import GatesConfigured
 from memind_schemas.status import GetStatus, Status
 
 _SET_BY_ROUTING = ("routing", "admin_switch")
@@ -20,7 +15,7 @@ _SET_BY_ROUTING = ("routing", "admin_switch")
 async def check_execution(data_dir: Path | None) -> AsyncIterator[Finding]:
     try:
         async with Client.from_env(data_dir=data_dir, timeout=TIMEOUT_SECONDS) as client:
-            status, settings = await client.read(GET_STATUS, GetStatus()), await _settings(client)
+            status = await client.read(GET_STATUS, GetStatus())
     except (Refusal, SetupError) as error:
         if isinstance(error, Refusal) and error.code == "unauthorized":
             yield Finding(
@@ -32,21 +27,9 @@ async def check_execution(data_dir: Path | None) -> AsyncIterator[Finding]:
         else:
             yield Finding("gates and workers", "skipped", str(error))
         return
-    yield _check_gates(status, settings)
-    for finding in _check_workers(status, settings):
+    yield _check_gates(status)
+    for finding in (*_check_engines(status), *_check_doubts(status), *_check_workers(status)):
         yield finding
-
-
-async def _settings(client: Client) -> GatesConfigured:
-    """The leading engine's settings, as it recorded them in the log. This machine's may differ."""
-    settings, after = GatesConfigured(), None
-    while True:
-        page = await client.routing_events(after=after, limit=MAX_PAGE_SIZE)
-        for event in page.events:
-            if event.type == GatesConfigured.TYPE:
-                settings = msgspec.convert(event.data, GatesConfigured)
-        if (after := page.next_cursor) is None:
-            return settings
 
 
 def _takes_runs(status: Status) -> bool:
@@ -54,10 +37,16 @@ def _takes_runs(status: Status) -> bool:
     return not any(each.gate in _SET_BY_ROUTING and each.state == "closed" for each in status.gates)
 
 
-def _check_gates(status: Status, settings: GatesConfigured) -> Finding:
+def _check_gates(status: Status) -> Finding:
     routing = status.routing
+    if routing.restoring:
+        detail = "the log has gone back, so execution is stopped"
+        return Finding("gates", "failed", detail, "see `memind-orchestrator doubts`")
     if routing.kill_switch:
-        remedy = f"when it is safe, restart the engine without {SETTING_PREFIX}KILL_SWITCH"
+        if holders := ", ".join(each.engine for each in status.engines if each.kill_switch):
+            remedy = f"when it is safe, restart {holders} without {SETTING_PREFIX}KILL_SWITCH"
+        else:
+            remedy = "no running engine has it; when it is safe, run `memind-orchestrator gates set --end-kill-switch`"
         return Finding("gates", "warning", "the kill switch forces Native", remedy)
     if routing.stopped:
         return Finding(
@@ -71,13 +60,28 @@ def _check_gates(status: Status, settings: GatesConfigured) -> Finding:
         detail = f"routing is {routing.mode}, but the engine declines every run: {causes}"
         if all(each.temporary for each in closed):
             return Finding("gates", "warning", detail, "wait for the load to drop, or raise the limit")
-        return Finding("gates", "failed", detail, "change those settings, and restart the engine")
-    return Finding("gates", "ok", f"routing is {routing.mode}, and open to {', '.join(settings.executors)}")
+        return Finding("gates", "failed", detail, "change them with `memind-orchestrator gates set`")
+    return Finding("gates", "ok", f"routing is {routing.mode}, and open to {', '.join(status.executors)}")
 
 
-def _check_workers(status: Status, settings: GatesConfigured) -> Iterator[Finding]:
+def _check_engines(status: Status) -> Iterator[Finding]:
+    for each in status.disagreements:
+        detail = f"they disagree on {each.setting}: {' against '.join(map(', '.join, each.groups))}"
+        remedy = "give every engine the same value; `memind-orchestrator gates` shows the one in force"
+        yield Finding("engines", "warning", detail, remedy)
+    if status.engines and not status.disagreements:
+        yield Finding("engines", "ok", f"{len(status.engines)} running, with no disagreement on the gates")
+
+
+def _check_doubts(status: Status) -> Iterator[Finding]:
+    if status.runs_in_doubt:
+        detail = f"{status.runs_in_doubt} may have run before the restore"
+        yield Finding("runs in doubt", "warning", detail, "decide with `memind-orchestrator doubts resolve`")
+
+
+def _check_workers(status: Status) -> Iterator[Finding]:
     healthy = [worker for worker in status.fleet.workers if worker.healthy and worker.executors]
-    if _takes_runs(status) and (missing := enabled_without_worker(settings, healthy)):
+    if _takes_runs(status) and (missing := status.executors_without_worker):
         detail = f"no healthy worker runs {', '.join(missing).replace('*', 'any executor')}"
         remedy = "start `memind-orchestrator worker` with that executor and an allowed workspace"
         yield Finding("workers", "failed", detail, remedy)

@@ -5,7 +5,7 @@ import sys
 from contextlib import suppress
 from functools import partial
 
-from memind_domain.handlers.routing import ConfigureGates
+from memind_domain import routing
 from memind_orchestrator.broker import connection, internal
 from memind_orchestrator.broker.reconnecting import ReconnectingConnection
 from memind_orchestrator.engine import intake, retention, rollback
@@ -14,6 +14,8 @@ from memind_orchestrator.engine.ingest import Ingest
 from memind_orchestrator.engine.metrics import EngineMetrics
 from memind_orchestrator.engine.notifier import ProjectorNotifier
 from memind_orchestrator.engine.plan_commands import PlanCommandExecutor
+from memind_orchestrator.engine.registration import EngineRegistration
+from memind_orchestrator.engine.restore_detection import RestoreDetector
 from memind_orchestrator.engine.slow_commands import CONCURRENCY, SlowCommandPool
 from memind_orchestrator.engine.writer import Writer
 from memind_orchestrator.probes import HealthResponder
@@ -41,11 +43,13 @@ class Leadership:
         self._settings = settings
         self._stop = stop
         self._epoch: int | None = None
-        # One connection each for the writer and the retention sweep, however many slow commands are running.
-        self._database = Database(settings, "engine", size=CONCURRENCY + 2)
+        # One connection each for the writer, the retention sweep and the register, besides the slow commands'.
+        self._database = Database(settings, "engine", size=CONCURRENCY + 3)
         self._core = ReconnectingConnection(settings, internal.CORE_USER)  # urgent commands, pings, wake-ups
         self._bulk = ReconnectingConnection(settings, internal.CORE_USER)  # all other commands
         self._streams = ReconnectingConnection(settings, internal.STREAMS_USER)
+        self._registration = EngineRegistration(settings, self._database)
+        self._restores = RestoreDetector(self._database, self._streams)
 
     async def run(self) -> None:
         async with self._database, background(self._core.run(), self._bulk.run(), self._streams.run()):
@@ -64,9 +68,10 @@ class Leadership:
                 log.warning("commit_in_doubt", cause=outage.message)
 
     async def _step_down(self) -> None:
-        if self._epoch is not None:
-            with suppress(Refusal):
-                async with self._database.connection(seconds=1) as db:
+        with suppress(Refusal):
+            async with self._database.connection(seconds=1) as db:
+                await self._registration.mark_stopped(db)
+                if self._epoch is not None:
                     await writing.step_down(db, self._epoch)
 
     async def _stand_by(self) -> writing.Head:
@@ -77,10 +82,10 @@ class Leadership:
         return head
 
     async def _try_takeover(self) -> writing.Head | None:
-        await self._core.connected()
-        await self._bulk.connected()
         async with self._database.connection() as db:
-            return await writing.take_over(db, self._epoch)
+            async with self._restores.watching(db):
+                await self._registration.heartbeat(db)
+            return await writing.take_over(db, self._epoch) if self._core.is_up and self._bulk.is_up else None
 
     async def _lead(self, head: writing.Head) -> None:
         """Serve commands for one epoch. Only the leader subscribes to them, so a standby never replies."""
@@ -100,18 +105,20 @@ class Leadership:
             return core.is_up and not self._stop.is_set()
 
         def on_commit(commands: int, events: list[RecordedEvent]) -> None:
+            self._restores.remember(writer.head)
             notifier.on_commit(commands, events)
             metrics.on_commit(events)
             health.report(caught_up=True)
 
-        await writer.load()
-        await writer.commit([QueuedCommand(ConfigureGates(settings.gates()), "engine", 0)])
+        await self._begin_epoch(writer)
         health.report(caught_up=True)
         try:
             async with (
                 background(
                     notifier.run(),
                     slow_commands.run(),
+                    self._registration.follow_forever(writer.engine, backlog),
+                    self._restores.keep_mark(),
                     Ingest(core, self._streams, backlog).run(),
                     eraser.sweep_forever(settings.retention_days),
                 ),
@@ -122,7 +129,24 @@ class Leadership:
                 await writer.run(slow_commands, keep_running, on_commit)
             await writer.drain(slow_commands)
         finally:
+            self._restores.remember(writer.head)
             await writer.refuse_remaining()
+
+    async def _begin_epoch(self, writer: Writer) -> None:
+        """Load the state. Then record a restore before any timer fires, and the kill switch before any command."""
+        restore = await self._restores.begin_epoch()
+        await writer.load()
+        if restore:
+            await writer.commit([QueuedCommand(restore, "engine", 0)])
+            recorded = routing.state_of(writer.engine.open.get(routing.STREAM)).last_restore
+            if recorded is None or recorded.restore_id != restore.restore_id:
+                raise SetupError("the restore could not be recorded, so this engine will not lead")
+        register = await self._registration.read()
+        await writer.commit([QueuedCommand(register, "engine", 0)])
+        if writer.engine.engines != register.engines:
+            raise SetupError("the gate settings could not be recorded, so this engine will not lead")
+        self._restores.remember(writer.head)
+        await self._registration.mark_recorded(register)
 
 
 async def _require_broker_authentication(url: str) -> None:

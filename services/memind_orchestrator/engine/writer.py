@@ -48,6 +48,10 @@ class Writer:
         self._set_aside: list[tuple[QueuedCommand, Work]] = []
         """The commands that need more than the writer may load itself, for the pool of slow commands."""
 
+    @property
+    def head(self) -> writing.Head:
+        return self._head
+
     def committed_position(self) -> int:
         return self._head.position
 

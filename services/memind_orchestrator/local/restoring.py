@@ -11,7 +11,7 @@ from memind_orchestrator.local import backups, directory
 from memind_orchestrator.local.postgres import Postgres
 from memind_orchestrator.runtime.process import background
 from memind_orchestrator.settings import DatabaseSettings
-from memind_orchestrator.store import provisioning
+from memind_orchestrator.store import lineage, provisioning
 from memind_orchestrator.store.database import Database
 from memind_orchestrator.store.migrate import migrate
 from memind_schemas.audit import Anchor
@@ -51,4 +51,6 @@ async def _verified(url: str, on_verified: Callable[[int, int], object]) -> Anch
             await verify_log(log, head, (), lambda count: on_verified(count, head.position))
         except IntegrityError as broken:
             raise SetupError(f"the backup's log does not verify, so nothing was restored: {broken}") from None
+        async with database.connection() as db:
+            await lineage.declare_restored(db)
         return head

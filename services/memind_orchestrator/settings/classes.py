@@ -2,7 +2,6 @@
 
 from typing import Annotated, Any, Self
 
-from msgspec import UNSET
 from pydantic import (
     AfterValidator,
     BeforeValidator,
@@ -25,9 +24,10 @@ from memind_orchestrator.settings.fields import (
 from memind_orchestrator.settings.readiness import ReadinessSettings
 from memind_orchestrator.settings.tokens import HeldToken, token_faults
 from memind_schemas.errors import SETTING_PREFIX
+from memind_schemas.gates import GateSettings
 from memind_schemas.plan.cells import Cell, Cells, JexlTransform
 from memind_schemas.roles import ROLES, Role
-from memind_schemas.routing import GatesConfigured, UserIds
+from memind_schemas.routing import GatesConfigured
 
 _DEFAULT_GATES = GatesConfigured()
 
@@ -160,8 +160,10 @@ class ServerSettings(DatabaseSettings):
 class EngineSettings(ServerSettings):
     max_backlog: int = Field(4096, ge=1)
     """How many commands may be queued in the engine before callers get `overloaded`."""
+    engine_id: str | None = Field(None, max_length=128, pattern=r"^[A-Za-z0-9_.:-]+$")
+    """Tells a restart of this engine from the start of another. The default is the host name."""
     kill_switch: bool = False
-    """Keeps every run Native, regardless of routing."""
+    """Keeps every run Native, regardless of routing, whether this engine leads or stands by."""
     execution_enabled: bool = False
     """Opens the `orchestrator_gate`."""
     executors: Annotated[CommaList, AfterValidator(lambda names: tuple(map(str.lower, names)))] = ()
@@ -194,9 +196,8 @@ class EngineSettings(ServerSettings):
     def plan_cells(self) -> Cells:
         return Cells(frozenset(self.cells), frozenset(self.jexl_transforms))
 
-    def gates(self) -> GatesConfigured:
-        public = self.model_dump(include=set(GatesConfigured.__struct_fields__))
-        return GatesConfigured(**public, private=UserIds(self.allowed_users) if self.allowed_users else UNSET)
+    def gates(self) -> GateSettings:
+        return GateSettings(**self.model_dump(include=set(GateSettings.__struct_fields__)))
 
 
 class ProjectorSettings(ServerSettings, ReadinessSettings):

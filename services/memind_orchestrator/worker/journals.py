@@ -60,7 +60,10 @@ class Journals:
         for journal in await asyncio.to_thread(self._all):
             ask = partial(self._client.attempt_status, GetAttemptStatus(journal.job_id, journal.attempt))
             try:
-                if not (await retry_forever("attempt_status", ask)).open:
+                status = await retry_forever("attempt_status", ask)
+                if status.in_doubt and await asyncio.to_thread(journal.has_begun):
+                    await self.apply(journal)  # it proves a commit, which the restored log may lack
+                elif not status.open:
                     await in_thread(journal.finish_or_discard)
             except (WorkspaceError, Refusal) as error:
                 log.warning("journal_not_cleared", job=journal.job_id, error_code=error.code)
@@ -85,8 +88,10 @@ class Journals:
         try:
             await retry_forever("job_applied", partial(self._client.report_applied, report))
         except Refusal as refusal:
-            if refusal.code != "not_found":  # the run has ended, and was deleted since
+            # The run was deleted since, or the log was restored and lacks the commit.
+            if refusal.code not in ("not_found", "invalid_request"):
                 raise
+            log.warning("applied_commit_unknown", job=job_id, attempt=attempt, cause=refusal.message)
 
     def _all(self) -> list[Journal]:
         return [journal for folder in self._workspaces.folders() for journal in _journals_in(folder)]

@@ -25,6 +25,7 @@ from tests.integration.plans.plan_fixture import invocation
 from tests.support import active, new_id, refused
 from tests.unit.job_fixture import LEASE_SECONDS, JobFixture
 from tests.unit.plan import given
+from tests.unit.test_doubt import RESTORE, reopen, resolve
 
 EXECUTORS = ("aider", "tool:echo")
 RUNS = ("p1", "p2", "code")
@@ -128,6 +129,34 @@ def test_a_halted_run_keeps_its_workspace_until_it_is_cancelled():
     assert (engine.outcome("p1"), list(engine.claim())) == (("halted", "node_failed"), [])
     engine.when(CancelRun("p1"))
     assert [engine.stream(f"job/{each.job_id}").state.run_id for each in engine.claim()] == ["p2"]
+
+
+@pytest.mark.parametrize("resolution", ["succeeded", "failed", "native", "resume"])
+@pytest.mark.parametrize("began", [False, True])
+def test_a_plan_run_in_doubt_starts_no_step_until_an_operator_decides(began, resolution):
+    engine = PlanEngine()
+    engine.start_plan("p1")
+    if began:
+        engine.claim_and_start()
+    engine.when(RESTORE)
+    reopen(engine)
+    engine.wait(LEASE_SECONDS)
+    for command in (WithdrawRun("p1"), ResumeRun("p1")):
+        with pytest.raises(Refusal, match="doubts"):
+            engine.when(command)
+    assert (engine.claim(), engine.outcome("p1")) == ([], ("halted", "gate_closed"))
+    if began and resolution == "native":
+        with refused("invalid_request", "had effects"):
+            resolve(engine, resolution, "p1")
+        return
+    resolve(engine, resolution, "p1")
+    if resolution == "resume":
+        engine.when(ResumeRun("p1"))
+        assert engine.claim()
+    else:
+        assert engine.outcome("p1") == (resolution.replace("native", "declined"), "restored")
+        still_open = [name for name in engine.state.open if "p1" in name]
+        assert still_open == (["hold/p1:step-1-1/1"] if began else [])  # a tool cannot be fenced
 
 
 def test_a_step_cannot_succeed_without_its_result():

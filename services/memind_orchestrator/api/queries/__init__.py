@@ -2,6 +2,7 @@
 
 from memind_orchestrator.api.queries import (
     audit,
+    gates,
     people,
     plans,
     routing,
@@ -16,6 +17,7 @@ from memind_orchestrator.api.queries.context import QueryHandlers
 QUERY_HANDLERS: QueryHandlers = {
     **runs.QUERY_HANDLERS,
     **routing.QUERY_HANDLERS,
+    **gates.QUERY_HANDLERS,
     **shadow.QUERY_HANDLERS,
     **workers.QUERY_HANDLERS,
     **plans.QUERY_HANDLERS,

@@ -3,14 +3,15 @@
 from typing import Any
 
 from memind_domain import routing
-from memind_domain.routing import Routing, gate_status
+from memind_domain.routing import Routing, gate_settings, gate_status
 from memind_domain.routing.gates import RATE_WINDOW
 from memind_orchestrator.api.queries import workers
 from memind_orchestrator.api.queries.context import QueryContext, QueryHandlers
 from memind_orchestrator.runtime.process import now
-from memind_orchestrator.store import checkpoints, reading, status
+from memind_orchestrator.store import checkpoints, engines, lineage, reading, status
 from memind_projections.projection import Connection
 from memind_projections.registry import PROJECTIONS
+from memind_schemas.gates import EngineStatus
 from memind_schemas.jobs import JobStatus
 from memind_schemas.pages import GetFleet
 from memind_schemas.runs import RunStatus
@@ -26,6 +27,7 @@ async def get_status(query: GetStatus, context: QueryContext) -> Status:
         rules, summary = await _routing(db)
         time = now()
         open_runs, admitted = await status.admission_counts(db, time - RATE_WINDOW)
+        running = [(engine, seen) for engine, seen in await engines.last_seen(db) if engine.is_running]
         return Status(
             routing=summary,
             gates=gate_status.gate_statuses(rules, healthy, open_runs, admitted, time),
@@ -34,6 +36,13 @@ async def get_status(query: GetStatus, context: QueryContext) -> Status:
             fleet=fleet,
             projectors=[await _projector(db, name) for name in PROJECTIONS],
             position=await reading.head_position(db),
+            executors=rules.gates.executors,
+            executors_without_worker=tuple(
+                gate_status.enabled_without_worker(rules.gates, fleet.workers, time)
+            ),
+            engines=tuple(EngineStatus(engine.name, engine.kill_switch, seen) for engine, seen in running),
+            disagreements=tuple(gate_settings.disagreements(engine for engine, _ in running)),
+            runs_in_doubt=await lineage.count_in_doubt(db) if rules.last_restore else 0,
         )
 
 
@@ -55,6 +64,7 @@ async def _routing(db: Connection) -> tuple[Routing, RoutingSummary]:
         stopped=config.stopped,
         kill_switch=rules.gates.kill_switch,
         revision=revision,
+        restoring=rules.is_restoring,
     )
 
 

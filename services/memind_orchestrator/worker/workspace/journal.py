@@ -125,6 +125,11 @@ class Journal:
                 save_aside(journal, unapplied, saved_in)
                 return Applied(tuple(sorted({step.path for step in unapplied})), saved_in)
 
+    def has_begun(self) -> bool:
+        """Whether a worker began to apply it, which it does only after the commit."""
+        with translate_os_errors(f"read {str(self.workspace / self.name)!r}"), self._locked(None) as opened:
+            return bool(opened and files.status_of(opened[1], BEGUN))
+
     def finish_or_discard(self, stop: Event | None = None) -> None:
         """Clears up the journal of an attempt that has ended, leaving all of its changes applied or none."""
         with translate_os_errors(f"read {str(self.workspace / self.name)!r}"), self._locked(stop) as opened:

@@ -77,8 +77,12 @@ function describe({ type, data }) {
   }
   if (type === "gates_configured") {
     const settings = `execution ${onOff(data.executionEnabled)}, kill switch ${onOff(data.killSwitch)}`;
-    return h("span.muted", `The engine's settings: ${settings}, executors ${listed(data.executors)}`);
+    const changed = data.changed?.length ? ` Changed: ${listed(data.changed)}.` : "";
+    const reason = data.reason ? ` Reason: ${data.reason}` : "";
+    return h("span.muted", `Gate settings: ${settings}, executors ${listed(data.executors)}.${changed}${reason}`);
   }
+  if (type === "restore_detected") return [badge("stopped", "Restore"), " The log was found to have gone back."];
+  if (type === "restore_finished") return `The restore was finished. Reason: ${data.reason}`;
   return [
     badge(data.mode),
     ` ${data.rolloutPercent}%, ${counted(data.userCount, "named user")}, execution ${onOff(data.executionEnabled)}`,

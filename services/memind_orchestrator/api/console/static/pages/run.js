@@ -28,6 +28,12 @@ export const run = {
         status === "halted" && may("run.resume") && button("Resume", () => resume(now.runId)),
         ["waiting", "halted"].includes(status) && cancelButton(now.runId),
       ),
+      now.run?.inDoubt &&
+        notice(
+          "bad",
+          "This run is in doubt",
+          "The log was restored, and the run may have gone further than shown. Decide with memind-orchestrator doubts.",
+        ),
       now.erased && notice("idle", "This run was deleted", "Its content is erased. The order of its events remains."),
       h(
         "div.columns",

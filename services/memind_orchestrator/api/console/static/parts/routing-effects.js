@@ -16,10 +16,19 @@ export function effect(config) {
 }
 
 /** Notices for the kill switch and the emergency stop, which override the configuration. */
-export function overrides({ killSwitch, stopped }) {
+export function overrides({ killSwitch, stopped, restoring }) {
   return [
-    killSwitch && notice("bad", "The kill switch is on", "Nothing is handed over until the engine starts without it."),
-    stopped && notice("bad", "An emergency stop is in force", "Nothing is handed over until routing is set again."),
+    killSwitch &&
+      notice("bad", "The kill switch is on", "Nothing is handed over until every engine that had it restarts without it."),
+    restoring &&
+      notice(
+        "bad",
+        "The log has gone back, so execution is stopped",
+        "Some runs may already have run. Decide them with memind-orchestrator doubts, before routing can be set again.",
+      ),
+    stopped &&
+      !restoring &&
+      notice("bad", "An emergency stop is in force", "Nothing is handed over until routing is set again."),
   ];
 }
 

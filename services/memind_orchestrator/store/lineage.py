@@ -1,0 +1,94 @@
+"""Finds out whether the log has gone back, and lists the runs that this has left in doubt."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from memind_projections.projection import Connection
+from memind_schemas.restore import Mark
+from memind_schemas.routing import RestoreCause
+from memind_schemas.runs import DoubtResolved, RunDoubted
+
+# Ending the epoch fences a leader that has not noticed, so the next takeover records the restore first of all.
+_WENT_BACK = """
+with found as (
+    update memind_orchestrator.lineage
+    set ids = ids {also}|| gen_random_uuid()::text, cause = '{cause}', written_by = default, written_to = default
+    where {condition}
+    returning true
+), fenced as (
+    update memind_orchestrator.head set epoch = epoch + 1, lease_until = '-infinity' where exists (select from found)
+)
+select exists (select from found)
+"""
+
+# A physical copy keeps both, as do a crash, a failover, `vacuum full` and pg_upgrade.
+_IS_COPY = _WENT_BACK.format(
+    cause="restored_backup", also="", condition="xmin <> written_by or tableoid <> written_to"
+)
+
+# A mark from before the last restore that was found says nothing new. Its id may be one that this log never
+# had, so that id is added too.
+_LACKS_MARK = _WENT_BACK.format(
+    cause="events_missing",
+    also="|| $1::text ",
+    condition="""$2::bigint > 0 and $1 <> all(ids[:cardinality(ids) - 1]) and not exists (
+        select from memind_orchestrator.events where position = $2 and hash = $3
+    )""",
+)
+
+_DECLARE = _WENT_BACK.format(cause="restored_backup", also="", condition="true")
+
+_CURRENT = """
+select ids[cardinality(ids)], position, hash, cause,
+       (select time from memind_orchestrator.events where events.position = head.position)
+from memind_orchestrator.lineage, memind_orchestrator.head
+"""
+
+_IN_DOUBT = f"""
+select open.stream, latest.position
+from memind_orchestrator.open_streams as open, lateral (
+    select type, position from memind_orchestrator.events
+    where stream = open.stream and type in ('{RunDoubted.TYPE}', '{DoubtResolved.TYPE}')
+    order by sequence desc limit 1
+) as latest
+where open.stream like 'run/%' and latest.type = '{RunDoubted.TYPE}'
+"""
+
+
+class Lineage(NamedTuple):
+    head: Mark
+    cause: RestoreCause | None
+    """How the log was last found to have gone back. None if it never was."""
+    last_event_at: datetime | None
+
+
+async def current(db: Connection) -> Lineage:
+    ((lineage_id, position, head_hash, cause, time),) = await db.fetch(_CURRENT)
+    return Lineage(Mark(lineage_id, position, head_hash), cause, time)
+
+
+async def check_for_copy(db: Connection) -> bool:
+    """If the database was loaded from a dump, note that the log went back, fence the leader and return True."""
+    return bool(await db.fetchval(_IS_COPY))
+
+
+async def check_mark(db: Connection, mark: Mark) -> bool:
+    """The same, if the log lacks the marked event."""
+    return bool(await db.fetchval(_LACKS_MARK, mark.lineage_id, mark.position, mark.hash))
+
+
+async def declare_restored(db: Connection) -> None:
+    await db.execute(_DECLARE)
+
+
+async def runs_in_doubt(db: Connection, after: int, limit: int) -> list[tuple[str, int]]:
+    """The stream of each run in doubt, with the position at which it became so, in that order."""
+    rows = await db.fetch(
+        f"{_IN_DOUBT} and latest.position > $1 order by latest.position limit $2", after, limit
+    )
+    return [(row[0], row[1]) for row in rows]
+
+
+async def count_in_doubt(db: Connection) -> int:
+    count: int = await db.fetchval(f"select count(*) from ({_IN_DOUBT}) as runs")
+    return count
