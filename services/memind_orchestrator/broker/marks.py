@@ -1,6 +1,7 @@
 """Keeps the log's latest head in JetStream, where it survives the loss of the database and of every engine."""
 
 import msgspec
+import nats.js.errors
 from nats.aio.client import Client as Nats
 from nats.js.api import StreamConfig
 
@@ -19,13 +20,19 @@ async def read(connection: Nats, settings: ServerSettings) -> Mark | None:
     config = StreamConfig(STREAM, subjects=[_SUBJECT], max_msgs=1, max_bytes=4096)
     if not (await streams.declare(jetstream, config, settings)).state.messages:
         return None
-    message = await jetstream.get_last_msg(STREAM, _SUBJECT)
     try:
+        message = await jetstream.get_last_msg(STREAM, _SUBJECT)
         mark: Mark = decoder(Mark).decode(message.data or b"")
-    except msgspec.DecodeError:
+    except (nats.js.errors.NotFoundError, msgspec.DecodeError):
         return None
     return mark
 
 
 async def write(connection: Nats, mark: Mark) -> None:
-    await connection.jetstream().publish(_SUBJECT, encode(mark))
+    """Store the mark. A stream that refuses it, as after a full disk, is deleted so that `read` makes it anew."""
+    jetstream = connection.jetstream()
+    try:
+        await jetstream.publish(_SUBJECT, encode(mark))
+    except nats.js.errors.APIError:
+        await jetstream.delete_stream(STREAM)
+        raise

@@ -22,7 +22,7 @@ _TEMPLATES = {
     "workflow_run_halted": "Run halted | cause {cause}",
     "workflow_run_resumed": "Run resumed",
     "workflow_run_finalized": f"Run {{status}} | {_WHY} | Native may run: {{nativeMayRun}}",
-    "workflow_fallback_deferred": "Run waits for a committed job in its workspace | it will be {ending.status}",
+    "workflow_fallback_deferred": "Run waits for a committed job, or for an operator | it will be {ending.status}",
     "workflow_validation_observed": "Validation {validation.verdict}",
     "handoff_concluded": "Outcome kept for the canary figures | {durationMs} ms",
     "executor_job_blocked": "Job blocked: an observe-only run executes nothing",

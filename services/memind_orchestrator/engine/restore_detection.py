@@ -70,14 +70,15 @@ class RestoreDetector:
 
     async def keep_mark(self) -> None:
         """As the leader: keep JetStream's mark at the log's head. A mark is checked before it is overwritten."""
-        await retry_forever("log_mark", self._keep_mark_on_one_connection)
+        while True:
+            await retry_forever("log_mark", self._keep_mark_on_one_connection)
 
     async def _keep_mark_on_one_connection(self) -> None:
+        connection = await self._broker.connected()
         stored = await self._stored_mark()
         async with self._database.connection() as db:
             await self._check(db, stored)
-        connection = await self._broker.connected()
-        while True:
+        while connection is await self._broker.connected():  # a broker that restarts may have lost the mark
             if (seen := self._seen) and seen != stored:
                 try:
                     await marks.write(connection, seen)
