@@ -95,6 +95,10 @@ def decode_parameters(parameters: Mapping[str, str], kind: type[StructT]) -> Str
         request = msgspec.convert(parameters, kind, strict=False)
     except msgspec.ValidationError as error:
         raise Refusal("invalid_request", _describe_invalid(error)) from None
+    except UnicodeEncodeError:
+        raise Refusal(
+            "invalid_request", "a parameter is not valid Unicode; percent-encode it as UTF-8"
+        ) from None
     for name, value in zip(kind.__struct_encode_fields__, msgspec.structs.astuple(request), strict=True):
         if isinstance(text := parameters.get(name), str):
             _refuse_loose_conversion(name, text, value)
