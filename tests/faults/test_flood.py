@@ -89,6 +89,7 @@ async def test_every_role_floods_and_the_engine_still_stops_answers_and_stays_sm
             load.outcomes
         )
         assert stack.processes()["engine"].pid == engine.pid
+        print(f"the engine peaked at {flood.peak_memory_mb(stack):.0f} MB; {dict(load.outcomes)}")
         assert flood.peak_memory_mb(stack) < MAX_ENGINE_MB
 
         run_events = await pages(stack, f"/v1/runs/{load.run_id}/events", limit=1000)
