@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 from memind_domain.handlers.engine_state import EngineState
 from memind_domain.log.fold import fold
 from memind_domain.log.stream import Stream
+from memind_domain.routing.fleet import WorkerRegistry
 from memind_domain.routing.gates import RATE_WINDOW
 from memind_orchestrator.engine.backlog import Backlog, Preloaded, Streams
 from memind_orchestrator.runtime import process
@@ -53,7 +54,7 @@ async def load_state(
     """Fill an empty `EngineState`. The leader's lease is renewed after each page, since loading may outlast it."""
     async with database.connection() as db:
         names = await liveness.open_streams(db)
-        engine.update_workers(await liveness.healthy_workers(db, process.now()), process.now())
+        engine.workers = WorkerRegistry(await liveness.healthy_workers(db, process.now()))
         for admitted_at in await liveness.admissions_since(db, process.now() - RATE_WINDOW):
             engine.admissions.add_admission(admitted_at)
     try:

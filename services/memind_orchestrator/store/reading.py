@@ -50,6 +50,7 @@ order by stream, sequence
 _SIZE = f"{_ROW_BYTES} + coalesce(octet_length(body), 0) + coalesce(octet_length(private), 0)"
 
 # A stream that is left out has one row, without a body. An erased row past the limit shows that a stream is long.
+# The subquery hides the number of names, or PostgreSQL would plan the query again for every small batch.
 _SMALL_HISTORIES = f"""
 select position, stream, sequence, time, type, version,
        case when fits then body end as body, case when fits then private end as private, size, small
@@ -61,8 +62,8 @@ from (
                and max(sequence) over history <= {SMALL_STREAM_EVENTS} as small
         from (
             select {_PUBLIC_COLUMNS}, {{private}} as private from memind_orchestrator.events
-            where stream = any($1) and sequence <= {SMALL_STREAM_EVENTS + 1} and position + 0 <= $2
-              and (erased_by is null or sequence > {SMALL_STREAM_EVENTS})
+            where stream = any((select $1::text[])::text[]) and sequence <= {SMALL_STREAM_EVENTS + 1}
+              and position + 0 <= $2 and (erased_by is null or sequence > {SMALL_STREAM_EVENTS})
         ) as selected, lateral (select {_SIZE} as size) as sized
         window history as (partition by stream)
     ) as measured
