@@ -76,7 +76,7 @@ class AgentAttempt(JobAttempt):
                 # An earlier try may have been committed, so the journal stays. If it was, the engine
                 # refuses the completion, and has the journal applied once the lease has expired.
                 return Result("failed", "worker_error", retryable=True)
-            await asyncio.to_thread(journal.delete)
+            await self._journals.delete(journal)
             return STOPPED if refusal.code == "stop_requested" else LEASE_LAPSED
         return None
 
@@ -107,6 +107,7 @@ class AgentAttempt(JobAttempt):
             progress=self._note_progress,
             report_usage=self._note_usage,
             live_output=self._live_output,
+            clear_journals=partial(self._journals.clear, stop=self._stop),
             stop=self._stop,
             lease_deadline=self._lease_deadline,
         )

@@ -2,8 +2,9 @@
 
 import asyncio
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from memind_orchestrator.worker.lease_deadline import LeaseDeadline
@@ -37,6 +38,8 @@ class Assignment:
     """Takes all that this attempt has used so far."""
     live_output: LiveOutput | None = None
     """The job's logs write to it. An adapter writes only to its context's log."""
+    clear_journals: Callable[[Path], Awaitable[None]] | None = None
+    """Finishes or deletes what earlier attempts left staged in a workspace."""
     stop: asyncio.Event
     lease_deadline: LeaseDeadline
 

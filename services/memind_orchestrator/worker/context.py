@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import shutil
 import tempfile
 import time
 from collections.abc import Coroutine, Sequence
@@ -13,6 +12,7 @@ from typing import Any, TypeVar
 from memind_orchestrator.worker.assignment import STOPPED, Assignment, JobEnded, job_failure
 from memind_orchestrator.worker.job_log import JobLog
 from memind_orchestrator.worker.redaction import Redactor
+from memind_orchestrator.worker.workspace import files
 from memind_schemas.results import Usage
 
 T = TypeVar("T")
@@ -132,13 +132,6 @@ class JobContext:
 
 
 def _remove(scratch: Path) -> None:
-    try:
-        shutil.rmtree(scratch)
-    except OSError:
-        # Some tools leave read-only directories behind, Go's module cache for one.
-        for parent, folders, _ in os.walk(scratch):
-            for folder in (Path(parent, name) for name in folders):
-                if not folder.is_symlink():
-                    with suppress(OSError):
-                        folder.chmod(0o700)
-        shutil.rmtree(scratch, ignore_errors=True)
+    """Unlike `shutil.rmtree`, this copes with read-only folders, as in Go's module cache, and with any depth."""
+    with suppress(OSError), files.closing(os.open(scratch.parent, files.FOLDER_FLAGS)) as parent:
+        files.remove(parent, scratch.name)

@@ -1,7 +1,8 @@
 """Applies committed journals and reports them, and clears up those that lost workers left behind."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from memind_orchestrator.worker.report import first_paths
 from memind_orchestrator.worker.threads import in_thread
 from memind_orchestrator.worker.workspace import Journal, WorkspaceError, find_journal, list_journals
 from memind_schemas.errors import Refusal
-from memind_schemas.workers import GetAttemptStatus, ReportApplied, UnappliedCommit
+from memind_schemas.workers import AttemptStatus, GetAttemptStatus, ReportApplied, UnappliedCommit
 
 
 class Journals:
@@ -35,13 +36,30 @@ class Journals:
         try:
             applied = await in_thread(journal.apply)
         except WorkspaceError as error:
+            status = await self._status(journal)
+            if not (status.open or status.in_doubt):  # another worker finished it while this one was frozen
+                log.info("journal_no_longer_needed", job=job_id, attempt=attempt)
+                return
             log.warning("apply_failed", job=job_id, error_code=error.code)
             if error.retryable:
                 return
             await self._report(job_id, attempt, complete=False)
         else:
             await self._report(job_id, attempt, complete=not applied.unapplied, conflicts=applied.unapplied)
-        await asyncio.to_thread(journal.delete)
+        await self.delete(journal)
+
+    async def delete(self, journal: Journal) -> None:
+        """One that cannot be deleted now is left for a sweep."""
+        with _logging_failure(journal):
+            await in_thread(journal.delete)
+
+    async def clear(self, workspace: Path, stop: asyncio.Event) -> None:
+        """Clear up the journals of a workspace's ended attempts, so that it can be copied. Raises WorkspaceError.
+
+        The engine is asked about each: if the caller's lease has expired, one may belong to the workspace's next job.
+        """
+        for journal in await asyncio.to_thread(list_journals, workspace):
+            await self._clear_if_ended(journal, stop)
 
     def recover(self, commits: Iterable[UnappliedCommit]) -> None:
         """Have `recover_forever` finish these commits of lost workers."""
@@ -58,15 +76,24 @@ class Journals:
     async def sweep(self) -> None:
         """Clear up every journal whose attempt is over."""
         for journal in await asyncio.to_thread(self._all):
-            ask = partial(self._client.attempt_status, GetAttemptStatus(journal.job_id, journal.attempt))
-            try:
-                status = await retry_forever("attempt_status", ask)
-                if status.in_doubt and await asyncio.to_thread(journal.has_begun):
-                    await self.apply(journal)  # it proves a commit, which the restored log may lack
-                elif not status.open:
-                    await in_thread(journal.finish_or_discard)
-            except (WorkspaceError, Refusal) as error:
-                log.warning("journal_not_cleared", job=journal.job_id, error_code=error.code)
+            with _logging_failure(journal):
+                await self._clear_if_ended(journal)
+
+    async def _clear_if_ended(self, journal: Journal, stop: asyncio.Event | None = None) -> None:
+        status = await self._status(journal)
+        if status.in_doubt and await asyncio.to_thread(journal.has_begun):
+            await self.apply(journal)  # it proves a commit, which the restored log may lack
+        elif not status.open:
+            await in_thread(journal.finish_or_discard, stop)
+
+    async def _status(self, journal: Journal) -> AttemptStatus:
+        ask = partial(self._client.attempt_status, GetAttemptStatus(journal.job_id, journal.attempt))
+        try:
+            return await retry_forever("attempt_status", ask)
+        except Refusal as refusal:
+            if refusal.code != "invalid_request":  # the folder's name holds no possible job id
+                raise
+            return AttemptStatus(open=False, position=0)
 
     async def _recover(self, commit: UnappliedCommit) -> None:
         try:
@@ -95,6 +122,14 @@ class Journals:
 
     def _all(self) -> list[Journal]:
         return [journal for folder in self._workspaces.folders() for journal in _journals_in(folder)]
+
+
+@contextmanager
+def _logging_failure(journal: Journal) -> Iterator[None]:
+    try:
+        yield
+    except (WorkspaceError, Refusal) as error:
+        log.warning("journal_not_cleared", job=journal.job_id, error_code=error.code)
 
 
 def _journals_in(folder: Path) -> list[Journal]:

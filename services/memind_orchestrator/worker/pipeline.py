@@ -31,14 +31,12 @@ from memind_orchestrator.worker.workspace import (
     WorkingCopies,
     WorkingCopy,
     WorkspaceError,
-    list_journals,
     prepare,
     unified_diff,
 )
 from memind_schemas.results import AttemptReport, CheckResult
 
 VERIFY_FAILED = Result("failed", "verify_failed", retryable=True)
-_FAILURES = (JobEnded, WorkspaceError, Stopped, OSError)
 
 
 class Guarantees(NamedTuple):
@@ -114,32 +112,31 @@ class Pipeline:
                 Budget.of(self._assignment, model).check_start(self._executor.pricing)
             # Before the start, so that copying spends none of the timeout, and its failure declines the run.
             workspace = self._workspaces.locate(self._assignment.workspace)
-            await in_thread(partial(self._check_out, workspace), self._assignment.stop)
+            if self._assignment.clear_journals:
+                await self._assignment.clear_journals(workspace.folder)
+            if not self._executor.settings.in_place:
+                await in_thread(partial(self._check_out, workspace), self._assignment.stop)
             if not await start(self._executor.guarantees):
                 return None
             result = await self._work(workspace)
-        except _FAILURES as error:
+        except Exception as error:  # nothing is committed yet, so no failure here need end other jobs
             result = self._result_of(error)
         finally:
             await self._release_copy()
         return await self._outcome(result)
 
     def _check_out(self, workspace: Workspace, stop: threading.Event) -> None:
-        # The engine gives a workspace to one job at a time, so any journal here belongs to an ended attempt.
-        for journal in list_journals(workspace.folder):
-            journal.finish_or_discard(stop)
+        assert self._copies
         executor = self._executor
-        if not executor.settings.in_place:
-            assert self._copies
-            self._copy = self._copies.checkout(
-                self._assignment.workspace,
-                workspace.folder,
-                read_only=workspace.settings.read_only,
-                mounted=executor.is_sandboxed,
-                git_read_only=executor.is_sandboxed and not executor.settings.writable_git,
-                keep_owners=executor.settings.runs_remotely,
-                stop=stop,
-            )
+        self._copy = self._copies.checkout(
+            self._assignment.workspace,
+            workspace.folder,
+            read_only=workspace.settings.read_only,
+            mounted=executor.is_sandboxed,
+            git_read_only=executor.is_sandboxed and not executor.settings.writable_git,
+            keep_owners=executor.settings.runs_remotely,
+            stop=stop,
+        )
 
     async def _work(self, workspace: Workspace) -> Result:
         self._agent_result = result = await self._run_adapter(workspace)
@@ -208,6 +205,10 @@ class Pipeline:
         context = self._new_context(workspace, self._check_log)  # a new home, which the agent never wrote to
         try:
             self._check_results = await self._executor.checks.run(workspace.settings.verify, context)
+        except JobEnded as ended:
+            if not ended.result.confirmed_stopped:  # a check may still be writing in the copy
+                self._agent_result = replace(self._agent_result, confirmed_stopped=False)
+            raise
         finally:
             await context.close()
         if (last := self._check_results[-1]).status != "passed":
@@ -235,7 +236,9 @@ class Pipeline:
             await asyncio.to_thread(self._copy.abandon)
 
     def _result_of(self, error: Exception) -> Result:
-        if str(error):
+        if not isinstance(error, JobEnded | WorkspaceError | Stopped | OSError):
+            self._log.note("".join(traceback.format_exception(error)).strip())
+        elif str(error):
             self._log.note(str(error))
         match error:
             case JobEnded():

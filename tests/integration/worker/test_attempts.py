@@ -1,11 +1,15 @@
 """An attempt works on a copy: it is checked there, and lands whole or not at all."""
 
 import asyncio
+import os
 import subprocess
 import sys
+from contextlib import suppress
 
+import psutil
 import pytest
 
+from memind_orchestrator.worker import pipeline
 from memind_orchestrator.worker.adapter_runner import AdapterRunner
 from memind_orchestrator.worker.checks import script_patterns
 from memind_orchestrator.worker.pipeline import Guarantees
@@ -182,6 +186,33 @@ async def test_a_workspace_that_cannot_be_copied_fails_before_the_start(worker_f
         outcome = await runner.run(worker_fixture.assignment(), never)
     assert outcome.result.error_code == "workspace_io_error"
     assert f"cannot copy {str(worker_fixture.workspace)!r}" in artifact(outcome.result, "log")
+
+
+async def test_a_home_of_any_depth_and_mode_is_removed(site):
+    result = await site.shell("echo $HOME; cd; mkdir -p $(yes a/ | head -1500 | tr -d '\\n'); chmod 500 a/a")
+    assert result.outcome == "succeeded"
+    assert not await asyncio.to_thread(os.path.lexists, artifact(result, "log").strip())
+
+
+async def test_an_unforeseen_error_fails_only_its_attempt(worker_fixture, monkeypatch):
+    monkeypatch.setattr(pipeline, "unified_diff", lambda *_: 1 / 0)
+    result = await worker_fixture.shell("touch added")
+    assert (result.error_code, tree(worker_fixture.workspace)) == ("worker_error", {})
+    assert "ZeroDivisionError" in artifact(result, "log")
+
+
+async def test_a_copy_in_which_a_check_may_still_run_is_never_used_again(worker_fixture):
+    worker_fixture.confinement, worker_fixture.rules = "container", {"verify": [["sh", "-c", WAIT]]}
+    job = asyncio.create_task(worker_fixture.shell("touch added"))
+    copy = (await worker_fixture.appeared("started")).parent
+    check = min(worker_fixture.processes(), key=lambda process: len(process.parents()))
+    try:
+        check.parent().kill()  # its supervisor
+        result = await job
+    finally:
+        with suppress(psutil.NoSuchProcess):
+            check.kill()
+    assert (result.error_code, result.confirmed_stopped, copy.exists()) == ("guard_lost", False, False)
 
 
 async def test_in_place_work_goes_straight_to_the_workspace(site):
