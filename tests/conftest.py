@@ -47,7 +47,7 @@ def pytest_report_header():
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects
 def pytest_collection_modifyitems(items):
-    """Every unit test is in the fast tier. A test thread joins it with the `fast` marker."""
+    """Every unit test is in the fast tier. Any other test joins it with the `fast` marker."""
     for item in items:
         if item.path.is_relative_to(_UNIT_TESTS):
             item.add_marker("fast")

@@ -1,4 +1,4 @@
-"""How long the emergency stop takes, and how much memory the engine needs, while callers do their worst."""
+"""How long the emergency stop takes, and how much memory the engine needs, under a flood of costly requests."""
 
 import asyncio
 import math
@@ -25,7 +25,7 @@ async def _stop_repeatedly(token: str, nats_url: str, seconds: float) -> list[fl
         version = (await admin.stop_execution()).version
         while time.monotonic() < end:
             await flood.set_largest_routing(admin, version)
-            await asyncio.sleep(0.05)  # or every stop would arrive just after a batch
+            await asyncio.sleep(0.05)  # so that stops do not all arrive just after a batch
             started = time.perf_counter()
             version = (await admin.stop_execution()).version
             times.append((time.perf_counter() - started) * 1000)

@@ -236,7 +236,7 @@ class AttemptEnded(Event, kw_only=True):
     artifacts: tuple[ArtifactRef, ...] = ()
     closed_gates: tuple[Gate, ...] = ()
     confirmed_stopped: bool = True
-    """False if the agent may still be running. Events from before this field do not say; their holds do."""
+    """False if the agent may still be running. Absent in older events, where a hold shows it."""
 
 
 class JobRetryScheduled(AttemptEnded):

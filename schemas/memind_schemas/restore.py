@@ -18,7 +18,7 @@ class Mark(Record):
 
 
 class ResolveDoubt(Request):
-    """Say what became of a run in doubt. Until the restore is finished, the id may be one that the log lacks."""
+    """Record the outcome of a run in doubt. Until the restore is finished, the id may be one that the log lacks."""
 
     run_id: Id
     resolution: DoubtResolution
@@ -26,7 +26,7 @@ class ResolveDoubt(Request):
 
 
 class FinishRestore(Request):
-    """Take the log as complete: from now on, a run that it does not know never ran.
+    """Finish a restore. From now on, a run that is not in the log counts as never run.
 
     The emergency stop stays in force until routing is set again.
     """

@@ -22,7 +22,7 @@ RunStatus = Literal["waiting", "halted", "succeeded", "failed", "cancelled", "de
 TERMINAL_RUN_STATUSES: frozenset[RunStatus] = frozenset({"succeeded", "failed", "cancelled", "declined"})
 
 DoubtResolution = Literal["succeeded", "failed", "native", "resume"]
-"""An operator's word on a run in doubt. `failed` keeps Native from running it. `native` and `resume` both say
+"""An operator's decision on a run in doubt. `failed` keeps Native from running it. `native` and `resume` both say
 that it had no effect: the first gives it to Native, and the second lets it go on."""
 
 

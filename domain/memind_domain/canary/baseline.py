@@ -6,7 +6,7 @@ from memind_domain.evidence.estimates import wilson_interval
 from memind_schemas.base import Record
 
 MEMORY_RUNS = 5000
-"""The rate follows about this many of Native's latest runs. It does not age while Native runs none."""
+"""The rate reflects about this many of Native's latest runs. It decays with each run, not with time."""
 
 _Z = 1.3
 

@@ -44,7 +44,7 @@ def state_of(stream: Stream[Guards] | None) -> Guards:
 
 
 def trip(guards: Guards, finding: GuardTripped) -> list[GuardEvent]:
-    """Evidence from before the latest reopening closes nothing."""
+    """Close handoff to the executor, unless the evidence is from before the latest reopening."""
     guard = guards.of(finding.executor)
     if guard.tripped_at or finding.epoch != guard.epoch or finding.evidence.verdict != "worse":
         return []

@@ -20,7 +20,7 @@ RECENT_RUNS = 200
 MIN_RUNS = 5
 """Before this many, one busy source could easily seem to be the only one."""
 MAX_OUTLIERS = 2
-"""With more failing sources than this, it is the agent that fails."""
+"""If more sources than this are failing, the agent is blamed, and none is set aside as an outlier."""
 RECOVERY_RUNS = 20
 """An outlier counts again after this many successes in a row."""
 

@@ -1,4 +1,4 @@
-"""Tests of a failure rate that stay valid although they are looked at after every run.
+"""Sequential tests of a failure rate, which stay valid when they are evaluated after every run.
 
 Each compares how likely the outcomes are if handoffs fail at a boundary rate, and if they fail at other
 rates. A score of 1 or more is a finding.

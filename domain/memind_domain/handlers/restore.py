@@ -55,7 +55,7 @@ def _doubt(stream: Stream[Run], uow: UnitOfWork) -> None:
 
 
 def doubt_unknown_run(run_id: str, uow: UnitOfWork) -> Failure:
-    """List an id that the log does not know, since the lost part may have. Return this, so that the event is kept."""
+    """Put an unknown id in doubt, as its run may be lost. The failure is returned, so the event is kept."""
     if len(uow.engine.runs_in_doubt) < MAX_LISTED:
         uow.record(run.stream_of(run_id), RunDoubted())
     return doubt.refusal().failure

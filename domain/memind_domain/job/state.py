@@ -91,7 +91,7 @@ class Job(Record):
     artifacts: tuple[ArtifactRef, ...] = ()
     commit: Commit | None = None
     may_have_effects: bool = False
-    """Whether it was committed, or an attempt that started was not isolated or is not known to have stopped."""
+    """True after a commit, or once a started attempt was not isolated or is not known to have stopped."""
     cancelled_by_user: bool = False
     """Whether a cancel reached a running attempt, even one that was already stopping for another cause."""
     feedback: ArtifactRef | None = None
@@ -240,7 +240,7 @@ stream_of = cast(Callable[[str], StreamName[Job, jobs.JobEvent]], KIND.stream_of
 
 
 def deadline(job: Job) -> datetime | None:
-    """When the job times out or its backoff ends. The scheduler times leases apart, on a monotonic clock."""
+    """When the job times out or its backoff ends. The scheduler times leases separately, on a monotonic clock."""
     if job.suspended and job.status != "running":
         return None
     match job.status:

@@ -130,7 +130,7 @@ def disagreements(engines: Iterable[Engine]) -> list[Disagreement]:
 
 
 def _recorded(gates: GatesConfigured) -> Digests:
-    """The value of each setting that an engine last recorded. Before `gates set` existed, it was the one in force."""
+    """The digest of each setting as an engine last recorded it. It defaults to that of the value in force."""
     recorded: Mapping[str, str] = gates.private.recorded if gates.private else {}
     return digests_of(settings_of(gates)) | dict(recorded)
 
@@ -164,7 +164,7 @@ def _given(request: SetGates) -> dict[str, Any]:
 
 
 def _normal(name: str, value: Any) -> Any:
-    """Write a list as the engine's settings do, so that equal lists compare equal."""
+    """Normalise a list as the engine's settings do, so that equal lists compare equal."""
     if not isinstance(value, tuple):
         return value
     return tuple(sorted({each.lower() if name == "executors" else each for each in value}))

@@ -45,7 +45,7 @@ def release(name: str, hold: Hold, request: ReleaseWorkspace) -> list[HoldEvent]
     if request.attempt is not None and name != stream_of(request.job_id, request.attempt):
         return []
     if request.attempt is not None and hold.lease_sha256 not in (None, _digest(request.lease_token)):
-        return []  # it may be from the worker whose lease on this attempt number expired unstarted
+        return []  # it may come from an earlier lease that had the same attempt number
     return [WorkspaceReleased()]
 
 

@@ -67,7 +67,7 @@ async def list_doubts(client: Client, after: int | None, limit: int, as_json: bo
 async def resolve(
     client: Client, run_ids: tuple[str, ...], resolution: DoubtResolution, reason: str, as_json: bool
 ) -> None:
-    """Say what became of runs in doubt. It stops at the first that is refused."""
+    """Record the outcome of runs in doubt. It stops at the first that is refused."""
     for run_id in run_ids:
         run = await client.resolve_doubt(run_id, resolution, reason)
         if as_json:

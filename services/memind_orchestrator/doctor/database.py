@@ -21,7 +21,7 @@ _TRIGGER = re.compile(r"create (?:or replace )?trigger (\w+) [\w\s]+? on (memind
 
 
 async def check_database(settings: DatabaseSettings) -> AsyncIterator[Finding]:
-    """Connect as the services do, so that what would stop them shows here."""
+    """Connect as the services do, so that any failure of theirs is reproduced here."""
     try:
         if settings.statement_cache_size and await _is_pooled_by_transaction(settings):
             yield Finding("database", "failed", "its connections are shared by a pooler", POOLER_ADVICE)

@@ -37,7 +37,7 @@ class Preloaded(NamedTuple):
 
     streams: Streams
     missing: set[str]
-    """The writer adds those that it could not load itself. The command is then undecided, and its reply empty."""
+    """Further streams that the writer needed but could not load. If there are any, the reply is empty."""
 
 
 class QueuedCommand(NamedTuple):

@@ -32,7 +32,7 @@ LastSequences = Callable[[Collection[str]], Awaitable[Mapping[str, int]]]
 class Batch:
     """Decides commands in order against the engine's state, and collects what to commit and what to reply.
 
-    An emergency stop waits for the batch before it, so a batch that is full leaves its other commands undecided.
+    A batch is bounded, because an emergency stop has to wait for it. Commands that do not fit stay undecided.
     """
 
     def __init__(

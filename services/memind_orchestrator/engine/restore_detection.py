@@ -1,6 +1,6 @@
-"""Notices that the log has gone back. docs/recovery.md says which case each witness covers.
+"""Detects that the log has lost its latest events. docs/recovery.md says which case each check covers.
 
-Whichever engine notices says so in the database, which also fences the leader. The next takeover then stops
+The engine that detects it records that in the database, which also fences the leader. The next takeover then stops
 execution before it decides anything else.
 """
 
@@ -24,7 +24,7 @@ MARK_SECONDS = 0.1
 """How often the leader copies a new head to JetStream."""
 
 _TAKEOVER_WAIT_SECONDS = 1.0
-"""How long a takeover waits for JetStream's mark. If there is no answer, the leader checks it when there is one."""
+"""How long a takeover waits for JetStream's mark. After that, the leader checks it once JetStream answers."""
 
 
 class RestoreDetector:
@@ -53,7 +53,7 @@ class RestoreDetector:
         self._seen = head
 
     async def begin_epoch(self) -> RecordRestore | None:
-        """Consult every witness, and return the command that records the log's last restore, if it had one.
+        """Run every check, and return the command that records the log's last restore, if it had one.
 
         Raises `Fenced` if that restore has only now been found.
         """

@@ -19,7 +19,7 @@ MAX_BYTES = 8 * 2**20
 CONCURRENCY = 4
 
 RESEND_SECONDS = 1.5
-"""An equal command that arrives this much later is taken for a retry by a caller that has stopped waiting."""
+"""An identical command that arrives this much later counts as a retry, whose first sender has given up."""
 
 SlowCommandHandler = Callable[[Any, str], Awaitable[bytes]]
 """Takes a request and its actor, and returns the encoded reply."""

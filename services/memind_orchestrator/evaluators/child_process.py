@@ -103,7 +103,7 @@ class Compiler:
 
 def _compile(request: bytes) -> str | None:
     process = subprocess.run(_COMMAND, input=request, capture_output=True, env=_environment(), check=False)
-    # Only the child's own limits say something about the input. A failed allocation in a library aborts.
+    # Blame the input only if the child hit its own limits. A library aborts when it runs out of memory.
     if -process.returncode in (signal.SIGXCPU, signal.SIGABRT, signal.SIGSEGV):
         return "it takes too long to compile; make it simpler"
     if process.returncode:

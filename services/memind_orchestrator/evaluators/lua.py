@@ -38,7 +38,7 @@ def syntax_problem(source: str) -> str | None:
         return f"it is over {_MAX_SOURCE_LENGTH} characters"
     try:
         problem: str | None = _runtime().execute(_CHECK, source)
-    except UnicodeDecodeError:  # Lua quoted a token that an escape made invalid.
+    except UnicodeDecodeError:  # Lua's error message quotes a token that is not valid UTF-8.
         return "a string near the error is not UTF-8"
     return problem
 

@@ -35,7 +35,7 @@ _IGNORED = {
 
 
 class Connector:
-    """Connects to the first of a URL's hosts that will do, starting with the one that did last time."""
+    """Connects to the first suitable host of a URL, starting with the one that worked last time."""
 
     def __init__(self, url: str) -> None:
         address, parameters = split_url(url)

@@ -21,13 +21,14 @@ with found as (
 select exists (select from found)
 """
 
-# A physical copy keeps both, as do a crash, a failover, `vacuum full` and pg_upgrade.
+# Loading a dump changes the row's transaction id or its table's id. A physical copy, a crash, a failover,
+# `vacuum full` and pg_upgrade change neither.
 _IS_COPY = _WENT_BACK.format(
     cause="restored_backup", also="", condition="xmin <> written_by or tableoid <> written_to"
 )
 
-# A mark from before the last restore that was found says nothing new. Its id may be one that this log never
-# had, so that id is added too.
+# Each restore adds a lineage id. A mark with an earlier id is ignored, since that loss is already recorded.
+# The mark's own id is added too, in case this log never had it, so that the mark counts only once.
 _LACKS_MARK = _WENT_BACK.format(
     cause="events_missing",
     also="|| $1::text ",
@@ -73,7 +74,7 @@ async def check_for_copy(db: Connection) -> bool:
 
 
 async def check_mark(db: Connection, mark: Mark) -> bool:
-    """The same, if the log lacks the marked event."""
+    """Like `check_for_copy`, but the condition is that the log lacks the marked event."""
     return bool(await db.fetchval(_LACKS_MARK, mark.lineage_id, mark.position, mark.hash))
 
 

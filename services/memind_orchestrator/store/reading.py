@@ -16,7 +16,7 @@ SMALL_STREAM_BYTES = 256 * 1024
 SMALL_STREAM_EVENTS = 128
 
 _ROW_BYTES = 256
-"""What a row counts for besides its bodies, since decoding and folding it takes time too."""
+"""Added to the size of each row's bodies, since decoding and folding a row takes time too."""
 
 _HEAD = "select position from memind_orchestrator.head"
 _HASH = "select encode(hash, 'hex') from memind_orchestrator.events where position = $1"

@@ -40,7 +40,7 @@ class AdapterRunner:
     async def run(
         self, assignment: Assignment, start: Callable[[Guarantees], Awaitable[bool]]
     ) -> Outcome | None:
-        """None if `start` refuses. Whatever goes wrong is in the outcome. Cancelling kills the job's processes."""
+        """Return the outcome, even of a failure, or None if `start` refuses. Cancelling kills the processes."""
         executor = self.executors[assignment.executor]
         return await Pipeline(assignment, executor, self.workspaces, self.copies, self.redactor).run(start)
 
@@ -59,7 +59,7 @@ class AdapterRunner:
 
 
 def _open_copies(config: WorkerConfig) -> WorkingCopies | None:
-    """None if no adapter needs any."""
+    """Open the cache of working copies. None if every adapter works in place."""
     if all(settings.in_place for settings in config.adapters.values()):
         return None
     try:

@@ -70,7 +70,7 @@ def overlap(one: Path, other: Path) -> bool:
 
 
 def check_folder(entry: str, path: Path, root: Path, off_limits: Iterable[Path]) -> Path:
-    """`path` with its links resolved. Raises a ValueError that says why no agent may have it."""
+    """Return `path` with its links resolved. Raises ValueError if it is unsafe to give to an agent."""
     if str(path).count("*") != entry.count("*"):
         raise ValueError(f"{path} must have one * if the alias has one, and none otherwise")
     fixed = _fixed_part(path)
@@ -89,7 +89,7 @@ def overlapping_entries(folders: Mapping[str, Path]) -> Iterator[tuple[str, str]
     """Pairs of entries that would let two jobs into one folder at a time."""
     patterns = [entry for entry in folders if "*" in entry]
     aliases = sorted((entry for entry in folders if "*" not in entry), key=lambda alias: folders[alias].parts)
-    for outer, inner in pairwise(aliases):  # sorted, nested folders are neighbours
+    for outer, inner in pairwise(aliases):  # sorting puts a folder next to those inside it
         if overlap(folders[outer], folders[inner]):
             yield inner, outer
     for index, pattern in enumerate(patterns):

@@ -18,7 +18,7 @@ from memind_schemas.results import MAX_CHECK_NAME_CHARACTERS, CheckResult
 
 Command = Sequence[str]
 
-# It starts a program that lies in the workspace, whose path is known only inside the sandbox.
+# Used to start a program in the workspace, because its path resolves only inside the sandbox.
 _ENV = "/usr/bin/env"
 _INTERPRETER = re.compile(r"(python|pypy)[\d.]*|(ba|da|z)?sh|node|tsx|bun|ruby|perl|php")
 # After one of these, the interpreter's next argument is not a script that it runs.
@@ -45,7 +45,7 @@ class Checks:
         }
 
     async def run(self, commands: Iterable[Command], context: JobContext) -> list[CheckResult]:
-        """Stops at the first that fails. Their output goes to the context's log."""
+        """Run the checks in order, until one fails. Their output goes to the context's log."""
         results = []
         for command in commands:
             results.append(result := await self._run(command, context))

@@ -134,7 +134,7 @@ def _adapter(file: Path, name: str, table: dict[str, Any]) -> AdapterSettings | 
     except ValidationError as error:
         problems = error.errors()
         if not any(key.lower() == "enabled" and value is not False for key, value in table.items()):
-            # An adapter that is off needs neither its program nor its key, but `enable = true` must not pass.
+            # An adapter that is off needs neither its program nor its key, but a misspelt key is refused.
             problems = [problem for problem in problems if problem["type"] == "extra_forbidden"]
         if problems:
             raise _explain(file, problems, "adapters", name) from None

@@ -97,7 +97,7 @@ class LiveOutput:
         return batches
 
     def _restart_after_gap(self, output: bytes, skipped: int) -> bytes:
-        """Skip a margin too, because the gap may have taken the start of a secret. Returns the rest of `output`."""
+        """Return `output` without its first bytes, which may be the end of a secret that the gap cut."""
         margin = self._redactor.margin
         self._stream = StreamRedactor(self._redactor)
         self._decoder.reset()

@@ -73,7 +73,7 @@ class Redactor:
             yield start, end
 
     def undecided_from(self, text: bytes, *, paused: bool) -> int:
-        """Where the part begins that more text could turn into a secret. `len(text)` if there is none.
+        """The index from which `text` could be the start of a secret, or `len(text)` if there is none.
 
         When the writer has `paused`, a last word is not held back for a letter or two that it shares with a secret.
         """

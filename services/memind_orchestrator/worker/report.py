@@ -36,7 +36,7 @@ def build_report(
 
 
 def first_paths(paths: Iterable[str]) -> Iterator[str]:
-    """As many as one message may list."""
+    """The first paths, up to the number that one message may list."""
     size = 0
     for _, path in zip(range(MAX_LISTED_PATHS), paths, strict=False):
         size += len(encode(path))

@@ -70,7 +70,7 @@ def _network(value: object) -> bool | tuple[Host, ...]:
     if isinstance(value, bool):
         return value
     if not isinstance(value, list) or not all(isinstance(entry, str) for entry in value):
-        raise ValueError('must be true, false or a list of hosts, as in network = ["pypi.org"]')
+        raise ValueError('must be true, false or a list of hosts, as in network = ["example.com"]')
     return tuple(map(Host.parse, value))
 
 
@@ -240,7 +240,7 @@ class Price(Table):
 
 
 class ModelSettings(ProcessSettings):
-    """For a program that may be given a model."""
+    """The settings of a program that may be given a model."""
 
     model: ModelName | None = None
     api_key_env: SecretVariable | None = None
@@ -257,7 +257,7 @@ class ModelSettings(ProcessSettings):
         return self if self.gateway and self.model else None
 
     def endpoint(self) -> ModelEndpoint:
-        """The provider's own, with the real key."""
+        """The provider's endpoint, with the real key."""
         provider, _, name = (self.model or "").partition("/")
         known = PROVIDERS.get(provider)
         base_url = (self.base_url or (known and known.base_url) or "").rstrip("/")

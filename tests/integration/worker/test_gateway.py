@@ -293,10 +293,10 @@ async def test_a_check_gets_no_model(worker_fixture, model):
         ({"secret_env": ["MODEL_KEY"]}, "would give the agent the model's key"),
         ({"gateway": False}, "list its host in network"),
         ({"gateway": False, "network": True, "max_tokens": 5}, "need a model behind the gateway"),
-        ({"network": ["https://pypi.org"]}, "is not a host"),
+        ({"network": ["https://example.com"]}, "is not a host"),
         ({"network": ["*"]}, "is not a host"),
         ({"network": ["localhost"]}, "needs a port"),
-        ({"network": "pypi.org"}, "a list of hosts"),
+        ({"network": "example.com"}, "a list of hosts"),
     ],
 )
 async def test_a_table_that_cannot_work_is_explained(worker_fixture, model, table, advice):

@@ -29,7 +29,7 @@ _CURSOR = re.compile(r"([1-9][0-9]{0,5})-([0-2])-([0-9]{1,18})")
 class Cursor(NamedTuple):
     attempt: int = 1
     source: int = _LIVE
-    """`_LIVE`, or which of the attempt's log artifacts, from 1."""
+    """`_LIVE` for the live output, or else the number of one of the attempt's log artifacts, from 1."""
     offset: int = 0
 
     @classmethod

@@ -38,7 +38,7 @@ async def events(query: ListAuditEvents, context: QueryContext) -> AuditPage:
         async with context.database.connection() as db:
             end = await auditing.page_end(db, query.after, query.limit, PAGE_BYTES)
         if end is not None and (through is None or end < through):
-            through = end + 1  # one row more shows whether any follow
+            through = end + 1  # an extra row shows whether there is a next page
     selection = LogSelection(through=through, run_id=query.run_id)
     rows, _ = await DatabaseLogReader(context.database).page(selection, query.after, query.limit + 1)
     shown = first_page(rows[: query.limit], lambda row: _COPIES_OF_BODY * len(row.body or b""))

@@ -29,7 +29,7 @@ Message = dict[str, Any]
 
 
 class ProtocolError(Exception):
-    """The agent answered, but not as its protocol says, or with a refusal."""
+    """The agent's answer was a refusal, or broke the protocol."""
 
 
 class Transport(Protocol):
@@ -183,7 +183,9 @@ class _CheckedTransport:
             self._unanswered -= 1
 
     async def receive(self) -> Message | None:
-        await asyncio.sleep(0)  # The SDK starts a task for each message. Let the last one run.
+        await asyncio.sleep(
+            0
+        )  # The SDK starts a task for each message. Let the previous one run first.
         try:
             return self._checked(await self._transport.receive())
         except Exception as error:

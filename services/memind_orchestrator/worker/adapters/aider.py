@@ -37,7 +37,7 @@ UNATTENDED = (
     "--no-auto-commits",
     "--no-dirty-commits",
     "--no-gitignore",
-    "--max-chat-history-tokens=1000000",  # or it pays for a summary of a chat that is over
+    "--max-chat-history-tokens=1000000",  # avoids paying to summarise a finished chat
 )
 ENV = {
     "BROWSER": "/bin/true",  # --yes-always also accepts offers to open a page
@@ -121,7 +121,7 @@ class Aider:
             return Result("failed", "edit_failed")
         if dropped := _dropped_edits(history):
             raise job_failure("edit_failed", f"Aider dropped the model's edits to {', '.join(dropped)}")
-        # For a failure that the gateway did not see. Only an answered request ends in this event.
+        # Aider logs this event only when the model answers, so it reveals a failure that the gateway missed.
         sends = re.findall(
             rb'"event": ?"(message_send\w*)"', context.read_back(context.home / "events.jsonl")
         )

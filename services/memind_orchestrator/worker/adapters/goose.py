@@ -1,4 +1,4 @@
-"""What is particular to Goose, whether it runs in the sandbox or on a server."""
+"""Goose's environment variables, unsafe files and failure notices, whether it runs in the sandbox or on a server."""
 
 from memind_orchestrator.worker.assignment import MODEL_FAILED, MODEL_UNAUTHORIZED, Result
 from memind_orchestrator.worker.model_endpoint import ModelEndpoint
@@ -32,12 +32,12 @@ def model_env(model: ModelEndpoint) -> dict[str, str]:
 
 
 def gave_up(last_chunk: str) -> Result | None:
-    """The failure that one of Goose's own notices stands for."""
+    """Return the job's failure if the turn ended with one of Goose's notices that it gave up."""
     return next((result for end, result in _NOTICE_ENDS.items() if last_chunk.endswith(end)), None)
 
 
 def model_error(last_chunk: str) -> Result | None:
-    """A looser match, for a server, whose model calls the gateway does not see."""
+    """Detect a model failure from a Goose server's text, since the gateway does not see its calls."""
     if not last_chunk.startswith(_MODEL_ERROR_STARTS):
         return None
     return MODEL_UNAUTHORIZED if "Authentication" in last_chunk else MODEL_FAILED

@@ -17,7 +17,7 @@ class HttpTransport:
         self._listeners: list[asyncio.Task[None]] = []
 
     async def send(self, message: Message) -> None:
-        """Answers come on one event stream for the connection and one for the session, except the first."""
+        """Only the first answer comes in the response. Others come on the connection's or session's stream."""
         match message:
             case {"params": {"sessionId": session_id}} if "Acp-Session-Id" not in self._headers:
                 self._headers["Acp-Session-Id"] = session_id

@@ -92,7 +92,7 @@ class OpenHands:
         return env | ({"LLM_BASE_URL": model.base_url} if model.base_url else {})
 
     def _write_agent_settings(self, context: JobContext) -> None:
-        """Its default agent, except for the model's settings, which only this file can set."""
+        """Write OpenHands' default agent with our model settings, which it reads only from this file."""
         llm = self._settings.model_settings | {
             "model": self._settings.model,
             "num_retries": self._settings.model_attempts,
@@ -113,7 +113,7 @@ class OpenHands:
 
 
 def _judge(context: JobContext, errors: list[str]) -> Result:
-    """It exits with 0 whatever happened, and getting stuck shows only in the saved state."""
+    """Read the outcome from OpenHands' saved state, because it exits with 0 even when it is stuck."""
     saved = next(context.home.glob(".openhands/conversations/*/base_state.json"), None)
     match saved and _parse(context.read_back(saved)):
         case {"execution_status": "finished"}:

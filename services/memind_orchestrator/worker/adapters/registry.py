@@ -21,7 +21,7 @@ BUILT_IN = {
 
 class Adapter(Protocol):
     Settings: ClassVar[type[AdapterSettings]]
-    """The model of its table in the worker's file."""
+    """The pydantic class that validates the adapter's table in the worker's file."""
     fenced: ClassVar[bool]
     """Whether its work is sure to have ended before the lease expires, even if the worker freezes or dies."""
 

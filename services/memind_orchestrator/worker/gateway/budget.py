@@ -17,7 +17,7 @@ def find_pricing(settings: ModelSettings) -> Pricing | None:
     """The operator's price, or else the list price in genai-prices' bundled data. None if neither is known."""
     if settings.price:
         return _operator_pricing(settings.price)
-    import genai_prices  # here, as it takes a third of a second
+    import genai_prices  # imported late: it takes a third of a second
 
     model = settings.endpoint()
 
@@ -42,7 +42,7 @@ def find_pricing(settings: ModelSettings) -> Pricing | None:
 
     for pricing in (at_its_address, at_its_provider):
         with suppress(LookupError):
-            # An entry that lists no price for tokens also comes to zero, and must not pass for free.
+            # An entry without token prices also costs zero. Treat its price as unknown, not as free.
             if pricing(Tokens(1000, 1000)) > 0:
                 return pricing
     return None
@@ -63,7 +63,7 @@ def _operator_pricing(price: Price) -> Pricing:
 
 @dataclass(frozen=True, slots=True)
 class Budget:
-    """The caps hold for all attempts of a job together."""
+    """A job's caps on tokens and cost, which apply to all of its attempts together."""
 
     max_tokens: int | None
     max_cost_usd: float | None
@@ -83,7 +83,7 @@ class Budget:
         return self.max_tokens is not None or self.max_cost_usd is not None
 
     def check_start(self, pricing: Pricing | None) -> None:
-        """Raises JobEnded if an attempt could not be held to the caps, or has nothing left to spend."""
+        """Raises JobEnded if the caps cannot be enforced, or earlier attempts have used them up."""
         if self.max_cost_usd is not None and (pricing is None or self.earlier.cost_usd is None):
             raise job_failure(
                 "price_unknown",

@@ -11,7 +11,7 @@ from memind_orchestrator.worker.gateway.replies import Reply, Tokens
 from memind_schemas.results import Usage
 
 CHARACTERS_PER_TOKEN = 3
-"""For estimates. English has about four, and code fewer, so this tends to overcharge."""
+"""Used to estimate usage. English has about four characters a token, so estimates tend to be high."""
 
 
 class CallFailure(NamedTuple):
@@ -30,7 +30,7 @@ class CallLedger:
         """Set when the program must be killed. `ending` says why."""
         self.ending: JobEnded | None = None
         self.last_failure: CallFailure | None = None
-        """Of the call that began last. An agent may recover from an earlier one."""
+        """The failure of the latest call only, since an agent may recover from an earlier one."""
         self._context = context
         self._pricing = pricing
         self._max_failed_calls = max_failed_calls
@@ -39,7 +39,7 @@ class CallLedger:
         context.usage = context.usage or Usage()
 
     def begin(self) -> int:
-        """The number of a new call. Raises JobEnded if the job may make no more."""
+        """Count a new call, and return its number. Raises JobEnded if the job may make no more."""
         self._charge(Usage(), wants_more=True)
         if self.ending:
             raise self.ending
@@ -47,7 +47,7 @@ class CallLedger:
         return self._calls
 
     def charge(self, reply: Reply, request_bytes: int) -> None:
-        """Providers bill a reply that breaks off, so where none reports its usage, that is estimated."""
+        """Add a call's usage, or an estimate if none was reported: providers also bill a broken reply."""
         tokens = reply.tokens
         if tokens is None or not reply.complete:
             tokens = tokens or Tokens(math.ceil(request_bytes / CHARACTERS_PER_TOKEN), 0)

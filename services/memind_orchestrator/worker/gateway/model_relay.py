@@ -27,7 +27,7 @@ from memind_orchestrator.worker.model_endpoint import ModelEndpoint
 from memind_orchestrator.worker.redaction import MASK
 
 MAX_BODY_BYTES = 32 * 1024 * 1024
-"""For a request, a reply that is not streamed, and one event of a stream."""
+"""The size limit for a request, for a reply that is not streamed, and for one event of a stream."""
 MAX_CONCURRENT_CALLS = 8
 _REQUEST_HEADERS = ("Accept", "User-Agent", "Anthropic-Version", "Anthropic-Beta", "OpenAI-Beta")
 _REPLY_HEADERS = (
@@ -158,7 +158,7 @@ class _Call:
             raise RefusedRequest(f"the request is larger than {MAX_BODY_BYTES} bytes") from None
 
     def _encode(self, body: dict[str, Any]) -> bytes:
-        """Encoded again, so that the provider reads what was checked even if the program repeated a field."""
+        """Re-encode the body, so that a repeated field cannot make the provider read an unchecked value."""
         # Mistral always reports a stream's usage, and refuses the option.
         if isinstance(self.reply, ChatReply) and body.get("stream") and self._upstream.provider != "mistral":
             options = body["stream_options"] if isinstance(body.get("stream_options"), dict) else {}
@@ -212,7 +212,7 @@ class _Call:
         return stream
 
     def _read_event(self, event: bytes) -> bool:
-        """False for a chunk of usage alone, which can crash a program that did not ask for it."""
+        """Return whether to relay the event. A usage-only chunk can crash a program that did not ask for it."""
         self.reply.read(data := event_data(event))
         return not (isinstance(data, dict) and data.get("usage") and not data.get("choices"))
 
@@ -238,7 +238,7 @@ def _failure_of(status: int, content: bytes) -> CallFailure:
 
 
 def _retry_after(header: str) -> float:
-    """In seconds. The header holds those, or a date."""
+    """The delay in seconds. The `Retry-After` header holds either seconds or a date."""
     with suppress(ValueError):
         return float(header)
     with suppress(ValueError):
@@ -260,6 +260,6 @@ def _pick(headers: Mapping[str, str], names: tuple[str, ...]) -> dict[str, str]:
 
 
 def _error(status: int, message: str) -> web.Response:
-    """In a shape that both OpenAI's and Anthropic's clients read."""
+    """Build an error response that both OpenAI's and Anthropic's clients can read."""
     kind = "api_error" if status >= 500 else "invalid_request_error"
     return web.json_response({"type": "error", "error": {"type": kind, "message": message}}, status=status)

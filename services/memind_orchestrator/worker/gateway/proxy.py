@@ -97,7 +97,7 @@ class HostProxy:
 
 
 async def _connect(name: str, port: int, *, may_be_local: bool) -> Connection:
-    """Anyone may own a name below a wildcard, so such a name must not lead to this machine or its link."""
+    """Connect. Anyone may own a name below a wildcard, so it may not be loopback or link-local."""
     error = OSError("its address is on this machine, or link-local; list the name itself to allow that")
     for *_, (address, *_) in await asyncio.get_running_loop().getaddrinfo(
         name, port, type=socket.SOCK_STREAM

@@ -54,7 +54,7 @@ class Reply(ABC):
         self.error: str | None = None
         """An error that the provider sent inside a reply with status 200."""
         self.generated_characters = 0
-        """Of text, reasoning and tool calls: the basis of an estimate, if no usage is reported."""
+        """The length of its text, reasoning and tool calls, from which unreported usage is estimated."""
         self._text: list[str] = []
 
     @property

@@ -27,9 +27,9 @@ ROUTES = {
 _AGENT_RUN_TOOLS = ("function", "custom", "local_shell", "apply_patch")
 _AGENT_RUN_TOOL_PREFIXES = ("bash_", "computer_", "memory_", "text_editor_")
 _REFUSED_FIELDS = (
-    # They make the provider run tools.
+    # Request fields that make the provider run tools.
     *("container", "mcp_servers", "plugins", "prompt", "search_parameters", "web_search_options"),
-    # They choose another model or server, at OpenRouter or a LiteLLM proxy.
+    # Fields that choose another model or server, at OpenRouter or a LiteLLM proxy.
     *("api_base", "base_url", "fallbacks", "models", "preset"),
     # The reply, and so its usage, would not come back through the gateway.
     "background",
@@ -39,11 +39,11 @@ _PART_FIELDS = ("content", "output", "source", "file", *_URL_FIELDS)
 
 
 class RefusedRequest(Exception):
-    """The message says why, to the agent and in the job's log."""
+    """A request that is not relayed. The message goes to the agent and to the job's log."""
 
 
 def check_request(content: bytes, model: str) -> dict[str, Any]:
-    """The request's body, if it asks `model` for inference and nothing else."""
+    """Return the parsed body. Raises RefusedRequest unless it only asks `model` for inference."""
     try:
         body = msgspec.json.decode(content, type=dict[str, Any])
         urls = [*_urls([body.get("messages"), body.get("input"), body.get("system")])]

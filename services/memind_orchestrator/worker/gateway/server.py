@@ -25,13 +25,13 @@ from memind_orchestrator.worker.settings import ProcessSettings
 from memind_schemas.errors import SetupError
 
 MAX_CONNECTIONS = 128
-"""For each launch, to the model and again to the listed hosts. They take the worker's file descriptors."""
+"""A launch may open this many to the relay, and as many to the proxy. Each uses the worker's descriptors."""
 MAX_NOTED_REFUSALS = 100
 _OWN_LOOPBACK = "localhost,127.0.0.1,::1"
 
 
 class Gateway:
-    """One adapter's way out of the sandbox, from which each launch opens a session of its own."""
+    """One adapter's model relay and proxy. Each launch of its program opens its own session."""
 
     def __init__(self, settings: ProcessSettings, *, own_network: bool) -> None:
         """`own_network` says that the program has a network namespace of its own, and so needs the proxy."""
@@ -64,7 +64,7 @@ class Gateway:
 
 
 class GatewaySession:
-    """Once it is closed, its key is worthless and its ledger is final."""
+    """The gateway for one launch. Once it is closed, its key is invalid and its ledger is final."""
 
     def __init__(self, gateway: Gateway, context: JobContext) -> None:
         self._resources = AsyncExitStack()
@@ -195,7 +195,7 @@ class _HangUp(asyncio.Protocol):
 
 
 def _tls_context(env: Mapping[str, str]) -> ssl.SSLContext:
-    """The system's authorities, and any that the adapter's variables name."""
+    """Trust the system's certificate authorities, and any that the adapter's variables name."""
     context = ssl.create_default_context()
     for name in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"):
         try:

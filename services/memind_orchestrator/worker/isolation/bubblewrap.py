@@ -15,7 +15,7 @@ from memind_orchestrator.worker.settings import ProcessSettings
 from memind_schemas.errors import SetupError
 
 GENERATIONS = 2
-"""Of processes above the program: bwrap itself, and the init process that it puts in the new namespace."""
+"""How many processes are above the program: bwrap itself, and its init process in the new namespace."""
 _ADVICE = 'or set confinement = "container" if one already confines this worker'
 
 
@@ -28,7 +28,7 @@ class Bubblewrap:
         data_directories: Sequence[Path],
         etc_cache: Path,
     ) -> None:
-        """Raises SetupError unless it works here. `ports` are opened for the gateway before the program starts."""
+        """Raises SetupError if bwrap fails here. `ports` are opened for the gateway before the program starts."""
         bwrap = shutil.which("bwrap")
         if bwrap is None:
             raise SetupError(f"bwrap was not found; install bubblewrap, {_ADVICE}")

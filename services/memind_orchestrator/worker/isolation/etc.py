@@ -27,7 +27,7 @@ NAME_SERVICE = (ETC / "hosts", ETC / "nsswitch.conf", ETC / "resolv.conf")
 
 
 def build(cache: Path, mount_points: Sequence[Path]) -> Path:
-    """The folder, in `cache`. It is named after its contents, so workers share it until the system changes."""
+    """Build the folder in `cache`. It is named by its digest, so workers share it until /etc changes."""
     entries = dict(
         entry for pattern in PATTERNS for path in sorted(ETC.glob(pattern)) for entry in _public(path)
     )
@@ -52,7 +52,7 @@ def build(cache: Path, mount_points: Sequence[Path]) -> Path:
 
 
 def _public(path: Path) -> Iterator[tuple[Path, os.stat_result]]:
-    """`path` and all below it, except what not every user may read."""
+    """The world-readable files at and below `path`."""
     status = path.lstat()
     if status.st_mode & stat.S_IROTH:
         yield path, status

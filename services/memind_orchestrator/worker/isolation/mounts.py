@@ -35,6 +35,6 @@ def _interpreter_paths(python: Path, installation: Path) -> list[Path]:
 
 
 def outermost(paths: list[Path]) -> list[Path]:
-    """Without the paths that another already covers."""
+    """Drop each path that lies inside another."""
     covering = {*paths, *system_links()}
     return [path for path in dict.fromkeys(paths) if covering.isdisjoint(path.parents)]

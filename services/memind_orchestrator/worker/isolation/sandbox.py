@@ -114,7 +114,7 @@ class Launcher:
         job_was_stopped = context.assignment.stop.is_set() if stop else ending == "stopped"
         if job_was_stopped:
             raise JobEnded(STOPPED)
-        # Agents exit with 0 after a model failure. Any other program that does so has dealt with it.
+        # Agents exit with 0 after a model failure. Any other program's 0 is trusted.
         if ledger and ledger.last_failure and (status != 0 or self._settings.is_agent):
             raise JobEnded(ledger.last_failure.result)
         return status
@@ -160,7 +160,7 @@ class Launcher:
 
 
 def _hide_worker_from_proc() -> None:
-    """Otherwise any process of the same user can read the worker's token and keys there."""
+    """Keep other processes of the same user from reading the worker's token and keys in /proc."""
     supervisor_process.prctl(supervisor_process.PR_SET_DUMPABLE, 0)
     # With CAP_SYS_ADMIN, root can still read the memory that the environment arrived in. So blank that.
     getenv = supervisor_process.libc.getenv

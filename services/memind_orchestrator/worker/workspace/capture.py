@@ -14,10 +14,10 @@ from memind_orchestrator.worker.workspace.errors import (
     raise_if_set,
     translate_os_errors,
 )
-from memind_orchestrator.worker.workspace.index import Entry, Folder, stamp, subtree
+from memind_orchestrator.worker.workspace.index import Folder, IndexEntry, stamp, subtree
 from memind_orchestrator.worker.workspace.mirror import Mirror
 from memind_orchestrator.worker.workspace.patterns import IgnoreRules, Matcher
-from memind_orchestrator.worker.workspace.policy import Policy, Reason, Withholding
+from memind_orchestrator.worker.workspace.policy import Policy, Reason, WithholdingRules
 from memind_orchestrator.worker.workspace.versions import (
     Version,
     digest_file,
@@ -39,11 +39,11 @@ def capture(
         files.open_tree(mirror.home, mirror.tree) as copy,
         files.closing(os.open(mirror.source, files.FOLDER_FLAGS)) as source,
     ):
-        comparison = Comparison(mirror, policy, IgnoreRules(mirror.source, source), captured, stop)
+        comparison = ChangeScanner(mirror, policy, IgnoreRules(mirror.source, source), captured, stop)
         return comparison.run(copy), comparison.differing
 
 
-class Comparison:
+class ChangeScanner:
     """One walk over a working copy. It trusts nothing in the copy, and follows no link."""
 
     def __init__(
@@ -59,7 +59,7 @@ class Comparison:
         self._policy = policy
         self._ignore_rules = ignore_rules
         self._stop = stop
-        self._withholding = Withholding(mirror, policy)
+        self._withholding = WithholdingRules(mirror, policy)
         self._protected = Matcher.of(policy.protected)
         self._result = ChangeSet(mirror.source, mirror.originals, captured)
         self._pending = [""]
@@ -68,7 +68,7 @@ class Comparison:
         self._kept_folders: dict[str, str] = {}
         """Folders that cannot be deleted, each with a withheld path that it holds."""
 
-    def run(self, copy: files.Tree) -> ChangeSet:
+    def run(self, copy: files.FolderOpener) -> ChangeSet:
         while self._pending:
             raise_if_set(self._stop)
             path = self._pending.pop()
@@ -144,7 +144,7 @@ class Comparison:
             if completes_repository and not self._policy.writable_git and change.old is None:
                 reason = "git"
             if reason and change.old is None:
-                change.new = Version("file")  # It is not worth reading.
+                change.new = Version("file")  # Skip reading its content.
             elif reason:
                 change.new = Version("file")
                 with suppress(PermissionError):
@@ -217,7 +217,7 @@ class Comparison:
         if any(self._protected.matches(path, as_folder) for as_folder in kinds):
             if fd is None or change.old or not (reason or change.ignored):
                 raise WorkspaceError("protected_path", f"the agent changed {path!r}, which is protected")
-            # Running the tests leaves caches among them. That is no offence, but the checks must not use them.
+            # Tests leave caches in protected folders. That does not fail the attempt, but checks must not use them.
             files.remove(fd, paths.split(path)[1], self._stop)
             reason = reason or "protected"
         if reason:
@@ -249,7 +249,7 @@ class Comparison:
         self._result.changes = changes
 
 
-def _as_deleted(path: str, entry: Entry) -> Change:
+def _as_deleted(path: str, entry: IndexEntry) -> Change:
     return Change(path, entry.version, None, original=entry.original)
 
 

@@ -35,7 +35,7 @@ from memind_orchestrator.worker.workspace.errors import (
     raise_if_set,
     translate_os_errors,
 )
-from memind_orchestrator.worker.workspace.mirror import Mirror, Options
+from memind_orchestrator.worker.workspace.mirror import CheckoutOptions, Mirror
 from memind_orchestrator.worker.workspace.policy import Policy
 
 FORMAT = 1
@@ -145,7 +145,7 @@ class WorkingCopy:
                 files.remove_others(slot.fd, self._info.names_in_slot())
                 self._save_info(slot)
                 live = sum(folder.original_bytes for folder in self._mirror.index.values())
-                # Erased originals still take space. Starting afresh is rare enough to stand in for compaction.
+                # Erased originals still take space. Instead of compacting them, the copy is occasionally rebuilt.
                 if self._mirror.originals.size - live > max(2 * live, MAX_ERASED_BYTES):
                     slot.delete()
                 else:
@@ -176,7 +176,7 @@ class WorkingCopy:
 
     @contextmanager
     def _releasing(self) -> Iterator[Slot | None]:
-        """Gives None if the copy has been released already."""
+        """Release the copy after the block. Yields None if it has been released already."""
         slot, self._slot = self._slot, None
         try:
             yield slot
@@ -215,7 +215,7 @@ class WorkingCopies:
         `keep_owners` gives the copy the workspace's owners, for an agent that runs as another user.
         """
         shown = frozenset(map(os.path.normpath, read_only if mounted else ()))
-        options = Options(shown, mounted, git_read_only, keep_owners)
+        options = CheckoutOptions(shown, mounted, git_read_only, keep_owners)
         try:
             return self._checkout(alias, source, options, stop)
         except WorkspaceError as error:
@@ -232,7 +232,9 @@ class WorkingCopies:
         for name in ("copies", "trash"):
             (self.root / name).mkdir(exist_ok=True)
 
-    def _checkout(self, alias: str, source: Path, options: Options, stop: Event | None) -> WorkingCopy:
+    def _checkout(
+        self, alias: str, source: Path, options: CheckoutOptions, stop: Event | None
+    ) -> WorkingCopy:
         with translate_os_errors(f"copy {str(source)!r} to {str(self.root)!r}", if_denied="unreadable_file"):
             self._make_folders()
             key = hashlib.sha256(os.fsencode(f"{alias}\0{source}")).hexdigest()[:24]
@@ -251,7 +253,7 @@ class WorkingCopies:
                 slot.release()
 
     def _lock_slot(self, key: str, stop: Event | None) -> Slot:
-        """Waits briefly for the first slot, as the previous attempt may be resetting it. Then any will do."""
+        """Locks the first slot, waiting briefly in case it is being reset, or else any free slot."""
         deadline = time.monotonic() + BUSY_WAIT_SECONDS
         numbers = itertools.count(1)
         number = 0
@@ -292,7 +294,7 @@ class WorkingCopies:
         return deleted
 
 
-def _open_copy(slot: Slot, source: Path, options: Options) -> WorkingCopy | None:
+def _open_copy(slot: Slot, source: Path, options: CheckoutOptions) -> WorkingCopy | None:
     """Marks the slot's copy as in use, or starts one in an empty slot. None if the slot holds something unusable."""
     # Nothing here is synced to disk, so after a reboot a copy may not be what its index says.
     validity = f"{FORMAT} {_boot_id()} {os.geteuid()} {options.keep_owners}"

@@ -56,7 +56,7 @@ def folder_if_present(root: int, path: str) -> Iterator[int | None]:
             os.close(fd)
 
 
-class Tree:
+class FolderOpener:
     """Opens the folders beneath one root during a walk. The last parent stays open for its other children."""
 
     def __init__(self, root: int) -> None:
@@ -81,9 +81,9 @@ class Tree:
 
 
 @contextmanager
-def open_tree(base: os.PathLike[str], path: str = "") -> Iterator[Tree]:
+def open_tree(base: os.PathLike[str], path: str = "") -> Iterator[FolderOpener]:
     with closing(os.open(base, FOLDER_FLAGS)) as above, closing(open_folder(above, path)) as root:
-        tree = Tree(root)
+        tree = FolderOpener(root)
         try:
             yield tree
         finally:

@@ -18,7 +18,7 @@ from memind_orchestrator.worker.workspace.blobs import Span
 from memind_orchestrator.worker.workspace.versions import Version
 
 UNKNOWN = 0
-"""Stands for a stamp that cannot be relied on. It matches nothing."""
+"""Used in place of an unreliable stamp. It never equals a real one."""
 # Longer than a clock tick: on most file systems, and on those that store whole seconds (two, on FAT).
 TICK_NS = 50_000_000
 COARSE_TICK_NS = 2_050_000_000
@@ -36,7 +36,7 @@ def settled_stamp(status: os.stat_result) -> int:
     return stamp(status) if status.st_ctime_ns < time.time_ns() - tick else UNKNOWN
 
 
-class Entry(Struct, frozen=True, array_like=True, gc=False):
+class IndexEntry(Struct, frozen=True, array_like=True, gc=False):
     """A file or link in the copy."""
 
     version: Version
@@ -46,7 +46,7 @@ class Entry(Struct, frozen=True, array_like=True, gc=False):
     """Where its content is kept, if it is small text or a link."""
 
 
-class Side(Struct, frozen=True, array_like=True, gc=False):
+class FolderStamps(Struct, frozen=True, array_like=True, gc=False):
     """The stamps of one folder and of its entries, in the workspace or in the copy."""
 
     folder: int = UNKNOWN
@@ -57,8 +57,8 @@ class Folder(Struct, frozen=True, array_like=True, gc=False):
     """One folder of the copy. Its fields stay packed until something in the folder differs."""
 
     mode: int = 0o700
-    source: Side = Side()
-    copy: Side = Side()
+    source: FolderStamps = FolderStamps()
+    copy: FolderStamps = FolderStamps()
     disk_bytes: int = 0
     original_bytes: int = 0
     packed_subfolders: bytes = b""
@@ -68,11 +68,11 @@ class Folder(Struct, frozen=True, array_like=True, gc=False):
     def subfolders(self) -> list[str]:
         return unpack_names(self.packed_subfolders)
 
-    def entries(self) -> dict[str, Entry]:
+    def entries(self) -> dict[str, IndexEntry]:
         return dict(zip(unpack_names(self.packed_names), _entries.decode(self.packed_entries), strict=True))
 
-    def matches(self, side: Side, fd: int) -> bool:
-        """Whether the open folder and its entries still have these stamps. A warm job's time is spent here."""
+    def matches(self, side: FolderStamps, fd: int) -> bool:
+        """Whether the open folder and its entries still have these stamps. This is the hot path of a checkout."""
         if stamp(os.fstat(fd)) != side.folder:
             return False
         names = self.packed_names.split(b"\0") if self.packed_names else []
@@ -86,7 +86,7 @@ class Folder(Struct, frozen=True, array_like=True, gc=False):
 Index = dict[str, Folder]
 """Every folder of the copy, by its path."""
 
-_entries = msgspec.msgpack.Decoder(list[Entry])
+_entries = msgspec.msgpack.Decoder(list[IndexEntry])
 _folders = msgspec.msgpack.Decoder(dict[bytes, Folder])
 
 

@@ -391,7 +391,7 @@ def _make_folders(root: int, path: str, owner: os.stat_result) -> int:
 
 
 def remove_journal_file(folder: int) -> None:
-    """Comes first, so that a half-deleted journal can never be applied."""
+    """Call this before deleting the rest, so that a half-deleted journal can never be applied."""
     files.remove(folder, "journal")
 
 

@@ -17,10 +17,10 @@ from memind_orchestrator.worker.workspace.blobs import BlobFile
 from memind_orchestrator.worker.workspace.errors import from_os_error, raise_if_set
 from memind_orchestrator.worker.workspace.index import (
     UNKNOWN,
-    Entry,
     Folder,
+    FolderStamps,
     Index,
-    Side,
+    IndexEntry,
     pack_names,
     pack_stamps,
     settled_stamp,
@@ -37,7 +37,7 @@ ZEROS = bytes(files.CHUNK_BYTES)
 
 
 @dataclass(frozen=True)
-class Options:
+class CheckoutOptions:
     """See `WorkingCopies.checkout`."""
 
     read_only: frozenset[str]
@@ -52,7 +52,7 @@ class FolderState:
 
     mode: int
     source_stamp: int
-    entries: dict[str, Entry]
+    entries: dict[str, IndexEntry]
     subfolders: set[str]
     disk_bytes: dict[str, int] = field(default_factory=dict)
 
@@ -64,7 +64,7 @@ class Mirror:
     """
 
     def __init__(
-        self, source: Path, home: Path, tree: str, index: Index, originals: BlobFile, options: Options
+        self, source: Path, home: Path, tree: str, index: Index, originals: BlobFile, options: CheckoutOptions
     ) -> None:
         """The copy is the folder `tree` beneath `home`. Temporary files go in `home` too."""
         self.source = source
@@ -121,7 +121,9 @@ class Mirror:
     def is_read_only(self, path: str) -> bool:
         return path == ".git" and self.options.git_read_only
 
-    def _sync_folder(self, source: files.Tree, copy: files.Tree, path: str, stop: Event | None) -> None:
+    def _sync_folder(
+        self, source: files.FolderOpener, copy: files.FolderOpener, path: str, stop: Event | None
+    ) -> None:
         with ExitStack() as stack:
             to = self._open_copy(copy, path)
             stack.callback(os.close, to)
@@ -144,7 +146,7 @@ class Mirror:
             return stamp(os.fstat(fd)) == folder.source.folder  # Git never rewrites a loose object.
         return folder.matches(folder.source, fd)
 
-    def _open_source(self, source: files.Tree, path: str) -> int | None:
+    def _open_source(self, source: files.FolderOpener, path: str) -> int | None:
         """None if the folder is to be left empty."""
         for dot_git, clone in self.cloned_git.items():
             if paths.is_within(path, dot_git):
@@ -159,7 +161,7 @@ class Mirror:
                 raise
             return None  # It was deleted a moment ago.
 
-    def _open_copy(self, copy: files.Tree, path: str) -> int:
+    def _open_copy(self, copy: files.FolderOpener, path: str) -> int:
         try:
             return copy.open(path)
         except PermissionError:
@@ -215,8 +217,8 @@ class Mirror:
         entries = list(state.entries.values())
         self.index[path] = Folder(
             mode=state.mode,
-            source=Side(state.source_stamp, pack_stamps([entry.source_stamp for entry in entries])),
-            copy=Side(copy_stamp, pack_stamps([entry.copy_stamp for entry in entries])),
+            source=FolderStamps(state.source_stamp, pack_stamps([entry.source_stamp for entry in entries])),
+            copy=FolderStamps(copy_stamp, pack_stamps([entry.copy_stamp for entry in entries])),
             disk_bytes=BLOCK_BYTES + sum(state.disk_bytes.values()),
             original_bytes=sum(entry.original.size for entry in entries if entry.original),
             packed_subfolders=pack_names(state.subfolders),
@@ -292,7 +294,7 @@ class Mirror:
         else:
             return
         original = None if content is None or in_git else self.originals.append(content)
-        state.entries[name] = Entry(version, source_stamp, stamp(copied), original)
+        state.entries[name] = IndexEntry(version, source_stamp, stamp(copied), original)
         state.disk_bytes[name] = copied.st_blocks * 512
 
     def _copy_file(
@@ -317,7 +319,7 @@ class Mirror:
             self._keep_owner(to, status)
             os.utime(to, ns=(status.st_atime_ns, status.st_mtime_ns))
             copied = os.fstat(to)
-            if copied.st_mode & files.PERMISSIONS != mode:  # The umask took some away.
+            if copied.st_mode & files.PERMISSIONS != mode:  # The umask removed some permission bits.
                 os.fchmod(to, mode)
                 copied = os.fstat(to)
         finally:

@@ -21,7 +21,7 @@ def literal_pattern(path: str) -> str:
     return "/" + re.sub(r"([\\*?\[\] ])", r"\\\1", os.path.normpath(path))
 
 
-class Rules:
+class PatternList:
     """A list of gitignore patterns. Making one raises ValueError if a line is not a pattern."""
 
     def __init__(self, lines: Iterable[str]) -> None:
@@ -29,7 +29,7 @@ class Rules:
         self._last_first = [pattern for pattern in reversed(spec.patterns) if pattern.include is not None]
 
     def verdict(self, path: str, is_folder: bool) -> bool | None:
-        """What the last pattern that matches the path itself says, or None if none does.
+        """True or False by the last pattern that matches the path itself, or None if none does.
 
         Pathspec also counts a match of a folder above the path, and then differs from git on negations.
         """
@@ -54,7 +54,7 @@ class Matcher:
 
     @classmethod
     def of(cls, patterns: Iterable[str]) -> "Matcher":
-        return cls(Rules(patterns).verdict)
+        return cls(PatternList(patterns).verdict)
 
     def matches(self, path: str, is_folder: bool) -> bool:
         if paths.parent(path) not in self._folders:
@@ -72,7 +72,7 @@ class IgnoreRules:
         self._workspace = workspace
         self._root = root
         self._matcher = Matcher(self._last_rule_ignores)
-        self._rules: dict[str, list[Rules]] = {}
+        self._rules: dict[str, list[PatternList]] = {}
         self._git_folders: dict[str, Path | None] = {}
         self._tracked: dict[Path, set[bytes]] = {}
 
@@ -105,7 +105,7 @@ class IgnoreRules:
             self._git_folders[folder] = repositories.git_folder(self._workspace / folder)
         return self._git_folders[folder]
 
-    def _rules_in(self, folder: str) -> list[Rules]:
+    def _rules_in(self, folder: str) -> list[PatternList]:
         """The folder's rule files, strongest first."""
         if folder not in self._rules:
             texts = [
@@ -124,11 +124,11 @@ def _read(folder: Path, path: str, max_bytes: int) -> bytes:
 
 
 @lru_cache(maxsize=64)
-def _parse(text: bytes) -> Rules:
+def _parse(text: bytes) -> PatternList:
     """Git skips a line that is not a pattern, and so does this."""
     valid = []
     for line in map(os.fsdecode, text.removeprefix(BOM_UTF8).splitlines()):
         with suppress(ValueError, re.error):
-            Rules([line])
+            PatternList([line])
             valid.append(line)
-    return Rules(valid)
+    return PatternList(valid)

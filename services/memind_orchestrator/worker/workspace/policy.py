@@ -6,7 +6,7 @@ from typing import Literal
 
 from memind_orchestrator.worker.workspace import paths, repositories
 from memind_orchestrator.worker.workspace.mirror import Mirror
-from memind_orchestrator.worker.workspace.patterns import Matcher, Rules
+from memind_orchestrator.worker.workspace.patterns import Matcher, PatternList
 
 Reason = Literal["excluded", "git", "git_hook", "protected", "read_only", "reserved", "special_file"]
 
@@ -25,10 +25,10 @@ class Policy:
     max_bytes: int = 2 * 1024**3
 
     def __post_init__(self) -> None:
-        Rules((*self.exclude, *self.protected))
+        PatternList((*self.exclude, *self.protected))
 
 
-class Withholding:
+class WithholdingRules:
     """Says why a changed path of one working copy must not be applied."""
 
     def __init__(self, mirror: Mirror, policy: Policy) -> None:

@@ -32,7 +32,7 @@ Draft = tuple[Action, str, Version | None, Version | None]
 
 
 @dataclass(slots=True)
-class Update:
+class RebasedChange:
     """A change, restated against what the workspace holds now."""
 
     change: Change
@@ -84,9 +84,9 @@ def _fill(journal: OpenJournal, change_set: ChangeSet, stop: Event | None) -> No
     recheck_conflicts(journal, updates, stop)
 
 
-def check_conflicts(journal: OpenJournal, changes: list[Change], stop: Event | None) -> list[Update]:
+def check_conflicts(journal: OpenJournal, changes: list[Change], stop: Event | None) -> list[RebasedChange]:
     """Returns what is left to do. Raises if someone else has changed a path that the agent changed."""
-    updates: dict[str, Update] = {}
+    updates: dict[str, RebasedChange] = {}
     conflicts = []
     new_folders = {change.path for change in changes if is_folder(change.new) and not is_folder(change.old)}
     deleted = {change.path.casefold(): change.path for change in changes if change.new is None}
@@ -125,8 +125,8 @@ def check_conflicts(journal: OpenJournal, changes: list[Change], stop: Event | N
     return list(reversed(updates.values()))
 
 
-def recheck_conflicts(journal: OpenJournal, updates: list[Update], stop: Event | None) -> None:
-    """Staging takes a while. An edit that is found now costs a retry, and one found after the commit far more."""
+def recheck_conflicts(journal: OpenJournal, updates: list[RebasedChange], stop: Event | None) -> None:
+    """Checks again after staging. A conflict now only costs a retry; after the commit it fails the apply."""
     conflicts = []
     for update in updates:
         raise_if_set(stop)
@@ -144,19 +144,19 @@ def _conflict(conflicts: list[str]) -> WorkspaceError:
     return WorkspaceError("workspace_conflict", message)
 
 
-def _merge(change: Change, current: Version | None) -> Update | None:
+def _merge(change: Change, current: Version | None) -> RebasedChange | None:
     """None if the agent's change conflicts with what the workspace holds now."""
     old, new = change.old, change.new
     if not same_content(current, old) and not same_content(current, new):
         return None
     if current is None or new is None or current.kind != new.kind:
-        return Update(change, current, new)
+        return RebasedChange(change, current, new)
     if old is None or old.kind != new.kind:  # Someone else has made the same thing.
-        return Update(change, current, current if is_folder(new) else new)
+        return RebasedChange(change, current, current if is_folder(new) else new)
     # A file keeps the mode that it has now, unless the agent changed that.
     if new.mode == old.mode:
-        return Update(change, current, Version(new.kind, current.mode, new.digest))
-    return Update(change, current, new) if current.mode in (old.mode, new.mode) else None
+        return RebasedChange(change, current, Version(new.kind, current.mode, new.digest))
+    return RebasedChange(change, current, new) if current.mode in (old.mode, new.mode) else None
 
 
 def _are_one_file(root: int, path: str, other: str) -> bool:
@@ -164,7 +164,7 @@ def _are_one_file(root: int, path: str, other: str) -> bool:
     return one is not None and two is not None and os.path.samestat(one, two)
 
 
-def _will_be_empty(parent: int, path: str, updates: dict[str, Update]) -> bool:
+def _will_be_empty(parent: int, path: str, updates: dict[str, RebasedChange]) -> bool:
     with files.closing(files.open_folder(parent, paths.split(path)[1])) as fd:
         return all(paths.join(path, name) in updates for name in os.listdir(fd))
 
@@ -198,7 +198,9 @@ def _is_sqlite(parent: int, name: str) -> bool:
         return os.read(fd, len(SQLITE_HEADER)) in (SQLITE_HEADER, b"")
 
 
-def check_permissions(journal: OpenJournal, updates: list[Update], stop: Event | None) -> dict[str, int]:
+def check_permissions(
+    journal: OpenJournal, updates: list[RebasedChange], stop: Event | None
+) -> dict[str, int]:
     """Raises if a rename would fail. Returns the modes of the read-only folders that must be unlocked first."""
     user = os.geteuid()
     home = extended_status(journal.staged).mount_id
@@ -235,7 +237,7 @@ def _unwritable(path: str, why: str) -> WorkspaceError:
     return WorkspaceError("workspace_unwritable", f"cannot change {path!r} in the workspace: {why}")
 
 
-def _order_steps(updates: list[Update], locked: dict[str, int]) -> list[Step]:
+def _order_steps(updates: list[RebasedChange], locked: dict[str, int]) -> list[Step]:
     removals: list[Draft] = []
     additions: list[Draft] = []
     # A folder stays writable until its contents are in place. Each has its mode meanwhile, and its final mode.

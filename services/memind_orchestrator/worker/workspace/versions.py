@@ -20,7 +20,7 @@ class Version(Struct, frozen=True, array_like=True, gc=False):
     mode: int = 0
     """The nine permission bits of a file or folder. Setuid and setgid bits are never copied or applied."""
     digest: bytes = b""
-    """Of a file's content, or of a link's target."""
+    """The digest of a file's content, or of a link's target."""
 
 
 def is_folder(version: Version | None) -> bool:
