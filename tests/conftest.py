@@ -47,9 +47,9 @@ def pytest_report_header():
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects
 def pytest_collection_modifyitems(items):
-    """Every unit test is in the fast tier. Any other test joins it with the `fast` marker."""
+    """A unit test is in the fast tier unless it is marked `slow`. Any other test needs the `fast` marker."""
     for item in items:
-        if item.path.is_relative_to(_UNIT_TESTS):
+        if item.path.is_relative_to(_UNIT_TESTS) and not item.get_closest_marker("slow"):
             item.add_marker("fast")
 
 

@@ -2,6 +2,7 @@
 
 from contextlib import contextmanager
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -13,6 +14,8 @@ from memind_schemas.plan.files import parse_file
 from memind_schemas.plan.requests import CreatePlan
 from memind_schemas.reads import READS
 from tests.fuzzing import messages, shaped_like, with_bad_value
+
+pytestmark = pytest.mark.slow
 
 YAML = """
 planId: p1

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from itertools import pairwise
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
@@ -13,6 +14,8 @@ from memind_schemas.errors import Refusal
 from memind_schemas.plan.definitions import DEFINITIONS
 from tests.fuzzing import shaped_like, with_bad_value
 from tests.unit.plan import given as a
+
+pytestmark = pytest.mark.slow
 
 _VALID = [
     a.call("a", "load"),

@@ -66,7 +66,7 @@ class AgentAttempt(JobAttempt):
     async def _commit(
         self, journal: Journal, artifacts: tuple[ArtifactRef, ...], report: AttemptReport
     ) -> Result | None:
-        """None once the engine has committed the attempt. Otherwise, how the attempt ends instead."""
+        """Ask the engine to commit. Return None if it did, and otherwise the attempt's result."""
         commit = CommitJob(self.lease.job_id, self.lease.lease_token, artifacts, report)
         try:
             await retry_forever("job_commit", partial(self._client.commit_job, commit))

@@ -35,7 +35,7 @@ class Assignment:
     inputs: Sequence[tuple[str, bytes]] = ()
     progress: Callable[[str], None]
     report_usage: Callable[[Usage], None] = lambda usage: None
-    """Takes all that this attempt has used so far."""
+    """Called with the attempt's total usage so far."""
     live_output: LiveOutput | None = None
     """The job's logs write to it. An adapter writes only to its context's log."""
     clear_journals: Callable[[Path], Awaitable[None]] | None = None

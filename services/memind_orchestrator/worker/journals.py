@@ -29,7 +29,7 @@ class Journals:
     async def apply(self, journal: Journal) -> None:
         """Apply a committed journal, and end its job.
 
-        After an error that may pass, the job stays committed. The engine then offers it in heartbeat
+        After a transient error, the job stays committed. The engine then offers it in heartbeat
         replies until a worker has applied it, or its deadline has passed.
         """
         job_id, attempt = journal.job_id, journal.attempt
@@ -68,7 +68,7 @@ class Journals:
             self._unapplied.put_nowait(commit)
 
     async def recover_forever(self) -> None:
-        """Each has a task of its own, since a frozen worker may still hold one journal's lock."""
+        """Finish each lost commit in its own task, since a frozen worker may still hold a journal's lock."""
         async with asyncio.TaskGroup() as recoveries:
             while True:
                 recoveries.create_task(self._recover(await self._unapplied.get()))

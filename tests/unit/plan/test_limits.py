@@ -39,6 +39,7 @@ def messages(*nodes):
     return [issue.message for issue in validated(draft(*nodes)).issues]
 
 
+@pytest.mark.slow
 def test_a_small_schema_that_would_compile_for_days_is_refused():
     doubling = {f"d{n}": {"allOf": [{"$ref": f"#/$defs/d{n + 1}"}] * 2} for n in range(36)}
     schema = {"type": "object", "$ref": "#/$defs/d0", "unevaluatedProperties": False}

@@ -83,6 +83,7 @@ def test_content_deleted_from_the_workspace_leaves_the_copy_at_the_next_checkout
     assert b"erased" not in site.kept_bytes()
 
 
+@pytest.mark.slow
 def test_a_reset_copes_with_closed_folders_deep_trees_and_links(site):
     write(site.folder, {"outside/keep": "x"})
     site.write({"d/e/f": "x", "g/h": "x"})

@@ -76,6 +76,7 @@ def interrupted(number, action):
 
 
 @pytest.mark.parametrize("edited_meanwhile", [False, True])
+@pytest.mark.slow
 def test_an_apply_killed_at_any_system_call_is_finished_by_another_worker(
     ordinary_site, rename_support, edited_meanwhile
 ):

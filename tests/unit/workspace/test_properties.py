@@ -86,6 +86,7 @@ def as_git_sees(found, paths):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_random_jobs_on_one_warm_copy(site, seed, rename_support, monkeypatch):
     if seed % 2:  # Every stamp counts as settled at once, as it would between jobs that are far apart.
         monkeypatch.setattr(index, "TICK_NS", 0)

@@ -183,9 +183,7 @@ class _CheckedTransport:
             self._unanswered -= 1
 
     async def receive(self) -> Message | None:
-        await asyncio.sleep(
-            0
-        )  # The SDK starts a task for each message. Let the previous one run first.
+        await asyncio.sleep(0)  # The SDK starts a task for each message. Let the previous one run first.
         try:
             return self._checked(await self._transport.receive())
         except Exception as error:
