@@ -11,11 +11,18 @@ groups:
           summary: No api process answers. Run `memind-orchestrator doctor`.
 
       - alert: MemindPartDown
-        expr: min by (probe) (memind_probe_up) == 0
+        expr: min by (probe) (memind_probe_up{probe!~"ingest|publisher:.+"}) == 0
         for: 1m
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.probe }} is down or far behind. Run `memind-orchestrator doctor`."
+
+      - alert: MemindStreamDown
+        expr: min by (probe) (memind_probe_up{probe=~"ingest|publisher:.+"}) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.probe }} is not flowing, so Portals and the orchestrator may not hear each other. Check JetStream's disk, and run `memind-orchestrator doctor`."
 
       - alert: MemindProjectorLagging
         expr: max by (projector) (memind_projector_lag_seconds) > 10

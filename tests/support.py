@@ -4,6 +4,7 @@ import asyncio
 import inspect
 from contextlib import asynccontextmanager, contextmanager
 
+import aiohttp
 import asyncpg
 import pytest
 
@@ -52,6 +53,15 @@ async def eventually(condition, seconds=30):
             if value := await value if inspect.isawaitable(value) else value:
                 return value
             await asyncio.sleep(0.02)
+
+
+async def failed_probes(url):
+    """The names of the probes that `/readyz` fails, or `api` if it does not answer."""
+    try:
+        async with aiohttp.request("GET", f"{url}/readyz") as response:
+            return {probe["name"] for probe in (await response.json())["probes"] if not probe["ok"]}
+    except aiohttp.ClientError:
+        return {"api"}
 
 
 @contextmanager

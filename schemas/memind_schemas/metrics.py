@@ -93,6 +93,10 @@ class ShadowMetrics(WindowMetrics):
     series: list[SeriesPoint]
     """One point for every `stepSeconds`, oldest first. Empty intervals are left out."""
     revision: int
+    unlisted_error_codes: int = 0
+    """How many error codes are left out of `errorCodes`, which has the 200 commonest."""
+    unlisted_task_types: int = 0
+    """The same for `taskTypes`. The totals include them."""
 
 
 class DryRunMetrics(WindowMetrics):

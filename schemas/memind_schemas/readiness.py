@@ -39,6 +39,9 @@ class WiringState(Record):
     effective: bool
     """Whether observation is requested, at least one Portal is reporting, and every reporting Portal has it enabled."""
     portals: list[PortalWiring]
+    """At most 200: first those that block readiness, then the silent ones, then the rest."""
+    unlisted_portals: int = 0
+    """How many more there are. The checks cover them too."""
 
 
 class Readiness(Record):

@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from heapq import nlargest
+from itertools import islice
 from typing import NamedTuple, TypeVar
 
 from msgspec.structs import asdict, replace
@@ -23,6 +25,9 @@ from memind_domain.log import chain
 from memind_schemas import metrics
 
 K = TypeVar("K", str, int)
+
+MAX_LISTED = 200
+"""The most error codes, and the most task types, in the shadow metrics. It keeps them within one message."""
 
 
 class WindowRollups(NamedTuple):
@@ -50,7 +55,9 @@ def shadow(rollups: WindowRollups) -> metrics.ShadowMetrics:
     rows, step = rollups.rows, rollups.window.step
     counters, latencies = sum_counters(rows), sum_latencies(rows)
     overall = outcomes(counters)
-    by_task = _grouped(rows, lambda row: row.key.task_type)
+    errors = counters_in_family(counters, "error")
+    by_task = _outcomes_of_each(_grouped(rows, lambda row: row.key.task_type))
+    commonest = sorted(nlargest(MAX_LISTED, by_task, key=lambda task: by_task[task].total))
     by_step = _grouped(rows, lambda row: row.key.start // step * step)
     return metrics.ShadowMetrics(
         **asdict(rollups.header),
@@ -63,8 +70,10 @@ def shadow(rollups: WindowRollups) -> metrics.ShadowMetrics:
         latency_p99_ms=percentile(latencies, 99),
         sessions=count_sessions(rows),
         native=native_join(counters, rollups.pending),
-        error_codes=counters_in_family(counters, "error"),
-        task_types=_outcomes_of_each(by_task),
+        error_codes=dict(islice(errors.items(), MAX_LISTED)),
+        task_types={task: by_task[task] for task in commonest},
+        unlisted_error_codes=max(len(errors) - MAX_LISTED, 0),
+        unlisted_task_types=len(by_task) - len(commonest),
         step_seconds=step,
         series=[
             metrics.SeriesPoint(**asdict(each), start=from_epoch_second(start))

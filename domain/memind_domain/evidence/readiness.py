@@ -18,6 +18,9 @@ from memind_schemas.routing import Mode
 MAX_VALIDITY = timedelta(seconds=60)
 """The longest that a verdict is valid."""
 
+MAX_LISTED_PORTALS = 200
+"""It keeps a verdict within one message, even if every id is as long as it may be."""
+
 
 class Evidence(NamedTuple):
     """What the verdict is computed from. The defaults mean that nothing could be read."""
@@ -60,7 +63,7 @@ def evaluate(
         valid_until=_valid_until(evidence, ready, thresholds, now),
         window_seconds=thresholds.window_seconds,
         checks=results,
-        wiring=wiring,
+        wiring=_trimmed(wiring),
         position=evidence.position,
         revision=chain.epoch_ms(now),
     )
@@ -89,6 +92,14 @@ def _wiring(evidence: Evidence, thresholds: Thresholds, now: datetime) -> Wiring
     requested = evidence.mode != "off"
     effective = requested and not evidence.kill_switch and reports == {True}
     return WiringState(evidence.mode, evidence.kill_switch, requested, effective, portals)
+
+
+def _trimmed(wiring: WiringState) -> WiringState:
+    def urgency(portal: PortalWiring) -> int:
+        return 1 if portal.silent else 2 if portal.shadow_wiring_enabled else 0
+
+    listed = sorted(sorted(wiring.portals, key=urgency)[:MAX_LISTED_PORTALS], key=lambda each: each.portal_id)
+    return replace(wiring, portals=listed, unlisted_portals=len(wiring.portals) - len(listed))
 
 
 def _valid_until(evidence: Evidence, ready: bool, thresholds: Thresholds, now: datetime) -> datetime:

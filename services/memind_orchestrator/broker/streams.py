@@ -2,15 +2,17 @@
 
 import asyncio
 import secrets
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
 
+import msgspec
 import nats.js.errors
 from nats.aio.client import Client as Nats
 from nats.aio.msg import Msg
 from nats.js import JetStreamContext
 from nats.js.api import RawStreamMsg, StreamConfig, StreamInfo
 
+from memind_orchestrator.runtime.process import log
 from memind_orchestrator.settings import ProjectorSettings, ServerSettings
 from memind_schemas.base import Record
 from memind_schemas.codec import decoder
@@ -18,17 +20,30 @@ from memind_schemas.errors import SETTING_PREFIX, Refusal, SetupError
 from memind_schemas.subjects import PROJECTION_PREFIX, PROJECTION_STREAM
 
 _ACK_SECONDS = 10
-_DELETION_SECONDS = 0.2
-"""NATS 2.9.10 reports a stream as deleted before it removes its files, so wait before reusing the name."""
 
+MAX_CONSUMERS = 100_000
+"""Each subscription is a consumer. Newer servers allow only 1,000 unless the stream names a number."""
+
+# JetStream's error codes.
+_NO_ROOM = 10047
 _NAME_IN_USE = 10058
 _NOT_CLUSTERED = 10074
+_STORE_FAILED = 10077
+
 _NEEDS_A_CLUSTER = (
     f"{SETTING_PREFIX}STREAM_REPLICAS: above 1 it needs a cluster, and this NATS server is alone"
 )
 
 
+class StorageFailure(Refusal):
+    """JetStream cannot write or read a stream's files. That can outlast its cause, so the stream is made anew."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__("unavailable", f"JetStream's storage failed: {cause}")
+
+
 class _ApiError(Record):
+    err_code: int = msgspec.field(default=0, name="err_code")
     description: str = ""
 
 
@@ -47,10 +62,31 @@ def is_clustered(stream: StreamInfo) -> bool:
 
 
 async def ensure_projection_stream(connection: Nats, settings: ProjectorSettings) -> StreamInfo:
-    """Create the projection stream if it is missing, and apply the configured limits."""
-    config = StreamConfig(PROJECTION_STREAM, secrets.token_hex(8), [f"{PROJECTION_PREFIX}.>"])
+    """Create the projection stream if it is missing, and apply the configured age and number of messages."""
+    config = StreamConfig(
+        PROJECTION_STREAM,
+        secrets.token_hex(8),
+        [f"{PROJECTION_PREFIX}.>"],
+        max_bytes=settings.stream_max_bytes,
+        max_consumers=MAX_CONSUMERS,
+    )
     limits = {"max_age": settings.stream_max_age_hours * 3600, "max_msgs": settings.stream_max_messages}
     return await declare(connection.jetstream(), config, settings, **limits)
+
+
+async def update_if_allowed(jetstream: JetStreamContext, stream: StreamInfo, **wanted: int) -> None:
+    """Change each option that the server lets us change. The stream works without them.
+
+    A server refuses a `max_bytes` that it has no room for, and NATS 2.9 never changes `max_consumers`.
+    """
+    for name, value in wanted.items():
+        if getattr(stream.config, name) != value:
+            try:
+                stream = await jetstream.update_stream(stream.config, **{name: value})
+            except nats.js.errors.APIError as error:
+                log.info(
+                    "stream_option_kept", stream=stream.config.name, option=name, cause=error.description
+                )
 
 
 async def declare(
@@ -63,12 +99,14 @@ async def declare(
     try:
         stream = await jetstream.stream_info(config.name)
     except nats.js.errors.NotFoundError:
-        await asyncio.sleep(_DELETION_SECONDS)
         try:
             return await jetstream.add_stream(config, **wanted)
         except nats.js.errors.APIError as error:
             if error.err_code == _NOT_CLUSTERED:
                 raise SetupError(_NEEDS_A_CLUSTER) from None
+            if error.err_code == _NO_ROOM:
+                remedy = f"raise its max_file_store, or lower {SETTING_PREFIX}STREAM_MAX_BYTES"
+                raise Refusal("unavailable", f"JetStream has no room for {config.name}; {remedy}") from None
             if error.err_code != _NAME_IN_USE:
                 raise
             return await jetstream.stream_info(config.name)  # another process has just created it
@@ -88,9 +126,35 @@ async def last_message(connection: Nats, settings: ProjectorSettings, subject: s
     return None
 
 
-async def delete_projection_stream(connection: Nats) -> None:
+async def delete(connection: Nats, stream: StreamInfo) -> None:
+    """Delete the stream, unless another process has made it anew since `stream` was read."""
+    assert stream.config.name
+    jetstream = connection.jetstream()
     with suppress(nats.js.errors.NotFoundError):
-        await connection.jetstream().delete_stream(PROJECTION_STREAM)
+        if identity(await jetstream.stream_info(stream.config.name)) == identity(stream):
+            await jetstream.delete_stream(stream.config.name)
+
+
+@asynccontextmanager
+async def deleting_on_failure(connection: Nats, stream: StreamInfo) -> AsyncIterator[None]:
+    """Delete the stream if the block raises `StorageFailure`. It must hold nothing that is kept only there."""
+    try:
+        yield
+    except StorageFailure as failure:
+        log.warning("stream_failed", stream=stream.config.name, cause=failure.message)
+        await delete(connection, stream)
+        raise
+
+
+async def read(connection: Nats, name: str, sequence: int) -> RawStreamMsg | None:
+    """Return a message, or None if it has aged out. Raises `StorageFailure` if it is lost or unreadable."""
+    jetstream = connection.jetstream()
+    try:
+        return await jetstream.get_msg(name, sequence)
+    except nats.js.errors.NotFoundError:
+        if sequence < (await jetstream.stream_info(name)).state.first_seq:
+            return None
+        raise StorageFailure(f"message {sequence} of {name} cannot be read") from None
 
 
 async def publish(
@@ -122,7 +186,8 @@ async def publish(
         # An empty reply is the broker's "no responders": no stream covers the subject.
         ack: _Ack = decoder(_Ack).decode(body) if body else _Ack(error=_ApiError("no stream"))
         if ack.error:
-            if "no such file or directory" in ack.error.description:  # the stream has lost its files for good
-                await delete_projection_stream(connection)
-            raise Refusal("unavailable", f"JetStream did not store an update: {ack.error.description}")
+            # A stream that is at one of its limits reports the same code, with "maximum … exceeded".
+            if ack.error.err_code == _STORE_FAILED and not ack.error.description.startswith("maximum"):
+                raise StorageFailure(ack.error.description)
+            raise Refusal("unavailable", f"JetStream did not store a message: {ack.error.description}")
     return ack.seq

@@ -55,6 +55,8 @@ async def show(client: Client, as_json: bool) -> None:
         return click.echo(
             "  No Portal has reported. Set MEMIND_ORCHESTRATOR_SHADOW_OBSERVATION_ENABLED=1 in it."
         )
+    if wiring.unlisted_portals:
+        click.echo(f"  {wiring.unlisted_portals} more Portals are not listed.")
     click.echo()
     return output.table(
         ("PORTAL", "HEARD", "SILENT", "SHADOW", "VALIDATION GATE", "HANDOFF"),

@@ -9,6 +9,7 @@ from typing import Generic, NamedTuple, Self
 
 from nats.aio.msg import Msg
 from nats.js.api import AckPolicy, ConsumerConfig, ConsumerInfo, DeliverPolicy, StreamInfo
+from nats.js.errors import BadRequestError
 
 from memind_orchestrator.broker.connection import OUTAGES, unavailable
 from memind_orchestrator.broker.streams import identity
@@ -24,6 +25,9 @@ _MAX_TRACKED_KEYS = 100_000
 
 _FETCH_SECONDS = 2.0
 _PAUSE_SECONDS = 0.25
+
+_NO_PEERS = 10005
+"""JetStream's error code while too few servers of a cluster are up. It is an outage, not a refusal."""
 
 
 class CursorExpired(Exception):
@@ -129,7 +133,12 @@ class Subscription(Generic[StateT]):
             mem_storage=True,
             num_replicas=1,
         )
-        name = (await jetstream.add_consumer(PROJECTION_STREAM, config)).name
+        try:
+            name = (await jetstream.add_consumer(PROJECTION_STREAM, config)).name
+        except BadRequestError as error:
+            if error.err_code == _NO_PEERS:
+                raise
+            raise Refusal("overloaded", f"JetStream refused the subscription: {error.description}") from None
         delivered = 0
         try:
             async with await self._nats.puller(PROJECTION_STREAM, name) as puller:

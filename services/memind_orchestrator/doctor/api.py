@@ -18,7 +18,8 @@ from memind_schemas.roles import ROLES
 _REMEDIES = {
     "broker": f"start NATS, or correct the api's {SETTING_PREFIX}NATS_URL",
     "database": f"start PostgreSQL, or correct the api's {SETTING_PREFIX}DATABASE_URL",
-    "ingest": "the engine runs ingest: read its log, and check that JetStream is on",
+    "ingest": "the engine runs ingest: read its log, and check that JetStream is on and has free space",
+    "publisher": "this feed's projector publishes it: read its log, and check that JetStream has free space",
 }
 
 
@@ -47,7 +48,8 @@ def _check_probe(probe: Probe) -> Finding:
     if probe.ok:
         return Finding(f"probe:{probe.name}", "ok", probe.detail)
     start = f"start `memind-orchestrator {probe.name.replace(':', ' ')}`, or read its log"
-    return Finding(f"probe:{probe.name}", "failed", probe.detail, _REMEDIES.get(probe.name, start))
+    remedy = _REMEDIES.get(probe.name.partition(":")[0], start)
+    return Finding(f"probe:{probe.name}", "failed", probe.detail, remedy)
 
 
 async def _check_token(http: aiohttp.ClientSession, url: str, token: HeldToken) -> Finding:

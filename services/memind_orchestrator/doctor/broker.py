@@ -110,6 +110,7 @@ async def _check_stream(connection: Nats, user: str, name: str, replicas: int | 
         return _check_stream_info(f"stream:{name}", await jetstream.stream_info(name), replicas)
     except nats.js.errors.NotFoundError:
         remedy = f"start {_CREATED_BY[name]}, which creates it; {SETTING_PREFIX}STREAM_REPLICAS above 1 needs a cluster"
+        remedy += ", and JetStream's max_file_store needs room for twice STREAM_MAX_BYTES"
         return Finding(f"stream:{name}", "failed", "does not exist", remedy)
     except OUTAGES as error:
         remedy = "turn JetStream on; on a cluster, start a majority of its servers"
@@ -120,7 +121,10 @@ def _check_stream_info(check: str, stream: StreamInfo, replicas: int | None) -> 
     config, messages = stream.config, stream.state.messages
     followers = (stream.cluster and stream.cluster.replicas) or []
     copies = 1 + len(followers)
-    if config.discard == "new" and messages >= (config.max_msgs or 0) > 0:
+    is_full = (
+        messages >= (config.max_msgs or 0) > 0 or stream.state.bytes > 0.99 * (config.max_bytes or 0) > 0
+    )
+    if config.discard == "new" and is_full:
         return Finding(check, "failed", "is full, and refuses events", "start the engine, which drains it")
     if config.storage == StorageType.MEMORY:
         return Finding(
@@ -136,4 +140,7 @@ def _check_stream_info(check: str, stream: StreamInfo, replicas: int | None) -> 
         return Finding(
             check, "warning", "has one copy, on a cluster", f"set {SETTING_PREFIX}STREAM_REPLICAS=3"
         )
+    if (config.max_bytes or 0) <= 0:
+        remedy = f"raise JetStream's max_file_store or lower {SETTING_PREFIX}STREAM_MAX_BYTES, and restart the services"
+        return Finding(check, "warning", "has no limit in bytes", remedy)
     return Finding(check, "ok", f"messages: {messages}, copies: {copies}")

@@ -80,6 +80,10 @@ class ChildProcess:
             await asyncio.sleep(min(pause, _LONGEST_PAUSE))
             await self.start()
 
+    def kill(self) -> None:
+        with suppress(ProcessLookupError):
+            self._process.kill()
+
     async def stop(self) -> None:
         with suppress(ProcessLookupError):
             self._process.send_signal(self.stop_signal)

@@ -4,8 +4,9 @@ import fcntl
 import os
 import secrets
 import socket
+import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -18,12 +19,17 @@ from memind_schemas.roles import ROLES
 HOST = "127.0.0.1"
 DEFAULT_PORTS = {"URL": 7420, "NATS_URL": 7422, "DATABASE_URL": 0}
 
+_CHILDREN_SECONDS = 60
 _ALLOWED_IN_NEW_DIRECTORY = {"logs", "lock", "lost+found", ".DS_Store"}
 
 
 @contextmanager
-def locked(data_dir: Path) -> Iterator[None]:
-    """Create the directory with owner-only access, and lock it so that no second `up` can use it."""
+def locked(data_dir: Path) -> Iterator[int]:
+    """Create the directory with owner-only access, and lock it so that no second `up` can use it.
+
+    Yields a descriptor for child processes to inherit. The next `up` waits until all of them have exited, because
+    the children of one that was killed take a moment to stop.
+    """
     try:
         data_dir.mkdir(parents=True, exist_ok=True)
         foreign = {entry.name for entry in data_dir.iterdir()} - _ALLOWED_IN_NEW_DIRECTORY
@@ -38,7 +44,18 @@ def locked(data_dir: Path) -> Iterator[None]:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise SetupError(f"another `up` is using {data_dir}; stop it, or pass --data-dir") from None
-        yield
+        with (data_dir / "logs" / "children.lock").open("w") as children:
+            _wait_for_children(children.fileno(), data_dir)
+            yield children.fileno()
+
+
+def _wait_for_children(descriptor: int, data_dir: Path) -> None:
+    deadline = time.monotonic() + _CHILDREN_SECONDS
+    while time.monotonic() < deadline:
+        with suppress(BlockingIOError):
+            return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        time.sleep(0.05)
+    raise SetupError(f"processes of an earlier `up` are still using {data_dir}; stop them")
 
 
 def read(data_dir: Path) -> dict[str, str]:

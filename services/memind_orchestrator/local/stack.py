@@ -26,7 +26,7 @@ async def up(
 ) -> None:
     """Serve until SIGINT or SIGTERM. `on_ready` is given the api's URL and the broker's."""
     stop = stop_on_signals()
-    with directory.locked(data_dir):
+    with directory.locked(data_dir) as children_lock:
         saved = directory.read(data_dir)
         chosen = directory.addresses_and_tokens(saved, http_port, nats_port)
         url, nats_url = chosen[f"{SETTING_PREFIX}URL"], chosen[f"{SETTING_PREFIX}NATS_URL"]
@@ -48,6 +48,8 @@ async def up(
         async with AsyncExitStack() as stack:
             database = stack.enter_context(postgres.child())
             children = [database, broker, *services]
+            for child in children:
+                child.descriptors = [*child.descriptors, children_lock]
 
             async def start() -> None:
                 await postgres.initialise(database)
@@ -61,7 +63,8 @@ async def up(
             await unless_stopped(stop, start())
             if not stop.is_set():
                 on_ready(url, nats_url)
-                async with background(*(child.restart_on_exit() for child in children)):
+                watchdog = nats_server.kill_when_hung(broker, nats_url, settings)
+                async with background(watchdog, *(child.restart_on_exit() for child in children)):
                     await stop.wait()
 
 

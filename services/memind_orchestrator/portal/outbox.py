@@ -24,6 +24,9 @@ class Outbox:
     """A bounded queue of Portal's events, which are sent until they are acknowledged.
 
     `add` and `next_serial` may be called from any thread. Readiness sees an unsent serial as a gap.
+
+    JetStream acknowledges a message before it is on disk, so a power cut can lose it. That too leaves a gap, if a
+    later serial reaches the log. So a process's last event is kept until the engine itself has confirmed it.
     """
 
     def __init__(self, client: Client, capacity: int, *, jetstream: bool) -> None:
@@ -36,6 +39,8 @@ class Outbox:
         # When full, it drops the oldest event, so the first event that is delivered reveals the gap.
         self._waiting: deque[bytes] = deque(maxlen=capacity)
         self._sending: list[bytes] = []
+        self._unconfirmed: list[bytes] = []
+        """The last event that only JetStream has acknowledged."""
         self._idle = True
         self._has_events = asyncio.Event()
         self._drained = asyncio.Event()
@@ -43,7 +48,7 @@ class Outbox:
 
     def unsent(self) -> list[bytes]:
         with self._lock:
-            return [*self._sending, *self._waiting]
+            return [*self._sending, *self._waiting] or self._unconfirmed
 
     def next_serial(self) -> int:
         with self._lock:
@@ -72,22 +77,30 @@ class Outbox:
             await self._has_events.wait()
             self._has_events.clear()
             while batch := self._take_batch():
-                await self.deliver(batch)
+                await self._deliver(batch, jetstream=self._jetstream)
+                self._unconfirmed = batch[-1:] if self._jetstream else []
             self._drained.set()
 
-    async def drained(self) -> None:
+    async def flush(self) -> None:
+        """Wait until every event has been sent, and the engine has confirmed the last."""
         while not self._idle:
             self._drained.clear()
             await self._drained.wait()
+        await self.record(self._unconfirmed)
+        self._unconfirmed = []
 
-    async def deliver(self, bodies: list[bytes]) -> None:
+    async def record(self, bodies: list[bytes]) -> None:
+        """Send events straight to the engine, which answers after its commit."""
+        await self._deliver(bodies, jetstream=False)
+
+    async def _deliver(self, bodies: list[bytes], *, jetstream: bool) -> None:
         """Send events, retrying until all have arrived. The orchestrator ignores duplicates."""
         while bodies:
             # Send the first alone, so that during an outage only one request is tried at a time.
-            if not await self._try_send(bodies[0]):
+            if not await self._try_send(bodies[0], jetstream):
                 await asyncio.sleep(RETRY_SECONDS)
                 continue
-            arrived = await asyncio.gather(*map(self._try_send, bodies[1:]))
+            arrived = await asyncio.gather(*(self._try_send(body, jetstream) for body in bodies[1:]))
             bodies = [body for body, there in zip(bodies[1:], arrived, strict=True) if not there]
 
     def _take_batch(self) -> list[bytes]:
@@ -96,17 +109,17 @@ class Outbox:
             self._idle = not self._sending
             return self._sending
 
-    async def _try_send(self, body: bytes) -> bool:
+    async def _try_send(self, body: bytes, jetstream: bool) -> bool:
         try:
-            await self._publish(body)
+            await self._publish(body, jetstream)
         except Refusal as refusal:
             self._warning.log(refusal)
             return refusal.code in ("invalid_request", "idempotency_conflict")  # recorded; do not retry
         self._warning.clear()
         return True
 
-    async def _publish(self, body: bytes) -> None:
-        if not self._jetstream:
+    async def _publish(self, body: bytes, jetstream: bool) -> None:
+        if not jetstream:
             await self._client.send_json(RECORD_PORTAL_EVENT, body)
             return
         try:

@@ -77,7 +77,7 @@ class KitRuntime:
                 await self._wait_briefly(self._dispatcher.drained())
             # Send one last event, so that a recently skipped serial shows as a gap.
             self._report_wiring()
-            await self._wait_briefly(self.outbox.drained())
+            await self._wait_briefly(self.outbox.flush())
 
     async def _wait_briefly(self, done: Awaitable[None]) -> None:
         with suppress(TimeoutError):

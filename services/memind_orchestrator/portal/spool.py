@@ -42,7 +42,7 @@ class Spool:
                 outbox.next_serial()
                 log.error("an earlier Portal process crashed, so the evidence will show a gap")
             for first in range(0, len(bodies), BATCH):
-                await outbox.deliver(bodies[first : first + BATCH])
+                await outbox.record(bodies[first : first + BATCH])
             path.unlink(missing_ok=True)
 
     def close(self, unsent: list[bytes]) -> None:

@@ -4,20 +4,21 @@ import asyncio
 import time
 from uuid import UUID
 
-import nats.js.errors
 from nats.aio.client import Client as Nats
 from nats.js.api import RawStreamMsg, StreamInfo
 
 from memind_orchestrator.broker import streams
 from memind_orchestrator.broker.connection import OUTAGES, unavailable
 from memind_orchestrator.broker.reconnecting import ReconnectingConnection
-from memind_orchestrator.runtime.process import log, wait_for_event
+from memind_orchestrator.probes import HealthResponder
+from memind_orchestrator.runtime.process import log, now, wait_for_event
 from memind_orchestrator.runtime.retry import retry_forever
 from memind_orchestrator.settings import ProjectorSettings
 from memind_orchestrator.store import checkpoints, reading
 from memind_orchestrator.store.checkpoints import PublishCheckpoint
 from memind_orchestrator.store.database import Database
 from memind_projections.projection import PublishedProjection
+from memind_schemas import feeds
 from memind_schemas.base import Record
 from memind_schemas.codec import decoder, encode
 from memind_schemas.subjects import PROJECTION_STREAM, projection_subject
@@ -46,12 +47,14 @@ class Publisher:
         broker: ReconnectingConnection,
         projection: PublishedProjection,
         holder: UUID,
+        health: HealthResponder,
     ) -> None:
         self._settings = settings
         self._database = database
         self._broker = broker
         self._projection = projection
         self._holder = holder
+        self._health = health
         self.changed = asyncio.Event()
 
     async def run(self) -> None:
@@ -63,16 +66,30 @@ class Publisher:
         async with self._database.connection() as db:
             checkpoint = await checkpoints.published(db, self._projection.name)
         try:
+            stream = await streams.ensure_projection_stream(connection, self._settings)
+            await streams.update_if_allowed(
+                connection.jetstream(),
+                stream,
+                max_bytes=self._settings.stream_max_bytes,
+                max_consumers=streams.MAX_CONSUMERS,
+            )
             if await self._is_ahead_of_the_log(connection):
                 log.warning("stream_ahead_of_log")
-                await streams.delete_projection_stream(connection)
-            while True:
-                checkpoint = await self._verify_checkpoint(connection, checkpoint)
-                next_check = time.monotonic() + CHECK_SECONDS
-                while time.monotonic() < next_check:
-                    checkpoint = await self._publish_next(connection, checkpoint)
+                await streams.delete(connection, stream)
+            async with self._health:
+                while True:
+                    checkpoint = await self._verify_and_publish(connection, checkpoint)
         except OUTAGES as error:
             raise unavailable(error) from None
+
+    async def _verify_and_publish(self, connection: Nats, checkpoint: PublishCheckpoint) -> PublishCheckpoint:
+        stream = await streams.ensure_projection_stream(connection, self._settings)
+        async with streams.deleting_on_failure(connection, stream):
+            checkpoint = await self._verify_checkpoint(connection, stream, checkpoint)
+            next_check = time.monotonic() + CHECK_SECONDS
+            while time.monotonic() < next_check:
+                checkpoint = await self._publish_next(connection, checkpoint)
+        return checkpoint
 
     async def _publish_next(self, connection: Nats, checkpoint: PublishCheckpoint) -> PublishCheckpoint:
         name = self._projection.name
@@ -86,6 +103,7 @@ class Publisher:
             checkpoint = PublishCheckpoint(updates[-1].position, checkpoint.stream_id, sequence)
             async with self._database.connection() as db:
                 await checkpoints.save_published(db, name, self._holder, checkpoint)
+        self._health.report(caught_up=len(updates) < BATCH_SIZE)
         if len(updates) < BATCH_SIZE:
             await wait_for_event(self.changed, CHECK_SECONDS)
         return checkpoint
@@ -99,30 +117,42 @@ class Publisher:
             log_hash = await reading.hash_at(db, _position_of(last))
         return log_hash is None or (last.headers or {}).get(LOG_HASH, log_hash) != log_hash
 
-    async def _verify_checkpoint(self, connection: Nats, checkpoint: PublishCheckpoint) -> PublishCheckpoint:
-        """Return `checkpoint` if the stream still matches it. Otherwise return one that republishes everything."""
-        stream = await streams.ensure_projection_stream(connection, self._settings)
-        if streams.identity(stream) == checkpoint.stream_id:
-            if await self._stream_contains(connection, stream, checkpoint):
-                return checkpoint
-            # JetStream would reuse the lost sequence numbers, so recreate the stream to make subscribers restart.
-            log.warning("stream_lost_messages", sequence=checkpoint.sequence)
-            await streams.delete_projection_stream(connection)
-            stream = await streams.ensure_projection_stream(connection, self._settings)
-        return PublishCheckpoint(0, streams.identity(stream), 0)
-
-    async def _stream_contains(
+    async def _verify_checkpoint(
         self, connection: Nats, stream: StreamInfo, checkpoint: PublishCheckpoint
-    ) -> bool:
-        if checkpoint.sequence < max(stream.state.first_seq, 1):
-            return True  # nothing was published, or it has aged out
-        try:
-            message = await connection.jetstream().get_msg(PROJECTION_STREAM, checkpoint.sequence)
-        except nats.js.errors.NotFoundError:
-            stream = await streams.ensure_projection_stream(connection, self._settings)
-            return checkpoint.sequence <= stream.state.last_seq  # it has just aged out
+    ) -> PublishCheckpoint:
+        """Return `checkpoint`, or one that publishes everything again.
+
+        Raises `StorageFailure` if the stream has lost the last update. JetStream would reuse the lost sequence
+        numbers, so only a new stream makes subscribers start again.
+        """
+        from_the_start = PublishCheckpoint(0, streams.identity(stream), 0)
+        if checkpoint.stream_id != from_the_start.stream_id:
+            return from_the_start
+        last = None
+        if checkpoint.sequence >= max(stream.state.first_seq, 1):
+            last = await streams.read(connection, PROJECTION_STREAM, checkpoint.sequence)
+        if last and not self._is_at(last, checkpoint):
+            raise streams.StorageFailure(f"message {checkpoint.sequence} was lost, and its number reused")
+        # A Portal that starts must find routing, however long ago it was set and however busy the other feeds are.
+        if self._projection.name == feeds.ROUTING.name and (last is None or _is_halfway_out(last, stream)):
+            return from_the_start
+        return checkpoint
+
+    def _is_at(self, message: RawStreamMsg, checkpoint: PublishCheckpoint) -> bool:
         ours = (message.subject or "").startswith(projection_subject(self._projection.name).rstrip("*"))
         return ours and _position_of(message) == checkpoint.position
+
+
+def _is_halfway_out(message: RawStreamMsg, stream: StreamInfo) -> bool:
+    """Whether a message has used half of any limit that would drop it. Bytes are estimated from the mean size."""
+    config, state = stream.config, stream.state
+    newer = state.last_seq - (message.seq or 0)
+    used_and_limit = (
+        (newer, config.max_msgs),
+        (newer * state.bytes / max(state.messages, 1), config.max_bytes),
+        ((now() - message.time).total_seconds() if message.time else 0, config.max_age),
+    )
+    return any(0 < (limit or 0) < 2 * used for used, limit in used_and_limit)
 
 
 def _position_of(message: RawStreamMsg) -> int:

@@ -13,6 +13,7 @@ from memind_domain.log import chain
 from memind_orchestrator.broker import streams
 from memind_orchestrator.broker.connection import OUTAGES, unavailable
 from memind_orchestrator.broker.reconnecting import ReconnectingConnection
+from memind_orchestrator.probes import HealthResponder, publisher_of
 from memind_orchestrator.reports import metrics
 from memind_orchestrator.reports import readiness as readiness_report
 from memind_orchestrator.runtime.process import now, wait_for_event
@@ -68,24 +69,31 @@ class Reporter(ABC, Generic[StateT]):
         return MAX_INTERVAL_SECONDS
 
     async def run(self) -> None:
-        while True:
-            self.changed.clear()
-            seconds = await retry_forever("publishing", self._report)
-            await asyncio.sleep(MIN_INTERVAL_SECONDS)
-            await wait_for_event(self.changed, seconds - MIN_INTERVAL_SECONDS)
+        await retry_forever("publishing", self._report_on_one_connection)
 
-    async def _report(self) -> float:
+    async def _report_on_one_connection(self) -> None:
         connection = await self._jetstream.connected()
         try:
-            revision, published = await self._last_published(connection)
-            state = await self.current_state()
-            if published is None or self.should_publish(published, state):
-                # A read's revision is the time before it computed the state, and this is the time after. So a
-                # subscriber that began with a read only drops updates that hold nothing newer.
-                state = replace(state, revision=max(chain.epoch_ms(now()), revision + 1))
-                await streams.publish(connection, [(self._subject, encode(self.feed.update(state)))])
+            async with HealthResponder(self._core, publisher_of(self.feed.name)) as health:
+                while True:
+                    self.changed.clear()
+                    seconds = await self._report(connection)
+                    health.report(caught_up=True)
+                    await asyncio.sleep(MIN_INTERVAL_SECONDS)
+                    await wait_for_event(self.changed, seconds - MIN_INTERVAL_SECONDS)
         except OUTAGES as error:
             raise unavailable(error) from None
+
+    async def _report(self, connection: Nats) -> float:
+        stream = await streams.ensure_projection_stream(connection, self._settings)
+        revision, published = await self._last_published(connection)
+        state = await self.current_state()
+        if published is None or self.should_publish(published, state):
+            # A read's revision is the time before it computed the state, and this is the time after. So a
+            # subscriber that began with a read only drops updates that hold nothing newer.
+            state = replace(state, revision=max(chain.epoch_ms(now()), revision + 1))
+            async with streams.deleting_on_failure(connection, stream):
+                await streams.publish(connection, [(self._subject, encode(self.feed.update(state)))])
         return self.seconds_until_refresh(state)
 
     async def _last_published(self, connection: Nats) -> tuple[int, StateT | None]:
@@ -120,6 +128,8 @@ class ReadinessReporter(Reporter[Readiness]):
         return readiness.should_publish(published, state)
 
     def seconds_until_refresh(self, state: Readiness) -> float:
+        if not all(check.passed for check in state.checks if check.id == "service_healthy"):
+            return MIN_INTERVAL_SECONDS  # a service's return is not an event
         if not state.ready:
             return MAX_INTERVAL_SECONDS
         return min(MAX_INTERVAL_SECONDS, (state.valid_until - now()).total_seconds())

@@ -10,7 +10,7 @@ from nats.aio.msg import Msg
 
 from memind_orchestrator.broker import internal
 from memind_orchestrator.broker.reconnecting import ReconnectingConnection
-from memind_orchestrator.probes import HealthResponder
+from memind_orchestrator.probes import HealthResponder, publisher_of
 from memind_orchestrator.projector import folding, rebuilding
 from memind_orchestrator.projector.publisher import Publisher
 from memind_orchestrator.projector.reporter import REPORTERS, Reporter
@@ -61,7 +61,8 @@ class Projector:
         self._holder = uuid4()
         self._publisher: Publisher | Reporter[Any] | None = None  # a read model need not have a stream
         if isinstance(projection, PublishedProjection):
-            self._publisher = Publisher(settings, database, streams, projection, self._holder)
+            health = HealthResponder(core, publisher_of(projection.name))
+            self._publisher = Publisher(settings, database, streams, projection, self._holder, health)
         elif reporter := REPORTERS.get(projection.name):
             self._publisher = reporter(settings, database, core, streams)
         self._woken = asyncio.Event()

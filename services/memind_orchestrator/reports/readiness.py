@@ -21,7 +21,7 @@ from memind_projections.routing import RoutingProjection
 from memind_projections.shadow import ShadowProjection
 from memind_schemas.codec import decoder
 from memind_schemas.errors import Refusal
-from memind_schemas.feeds import CURRENT
+from memind_schemas.feeds import CURRENT, READINESS
 from memind_schemas.health import Probe
 from memind_schemas.pages import Consistency
 from memind_schemas.readiness import Readiness
@@ -41,12 +41,14 @@ async def evaluate(
     database: Database, broker: ReconnectingConnection, limits: Thresholds, consistency: Consistency
 ) -> Readiness:
     health = await probes.health(database, broker)
-    failed_probes = [probe for probe in health.probes if not probe.ok]
+    # The verdict's own publisher is not healthy until it has published one.
+    own = probes.publisher_of(READINESS.name)
+    failed_probes = [probe for probe in health.probes if not probe.ok and probe.name != own]
     evidence, durability, time = Evidence(), None, now()
     try:
         async with database.connection(_TIMEOUT_SECONDS) as db:
             durability = await diagnostics.settings(db, "fsync", "synchronous_commit")
-        if health.ready and consistency == "strong":
+        if not failed_probes and consistency == "strong":
             failed_probes += await _lagging(database, broker)
         time = now()
         async with database.transaction(_TIMEOUT_SECONDS, repeatable_read=True) as db:

@@ -155,6 +155,8 @@ class ServerSettings(DatabaseSettings):
     internal_token: Token
     stream_replicas: int | None = Field(None, ge=1, le=5)
     """Replicas of each JetStream stream in a cluster. If unset, new streams get one and existing ones keep theirs."""
+    stream_max_bytes: int = Field(2**30, ge=2**16)
+    """The most that the projection stream and the ingest stream each hold. JetStream reserves this much for each."""
 
 
 class EngineSettings(ServerSettings):
