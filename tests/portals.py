@@ -80,13 +80,16 @@ async def wait_for_events(stack, run, *types):
 
 
 async def events_sent_by(stack, portal_id):
-    events = await portal_events_in_log(stack)
+    """The events of a Portal's processes. `omitted` gives the serials of the unchanged reports before each."""
+    bodies = await logged_bodies(stack, "portal_event_recorded")
+    events = [body["event"] | {"omitted": body.get("omitted", (1, 0))} for body in bodies]
     boots = {event["bootId"] for event in events if event["data"].get("portalId") == portal_id}
     return [event for event in events if event.get("bootId") in boots]
 
 
 def count_gaps(events):
     serials = {event["serial"] for event in events}
+    serials.update(*(range(event["omitted"][0], event["omitted"][1] + 1) for event in events))
     return max(serials, default=0) - len(serials)
 
 

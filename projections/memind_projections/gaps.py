@@ -51,6 +51,10 @@ where before >= $1 and position > $2
 """
 
 
+def _omitted_serials(report: PortalEventRecorded) -> range:
+    return range(report.omitted[0], report.omitted[1] + 1) if report.omitted else range(0)
+
+
 class SerialGapTables:
     """Stores a `SerialTracker` for each Portal process: its highest serial, and the gaps below that."""
 
@@ -64,9 +68,10 @@ class SerialGapTables:
         self, db: Connection, events: Sequence[tuple[RecordedEvent, PortalEventRecorded]]
     ) -> None:
         numbered = [
-            (event.boot_id, event.serial, recorded, report.occurred_at)
+            (event.boot_id, serial, recorded, report.occurred_at)
             for recorded, report in events
             if (event := report.event).boot_id and event.serial
+            for serial in (*_omitted_serials(report), event.serial)
         ]
         if not numbered:
             return

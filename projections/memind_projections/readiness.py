@@ -67,8 +67,14 @@ _ACKNOWLEDGE = "update {schema}.readiness_acknowledged set through = greatest(th
 
 _ACKNOWLEDGED = "select max(through) from {schema}.readiness_acknowledged"
 _PORTALS = """
-select portal_id, heard_at, false, shadow_wiring, validation_gate, handoff from {schema}.readiness_portals
-where heard_at >= $1 order by portal_id
+select distinct on (portal_id) portal_id, heard_at, false, shadow_wiring, validation_gate, handoff from (
+    select portal_id, heard_at, shadow_wiring, validation_gate, handoff from {schema}.readiness_portals
+    where heard_at >= $1
+    union all -- the reports that were left out of the log
+    select portal_id, heard_at, shadow_wiring, validation_gate, handoff from memind_orchestrator.portal_processes
+    where saved_at >= $1 and heard_at >= $1
+) as reports
+order by portal_id, heard_at desc, shadow_wiring, validation_gate, handoff
 """
 _OPEN_REFUSALS = """
 select count(*), min(refused_at) from {schema}.readiness_refusals
@@ -82,7 +88,7 @@ where position <= $1 and refused_at >= $4 order by position desc limit $2
 
 class ReadinessProjection(PrunedProjection):
     name = "readiness"
-    version = 2
+    version = 3
     # Routing events change no rows. They wake the projector, so that it publishes a new verdict.
     kinds = ("portal", "refusal", "acknowledgement", "routing")
     tables = (

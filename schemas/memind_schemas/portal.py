@@ -98,7 +98,7 @@ PortalEvent = (
 
 
 class Receipt(Record):
-    """Confirms that a Portal event is in the log. `created` is false for a repeat."""
+    """Confirms that a Portal event is in the log. `created` is false for a repeat, and for unchanged wiring."""
 
     event_id: str
     created: bool
@@ -116,12 +116,14 @@ class Acknowledgement(Record):
     position: int
 
 
-class PortalEventRecorded(Event):
+class PortalEventRecorded(Event, omit_defaults=True):
     TYPE = "portal_event_recorded"
 
     occurred_at: datetime
     """The time that metric windows use: the event's timestamp, capped at the time it was recorded."""
     event: PortalEvent
+    omitted: tuple[int, int] | None = None
+    """The first and last serial of this process's unchanged wiring reports, which arrived but are not in the log."""
 
 
 class PortalEventRefused(Event):

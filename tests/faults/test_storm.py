@@ -1,10 +1,12 @@
 """The storm: a chaos test that runs every kind of work under every kind of fault. See docs/testing.md."""
 
+from datetime import timedelta
 from functools import partial
+from itertools import pairwise
 
 import pytest
 
-from tests.faults.storm import faults
+from tests.faults.storm import faults, machine_faults
 from tests.faults.storm.checks import violations
 from tests.faults.storm.commit_steps import ROOM_FOR_ALL, Case, interrupt_all
 from tests.faults.storm.deployment import StormDeployment
@@ -36,6 +38,13 @@ async def test_nothing_is_lost_or_done_twice_when_a_cluster_loses_a_node(tmp_pat
     rounds = make_rounds(seed, faults.CLUSTER_FAULTS)
     rounds = rounds + two_faults_a_round(seed) if long else rounds[:1]
     assert violations(await run_storm(StormDeployment(tmp_path, brokers=3), rounds, seed)) == {}
+
+
+async def test_nothing_is_lost_to_a_full_disk_a_clock_step_or_a_failover(tmp_path, seed):
+    history = await run_storm(machine_faults.ReplicatedDeployment(tmp_path), machine_faults.ROUNDS, seed)
+    assert violations(history) == {}
+    assert any(before.time - after.time > timedelta(minutes=59) for before, after in pairwise(history.log))
+    assert not any("log_went_back" in text for text in history.public.values())
 
 
 @pytest.mark.skipif("not config.getoption('long')", reason="needs --long")

@@ -40,7 +40,7 @@ def stack(own_stack):
 
 @pytest.fixture
 async def jetstream(nats_as):
-    return (await nats_as("service")).jetstream()
+    return (await nats_as("streams")).jetstream()
 
 
 async def wait_until_healthy(url):

@@ -19,6 +19,7 @@ tests:
     input_series:
       - {series: 'up{job="memind"}', values: 0x30}
       - {series: 'memind_probe_up{probe="engine"}', values: 0x30}
+      - {series: 'memind_probe_up{probe="publisher:routing"}', values: 0x30}
       - {series: 'memind_projector_lag_seconds{projector="runs"}', values: 60x30}
       - {series: 'memind_refusals_total{code="overloaded"}', values: 0+9x30}
       - {series: 'memind_refusals_total{code="internal_error"}', values: _x25 1x5}
@@ -30,4 +31,4 @@ tests:
       - {series: memind_leases_expired_total, values: 0+1x30}
       - {series: memind_workspaces_held, values: 1x30}
     promql_expr_test:
-      - {expr: 'count(ALERTS{alertstate="firing"})', eval_time: 30m, exp_samples: [{value: 9}]}
+      - {expr: 'count(ALERTS{alertstate="firing"})', eval_time: 30m, exp_samples: [{value: 10}]}

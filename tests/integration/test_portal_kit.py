@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from memind_orchestrator.portal import Check, Work
+from ops.harness import caught_up
 from tests.portals import (
     SECRET,
     count_by_type,
@@ -17,7 +18,7 @@ from tests.portals import (
     task,
     wait_for_events,
 )
-from tests.support import eventually, new_id, paused, refused
+from tests.support import database_of, eventually, new_id, paused, refused
 
 PASSING = [Check("schema", "passed")]
 WORK = Work(
@@ -144,14 +145,28 @@ async def test_the_kits_kill_switch_overrides_routing_and_shows_in_its_wiring_re
     assert {event["data"]["shadowWiringEnabled"] for event in events} == {False}
 
 
-async def test_wiring_is_reported_periodically(stack):
-    name = new_id()
+async def test_unchanged_wiring_is_heard_but_not_logged_and_leaves_no_gap_across_a_takeover(stack, admin):
+    name, heard = new_id(), set()
 
-    async def reported_often():
-        return len(await events_sent_by(stack, name)) > 5
+    async def heard_often():
+        portals = (await admin.canary_readiness()).wiring.portals
+        heard.update(portal.heard_at for portal in portals if portal.portal_id == name)
+        return len(heard) > 5
 
-    async with kit_for(stack, portal_id=name, wiring_report_ms=50, handoff_enabled="yes"):
-        await eventually(reported_often)
+    async def logged_again():
+        return len(await events_sent_by(stack, name)) > 1
+
+    async with kit_for(stack, portal_id=name, wiring_report_ms=100, handoff_enabled="yes"):
+        await eventually(heard_often)
+        [boot_id] = [event["bootId"] for event in await events_sent_by(stack, name)]
+        async with database_of(stack) as db:
+            await db.execute("update memind_orchestrator.head set epoch = epoch + 1")
+            await eventually(logged_again)
+            await caught_up(db)
+            assert not await db.fetch(
+                "select from memind_orchestrator.readiness_gaps where boot_id = $1", boot_id
+            )
+    assert (await events_sent_by(stack, name))[1]["omitted"][0] == 2
     assert (await events_sent_by(stack, name))[-1]["data"] == {
         "portalId": name,
         "shadowWiringEnabled": True,

@@ -73,7 +73,7 @@ async def test_every_run_from_many_threads_is_accounted_for_once(stack):
     events = await events_sent_by(stack, name)
     counts = count_by_type(events)
     assert counts["execution_planned"] == counts["shadow_completed"] + counts["shadow_skipped"] == 300
-    assert sorted(event["serial"] for event in events) == list(range(1, len(events) + 1))
+    assert len({event["serial"] for event in events}) == len(events) and not count_gaps(events)
 
 
 @pytest.mark.parametrize("setting", ["nats_url", "url"])

@@ -83,3 +83,9 @@ def test_a_closed_gate_fails_a_job_that_has_started_before():
 def test_a_job_that_has_ever_started_cannot_be_withdrawn():
     with refused("already_started"):
         job.withdraw(given(queued(max_attempts=2), leased(), STARTED, RETRY))
+
+
+def test_a_backoff_ends_when_the_clock_goes_back():
+    waiting = given(queued(max_attempts=2), leased(), STARTED, RETRY)
+    assert job.pass_time(waiting, NOW) == []
+    assert job.pass_time(waiting, NOW - 3600 * SECOND) == [JobRequeued()]

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from memind_domain import routing
+from memind_domain.evidence.wiring import PortalProcesses
 from memind_domain.job import Job
 from memind_domain.log.stream import Stream
 from memind_domain.plan import catalogue
@@ -36,6 +37,7 @@ class EngineState:
         self.scheduler = Scheduler()
         self.admissions = gates.AdmissionCounters()
         self.workers = WorkerRegistry()
+        self.portals = PortalProcesses()
         self.deferred_runs: dict[str, dict[str, None]] = {}
         """By workspace: the runs that go back to Native once the job that is committed there has ended."""
         self.runs_in_doubt: set[str] = set()

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from memind_domain import routing
+from memind_domain.evidence.wiring import PortalProcess
 from memind_domain.handlers.engine_state import EngineState
 from memind_domain.log.fold import fold
 from memind_domain.log.stream import EventT, StateT, Stream, StreamName
@@ -46,6 +47,7 @@ class UnitOfWork:
         "events",
         "heartbeat",
         "now",
+        "portal_process",
         "position",
         "traceparent",
     )
@@ -62,6 +64,7 @@ class UnitOfWork:
         self.changed: dict[str, Stream[Any]] = {}
         self.heartbeat: Worker | None = None
         """A heartbeat is not an event. `apply` stores it, and renews the leases of its `jobs`."""
+        self.portal_process: PortalProcess | None = None
 
     @property
     def routing(self) -> Routing:
@@ -137,6 +140,8 @@ class UnitOfWork:
         for name, stream in self.changed.items():
             engine.put_stream(name, stream, self.clock)
         engine.position = self.position
+        if self.portal_process:
+            engine.portals.put(self.portal_process, save=not self.events)
         if self.heartbeat:
             engine.update_workers([self.heartbeat], self.now)
             for job_id in self.heartbeat.jobs:

@@ -299,6 +299,8 @@ def expire_lease(job: Job, now: datetime) -> list[JobEvent]:
 
 def pass_time(job: Job, now: datetime) -> list[JobEvent]:
     """Apply the job's deadline, if that has passed."""
+    if job.status == "retryable" and job.since - now > backoff(current_attempt(job).number):
+        return [jobs.JobRequeued()]  # the clock has gone back since the backoff began
     if (due := deadline(job)) is None or now < due:
         return []
     if job.status == "retryable":

@@ -59,6 +59,9 @@ class AdmissionCounters:
         self._recent.append(time)
 
     def load(self, run: GateInput, now: datetime) -> AdmissionLoad:
+        if self._recent and (ahead := self._recent[-1] - now) > timedelta():
+            # The clock went back. Date the admissions that now lie in the future as if the last had just happened.
+            self._recent = deque(sorted(time - ahead if time > now else time for time in self._recent))
         while self._recent and self._recent[0] <= now - RATE_WINDOW:
             self._recent.popleft()
         return AdmissionLoad(self._active, self._by_subject[run.tenant_id, run.user_id], len(self._recent))

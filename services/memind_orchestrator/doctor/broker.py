@@ -113,7 +113,7 @@ async def _check_stream(connection: Nats, user: str, name: str, replicas: int | 
         remedy += ", and JetStream's max_file_store needs room for twice STREAM_MAX_BYTES"
         return Finding(f"stream:{name}", "failed", "does not exist", remedy)
     except OUTAGES as error:
-        remedy = "turn JetStream on; on a cluster, start a majority of its servers"
+        remedy = "turn JetStream on; after a full disk, restart NATS; on a cluster, start a majority of its servers"
         return Finding(f"stream:{name}", "failed", unavailable(error).message, remedy)
 
 

@@ -10,7 +10,7 @@ from nats.aio.client import Client as Nats
 from nats.aio.msg import Msg
 from nats.js import JetStreamContext
 from nats.js.api import DiscardPolicy, RetentionPolicy, StreamConfig, StreamInfo
-from nats.js.errors import NotFoundError
+from nats.js.errors import APIError, NotFoundError
 
 from memind_orchestrator.broker import streams
 from memind_orchestrator.broker.connection import OUTAGES, unavailable
@@ -83,7 +83,8 @@ class Ingest:
     async def _drain_and_delete(self, connection: Nats, consumer: PullConsumer, stream: StreamInfo) -> None:
         """Close the stream to Portal, ingest what can still be read, and delete it."""
         jetstream = connection.jetstream()
-        await jetstream.update_stream(stream.config, max_msg_size=1)
+        with suppress(APIError):  # the same failure may prevent it
+            await jetstream.update_stream(stream.config, max_msg_size=1)
         with suppress(streams.StorageFailure):
             while await _has_unacknowledged(jetstream):
                 if not await self._ingest_next(consumer):

@@ -7,7 +7,7 @@ from uuid import uuid4
 
 from nats.aio.msg import Msg
 
-from memind_domain.handlers.portal import RefusePortalEvent
+from memind_domain.handlers.portal import RefusePortalEvent, refusal_key
 from memind_orchestrator.broker import internal
 from memind_orchestrator.broker.reconnecting import ReconnectingConnection
 from memind_orchestrator.engine.backlog import Backlog, QueuedCommand, SendReply, discard_reply
@@ -79,5 +79,5 @@ def decode_portal_event(body: bytes, delivery: str | None = None) -> Request:
         problem = refusal.failure.error
     with suppress(Refusal):
         event_id = decode(body, _Identified).event_id
-        return RefusePortalEvent(f"event/{event_id}", event_id, problem)
+        return RefusePortalEvent(refusal_key(event_id), event_id, problem)
     return RefusePortalEvent(f"delivery/{delivery or uuid4()}", None, problem)

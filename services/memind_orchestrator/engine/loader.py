@@ -55,6 +55,7 @@ async def load_state(
     async with database.connection() as db:
         names = await liveness.open_streams(db)
         engine.workers = WorkerRegistry(await liveness.healthy_workers(db, process.now()))
+        engine.portals.load(await liveness.portal_processes(db))
         for admitted_at in await liveness.admissions_since(db, process.now() - RATE_WINDOW):
             engine.admissions.add_admission(admitted_at)
     try:

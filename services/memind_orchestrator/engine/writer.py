@@ -43,6 +43,7 @@ class Writer:
         self._backlog = backlog
         self._long_polls = LongPolls()
         self._last_batch_at = self._last_append_at = 0.0
+        self._last_batch_time = process.now()
         self.engine = EngineState(head.position, lambda: secrets.token_hex(16))
         self.loader = loader.StreamLoader(database, backlog, self.engine, self.committed_position)
         self._set_aside: list[tuple[QueuedCommand, Work]] = []
@@ -133,7 +134,11 @@ class Writer:
         if clock - self._last_batch_at > _DOWNTIME_SECONDS:
             self.engine.scheduler.renew_all(clock)  # no worker could renew its job's lease meanwhile
         self._last_batch_at = clock
-        return ClockReading(process.now(), clock)
+        now = process.now()
+        if now < self._last_batch_time:
+            self.engine.recheck_jobs()  # the clock went back, which ends their backoffs
+        self._last_batch_time = now
+        return ClockReading(now, clock)
 
     async def _append(self, db: Connection, batch: Batch, started: ClockReading) -> None:
         # Even a reply without events needs the append, which proves that this engine is still the leader.
@@ -143,9 +148,11 @@ class Writer:
         self._last_append_at = started.clock
         if batch.heartbeats:
             await liveness.save_workers(db, batch.heartbeats)
-        self._head = await writing.append(
-            db, self._head, started.now, batch.rows, batch.opened_streams(), batch.closed_streams()
+        streams, portals = (
+            (batch.opened_streams(), batch.closed_streams()),
+            self.engine.portals.take_unsaved(),
         )
+        self._head = await writing.append(db, self._head, started.now, batch.rows, *streams, portals)
 
     async def _build_replies(self, db: Connection, batch: Batch) -> list[tuple[QueuedCommand, bytes]]:
         """Encode the deferred replies whose streams fit in one page, and set the others aside."""

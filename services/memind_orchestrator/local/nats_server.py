@@ -1,6 +1,7 @@
 """The private nats-server: its configuration, its command line, and a watchdog."""
 
 import asyncio
+import time
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -12,11 +13,11 @@ from memind_orchestrator.runtime.process import log
 from memind_orchestrator.settings import Tokens
 from memind_schemas.errors import Refusal
 
-CHECK_SECONDS = 3
-FAILED_CHECKS = 3
+CHECK_SECONDS = 2
+FAILED_CHECKS = 4
 
-_START_SECONDS = 60
-"""How long a killed server is left to check its files."""
+_START_SECONDS = 120
+"""How long a restarted server may take to check its files before it first answers."""
 
 # The streams have their own limits. The default depends on the disk's free space at each start, and a stream
 # whose limit no longer fits is not opened.
@@ -44,17 +45,17 @@ def child(data_dir: Path, url: str, tokens: Tokens) -> ChildProcess:
 async def kill_when_hung(server: ChildProcess, url: str, tokens: Tokens) -> None:
     """Kill the server, so that it is restarted, when JetStream fails several checks in a row.
 
-    That covers a server that is frozen, and one that has turned JetStream off after a disk error.
+    That covers a server that is frozen, and one whose JetStream a full disk has deadlocked or turned off.
     """
-    failed = 0
+    failed, starting_until = 0, 0.0
     while True:
         await asyncio.sleep(CHECK_SECONDS)
-        failed = 0 if await _answers(url, tokens) else failed + 1
-        if failed == FAILED_CHECKS:
+        if await _answers(url, tokens):
+            failed, starting_until = 0, 0.0
+        elif (failed := failed + 1) >= FAILED_CHECKS and time.monotonic() > starting_until:
             log.warning("child_hung", child=server.name)
             server.kill()
-            await asyncio.sleep(_START_SECONDS)
-            failed = 0
+            starting_until = time.monotonic() + _START_SECONDS
 
 
 async def _answers(url: str, tokens: Tokens) -> bool:

@@ -3,14 +3,14 @@
 from typing import NamedTuple
 from uuid import UUID
 
-from memind_orchestrator.store.writing import LEASE
+from memind_orchestrator.store.writing import LEASE, LEASE_IS_OVER
 from memind_projections.projection import Connection, Projection
 
-_ACQUIRE_LEASE = """
+_ACQUIRE_LEASE = f"""
 insert into memind_orchestrator.projectors as held (name, holder, lease_until)
 values ($1, $2, clock_timestamp() + $3)
 on conflict (name) do update set holder = excluded.holder, lease_until = excluded.lease_until
-where held.holder = excluded.holder or held.lease_until < clock_timestamp()
+where held.holder = excluded.holder or {LEASE_IS_OVER.format(lease="held.lease_until")}
 returning true
 """
 _RELEASE_LEASE = """
@@ -21,7 +21,9 @@ select pg_terminate_backend(pid) from pg_stat_activity
 where datname = current_database() and usename = session_user and application_name = $2
   and xact_start < clock_timestamp() - $1::interval and pid <> pg_backend_pid()
 """
-_IS_LEASED = "select lease_until > clock_timestamp() from memind_orchestrator.projectors where name = $1"
+_IS_LEASED = f"""
+select not {LEASE_IS_OVER.format(lease="lease_until")} from memind_orchestrator.projectors where name = $1
+"""
 
 _VERSION = "select version from memind_orchestrator.checkpoints where name = $1"
 _READ = """

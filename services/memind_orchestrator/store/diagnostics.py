@@ -3,6 +3,7 @@
 from datetime import datetime
 from typing import NamedTuple
 
+from memind_orchestrator.store.writing import LEASE_IS_OVER
 from memind_projections.projection import Connection
 
 _SERVER = "select current_setting('server_version_num')::integer / 10000, pg_is_in_recovery()"
@@ -16,7 +17,9 @@ _BACKEND = "select pg_backend_pid()"
 _TRIGGER_ENABLED = (
     "select tgenabled in ('O', 'A') from pg_trigger where tgname = $1 and tgrelid = to_regclass($2)"
 )
-_WRITER = "select epoch, position, lease_until > clock_timestamp() from memind_orchestrator.head"
+_WRITER = (
+    f"select epoch, position, not {LEASE_IS_OVER.format(lease='lease_until')} from memind_orchestrator.head"
+)
 _EVENT_AGE = """
 select extract(epoch from clock_timestamp() - time)::float from memind_orchestrator.events where position = $1
 """

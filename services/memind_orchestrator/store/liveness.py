@@ -1,8 +1,9 @@
-"""Queries on current activity: the open streams, the workers' heartbeats and recent admissions."""
+"""Queries on current activity: the open streams, the workers' and Portals' heartbeats, and recent admissions."""
 
 from collections.abc import Iterable
 from datetime import datetime
 
+from memind_domain.evidence.wiring import MAX_PROCESSES, PortalProcess
 from memind_projections.projection import Connection
 from memind_schemas.codec import decoder, encode
 from memind_schemas.pages import PAGE_BYTES
@@ -37,6 +38,17 @@ select worker_id, now(), heartbeat from unnest($1::text[], $2::bytea[]) as seen 
 on conflict (worker_id) do update set last_seen_at = excluded.last_seen_at, heartbeat = excluded.heartbeat
 returning set_config('synchronous_commit', 'off', true) -- the batch's own commit follows, and flushes both
 """
+
+_PORTAL_PROCESSES = """
+select key, first_omitted, last_omitted from memind_orchestrator.portal_processes
+where last_omitted is not null order by saved_at desc limit $1
+"""
+
+
+async def portal_processes(db: Connection) -> list[PortalProcess]:
+    """The processes whose omitted reports the log may not have named yet. Naming them again does no harm."""
+    rows = await db.fetch(_PORTAL_PROCESSES, MAX_PROCESSES)
+    return [PortalProcess(key, omitted=(first, last)) for key, first, last in reversed(rows)]
 
 
 async def open_streams(db: Connection, prefix: str = "") -> list[str]:

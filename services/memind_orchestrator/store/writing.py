@@ -4,16 +4,22 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from memind_domain.evidence.wiring import PortalProcess
 from memind_orchestrator.store.rows import EventRow
 from memind_projections.projection import Connection
 
 LEASE = timedelta(seconds=3)
 """How long standbys wait for a silent leader. It only times takeovers: the epoch prevents two writers."""
 
-_TAKE_OVER = """
+LEASE_IS_OVER = f"""(
+    {{lease}} not between clock_timestamp() and clock_timestamp() + interval '{2 * LEASE.seconds} s'
+)"""
+"""An SQL condition. A lease that ends too far ahead was given before the database's clock went back."""
+
+_TAKE_OVER = f"""
 update memind_orchestrator.head
 set epoch = epoch + 1, lease_until = clock_timestamp() + $2
-where epoch = $1 or lease_until < clock_timestamp()
+where epoch = $1 or {LEASE_IS_OVER.format(lease="lease_until")}
 returning epoch, position, hash
 """
 
@@ -35,9 +41,22 @@ with fence as (
     insert into memind_orchestrator.open_streams select unnest($8::text[]) where exists (select from fence)
 ), closed as (
     delete from memind_orchestrator.open_streams where stream = any($9) and exists (select from fence)
-)
+){portals}
 select exists (select from fence)
 """
+_PORTALS = """, portals as (
+    insert into memind_orchestrator.portal_processes
+    select * from unnest($10::memind_orchestrator.portal_processes[]) where exists (select from fence)
+    on conflict (key) do update
+    set (saved_at, portal_id, heard_at, shadow_wiring, validation_gate, handoff, first_omitted, last_omitted) = (
+        excluded.saved_at, excluded.portal_id, excluded.heard_at, excluded.shadow_wiring,
+        excluded.validation_gate, excluded.handoff, excluded.first_omitted, excluded.last_omitted
+    )
+), forgotten as (
+    delete from memind_orchestrator.portal_processes
+    where saved_at < $6::timestamptz - interval '31 days' and key not in (select key from unnest($10))
+)"""
+_APPEND_EVENTS, _APPEND_WITH_PORTALS = _APPEND.format(portals=""), _APPEND.format(portals=_PORTALS)
 
 _STEP_DOWN = "update memind_orchestrator.head set lease_until = '-infinity' where epoch = $1"
 
@@ -70,16 +89,31 @@ async def append(
     rows: Sequence[EventRow],
     opened: Sequence[str],
     closed: Sequence[str],
+    portals: Sequence[PortalProcess] = (),
 ) -> Head:
-    """Commit `rows`, update the set of open streams, and renew the lease. Returns the new head.
+    """Commit `rows`, update the open streams and the Portal processes, and renew the lease. Returns the new head.
 
     Raises `Fenced` if `head` is no longer the log's head, even when there are no rows.
     """
     end = Head(head.epoch, rows[-1].position, rows[-1].hash) if rows else head
     fence = head.epoch, head.hash, end.position, end.hash, LEASE
-    if not await db.fetchval(_APPEND, *fence, time, rows, opened, closed):
+    arguments = *fence, time, rows, opened, closed
+    if portals:
+        committed = await db.fetchval(
+            _APPEND_WITH_PORTALS, *arguments, [_row(each, time) for each in portals]
+        )
+    else:
+        committed = await db.fetchval(_APPEND_EVENTS, *arguments)
+    if not committed:
         raise Fenced
     return end
+
+
+def _row(process: PortalProcess, time: datetime) -> tuple[object, ...]:
+    wiring = process.wiring
+    assert wiring
+    flags = wiring.shadow_wiring_enabled, wiring.validation_gate_enabled, wiring.handoff_enabled
+    return process.key, time, wiring.portal_id, process.heard_at, *flags, *(process.omitted or (None, None))
 
 
 async def step_down(db: Connection, epoch: int) -> None:

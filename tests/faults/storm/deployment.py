@@ -65,17 +65,14 @@ class StormDeployment(Deployment):
 
     async def open(self):
         await self._start_collector()
-        http, postgres = free_ports(2)
-        self.database_url = f"postgresql://memind:secret@127.0.0.1:{postgres}/memind"
+        (http,) = free_ports(1)
         self.addresses = {"url": f"http://127.0.0.1:{http}", "nats_url": await self._start_brokers()}
-        await self.postgres(self.database_url)
-        self.database_proxy = await self.enter_async_context(Proxy(self.database_url).serving())
-        """Carries the engines' and the projectors' traffic to PostgreSQL."""
+        writers_url = await self._start_database()
 
         settings = TOKENS | self.settings | self.addresses
         settings |= {"http_port": http, "stream_replicas": self._brokers}
         for name, words in ({"-".join(words): words for words in SERVICES} | _STANDBYS).items():
-            database_url = self.database_url if name == "api" else self.database_proxy.url
+            database_url = self.database_url if name == "api" else writers_url
             await self._start_service(name, words, **settings, database_url=database_url)
         await self._start_workers()
         await self.ready(self.addresses["url"])
@@ -85,6 +82,14 @@ class StormDeployment(Deployment):
             await eventually(
                 lambda: all("worker_ready" in self.log(name) for name in WORKERS), RECOVERY_TIMEOUT
             )
+
+    async def _start_database(self):
+        """Returns the URL for the engines and the projectors, whose traffic goes through `database_proxy`."""
+        (port,) = free_ports(1)
+        self.database_url = f"postgresql://memind:secret@127.0.0.1:{port}/memind"
+        await self.postgres(self.database_url)
+        self.database_proxy = await self.enter_async_context(Proxy(self.database_url).serving())
+        return self.database_proxy.url
 
     async def _start_collector(self):
         async def collect(request):

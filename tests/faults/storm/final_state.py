@@ -25,6 +25,12 @@ _TABLES = "select schemaname || '.' || tablename from pg_tables where starts_wit
 _LEASE_TOKENS = """
 select private from memind_orchestrator.events where type = 'executor_job_leased' and erased_by is null
 """
+_OMITTED_SERIALS = """
+select generate_series((omitted ->> 0)::int, (omitted ->> 1)::int) from (
+    select convert_from(body, 'utf8')::json -> 'omitted' as omitted from memind_orchestrator.events
+    where type = 'portal_event_recorded'
+) as events
+"""
 _PRIVATE_COLUMNS = {("memind_orchestrator.events", "private"), ("memind_orchestrator.artifacts", "content")}
 
 
@@ -113,6 +119,7 @@ async def _read_database(deployment, history):
     db = await asyncpg.connect(deployment.database_url)
     try:
         history.log = [Row(*row) for row in await db.fetch(_LOG)]
+        history.omitted_serials = {serial for (serial,) in await db.fetch(_OMITTED_SERIALS)}
         history.secrets |= {json.loads(body)["value"]["text"] for (body,) in await db.fetch(_LEASE_TOKENS)}
         for (table,) in await db.fetch(_TABLES):
             history.public[table] = "\n".join(

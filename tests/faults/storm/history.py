@@ -95,6 +95,8 @@ class History:
     sites: dict[str, dict[str, str]] = field(default_factory=dict)
     """Each site's final tree."""
 
+    omitted_serials: set[int] = field(default_factory=set)
+    """The kit's unchanged wiring reports, which the log names but does not hold."""
     log: list[Row] = field(default_factory=list)
     limits: dict[str, int] = field(default_factory=dict)
     crashes: Counter[str] = field(default_factory=Counter)

@@ -25,7 +25,7 @@ def acknowledged_once(history):
 def no_gap_in_portals_events(history):
     """The id of an event from the kit is a boot id followed by a serial number."""
     serials = [int(found[1]) for row in history.log if (found := _KIT_EVENT_STREAM.fullmatch(row.stream))]
-    for expected, serial in enumerate(sorted(serials), 1):
+    for expected, serial in enumerate(sorted([*serials, *history.omitted_serials - set(serials)]), 1):
         if serial != expected:
             yield f"the kit's event {serial} is in the place of {expected}"
 
@@ -49,7 +49,9 @@ def within_admission_limits(history):
             active.pop(run_id, None)
         elif row.type == "workflow_run_admitted":
             active[run_id] = user = history.users[run_id]
-            admitted = [time for time in admitted if time > row.time - timedelta(minutes=1)] + [row.time]
+            admitted = [time for time in admitted if row.time - timedelta(minutes=1) < time <= row.time] + [
+                row.time
+            ]
             load = {
                 "max_active_jobs": len(active),
                 "max_active_jobs_per_subject": list(active.values()).count(user),

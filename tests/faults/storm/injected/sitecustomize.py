@@ -11,3 +11,7 @@ if "worker" in sys.orig_argv:
     import breakpoints
 
     breakpoints.install()
+if os.environ.get("STORM_CLOCK"):
+    import clock
+
+    clock.install()
