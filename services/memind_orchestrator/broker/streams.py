@@ -184,7 +184,7 @@ async def publish(
         await subscription.unsubscribe()
     for body in acks:
         # An empty reply is the broker's "no responders": no stream covers the subject.
-        ack: _Ack = decoder(_Ack).decode(body) if body else _Ack(error=_ApiError("no stream"))
+        ack: _Ack = decoder(_Ack).decode(body) if body else _Ack(error=_ApiError(description="no stream"))
         if ack.error:
             # A stream that is at one of its limits reports the same code, with "maximum … exceeded".
             if ack.error.err_code == _STORE_FAILED and not ack.error.description.startswith("maximum"):

@@ -28,13 +28,7 @@ from tests.support import eventually, failed_probes
 _URL = "postgresql://memind:secret@{}/memind"
 
 # The tmpfs exists only in this process's mount namespace, and goes away with it.
-_SMALL_DISK = [
-    "unshare",
-    "-rm",
-    "sh",
-    "-c",
-    'mount -t tmpfs -o size=64m disk "$0" && mkdir "$0/store" && exec sleep inf',
-]
+_MOUNT = 'mount -t tmpfs -o size=64m disk "$0" && mkdir "$0/store" && exec sleep inf'
 
 # Leases are timed by the database's clock. These functions hide the built-in ones.
 _SHIFTABLE_CLOCK = """
@@ -57,7 +51,7 @@ class ReplicatedDeployment(StormDeployment):
 
     async def _start_brokers(self):
         (mount_point := self.folder / "disk").mkdir()
-        holder = ChildProcess("disk", [*_SMALL_DISK, mount_point], os.environ)
+        holder = ChildProcess("disk", ["unshare", "-rm", "sh", "-c", _MOUNT, mount_point], os.environ)
         await holder.start()
         self.push_async_callback(holder.stop)
         self.store = Path(f"/proc/{holder._process.pid}/root{mount_point}/store")
