@@ -148,11 +148,9 @@ class Writer:
         self._last_append_at = started.clock
         if batch.heartbeats:
             await liveness.save_workers(db, batch.heartbeats)
-        streams, portals = (
-            (batch.opened_streams(), batch.closed_streams()),
-            self.engine.portals.take_unsaved(),
-        )
-        self._head = await writing.append(db, self._head, started.now, batch.rows, *streams, portals)
+        opened, closed = batch.opened_streams(), batch.closed_streams()
+        portals = self.engine.portals.take_unsaved()
+        self._head = await writing.append(db, self._head, started.now, batch.rows, opened, closed, portals)
 
     async def _build_replies(self, db: Connection, batch: Batch) -> list[tuple[QueuedCommand, bytes]]:
         """Encode the deferred replies whose streams fit in one page, and set the others aside."""
