@@ -93,6 +93,7 @@ async def test_streams_whose_files_are_gone_are_made_anew(stack, client, jetstre
             await jetstream.publish(INGEST_SUBJECT, json.dumps(padding).encode().ljust(500_000))
         return (now := await identities()) and not now & before
 
+    await set_routing_mode(stack, "shadow")
     before, padding = await identities(), event_json()
     for name in (PROJECTION_STREAM, INGEST_STREAM):
         shutil.rmtree(next(stack.data_dir.glob(f"nats/**/streams/{name}")))

@@ -156,16 +156,19 @@ async def test_unchanged_wiring_is_heard_but_not_logged_and_leaves_no_gap_across
     async def logged_again():
         return len(await events_sent_by(stack, name)) > 1
 
+    async def has_no_gaps(db, boot_id):
+        await caught_up(db)
+        return not await db.fetch(
+            "select from memind_orchestrator.readiness_gaps where boot_id = $1", boot_id
+        )
+
     async with kit_for(stack, portal_id=name, wiring_report_ms=100, handoff_enabled="yes"):
         await eventually(heard_often)
         [boot_id] = [event["bootId"] for event in await events_sent_by(stack, name)]
         async with database_of(stack) as db:
             await db.execute("update memind_orchestrator.head set epoch = epoch + 1")
             await eventually(logged_again)
-            await caught_up(db)
-            assert not await db.fetch(
-                "select from memind_orchestrator.readiness_gaps where boot_id = $1", boot_id
-            )
+            await eventually(lambda: has_no_gaps(db, boot_id))  # a report in the failed commit comes again
     assert (await events_sent_by(stack, name))[1]["omitted"][0] == 2
     assert (await events_sent_by(stack, name))[-1]["data"] == {
         "portalId": name,

@@ -31,7 +31,11 @@ select generate_series((omitted ->> 0)::int, (omitted ->> 1)::int) from (
     where type = 'portal_event_recorded'
 ) as events
 """
-_PRIVATE_COLUMNS = {("memind_orchestrator.events", "private"), ("memind_orchestrator.artifacts", "content")}
+_PRIVATE_COLUMNS = {
+    ("memind_orchestrator.events", "private"),
+    ("memind_orchestrator.artifacts", "content"),
+    ("memind_orchestrator.job_output", "content"),
+}
 
 
 async def follow(deployment, feed, history):

@@ -146,7 +146,9 @@ async def _keep_filling(file):
 async def _forbid_writes(process):
     """Set a file size limit of zero. Only a process of the same user is sure to be allowed to."""
     user = {"user": process.uids().real, "group": process.gids().real} if os.geteuid() == 0 else {}
-    await asyncio.to_thread(subprocess.run, ["prlimit", f"--pid={process.pid}", "--fsize=0"], **user)
+    await asyncio.to_thread(
+        subprocess.run, ["prlimit", f"--pid={process.pid}", "--fsize=0"], capture_output=True, **user
+    )
 
 
 async def set_the_clock_back(traffic, random):
