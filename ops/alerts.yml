@@ -70,3 +70,16 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: An agent was not confirmed stopped. Check it, then run `memind-orchestrator workers release`.
+
+      - alert: MemindCanaryWorse
+        expr: max by (executor) (memind_canary_verdict{verdict="worse"}) unless max by (executor) (memind_guard_tripped) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.executor }} fails more often than Native, and is still handed work. Run `memind-orchestrator canary`."
+
+      - alert: MemindGuardTripped
+        expr: max by (executor) (memind_guard_tripped) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "The guard has closed handoff to {{ $labels.executor }}. Run `memind-orchestrator canary`."

@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 from memind_domain.canary import baseline
 from memind_domain.canary.monitor import Monitor
+from memind_domain.canary.state import MARGIN, SUCCESS_FLOOR
 
 NATIVE_RUNS_PER_HANDOFF = 9
-SUCCESS_FLOOR = 0.8
-MARGIN = 0.05
 BAD_USER = "user:bad"
 
 

@@ -45,7 +45,7 @@ def _command_line(stack: Stack, verb: str, arguments: list[object]) -> Call:
 
     def run() -> None:
         done = subprocess.run(argv, env=clean_environment(data_dir=stack.data_dir), capture_output=True)
-        assert done.returncode == 0 or done.stdout.startswith(b"Not ready"), (
+        assert done.returncode == 0 or done.stdout.startswith((b"Not ready", b"inconclusive", b"worse")), (
             argv,
             done.stderr or done.stdout,
         )

@@ -8,6 +8,7 @@ import msgspec
 
 from memind_schemas import (
     audit,
+    canary,
     erasure,
     gates,
     metrics,
@@ -147,6 +148,7 @@ COMMANDS = {
     "gates.set": Case(USERS, lambda f, request: request, _gates_change),
     "restore.finish": Case(STORE, lambda f: restore.FinishRestore("a benchmark")),
     "routing.stop": Case(BACKLOG, lambda f, _: routing.StopExecution(), SurfaceFixture.backlog),
+    "guard.reopen": Case(STORE, lambda f: canary.ReopenGuard(new_id(), 0, "timing")),
     "token.issue": Case(STORE, lambda f: people.IssueToken(f"p{new_id()}", "auditor", "0" * 64)),
     "token.revoke": Case(STORE, lambda f, name: people.RevokeToken(name), SurfaceFixture.person),
     "plan.create": Case(PLAN, SurfaceFixture.plan),
@@ -204,6 +206,7 @@ READS = {
     reads.SHADOW_METRICS: Case(DAY, lambda f: metrics.GetShadowMetrics()),
     reads.DRY_RUN_METRICS: Case(DAY, lambda f: metrics.GetDryRunMetrics()),
     reads.CANARY_METRICS: Case(DAY, lambda f: metrics.GetCanaryMetrics()),
+    reads.CANARY_VERDICT: Case(DAY, lambda f: canary.GetCanaryVerdict()),
     reads.CANARY_READINESS: Case(DAY, lambda f: reads.CANARY_READINESS.query()),
     reads.REFUSED_EVENTS: _page(metrics.ListRefusedEvents),
     reads.AUDIT_HEAD: Case(STORE, lambda f: audit.GetHead(f.run.created_at)),
@@ -264,6 +267,8 @@ VERBS = {
     "shadow refused": _LISTED,
     "shadow acknowledge": Case(STORE, lambda f, head: [head], _head),
     "readiness": _bare(DAY),
+    "canary verdict": _bare(DAY),
+    "canary reopen": _bare(STORE, EXECUTORS[0], "--reason", "timing"),
     "plans create": Case(f"{PLAN}, in YAML", lambda f: [f.file(f.plan(), "yaml")]),
     "plans clone": Case(PLAN, lambda f: [f.plan_id, new_id()]),
     "plans list": _LISTED,

@@ -1,4 +1,4 @@
-"""The `shadow` read model: the evidence for each run that Portal reported, and the rollups over it."""
+"""The `shadow` read model: the evidence for each run that Portal reported, the rollups over it, and the canary's."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -8,15 +8,19 @@ from typing import NamedTuple
 
 from msgspec import msgpack
 
+from memind_domain.canary.outcomes import native_sample
+from memind_domain.canary.streams import VALIDATION_KIND
 from memind_domain.evidence import deltas, run_evidence
 from memind_domain.evidence.rollup import Rollup, RollupKey
 from memind_domain.evidence.run_evidence import RunEvidence
 from memind_domain.evidence.streams import HANDOFF_KIND
 from memind_domain.evidence.window import LONGEST_WINDOW, Window
 from memind_domain.log import chain
+from memind_projections.canary import CanaryTable, NativeChanges
 from memind_projections.projection import Connection, LoadHistories
 from memind_projections.pruning import PrunedProjection, prune_rows
 from memind_projections.rollups import RollupTable
+from memind_schemas.canary import ValidationFailed
 from memind_schemas.portal import HandoffConcluded, PortalEventRecorded, WiringReported
 from memind_schemas.stored import RecordedEvent
 
@@ -72,18 +76,23 @@ class Unanswered(NamedTuple):
 
 class ShadowProjection(PrunedProjection):
     name = "shadow"
-    version = 4
-    kinds = ("portal", "handoff")
-    tables = ("shadow_dossiers", "shadow_tallies")
+    version = 5
+    kinds = ("portal", "handoff", "validation", "guard", "routing")
+    tables = ("shadow_dossiers", "shadow_tallies", "shadow_canary")
     prefers_large_batches = True
 
     @cached_property
     def rollups(self) -> RollupTable:
         return RollupTable(f"{self.schema}.shadow_tallies")
 
+    @cached_property
+    def canary(self) -> CanaryTable:
+        return CanaryTable(f"{self.schema}.shadow_canary")
+
     async def create(self, db: Connection) -> None:
         await db.execute(_CREATE.format(schema=self.schema))
         await self.rollups.create(db)
+        await self.canary.create(db)
 
     async def _fold(
         self, db: Connection, events: Sequence[RecordedEvent], load_histories: LoadHistories
@@ -99,8 +108,10 @@ class ShadowProjection(PrunedProjection):
                         changes[delta.key].apply(delta, 1)
                     if event.is_fallback:
                         reports[recorded.stream.removeprefix(HANDOFF_KIND.prefix)].append(recorded)
-        if reports:
-            await self._merge(db, reports, changes)
+                case ValidationFailed():
+                    reports[recorded.stream.removeprefix(VALIDATION_KIND.prefix)].append(recorded)
+        native_changes = await self._merge(db, reports, changes) if reports else {}
+        await self.canary.apply(db, events, native_changes, load_histories)
         if changes:
             await self.rollups.add(db, changes)
 
@@ -113,26 +124,32 @@ class ShadowProjection(PrunedProjection):
         db: Connection,
         reports: Mapping[str, Sequence[RecordedEvent]],
         changes: defaultdict[RollupKey, Rollup],
-    ) -> None:
+    ) -> NativeChanges:
         """Merge new reports into each run's evidence, subtracting its old deltas and adding its new ones."""
         stored = {
             run_id: _unpack(packed)
             for run_id, packed in await db.fetch(_FIND.format(schema=self.schema), list(reports))
         }
-        rows = []
+        rows, native_changes = [], {}
         for run_id, run_reports in reports.items():
             before = after = stored.get(run_id, _NO_EVIDENCE)
+            sample = native_sample(before)
             for recorded in run_reports:
                 match event := recorded.event:
                     case PortalEventRecorded():
                         after = run_evidence.evolve(after, event, recorded.position)
                     case HandoffConcluded():
                         after = run_evidence.with_fallback(after, event, recorded.time)
+                    case ValidationFailed():
+                        after = run_evidence.with_failed_validation(after)
+                if (revised := native_sample(after)) != sample:
+                    native_changes[recorded.position], sample = (sample, revised), revised
             for sign, state in (-1, before), (1, after):
                 for delta in deltas.for_run(state):
                     changes[delta.key].apply(delta, sign)
             rows.append((run_id, _pack(after), _hour(recorded.time), *_owed_columns(after)))
         await db.execute(_SAVE.format(schema=self.schema), *zip(*rows, strict=True))
+        return native_changes
 
     async def unanswered(
         self, db: Connection, window: Window, grace: timedelta, acknowledged: int

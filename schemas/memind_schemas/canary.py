@@ -95,7 +95,7 @@ class Guard(Record):
 class ExecutorVerdict(Comparison, kw_only=True):
     executor: str
     enabled: bool
-    """Whether the engine's `EXECUTORS` lists it."""
+    """Whether the gate settings allow it."""
     guard: Guard
     task_types: tuple[TaskTypeVerdict, ...]
 
@@ -104,7 +104,7 @@ class CanaryVerdict(Record):
     """Whether handoffs succeed as often as Native's runs."""
 
     verdict: Verdict
-    """`worse` if any executor is. `no_worse` if some enabled executor has evidence, and all that have are."""
+    """That of the worst executor. One that is not enabled counts only if it is `worse`."""
     explanation: str
     margin: float
     """`no_worse` means that the success rate is shown to be less than this far below Native's."""
@@ -143,3 +143,21 @@ class GuardReopened(Event):
 
 
 GuardEvent = GuardTripped | GuardReopened
+
+
+class ValidationFailed(Event):
+    """A run that had ended failed its validation for the first time. This is kept when the run is deleted."""
+
+    TYPE = "canary_validation_failed"
+
+
+class CanaryCheckpointed(Event):
+    """The verdict's evidence up to the position `through`, so that a rebuild needs no event that retention erases."""
+
+    TYPE = "canary_checkpointed"
+
+    through: int
+    rows: dict[str, str]
+
+
+CanaryEvent = GuardEvent | ValidationFailed | CanaryCheckpointed

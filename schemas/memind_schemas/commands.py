@@ -3,7 +3,19 @@
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, cast
 
-from memind_schemas import erasure, gates, output, people, portal, restore, routing, runs, validation, workers
+from memind_schemas import (
+    canary,
+    erasure,
+    gates,
+    output,
+    people,
+    portal,
+    restore,
+    routing,
+    runs,
+    validation,
+    workers,
+)
 from memind_schemas.base import Record, Request
 from memind_schemas.execution import ArtifactRef
 from memind_schemas.jobs import JobSnapshot
@@ -142,6 +154,9 @@ STOP_EXECUTION = Command(
     "POST /v1/routing/stop",
     urgent=True,
 )
+REOPEN_GUARD = Command(
+    "guard.reopen", canary.ReopenGuard, canary.Guard, "admin", "POST /v1/guards/{executor}/reopen"
+)
 
 SET_GATES = Command("gates.set", gates.SetGates, gates.GatesSnapshot, "admin", "POST /v1/gates", urgent=True)
 RESOLVE_DOUBT = Command(
@@ -273,6 +288,7 @@ _ALL: tuple[Command[Any, Any], ...] = (
     SET_GATES,
     RESOLVE_DOUBT,
     FINISH_RESTORE,
+    REOPEN_GUARD,
     ISSUE_TOKEN,
     REVOKE_TOKEN,
     CREATE_PLAN,

@@ -5,6 +5,7 @@ from typing import Any, Generic, TypeVar
 
 from memind_schemas import reads
 from memind_schemas.base import Record
+from memind_schemas.canary import CanaryVerdict
 from memind_schemas.jobs import JobSnapshot
 from memind_schemas.metrics import ShadowMetrics
 from memind_schemas.plan.replies import PlanSummary
@@ -52,5 +53,6 @@ PLANS = Feed("plans", PlanSummary, reads.PLAN_SUMMARY, reads.LIST_PLANS, "plan_i
 ROUTING = Feed("routing", RoutingSnapshot, reads.GET_ROUTING)
 SHADOW = Feed("shadow", ShadowMetrics, reads.SHADOW_METRICS)
 READINESS = Feed("readiness", Readiness, reads.CANARY_READINESS)
+CANARY = Feed("canary", CanaryVerdict, reads.CANARY_VERDICT)
 
-FEEDS: tuple[Feed[Any], ...] = (RUNS, JOBS, PLANS, ROUTING, SHADOW, READINESS)
+FEEDS: tuple[Feed[Any], ...] = (RUNS, JOBS, PLANS, ROUTING, SHADOW, READINESS, CANARY)

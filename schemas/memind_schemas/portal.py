@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Literal
 
-from msgspec import Meta
+from msgspec import UNSET, Meta, UnsetType
 
 from memind_schemas.base import Event, Record, Request
 from memind_schemas.fields import MAX_SAFE_INTEGER, Count, Id, Label, Timestamp
@@ -124,6 +124,8 @@ class PortalEventRecorded(Event, omit_defaults=True):
     event: PortalEvent
     omitted: tuple[int, int] | None = None
     """The first and last serial of this process's unchanged wiring reports, which arrived but are not in the log."""
+    for_verdict: bool | UnsetType = UNSET
+    """Set on a Native outcome. Those that earlier releases recorded lack it, and are not in the canary's verdict."""
 
 
 class PortalEventRefused(Event):
@@ -146,6 +148,16 @@ class EvidenceAcknowledged(Event):
     through: int
 
 
+class HandoffOrigin(Record):
+    """When a handoff started, and for whom."""
+
+    position: int
+    """The log position of the run's first event."""
+    workspace: str
+    user_tag: str
+    """A keyed hash of the tenant and the user."""
+
+
 class HandoffConcluded(Event):
     """How an active run ended. It is stored outside the run's stream, so that deleting the run keeps the evidence."""
 
@@ -163,6 +175,12 @@ class HandoffConcluded(Event):
     native_may_run: bool = False
     """As on the run's snapshot. Events from before this field lack it, so treat `declined` as true."""
     usage: Usage | None = None
+    origin: HandoffOrigin | None = None
+    """Null for a declined run, and in events from before this field. Neither is in the canary's verdict."""
+    validation_failed: bool = False
+    """It failed a validation before it ended."""
+    met_conflict: bool = False
+    """Some of its changes were not applied, because someone else had changed the same files."""
 
     @property
     def is_fallback(self) -> bool:

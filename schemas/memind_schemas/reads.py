@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from memind_schemas import audit, gates, metrics, pages, people, restore
+from memind_schemas import audit, canary, gates, metrics, pages, people, restore
 from memind_schemas.commands import ReplyT
 from memind_schemas.jobs import JobSnapshot
 from memind_schemas.plan.execution import ExecutionSnapshot
@@ -51,6 +51,7 @@ DRY_RUN_METRICS = Read(
 CANARY_METRICS = Read(
     "/v1/canary-metrics", metrics.GetCanaryMetrics, metrics.CanaryMetrics, "reader", "shadow"
 )
+CANARY_VERDICT = Read("/v1/canary-verdict", canary.GetCanaryVerdict, canary.CanaryVerdict, "reader", "shadow")
 REFUSED_EVENTS = Read(
     "/v1/portal-events/refused", metrics.ListRefusedEvents, metrics.RefusedPage, "reader", "readiness"
 )
@@ -90,6 +91,7 @@ READS: tuple[Read[Any, Any], ...] = (
     SHADOW_METRICS,
     DRY_RUN_METRICS,
     CANARY_METRICS,
+    CANARY_VERDICT,
     REFUSED_EVENTS,
     CANARY_READINESS,
     AUDIT_HEAD,

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar, get_args, get_type_hints
 from msgspec.structs import replace
 
 from memind_schemas.base import Event, Record
-from memind_schemas.canary import GuardEvent
+from memind_schemas.canary import CanaryEvent
 from memind_schemas.codec import decoder
 from memind_schemas.erasure import Erased
 from memind_schemas.jobs import JobEvent
@@ -31,7 +31,7 @@ StoredEvent = (
     | HoldEvent
     | RoutingEvent
     | EvidenceEvent
-    | GuardEvent
+    | CanaryEvent
     | PersonEvent
     | PlanEvent
     | CatalogueUpdated

@@ -15,7 +15,7 @@ from memind_projections.readiness import ReadinessProjection
 from memind_projections.shadow import ShadowProjection
 from memind_schemas import commands
 from memind_schemas.codec import encode
-from memind_schemas.portal import HandoffConcluded, PortalEvent, PortalEventRefused
+from memind_schemas.portal import HandoffConcluded, HandoffOrigin, PortalEvent, PortalEventRefused
 from memind_schemas.stored import RecordedEvent
 from memind_schemas.workers import CompleteJob
 from ops.harness import caught_up
@@ -25,6 +25,9 @@ from tests.support import active, claim_and_start, database_of, eventually, paus
 SETTINGS = {"retention_days": 5 / 86_400, "worker_timeout_ms": 600_000}
 LONG_AGO = timedelta(days=40)
 ERASED = "select count(*) from memind_orchestrator.events where erased_by is not null and stream = any($1)"
+KEPT_CHECKPOINTS = (
+    "select count(*) from memind_orchestrator.events where type = 'canary_checkpointed' and erased_by is null"
+)
 
 
 @pytest.fixture
@@ -80,7 +83,7 @@ async def test_old_evidence_is_pruned_and_a_resend_is_still_recognised_as_a_repe
 
     async def all_have_grown():
         grown = {table for table, size in (await sizes(db)).items() if size > before[1][table]}
-        return grown == before[1].keys() - {"readiness_acknowledged"}
+        return grown == before[1].keys() - {"readiness_acknowledged", "shadow_canary"}
 
     with paused(stack.processes()["engine"]):
         await append_long_ago(stack, streams, time)
@@ -136,3 +139,28 @@ async def test_handoffs_reach_the_canary_figures_and_stay_when_their_runs_are_de
     assert await figures(client) == before
     assert stack.cli("projections", "rebuild", "shadow").returncode == 0
     assert await figures(client) == before
+
+
+async def test_the_verdict_is_the_same_after_its_evidence_is_erased_and_it_is_rebuilt(stack, client, db):
+    async def verdict():
+        return msgspec.structs.replace(await client.canary_verdict("old"), position=0, revision=0)
+
+    for batch in "first", "second":
+        time = process.now() - LONG_AGO
+        streams = recorded_at(
+            time, [report(f"{batch}-{n}") for n in range(30) for report in (decision, native)]
+        )
+        for number in range(30):
+            origin = HandoffOrigin(number + 1, f"w{number}", f"u{number}")
+            ended = HandoffConcluded(1, "page_data", "succeeded", None, (), 5, "old", origin=origin)
+            streams[evidence.handoff_stream(f"{batch}-handoff-{number}")] = ended
+        with paused(stack.processes()["engine"]):
+            await append_long_ago(stack, streams, time)
+        await eventually(lambda streams=streams: are_erased(db, streams))
+    await deliver(stack, [decision("recent"), native("recent", "failed")])
+    before = await verdict()
+    assert before.executors[0].counted_runs == 60
+
+    assert stack.cli("projections", "rebuild", "shadow").returncode == 0
+    assert await verdict() == before
+    assert await db.fetchval(KEPT_CHECKPOINTS) == 1

@@ -3,6 +3,8 @@
 import pytest
 
 from memind_domain import job, person, routing, run
+from memind_domain.canary import guard
+from memind_domain.canary import streams as canary
 from memind_domain.evidence import streams as evidence
 from memind_domain.log.fold import STREAM_KINDS
 from memind_domain.plan import catalogue
@@ -26,6 +28,9 @@ STORED_NAMES = {
     "portal/e1": evidence.stream_of("e1"),
     "refusal/k": evidence.refusal_stream("k"),
     "handoff/r1": evidence.handoff_stream("r1"),
+    "guard/current": guard.STREAM,
+    "validation/r1": canary.VALIDATION_KIND.stream_of("r1"),
+    "checkpoint/0000000000000000042": canary.checkpoint_stream(42),
     "acknowledgement/current": evidence.ACKNOWLEDGEMENTS,
 }
 

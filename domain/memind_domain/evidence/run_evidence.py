@@ -131,6 +131,9 @@ class RunEvidence(_Packed):
     decision: DecisionEvidence | None = None
     native: NativeEvidence | None = None
     fallback: FallbackEvidence | None = None
+    for_verdict: bool = False
+    """Its first Native outcome was recorded by a release that has the canary's verdict."""
+    validation_failed: bool = False
 
     @property
     def unanswered(self) -> DecisionEvidence | None:
@@ -152,7 +155,9 @@ def evolve(run: RunEvidence, recorded: PortalEventRecorded, position: int) -> Ru
             return replace(run, decision=run.decision.merged(decision) if run.decision else decision)
         case NativeRunFinished():
             native = NativeEvidence(ReportSummary(time, time), NATIVE_STATUSES.index(event.data.status))
-            return replace(run, native=run.native.merged(native) if run.native else native)
+            if run.native:
+                return replace(run, native=run.native.merged(native))
+            return replace(run, native=native, for_verdict=recorded.for_verdict is True)
     return run
 
 
@@ -160,6 +165,10 @@ def with_fallback(run: RunEvidence, event: HandoffConcluded, time: datetime) -> 
     return replace(
         run, fallback=FallbackEvidence(chain.epoch_ms(time), event.routing_version, event.task_type)
     )
+
+
+def with_failed_validation(run: RunEvidence) -> RunEvidence:
+    return replace(run, validation_failed=True)
 
 
 def _sample(data: ShadowOutcome, rank: int, time: int) -> SampleEvidence:

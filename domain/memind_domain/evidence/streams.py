@@ -2,6 +2,7 @@
 
 from datetime import datetime, timedelta
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from memind_domain.log import chain
@@ -9,6 +10,7 @@ from memind_domain.log.stream import StreamKind, keep_latest
 from memind_schemas.portal import (
     EvidenceAcknowledged,
     HandoffConcluded,
+    NativeRunFinished,
     PortalEvent,
     PortalEventRecorded,
     PortalEventRefused,
@@ -32,4 +34,7 @@ def record(event: PortalEvent, now: datetime) -> PortalEventRecorded:
     """Normalise the timestamp, so that a resent event is equal whichever time format it uses."""
     ms = event.timestamp if isinstance(event.timestamp, int) else chain.epoch_ms(event.timestamp)
     timestamp = chain.EPOCH + timedelta(milliseconds=min(max(ms, 0), _LATEST_MS))
-    return PortalEventRecorded(min(timestamp, now), replace(event, timestamp=timestamp))
+    for_verdict = isinstance(event, NativeRunFinished) or UNSET
+    return PortalEventRecorded(
+        min(timestamp, now), replace(event, timestamp=timestamp), for_verdict=for_verdict
+    )

@@ -6,7 +6,7 @@ Each module lists its commands in a `HANDLERS` table. The slow plan commands are
 
 from typing import Any
 
-from memind_domain.handlers import erasure, jobs, people, plans, portal, restore, routing, runs
+from memind_domain.handlers import canary, erasure, jobs, people, plans, portal, restore, routing, runs
 from memind_domain.handlers.handler import Handler
 
 HANDLERS: dict[type, Handler[Any]] = {
@@ -17,5 +17,6 @@ HANDLERS: dict[type, Handler[Any]] = {
     **restore.HANDLERS,
     **plans.HANDLERS,
     **portal.HANDLERS,
+    **canary.HANDLERS,
     **people.HANDLERS,
 }

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from memind_domain import routing
+from memind_domain.canary import guard
 from memind_domain.evidence.wiring import PortalProcesses
 from memind_domain.job import Job
 from memind_domain.log.stream import Stream
@@ -18,7 +19,7 @@ from memind_domain.scheduling.scheduler import Scheduler
 from memind_schemas.runs import RunAdmitted
 from memind_schemas.workers import Worker
 
-_ALWAYS_OPEN = frozenset({routing.STREAM, catalogue.STREAM})
+_ALWAYS_OPEN = frozenset({routing.STREAM, catalogue.STREAM, guard.STREAM})
 
 
 class EngineState:
@@ -31,6 +32,8 @@ class EngineState:
     def __init__(self, position: int, new_token: Callable[[], str]) -> None:
         self.position = position
         self.new_token = new_token
+        self.user_tag_key = b""
+        """The secret behind users' tags in the canary's evidence. The leader sets it before it takes commands."""
         self.open: dict[str, Stream[Any]] = {}
         self.loaded: dict[str, Stream[Any] | None] = {}
         """The streams loaded for this batch. None means that the stream is known not to exist."""
@@ -81,7 +84,7 @@ class EngineState:
                 self.scheduler.queue.lock(state.workspace, name)
             case Hold():
                 self.scheduler.queue.unlock(state.workspace, name)
-            case routing.Routing() | catalogue.Catalogue():
+            case routing.Routing() | catalogue.Catalogue() | guard.Guards():
                 self.recheck_jobs()
 
     def recheck_jobs(self) -> None:

@@ -41,5 +41,7 @@ def apply_gates(stream: Stream[Job], uow: UnitOfWork) -> Stream[Job]:
         plan_runs.apply_gates(stream.state.run_id, uow)
         return uow.get(job.stream_of(stream.key))
     gate_input = uow.get(run.stream_of(stream.state.run_id)).state.gate_input
-    closed = gates.gate_names(list(gates.closed_by_config(uow.routing, gate_input)))
+    closed = gates.gate_names(
+        [*gates.closed_by_config(uow.routing, gate_input), *gates.closed_by_guard(uow.guards, gate_input)]
+    )
     return transition_job(stream, job.close_gates(stream.state, closed), uow)

@@ -1,10 +1,14 @@
 """Ends runs, and keeps them from going back to Native while they are in doubt or their workspace is half applied."""
 
-from memind_domain import run
+from msgspec.structs import replace
+
+from memind_domain import job, run
+from memind_domain.canary.outcomes import user_tag
 from memind_domain.evidence import streams as evidence
 from memind_domain.handlers.unit_of_work import UnitOfWork
 from memind_domain.log.stream import Stream
 from memind_domain.run import Run, doubt
+from memind_schemas.portal import HandoffConcluded, HandoffOrigin
 from memind_schemas.runs import FallbackDeferred, RunFinalized
 
 
@@ -32,5 +36,21 @@ def _finalize(run_id: str, ending: RunFinalized, uow: UnitOfWork) -> Stream[Run]
     if not stream.state.plan and ending.reason != doubt.RESTORED:
         duration = uow.now - stream.created_at
         concluded = run.conclude_handoff(stream.state, ending, duration, uow.routing.version)
-        uow.create(evidence.handoff_stream(run_id), concluded)
+        uow.create(evidence.handoff_stream(run_id), _for_the_verdict(concluded, stream, uow))
     return stream
+
+
+def _for_the_verdict(concluded: HandoffConcluded, stream: Stream[Run], uow: UnitOfWork) -> HandoffConcluded:
+    """Add the origin of a run that had a job, and whether its changes met a conflict."""
+    if concluded.status == "declined" or stream.state.job_id is None:
+        return concluded
+    source = stream.state.gate_input
+    tag = user_tag(uow.engine.user_tag_key, source.tenant_id, source.user_id)
+    commit = (
+        concluded.reason == "apply_incomplete" and uow.get(job.stream_of(stream.state.job_id)).state.commit
+    )
+    return replace(
+        concluded,
+        origin=HandoffOrigin(stream.first_position, source.workspace, tag),
+        met_conflict=bool(commit and commit.conflict_count),
+    )

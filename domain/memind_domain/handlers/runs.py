@@ -6,6 +6,7 @@ from typing import Any
 from msgspec.structs import asdict
 
 from memind_domain import job, routing, run
+from memind_domain.canary.streams import VALIDATION_KIND
 from memind_domain.handlers import plan_runs, restore
 from memind_domain.handlers.handler import DeferredReply, Handler, Handlers, LongPoll
 from memind_domain.handlers.job_transitions import transition_job
@@ -18,6 +19,7 @@ from memind_domain.plan.execution import state as execution
 from memind_domain.routing import gates
 from memind_domain.run import Run, doubt, result
 from memind_schemas import runs
+from memind_schemas.canary import ValidationFailed
 from memind_schemas.errors import Failure, Refusal
 from memind_schemas.execution import Execution
 from memind_schemas.plan.execution import ExecutionSnapshot
@@ -90,8 +92,12 @@ def _check_inputs(terms: Execution, uow: UnitOfWork) -> None:
 
 
 def observe_validation(request: ObserveValidation, uow: UnitOfWork) -> RunSnapshot:
-    events = run.observe_validation(_existing_run(request.run_id, uow).state, request)
-    return run.snapshot(uow.record(run.stream_of(request.run_id), *events))
+    before = _existing_run(request.run_id, uow).state
+    stream = uow.record(run.stream_of(request.run_id), *run.observe_validation(before, request))
+    is_first_failure = stream.state.has_failed_validation and not before.has_failed_validation
+    if is_first_failure and not (before.is_open or before.plan):  # an open run's ending will tell of it
+        uow.create(VALIDATION_KIND.stream_of(request.run_id), ValidationFailed())
+    return run.snapshot(stream)
 
 
 def resume(request: runs.ResumeRun, uow: UnitOfWork) -> RunSnapshot:

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from memind_domain import routing
+from memind_domain.canary import guard
 from memind_domain.evidence.wiring import PortalProcess
 from memind_domain.handlers.engine_state import EngineState
 from memind_domain.log.fold import fold
@@ -74,6 +75,10 @@ class UnitOfWork:
     def catalogue(self) -> catalogue.Catalogue:
         return catalogue.state_of(self.find_any(catalogue.STREAM))
 
+    @property
+    def guards(self) -> guard.Guards:
+        return guard.state_of(self.find_any(guard.STREAM))
+
     def closed_gates(
         self, gate_input: gates.GateInput, executors: Iterable[str], closed_by_request: gates.ClosedGates
     ) -> list[gates.ClosedGate]:
@@ -82,6 +87,7 @@ class UnitOfWork:
         load = self.engine.admissions.load(gate_input, self.now)
         return [
             *gates.closed_by_config(state, gate_input),
+            *gates.closed_by_guard(self.guards, gate_input),
             *closed_by_request,
             *gates.closed_by_workers(self.engine.workers, executors, gate_input.workspace, self.now),
             *gates.closed_by_capacity(state, gate_input, load),

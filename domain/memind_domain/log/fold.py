@@ -5,6 +5,7 @@ from typing import Any
 
 from memind_domain import job, person, routing, run
 from memind_domain.canary import guard
+from memind_domain.canary import streams as canary
 from memind_domain.evidence import streams as evidence
 from memind_domain.log.stream import Stream, StreamKind, keep_latest
 from memind_domain.plan import catalogue
@@ -23,6 +24,8 @@ STREAM_KINDS: tuple[StreamKind[Any, Any], ...] = (
     hold.KIND,
     routing.KIND,
     guard.KIND,
+    canary.VALIDATION_KIND,
+    canary.CHECKPOINT_KIND,
     person.KIND,
     plan.KIND,
     catalogue.KIND,

@@ -10,6 +10,7 @@ from functools import cache
 from itertools import chain, count
 from typing import NamedTuple, get_args
 
+from memind_domain.canary.guard import NO_GUARDS, Guards
 from memind_domain.routing import gates
 from memind_domain.routing.decide import bucket, select
 from memind_domain.routing.fleet import WorkerRegistry, is_healthy
@@ -44,6 +45,7 @@ def gate_statuses(
     active_runs: int,
     admitted_in_last_minute: int,
     now: datetime,
+    guards: Guards = NO_GUARDS,
 ) -> list[GateStatus]:
     """The state of every gate, in the order of `Gate`.
 
@@ -62,6 +64,7 @@ def gate_statuses(
         run, executor = candidate
         return [
             *gates.closed_by_config(routing, run),
+            *gates.closed_by_guard(guards, run),
             *gates.closed_by_workers(registry, [executor], run.workspace, now),
             *gates.closed_by_capacity(routing, run, load),
         ]
@@ -69,6 +72,8 @@ def gate_statuses(
     best = min(_candidates(routing, offers), key=lambda candidate: len(closed_for(candidate)))
     closed = closed_for(best)
     details = _PER_RUN | _open_details(routing, best.run, offers, active_runs)
+    if guards.tripped:
+        details["adapter"] += f"; the guard has closed {', '.join(guards.tripped)}"
 
     def status(gate: Gate) -> GateStatus:
         if causes := [each for each in closed if each.gate == gate]:
@@ -120,14 +125,16 @@ def _runs_steps(executor: str) -> bool:
 
 
 def _candidates(routing: Routing, offers: dict[str, str]) -> Iterator[_Candidate]:
-    """The code run with the best chance and, if plans are in use, the plan run with the best chance."""
+    """Each executor's code run with the best chance and, if plans are in use, the plan run with the best chance."""
     settings = routing.gates
     tenant, workspace = _first(settings.allowed_tenants), _first(settings.allowed_workspaces)
     workflow, user = _best_workflow_and_user(routing)
 
     offered = [name for name in offers if gates.allows(settings.executors, name)]
-    executor = _first(offered or [name for name in settings.executors if name != PLAN_EXECUTOR])
-    yield _Candidate(GateInput(workflow, executor, tenant, user, offers.get(executor, workspace)), executor)
+    for executor in offered or [_first([name for name in settings.executors if name != PLAN_EXECUTOR])]:
+        yield _Candidate(
+            GateInput(workflow, executor, tenant, user, offers.get(executor, workspace)), executor
+        )
 
     step_executors = list(filter(_runs_steps, offers))
     if PLAN_EXECUTOR in settings.executors or (step_executors and _ANY in settings.executors):

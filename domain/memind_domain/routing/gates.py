@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime, timedelta
 from typing import NamedTuple, get_args
 
+from memind_domain.canary.guard import Guards
 from memind_domain.routing.decide import select
 from memind_domain.routing.fleet import WorkerRegistry
 from memind_domain.routing.state import Routing
@@ -120,6 +121,16 @@ def closed_by_config(routing: Routing, run: GateInput) -> ClosedGates:
         yield _not_listed("admission", "the user is not allowed", "user")
     if not match(settings.allowed_workspaces, run.workspace):
         yield _not_listed("admission", f'workspace "{run.workspace}" is not allowed', "workspace")
+
+
+def closed_by_guard(guards: Guards, run: GateInput) -> ClosedGates:
+    """Check the executor's guard, which must also stay open until the job starts. It never stops a plan run."""
+    if run.workflow != PLAN_RUN and guards.is_tripped(run.executor):
+        yield ClosedGate(
+            "adapter",
+            f'the guard closed executor "{run.executor}", which did worse than Native; '
+            f"an admin can run `canary reopen {run.executor}`",
+        )
 
 
 def closed_by_request(execution: Execution) -> ClosedGates:

@@ -174,6 +174,7 @@ def conclude_handoff(
         proposal=bool(ended.request and ended.request.proposal),
         native_may_run=ended.native_may_run,
         usage=ending.usage or None,
+        validation_failed=ended.has_failed_validation,
     )
 
 

@@ -71,6 +71,10 @@ class Run(Record):
         return self.plan is not None and self.gating is not None and not self.gating.explanations
 
     @property
+    def has_failed_validation(self) -> bool:
+        return any(validation.verdict == "failed" for validation in self.validations)
+
+    @property
     def is_open(self) -> bool:
         return self.status not in TERMINAL_RUN_STATUSES
 

@@ -14,6 +14,8 @@ from memind_orchestrator import probes
 from memind_orchestrator.api.queries import status
 from memind_orchestrator.api.queries.context import QueryContext
 from memind_orchestrator.broker import internal
+from memind_orchestrator.reports import canary
+from memind_schemas.canary import CanaryVerdict
 from memind_schemas.errors import Refusal
 from memind_schemas.health import Health
 from memind_schemas.status import GetStatus, Status
@@ -40,26 +42,32 @@ class MetricsRoute:
 
     async def _collect(self) -> bytes:
         """A service that does not answer contributes no metrics, and its `probe_up` is 0."""
-        context, current, engine = self._context, None, b""
+        context, current, verdict, engine = self._context, None, None, b""
         health = await probes.health(context.database, context.broker)
         with suppress(Refusal, TimeoutError):
             async with asyncio.timeout(2):
                 current = await status.get_status(GetStatus(), context)
+        with suppress(Refusal, TimeoutError):
+            async with asyncio.timeout(1):
+                verdict = await canary.verdict(context.database)
         with suppress(Refusal):
             engine = await context.broker.send_request(internal.METRICS_SUBJECT, b"", 1)
-        return generate_latest(_StatusCollector(health, current)) + engine
+        return generate_latest(_StatusCollector(health, current, verdict)) + engine
 
 
 class _StatusCollector:
-    """A Prometheus collector that turns the health probes and the status into gauges."""
+    """A Prometheus collector that turns the health probes, the status and the canary's verdict into gauges."""
 
-    def __init__(self, health: Health, current: Status | None) -> None:
+    def __init__(self, health: Health, current: Status | None, verdict: CanaryVerdict | None) -> None:
         self._health = health
         self._status = current
+        self._verdict = verdict
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         probes_up = {probe.name: probe.ok for probe in self._health.probes}
         yield _gauge("probe_up", "Whether a part answers and is current.", "probe", probes_up)
+        if self._verdict:
+            yield from _canary_gauges(self._verdict)
         if (current := self._status) is None:
             return
         healthy = current.fleet.healthy_count
@@ -80,6 +88,17 @@ class _StatusCollector:
         yield GaugeMetricFamily(
             "memind_log_position", "The position of the log's last event.", current.position
         )
+
+
+def _canary_gauges(verdict: CanaryVerdict) -> Iterator[GaugeMetricFamily]:
+    verdicts = GaugeMetricFamily(
+        "memind_canary_verdict", "Each executor's verdict.", labels=["executor", "verdict"]
+    )
+    for each in verdict.executors:
+        verdicts.add_metric([each.executor, each.verdict], 1)
+    yield verdicts
+    tripped = {each.executor: each.guard.tripped_at is not None for each in verdict.executors}
+    yield _gauge("guard_tripped", "Whether the guard has closed handoff to an executor.", "executor", tripped)
 
 
 def _gauge(name: str, meaning: str, label: str, values: Mapping[Any, float]) -> GaugeMetricFamily:

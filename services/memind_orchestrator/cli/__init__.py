@@ -18,6 +18,7 @@ VERBS = {
         "servers.broker_config:broker_config",
         "Print the configuration for your own NATS server.",
     ),
+    "canary": ("canary:canary", "Judge handoffs against Native, and reopen the guard."),
     "catalogue": ("catalogue:catalogue", "Manage the tools and templates that plans may use."),
     "doctor": ("doctor:doctor", "Find what is wrong with a deployment, and say how to fix it."),
     "doubts": ("doubts:doubts", "List and resolve the runs in doubt after a restore."),

@@ -35,3 +35,16 @@ def paging_options(verb: Verb) -> Verb:
         "--after", type=click.IntRange(0), help="The cursor that the previous page ended with."
     )
     return limit(after(verb))
+
+
+class DefaultGroup(click.Group):
+    """A group that runs its `default` command when none is named."""
+
+    def __init__(self, default: str, **options: Any) -> None:
+        super().__init__(**options)
+        self._default = default
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if not args or (args[0].startswith("-") and args[0] not in ctx.help_option_names):
+            args = [self._default, *args]
+        return super().parse_args(ctx, args)

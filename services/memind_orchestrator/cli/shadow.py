@@ -8,7 +8,7 @@ from msgspec import structs
 
 from memind_orchestrator.cli import output
 from memind_orchestrator.cli.client import with_client
-from memind_orchestrator.cli.options import Verb, json_option, paging_options
+from memind_orchestrator.cli.options import DefaultGroup, Verb, json_option, paging_options
 from memind_orchestrator.client import Client
 from memind_schemas.metrics import CanaryEngineStats, CanaryUsage, CanaryVersionStats, Outcomes, WindowMetrics
 
@@ -43,14 +43,7 @@ def _window_options(verb: Verb) -> Verb:
     return window(click.option("--task-type", help="Only this type of task.")(json_option(verb)))
 
 
-class _MetricsByDefault(click.Group):
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        if not args or (args[0].startswith("-") and args[0] not in ctx.help_option_names):
-            args = ["metrics", *args]
-        return super().parse_args(ctx, args)
-
-
-@click.group(cls=_MetricsByDefault)
+@click.group(cls=DefaultGroup, default="metrics")
 def shadow() -> None:
     """Show the evidence from Portal. Without a command, this runs `shadow metrics`."""
 

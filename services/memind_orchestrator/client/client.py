@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from memind_orchestrator.client.audit import AuditCalls
+from memind_orchestrator.client.canary import CanaryCalls
 from memind_orchestrator.client.output import OutputCalls
 from memind_orchestrator.client.plans import PlanCalls
 from memind_orchestrator.client.routing import RoutingCalls
@@ -20,7 +21,9 @@ from memind_schemas.feeds import Feed, StateT, Update
 _VALID_KEY = re.compile(r"[^\ud800-\udfff]+")
 
 
-class Client(RunCalls, WorkerCalls, OutputCalls, RoutingCalls, ShadowCalls, PlanCalls, AuditCalls):
+class Client(
+    RunCalls, WorkerCalls, OutputCalls, RoutingCalls, ShadowCalls, CanaryCalls, PlanCalls, AuditCalls
+):
     """The orchestrator's client, with a method for each command and read. A failure raises `Refusal`."""
 
     def subscribe(

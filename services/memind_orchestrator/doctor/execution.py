@@ -60,7 +60,9 @@ def _check_gates(status: Status) -> Finding:
         detail = f"routing is {routing.mode}, but the engine declines every run: {causes}"
         if all(each.temporary for each in closed):
             return Finding("gates", "warning", detail, "wait for the load to drop, or raise the limit")
-        return Finding("gates", "failed", detail, "change them with `memind-orchestrator gates set`")
+        return Finding(
+            "gates", "failed", detail, "do as each cause says, or use `memind-orchestrator gates set`"
+        )
     return Finding("gates", "ok", f"routing is {routing.mode}, and open to {', '.join(status.executors)}")
 
 

@@ -10,6 +10,7 @@ from memind_orchestrator.broker import connection, internal
 from memind_orchestrator.broker.reconnecting import ReconnectingConnection
 from memind_orchestrator.engine import intake, retention, rollback
 from memind_orchestrator.engine.backlog import Backlog, QueuedCommand
+from memind_orchestrator.engine.canary import CanarySupervisor
 from memind_orchestrator.engine.ingest import Ingest
 from memind_orchestrator.engine.metrics import EngineMetrics
 from memind_orchestrator.engine.notifier import ProjectorNotifier
@@ -43,8 +44,8 @@ class Leadership:
         self._settings = settings
         self._stop = stop
         self._epoch: int | None = None
-        # One connection each for the writer, the retention sweep and the register, besides the slow commands'.
-        self._database = Database(settings, "engine", size=CONCURRENCY + 3)
+        # One connection each for the writer, retention, the register and the canary, besides the slow commands'.
+        self._database = Database(settings, "engine", size=CONCURRENCY + 4)
         self._core = ReconnectingConnection(settings, internal.CORE_USER)  # urgent commands, pings, wake-ups
         self._bulk = ReconnectingConnection(settings, internal.CORE_USER)  # all other commands
         self._streams = ReconnectingConnection(settings, internal.STREAMS_USER)
@@ -92,6 +93,7 @@ class Leadership:
         settings, database, core = self._settings, self._database, self._core
         backlog = Backlog(settings.max_backlog)
         writer = Writer(database, head, backlog)
+        writer.engine.user_tag_key = settings.internal_token.get_secret_value().encode()
         notifier = ProjectorNotifier(core)
         metrics = EngineMetrics(writer.engine, backlog)
         health = HealthResponder(core, "engine")
@@ -121,6 +123,7 @@ class Leadership:
                     self._restores.keep_mark(),
                     Ingest(core, self._streams, backlog).run(),
                     eraser.sweep_forever(settings.retention_days),
+                    CanarySupervisor(database, backlog, settings.guard_enabled).run(),
                 ),
                 intake.listening(core, self._bulk, backlog, metrics),
                 core.listening(internal.METRICS_SUBJECT, partial(metrics.report, core)),

@@ -15,15 +15,17 @@ from prometheus_client import (
     generate_latest,
 )
 
+from memind_domain.canary import outcomes
 from memind_domain.handlers.engine_state import EngineState
 from memind_orchestrator.broker.reconnecting import ReconnectingConnection
 from memind_orchestrator.engine.backlog import Backlog, SendReply
 from memind_orchestrator.runtime import tracing
+from memind_schemas.canary import ValidationFailed
 from memind_schemas.codec import decoder
 from memind_schemas.commands import COMMANDS
 from memind_schemas.errors import Failure
 from memind_schemas.jobs import AttemptEnded
-from memind_schemas.portal import HandoffConcluded
+from memind_schemas.portal import HandoffConcluded, NativeRunFinished, PortalEventRecorded
 from memind_schemas.stored import RecordedEvent
 
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
@@ -48,6 +50,20 @@ class EngineMetrics:
         )
         self._expiries = Counter(
             "memind_leases_expired", "Leases that were not renewed in time.", registry=registry
+        )
+        self._handoffs = Counter(
+            "memind_handoffs",
+            "Handoffs that ended, without proposals: succeeded, failed, or excluded from the verdict.",
+            ["executor", "outcome"],
+            registry=registry,
+        )
+        self._native_outcomes = Counter(
+            "memind_native_outcomes", "Native outcomes that Portal reported.", ["status"], registry=registry
+        )
+        self._late_failures = Counter(
+            "memind_late_validation_failures",
+            "Runs that failed validation after they ended.",
+            registry=registry,
         )
         by_executor = partial(Counter, labelnames=["executor"], registry=registry)
         self._fallbacks = by_executor("memind_fallbacks", "Runs that started, and went back to Native.")
@@ -83,8 +99,14 @@ class EngineMetrics:
             # A declined run's executor is whatever its request said, so it must not become a label.
             elif isinstance(event, HandoffConcluded) and event.status != "declined":
                 self._count_handoff(event)
+            elif isinstance(event, PortalEventRecorded) and isinstance(event.event, NativeRunFinished):
+                self._native_outcomes.labels(event.event.data.status).inc()
+            elif isinstance(event, ValidationFailed):
+                self._late_failures.inc()
 
     def _count_handoff(self, event: HandoffConcluded) -> None:
+        if (outcome := outcomes.of_handoff(event)) and not event.proposal:
+            self._handoffs.labels(event.executor, outcome.kind).inc()
         self._fallbacks.labels(event.executor).inc(event.is_fallback)
         if usage := event.usage:
             self._input_tokens.labels(event.executor).inc(usage.input_tokens)

@@ -8,21 +8,24 @@ from datetime import timedelta
 from msgspec.structs import replace
 
 from memind_domain import run
+from memind_domain.canary.streams import MAX_CHECKPOINT_AGE
 from memind_domain.evidence.window import MIN_EVIDENCE_RETENTION
 from memind_domain.handlers import HANDLERS
+from memind_domain.handlers.canary import SaveCheckpoint
 from memind_domain.handlers.engine_state import EngineState
 from memind_domain.handlers.erasure import AppendTombstones, EraseEvidence, EraseRuns, must_commit_with_next
 from memind_domain.handlers.plans import AppendResult
 from memind_domain.handlers.unit_of_work import ClockReading, StreamsNotLoaded, UnitOfWork
 from memind_orchestrator.engine.loader import LoadSession, StreamLoader, in_thread
 from memind_orchestrator.engine.slow_commands import SlowCommandHandler
+from memind_orchestrator.reports import canary
 from memind_orchestrator.runtime import process
 from memind_orchestrator.runtime.process import log
 from memind_orchestrator.store import retention
 from memind_schemas.base import Record, Request
 from memind_schemas.codec import decode_reply, encode
 from memind_schemas.erasure import DeleteRun, PurgeReply, PurgeRuns
-from memind_schemas.errors import TRANSIENT, Refusal
+from memind_schemas.errors import Refusal
 from memind_schemas.plan.requests import DeletePlan
 
 COMMIT_BYTES = 2**20
@@ -62,7 +65,7 @@ class Eraser:
             try:
                 more_to_do = await self._sweep(kept)
             except Refusal as refusal:
-                if refusal.code in TRANSIENT and refusal.code != "overloaded":
+                if refusal.code == "unavailable":
                     raise
                 log.warning("retention_failed", cause=refusal.message)
                 more_to_do = False
@@ -75,9 +78,23 @@ class Eraser:
         erased = await self._erase_runs(run_ids, "retention", "engine")
         async with self._database.connection() as db:
             streams = await retention.old_evidence(db, process.now() - max(kept, MIN_EVIDENCE_RETENTION))
-        for group in _groups(await self._costs(streams)):
+        replaced = await self._checkpoint_canary(streams) if streams else []
+        for group in _groups(await self._costs([*replaced, *streams])):
             await self._erase(EraseEvidence(group), "engine", _Progress())
         return 0 < len(erased) < len(run_ids) or retention.MAX_RESULTS in (len(erased), len(streams))
+
+    async def _checkpoint_canary(self, evidence: list[str]) -> list[str]:
+        """See that a recent checkpoint includes this evidence. Returns the checkpoints that can be erased."""
+        async with self._database.connection() as db:
+            needed = await retention.last_position(db, evidence)
+            saved = await retention.canary_checkpoints(db)
+        if saved and saved[-1].through >= needed and process.now() - saved[-1].time < MAX_CHECKPOINT_AGE:
+            return [each.stream for each in saved[:-1]]
+        checkpoint = await canary.checkpoint(self._database)
+        if checkpoint.through < needed:
+            raise Refusal("projection_lagging", "old evidence is kept until the shadow projector has read it")
+        decode_reply(await self._loader.backlog.submit(SaveCheckpoint(checkpoint), "engine"), Record)
+        return [each.stream for each in saved if each.through < checkpoint.through]
 
     async def _delete(self, request: DeleteRun | DeletePlan, actor: str) -> bytes:
         reply = await self._erase(request, actor, _Progress())

@@ -8,26 +8,28 @@ import msgspec
 from msgspec.structs import replace
 from nats.aio.client import Client as Nats
 
+from memind_domain.canary import verdict
 from memind_domain.evidence import figures, readiness
 from memind_domain.log import chain
 from memind_orchestrator.broker import streams
 from memind_orchestrator.broker.connection import OUTAGES, unavailable
 from memind_orchestrator.broker.reconnecting import ReconnectingConnection
 from memind_orchestrator.probes import HealthResponder, publisher_of
-from memind_orchestrator.reports import metrics
+from memind_orchestrator.reports import canary, metrics
 from memind_orchestrator.reports import readiness as readiness_report
 from memind_orchestrator.runtime.process import now, wait_for_event
 from memind_orchestrator.runtime.retry import retry_forever
 from memind_orchestrator.settings import ProjectorSettings
 from memind_orchestrator.store.database import Database
 from memind_schemas import feeds
+from memind_schemas.canary import CanaryVerdict
 from memind_schemas.codec import decoder, encode
 from memind_schemas.feeds import CURRENT, Feed, Update
 from memind_schemas.metrics import GetShadowMetrics, ShadowMetrics
 from memind_schemas.readiness import Readiness
 from memind_schemas.subjects import projection_subject
 
-StateT = TypeVar("StateT", ShadowMetrics, Readiness)
+StateT = TypeVar("StateT", ShadowMetrics, Readiness, CanaryVerdict)
 
 MIN_INTERVAL_SECONDS = 1.0
 """The minimum time between two updates, however fast events arrive."""
@@ -135,4 +137,18 @@ class ReadinessReporter(Reporter[Readiness]):
         return min(MAX_INTERVAL_SECONDS, (state.valid_until - now()).total_seconds())
 
 
-REPORTERS = {kind.feed.name: kind for kind in (ShadowReporter, ReadinessReporter)}
+class CanaryReporter(Reporter[CanaryVerdict]):
+    feed = feeds.CANARY
+
+    async def current_state(self) -> CanaryVerdict:
+        return await canary.verdict(self._database)
+
+    def should_publish(self, published: CanaryVerdict, state: CanaryVerdict) -> bool:
+        return verdict.should_publish(published, state)
+
+
+REPORTERS: dict[str, tuple[type[Reporter[Any]], ...]] = {
+    "shadow": (ShadowReporter, CanaryReporter),
+    "readiness": (ReadinessReporter,),
+}
+"""By the name of the projector that runs them."""

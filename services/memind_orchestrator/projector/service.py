@@ -1,7 +1,7 @@
 """The projector process: waits for the lease, then folds and publishes until it loses the lease."""
 
 import asyncio
-from contextlib import AsyncExitStack, nullcontext, suppress
+from contextlib import AsyncExitStack, suppress
 from functools import partial
 from typing import Any
 from uuid import uuid4
@@ -59,12 +59,12 @@ class Projector:
         self._database = database
         self._core = core
         self._holder = uuid4()
-        self._publisher: Publisher | Reporter[Any] | None = None  # a read model need not have a stream
+        self._publishers: list[Publisher | Reporter[Any]] = [
+            reporter(settings, database, core, streams) for reporter in REPORTERS.get(projection.name, ())
+        ]
         if isinstance(projection, PublishedProjection):
             health = HealthResponder(core, publisher_of(projection.name))
-            self._publisher = Publisher(settings, database, streams, projection, self._holder, health)
-        elif reporter := REPORTERS.get(projection.name):
-            self._publisher = reporter(settings, database, core, streams)
+            self._publishers.append(Publisher(settings, database, streams, projection, self._holder, health))
         self._woken = asyncio.Event()
 
     async def run(self) -> None:
@@ -103,7 +103,7 @@ class Projector:
         async with self._database.connection() as db:
             await checkpoints.evict_predecessor(db, self._database.application_name)
         await rebuilding.prepare(self._database, self._projection)
-        async with background(self._publisher.run()) if self._publisher else nullcontext():
+        async with background(*(publisher.run() for publisher in self._publishers)):
             await self._fold_forever(health)
 
     async def _fold_forever(self, health: HealthResponder) -> None:
@@ -111,8 +111,9 @@ class Projector:
             self._woken.clear()
             position, head, folded = await folding.fold_next(self._database, self._projection)
             await self._core.send(internal.checkpoint_subject(self._projection.name), b"%d" % position)
-            if folded and self._publisher:
-                self._publisher.changed.set()
+            if folded:
+                for publisher in self._publishers:
+                    publisher.changed.set()
             health.report(caught_up=position >= head)
             if position >= head:
                 if self._projection.prefers_large_batches and folded >= LARGE_BATCH_EVENTS:

@@ -188,6 +188,8 @@ class EngineSettings(ServerSettings):
     """How long a worker counts as healthy after its last heartbeat."""
     apply_timeout_ms: int = Field(_DEFAULT_GATES.apply_timeout_ms, ge=100, le=86_400_000)
     """How long a committed job whose lease has expired waits for a worker to apply it, before it fails."""
+    guard_enabled: bool = True
+    """Closes handoff to an executor whose [verdict](canary.md) is `worse`. Turning it off reopens nothing."""
     retention_days: float = Field(0, ge=0, le=36_500)
     """Runs that ended more than this many days ago are erased. 0 keeps them forever."""
     cells: Annotated[tuple[Cell, ...], NoDecode, BeforeValidator(split_lower)] = ()

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from datetime import datetime
+from typing import NamedTuple
 
 from memind_projections.projection import Connection
 
@@ -18,6 +19,12 @@ where type in ('portal_event_recorded', 'portal_event_refused', 'handoff_conclud
   and erased_by is null and time <= $1
 limit {MAX_RESULTS}
 """
+_LAST_POSITION = "select max(position + 0) from memind_orchestrator.events where stream = any($1)"
+_CANARY_CHECKPOINTS = """
+select stream, substr(stream, length('checkpoint/') + 1)::bigint, time from memind_orchestrator.events
+where stream > 'checkpoint/' and stream < 'checkpoint0' and type = 'canary_checkpointed' and erased_by is null
+order by stream
+"""
 
 # Erasing hashes each body twice, runs a trigger for each row, and deletes the stream's artifacts.
 _ERASURE_COSTS = """
@@ -29,6 +36,22 @@ select name, coalesce((
 ), 0)
 from unnest($1::text[]) as name
 """
+
+
+class SavedCheckpoint(NamedTuple):
+    stream: str
+    through: int
+    time: datetime
+
+
+async def canary_checkpoints(db: Connection) -> list[SavedCheckpoint]:
+    """Those that are not erased, oldest first."""
+    return [SavedCheckpoint(*row) for row in await db.fetch(_CANARY_CHECKPOINTS)]
+
+
+async def last_position(db: Connection, streams: Collection[str]) -> int:
+    position: int = await db.fetchval(_LAST_POSITION, streams)
+    return position
 
 
 async def erasure_costs(db: Connection, streams: Collection[str]) -> dict[str, int]:

@@ -2,6 +2,7 @@
 
 from memind_orchestrator.api.queries import (
     audit,
+    canary,
     gates,
     people,
     plans,
@@ -19,6 +20,7 @@ QUERY_HANDLERS: QueryHandlers = {
     **routing.QUERY_HANDLERS,
     **gates.QUERY_HANDLERS,
     **shadow.QUERY_HANDLERS,
+    **canary.QUERY_HANDLERS,
     **workers.QUERY_HANDLERS,
     **plans.QUERY_HANDLERS,
     **audit.QUERY_HANDLERS,

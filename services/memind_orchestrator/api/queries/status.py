@@ -3,6 +3,8 @@
 from typing import Any
 
 from memind_domain import routing
+from memind_domain.canary import guard
+from memind_domain.log.fold import fold_all
 from memind_domain.routing import Routing, gate_settings, gate_status
 from memind_domain.routing.gates import RATE_WINDOW
 from memind_orchestrator.api.queries import workers
@@ -11,6 +13,7 @@ from memind_orchestrator.runtime.process import now
 from memind_orchestrator.store import checkpoints, engines, lineage, reading, status
 from memind_projections.projection import Connection
 from memind_projections.registry import PROJECTIONS
+from memind_schemas.fields import MAX_POSITION
 from memind_schemas.gates import EngineStatus
 from memind_schemas.jobs import JobStatus
 from memind_schemas.pages import GetFleet
@@ -30,7 +33,7 @@ async def get_status(query: GetStatus, context: QueryContext) -> Status:
         running = [(engine, seen) for engine, seen in await engines.last_seen(db) if engine.is_running]
         return Status(
             routing=summary,
-            gates=gate_status.gate_statuses(rules, healthy, open_runs, admitted, time),
+            gates=gate_status.gate_statuses(rules, healthy, open_runs, admitted, time, await _guards(db)),
             runs=await status.count_by_status(db, "runs", _OPEN_RUN_STATUSES),
             jobs=await status.count_by_status(db, "jobs", _OPEN_JOB_STATUSES),
             fleet=fleet,
@@ -66,6 +69,11 @@ async def _routing(db: Connection) -> tuple[Routing, RoutingSummary]:
         revision=revision,
         restoring=rules.is_restoring,
     )
+
+
+async def _guards(db: Connection) -> guard.Guards:
+    events = await reading.histories(db, [guard.STREAM], MAX_POSITION)
+    return guard.state_of(fold_all(events).get(guard.STREAM))
 
 
 async def _projector(db: Connection, name: str) -> ProjectorStatus:

@@ -1,0 +1,46 @@
+"""Handlers for the guard, and for the verdict's checkpoints."""
+
+from memind_domain.canary import guard
+from memind_domain.canary.streams import checkpoint_stream
+from memind_domain.handlers.handler import Handler, Handlers
+from memind_domain.handlers.unit_of_work import UnitOfWork
+from memind_schemas.base import Record, Request
+from memind_schemas.canary import CanaryCheckpointed, Guard, GuardTripped, ReopenGuard
+
+
+class TripGuard(Request):
+    """Internal command: close handoff to an executor whose verdict, read off the writer's loop, is `worse`."""
+
+    finding: GuardTripped
+
+
+class SaveCheckpoint(Request):
+    """Internal command: record the verdict's evidence, before retention erases the events that it came from."""
+
+    checkpoint: CanaryCheckpointed
+
+
+def trip(request: TripGuard, uow: UnitOfWork) -> Guard:
+    if events := guard.trip(uow.guards, request.finding):
+        uow.record(guard.STREAM, *events)
+    return uow.guards.of(request.finding.executor)
+
+
+def reopen(request: ReopenGuard, uow: UnitOfWork) -> Guard:
+    if events := guard.reopen(uow.guards, request):
+        uow.record(guard.STREAM, *events)
+    return uow.guards.of(request.executor)
+
+
+def save_checkpoint(request: SaveCheckpoint, uow: UnitOfWork) -> Record:
+    name = checkpoint_stream(request.checkpoint.through)
+    if uow.find(name) is None:
+        uow.record(name, request.checkpoint)
+    return Record()
+
+
+HANDLERS: Handlers = {
+    TripGuard: Handler(trip),
+    ReopenGuard: Handler(reopen),
+    SaveCheckpoint: Handler(save_checkpoint),
+}
