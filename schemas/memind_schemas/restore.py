@@ -9,7 +9,7 @@ from memind_schemas.routing import RestoreCause
 from memind_schemas.runs import DoubtResolution, RunSnapshot
 
 
-class Mark(Record):
+class HeadMark(Record):
     """A committed event that the log must never lose, and the log's lineage id when it was seen."""
 
     lineage_id: str

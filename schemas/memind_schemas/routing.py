@@ -17,9 +17,8 @@ RestoreCause = Literal["restored_backup", "events_missing"]
 class SetRouting(Request):
     """Replace the routing, if it is still at `expectedVersion`. This also ends an emergency stop."""
 
-    MAX_BYTES: ClassVar[int] = (
-        768 * 1024
-    )  # 10,000 ids of 64 characters fit, and so does the snapshot on its feed
+    # 10,000 ids of 64 characters fit, and so does the snapshot on its feed.
+    MAX_BYTES: ClassVar[int] = 768 * 1024
 
     expected_version: Count
     mode: Mode

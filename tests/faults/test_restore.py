@@ -23,7 +23,7 @@ from memind_orchestrator.worker.journals import Journals
 from memind_orchestrator.worker.workspace import prepare
 from memind_orchestrator.worker.workspace.journal import BEGUN
 from memind_schemas.codec import decoder
-from memind_schemas.restore import Mark
+from memind_schemas.restore import HeadMark
 from memind_schemas.routing import SetRouting
 from memind_schemas.workers import ClaimJobs, CompleteJob, Heartbeat
 from tests.portals import kit_for, task
@@ -192,7 +192,7 @@ async def test_the_promotion_of_a_replica_that_lags_is_noticed(stack, tmp_path, 
 
     async def marked():
         message = await jetstream.get_last_msg(marks.STREAM, "memind.log.head")
-        return decoder(Mark).decode(message.data) == head
+        return decoder(HeadMark).decode(message.data) == head
 
     await eventually(marked)
     async with postgres_stopped(stack) as data:

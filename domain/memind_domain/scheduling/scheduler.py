@@ -124,9 +124,8 @@ class Scheduler:
             self.in_recovery.pop(job_id, None)
             return
         self.committed[job.dispatch.workspace] = job_id
-        if (
-            job.suspended
-        ):  # its journal may be gone because it was applied, which a worker would report as a failure
+        # Its journal may be gone because it was applied, which a worker would report as a failure.
+        if job.suspended:
             self.in_recovery.pop(job_id, None)
         elif job.in_recovery and job_id not in self.in_recovery:
             self.in_recovery[job_id] = None

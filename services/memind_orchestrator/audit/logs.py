@@ -47,9 +47,8 @@ class LogReader(ABC):
                 rows, more = await fetching
                 if more:
                     fetching = asyncio.create_task(self.page(selection, rows[-1].position))
-                    await asyncio.sleep(
-                        0
-                    )  # send the request now, so that the server works while the caller does
+                    # Send the request now, so that the server works while the caller does.
+                    await asyncio.sleep(0)
                 if rows:
                     yield rows
                 if not more:

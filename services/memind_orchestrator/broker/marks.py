@@ -8,13 +8,13 @@ from nats.js.api import StreamConfig
 from memind_orchestrator.broker import streams
 from memind_orchestrator.settings import ServerSettings
 from memind_schemas.codec import decoder, encode
-from memind_schemas.restore import Mark
+from memind_schemas.restore import HeadMark
 
 STREAM = "MEMIND_LOG_HEAD"
 _SUBJECT = "memind.log.head"
 
 
-async def read(connection: Nats, settings: ServerSettings) -> Mark | None:
+async def read(connection: Nats, settings: ServerSettings) -> HeadMark | None:
     """Return the stored mark, if there is one. This creates the stream if it is missing."""
     jetstream = connection.jetstream()
     config = StreamConfig(STREAM, subjects=[_SUBJECT], max_msgs=1, max_bytes=4096)
@@ -22,13 +22,13 @@ async def read(connection: Nats, settings: ServerSettings) -> Mark | None:
         return None
     try:
         message = await jetstream.get_last_msg(STREAM, _SUBJECT)
-        mark: Mark = decoder(Mark).decode(message.data or b"")
+        mark: HeadMark = decoder(HeadMark).decode(message.data or b"")
     except (nats.js.errors.NotFoundError, msgspec.DecodeError):
         return None
     return mark
 
 
-async def write(connection: Nats, mark: Mark) -> None:
+async def write(connection: Nats, mark: HeadMark) -> None:
     """Store the mark. A stream that refuses it, as after a full disk, is deleted so that `read` makes it anew."""
     jetstream = connection.jetstream()
     try:

@@ -13,7 +13,7 @@ from memind_orchestrator.cli import output, progress
 from memind_orchestrator.cli.options import data_dir_option, json_option
 from memind_orchestrator.projector import rebuilding
 from memind_orchestrator.projector.folding import FoldResult
-from memind_orchestrator.projector.rebuilding import CheckResult, OnFolded
+from memind_orchestrator.projector.rebuilding import OnFolded, ReadModelCheck
 from memind_orchestrator.runtime import process
 from memind_orchestrator.store.database import Database
 from memind_projections.projection import Projection
@@ -98,7 +98,7 @@ def check(name: str, as_json: bool, data_dir: Path | None) -> None:
         )
 
 
-def _result(checked: CheckResult) -> str:
+def _result(checked: ReadModelCheck) -> str:
     tables = [
         f"{each.table}: {each.missing} rows missing, {each.unexpected} unexpected"
         for each in checked.differences

@@ -106,9 +106,8 @@ class Batch:
                 before = len(self.events), len(self.replies)
                 await self.decide([claim])
                 if (len(self.events), len(self.replies)) != before:
-                    offers[workspace, executor] = (
-                        None  # the claim may have taken another job, or one of several
-                    )
+                    # The claim may have taken another job, or one of several.
+                    offers[workspace, executor] = None
             if time.monotonic() >= deadline:
                 return
         offers.clear()
@@ -160,9 +159,8 @@ class Batch:
         if preloaded.missing:
             self.replies.append((command, b""))
         elif type(command.request) is AppendTombstones:
-            self._bytes += (
-                MAX_BATCH_BYTES  # a tombstone is small, but the database has its whole stream to erase
-            )
+            # A tombstone is small, but the database has its whole stream to erase.
+            self._bytes += MAX_BATCH_BYTES
 
     def _decide_one(self, command: QueuedCommand) -> None:
         """The state changes only after the handler and all encoding have succeeded, so a command fails alone."""

@@ -18,7 +18,7 @@ from memind_orchestrator.store import lineage, writing
 from memind_orchestrator.store.database import Database
 from memind_projections.projection import Connection
 from memind_schemas.errors import Refusal
-from memind_schemas.restore import Mark
+from memind_schemas.restore import HeadMark
 
 MARK_SECONDS = 0.1
 """How often the leader copies a new head to JetStream."""
@@ -33,13 +33,13 @@ class RestoreDetector:
     def __init__(self, database: Database, broker: ReconnectingConnection) -> None:
         self._database = database
         self._broker = broker
-        self._seen: Mark | None = None
+        self._seen: HeadMark | None = None
 
     def remember(self, head: writing.Head) -> None:
         """Note a head that this engine has committed, after `begin_epoch`."""
         assert self._seen
         if head.position != self._seen.position:
-            self._seen = Mark(self._seen.lineage_id, head.position, head.hash)
+            self._seen = HeadMark(self._seen.lineage_id, head.position, head.hash)
 
     @asynccontextmanager
     async def watching(self, db: Connection) -> AsyncIterator[None]:
@@ -87,13 +87,13 @@ class RestoreDetector:
                 stored = seen
             await asyncio.sleep(MARK_SECONDS)
 
-    async def _stored_mark(self) -> Mark | None:
+    async def _stored_mark(self) -> HeadMark | None:
         try:
             return await marks.read(await self._broker.connected(), self._broker.settings)
         except OUTAGES as error:
             raise unavailable(error) from None
 
-    async def _check(self, db: Connection, *seen: Mark | None) -> bool:
+    async def _check(self, db: Connection, *seen: HeadMark | None) -> bool:
         went_back = await lineage.check_for_copy(db)
         for mark in filter(None, seen):
             went_back |= await lineage.check_mark(db, mark)

@@ -87,9 +87,8 @@ class _Evaluation:
 
 
 def _is_relative(tree: Any) -> bool:
-    if isinstance(
-        tree, syntax.FilterExpression
-    ):  # A nested filter's condition refers to that filter's subject.
+    # A nested filter's condition refers to that filter's subject.
+    if isinstance(tree, syntax.FilterExpression):
         return _is_relative(tree.subject)
     return (isinstance(tree, syntax.Identifier) and tree.relative) or any(
         map(_is_relative, jexl_syntax.parts(tree))

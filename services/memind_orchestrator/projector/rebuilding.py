@@ -34,7 +34,7 @@ class ProjectionStatus(Record):
     """How far a rebuild has got, if one is under way or was stopped."""
 
 
-class CheckResult(Record):
+class ReadModelCheck(Record):
     name: str
     position: int
     differences: list[staging.Difference]
@@ -86,7 +86,7 @@ async def rebuild(database: Database, live: Projection, on_folded: OnFolded = la
             await asyncio.sleep(_SWAP_PAUSE_SECONDS)
 
 
-async def check(database: Database, live: Projection, on_folded: OnFolded) -> CheckResult:
+async def check(database: Database, live: Projection, on_folded: OnFolded) -> ReadModelCheck:
     """Build a temporary copy, and compare the live read model with it."""
     copy = copy_of(live, "check")
     try:
@@ -124,7 +124,7 @@ async def _swap(database: Database, copy: Projection, live: Projection) -> int:
     return end
 
 
-async def _compare(database: Database, copy: Projection, live: Projection) -> CheckResult | None:
+async def _compare(database: Database, copy: Projection, live: Projection) -> ReadModelCheck | None:
     """Returns None if the live read model has not yet applied an erasure that is in the log."""
     async with database.transaction(_TRANSACTION_SECONDS, durable=False, repeatable_read=True) as db:
         await staging.lock_against_swap(db, live)
@@ -138,4 +138,4 @@ async def _compare(database: Database, copy: Projection, live: Projection) -> Ch
             and not isinstance(live, PublishedProjection)
             and await staging.erased_after(db, live, 0)
         )
-    return CheckResult(live.name, end, differences, not counts_erased_events)
+    return ReadModelCheck(live.name, end, differences, not counts_erased_events)

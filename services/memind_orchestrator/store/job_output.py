@@ -67,7 +67,7 @@ where not exists (select from memind_orchestrator.open_streams where stream = jo
 _DELETE = f"delete from memind_orchestrator.job_output where stream = ({_UNERASED_JOB})"
 
 
-class Batch(NamedTuple):
+class StoredBatch(NamedTuple):
     end_offset: int
     content: bytes
 
@@ -84,9 +84,9 @@ async def append(db: Connection, job_id: str, attempt: int, offset: int, content
     await db.execute(_APPEND, job.stream_of(job_id), attempt, offset, content, last)
 
 
-async def read(db: Connection, job_id: str, attempt: int, offset: int) -> list[Batch]:
+async def read(db: Connection, job_id: str, attempt: int, offset: int) -> list[StoredBatch]:
     """The next batches that end after `offset`: at most twice `MAX_BATCH_BYTES`."""
-    return [Batch(*row) for row in await db.fetch(_READ, job.stream_of(job_id), attempt, offset)]
+    return [StoredBatch(*row) for row in await db.fetch(_READ, job.stream_of(job_id), attempt, offset)]
 
 
 async def extent(db: Connection, job_id: str, attempt: int) -> Extent | None:

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from memind_projections.projection import Connection
-from memind_schemas.restore import Mark
+from memind_schemas.restore import HeadMark
 from memind_schemas.routing import RestoreCause
 from memind_schemas.runs import DoubtResolved, RunDoubted
 
@@ -57,7 +57,7 @@ where open.stream like 'run/%' and latest.type = '{RunDoubted.TYPE}'
 
 
 class Lineage(NamedTuple):
-    head: Mark
+    head: HeadMark
     cause: RestoreCause | None
     """How the log was last found to have gone back. None if it never was."""
     last_event_at: datetime | None
@@ -65,7 +65,7 @@ class Lineage(NamedTuple):
 
 async def current(db: Connection) -> Lineage:
     ((lineage_id, position, head_hash, cause, time),) = await db.fetch(_CURRENT)
-    return Lineage(Mark(lineage_id, position, head_hash), cause, time)
+    return Lineage(HeadMark(lineage_id, position, head_hash), cause, time)
 
 
 async def check_for_copy(db: Connection) -> bool:
@@ -73,7 +73,7 @@ async def check_for_copy(db: Connection) -> bool:
     return bool(await db.fetchval(_IS_COPY))
 
 
-async def check_mark(db: Connection, mark: Mark) -> bool:
+async def check_mark(db: Connection, mark: HeadMark) -> bool:
     """Like `check_for_copy`, but the condition is that the log lacks the marked event."""
     return bool(await db.fetchval(_LACKS_MARK, mark.lineage_id, mark.position, mark.hash))
 
