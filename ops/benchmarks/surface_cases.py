@@ -17,6 +17,7 @@ from memind_schemas import (
     portal,
     reads,
     restore,
+    rollout,
     routing,
     runs,
     search,
@@ -88,6 +89,22 @@ async def _new_routing(f: SurfaceFixture) -> int:
     return (await f.admin.set_routing(await f.routing())).version
 
 
+async def _before_rollout(f: SurfaceFixture) -> int:
+    """End any rollout, and return the version of a routing from which one can start."""
+    if (await f.admin.rollout_status()).rollout.state in ("running", "paused"):
+        await f.admin.abort_rollout()
+    return (await f.admin.set_routing(msgspec.structs.replace(await f.routing(), mode="canary"))).version
+
+
+async def _running_rollout(f: SurfaceFixture) -> None:
+    await f.admin.start_rollout(expected_version=await _before_rollout(f))
+
+
+async def _paused_rollout(f: SurfaceFixture) -> None:
+    await _running_rollout(f)
+    await f.admin.pause_rollout()
+
+
 async def _head(f: SurfaceFixture) -> int:
     await f.admin.record_portal_event(_portal_event(f))
     return (await f.admin.audit_head()).position
@@ -149,6 +166,10 @@ COMMANDS = {
     "restore.finish": Case(STORE, lambda f: restore.FinishRestore("a benchmark")),
     "routing.stop": Case(BACKLOG, lambda f, _: routing.StopExecution(), SurfaceFixture.backlog),
     "guard.reopen": Case(STORE, lambda f: canary.ReopenGuard(new_id(), 0, "timing")),
+    "rollout.start": Case(USERS, lambda f, now: rollout.StartRollout(now), _before_rollout),
+    "rollout.pause": Case(USERS, lambda f, _: rollout.PauseRollout(), _running_rollout),
+    "rollout.resume": Case(USERS, lambda f, _: rollout.ResumeRollout(), _paused_rollout),
+    "rollout.abort": Case(USERS, lambda f, _: rollout.AbortRollout(), _running_rollout),
     "token.issue": Case(STORE, lambda f: people.IssueToken(f"p{new_id()}", "auditor", "0" * 64)),
     "token.revoke": Case(STORE, lambda f, name: people.RevokeToken(name), SurfaceFixture.person),
     "plan.create": Case(PLAN, SurfaceFixture.plan),
@@ -203,6 +224,8 @@ READS = {
     reads.GET_GATES: Case(USERS, lambda f: gates.GetGates()),
     reads.RUNS_IN_DOUBT: _page(restore.ListRunsInDoubt),
     reads.ROUTING_EVENTS: _page(pages.ListRoutingEvents),
+    reads.ROLLOUT_STATUS: Case(USERS, lambda f, _: rollout.GetRolloutStatus(), _running_rollout),
+    reads.ROLLOUT_EVENTS: _page(rollout.ListRolloutEvents),
     reads.SHADOW_METRICS: Case(DAY, lambda f: metrics.GetShadowMetrics()),
     reads.DRY_RUN_METRICS: Case(DAY, lambda f: metrics.GetDryRunMetrics()),
     reads.CANARY_METRICS: Case(DAY, lambda f: metrics.GetCanaryMetrics()),
@@ -260,6 +283,12 @@ VERBS = {
     "doubts list": _bare(STORE),
     "doubts finish": _bare(STORE, "--reason", "a benchmark"),
     "stop": Case(BACKLOG, lambda f, _: [], SurfaceFixture.backlog),
+    "rollout start": Case(USERS, lambda f, _: [], _before_rollout),
+    "rollout status": Case(USERS, lambda f, _: [], _running_rollout),
+    "rollout pause": Case(USERS, lambda f, _: [], _running_rollout),
+    "rollout resume": Case(USERS, lambda f, _: [], _paused_rollout),
+    "rollout abort": Case(USERS, lambda f, _: [], _running_rollout),
+    "rollout history": _LISTED,
     "ingest": Case("10,000 events", _samples),
     "shadow metrics": _bare(DAY, "--series"),
     "shadow dry-run": _bare(DAY),

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from ops.harness import Stack
-from ops.tour import canary, console, fallback, plans, runs, shadow
+from ops.tour import canary, console, fallback, plans, rollout, runs, shadow
 from ops.tour.output import heading, say
 
 if __name__ == "__main__":
@@ -17,7 +17,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, Stack(Path(scratch, "stack"), **canary.SETTINGS) as stack:
         for name, process in stack.processes().items():
             say(f"{process.pid:>7}  {name}")
-        for chapter in (runs, shadow, canary, fallback, plans):
+        for chapter in (runs, shadow, canary, fallback, rollout, plans):
             asyncio.run(chapter.demonstrate(stack))
         if arguments.stay:
             console.stay(stack)

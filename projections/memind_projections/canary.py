@@ -103,10 +103,13 @@ class CanaryTable:
     async def verdict(
         self, db: Connection, position: int, revision: int, executor: str | None
     ) -> CanaryVerdict:
-        canary, run_ids = _decode(await self.rows(db)), {}
+        canary, run_ids = await self.read(db), {}
         if examples := verdict.example_positions(canary):
             run_ids = {row[0]: row[1] for row in await db.fetch(_RUN_IDS, examples)}
         return verdict.judge(canary, run_ids, position, revision, executor)
+
+    async def read(self, db: Connection) -> Canary:
+        return _decode(await self.rows(db))
 
     async def _restore_checkpoint(self, db: Connection, next_position: int) -> int:
         """Load the latest checkpoint if it includes `next_position`. Returns the last position that it includes."""

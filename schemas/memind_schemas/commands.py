@@ -11,6 +11,7 @@ from memind_schemas import (
     people,
     portal,
     restore,
+    rollout,
     routing,
     runs,
     validation,
@@ -170,6 +171,29 @@ FINISH_RESTORE = Command(
     "restore.finish", restore.FinishRestore, restore.RestoreFinishedReply, "admin", "POST /v1/restore/finish"
 )
 
+START_ROLLOUT = Command(
+    "rollout.start", rollout.StartRollout, rollout.RolloutSnapshot, "admin", "POST /v1/rollout/start"
+)
+PAUSE_ROLLOUT = Command(
+    "rollout.pause",
+    rollout.PauseRollout,
+    rollout.RolloutSnapshot,
+    "admin",
+    "POST /v1/rollout/pause",
+    urgent=True,
+)
+RESUME_ROLLOUT = Command(
+    "rollout.resume", rollout.ResumeRollout, rollout.RolloutSnapshot, "admin", "POST /v1/rollout/resume"
+)
+ABORT_ROLLOUT = Command(
+    "rollout.abort",
+    rollout.AbortRollout,
+    rollout.RolloutSnapshot,
+    "admin",
+    "POST /v1/rollout/abort",
+    urgent=True,
+)
+
 ISSUE_TOKEN = Command(
     "token.issue", people.IssueToken, people.Person, "admin", "POST /v1/people/{name}/token"
 )
@@ -289,6 +313,10 @@ _ALL: tuple[Command[Any, Any], ...] = (
     RESOLVE_DOUBT,
     FINISH_RESTORE,
     REOPEN_GUARD,
+    START_ROLLOUT,
+    PAUSE_ROLLOUT,
+    RESUME_ROLLOUT,
+    ABORT_ROLLOUT,
     ISSUE_TOKEN,
     REVOKE_TOKEN,
     CREATE_PLAN,

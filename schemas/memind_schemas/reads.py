@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from memind_schemas import audit, canary, gates, metrics, pages, people, restore
+from memind_schemas import audit, canary, gates, metrics, pages, people, restore, rollout
 from memind_schemas.commands import ReplyT
 from memind_schemas.jobs import JobSnapshot
 from memind_schemas.plan.execution import ExecutionSnapshot
@@ -42,6 +42,8 @@ GET_ROUTING = Read("/v1/routing", pages.GetRouting, RoutingSnapshot, "service", 
 ROUTING_EVENTS = Read("/v1/routing/events", pages.ListRoutingEvents, pages.EventPage, "reader", None)
 GET_GATES = Read("/v1/gates", gates.GetGates, gates.GatesSnapshot, "service", None)
 RUNS_IN_DOUBT = Read("/v1/restore/runs", restore.ListRunsInDoubt, restore.DoubtPage, "reader", None)
+ROLLOUT_STATUS = Read("/v1/rollout", rollout.GetRolloutStatus, rollout.RolloutStatus, "reader", "shadow")
+ROLLOUT_EVENTS = Read("/v1/rollout/events", rollout.ListRolloutEvents, pages.EventPage, "reader", None)
 SHADOW_METRICS = Read(
     "/v1/shadow-metrics", metrics.GetShadowMetrics, metrics.ShadowMetrics, "reader", "shadow"
 )
@@ -88,6 +90,8 @@ READS: tuple[Read[Any, Any], ...] = (
     ROUTING_EVENTS,
     GET_GATES,
     RUNS_IN_DOUBT,
+    ROLLOUT_STATUS,
+    ROLLOUT_EVENTS,
     SHADOW_METRICS,
     DRY_RUN_METRICS,
     CANARY_METRICS,

@@ -6,8 +6,9 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from memind_schemas.base import Event, Record, Request
-from memind_schemas.fields import Count
-from memind_schemas.fields import Id as Reason
+from memind_schemas.canary import Verdict
+from memind_schemas.fields import Count, Reason
+from memind_schemas.pages import PageQuery, Query
 from memind_schemas.routing import Mode
 
 DEFAULT_STEPS = (1, 5, 25, 100)
@@ -37,7 +38,7 @@ class PauseRollout(Request):
 
 
 class ResumeRollout(Request):
-    """Go on from the percentage that routing has now. Routing stays as it is."""
+    """Begin a step afresh, at the percentage that routing has now."""
 
     reason: Reason | None = None
 
@@ -48,13 +49,21 @@ class AbortRollout(Request):
     reason: Reason | None = None
 
 
-class ExecutorEvidence(Record):
+class GetRolloutStatus(Query):
+    """Get the latest rollout, the evidence of its step, and what it is waiting for."""
+
+
+class ListRolloutEvents(PageQuery):
+    """List every move of every rollout, oldest first."""
+
+
+class ExecutorStep(Record):
     """One executor's counted handoffs in a step."""
 
     executor: str
     runs: int
     failures: int
-    verdict: Literal["worse", "inconclusive", "no_worse"]
+    verdict: Verdict
     """`no_worse` needs both the executor's whole record and this step's runs alone to show it."""
 
 
@@ -64,7 +73,7 @@ class StepEvidence(Record):
     routing_version: int
     position: int
     """The evidence covers the log up to here."""
-    executors: tuple[ExecutorEvidence, ...]
+    executors: tuple[ExecutorStep, ...]
     native_success_rate: float | None
     margin: float
 

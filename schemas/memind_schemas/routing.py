@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar, Literal
 from msgspec import UNSET, Meta, UnsetType, field
 
 from memind_schemas.base import Event, Record, Request
-from memind_schemas.fields import Count, Id, Label
+from memind_schemas.fields import Count, Id, Label, Reason
 
 Mode = Literal["off", "shadow", "canary", "active"]
 
@@ -14,7 +14,8 @@ RestoreCause = Literal["restored_backup", "events_missing"]
 """How the log was found to have gone back: it was loaded from a dump, or it lacks an event that was committed."""
 
 
-class SetRouting(Request):
+# These requests omit their defaults, so that an engine from before `reason` accepts one that gives none.
+class SetRouting(Request, omit_defaults=True):
     """Replace the routing, if it is still at `expectedVersion`. This also ends an emergency stop."""
 
     # 10,000 ids of 64 characters fit, and so does the snapshot on its feed.
@@ -26,19 +27,22 @@ class SetRouting(Request):
     user_allowlist: Annotated[tuple[Id, ...], Meta(max_length=10_000)] = ()
     rollout_percent: Annotated[int, Meta(ge=0, le=100)] = 0
     execution_enabled: bool = False
+    reason: Reason | None = None
 
 
-class RollBackRouting(Request):
+class RollBackRouting(Request, omit_defaults=True):
     """Make an earlier version's configuration current again, as a new version."""
 
     expected_version: Count
     to_version: Count
+    reason: Reason | None = None
 
 
-class StopExecution(Request):
+class StopExecution(Request, omit_defaults=True):
     """Emergency stop: decline every run that has not started, and every new run until routing is set again."""
 
     cancel_running: bool = False
+    reason: Reason | None = None
 
 
 class RoutingSnapshot(Record):
@@ -73,6 +77,7 @@ class RoutingSet(Event):
     rollout_percent: int
     execution_enabled: bool
     rolled_back_to: int | None = None
+    reason: str | None = None
     private: UserIds | UnsetType = UNSET
 
 
@@ -81,6 +86,7 @@ class ExecutionStopped(Event):
 
     version: int
     cancel_running: bool
+    reason: str | None = None
 
 
 class PrivateGates(Record):

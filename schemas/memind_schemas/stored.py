@@ -17,6 +17,7 @@ from memind_schemas.plan.events import PlanEvent, PlanFrozen
 from memind_schemas.plan.execution import ExecutionEvent
 from memind_schemas.portal import EvidenceEvent
 from memind_schemas.results import ResultEvent
+from memind_schemas.rollout import RolloutEvent
 from memind_schemas.routing import GatesConfigured, RoutingEvent, RoutingSet
 from memind_schemas.runs import RunAdmitted, RunEvent
 from memind_schemas.workers import HoldEvent
@@ -30,6 +31,7 @@ StoredEvent = (
     | ResultEvent
     | HoldEvent
     | RoutingEvent
+    | RolloutEvent
     | EvidenceEvent
     | CanaryEvent
     | PersonEvent

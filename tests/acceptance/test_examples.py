@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from memind_schemas.errors import SETTING_PREFIX
 from tests.acceptance.test_manual import examples
 
@@ -13,7 +15,7 @@ ROOT = Path(__file__).parents[2]
 
 
 def output(*argv, **options):
-    done = subprocess.run(argv, capture_output=True, text=True, timeout=150, cwd=ROOT, **options)
+    done = subprocess.run(argv, capture_output=True, text=True, timeout=240, cwd=ROOT, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
@@ -52,6 +54,7 @@ async def test_the_plans_page_can_be_tried_as_it_is_printed(new_stack, tmp_path)
     assert "Run first-plan: succeeded" in printed and printed.endswith("Now open on Sundays\n")
 
 
+@pytest.mark.timeout(300)
 def test_the_demo_runs_to_its_end():
     printed = output(sys.executable, "-m", "ops.tour")
     assert "holds 2000 of them, with 2000 distinct ids" in printed
@@ -59,3 +62,8 @@ def test_the_demo_runs_to_its_end():
         assert "task-of-u2: declined on native" in printed
         assert "+<p>Now open on Sundays.</p>" in printed
         assert "The site is untouched.\n  The kit answers native, because of verify_failed." in printed
+        widening, stopping, after = re.split("The agent's provider changes|Native carries on", printed)
+        assert re.search(r"reached +50%", widening)
+        assert "Rollout 1 is paused by the guard." in stopping
+        assert "on the orchestrator" not in after and "agent_failed" not in after
+        assert "succeeded on Native" in after

@@ -51,7 +51,8 @@ def test_the_rollout_guide_ends_in_an_emergency_stop(new_stack):
     script = f"PATH={stack.command.parent}:$PATH\n" + "".join(examples("rollout.md", "sh"))
     assert "keep shadowing" in output_of(stack, "sh", "-ec", script)
     routing = json.loads(stack.cli("routing", "show", "--json").stdout)
-    assert (routing["version"], routing["mode"], routing["stopped"]) == (6, "shadow", True)
+    assert (routing["version"], routing["mode"], routing["stopped"]) == (8, "shadow", True)
+    assert json.loads(stack.cli("rollout", "--json").stdout)["rollout"]["state"] == "aborted"
 
 
 @pytest.mark.fast

@@ -10,6 +10,7 @@ from memind_domain.log.fold import STREAM_KINDS
 from memind_domain.plan import catalogue
 from memind_domain.plan import state as plan
 from memind_domain.plan.execution import state as execution
+from memind_domain.rollout import state as rollout
 from memind_domain.run import result
 from memind_domain.scheduling import hold
 
@@ -28,6 +29,7 @@ STORED_NAMES = {
     "portal/e1": evidence.stream_of("e1"),
     "refusal/k": evidence.refusal_stream("k"),
     "handoff/r1": evidence.handoff_stream("r1"),
+    "rollout/current": rollout.STREAM,
     "guard/current": guard.STREAM,
     "validation/r1": canary.VALIDATION_KIND.stream_of("r1"),
     "checkpoint/0000000000000000042": canary.checkpoint_stream(42),

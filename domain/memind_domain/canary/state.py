@@ -65,6 +65,8 @@ class ExecutorEvidence:
     """Only runs that started after this log position count."""
     overall: Handoffs = field(default_factory=Handoffs)
     by_task_type: dict[str, Handoffs] = field(default_factory=dict)
+    latest_routing: RevisableMonitor = field(default_factory=RevisableMonitor)
+    """Only the handoffs that started under the latest version of routing. They judge a rollout's step."""
 
     def of_task_type(self, name: str) -> Handoffs:
         if name not in self.by_task_type and len(self.by_task_type) >= MAX_TASK_TYPES:
@@ -84,6 +86,8 @@ class Canary:
     enabled_executors: tuple[str, ...] = ()
     workflows: tuple[str, ...] = (CODE_RUN,)
     workflows_since: int = 0
+    routing_version: int = 0
+    routing_since: int = 0
     executors: dict[str, ExecutorEvidence] = field(default_factory=dict)
 
     def native_of(self, task_type: str) -> NativeRuns:
@@ -126,7 +130,7 @@ class Canary:
             if event.usage:
                 counts.add_usage(event.usage)
         if outcome.kind != "excluded" and not event.proposal:
-            for monitor, native in self._monitors(executor, event.task_type):
+            for monitor, native in self._monitors(executor, event.task_type, event.origin):
                 monitor.observe_run(
                     event.origin.position, outcome.kind == "failed", _sources(event.origin), native
                 )
@@ -141,7 +145,7 @@ class Canary:
             counts.count(outcomes.SUCCEEDED, latency_bin_of(event.duration_ms), -1)
             counts.count(outcomes.FAILED_VALIDATION, latency_bin_of(event.duration_ms))
         if not event.proposal:
-            for monitor, native in self._monitors(executor, event.task_type):
+            for monitor, native in self._monitors(executor, event.task_type, event.origin):
                 monitor.revise_to_failure(event.origin.position, _sources(event.origin), native)
 
     def follow_guard(self, event: GuardEvent, position: int, time: datetime) -> None:
@@ -153,7 +157,11 @@ class Canary:
         """Other workflows are other work, so the evidence starts afresh. No change of routing clears `worse`."""
         if isinstance(event, GatesConfigured):
             self.enabled_executors = event.executors
-        elif event.workflow_allowlist != self.workflows:
+            return
+        self.routing_version, self.routing_since = event.version, position
+        for executor in self.executors.values():
+            executor.latest_routing = RevisableMonitor()
+        if event.workflow_allowlist != self.workflows:
             self.workflows, self.workflows_since = event.workflow_allowlist, position
             for name, executor in self.executors.items():
                 if not executor.overall.monitor.is_worse:
@@ -174,12 +182,14 @@ class Canary:
         return executor if event.origin.position > executor.since else None
 
     def _monitors(
-        self, executor: ExecutorEvidence, task_type: str
+        self, executor: ExecutorEvidence, task_type: str, origin: HandoffOrigin
     ) -> list[tuple[RevisableMonitor, Baseline]]:
         by_type = executor.of_task_type(task_type)
         type_rate = self.native_of(task_type if task_type in executor.by_task_type else OTHER).rate
+        native = baseline.baseline(self.native_rate_for(executor), SUCCESS_FLOOR)
         return [
-            (executor.overall.monitor, baseline.baseline(self.native_rate_for(executor), SUCCESS_FLOOR)),
+            (executor.overall.monitor, native),
+            *([(executor.latest_routing, native)] if origin.position > self.routing_since else []),
             (by_type.monitor, baseline.baseline(type_rate, SUCCESS_FLOOR)),
         ]
 

@@ -26,7 +26,7 @@ MAX_BYTES = 256 * 1024
 """Executors are listed until they fill this much, so that the verdict always fits in one message."""
 
 _EXAMPLES = 3
-_WORST_FIRST: tuple[Verdict, ...] = ("worse", "inconclusive", "no_worse")
+WORST_FIRST: tuple[Verdict, ...] = ("worse", "inconclusive", "no_worse")
 
 
 def example_positions(canary: Canary) -> list[int]:
@@ -47,7 +47,7 @@ def judge(
     executors = sorted(
         (_executor(canary, name, run_ids) for name in canary.executors if only in (None, name)),
         # Those that the guard has yet to close come first, so that they are never left out for good.
-        key=lambda each: (_WORST_FIRST.index(each.verdict), bool(each.guard.tripped_at), each.executor),
+        key=lambda each: (WORST_FIRST.index(each.verdict), bool(each.guard.tripped_at), each.executor),
     )
     shown = sum(size <= MAX_BYTES for size in accumulate(len(encode(each)) for each in executors))
     return CanaryVerdict(

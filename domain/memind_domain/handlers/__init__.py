@@ -6,7 +6,18 @@ Each module lists its commands in a `HANDLERS` table. The slow plan commands are
 
 from typing import Any
 
-from memind_domain.handlers import canary, erasure, jobs, people, plans, portal, restore, routing, runs
+from memind_domain.handlers import (
+    canary,
+    erasure,
+    jobs,
+    people,
+    plans,
+    portal,
+    restore,
+    rollout,
+    routing,
+    runs,
+)
 from memind_domain.handlers.handler import Handler
 
 HANDLERS: dict[type, Handler[Any]] = {
@@ -14,6 +25,7 @@ HANDLERS: dict[type, Handler[Any]] = {
     **jobs.HANDLERS,
     **erasure.HANDLERS,
     **routing.HANDLERS,
+    **rollout.HANDLERS,
     **restore.HANDLERS,
     **plans.HANDLERS,
     **portal.HANDLERS,

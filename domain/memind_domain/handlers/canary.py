@@ -2,6 +2,7 @@
 
 from memind_domain.canary import guard
 from memind_domain.canary.streams import checkpoint_stream
+from memind_domain.handlers import rollout
 from memind_domain.handlers.handler import Handler, Handlers
 from memind_domain.handlers.unit_of_work import UnitOfWork
 from memind_schemas.base import Record, Request
@@ -23,6 +24,7 @@ class SaveCheckpoint(Request):
 def trip(request: TripGuard, uow: UnitOfWork) -> Guard:
     if events := guard.trip(uow.guards, request.finding):
         uow.record(guard.STREAM, *events)
+        rollout.pause_if_interrupted(uow)
     return uow.guards.of(request.finding.executor)
 
 

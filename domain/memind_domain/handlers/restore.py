@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from memind_domain import job, routing, run
-from memind_domain.handlers import plan_runs
+from memind_domain.handlers import plan_runs, rollout
 from memind_domain.handlers.handler import Handler, Handlers
 from memind_domain.handlers.job_transitions import transition_job
 from memind_domain.handlers.run_transitions import end_run
@@ -39,6 +39,7 @@ def record_restore(request: RecordRestore, uow: UnitOfWork) -> Record:
     if known is None or known.restore_id != request.restore_id:
         detected = RestoreDetected(request.restore_id, request.cause, request.last_event_at)
         uow.record(routing.STREAM, detected, *routing.stop(uow.routing, cancel_running=False))
+        rollout.pause_if_interrupted(uow)
         for stream in uow.engine.open.values():
             if has_state(stream, Run) and not stream.state.in_doubt:
                 _doubt(uow.record(run.stream_of(stream.key), RunDoubted()), uow)

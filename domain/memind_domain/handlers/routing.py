@@ -1,6 +1,7 @@
 """Handlers for the commands that change routing and the gate settings."""
 
 from memind_domain import routing
+from memind_domain.handlers import rollout
 from memind_domain.handlers.handler import Handler, Handlers
 from memind_domain.handlers.unit_of_work import UnitOfWork
 from memind_domain.routing import gate_settings
@@ -37,7 +38,7 @@ def roll_back(request: ReinstateRouting, uow: UnitOfWork) -> RoutingSnapshot:
 
 
 def stop(request: StopExecution, uow: UnitOfWork) -> RoutingSnapshot:
-    return _record(routing.stop(uow.routing, request.cancel_running), uow)
+    return _record(routing.stop(uow.routing, request.cancel_running, request.reason), uow)
 
 
 def set_gates(request: SetGates, uow: UnitOfWork) -> GatesSnapshot:
@@ -54,9 +55,10 @@ def follow_engines(request: FollowEngines, uow: UnitOfWork) -> Record:
 
 
 def _record(events: list[RoutingEvent], uow: UnitOfWork) -> RoutingSnapshot:
-    return routing.snapshot(
-        uow.record(routing.STREAM, *events) if events else uow.find_permanent(routing.STREAM)
-    )
+    if events:
+        uow.record(routing.STREAM, *events)
+        rollout.pause_if_interrupted(uow)
+    return routing.snapshot(uow.find_permanent(routing.STREAM))
 
 
 HANDLERS: Handlers = {

@@ -11,6 +11,7 @@ from memind_domain.log.stream import Stream, StreamKind, keep_latest
 from memind_domain.plan import catalogue
 from memind_domain.plan import state as plan
 from memind_domain.plan.execution import state as execution
+from memind_domain.rollout import state as rollout
 from memind_domain.run import result
 from memind_domain.scheduling import hold
 from memind_schemas.erasure import Erased
@@ -23,6 +24,7 @@ STREAM_KINDS: tuple[StreamKind[Any, Any], ...] = (
     job.KIND,
     hold.KIND,
     routing.KIND,
+    rollout.KIND,
     guard.KIND,
     canary.VALIDATION_KIND,
     canary.CHECKPOINT_KIND,

@@ -84,7 +84,7 @@ def allows_handoff(config: RoutingConfig) -> bool:
 
 
 def set_routing(routing: Routing, request: SetRouting) -> list[RoutingEvent]:
-    return _new_version(routing, request.expected_version, config_of(request), None)
+    return new_version(routing, request.expected_version, config_of(request), request.reason)
 
 
 def roll_back(routing: Routing, request: RollBackRouting, earlier: Routing) -> list[RoutingEvent]:
@@ -92,11 +92,15 @@ def roll_back(routing: Routing, request: RollBackRouting, earlier: Routing) -> l
     if earlier.version != request.to_version:
         raise Refusal("not_found", f"toVersion: the versions so far are 0 to {routing.version}")
     config = replace(earlier.config, stopped=False, cancel_running=False)
-    return _new_version(routing, request.expected_version, config, request.to_version)
+    return new_version(routing, request.expected_version, config, request.reason, request.to_version)
 
 
-def _new_version(
-    routing: Routing, expected: int, config: RoutingConfig, rolled_back_to: int | None
+def new_version(
+    routing: Routing,
+    expected: int,
+    config: RoutingConfig,
+    reason: str | None,
+    rolled_back_to: int | None = None,
 ) -> list[RoutingEvent]:
     if routing.is_restoring:
         raise Refusal(
@@ -105,9 +109,7 @@ def _new_version(
     if (routing.version, routing.config) == (expected + 1, config):
         return []  # a retry of the change that made this version
     if routing.version != expected:
-        raise Refusal(
-            "version_conflict", f"expectedVersion: routing is at version {routing.version}; read it again"
-        )
+        raise version_conflict(routing)
     return [
         RoutingSet(
             version=expected + 1,
@@ -117,13 +119,20 @@ def _new_version(
             rollout_percent=config.rollout_percent,
             execution_enabled=config.execution_enabled,
             rolled_back_to=rolled_back_to,
+            reason=reason,
             private=UserIds(tuple(sorted(config.users))),
         )
     ]
 
 
-def stop(routing: Routing, cancel_running: bool) -> list[RoutingEvent]:
+def version_conflict(routing: Routing) -> Refusal:
+    return Refusal(
+        "version_conflict", f"expectedVersion: routing is at version {routing.version}; read it again"
+    )
+
+
+def stop(routing: Routing, cancel_running: bool, reason: str | None = None) -> list[RoutingEvent]:
     """Make an emergency stop. It takes no expected version, so the operator need not read routing first."""
     if routing.config.stopped and (routing.config.cancel_running or not cancel_running):
         return []
-    return [ExecutionStopped(routing.version + 1, cancel_running)]
+    return [ExecutionStopped(routing.version + 1, cancel_running, reason)]

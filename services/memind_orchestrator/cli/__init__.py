@@ -32,6 +32,7 @@ VERBS = {
     "projector": ("servers.projector:projector", "Run the projector of one read model."),
     "readiness": ("readiness:readiness", "Say whether the evidence supports a canary."),
     "restore": ("backups:restore", "Restore a backup into the local stack."),
+    "rollout": ("rollout:rollout", "Widen the canary step by step, while it is no worse than Native."),
     "routing": ("routing:routing", "Show and change which runs are observed or handed off."),
     "runs": ("runs:runs", "Start, list, show and watch runs."),
     "shadow": ("shadow:shadow", "Show the evidence from Portal."),

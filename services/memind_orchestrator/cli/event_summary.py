@@ -67,7 +67,9 @@ _TEMPLATES = {
     "plan_call_resolved": "Call resolved by {decidedBy} | {resolution}",
     "plan_execution_ended": "Plan {status}",
     "routing_set": "Routing version {version} | mode {mode} | rollout {rolloutPercent}% | {userCount} listed users"
-    " | workflows: {workflowAllowlist} | execution enabled: {executionEnabled}",
+    " | workflows: {workflowAllowlist} | execution enabled: {executionEnabled} | reason: {reason}",
+    "execution_stopped": "Emergency stop | routing version {version} | cancel running: {cancelRunning}"
+    " | reason: {reason}",
     "gates_configured": "Gates set | kill switch: {killSwitch} | execution enabled: {executionEnabled}"
     " | executors: {executors} | tenants: {allowedTenants} | workspaces: {allowedWorkspaces}"
     " | at most {maxActiveJobs} active, {maxActiveJobsPerSubject} for a subject and {maxJobsPerMinute} a minute"

@@ -17,6 +17,7 @@ data_dir_option = click.option(
     help="The local stack's directory.  [default: ~/.local/share/memind-orchestrator]",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
+reason_option = click.option("--reason", help="Why, for the history. It is never erased, so name no user.")
 
 
 config_option = click.option(

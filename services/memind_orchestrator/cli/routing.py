@@ -1,13 +1,14 @@
 """`routing` and `stop`: which runs are handed off, and the emergency stop."""
 
+from contextlib import suppress
 from typing import Any, get_args
 
 import click
 from msgspec.structs import asdict, replace
 
-from memind_orchestrator.cli import output
+from memind_orchestrator.cli import output, widening
 from memind_orchestrator.cli.client import with_client
-from memind_orchestrator.cli.options import json_option, paging_options
+from memind_orchestrator.cli.options import json_option, paging_options, reason_option
 from memind_orchestrator.client import Client
 from memind_schemas.codec import decode, encode
 from memind_schemas.errors import Refusal
@@ -90,6 +91,8 @@ async def show(client: Client, as_json: bool) -> None:
 )
 @_expected_version_option
 @click.option("--dry-run", is_flag=True, help="Show the change, and do not make it.")
+@click.option("--yes", is_flag=True, help="Do not ask before widening against the canary's verdict.")
+@reason_option
 @json_option
 @with_client("admin")
 async def set_routing(
@@ -100,10 +103,15 @@ async def set_routing(
     clear_users: bool,
     expected_version: int | None,
     dry_run: bool,
+    yes: bool,
+    reason: str | None,
     as_json: bool,
     **scalars: Any,
 ) -> None:
-    """Change only the options that are given. This also ends an emergency stop."""
+    """Change only the options that are given. This also ends an emergency stop, and pauses a rollout.
+
+    At a terminal, it asks before it hands more work over than the canary's verdict supports.
+    """
     changes = {name: value for name, value in scalars.items() if value is not None}
     if not (changes or workflows or add_user or remove_user or clear_users):
         raise click.UsageError("say what to change, such as --mode shadow")
@@ -117,12 +125,13 @@ async def set_routing(
     wanted = replace(current, **changes, user_allowlist=tuple(sorted(users)), stopped=False)
 
     kept = {name: value for name, value in asdict(wanted).items() if name in SetRouting.__struct_fields__}
-    request = decode(encode(SetRouting(current.version, **kept)), SetRouting)
-    _show_changes(current, wanted, as_json)
+    request = decode(encode(SetRouting(current.version, **kept, reason=reason)), SetRouting)
+    show_changes(current, wanted, as_json)
+    await widening.confirm(client, current, wanted, ask=not (yes or dry_run))
     if wanted == current or dry_run:
         click.echo(f"Nothing was changed: routing is at version {current.version}.", err=as_json)
         return output.json(wanted) if as_json else None
-    return _show_version(await client.set_routing(request), as_json)
+    return await _show_version(client, await client.set_routing(request), as_json)
 
 
 @routing.command()
@@ -137,26 +146,32 @@ async def history(client: Client, after: int | None, limit: int, as_json: bool) 
 @routing.command()
 @click.argument("version", type=click.IntRange(0))
 @_expected_version_option
+@reason_option
 @json_option
 @with_client("admin")
-async def rollback(client: Client, version: int, expected_version: int | None, as_json: bool) -> None:
+async def rollback(
+    client: Client, version: int, expected_version: int | None, reason: str | None, as_json: bool
+) -> None:
     """Restore an earlier VERSION of routing, as a new version. Version 0 is `off`."""
     current = await _current(client, expected_version)
-    restored = await client.roll_back_routing(expected_version=current.version, to_version=version)
-    _show_changes(current, restored, as_json)
-    _show_version(restored, as_json)
+    restored = await client.roll_back_routing(
+        expected_version=current.version, to_version=version, reason=reason
+    )
+    show_changes(current, restored, as_json)
+    await _show_version(client, restored, as_json)
 
 
 @click.command()
 @click.option("--cancel-running", is_flag=True, help="Also cancel the runs that have started.")
+@reason_option
 @json_option
 @with_client("admin")
-async def stop(client: Client, cancel_running: bool, as_json: bool) -> None:
+async def stop(client: Client, cancel_running: bool, reason: str | None, as_json: bool) -> None:
     """Emergency stop: return every run that has not started to Native.
 
     The services stay up. To resume, use `routing set --execution` or `routing rollback`.
     """
-    stopped = await client.stop_execution(cancel_running=cancel_running)
+    stopped = await client.stop_execution(cancel_running=cancel_running, reason=reason)
     if as_json:
         return output.json(stopped)
     running = "are being cancelled" if cancel_running else "go on, unless you add --cancel-running"
@@ -178,7 +193,7 @@ def _format_field(snapshot: RoutingSnapshot, name: str) -> str:
     return f"{len(value)} listed" if name == "user_allowlist" else output.cell(value)
 
 
-def _show_changes(before: RoutingSnapshot, after: RoutingSnapshot, as_json: bool) -> None:
+def show_changes(before: RoutingSnapshot, after: RoutingSnapshot, as_json: bool) -> None:
     for name, label in _LABELS.items():
         old, new = getattr(before, name), getattr(after, name)
         if old != new:
@@ -188,7 +203,10 @@ def _show_changes(before: RoutingSnapshot, after: RoutingSnapshot, as_json: bool
             )
 
 
-def _show_version(snapshot: RoutingSnapshot, as_json: bool) -> None:
+async def _show_version(client: Client, snapshot: RoutingSnapshot, as_json: bool) -> None:
+    with suppress(Refusal):  # the change has been made, so it must not look like a failure
+        if (rollout := (await client.rollout_status(consistency="eventual")).rollout).state == "paused":
+            click.echo(f"Rollout {rollout.number} is paused, until `rollout resume`.", err=True)
     if snapshot.kill_switch:
         click.echo("An engine's kill switch is on, so every run stays Native regardless.", err=True)
     if as_json:

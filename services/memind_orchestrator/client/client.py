@@ -9,6 +9,7 @@ from memind_orchestrator.client.audit import AuditCalls
 from memind_orchestrator.client.canary import CanaryCalls
 from memind_orchestrator.client.output import OutputCalls
 from memind_orchestrator.client.plans import PlanCalls
+from memind_orchestrator.client.rollout import RolloutCalls
 from memind_orchestrator.client.routing import RoutingCalls
 from memind_orchestrator.client.runs import RunCalls
 from memind_orchestrator.client.shadow import ShadowCalls
@@ -22,7 +23,15 @@ _VALID_KEY = re.compile(r"[^\ud800-\udfff]+")
 
 
 class Client(
-    RunCalls, WorkerCalls, OutputCalls, RoutingCalls, ShadowCalls, CanaryCalls, PlanCalls, AuditCalls
+    RunCalls,
+    WorkerCalls,
+    OutputCalls,
+    RoutingCalls,
+    RolloutCalls,
+    ShadowCalls,
+    CanaryCalls,
+    PlanCalls,
+    AuditCalls,
 ):
     """The orchestrator's client, with a method for each command and read. A failure raises `Refusal`."""
 

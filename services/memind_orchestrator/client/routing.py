@@ -33,11 +33,17 @@ class RoutingCalls(BaseClient):
     async def set_routing(self, request: SetRouting) -> RoutingSnapshot:
         return await self.send(commands.SET_ROUTING, request)
 
-    async def roll_back_routing(self, *, expected_version: int, to_version: int) -> RoutingSnapshot:
-        return await self.send(commands.ROLL_BACK_ROUTING, RollBackRouting(expected_version, to_version))
+    async def roll_back_routing(
+        self, *, expected_version: int, to_version: int, reason: str | None = None
+    ) -> RoutingSnapshot:
+        return await self.send(
+            commands.ROLL_BACK_ROUTING, RollBackRouting(expected_version, to_version, reason)
+        )
 
-    async def stop_execution(self, *, cancel_running: bool = False) -> RoutingSnapshot:
-        return await self.send(commands.STOP_EXECUTION, StopExecution(cancel_running))
+    async def stop_execution(
+        self, *, cancel_running: bool = False, reason: str | None = None
+    ) -> RoutingSnapshot:
+        return await self.send(commands.STOP_EXECUTION, StopExecution(cancel_running, reason))
 
     async def get_gates(self) -> GatesSnapshot:
         return await self.read(reads.GET_GATES, GetGates())

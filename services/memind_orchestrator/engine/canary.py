@@ -4,7 +4,9 @@ import asyncio
 
 from memind_domain.canary.verdict import findings
 from memind_domain.handlers.canary import TripGuard
+from memind_domain.handlers.engine_state import EngineState
 from memind_orchestrator.engine.backlog import Backlog
+from memind_orchestrator.engine.rollout import RolloutDriver
 from memind_orchestrator.reports import canary
 from memind_orchestrator.runtime.process import log
 from memind_orchestrator.store.database import Database
@@ -18,10 +20,13 @@ POLL_SECONDS = 0.5
 class CanarySupervisor:
     """Reads the verdict again and again, and sends the engine the commands that it calls for."""
 
-    def __init__(self, database: Database, backlog: Backlog, guard_enabled: bool) -> None:
+    def __init__(
+        self, database: Database, backlog: Backlog, engine: EngineState, guard_enabled: bool
+    ) -> None:
         self._database = database
         self._backlog = backlog
         self._guard_enabled = guard_enabled
+        self._rollout = RolloutDriver(database, backlog, engine)
 
     async def run(self) -> None:
         """A failure here is logged once for each cause, and must not stop the engine from serving commands."""
@@ -40,6 +45,7 @@ class CanarySupervisor:
         """The verdict may be out of date, so each command carries its evidence, and its rule checks that."""
         if self._guard_enabled:
             await self._trip_guards(verdict)
+        await self._rollout.advance()
 
     async def _trip_guards(self, verdict: CanaryVerdict) -> None:
         for finding in findings(verdict):

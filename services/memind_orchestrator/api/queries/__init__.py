@@ -6,6 +6,7 @@ from memind_orchestrator.api.queries import (
     gates,
     people,
     plans,
+    rollout,
     routing,
     runs,
     search,
@@ -18,6 +19,7 @@ from memind_orchestrator.api.queries.context import QueryHandlers
 QUERY_HANDLERS: QueryHandlers = {
     **runs.QUERY_HANDLERS,
     **routing.QUERY_HANDLERS,
+    **rollout.QUERY_HANDLERS,
     **gates.QUERY_HANDLERS,
     **shadow.QUERY_HANDLERS,
     **canary.QUERY_HANDLERS,

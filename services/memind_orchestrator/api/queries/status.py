@@ -27,13 +27,15 @@ _OPEN_JOB_STATUSES: tuple[JobStatus, ...] = ("queued", "leased", "running", "ret
 async def get_status(query: GetStatus, context: QueryContext) -> Status:
     fleet, healthy = await workers.fleet_and_healthy_workers(GetFleet(), context)
     async with context.database.connection() as db:
-        rules, summary = await _routing(db)
+        rules, summary = await current_routing(db)
         time = now()
         open_runs, admitted = await status.admission_counts(db, time - RATE_WINDOW)
         running = [(engine, seen) for engine, seen in await engines.last_seen(db) if engine.is_running]
         return Status(
             routing=summary,
-            gates=gate_status.gate_statuses(rules, healthy, open_runs, admitted, time, await _guards(db)),
+            gates=gate_status.gate_statuses(
+                rules, healthy, open_runs, admitted, time, await current_guards(db)
+            ),
             runs=await status.count_by_status(db, "runs", _OPEN_RUN_STATUSES),
             jobs=await status.count_by_status(db, "jobs", _OPEN_JOB_STATUSES),
             fleet=fleet,
@@ -49,7 +51,7 @@ async def get_status(query: GetStatus, context: QueryContext) -> Status:
         )
 
 
-async def _routing(db: Connection) -> tuple[Routing, RoutingSummary]:
+async def current_routing(db: Connection) -> tuple[Routing, RoutingSummary]:
     """The current routing. Each event supersedes all earlier ones of its type, so only the latest are folded."""
     rules, version, revision = Routing(), 0, 0
     for recorded in await status.latest_of_each_type(db, routing.STREAM):
@@ -71,7 +73,7 @@ async def _routing(db: Connection) -> tuple[Routing, RoutingSummary]:
     )
 
 
-async def _guards(db: Connection) -> guard.Guards:
+async def current_guards(db: Connection) -> guard.Guards:
     events = await reading.histories(db, [guard.STREAM], MAX_POSITION)
     return guard.state_of(fold_all(events).get(guard.STREAM))
 

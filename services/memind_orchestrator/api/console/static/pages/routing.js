@@ -72,13 +72,13 @@ function history(events, current) {
 }
 
 function describe({ type, data }) {
+  const reason = data.reason ? ` Reason: ${data.reason}` : "";
   if (type === "execution_stopped") {
-    return [badge("stopped", "Emergency stop"), data.cancelRunning && " Running jobs were cancelled."];
+    return [badge("stopped", "Emergency stop"), data.cancelRunning && " Running jobs were cancelled.", reason];
   }
   if (type === "gates_configured") {
     const settings = `execution ${onOff(data.executionEnabled)}, kill switch ${onOff(data.killSwitch)}`;
     const changed = data.changed?.length ? ` Changed: ${listed(data.changed)}.` : "";
-    const reason = data.reason ? ` Reason: ${data.reason}` : "";
     return h("span.muted", `Gate settings: ${settings}, executors ${listed(data.executors)}.${changed}${reason}`);
   }
   if (type === "restore_detected") return [badge("stopped", "Restore"), " The log was found to have gone back."];
@@ -87,5 +87,6 @@ function describe({ type, data }) {
     badge(data.mode),
     ` ${data.rolloutPercent}%, ${counted(data.userCount, "named user")}, execution ${onOff(data.executionEnabled)}`,
     data.rolledBackTo != null && ` (back to version ${data.rolledBackTo})`,
+    reason && `.${reason}`,
   ];
 }
