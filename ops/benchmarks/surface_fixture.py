@@ -96,9 +96,10 @@ class SurfaceFixture:
         await self.enable_execution()
 
     async def enable_execution(self) -> None:
-        """Undoes an emergency stop."""
+        """Undoes an emergency stop, or a rollout's canary."""
         await self.worker.heartbeat(Heartbeat("bench", EXECUTORS))
-        if not (await self.admin.get_routing()).execution_enabled:
+        current = await self.admin.get_routing()
+        if not (current.execution_enabled and current.mode == "active"):
             await self.admin.set_routing(await self.routing())
 
     def file(self, content, form: str = "json") -> Path:
