@@ -83,3 +83,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The guard has closed handoff to {{ $labels.executor }}. Run `memind-orchestrator canary`."
+
+      - alert: MemindWebhookFailing
+        expr: max by (webhook) (memind_webhook_failing) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A receiver does not accept its messages. `memind-orchestrator webhooks list` shows why.

@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from memind_domain.webhooks import registry
 from memind_schemas import (
     audit,
     canary,
+    commands,
     erasure,
     gates,
     metrics,
@@ -21,6 +23,7 @@ from memind_schemas import (
     routing,
     runs,
     search,
+    webhooks,
     workers,
 )
 from memind_schemas.output import OutputBatch
@@ -110,6 +113,24 @@ async def _head(f: SurfaceFixture) -> int:
     return (await f.admin.audit_head()).position
 
 
+async def _no_webhook(f: SurfaceFixture) -> str:
+    """Remove the webhook, and return an address for it: the stack's own, which accepts no message."""
+    await f.admin.remove_webhook("bench")
+    return f.bench.stack.setting("url")
+
+
+async def _webhook(f: SurfaceFixture) -> None:
+    await f.admin.add_webhook("bench", await _no_webhook(f), ["guard.tripped"])
+
+
+def _add_webhook(f: SurfaceFixture, url: str) -> webhooks.AddWebhook:
+    return webhooks.AddWebhook("bench", url, registry.secret(bytes(32)), ("guard.tripped",))
+
+
+def _record_readiness(f: SurfaceFixture) -> Callable[[], Awaitable[object]]:
+    return partial(f.admin.send, commands.RECORD_READINESS, webhooks.RecordReadiness(("sample_volume",)))
+
+
 def _portal_event(f: SurfaceFixture) -> portal.PortalEvent:
     return msgspec.convert(portal_events.sample(new_id()), portal.PortalEvent)
 
@@ -172,6 +193,9 @@ COMMANDS = {
     "rollout.abort": Case(USERS, lambda f, _: rollout.AbortRollout(), _running_rollout),
     "token.issue": Case(STORE, lambda f: people.IssueToken(f"p{new_id()}", "auditor", "0" * 64)),
     "token.revoke": Case(STORE, lambda f, name: people.RevokeToken(name), SurfaceFixture.person),
+    "webhook.add": Case(STORE, _add_webhook, _no_webhook),
+    "webhook.remove": Case(STORE, lambda f, _: webhooks.RemoveWebhook("bench"), _webhook),
+    "webhook.record-readiness": Case(STORE, _record_readiness),
     "plan.create": Case(PLAN, SurfaceFixture.plan),
     "plan.instantiate": Case(PLAN, lambda f: plan.InstantiatePlan(new_id(), Target("t1", "w"), "line")),
     "plan.clone": Case(PLAN, lambda f: plan.ClonePlan(new_id(), f.plan_id)),
@@ -236,6 +260,7 @@ READS = {
     reads.AUDIT_EVENTS: _page(audit.ListAuditEvents),
     reads.REPLAY_RUN: Case(PLAN, lambda f: audit.ReplayRun(f.plan_run.run_id)),
     reads.LIST_PEOPLE: Case("1,000 people", lambda f: people.ListPeople()),
+    reads.LIST_WEBHOOKS: Case(STORE, lambda f: webhooks.ListWebhooks()),
     reads.LIST_PLANS: _page(pages.ListPlans),
     reads.PLAN_SUMMARY: _of_the_plan(pages.GetPlanSummary),
     reads.PLAN_EVENTS: _of_the_plan(partial(pages.ListPlanEvents, limit=1000)),
@@ -320,6 +345,9 @@ VERBS = {
     "tokens issue": Case(STORE, lambda f: [f"p{new_id()}", "--role", "auditor"]),
     "tokens list": _bare("1,000 people"),
     "tokens revoke": Case(STORE, lambda f, name: [name], SurfaceFixture.person),
+    "webhooks add": Case(STORE, lambda f, url: ["bench", url, "--event", "guard.tripped"], _no_webhook),
+    "webhooks list": _bare(STORE),
+    "webhooks remove": Case(STORE, lambda f, _: ["bench"], _webhook),
     "audit head": _bare(STORE),
     "audit export": Case(LOG, lambda f: ["-o", f.new_path()]),
     "audit verify": _bare(LOG),

@@ -15,6 +15,7 @@ from memind_schemas import (
     routing,
     runs,
     validation,
+    webhooks,
     workers,
 )
 from memind_schemas.base import Record, Request
@@ -201,6 +202,16 @@ REVOKE_TOKEN = Command(
     "token.revoke", people.RevokeToken, people.Person, "admin", "DELETE /v1/people/{name}/token", urgent=True
 )
 
+ADD_WEBHOOK = Command(
+    "webhook.add", webhooks.AddWebhook, webhooks.WebhookReply, "admin", "PUT /v1/webhooks/{name}"
+)
+REMOVE_WEBHOOK = Command(
+    "webhook.remove", webhooks.RemoveWebhook, webhooks.WebhookReply, "admin", "DELETE /v1/webhooks/{name}"
+)
+RECORD_READINESS = Command(
+    "webhook.record-readiness", webhooks.RecordReadiness, webhooks.WebhookReply, "admin", ""
+)
+
 CREATE_PLAN = Command("plan.create", requests.CreatePlan, replies.CreatedPlan, "agent", "POST /v1/plans")
 INSTANTIATE_PLAN = Command(
     "plan.instantiate",
@@ -319,6 +330,9 @@ _ALL: tuple[Command[Any, Any], ...] = (
     ABORT_ROLLOUT,
     ISSUE_TOKEN,
     REVOKE_TOKEN,
+    ADD_WEBHOOK,
+    REMOVE_WEBHOOK,
+    RECORD_READINESS,
     CREATE_PLAN,
     INSTANTIATE_PLAN,
     CLONE_PLAN,

@@ -14,6 +14,7 @@ from memind_schemas.routing import RoutingSnapshot
 from memind_schemas.runs import RunSnapshot
 from memind_schemas.search import FindJobs, FindRuns, FoundJobs, FoundRuns
 from memind_schemas.status import GetStatus, Status
+from memind_schemas.webhooks import ListWebhooks, Webhooks
 from memind_schemas.workers import Fleet
 
 QueryT = TypeVar("QueryT", bound=pages.Query)
@@ -66,6 +67,7 @@ REPLAY_RUN = Read("/v1/audit/runs/{runId}/replay", audit.ReplayRun, audit.Replay
 LIST_PEOPLE = Read("/v1/people", people.ListPeople, people.People, "auditor", None)
 
 GET_STATUS = Read("/v1/status", GetStatus, Status, "reader", None)
+LIST_WEBHOOKS = Read("/v1/webhooks", ListWebhooks, Webhooks, "reader", None)
 FIND_RUNS = Read("/v1/search/runs", FindRuns, FoundRuns, "reader", "runs")
 FIND_JOBS = Read("/v1/search/executor-jobs", FindJobs, FoundJobs, "reader", "jobs")
 
@@ -103,6 +105,7 @@ READS: tuple[Read[Any, Any], ...] = (
     REPLAY_RUN,
     LIST_PEOPLE,
     GET_STATUS,
+    LIST_WEBHOOKS,
     FIND_RUNS,
     FIND_JOBS,
     LIST_PLANS,

@@ -20,6 +20,7 @@ from memind_schemas.results import ResultEvent
 from memind_schemas.rollout import RolloutEvent
 from memind_schemas.routing import GatesConfigured, RoutingEvent, RoutingSet
 from memind_schemas.runs import RunAdmitted, RunEvent
+from memind_schemas.webhooks import WebhookEvent
 from memind_schemas.workers import HoldEvent
 
 T = TypeVar("T")
@@ -38,6 +39,7 @@ StoredEvent = (
     | PlanEvent
     | CatalogueUpdated
     | ExecutionEvent
+    | WebhookEvent
     | Erased
 )
 

@@ -13,6 +13,7 @@ from memind_domain.plan.execution import state as execution
 from memind_domain.rollout import state as rollout
 from memind_domain.run import result
 from memind_domain.scheduling import hold
+from memind_domain.webhooks import readiness, registry
 
 STORED_NAMES = {
     "run/r1": run.stream_of("r1"),
@@ -34,6 +35,9 @@ STORED_NAMES = {
     "validation/r1": canary.VALIDATION_KIND.stream_of("r1"),
     "checkpoint/0000000000000000042": canary.checkpoint_stream(42),
     "acknowledgement/current": evidence.ACKNOWLEDGEMENTS,
+    "webhooks/current": registry.STREAM,
+    "destination/1": registry.destination_stream(1),
+    "readiness/current": readiness.STREAM,
 }
 
 

@@ -17,6 +17,7 @@ from memind_domain.handlers import (
     rollout,
     routing,
     runs,
+    webhooks,
 )
 from memind_domain.handlers.handler import Handler
 
@@ -31,4 +32,5 @@ HANDLERS: dict[type, Handler[Any]] = {
     **portal.HANDLERS,
     **canary.HANDLERS,
     **people.HANDLERS,
+    **webhooks.HANDLERS,
 }

@@ -14,6 +14,7 @@ from memind_domain.plan.execution import state as execution
 from memind_domain.rollout import state as rollout
 from memind_domain.run import result
 from memind_domain.scheduling import hold
+from memind_domain.webhooks import readiness, registry
 from memind_schemas.erasure import Erased
 from memind_schemas.stored import RecordedEvent
 
@@ -36,6 +37,9 @@ STREAM_KINDS: tuple[StreamKind[Any, Any], ...] = (
     evidence.REFUSAL_KIND,
     evidence.HANDOFF_KIND,
     evidence.ACKNOWLEDGEMENT_KIND,
+    registry.KIND,
+    registry.DESTINATION_KIND,
+    readiness.KIND,
 )
 """Every kind of stream in the log. Add a new kind here."""
 

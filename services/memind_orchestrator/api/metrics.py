@@ -11,7 +11,7 @@ from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily
 
 from memind_orchestrator import probes
-from memind_orchestrator.api.queries import status
+from memind_orchestrator.api.queries import status, webhooks
 from memind_orchestrator.api.queries.context import QueryContext
 from memind_orchestrator.broker import internal
 from memind_orchestrator.reports import canary
@@ -19,6 +19,7 @@ from memind_schemas.canary import CanaryVerdict
 from memind_schemas.errors import Refusal
 from memind_schemas.health import Health
 from memind_schemas.status import GetStatus, Status
+from memind_schemas.webhooks import ListWebhooks, Webhook
 
 _CACHE_SECONDS = 1.0
 
@@ -44,15 +45,18 @@ class MetricsRoute:
         """A service that does not answer contributes no metrics, and its `probe_up` is 0."""
         context, current, verdict, engine = self._context, None, None, b""
         health = await probes.health(context.database, context.broker)
+        endpoints: list[Webhook] = []
         with suppress(Refusal, TimeoutError):
             async with asyncio.timeout(2):
                 current = await status.get_status(GetStatus(), context)
+                endpoints = (await webhooks.list_webhooks(ListWebhooks(), context)).webhooks
         with suppress(Refusal, TimeoutError):
             async with asyncio.timeout(1):
                 verdict = await canary.verdict(context.database)
         with suppress(Refusal):
             engine = await context.broker.send_request(internal.METRICS_SUBJECT, b"", 1)
-        return generate_latest(_StatusCollector(health, current, verdict)) + engine
+        deliveries = generate_latest(_WebhookCollector(endpoints))
+        return generate_latest(_StatusCollector(health, current, verdict)) + engine + deliveries
 
 
 class _StatusCollector:
@@ -99,6 +103,19 @@ def _canary_gauges(verdict: CanaryVerdict) -> Iterator[GaugeMetricFamily]:
     yield verdicts
     tripped = {each.executor: each.guard.tripped_at is not None for each in verdict.executors}
     yield _gauge("guard_tripped", "Whether the guard has closed handoff to an executor.", "executor", tripped)
+
+
+class _WebhookCollector:
+    """A Prometheus collector for the state of each endpoint's deliveries."""
+
+    def __init__(self, endpoints: list[Webhook]) -> None:
+        self._endpoints = endpoints
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        pending = {each.name: each.pending for each in self._endpoints}
+        failing = {each.name: each.last_error is not None for each in self._endpoints}
+        yield _gauge("webhook_pending", "Messages that a receiver has not accepted.", "webhook", pending)
+        yield _gauge("webhook_failing", "Whether a pending message has failed.", "webhook", failing)
 
 
 def _gauge(name: str, meaning: str, label: str, values: Mapping[Any, float]) -> GaugeMetricFamily:

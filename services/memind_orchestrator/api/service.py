@@ -20,6 +20,7 @@ from memind_orchestrator.api.queries import QUERY_HANDLERS
 from memind_orchestrator.api.queries.context import QueryContext
 from memind_orchestrator.api.sse import SseConnections
 from memind_orchestrator.api.streams import FeedRoutes, InProcessClient
+from memind_orchestrator.api.webhooks.dispatcher import Dispatcher
 from memind_orchestrator.broker import internal
 from memind_orchestrator.broker.reconnecting import ReconnectingConnection
 from memind_orchestrator.runtime import tracing
@@ -40,16 +41,18 @@ async def serve(settings: ApiSettings, stop: asyncio.Event) -> None:
     broker = ReconnectingConnection(settings, internal.CORE_USER)
     async with Database(settings, "api", size=8) as database, background(broker.run()):
         api = Api(settings, database, broker)
+        webhooks = Dispatcher(settings, database, broker)
         runner = web.AppRunner(api.application(), access_log=None, shutdown_timeout=5, max_line_size=2**14)
         await runner.setup()
         try:
             async with (
                 broker.listening(consistency.SUBJECT, api.projection_waiter.on_progress),
-                background(api.job_changes.poll_forever(), sweep_forever(database)),
+                background(api.job_changes.poll_forever(), sweep_forever(database), webhooks.run()),
             ):
                 await _listen(runner, settings.http_host, settings.http_port)
                 await stop.wait()
         finally:
+            await webhooks.step_down()
             await runner.cleanup()
             await api.client.close()
 

@@ -14,6 +14,7 @@ from memind_orchestrator.client.routing import RoutingCalls
 from memind_orchestrator.client.runs import RunCalls
 from memind_orchestrator.client.shadow import ShadowCalls
 from memind_orchestrator.client.subscription import Subscription
+from memind_orchestrator.client.webhooks import WebhookCalls
 from memind_orchestrator.client.workers import WorkerCalls
 from memind_schemas import pages
 from memind_schemas.errors import Refusal
@@ -32,6 +33,7 @@ class Client(
     CanaryCalls,
     PlanCalls,
     AuditCalls,
+    WebhookCalls,
 ):
     """The orchestrator's client, with a method for each command and read. A failure raises `Refusal`."""
 

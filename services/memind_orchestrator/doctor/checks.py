@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from memind_orchestrator.doctor import api, broker, canary, database, execution
+from memind_orchestrator.doctor import api, broker, canary, database, execution, webhooks
 from memind_orchestrator.doctor.configuration import DoctorSettings, check_settings, check_tokens
 from memind_orchestrator.doctor.findings import Finding
 from memind_orchestrator.settings import load
@@ -34,6 +34,7 @@ async def run_checks(data_dir: Path | None) -> list[Finding]:
         else _skipped("broker", "NATS_URL"),
         _collect(api.check_api(settings.url, tokens)) if settings.url else _skipped("api", "URL"),
         _collect(execution.check_execution(data_dir)),
+        _collect(webhooks.check_webhooks(data_dir)),
         _collect(canary.check_canary(data_dir)),
     )
     return [*findings, *check_tokens(tokens), *(finding for part in parts for finding in part)]

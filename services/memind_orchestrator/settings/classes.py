@@ -218,3 +218,5 @@ class ApiSettings(ServerSettings, Tokens, ReadinessSettings):
     """The port that the api listens on."""
     read_wait_ms: int = Field(5000, ge=1)
     """How long a read waits for its projector to catch up before it fails with `projection_lagging`."""
+    deliver_webhooks: bool = True
+    """Whether this api may send webhooks. While none does, their messages wait."""

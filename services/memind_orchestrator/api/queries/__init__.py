@@ -12,6 +12,7 @@ from memind_orchestrator.api.queries import (
     search,
     shadow,
     status,
+    webhooks,
     workers,
 )
 from memind_orchestrator.api.queries.context import QueryHandlers
@@ -29,4 +30,5 @@ QUERY_HANDLERS: QueryHandlers = {
     **people.QUERY_HANDLERS,
     **status.QUERY_HANDLERS,
     **search.QUERY_HANDLERS,
+    **webhooks.QUERY_HANDLERS,
 }
