@@ -5,6 +5,7 @@ import uuid
 
 import pytest
 
+from memind_orchestrator.engine import slow_commands
 from memind_orchestrator.engine.backlog import IN_DOUBT, Backlog, QueuedCommand
 from memind_orchestrator.engine.slow_commands import SlowCommandPool
 from memind_orchestrator.engine.writer import Writer
@@ -14,8 +15,10 @@ from memind_orchestrator.store import liveness, reading, writing
 from memind_orchestrator.store.database import Database
 from memind_orchestrator.store.migrate import migrate
 from memind_schemas.codec import decode_reply
-from memind_schemas.runs import CancelRun, RunSnapshot, StartedRun, WaitForRun
-from memind_schemas.workers import ClaimJobs, ClaimReply, Heartbeat
+from memind_schemas.results import AttemptReport, FileChange
+from memind_schemas.runs import CancelRun, GetResult, RunResult, RunSnapshot, StartedRun, WaitForRun
+from memind_schemas.workers import ClaimJobs, ClaimReply, CompleteJob, Heartbeat, StartJob
+from ops.flood import observation
 from tests.support import ACTIVE_ROUTING, EXECUTORS, active, assert_chain_holds, observing
 from tests.unit.job_fixture import gates
 
@@ -123,6 +126,26 @@ async def test_the_main_loop_ends_a_long_poll_without_any_further_command(writer
         reply = await backlog.submit(WaitForRun("r1", 50), "service")
     assert decode_reply(reply, RunSnapshot).status == "waiting"
     assert "run/r1" in {recorded.stream for recorded in committed}
+
+
+async def test_a_command_and_its_reply_that_both_need_large_streams_take_one_place_in_the_pool(
+    writer, backlog, monkeypatch
+):
+    monkeypatch.setattr(slow_commands, "CONCURRENCY", 1)
+    _, claimed = await commit(writer, active("r1"), ClaimJobs("w1", "c1", EXECUTORS))
+    (job,) = decode_reply(claimed, ClaimReply).jobs
+    lease = job.job_id, job.lease_token
+    files = tuple(FileChange(f"{number:0600}", "modified") for number in range(500))
+    for request in (
+        StartJob(*lease),
+        *(observation("r1", number) for number in range(5)),
+        CompleteJob(*lease, "succeeded", report=AttemptReport("done", files, len(files))),
+    ):
+        decode_reply(*await commit(writer, request), object)
+    pool = SlowCommandPool({})
+    async with asyncio.timeout(30), background(writer.run(pool, lambda: True, lambda *_: None), pool.run()):
+        reply = await backlog.submit(GetResult("r1"), "service")
+    assert decode_reply(reply, RunResult).summary == "done"
 
 
 async def test_stopping_commits_the_backlog_and_refuses_what_still_waits(writer, backlog):

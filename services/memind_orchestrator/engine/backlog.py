@@ -3,8 +3,10 @@
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from memind_domain.handlers.handler import DeferredReply
 from memind_domain.log.stream import Stream
 from memind_orchestrator.runtime.process import wait_for_event
 from memind_schemas.base import Request
@@ -32,12 +34,15 @@ async def discard_reply(reply: bytes) -> None:
     """The `SendReply` of a command whose sender wants no reply."""
 
 
-class Preloaded(NamedTuple):
+@dataclass
+class Preloaded:
     """Streams that were loaded off the writer's loop, for one command."""
 
     streams: Streams
     missing: set[str]
     """Further streams that the writer needed but could not load. If there are any, the reply is empty."""
+    deferred: DeferredReply | None = None
+    """The writer leaves a deferred reply here, for the sender to build, and replies with nothing."""
 
 
 class QueuedCommand(NamedTuple):

@@ -14,17 +14,19 @@ from operator import itemgetter
 from typing import Any, TypeVar
 
 from memind_domain.handlers.engine_state import EngineState
+from memind_domain.handlers.handler import DeferredReply
 from memind_domain.log.fold import fold
 from memind_domain.log.stream import Stream
 from memind_domain.routing.fleet import WorkerRegistry
 from memind_domain.routing.gates import RATE_WINDOW
-from memind_orchestrator.engine.backlog import Backlog, Preloaded, Streams
+from memind_orchestrator.engine.backlog import INTERNAL_ERROR, Backlog, Preloaded, Streams
 from memind_orchestrator.runtime import process
 from memind_orchestrator.runtime.process import log
 from memind_orchestrator.store import liveness, reading
 from memind_orchestrator.store.database import Database
 from memind_projections.projection import Connection
 from memind_schemas.base import Request
+from memind_schemas.codec import encode
 from memind_schemas.errors import Refusal, SetupError
 
 T = TypeVar("T")
@@ -182,6 +184,8 @@ class LoadSession:
         for _ in range(_MAX_SUBMISSIONS):
             preloaded = Preloaded({name: self.streams[name] for name in wanted}, set())
             reply = await self._loader.backlog.submit(request, actor, preloaded, traceparent)
+            if preloaded.deferred:
+                return await self.build(preloaded.deferred)
             if not preloaded.missing:
                 return reply
             wanted |= preloaded.missing
@@ -189,10 +193,22 @@ class LoadSession:
             await self.load(preloaded.missing)
         raise Refusal("overloaded", "what this command needs kept changing while it was read; send it again")
 
+    async def build(self, reply: DeferredReply) -> bytes:
+        await self.load(reply.stream_names)
+        return build_reply(reply, self.streams)
+
     async def _count(self, size: int) -> None:
         before, self._bytes = self._bytes, self._bytes + size
         if before <= reading.LOAD_BYTES < self._bytes:
             await self._held.enter_async_context(self._loader.large_session)
+
+
+def build_reply(reply: DeferredReply, streams: Streams) -> bytes:
+    try:
+        return encode(reply.build({name: stream for name in reply.stream_names if (stream := streams[name])}))
+    except Exception:
+        log.exception("reply_failed")
+        return INTERNAL_ERROR
 
 
 def _by_stream(rows: Iterable[Any]) -> Iterable[tuple[str, list[Any]]]:

@@ -10,16 +10,14 @@ from memind_domain.handlers.handler import DeferredReply
 from memind_domain.handlers.jobs import CheckJob
 from memind_domain.handlers.unit_of_work import ClockReading
 from memind_orchestrator.engine import loader
-from memind_orchestrator.engine.backlog import IN_DOUBT, INTERNAL_ERROR, Backlog, QueuedCommand, Streams
+from memind_orchestrator.engine.backlog import IN_DOUBT, Backlog, QueuedCommand
 from memind_orchestrator.engine.batch import MAX_BATCH_BYTES, Batch
 from memind_orchestrator.engine.long_polls import LongPolls
 from memind_orchestrator.engine.slow_commands import SlowCommandPool, Work
 from memind_orchestrator.runtime import process
-from memind_orchestrator.runtime.process import log
 from memind_orchestrator.store import liveness, reading, writing
 from memind_orchestrator.store.database import Database
 from memind_projections.projection import Connection
-from memind_schemas.codec import encode
 from memind_schemas.stored import RecordedEvent
 
 _RENEW_SECONDS = writing.LEASE.total_seconds() / 4
@@ -162,16 +160,19 @@ class Writer:
             if not isinstance(reply, DeferredReply):
                 replies.append((command, reply))
             elif built_bytes < MAX_BATCH_BYTES and all(name in streams for name in reply.stream_names):
-                replies.append((command, _build(reply, streams)))
+                replies.append((command, loader.build_reply(reply, streams)))
                 built_bytes += len(replies[-1][1])
+            elif command.preloaded:
+                # Its sender is a slow command already. Waiting for a second one could deadlock the pool.
+                command.preloaded.deferred = reply
+                replies.append((command, b""))
             else:
                 self._set_aside.append((command, partial(self._load_and_build, reply)))
         return replies
 
     async def _load_and_build(self, reply: DeferredReply) -> bytes:
         async with self.loader.session() as session:
-            await session.load(reply.stream_names)
-            return _build(reply, session.streams)
+            return await session.build(reply)
 
     async def _load_and_submit(self, command: QueuedCommand, names: set[str]) -> bytes:
         async with self.loader.session() as session:
@@ -181,11 +182,3 @@ class Writer:
     async def _renew_lease(self) -> None:
         async with self._database.connection() as db:
             await writing.append(db, self._head, process.now(), [], [], [])
-
-
-def _build(reply: DeferredReply, streams: Streams) -> bytes:
-    try:
-        return encode(reply.build({name: stream for name in reply.stream_names if (stream := streams[name])}))
-    except Exception:
-        log.exception("reply_failed")
-        return INTERNAL_ERROR
