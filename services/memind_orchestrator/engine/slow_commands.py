@@ -4,8 +4,9 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from memind_orchestrator.engine.backlog import INTERNAL_ERROR, QueuedCommand
 from memind_orchestrator.runtime.process import log
@@ -32,10 +33,23 @@ _BUSY = encode(
 )
 
 
-class _Waiting(NamedTuple):
+@dataclass(eq=False)
+class _Waiting:
     command: QueuedCommand
     work: Work
     since: float
+
+    def is_retried_by(self, command: QueuedCommand) -> bool:
+        return (
+            time.monotonic() - self.since >= RESEND_SECONDS
+            and self.command.actor == command.actor
+            and self.command.request == command.request
+        )
+
+    async def reply_to(self, retry: QueuedCommand) -> None:
+        """Give the retry this command's reply. The earlier copy is refused, in case its caller still waits."""
+        earlier, self.command, self.since = self.command, retry, time.monotonic()
+        await earlier.send_reply(_BUSY)
 
 
 class SlowCommandPool:
@@ -46,15 +60,21 @@ class SlowCommandPool:
         self._queues: dict[str, deque[_Waiting]] = {}
         """By actor, in the order of their turns."""
         self._waiting = asyncio.Semaphore(0)
+        self._running: list[_Waiting] = []
 
     async def divert(self, commands: list[QueuedCommand]) -> list[QueuedCommand]:
-        """Queue the commands that are always slow here, and return the others for the writer."""
+        """Queue the commands that are always slow here, and return the others for the writer.
+
+        A retry of one that is running gets its reply. Starting again could outlast each of the caller's attempts.
+        """
         ordinary = []
         for command in commands:
-            if handler := self._handlers.get(type(command.request)):
-                await self.add(command, partial(handler, command.request, command.actor))
-            else:
+            if not (handler := self._handlers.get(type(command.request))):
                 ordinary.append(command)
+            elif running := next((each for each in self._running if each.is_retried_by(command)), None):
+                await running.reply_to(command)
+            else:
+                await self.add(command, partial(handler, command.request, command.actor))
         return ordinary
 
     async def add(self, command: QueuedCommand, work: Work) -> None:
@@ -63,16 +83,13 @@ class SlowCommandPool:
         A retry takes the place of its earlier copy. Otherwise a long queue would answer only callers that are gone.
         """
         queue = self._queues.setdefault(command.actor, deque())
-        waiting = _Waiting(command, work, time.monotonic())
-        for index, earlier in enumerate(queue):
-            if waiting.since - earlier.since >= RESEND_SECONDS and earlier.command.request == command.request:
-                queue[index] = waiting
-                await earlier.command.send_reply(_BUSY)
-                return
-        if len(queue) >= CAPACITY or sum(each.command.size for each in queue) >= MAX_BYTES:
+        if earlier := next((each for each in queue if each.is_retried_by(command)), None):
+            earlier.work = work
+            await earlier.reply_to(command)
+        elif len(queue) >= CAPACITY or sum(each.command.size for each in queue) >= MAX_BYTES:
             await command.send_reply(_BUSY)
         else:
-            queue.append(waiting)
+            queue.append(_Waiting(command, work, time.monotonic()))
             self._waiting.release()
 
     async def run(self) -> None:
@@ -82,7 +99,10 @@ class SlowCommandPool:
 
     async def _run_queued(self) -> None:
         while await self._waiting.acquire():
-            await _answer(self._take())
+            self._running.append(waiting := self._take())
+            reply = await _reply_of(waiting)
+            self._running.remove(waiting)
+            await waiting.command.send_reply(reply)
 
     def _take(self) -> _Waiting:
         actor = next(iter(self._queues))
@@ -92,13 +112,11 @@ class SlowCommandPool:
         return queue.popleft()
 
 
-async def _answer(waiting: _Waiting) -> None:
-    command, work, _ = waiting
+async def _reply_of(waiting: _Waiting) -> bytes:
     try:
-        reply = await work()
+        return await waiting.work()
     except Refusal as refusal:
-        reply = encode(refusal.failure)
+        return encode(refusal.failure)
     except Exception:
-        log.exception("command_failed", command=type(command.request).__name__)
-        reply = INTERNAL_ERROR
-    await command.send_reply(reply)
+        log.exception("command_failed", command=type(waiting.command.request).__name__)
+        return INTERNAL_ERROR

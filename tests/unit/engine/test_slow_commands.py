@@ -54,3 +54,26 @@ async def test_a_retry_takes_the_place_of_its_earlier_copy(monkeypatch):
         decode_reply(replies.get_nowait(), object)
     async with background(pool.run()):
         assert [await replies.get() for _ in range(2)] == [b"a by agent", b"b by agent"]
+
+
+async def test_a_retry_of_a_running_command_gets_its_reply_without_starting_it_again(monkeypatch):
+    monkeypatch.setattr(limits, "RESEND_SECONDS", 0)
+    starts, may_end = asyncio.Queue(), asyncio.Event()
+
+    async def slow(request, actor):
+        starts.put_nowait(actor)
+        await may_end.wait()
+        return actor.encode()
+
+    pool, first, retry, other = SlowCommandPool({str: slow}), *(asyncio.Queue() for _ in range(3))
+    async with asyncio.timeout(30), background(pool.run()):
+        await pool.divert([QueuedCommand("freeze", "agent", 1, first.put)])
+        assert await starts.get() == "agent"
+        await pool.divert(
+            [QueuedCommand("freeze", "agent", 1, retry.put), QueuedCommand("freeze", "admin", 1, other.put)]
+        )
+        may_end.set()
+        assert (await retry.get(), await other.get()) == (b"agent", b"admin")
+    assert (starts.get_nowait(), starts.empty()) == ("admin", True)
+    with refused("overloaded"):
+        decode_reply(first.get_nowait(), object)
