@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis.strategies import lists, sampled_from, sets, tuples
 
+from memind_domain.routing.fleet import MAX_PATTERNS
 from memind_domain.routing.gate_status import gate_statuses
 from memind_domain.scheduling.fair_queue import FairQueue
 from memind_schemas.codec import decode, encode
@@ -133,3 +134,13 @@ def test_the_status_closes_the_gate_when_every_workspace_has_a_conflict():
 def test_there_is_no_conflict_unless_two_working_workers_disagree_about_the_alias(other):
     engine = JobFixture(serving("w1", {"site-*": "disk-1"}), other)
     assert engine.when(active(workspace="site-a")).status == "waiting"
+
+
+def test_the_fleet_may_give_storages_for_only_so_many_distinct_patterns():
+    storages = {f"tenant{number}-*": "disk" for number in range(MAX_PATTERNS)}
+    engine = JobFixture(serving("a", storages), serving("b", storages))
+    with refused("overloaded", f"{MAX_PATTERNS} patterns"):
+        engine.when(serving("c", {"other-*": "disk"}))
+    engine.when(serving("c", {"tenant7-*": "another-disk"}))
+    conflicts = engine.state.workers.storage_conflicts(engine.now)
+    assert [each.workspace for each in conflicts] == ["tenant7-*"]

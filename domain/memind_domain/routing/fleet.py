@@ -3,11 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import datetime
-from itertools import combinations, islice
+from itertools import islice
 
 from memind_schemas.errors import Refusal
 from memind_schemas.workers import StorageConflict, Worker
-from memind_schemas.workspaces import match, overlap
+from memind_schemas.workspaces import match, overlap, wildcard_text
 
 _MAX_NAMED = 3
 """A conflict's explanation names at most this many storages, and this many workers on each."""
@@ -16,6 +16,9 @@ _MAX_CONFLICTS = 100
 
 MAX_LISTED = 250_000
 """The most executors, workspaces and storages that the healthy workers may list in all."""
+
+MAX_PATTERNS = 1000
+"""The most distinct patterns that the healthy workers may give storages for. Each claim goes through them all."""
 
 _MIN_LISTED = 25
 """A worker counts as listing at least this many, which limits the number of workers too."""
@@ -39,6 +42,17 @@ def _listed_by(worker: Worker | None) -> int:
     if worker is None:
         return 0
     return max(_MIN_LISTED, len(worker.executors) + len(worker.workspaces or ()) + len(worker.storages))
+
+
+def _overlaps(patterns: Iterable[str]) -> Iterator[str]:
+    """Where any two patterns overlap. That needs one's prefix to begin with the other's, so most pairs are skipped."""
+    by_prefix = sorted((pattern.partition("*")[0], pattern) for pattern in patterns)
+    for index, (prefix, first) in enumerate(by_prefix):
+        for other_prefix, second in by_prefix[index + 1 :]:
+            if not other_prefix.startswith(prefix):
+                break
+            if both := overlap(first, second):
+                yield both
 
 
 class WorkerRegistry:
@@ -66,13 +80,14 @@ class WorkerRegistry:
         self._put(worker)
 
     def check_room(self, worker: Worker, now: datetime) -> None:
-        """Refuse a heartbeat that would exceed `MAX_LISTED`. One that lists no more than before always fits."""
+        """Refuse a heartbeat that would exceed a limit. One that lists the same as before always fits."""
         if self._has_room(worker):
             return
         self._forget_unhealthy(now)
         if not self._has_room(worker):
             message = f"the healthy workers may list {MAX_LISTED} executors, workspaces and storages in all"
-            raise Refusal("overloaded", f"{message}; list a pattern such as site-* in place of many aliases")
+            remedy = "list one pattern such as site-* in place of many entries"
+            raise Refusal("overloaded", f"{message}, with storages for {MAX_PATTERNS} patterns; {remedy}")
 
     def offers(self, executor: str, workspace: str, now: datetime) -> bool:
         """Whether a healthy worker offers the executor in the workspace."""
@@ -85,7 +100,7 @@ class WorkerRegistry:
         """A conflict, if healthy workers that offer executors see the workspace on different storages."""
         if not self._storages:
             return None
-        entries = [workspace, *(pattern for pattern in self._patterns if match([pattern], workspace))]
+        entries = [workspace, *(pattern for pattern in self._patterns if wildcard_text(pattern, workspace))]
         if len({storage for entry in entries for storage in self._storages.get(entry, ())}) < 2:
             return None
         by_storage: defaultdict[str, list[str]] = defaultdict(list)
@@ -104,13 +119,16 @@ class WorkerRegistry:
 
     def storage_conflicts(self, now: datetime) -> tuple[StorageConflict, ...]:
         """The conflicts under any listed alias or pattern, or where two patterns overlap."""
-        overlaps = filter(None, (overlap(*pair) for pair in combinations(self._patterns, 2)))
-        conflicts = (self.storage_conflict(entry, now) for entry in sorted({*self._storages, *overlaps}))
+        entries = sorted({*self._storages, *_overlaps(self._patterns)})
+        conflicts = (self.storage_conflict(entry, now) for entry in entries)
         return tuple(islice(filter(None, conflicts), _MAX_CONFLICTS))
 
     def _has_room(self, worker: Worker) -> bool:
         growth = _listed_by(worker) - _listed_by(self._workers.get(worker.worker_id))
-        return growth <= 0 or self._listed + growth <= MAX_LISTED
+        new_patterns = sum("*" in entry and entry not in self._patterns for entry in worker.storages)
+        return (growth <= 0 or self._listed + growth <= MAX_LISTED) and (
+            not new_patterns or len(self._patterns) + new_patterns <= MAX_PATTERNS
+        )
 
     def _forget_unhealthy(self, now: datetime) -> None:
         for old in [each for each in self._workers.values() if not is_healthy(each, now)]:
