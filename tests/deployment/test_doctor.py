@@ -6,7 +6,7 @@ from datetime import timedelta
 import asyncpg
 import pytest
 
-from memind_orchestrator.broker import accounts, connection
+from memind_orchestrator.broker import accounts, connection, marks
 from memind_orchestrator.doctor.checks import run_checks
 from memind_orchestrator.runtime import process
 from memind_orchestrator.settings import Tokens
@@ -76,7 +76,8 @@ def test_servers_that_are_down_are_named_without_their_passwords():
 def test_a_wrong_token_and_a_wrong_count_of_replicas_are_found(stack):
     found = problems(**settings_of(stack) | {"worker_token": "not-the-workers-token", "stream_replicas": 3})
     assert "WORKER_TOKEN" in found["api:worker"] and "WORKER_TOKEN" in found["broker:worker"]
-    assert "1 of the 3 copies" in found[f"stream:{PROJECTION_STREAM}"]
+    for name in (PROJECTION_STREAM, marks.STREAM):
+        assert "1 of the 3 copies" in found[f"stream:{name}"]
 
 
 async def test_a_database_that_is_unsafe_or_unguarded_is_found(stack, db):
@@ -150,6 +151,17 @@ async def test_a_stream_that_would_lose_or_refuse_events_is_found(tmp_path, conf
         await nats.jetstream().add_stream(name=INGEST_STREAM, subjects=[INGEST_SUBJECT], **config)
         await nats.jetstream().publish(INGEST_SUBJECT, b"{}")
         assert fault in problems(nats_url=url, internal_token=token)[f"stream:{INGEST_STREAM}"]
+
+
+async def test_a_mark_that_is_missing_is_found(tmp_path):
+    (port,) = free_ports(1)
+    url, token = f"nats://127.0.0.1:{port}", TOKENS["internal_token"]
+    async with Deployment(tmp_path) as deployment:
+        await deployment.nats(port, deployment.jetstream("one") + accounts.render(Tokens(**TOKENS)))
+        nats = await connection.connect(url, "streams", token)
+        deployment.push_async_callback(nats.close)
+        await nats.jetstream().add_stream(name=marks.STREAM)
+        assert "holds no mark" in problems(nats_url=url, internal_token=token)[f"stream:{marks.STREAM}"]
 
 
 async def test_routing_that_hands_over_to_closed_gates_and_no_worker_is_found(stack, admin):

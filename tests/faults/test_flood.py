@@ -3,7 +3,9 @@
 import aiohttp
 import pytest
 
+from memind_schemas import reads
 from memind_schemas.pages import PAGE_BYTES
+from memind_schemas.status import GetStatus
 from memind_schemas.workers import Heartbeat
 from ops import flood
 from tests.support import database_of, eventually, new_id, wait_until_published
@@ -74,6 +76,11 @@ async def test_the_fleet_is_paged_by_bytes_and_its_counts_cover_every_page(stack
     fleet = await admin.get_fleet()
     assert ids <= {each.worker_id for each in fleet.workers}
     assert fleet.worker_count == len(fleet.workers)
+    async with stack.client("worker") as worker:
+        await worker.heartbeat(Heartbeat("zz-on-the-last-page", ("openhands",)))
+    status = await admin.read(reads.GET_STATUS, GetStatus())
+    assert status.fleet.next_cursor and "openhands" in status.executors
+    assert "openhands" not in status.executors_without_worker
 
 
 async def test_every_role_floods_and_the_engine_still_stops_answers_and_stays_small(stack, admin):

@@ -11,7 +11,7 @@ from memind_orchestrator.engine.slow_commands import SlowCommandPool
 from memind_orchestrator.engine.writer import Writer
 from memind_orchestrator.runtime.process import background
 from memind_orchestrator.settings import DatabaseSettings
-from memind_orchestrator.store import liveness, reading, writing
+from memind_orchestrator.store import engines, liveness, reading, writing
 from memind_orchestrator.store.database import Database
 from memind_orchestrator.store.migrate import migrate
 from memind_schemas.codec import decode_reply
@@ -157,3 +157,13 @@ async def test_stopping_commits_the_backlog_and_refuses_what_still_waits(writer,
     await writer.refuse_remaining()
     assert decode_reply(started[0], StartedRun).created
     assert waiting == late == [IN_DOUBT]
+
+
+async def test_an_engine_that_died_before_the_clock_went_back_does_not_count_as_running(database):
+    async with database.connection() as db:
+        for name in ("alive", "dead"):
+            await engines.heartbeat(db, engines.Registration(name, name, True, b"{}"))
+        await db.execute(
+            "update memind_orchestrator.engines set last_seen_at = now() + interval '1 hour' where name = 'dead'"
+        )
+        assert [engine.name for engine, _ in await engines.last_seen(db) if engine.is_running] == ["alive"]

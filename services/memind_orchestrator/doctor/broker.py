@@ -1,4 +1,4 @@
-"""Checks NATS: its accounts and permissions, its maximum message size, and the two JetStream streams."""
+"""Checks NATS: its accounts and permissions, its maximum message size, and the JetStream streams."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -8,7 +8,7 @@ import nats.js.errors
 from nats.aio.client import Client as Nats
 from nats.js.api import StorageType, StreamInfo
 
-from memind_orchestrator.broker import internal
+from memind_orchestrator.broker import internal, marks
 from memind_orchestrator.broker.connection import OUTAGES, connect, unavailable
 from memind_orchestrator.broker.streams import is_clustered
 from memind_orchestrator.doctor.findings import TIMEOUT_SECONDS, Finding
@@ -23,7 +23,7 @@ REQUIRED_MAX_PAYLOAD = 2 * MAX_MESSAGE_BYTES
 """The broker's default. A reply may be larger than any request."""
 
 _RECONFIGURE = "give NATS what `memind-orchestrator broker-config` prints, and restart it"
-_CREATED_BY = {PROJECTION_STREAM: "a projector", INGEST_STREAM: "the engine"}
+_CREATED_BY = {PROJECTION_STREAM: "a projector", INGEST_STREAM: "the engine", marks.STREAM: "the engine"}
 
 
 async def check_broker(url: str, tokens: list[HeldToken], replicas: int | None) -> AsyncIterator[Finding]:
@@ -130,6 +130,9 @@ def _check_stream_info(check: str, stream: StreamInfo, replicas: int | None) -> 
         return Finding(
             check, "failed", "is kept in memory", "delete it once it is drained; it is then recreated"
         )
+    if config.name == marks.STREAM and not messages:
+        detail = "holds no mark, so a loss of the log's last events could go unnoticed"
+        return Finding(check, "warning", detail, "the leading engine writes it: read its log")
     if replicas and copies != replicas:
         remedy = f"give the engine and the projectors this {SETTING_PREFIX}STREAM_REPLICAS, on a cluster that large"
         return Finding(check, "failed", f"has {copies} of the {replicas} copies that are set", remedy)

@@ -82,13 +82,12 @@ def _check_doubts(status: Status) -> Iterator[Finding]:
 
 
 def _check_workers(status: Status) -> Iterator[Finding]:
-    healthy = [worker for worker in status.fleet.workers if worker.healthy and worker.executors]
     if _takes_runs(status) and (missing := status.executors_without_worker):
         detail = f"no healthy worker runs {', '.join(missing).replace('*', 'any executor')}"
         remedy = "start `memind-orchestrator worker` with that executor and an allowed workspace"
         yield Finding("workers", "failed", detail, remedy)
     else:
-        yield Finding("workers", "ok", f"{len(healthy)} healthy")
+        yield Finding("workers", "ok", f"{status.fleet.healthy_count} healthy")
     for conflict in status.fleet.storage_conflicts:
         remedy = "point those workers at the same folder, or give each folder its own alias"
         yield Finding("workspaces", "failed", conflict.explanation, remedy)

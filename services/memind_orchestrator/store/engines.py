@@ -11,7 +11,8 @@ from memind_projections.projection import Connection
 from memind_schemas.codec import decoder, encode
 from memind_schemas.gates import GateSettings
 
-_IS_RUNNING = "(not has_stopped and last_seen_at > clock_timestamp() - interval '3 seconds')"
+# A heartbeat that lies in the future was written before the database's clock went back.
+_IS_RUNNING = "(not has_stopped and abs(extract(epoch from clock_timestamp() - last_seen_at)) < 3)"
 
 # A successor is an engine that started after this one was last seen, under the same id. A container may get a new
 # host name at each start, so for the kill switch an id that has never been seen also counts.

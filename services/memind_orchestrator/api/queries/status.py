@@ -42,9 +42,7 @@ async def get_status(query: GetStatus, context: QueryContext) -> Status:
             projectors=[await _projector(db, name) for name in PROJECTIONS],
             position=await reading.head_position(db),
             executors=rules.gates.executors,
-            executors_without_worker=tuple(
-                gate_status.enabled_without_worker(rules.gates, fleet.workers, time)
-            ),
+            executors_without_worker=tuple(gate_status.enabled_without_worker(rules.gates, healthy, time)),
             engines=tuple(EngineStatus(engine.name, engine.kill_switch, seen) for engine, seen in running),
             disagreements=tuple(gate_settings.disagreements(engine for engine, _ in running)),
             runs_in_doubt=await lineage.count_in_doubt(db) if rules.last_restore else 0,
