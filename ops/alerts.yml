@@ -24,6 +24,12 @@ groups:
         annotations:
           summary: "{{ $labels.probe }} is not flowing, so Portals and the orchestrator may not hear each other. Check JetStream's disk, and run `memind-orchestrator doctor`."
 
+      - alert: MemindRunsInDoubt
+        expr: max(memind_restore_unfinished) == 1 or max(memind_runs_in_doubt) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: The log has gone back, and tasks wait for an operator's decision. Run `memind-orchestrator doubts`.
+
       - alert: MemindProjectorLagging
         expr: max by (projector) (memind_projector_lag_seconds) > 10
         for: 5m

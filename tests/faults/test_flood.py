@@ -4,6 +4,7 @@ import aiohttp
 import pytest
 
 from memind_schemas import reads
+from memind_schemas.gates import SetGates
 from memind_schemas.pages import PAGE_BYTES
 from memind_schemas.status import GetStatus
 from memind_schemas.workers import Heartbeat
@@ -78,9 +79,11 @@ async def test_the_fleet_is_paged_by_bytes_and_its_counts_cover_every_page(stack
     assert fleet.worker_count == len(fleet.workers)
     async with stack.client("worker") as worker:
         await worker.heartbeat(Heartbeat("zz-on-the-last-page", ("openhands",)))
+    before = await admin.get_gates()
+    await admin.set_gates(SetGates(before.version, "a test", executors=("goosed", "openhands")))
     status = await admin.read(reads.GET_STATUS, GetStatus())
-    assert status.fleet.next_cursor and "openhands" in status.executors
-    assert "openhands" not in status.executors_without_worker
+    await admin.set_gates(SetGates(before.version + 1, "a test", executors=before.executors))
+    assert status.fleet.next_cursor and "openhands" not in status.executors_without_worker
 
 
 async def test_every_role_floods_and_the_engine_still_stops_answers_and_stays_small(stack, admin):

@@ -7,6 +7,7 @@ import subprocess
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
+import aiohttp
 import asyncpg
 import psutil
 import pytest
@@ -60,6 +61,12 @@ async def queue(stack, **terms):
     return run
 
 
+async def metrics_show_one_run_in_doubt(stack):
+    async with aiohttp.request("GET", f"{stack.setting('url')}/metrics") as response:
+        lines = (await response.text()).splitlines()
+    return {"memind_restore_unfinished 1.0", "memind_runs_in_doubt 1.0"} <= set(lines)
+
+
 async def assert_in_doubt_then_recover(stack, run, cause):
     async with stack.client("admin") as admin, stack.client("worker") as worker:
         assert (await worker.claim_jobs(ClaimJobs("w1", new_id(), EXECUTORS, 1, 0))).jobs == []
@@ -70,6 +77,7 @@ async def assert_in_doubt_then_recover(stack, run, cause):
             cause,
             [(run.run_id, "waiting")],
         )
+        await eventually(lambda: metrics_show_one_run_in_doubt(stack))
         await admin.resolve_doubt(run.run_id, "succeeded", "it ran")
         await admin.finish_restore("checked")
         routing = await admin.get_routing()

@@ -11,6 +11,8 @@ tests:
       - {series: memind_leases_expired_total, values: 7x30}
       - {series: 'memind_refusals_total{code="internal_error"}', values: 1x30}
       - {series: memind_workspaces_held, values: 0x30}
+      - {series: memind_restore_unfinished, values: 0x30}
+      - {series: memind_runs_in_doubt, values: 0x30}
       - {series: 'memind_webhook_failing{webhook="pager"}', values: 0x30}
       - {series: 'memind_canary_verdict{executor="aider",verdict="inconclusive"}', values: 1x30}
       - {series: 'memind_guard_tripped{executor="aider"}', values: 0x30}
@@ -33,13 +35,15 @@ tests:
       - {series: 'memind_workers{healthy="true"}', values: 0x30}
       - {series: memind_leases_expired_total, values: 0+1x30}
       - {series: memind_workspaces_held, values: 1x30}
+      - {series: memind_restore_unfinished, values: 0x30}
+      - {series: memind_runs_in_doubt, values: 2x30}
       - {series: 'memind_webhook_failing{webhook="pager"}', values: 1x30}
       - {series: 'memind_canary_verdict{executor="aider",verdict="worse"}', values: 1x30}
       - {series: 'memind_guard_tripped{executor="aider"}', values: 1x30}
       - {series: 'memind_canary_verdict{executor="goose",verdict="worse"}', values: 1x30}
       - {series: 'memind_guard_tripped{executor="goose"}', values: 0x30}
     promql_expr_test:
-      - {expr: 'count(ALERTS{alertstate="firing"})', eval_time: 30m, exp_samples: [{value: 13}]}
+      - {expr: 'count(ALERTS{alertstate="firing"})', eval_time: 30m, exp_samples: [{value: 14}]}
       - expr: 'count by (alertname, executor) (ALERTS{alertstate="firing",executor!=""})'
         eval_time: 30m
         exp_samples:

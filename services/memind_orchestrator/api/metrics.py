@@ -90,6 +90,12 @@ class _StatusCollector:
             "memind_workspaces_held", "Workspaces held.", len(current.fleet.held_workspaces)
         )
         yield GaugeMetricFamily(
+            "memind_restore_unfinished", "Whether a restore waits for an operator.", current.routing.restoring
+        )
+        yield GaugeMetricFamily(
+            "memind_runs_in_doubt", "Runs that may have run before a restore.", current.runs_in_doubt
+        )
+        yield GaugeMetricFamily(
             "memind_log_position", "The position of the log's last event.", current.position
         )
 
