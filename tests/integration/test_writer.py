@@ -6,7 +6,7 @@ import uuid
 import pytest
 
 from memind_orchestrator.engine import slow_commands
-from memind_orchestrator.engine.backlog import IN_DOUBT, Backlog, QueuedCommand
+from memind_orchestrator.engine.backlog import OUTCOME_UNKNOWN, Backlog, QueuedCommand
 from memind_orchestrator.engine.slow_commands import SlowCommandPool
 from memind_orchestrator.engine.writer import Writer
 from memind_orchestrator.runtime.process import background
@@ -93,7 +93,7 @@ async def test_a_fenced_writer_appends_nothing_and_replies_in_doubt(writer, data
     start, replies = writer.committed_position(), []
     with pytest.raises(writing.Fenced):
         await writer.commit([queued(command, replies)])
-    assert replies == [IN_DOUBT]
+    assert replies == [OUTCOME_UNKNOWN]
     assert await head_position(database) == start
 
 
@@ -156,7 +156,7 @@ async def test_stopping_commits_the_backlog_and_refuses_what_still_waits(writer,
     backlog.add(queued(observing(), late))
     await writer.refuse_remaining()
     assert decode_reply(started[0], StartedRun).created
-    assert waiting == late == [IN_DOUBT]
+    assert waiting == late == [OUTCOME_UNKNOWN]
 
 
 async def test_an_engine_that_died_before_the_clock_went_back_does_not_count_as_running(database):

@@ -144,7 +144,7 @@ def withdraw(request: runs.WithdrawRun, uow: UnitOfWork) -> RunSnapshot | Failur
         transition_job(job_stream, job.withdraw(job_stream.state), uow)
     stream = _existing_run(request.run_id, uow)
     if stream.state.deferred_ending:
-        # A caller may take any success as leave to run Native. Returned, not raised, so the withdrawal is kept.
+        # A caller may run Native after any successful reply. Returned, not raised, so the withdrawal is kept.
         message = "runId: another job is being applied to this workspace; wait for the run to end"
         return Refusal("already_started", message).failure
     return run.snapshot(stream)

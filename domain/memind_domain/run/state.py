@@ -55,7 +55,7 @@ class Run(Record):
     began: bool = False
     """Plan runs only: whether a step has started. For a code run, see `Job.ever_started`."""
     deferred_ending: RunFinalized | None = None
-    """How the run will end, once the committed job in its workspace has, and it is not in doubt."""
+    """The run's ending, held back while it is in doubt or a committed job is applied to its workspace."""
     native_may_run: bool = False
     in_doubt: bool = False
     resolution: DoubtResolution | None = None

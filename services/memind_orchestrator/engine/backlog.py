@@ -20,7 +20,9 @@ BATCH_COMMANDS = 512
 BATCH_BYTES = 2 * 2**20
 MIN_SPLIT_BATCH = 32
 
-IN_DOUBT = encode(Refusal("unavailable", "the command may not have been committed; send it again").failure)
+OUTCOME_UNKNOWN = encode(
+    Refusal("unavailable", "the command may not have been committed; send it again").failure
+)
 INTERNAL_ERROR = encode(
     Refusal("internal_error", "the command failed, and changed nothing; see the engine's log").failure
 )

@@ -168,7 +168,7 @@ class LoadSession:
         unread = []
         for name in names:
             self.streams.pop(name, None)
-            # The writer's own state will do, unless it has changed since that position.
+            # Reuse the writer's copy of the stream, unless it has changed since that position.
             if (stream := self._loader.open_streams.get(name)) and stream.position <= through:
                 self.streams[name] = stream
             else:

@@ -10,7 +10,7 @@ from memind_domain.handlers.handler import DeferredReply
 from memind_domain.handlers.jobs import CheckJob
 from memind_domain.handlers.unit_of_work import ClockReading
 from memind_orchestrator.engine import loader
-from memind_orchestrator.engine.backlog import IN_DOUBT, Backlog, QueuedCommand
+from memind_orchestrator.engine.backlog import OUTCOME_UNKNOWN, Backlog, QueuedCommand
 from memind_orchestrator.engine.batch import MAX_BATCH_BYTES, Batch
 from memind_orchestrator.engine.long_polls import LongPolls
 from memind_orchestrator.engine.slow_commands import SlowCommandPool, Work
@@ -82,13 +82,13 @@ class Writer:
         while self._backlog:
             unanswered += await self._backlog.take(0)
         for command in unanswered:
-            await command.send_reply(IN_DOUBT)
+            await command.send_reply(OUTCOME_UNKNOWN)
 
     async def commit(self, commands: list[QueuedCommand]) -> list[RecordedEvent]:
         """Decide the commands, then the timers that are due, then the long polls that they wake.
 
         Those that do not fit in the batch go back to the backlog.
-        Replies are sent only after the events are committed. If anything fails, every reply is `IN_DOUBT`.
+        Replies are sent only after the events are committed. If anything fails, every reply is `OUTCOME_UNKNOWN`.
         """
         batch = None
         try:
@@ -106,7 +106,7 @@ class Writer:
                 replies = await self._build_replies(db, batch)
         except BaseException:
             for command in batch.unanswered() if batch else commands:
-                await command.send_reply(IN_DOUBT)
+                await command.send_reply(OUTCOME_UNKNOWN)
             raise
         self.engine.loaded.clear()
         self._backlog.put_back(batch.undecided)
