@@ -36,7 +36,7 @@ export const overview = {
       h(
         "div.board",
         h("div.stack", checks(readiness), queues(status)),
-        h("div.stack", shadow(metrics, limit), wiring(readiness.wiring), workers(status.fleet.workers)),
+        h("div.stack", shadow(metrics, limit), wiring(readiness.wiring), workers(status.fleet)),
         h("div.stack", gates(status.gates), projectors(status)),
       ),
     ];

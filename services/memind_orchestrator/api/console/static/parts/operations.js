@@ -53,7 +53,7 @@ function release({ workspace, jobId }) {
   });
 }
 
-export function workers(all) {
+export function workers({ workers: all, workerCount, healthyCount }) {
   const healthy = all.filter((worker) => worker.healthy);
   const shown = [...healthy, ...all.filter((worker) => !worker.healthy)].slice(0, WORKERS_SHOWN);
   const row = (worker) =>
@@ -71,9 +71,9 @@ export function workers(all) {
       badge(worker.healthy ? "healthy" : "silent"),
     );
   return card(
-    { title: "Workers", aside: `${healthy.length} of ${all.length} healthy` },
+    { title: "Workers", aside: `${healthyCount} of ${workerCount} healthy` },
     all.length ? h("ul.rows", shown.map(row)) : h("p.empty", "No worker was heard from in the last day."),
-    all.length > shown.length && h("p.muted", `And ${all.length - shown.length} more.`),
+    workerCount > shown.length && h("p.muted", `And ${workerCount - shown.length} more.`),
   );
 }
 
