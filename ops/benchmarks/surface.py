@@ -29,15 +29,15 @@ _SECONDS_A_CASE = 0.3
 Call = Callable[[], Awaitable[object]]
 
 
-def check_coverage() -> None:
+def uncovered() -> set[str]:
+    """The commands, reads and verbs that have no case, and the cases for which there is none."""
     verbs = {
         f"{name} {verb}".strip() for name in VERBS for verb in getattr(load_verb(name), "commands", [""])
     }
     not_timed = {verb for listed in cases.NOT_TIMED.values() for verb in listed}
     offered = {*COMMANDS, *(read.path for read in READS), *verbs}
     known = {*cases.COMMANDS, *(read.path for read in cases.READS), *cases.VERBS, *not_timed}
-    if mismatched := offered ^ known:
-        raise SystemExit(f"add to surface_cases.py, or remove from it: {', '.join(sorted(mismatched))}")
+    return offered ^ known
 
 
 def _command_line(stack: Stack, verb: str, arguments: list[object]) -> Call:
@@ -99,7 +99,8 @@ async def _time_everything(bench: Bench, large: bool) -> AsyncIterator[tuple[str
 
 
 async def suite(bench: Bench) -> None:
-    check_coverage()
+    if mismatched := uncovered():
+        raise SystemExit(f"add to surface_cases.py, or remove from it: {', '.join(sorted(mismatched))}")
     times = defaultdict(list)
     for large in (False, True):
         with tqdm(desc="Large" if large else "Small", unit=" cases", disable=None, leave=False) as bar:

@@ -286,6 +286,7 @@ VERBS = {
     "runs show": _THE_RUN,
     "runs events": _THE_RUN,
     "runs wait": _THE_RUN,
+    "runs result": Case(REPORT, lambda f, job: [job.request.run_id], SurfaceFixture.committed),
     "runs cancel": Case(LONG_TASK, lambda f, run: [run.run_id], SurfaceFixture.queued),
     "runs withdraw": Case(LONG_TASK, lambda f, run: [run.run_id], SurfaceFixture.queued),
     "runs resume": Case(PLAN, lambda f, run: [run.run_id], SurfaceFixture.resolved),
