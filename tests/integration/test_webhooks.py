@@ -197,7 +197,7 @@ async def test_a_change_of_readiness_is_recorded_once_and_sent(stack, endpoint):
     assert list(map(tuple, recorded)) == [(message["position"], "system")]
 
 
-async def test_a_tripped_guard_is_sent_with_its_figures(client, worker, endpoint):
+async def test_a_tripped_guard_is_sent_with_its_figures(client, admin, worker, endpoint):
     receiver = await endpoint("guard", "guard.tripped")
     while (await client.canary_verdict(executor="goosed")).verdict != "worse":
         run = await client.start_run(active(executor="goosed", user=new_id()))
@@ -206,3 +206,14 @@ async def test_a_tripped_guard_is_sent_with_its_figures(client, worker, endpoint
     (message,) = await receiver.messages(1)
     assert (message["type"], message["data"]["executor"]) == ("guard.tripped", "goosed")
     assert message["data"]["countedFailures"] == message["data"]["countedRuns"] > 0
+    await admin.reopen_guard("goosed", expected_epoch=message["data"]["epoch"], reason="for the next test")
+
+
+async def test_each_move_of_a_rollout_is_sent(admin, endpoint):
+    """It is last, because it changes routing."""
+    receiver = await endpoint("rollout", "rollout.moved")
+    await admin.start_rollout(expected_version=(await admin.get_routing()).version, steps=(5, 100))
+    await admin.pause_rollout()
+    await admin.abort_rollout()
+    moves = [(each["data"]["move"], each["data"]["pausedBy"]) for each in await receiver.messages(3)]
+    assert moves == [("started", None), ("paused", "admin"), ("aborted", None)]
