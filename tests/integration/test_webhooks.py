@@ -9,6 +9,7 @@ import pytest
 from aiohttp import web
 
 from memind_schemas.plan.requests import ResolveCall
+from memind_schemas.routing import SetRouting
 from memind_schemas.webhooks import MESSAGE_TYPES
 from memind_schemas.workers import CompleteJob
 from ops.portal_events import deliver, native, sample, wiring
@@ -212,7 +213,8 @@ async def test_a_tripped_guard_is_sent_with_its_figures(client, admin, worker, e
 async def test_each_move_of_a_rollout_is_sent(admin, endpoint):
     """It is last, because it changes routing."""
     receiver = await endpoint("rollout", "rollout.moved")
-    await admin.start_rollout(expected_version=(await admin.get_routing()).version, steps=(5, 100))
+    shadow = await admin.set_routing(SetRouting(expected_version=1, mode="shadow", execution_enabled=True))
+    await admin.start_rollout(expected_version=shadow.version, steps=(5, 100))
     await admin.pause_rollout()
     await admin.abort_rollout()
     moves = [(each["data"]["move"], each["data"]["pausedBy"]) for each in await receiver.messages(3)]
