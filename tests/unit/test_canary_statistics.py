@@ -100,3 +100,28 @@ def test_a_stored_monitor_carries_on_as_if_it_had_not_been():
     runs = [run for good in healthy(150) for run in (good, (True, "bad", "bad"), (False, "busy", "busy"))]
     stored = msgspec.json.decode(msgspec.json.encode(after(runs[:250])), type=Monitor)
     assert after(runs[250:], stored) == after(runs)
+
+
+def test_two_failing_users_who_become_the_whole_canary_stop_it():
+    both = [(True, "ann", "site"), (True, "bob", "site")]
+    monitor = after([*((False, number, "site") for number in range(100)), *[both[0]] * 6, *[both[1]] * 6])
+    assert set(monitor.outliers) == {"user:ann", "user:bob"}
+    assert after(both * (RECENT_RUNS // 2), monitor).is_worse
+
+
+def test_two_failing_workspaces_of_three_are_not_both_set_aside():
+    good = [(False, number, number % 3) for number in range(90)]
+    first = [(True, f"a{number}", 0) for number in range(6)]
+    second = [(number % 2 == 0, f"b{number}", 1 + number % 2) for number in range(20)]
+    assert after([*good, *first, *second]).is_worse
+
+
+def test_counting_goes_on_when_every_run_has_the_busiest_user_or_the_busiest_workspace():
+    pairs = ("busy", "main"), ("busy", "side"), ("other", "main")
+    assert after((False, *pair) for pair in pairs * 50).runs >= 90
+
+
+def test_a_few_failures_of_native_do_not_excuse_an_agent():
+    native = baseline.baseline(NativeRate(failures=2, runs=2), success_floor=0.8)
+    monitor = after([(number % 4 == 0, number, number) for number in range(200)], native=native)
+    assert monitor.verdict(native, MARGIN) == "inconclusive"

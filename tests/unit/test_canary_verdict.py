@@ -173,6 +173,25 @@ def test_validations_that_arrive_together_are_not_a_sudden_change():
     assert (evidence.aider.verdict, evidence.aider.counted_failures) == ("no_worse", 24)
 
 
+def test_very_late_validation_failures_of_a_busy_user_count_only_as_much_as_its_runs():
+    evidence, busy = Evidence(), []
+    for _ in range(100):
+        evidence.handoff()
+        busy += evidence.handoffs(9, user="busy")
+    for event in busy[:600:20]:
+        evidence.canary.fail_validation(event)
+    assert (evidence.aider.verdict, evidence.aider.counted_failures) == ("no_worse", 3)
+
+
+def test_an_executor_with_only_proposals_or_excluded_runs_holds_nothing_back():
+    evidence = Evidence()
+    evidence.handoff(executor="goose", proposal=True)
+    evidence.handoff(executor="goose", status="cancelled", reason="cancel_requested")
+    assert evidence.judge().verdict == "inconclusive"
+    evidence.handoffs(100)
+    assert evidence.judge().verdict == "no_worse"
+
+
 @pytest.mark.parametrize("kind", ["user", "workspace"])
 def test_one_failing_source_is_named_and_the_rest_are_judged(kind):
     evidence = Evidence()

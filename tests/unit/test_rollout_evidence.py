@@ -56,3 +56,17 @@ def test_an_unproven_executor_holds_the_step_up_until_it_is_disabled():
     assert [each.verdict for each in step(evidence)] == ["no_worse", "inconclusive"]
     evidence.canary.enabled_executors = ("aider",)
     assert [each.executor for each in step(evidence)] == ["aider"]
+
+
+def test_an_executor_that_only_makes_proposals_does_not_hold_the_step_up():
+    evidence = after_a_good_step()
+    evidence.handoff(executor="goose", proposal=True)
+    evidence.handoffs(100)
+    assert step(evidence) == (ExecutorStep("aider", 100, 0, "no_worse"),)
+
+
+def test_a_step_that_begins_with_one_users_failures_can_still_pass():
+    evidence = after_a_good_step()
+    evidence.handoffs(8, failed=True, user="bad")
+    evidence.handoffs(100)
+    assert step(evidence) == (ExecutorStep("aider", 100, 0, "no_worse"),)

@@ -8,7 +8,11 @@ from memind_schemas.base import Record
 MEMORY_RUNS = 5000
 """The rate reflects about this many of Native's latest runs. It decays with each run, not with time."""
 
+MIN_SAMPLES = 20
+"""Fewer of Native's runs say too little about its rate for their failures to excuse an agent's."""
+
 _Z = 1.3
+"""Each bound is one-sided, at about 90%. The tests' own thresholds supply the rest of the confidence."""
 
 
 class NativeRate(Record):
@@ -33,5 +37,7 @@ def observe(rate: NativeRate, *, failed: bool) -> NativeRate:
 
 def baseline(rate: NativeRate, success_floor: float) -> Baseline:
     """`success_floor` stands in for Native's success rate until Native has a sample."""
-    interval = wilson_interval(rate.failures, rate.runs, _Z)
-    return Baseline(*interval) if interval else Baseline(None, 1 - success_floor)
+    if not (interval := wilson_interval(rate.failures, rate.runs, _Z)):
+        return Baseline(None, 1 - success_floor)
+    low, high = interval
+    return Baseline(low if rate.runs >= MIN_SAMPLES else 0, high)

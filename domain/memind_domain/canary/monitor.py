@@ -1,6 +1,6 @@
 """The verdict on a series of handoffs, in which no one user or workspace outweighs the others.
 
-A source is a user or a workspace. Two rules limit its weight, and neither applies while it is the only one:
+A source is a user or a workspace. Two rules limit its weight, and neither applies while there are no other runs:
 
 - Its runs are not counted while they are the majority of the recent counted runs.
 - If the evidence against the handoffs comes from its failures alone, it is named as an outlier and set aside.
@@ -9,29 +9,31 @@ A source is a user or a workspace. Two rules limit its weight, and neither appli
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from memind_domain.canary import sequential
 from memind_domain.canary.baseline import Baseline
-
-Verdict = Literal["worse", "inconclusive", "no_worse"]
+from memind_schemas.canary import Verdict
 
 RECENT_RUNS = 200
 MIN_RUNS = 5
 """Before this many, one busy source could easily seem to be the only one."""
 MAX_OUTLIERS = 2
-"""If more sources than this are failing, the agent is blamed, and none is set aside as an outlier."""
+"""If more sources than this are failing, the agent is blamed."""
 RECOVERY_RUNS = 20
 """An outlier counts again after this many successes in a row."""
 
 _HEALTHY_SCORE = 0.6
+"""Runs that score this much, on the way to a finding at 1, are no longer taken to be healthy."""
 
 
 class Sample(NamedTuple):
     failed: bool
     sources: tuple[str, ...]
     """One of each kind, always in the same order, such as `("user:3f2a", "workspace:site-a")`."""
-    counted: bool = True
+    position: int
+    """The log position at which its run started."""
+    counted: bool
 
 
 @dataclass
@@ -42,25 +44,32 @@ class Outlier:
 
 
 @dataclass
+class Step:
+    """The counted runs that started after the log position `since`. They judge a rollout's step."""
+
+    since: int = 0
+    runs: int = 0
+    failures: int = 0
+
+
+@dataclass
 class Monitor:
-    """The state of the tests. `observe` changes it, and it can be stored as JSON."""
+    """The state of the tests. `observe` and `revise_to_failure` change it, and it can be stored as JSON."""
 
     runs: int = 0
     """Those that were counted."""
     failures: int = 0
+    step: Step = field(default_factory=Step)
     cusums: sequential.Cusums = sequential.NO_CHANGE
     recent: list[Sample] = field(default_factory=list)
     outliers: dict[str, Outlier] = field(default_factory=dict)
+    partial_failure: float = 0.0
+    """What is left over from late failures that counted only in part."""
     is_worse: bool = False
     """Once found, this stays."""
 
     def __post_init__(self) -> None:
-        self._recount()
-
-    def _recount(self) -> None:
-        self._recent_runs = Counter(source for sample in self.recent for source in sample.sources)
-        self._counted_runs = Counter(source for sample in self._counted() for source in sample.sources)
-        self._counted_total = len(self._counted())
+        self._reindex()
 
     def verdict(self, native: Baseline, margin: float) -> Verdict:
         if self.is_worse:
@@ -70,37 +79,75 @@ class Monitor:
             return "no_worse"
         return "inconclusive"
 
-    def observe(self, failed: bool, sources: tuple[str, ...], native: Baseline) -> None:
+    def step_verdict(self, native: Baseline, margin: float) -> Verdict:
+        """As `verdict`, but `no_worse` only if the step's runs alone show it too."""
+        verdict = self.verdict(native, margin)
+        is_shown = sequential.no_worse_score(self.step.failures, self.step.runs, native, margin) >= 1
+        return "inconclusive" if verdict == "no_worse" and not is_shown else verdict
+
+    def observe(self, failed: bool, sources: tuple[str, ...], native: Baseline, position: int = 0) -> None:
         if self.outliers:
             self._update_outliers(failed, sources)
-        counted = not any(source in self.outliers or self._has_majority(source) for source in sources)
-        self._remember(Sample(failed, sources, counted))
+        counted = not (self._is_set_aside(sources) or self._outweighs_others(sources))
+        self._remember(Sample(failed, sources, position, counted))
         if counted:
-            self.runs += 1
-            self.failures += failed
+            self._count(position, runs=1, failures=failed)
             self.cusums = sequential.advance(self.cusums, failed, native)
-        if failed and not self.is_worse and len(self.recent) >= MIN_RUNS:
+        if failed:
+            self._judge(native)
+
+    def revise_to_failure(self, position: int, sources: tuple[str, ...], native: Baseline) -> None:
+        """Turn a success into a failure.
+
+        It keeps its place in the series, or validations that arrive together would look like a sudden change.
+        Of a run that is no longer recent, it is not known whether it was counted. So its failure counts for the
+        share of its sources' recent runs that were.
+        """
+        index = next((index for index, each in enumerate(self.recent) if each.position == position), None)
+        if index is None:
+            whole, self.partial_failure = divmod(self.partial_failure + self._counted_share(sources), 1)
+            self._count(position, runs=0, failures=int(whole))
+        else:
+            self.recent[index] = self.recent[index]._replace(failed=True)
+            self._count(position, runs=0, failures=self.recent[index].counted)
+            self.cusums = _cusums(self._counted(), native)
+        for outlier in filter(None, map(self.outliers.get, sources)):
+            outlier.failures = min(outlier.failures + 1, outlier.runs)
+            outlier.successes_in_a_row = 0
+        self._judge(native)
+
+    def failed_positions(self, source: str) -> list[int]:
+        """The source's recent failed runs, oldest first."""
+        return [sample.position for sample in self.recent if sample.failed and source in sample.sources]
+
+    def _count(self, position: int, *, runs: int, failures: int) -> None:
+        totals: list[Monitor | Step] = [self, self.step] if position > self.step.since else [self]
+        for total in totals:
+            total.runs += runs
+            total.failures = max(0, min(total.failures + failures, total.runs))
+
+    def _judge(self, native: Baseline) -> None:
+        if not self.is_worse and len(self.recent) >= MIN_RUNS:
             self._set_aside_an_outlier(native)
             self.is_worse = _score(self.failures, self.runs, self.cusums, native) >= 1
 
-    def _is_alone(self, source: str) -> bool:
-        return self._recent_runs[source] == len(self.recent)
-
-    def _has_majority(self, source: str) -> bool:
-        if 2 * self._counted_runs[source] <= self._counted_total or self._is_alone(source):
-            return False
-        return any(source not in sample.sources and not self._is_set_aside(sample) for sample in self.recent)
+    # The recent runs
 
     def _counted(self) -> list[Sample]:
         return [sample for sample in self.recent if sample.counted]
 
     def _remember(self, sample: Sample) -> None:
         self.recent.append(sample)
-        self._tally(sample, 1)
+        self._index(sample, 1)
         if len(self.recent) > RECENT_RUNS:
-            self._tally(self.recent.pop(0), -1)
+            self._index(self.recent.pop(0), -1)
 
-    def _tally(self, sample: Sample, change: int) -> None:
+    def _reindex(self) -> None:
+        self._recent_runs = Counter(source for sample in self.recent for source in sample.sources)
+        self._counted_runs = Counter(source for sample in self._counted() for source in sample.sources)
+        self._counted_total = len(self._counted())
+
+    def _index(self, sample: Sample, change: int) -> None:
         self._counted_total += change * sample.counted
         for source in sample.sources:
             self._recent_runs[source] += change
@@ -108,49 +155,87 @@ class Monitor:
             if not self._recent_runs[source]:
                 del self._recent_runs[source], self._counted_runs[source]
 
+    def _is_alone(self, source: str) -> bool:
+        return self._recent_runs[source] == len(self.recent)
+
+    def _counted_share(self, sources: Iterable[str]) -> float:
+        known = [source for source in sources if source in self._recent_runs]
+        return min((self._counted_runs[source] / self._recent_runs[source] for source in known), default=1)
+
+    # The majority
+
+    def _outweighs_others(self, sources: tuple[str, ...]) -> bool:
+        """Whether some recent run has fewer sources in the majority. Such runs count, so counting never stops."""
+        own = self._majorities(sources)
+        return own > 0 and any(
+            self._majorities(sample.sources) < own and not self._is_set_aside(sample.sources)
+            for sample in reversed(self.recent)
+        )
+
+    def _majorities(self, sources: Iterable[str]) -> int:
+        return sum(
+            2 * self._counted_runs[source] > self._counted_total and not self._is_alone(source)
+            for source in sources
+        )
+
+    # Outliers
+
+    def _is_set_aside(self, sources: Iterable[str]) -> bool:
+        return not self.outliers.keys().isdisjoint(sources)
+
     def _update_outliers(self, failed: bool, sources: Iterable[str]) -> None:
-        for source in sources:
-            if outlier := self.outliers.get(source):
-                outlier.runs += 1
-                outlier.failures += failed
-                outlier.successes_in_a_row = 0 if failed else outlier.successes_in_a_row + 1
-                if outlier.successes_in_a_row >= RECOVERY_RUNS or self._is_alone(source):
-                    del self.outliers[source]
-        for source in [source for source in self.outliers if source not in self._recent_runs]:
-            del self.outliers[source]
+        """An outlier counts again when it has recovered or left, or when outliers are all the canary there is."""
+        for outlier in filter(None, map(self.outliers.get, sources)):
+            outlier.runs += 1
+            outlier.failures += failed
+            outlier.successes_in_a_row = 0 if failed else outlier.successes_in_a_row + 1
+        has_others = any(not self._is_set_aside(sample.sources) for sample in reversed(self.recent))
+        self.outliers = {
+            source: outlier
+            for source, outlier in self.outliers.items()
+            if has_others and source in self._recent_runs and outlier.successes_in_a_row < RECOVERY_RUNS
+        }
 
     def _set_aside_an_outlier(self, native: Baseline) -> None:
+        """Look among the sources with the most failures for one without which the runs are healthy."""
         if len(self.outliers) >= MAX_OUTLIERS:
             return
         is_alarmed = _score(self.failures, self.runs, self.cusums, native) >= 1
         failures = Counter(
             source
             for sample in self.recent
-            if sample.failed and not self._is_set_aside(sample)
+            if sample.failed and not self._is_set_aside(sample.sources)
             for source in sample.sources
         )
         suspects = [
             source for source, count in failures.most_common() if count > 1 and not self._is_alone(source)
         ]
-        for source in suspects[: 2 * len(self.recent[-1].sources)]:
+        for source in suspects[: MAX_OUTLIERS * len(self.recent[-1].sources)]:
             own = [sample for sample in self.recent if source in sample.sources]
+            if not (is_alarmed or sequential.change_score(_cusums(own, native)) >= 1):
+                continue
             rest = [sample for sample in self._counted() if source not in sample.sources]
-            if not rest or not (is_alarmed or sequential.change_score(_cusums(own, native)) >= 1):
+            if self._would_be_outnumbered(rest, source):
                 continue
             runs = self.runs - sum(sample.counted for sample in own)
-            failed = self.failures - sum(sample.counted and sample.failed for sample in own)
-            cusums = _cusums(rest, native)
-            if _score(failed, runs, cusums, native) < _HEALTHY_SCORE:
-                self.outliers[source] = Outlier(failures[source], len(own))
-                self.runs, self.failures, self.cusums = runs, failed, cusums
-                self.recent = [
-                    each._replace(counted=False) if source in each.sources else each for each in self.recent
-                ]
-                self._recount()
+            failed = max(0, self.failures - sum(sample.counted and sample.failed for sample in own))
+            if _score(failed, runs, cusums := _cusums(rest, native), native) < _HEALTHY_SCORE:
+                self.outliers[source], self.cusums = Outlier(failures[source], len(own)), cusums
+                self._take_back(source)
                 return
 
-    def _is_set_aside(self, sample: Sample) -> bool:
-        return not self.outliers.keys().isdisjoint(sample.sources)
+    def _would_be_outnumbered(self, rest: Iterable[Sample], suspect: str) -> bool:
+        """Whether fewer sources of the suspect's kind would be left than are set aside."""
+        kind = suspect.partition(":")[0] + ":"
+        left = {source for sample in rest for source in sample.sources if source.startswith(kind)}
+        return len(left) <= sum(source.startswith(kind) for source in self.outliers)
+
+    def _take_back(self, source: str) -> None:
+        for index, sample in enumerate(self.recent):
+            if sample.counted and source in sample.sources:
+                self._count(sample.position, runs=-1, failures=-sample.failed)
+                self.recent[index] = sample._replace(counted=False)
+        self._reindex()
 
 
 def _score(failures: int, runs: int, cusums: sequential.Cusums, native: Baseline) -> float:

@@ -11,9 +11,10 @@ from memind_domain.canary import baseline, guard, outcomes
 from memind_domain.canary.baseline import Baseline, NativeRate
 from memind_domain.canary.counts import OTHER, RunCounts
 from memind_domain.canary.guard import Guards
+from memind_domain.canary.monitor import Monitor, Step
 from memind_domain.canary.outcomes import NativeSample
-from memind_domain.canary.revisable import RevisableMonitor
 from memind_domain.evidence.estimates import latency_bin_of
+from memind_domain.routing.gates import allows
 from memind_schemas.canary import GuardEvent, GuardReopened
 from memind_schemas.portal import HandoffConcluded, HandoffOrigin
 from memind_schemas.routing import GatesConfigured, RoutingSet
@@ -25,8 +26,6 @@ SUCCESS_FLOOR = 0.8
 MAX_TASK_TYPES = 10
 """For each executor. The handoffs of any further types are judged together, as `OTHER`."""
 MAX_NATIVE_TASK_TYPES = 50
-MIN_TASK_TYPE_SAMPLES = 20
-"""With fewer, Native's rate over all task types stands in for a type's own in an executor's baseline."""
 
 
 @dataclass
@@ -56,7 +55,7 @@ class Handoffs:
 
     counts: RunCounts = field(default_factory=RunCounts)
     proposals: RunCounts = field(default_factory=RunCounts)
-    monitor: RevisableMonitor = field(default_factory=RevisableMonitor)
+    monitor: Monitor = field(default_factory=Monitor)
 
 
 @dataclass
@@ -65,8 +64,6 @@ class ExecutorEvidence:
     """Only runs that started after this log position count."""
     overall: Handoffs = field(default_factory=Handoffs)
     by_task_type: dict[str, Handoffs] = field(default_factory=dict)
-    latest_routing: RevisableMonitor = field(default_factory=RevisableMonitor)
-    """Only the handoffs that started under the latest version of routing. They judge a rollout's step."""
 
     def of_task_type(self, name: str) -> Handoffs:
         if name not in self.by_task_type and len(self.by_task_type) >= MAX_TASK_TYPES:
@@ -94,10 +91,13 @@ class Canary:
         return self.native_by_task_type.get(task_type) or NativeRuns()
 
     def native_rate_for(self, executor: ExecutorEvidence) -> NativeRate:
-        """Native's rate on the executor's mix of task types, so that easy or hard tasks do not decide the verdict."""
+        """Native's rate on the executor's mix of task types, so that easy or hard tasks do not decide the verdict.
+
+        Native's rate over all types stands in for that of a type with too few samples.
+        """
         weights: Counter[str | None] = Counter()
         for name, handoffs in executor.by_task_type.items():
-            has_own_rate = self.native_of(name).rate.runs >= MIN_TASK_TYPE_SAMPLES
+            has_own_rate = self.native_of(name).rate.runs >= baseline.MIN_SAMPLES
             weights[name if has_own_rate else None] += handoffs.counts.judged
         total = weights.total()
         if not (total and self.native.rate.runs):
@@ -109,6 +109,14 @@ class Canary:
         # The size of a single sample that would be as precise as this weighted mean.
         runs = 1 / sum(share**2 / rate.runs for share, rate in parts)
         return NativeRate(runs * sum(share * rate.failures / rate.runs for share, rate in parts), runs)
+
+    def is_judged(self, name: str) -> bool:
+        """Whether an executor must be `no_worse` for the canary to be.
+
+        Proposals and excluded runs are no reason to wait for it. A reopened executor must prove itself again.
+        """
+        has_record = self.executors[name].overall.counts.judged or self.guards.of(name).epoch
+        return bool(has_record) and allows(self.enabled_executors, name)
 
     def revise_native(self, before: NativeSample | None, after: NativeSample | None, time: datetime) -> None:
         """Replace what one of Native's runs counted as, after another report about it."""
@@ -130,9 +138,9 @@ class Canary:
             if event.usage:
                 counts.add_usage(event.usage)
         if outcome.kind != "excluded" and not event.proposal:
-            for monitor, native in self._monitors(executor, event.task_type, event.origin):
-                monitor.observe_run(
-                    event.origin.position, outcome.kind == "failed", _sources(event.origin), native
+            for monitor, native in self._monitors(executor, event.task_type):
+                monitor.observe(
+                    outcome.kind == "failed", _sources(event.origin), native, event.origin.position
                 )
 
     def fail_validation(self, event: HandoffConcluded) -> None:
@@ -145,7 +153,7 @@ class Canary:
             counts.count(outcomes.SUCCEEDED, latency_bin_of(event.duration_ms), -1)
             counts.count(outcomes.FAILED_VALIDATION, latency_bin_of(event.duration_ms))
         if not event.proposal:
-            for monitor, native in self._monitors(executor, event.task_type, event.origin):
+            for monitor, native in self._monitors(executor, event.task_type):
                 monitor.revise_to_failure(event.origin.position, _sources(event.origin), native)
 
     def follow_guard(self, event: GuardEvent, position: int, time: datetime) -> None:
@@ -160,7 +168,7 @@ class Canary:
             return
         self.routing_version, self.routing_since = event.version, position
         for executor in self.executors.values():
-            executor.latest_routing = RevisableMonitor()
+            executor.overall.monitor.step = Step(position)
         if event.workflow_allowlist != self.workflows:
             self.workflows, self.workflows_since = event.workflow_allowlist, position
             for name, executor in self.executors.items():
@@ -178,18 +186,16 @@ class Canary:
         assert event.executor and event.origin
         if event.executor not in self.executors:
             self.executors[event.executor] = ExecutorEvidence(self.workflows_since)
+            self.executors[event.executor].overall.monitor.step = Step(self.routing_since)
         executor = self.executors[event.executor]
         return executor if event.origin.position > executor.since else None
 
-    def _monitors(
-        self, executor: ExecutorEvidence, task_type: str, origin: HandoffOrigin
-    ) -> list[tuple[RevisableMonitor, Baseline]]:
+    def _monitors(self, executor: ExecutorEvidence, task_type: str) -> list[tuple[Monitor, Baseline]]:
         by_type = executor.of_task_type(task_type)
         type_rate = self.native_of(task_type if task_type in executor.by_task_type else OTHER).rate
         native = baseline.baseline(self.native_rate_for(executor), SUCCESS_FLOOR)
         return [
             (executor.overall.monitor, native),
-            *([(executor.latest_routing, native)] if origin.position > self.routing_since else []),
             (by_type.monitor, baseline.baseline(type_rate, SUCCESS_FLOOR)),
         ]
 

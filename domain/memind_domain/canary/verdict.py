@@ -26,7 +26,7 @@ MAX_BYTES = 256 * 1024
 """Executors are listed until they fill this much, so that the verdict always fits in one message."""
 
 _EXAMPLES = 3
-WORST_FIRST: tuple[Verdict, ...] = ("worse", "inconclusive", "no_worse")
+_WORST_FIRST: tuple[Verdict, ...] = ("worse", "inconclusive", "no_worse")
 
 
 def example_positions(canary: Canary) -> list[int]:
@@ -47,11 +47,11 @@ def judge(
     executors = sorted(
         (_executor(canary, name, run_ids) for name in canary.executors if only in (None, name)),
         # Those that the guard has yet to close come first, so that they are never left out for good.
-        key=lambda each: (WORST_FIRST.index(each.verdict), bool(each.guard.tripped_at), each.executor),
+        key=lambda each: (_WORST_FIRST.index(each.verdict), bool(each.guard.tripped_at), each.executor),
     )
     shown = sum(size <= MAX_BYTES for size in accumulate(len(encode(each)) for each in executors))
     return CanaryVerdict(
-        *_overall(executors),
+        *_overall(canary, executors),
         margin=MARGIN,
         success_floor=SUCCESS_FLOOR,
         native=canary.native.counts.figures(),
@@ -74,12 +74,12 @@ def should_publish(published: CanaryVerdict, state: CanaryVerdict) -> bool:
     return replace(state, position=published.position, revision=published.revision) != published
 
 
-def _overall(executors: Sequence[ExecutorVerdict]) -> tuple[Verdict, str]:
-    """The worst executor decides. One that has been disabled matters only if it is `worse`."""
+def _overall(canary: Canary, executors: Sequence[ExecutorVerdict]) -> tuple[Verdict, str]:
+    """The worst executor decides. One that is not being judged matters only if it is `worse`."""
     for each in executors:
-        if each.enabled or each.verdict == "worse":
+        if canary.is_judged(each.executor) or each.verdict == "worse":
             return each.verdict, f"{each.executor}: {each.explanation}"
-    return "inconclusive", "no handoff to an enabled executor has ended"
+    return "inconclusive", "no handoff to an enabled executor has been counted"
 
 
 def _executor(canary: Canary, name: str, run_ids: Mapping[int, str]) -> ExecutorVerdict:

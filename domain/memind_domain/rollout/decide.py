@@ -155,7 +155,7 @@ def abort(rollout: Rollout | None, routing: Routing, reason: str | None) -> Move
     started, config = unfinished(rollout).started, routing.config
     mode = min(started.previous_mode, config.mode, key=get_args(Mode).index)
     percent = started.previous_percent
-    if mode == "canary" and config.mode == "canary":
+    if started.previous_mode == "canary" and config.mode != "active":
         percent = min(percent, config.rollout_percent)
     restored = replace(config, mode=mode, rollout_percent=percent)
     change = () if restored == config else _set(routing, restored, f"rollout {started.number} aborted")
