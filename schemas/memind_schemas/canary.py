@@ -104,7 +104,7 @@ class CanaryVerdict(Record):
     """Whether handoffs succeed as often as Native's runs."""
 
     verdict: Verdict
-    """That of the worst executor. One that is not enabled counts only if it is `worse`."""
+    """That of the worst executor. One that is disabled or has no counted handoff yet, counts only if `worse`."""
     explanation: str
     margin: float
     """`no_worse` means that the success rate is shown to be less than this far below Native's."""

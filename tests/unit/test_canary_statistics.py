@@ -1,5 +1,6 @@
 """The verdict's tests on seeded series. `ops/bench guard` runs longer ones."""
 
+import random
 import statistics
 from itertools import cycle, islice
 
@@ -125,3 +126,16 @@ def test_a_few_failures_of_native_do_not_excuse_an_agent():
     native = baseline.baseline(NativeRate(failures=2, runs=2), success_floor=0.8)
     monitor = after([(number % 4 == 0, number, number) for number in range(200)], native=native)
     assert monitor.verdict(native, MARGIN) == "inconclusive"
+
+
+def test_a_poor_agent_is_not_excused_by_blaming_one_of_its_few_users():
+    def runs(draw):
+        return [(draw.random() < 0.15, draw.randrange(3), "site") for _ in range(300)]
+
+    assert sum(after(runs(random.Random(seed))).is_worse for seed in range(20)) >= 14
+
+
+def test_one_early_failure_of_another_user_does_not_keep_a_failing_user_from_being_named():
+    bad = (True, "bad", "site")
+    monitor = after([bad, (True, 1, "site"), bad, (False, 2, "site"), bad])
+    assert (monitor.is_worse, list(monitor.outliers)) == (False, ["user:bad"])

@@ -199,6 +199,7 @@ def test_reopening_the_guard_leaves_the_rollout_paused():
         (("canary", 3), ("canary", 2), ("canary", 2)),
         (("canary", 3), ("active", 0), ("canary", 3)),
         (("canary", 3), ("off", 25), ("off", 3)),
+        (("canary", 3), ("shadow", 0), ("shadow", 0)),
     ],
 )
 def test_aborting_returns_to_the_routing_before_but_never_widens(before, hand_made, after):

@@ -212,14 +212,16 @@ class Monitor:
         ]
         for source in suspects[: MAX_OUTLIERS * len(self.recent[-1].sources)]:
             own = [sample for sample in self.recent if source in sample.sources]
-            if not (is_alarmed or sequential.change_score(_cusums(own, native)) >= 1):
+            if not _is_failing(own, native, is_alarmed):
                 continue
             rest = [sample for sample in self._counted() if source not in sample.sources]
             if self._would_be_outnumbered(rest, source):
                 continue
             runs = self.runs - sum(sample.counted for sample in own)
             failed = max(0, self.failures - sum(sample.counted and sample.failed for sample in own))
-            if _score(failed, runs, cusums := _cusums(rest, native), native) < _HEALTHY_SCORE:
+            cusums = _cusums(rest, native)
+            # One failure among the first few runs has a high score, but shows nothing.
+            if failed <= 1 or _score(failed, runs, cusums, native) < _HEALTHY_SCORE:
                 self.outliers[source], self.cusums = Outlier(failures[source], len(own)), cusums
                 self._take_back(source)
                 return
@@ -240,6 +242,17 @@ class Monitor:
 
 def _score(failures: int, runs: int, cusums: sequential.Cusums, native: Baseline) -> float:
     return max(sequential.worse_score(failures, runs, native), sequential.change_score(cusums))
+
+
+def _is_failing(own: Sequence[Sample], native: Baseline, is_alarmed: bool) -> bool:
+    """Whether a source's own runs show that it fails. Less will do when the alternative is `worse`.
+
+    Having the most failures is not enough: of a few users of a poor agent, one always has.
+    """
+    score = sequential.change_score(_cusums(own, native))
+    if is_alarmed:
+        return score >= _HEALTHY_SCORE or all(sample.failed for sample in own[-2:])
+    return score >= 1
 
 
 def _cusums(samples: Sequence[Sample], native: Baseline) -> sequential.Cusums:
