@@ -13,7 +13,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.sdk.trace import TracerProvider
 from prometheus_client.parser import text_string_to_metric_families
 
-from memind_schemas.workers import ClaimJobs, Heartbeat
+from memind_schemas.workers import ClaimJobs, Heartbeat, StartJob
 from tests.integration.worker.worker_fixture import WorkerFixture
 from tests.support import ACTIVE_ROUTING, OPEN_GATES, active, eventually, observing, paused, refused
 
@@ -39,7 +39,8 @@ async def test_metrics_count_what_happens_and_hold_nothing_private(stack, client
     async with stack.client("worker") as worker:
         await worker.heartbeat(Heartbeat("SECRET-worker", ("aider",)))
         lost = await client.start_run(active("SECRET-run", "SECRET task", user="SECRET-user"))
-        await worker.claim_jobs(ClaimJobs("SECRET-worker", "c", ("aider",)))
+        (claimed,) = (await worker.claim_jobs(ClaimJobs("SECRET-worker", "c", ("aider",)))).jobs
+        await worker.start_job(StartJob(claimed.job_id, claimed.lease_token))
     await client.wait_for_run(lost.run_id)
     for _ in range(3):
         await client.start_run(active(workspace="SECRET-site"))
