@@ -75,7 +75,7 @@ async def test_the_status_the_metrics_and_the_doctor_agree_with_the_engine_about
         await admin.set_routing(ACTIVE_ROUTING)
         await admin.send(commands.UPDATE_CATALOGUE, UpdateCatalogue(given.TOOLS))
         await worker.heartbeat(Heartbeat("w1", ("tool:echo",)))
-        assert await views() == ([], {"gates": "ok", "workers": "ok"})
+        assert await views() == ([], {"gates": "ok", "engines": "ok", "workers": "ok"})
 
         plans = PlanFixture(tmp_path, admin)
         run = await plans.start(given.call("a"))
@@ -85,7 +85,7 @@ async def test_the_status_the_metrics_and_the_doctor_agree_with_the_engine_about
         await admin.set_routing(replace(ACTIVE_ROUTING, expected_version=stopped.version))
 
         assert (await plans.start(given.call("a"))).decision.closed_gates == ("admission",)
-        assert await views() == (["admission"], {"gates": "warning", "workers": "ok"})
+        assert await views() == (["admission"], {"gates": "warning", "engines": "ok", "workers": "ok"})
     async with aiohttp.request("GET", f"{stack.setting('url')}/metrics") as response:
         metrics = await response.text()
     assert 'memind_gate_open{gate="admission"} 0.0' in metrics

@@ -42,7 +42,7 @@ def started_engine(name="e1", predecessor=None, kill_switch=False, **changes):
     }
     settings = replace(gate_settings.settings_of(GatesConfigured()), **wide_open | changes)
     start = gate_settings.EngineStart(settings, predecessor.digests if predecessor else {})
-    return gate_settings.Engine(name, True, kill_switch, gate_settings.digests_of(settings), start)
+    return gate_settings.RegisteredEngine(name, True, kill_switch, gate_settings.digests_of(settings), start)
 
 
 def gates(**changes):

@@ -12,7 +12,7 @@ from memind_domain.log.stream import Stream
 from memind_domain.plan import catalogue
 from memind_domain.routing import gates
 from memind_domain.routing.fleet import WorkerRegistry
-from memind_domain.routing.gate_settings import Engine
+from memind_domain.routing.gate_settings import RegisteredEngine
 from memind_domain.run import Run
 from memind_domain.scheduling.hold import Hold
 from memind_domain.scheduling.scheduler import Scheduler
@@ -44,7 +44,7 @@ class EngineState:
         self.deferred_runs: dict[str, dict[str, None]] = {}
         """By workspace: the runs that go back to Native once the job that is committed there has ended."""
         self.runs_in_doubt: set[str] = set()
-        self.engines: tuple[Engine, ...] = ()
+        self.engines: tuple[RegisteredEngine, ...] = ()
 
     def is_loaded(self, name: str) -> bool:
         return name in self.open or name in self.loaded or name in _ALWAYS_OPEN

@@ -19,7 +19,7 @@ from memind_schemas.routing import (
 class FollowEngines(Request):
     """Internal command, sent at takeover and whenever an engine starts or stops: these are the engines now."""
 
-    engines: tuple[gate_settings.Engine, ...]
+    engines: tuple[gate_settings.RegisteredEngine, ...]
 
 
 class ReinstateRouting(Request):

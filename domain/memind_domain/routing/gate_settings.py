@@ -30,7 +30,7 @@ class EngineStart(NamedTuple):
     """Those of the engine that had the same id before. Empty if there was none."""
 
 
-class Engine(NamedTuple):
+class RegisteredEngine(NamedTuple):
     """An engine that is running, or that has stopped and whose successor has not started."""
 
     name: str
@@ -62,7 +62,9 @@ def snapshot(gates: GatesConfigured) -> GatesSnapshot:
     )
 
 
-def set_gates(gates: GatesConfigured, request: SetGates, engines: Iterable[Engine]) -> list[GatesConfigured]:
+def set_gates(
+    gates: GatesConfigured, request: SetGates, engines: Iterable[RegisteredEngine]
+) -> list[GatesConfigured]:
     before = settings_of(gates)
     wanted = replace(before, **{name: _normal(name, value) for name, value in _given(request).items()})
     ends_kill_switch = gates.kill_switch and request.kill_switch == "off"
@@ -83,7 +85,7 @@ def set_gates(gates: GatesConfigured, request: SetGates, engines: Iterable[Engin
     return [_next(gates, wanted, _recorded(gates), held_by, request.reason)]
 
 
-def follow_engines(gates: GatesConfigured, engines: Collection[Engine]) -> list[GatesConfigured]:
+def follow_engines(gates: GatesConfigured, engines: Collection[RegisteredEngine]) -> list[GatesConfigured]:
     """Apply the changed settings of engines that have just started, in order, and the kill switch.
 
     An engine that stops keeps holding the kill switch until its successor starts, so that a crash never ends it.
@@ -115,7 +117,7 @@ def follow_engines(gates: GatesConfigured, engines: Collection[Engine]) -> list[
     return [_next(gates, settings, recorded, holders or None, reason)]
 
 
-def disagreements(engines: Iterable[Engine]) -> list[Disagreement]:
+def disagreements(engines: Iterable[RegisteredEngine]) -> list[Disagreement]:
     """The settings that the running engines were started with different values of."""
     groups: defaultdict[str, defaultdict[object, list[str]]] = defaultdict(lambda: defaultdict(list))
     for engine in engines:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from asyncpg import Record
 
-from memind_domain.routing.gate_settings import Digests, Engine, EngineStart
+from memind_domain.routing.gate_settings import Digests, EngineStart, RegisteredEngine
 from memind_projections.projection import Connection
 from memind_schemas.codec import decoder, encode
 from memind_schemas.gates import GateSettings
@@ -80,16 +80,18 @@ async def mark_recorded(db: Connection, names: Collection[str]) -> None:
     await db.execute(_RECORDED, names)
 
 
-async def last_seen(db: Connection) -> list[tuple[Engine, datetime]]:
+async def last_seen(db: Connection) -> list[tuple[RegisteredEngine, datetime]]:
     """Every engine in the register, in the order of their starts."""
     return [(_engine(row), row["last_seen_at"]) for row in await db.fetch(_LIST)]
 
 
-def _engine(row: Record) -> Engine:
+def _engine(row: Record) -> RegisteredEngine:
     digests = decoder(Digests).decode
     start = None
     if row["pending"]:
         start = EngineStart(
             decoder(GateSettings).decode(row["pending"]), digests(row["predecessor"] or b"{}")
         )
-    return Engine(row["name"], row["is_running"], row["kill_switch"], digests(row["digests"]), start)
+    return RegisteredEngine(
+        row["name"], row["is_running"], row["kill_switch"], digests(row["digests"]), start
+    )
