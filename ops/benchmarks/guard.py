@@ -23,11 +23,11 @@ SCENARIOS = {
 
 
 def gbstats_stop(scenario: Scenario, seed: int) -> int | None:
-    """Its sequential test of success rates, with its defaults, looked at after every failure."""
+    """Its sequential test of the absolute difference in success rates, looked at after every failure."""
     from gbstats.frequentist.tests import SequentialConfig, SequentialTwoSidedTTest
     from gbstats.models.statistics import ProportionStatistic
 
-    config, native_successes, successes = SequentialConfig(), 0, 0
+    config, native_successes, successes = SequentialConfig(difference_type="absolute"), 0, 0
     for runs, step in enumerate(steps(scenario, seed), 1):
         native_successes += step.native_failed.count(False)
         successes += not step.failed

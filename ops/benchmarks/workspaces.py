@@ -92,7 +92,7 @@ async def _measure(bench: Bench, client: Client, files: int, rounds: int) -> lis
         # Nothing is deleted until these are done: ext4 is slow to make files just after many were deleted.
         for number in range(rounds):
             plain.append(await asyncio.to_thread(_plain_copy, site, folder / f"plain-{number}"))
-            (folder / "copies").rename(folder / f"copies-{number}")
+            (folder / "copies" / "copies").rename(folder / f"copies-{number}")
             cold.append(await _job(client, folder) - in_place)
         for _ in range(rounds):
             warm.append(await _job(client, folder) - in_place)

@@ -21,7 +21,7 @@ _BETTER_BY = (0.1, 0.4, 0.7, 0.85)
 _WORSE_THRESHOLD = log(25)
 _NO_WORSE_THRESHOLD = log(20)
 # A CUSUM starts a new test at every run, so it needs far more evidence.
-_CUSUM_THRESHOLD = 11.0
+_CUSUM_THRESHOLD = 13.0
 
 _EDGE = 1e-4
 NO_CHANGE: Cusums = (0.0,) * len(_SUDDENLY_WORSE_BY)

@@ -26,13 +26,17 @@ class ProjectorNotifier:
         self._kinds: set[str] = set()
         self._committed = asyncio.Event()
         self._average_batch_size = 0.0
-        self._last_unsaturated_at = time.monotonic()
+        self._last_commit_at = self._last_unsaturated_at = time.monotonic()
 
     def on_commit(self, commands: int, events: Sequence[RecordedEvent]) -> None:
         """Record that a batch of this many commands has committed these events."""
+        clock = time.monotonic()
+        if clock - self._last_commit_at > SATURATED_PAUSE_SECONDS and commands < _LARGE_BATCH_COMMANDS:
+            self._average_batch_size = 0  # the writer has been idle, so an earlier load says nothing
+        self._last_commit_at = clock
         self._average_batch_size += (commands - self._average_batch_size) / 8
         if self._average_batch_size < _LARGE_BATCH_COMMANDS:
-            self._last_unsaturated_at = time.monotonic()
+            self._last_unsaturated_at = clock
         if events:
             self._kinds.update({recorded.stream.partition("/")[0] for recorded in events})
             self._committed.set()
