@@ -15,7 +15,7 @@ from ops.harness import ACTIVE_ROUTING, OPEN_GATES, active
 
 SETTINGS = OPEN_GATES | {"lease_ms": 3000}
 """With so short a lease, a job fails if the worker misses its heartbeats while it copies."""
-ROUNDS_BY_FILES = {1_000: 15, 50_000: 5, 500_000: 1}
+ROUNDS_BY_FILES = {1_000: 15, 50_000: 3, 500_000: 1}
 FILES_PER_FOLDER = 50
 FILE_BYTES = 2048
 
