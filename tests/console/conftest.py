@@ -3,7 +3,7 @@
 import pytest
 from playwright.async_api import expect
 
-from ops.browser import chromium
+from ops.browser import chromium, log_in
 from ops.harness import Stack
 from tests.support import OPEN_GATES
 
@@ -41,3 +41,10 @@ async def page():
 @pytest.fixture
 def console(stack):
     return f"{stack.setting('url')}/console/"
+
+
+@pytest.fixture
+async def operator(stack, page, console):
+    """A page that is logged in with the admin token."""
+    await log_in(page, console, stack.setting("admin_token"))
+    return page

@@ -65,7 +65,7 @@ async def test_an_approval_is_refused_if_the_plan_changed_while_the_dialog_was_o
 
     dialog = page.get_by_role("dialog")
     await press(dialog, "Approve")
-    await expect(dialog).to_contain_text("digest_mismatch")
+    await expect(dialog).to_contain_text("The plan is not the one with this digest")
     await press(dialog, "Back")
     await expect(page.get_by_text("The plan changed after you opened it")).to_be_visible()
     await expect(page.get_by_role("button", name="Approve")).to_have_count(0)

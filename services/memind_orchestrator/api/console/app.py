@@ -30,18 +30,27 @@ COOKIE = "memind_console"
 CSRF_HEADER = "Memind-Console"
 POLL_SECONDS = 0.5
 
-# Only the commands that the pages use. In particular, a session must not issue a token that would outlive it.
-_ALLOWED_COMMAND_PREFIXES = (
-    "run.cancel",
-    "run.resume",
+# A session must not make what would outlive it and give access: a token, or a webhook.
+_OPERATING_COMMANDS = (
+    "gates.set",
+    "guard.reopen",
+    "portal.acknowledge",
+    "restore.",
+    "rollout.",
     "routing.",
-    "plan.get",
-    "plan.status",
-    "review.approve",
-    "review.reject",
+    "run.cancel",
+    "run.resolve",
+    "run.result",
+    "run.resume",
+    "token.revoke",
+    "webhook.remove",
     "workspace.release",
 )
-_COMMANDS = {name: row for name, row in COMMANDS.items() if name.startswith(_ALLOWED_COMMAND_PREFIXES)}
+_COMMANDS = {
+    name: row
+    for name, row in COMMANDS.items()
+    if name.startswith(_OPERATING_COMMANDS) or row.role in ("plan_reader", "reviewer")
+}
 _READS = {row.query.__name__: row for row in READS}
 
 

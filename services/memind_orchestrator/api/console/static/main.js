@@ -1,9 +1,12 @@
 // Shows the page that the address names, and keeps it current.
 
 import { here } from "./lib/address.js";
-import { resume, session } from "./lib/api.js";
+import { Refusal, checkSession, session } from "./lib/api.js";
 import { Changes } from "./lib/changes.js";
 import { patch } from "./lib/dom.js";
+import { isOutage } from "./lib/errors.js";
+import { goToPlace, keepingFocus, leavePlace } from "./lib/place.js";
+import { endVisit } from "./lib/visit.js";
 import { job, jobs } from "./pages/jobs.js";
 import { login } from "./pages/login.js";
 import { overview } from "./pages/overview.js";
@@ -12,20 +15,32 @@ import { plans } from "./pages/plans.js";
 import { routing } from "./pages/routing.js";
 import { run } from "./pages/run.js";
 import { runs } from "./pages/runs.js";
-import { shell } from "./parts/shell.js";
+import { shell, unavailable } from "./parts/shell.js";
 
 // A page has a `title`, a `section` of the navigation, `load(parameters)` and `view(data, parameters)`.
 const PAGES = new Map(Object.entries({ overview, runs, run, jobs, job, routing, plans, plan }));
+
+const UNKNOWN_PAGE = {
+  title: "Unknown page",
+  section: "overview",
+  load: () => Promise.reject(new Refusal({ code: "not_found", message: "the console has no page at this address" })),
+};
 
 const TICK_MS = 250;
 const POLL_MS = 5000; // heartbeats and readiness change without any event in the log
 const BACKOFF_FACTOR = 4; // a page that is slow to read is read less often
 
 const app = document.getElementById("app");
-const changes = new Changes(() => (changed = true));
 const canHover = matchMedia("(hover: hover)");
+const changes = new Changes({
+  onChange: () => (changed = true),
+  // The api ends the stream when the session ends. If it cannot be reached, the next load says so.
+  onBreak: () => checkSession().catch(() => (changed = true)),
+});
 
 let shown = {};
+let visiting = subject();
+let returnTo;
 let latestRequest = 0;
 let loading = false;
 let changed = false;
@@ -34,13 +49,18 @@ let held = false;
 let loadedAt = 0;
 let backoffUntil = 0;
 
+function subject() {
+  const { page, parameters } = here();
+  return `${page} ${parameters.id ?? ""}`;
+}
+
 async function load() {
-  if (!session) return draw();
+  if (session === null) return draw();
   const { page: name, parameters } = here();
-  const page = PAGES.get(name) ?? overview;
+  const page = PAGES.get(name) ?? UNKNOWN_PAGE;
   const [request, began, hash] = [++latestRequest, performance.now(), location.hash];
   [loading, changed] = [true, false];
-  const outcome = await page.load(parameters).then(
+  const outcome = await (session ? page.load(parameters) : checkSession()).then(
     (data) => ({ data, error: null, readAt: new Date() }),
     // During an outage, keep showing the last data, marked as stale.
     (error) => ({ ...(shown.hash === hash && isOutage(error) ? shown : {}), error }),
@@ -49,39 +69,65 @@ async function load() {
   loading = false;
   loadedAt = performance.now();
   backoffUntil = loadedAt + Math.min((loadedAt - began) * BACKOFF_FACTOR, POLL_MS);
-  const navigated = shown.page && shown.page !== page;
-  shown = { ...outcome, page, parameters, hash };
+  const before = shown;
+  shown = { ...outcome, page, parameters, hash, key: visiting };
   draw();
-  if (navigated) {
-    scrollTo(0, 0);
-    document.querySelector("main")?.focus({ preventScroll: true });
-  }
-}
-
-const isOutage = (error) => ["unavailable", "overloaded", "projection_lagging"].includes(error.code);
-
-/** Updates are held while a list is hovered or focused, so that its rows do not move under the user. */
-function isHeld() {
-  return Boolean(app.querySelector(`.moving :focus-visible${canHover.matches ? ", .moving:hover" : ""}`));
+  const turnedPage = before.page && (before.key !== visiting || before.parameters.after !== parameters.after);
+  if (returnTo || turnedPage) goToPlace(returnTo);
+  returnTo = undefined;
 }
 
 function draw() {
   changes.listen(session && !document.hidden);
-  if (!session) {
-    shown = {};
-    document.title = "Log in · Memind Orchestrator";
-    document.querySelector("dialog")?.close();
-    return patch(app, login());
-  }
+  if (session === null) return show("Log in", login());
   if (!shown.page) return;
-  document.title = `${shown.page.title} · Memind Orchestrator`;
-  patch(app, shell({ ...shown, paused, held, togglePause }));
+  if (!session) return show("Unavailable", unavailable(shown.error));
+  const title = [shown.page.title, shown.parameters.id].filter(Boolean).join(" ");
+  show(title, shell({ ...shown, ...view(shown), paused, held, leaving: shown.key !== visiting, togglePause }));
+}
+
+function view({ page, data, parameters }) {
+  try {
+    return { content: data && page.view(data, parameters) };
+  } catch (error) {
+    reportError(error);
+    return { error };
+  }
+}
+
+function show(title, content) {
+  document.title = `${title} · Memind Orchestrator`;
+  keepingFocus(() => patch(app, content));
+}
+
+function navigate() {
+  returnTo = leavePlace();
+  if (visiting !== subject()) {
+    visiting = subject();
+    endVisit();
+    app.querySelector("main:not(.login)")?.toggleAttribute("inert", true);
+  }
+  load();
+}
+
+/** Nothing that was read in one session is shown in another, or after its end. */
+function changeSession() {
+  endVisit();
+  [shown, paused, loading] = [{}, false, false];
+  latestRequest++;
+  if (session) patch(app, null);
+  load();
 }
 
 function togglePause() {
   paused = !paused;
   if (paused) draw();
   else load();
+}
+
+/** Updates are held while a list is hovered or focused, so that its rows do not move under the user. */
+function isHeld() {
+  return Boolean(app.querySelector(`.moving :focus-visible${canHover.matches ? ", .moving:hover" : ""}`));
 }
 
 function tick() {
@@ -91,12 +137,13 @@ function tick() {
   }
   const now = performance.now();
   const due = (changed && now > backoffUntil) || now > loadedAt + POLL_MS;
-  if (due && session && !loading && !paused && !document.hidden && !held) load();
+  if (due && session !== null && !loading && !paused && !document.hidden && !held) load();
 }
 
-await resume().catch(() => {}); // without a session, the log-in page follows
-addEventListener("hashchange", load);
+addEventListener("hashchange", navigate);
+addEventListener("sessionchange", changeSession);
 addEventListener("reload", load);
+addEventListener("redraw", draw);
 document.addEventListener("visibilitychange", draw);
 setInterval(tick, TICK_MS);
 load();

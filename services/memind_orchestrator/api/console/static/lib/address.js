@@ -25,3 +25,8 @@ export function replaceAddress(page, parameters) {
 export function reload() {
   dispatchEvent(new Event("reload"));
 }
+
+/** Draws the current page again from the data that it has. */
+export function redraw() {
+  dispatchEvent(new Event("redraw"));
+}

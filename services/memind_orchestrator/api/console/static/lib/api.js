@@ -2,6 +2,7 @@
 
 const TIMEOUT_MS = 15_000;
 
+/** `code` is one of the api's, or `unreachable` if no reply of the api's arrived. */
 export class Refusal extends Error {
   constructor({ code, message }) {
     super(message);
@@ -9,12 +10,21 @@ export class Refusal extends Error {
   }
 }
 
-/** `{name, role, may}`, or null. */
-export let session = null;
+/** `{name, role, may}`. It is null without a session, and undefined until the api has said which. */
+export let session;
+
+/** Whether the last session ended without a log-out on this page. */
+export let sessionLost = false;
 
 export const may = (name) => session?.may.includes(name) ?? false;
 
+function setSession(next, { lost = false } = {}) {
+  [session, sessionLost] = [next, lost];
+  dispatchEvent(new Event("sessionchange"));
+}
+
 async function call(method, path, { body, headers } = {}) {
+  const sentIn = session;
   let response, reply;
   try {
     response = await fetch(`api/${path}`, {
@@ -25,11 +35,14 @@ async function call(method, path, { body, headers } = {}) {
     });
     reply = await response.json();
   } catch {
-    throw new Refusal({ code: "unavailable", message: "the api does not answer" });
+    // Without a reply in JSON, the api was not reached.
   }
-  if (response.status === 401) session = null;
-  if (!response.ok) throw new Refusal(reply.error ?? { code: "unavailable", message: `HTTP ${response.status}` });
-  return reply;
+  if (reply && response.ok) return reply;
+  if (!reply?.error?.code) {
+    throw new Refusal({ code: "unreachable", message: response ? `a proxy answered HTTP ${response.status}` : "" });
+  }
+  if (response.status === 401 && session !== null && session === sentIn) setSession(null, { lost: Boolean(session) });
+  throw new Refusal(reply.error);
 }
 
 /** A query string of the parameters that have a value. */
@@ -40,15 +53,29 @@ export function queryString(parameters) {
 export const read = (name, parameters = {}) => call("GET", `reads/${name}?${queryString(parameters)}`);
 export const send = (name, body) => call("POST", `commands/${name}`, { body });
 
-export async function resume() {
-  session = await call("GET", "session");
+/** For one part of a page: its refusal becomes its value, so the rest is still shown. An outage fails the page. */
+export function optional(reading) {
+  return reading.catch((error) => {
+    if (error instanceof Refusal && !["unreachable", "unavailable", "unauthorized"].includes(error.code)) return error;
+    throw error;
+  });
+}
+
+/** Asks the api whether there is a session. Throws if it cannot say. */
+export async function checkSession() {
+  const found = await call("GET", "session").catch(unlessLoggedOut);
+  if (found && JSON.stringify(found) !== JSON.stringify(session)) setSession(found);
 }
 
 export async function logIn(token) {
-  session = await call("POST", "session", { headers: { Authorization: `Bearer ${token}` } });
+  setSession(await call("POST", "session", { headers: { Authorization: `Bearer ${token}` } }));
 }
 
 export async function logOut() {
-  await call("DELETE", "session");
-  session = null;
+  await call("DELETE", "session").catch(unlessLoggedOut);
+  setSession(null);
+}
+
+function unlessLoggedOut(error) {
+  if (error.code !== "unauthorized") throw error;
 }

@@ -6,9 +6,10 @@ export class Changes {
   #source = null;
   #retry = null;
   #onChange;
+  #onBreak;
 
-  constructor(onChange) {
-    this.#onChange = onChange;
+  constructor({ onChange, onBreak }) {
+    [this.#onChange, this.#onBreak] = [onChange, onBreak];
   }
 
   listen(wanted) {
@@ -22,7 +23,7 @@ export class Changes {
         this.#close();
         this.listen(true);
       }, RETRY_MS);
-      this.#onChange();
+      this.#onBreak();
     };
   }
 

@@ -27,10 +27,28 @@ export function duration(seconds) {
   return `${Math.floor(seconds / size)} ${unit}`;
 }
 
-/** `latency_p95` is "Latency P95". */
+/** `latency_p95` is "Latency P95", and `taskType` is "Task type". */
 export function words(code) {
-  const text = code.replaceAll("_", " ");
+  const text = code.replaceAll("_", " ").replace(/(?<=[a-z])[A-Z]/g, (letter) => ` ${letter.toLowerCase()}`);
   return text.replace(ACRONYMS, capitalised).replace(/^./, capitalised);
+}
+
+/** With a capital and a full stop. */
+export const sentence = (text) => text.replace(/^[a-z](?=[a-z]*[ ,;:])/, capitalised).replace(/(?<![.?!])$/, ".");
+
+export function bytes(size) {
+  const [unit, name] = [
+    [2 ** 20, "MiB"],
+    [2 ** 10, "KiB"],
+  ].find(([unit]) => size >= unit) ?? [1];
+  return name ? `${(size / unit).toFixed(1)} ${name}` : counted(size, "byte");
+}
+
+/** US dollars. Below one dollar, with enough digits to tell the cost of one run from nothing. */
+export function dollars(amount) {
+  if (amount == null) return NOTHING;
+  const digits = amount > 0 && amount < 1 ? { maximumSignificantDigits: 3 } : {};
+  return amount.toLocaleString("en", { style: "currency", currency: "USD", ...digits });
 }
 
 const capitalised = (word) => word[0].toUpperCase() + word.slice(1);

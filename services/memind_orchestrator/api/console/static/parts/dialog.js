@@ -1,42 +1,111 @@
-// A confirmation dialog for a command. It is outside the page, so live updates cannot change what the user confirms.
+// The dialog that confirms a command. It is outside the page, so live updates cannot change what the user confirms.
+// There is at most one, and it closes when the address changes or the session ends.
 
 import { reload } from "../lib/address.js";
+import { session } from "../lib/api.js";
 import { h, patch } from "../lib/dom.js";
-import { button, notice } from "./elements.js";
+import { explain, fieldOf } from "../lib/errors.js";
+import { announce } from "./announcements.js";
+import { button, facts, notice } from "./elements.js";
 
-/** `act` and `preview` are given the form's values. If `act` is refused, the dialog stays and says why. */
-export function ask({ title, body, preview, confirm, danger = false, act }) {
+// After these, the engine may have recorded the command although no reply says so.
+const UNKNOWN_OUTCOMES = ["unreachable", "unavailable", "internal_error"];
+
+const current = () => document.querySelector("dialog[open]");
+
+for (const event of ["hashchange", "sessionchange"]) addEventListener(event, () => current()?.close());
+
+/**
+ * Opens the dialog. `question` is these options, or an async function that reads what it needs and returns them.
+ *
+ * - `title`, `body`, `confirm` (the button's label), `danger`.
+ * - `subject`: what the command is about, as pairs of name and value.
+ * - `preview(values)`: shown below the body, and drawn again as the form changes.
+ * - `act(values)`: sends the command. If it throws, the dialog stays and says why.
+ * - `done(reply)`: what to announce. Word it from the reply.
+ * - `onConflict(form)`: after a `version_conflict`, catches up and returns what to show instead of the refusal.
+ */
+export async function ask(question) {
+  if (current()) return;
+  const dialog = h("dialog", { "aria-labelledby": "dialog-title", onclose: () => close(dialog) });
+  dialog.addEventListener("click", ignoreDoubleClick, { capture: true });
+  document.body.append(dialog);
+  if (typeof question !== "function") {
+    dialog.append(form(dialog, question));
+    return dialog.showModal();
+  }
+  const waiting = (title, text) =>
+    h("div.stack", titled(title), text, h("div.actions", button("Back", () => dialog.close())));
+  dialog.append(waiting("Loading…"));
+  dialog.showModal();
+  const content = await question().then(
+    (options) => form(dialog, options),
+    (error) => waiting("This cannot be done now", h("p", { role: "alert" }, explain(error))),
+  );
+  dialog.replaceChildren(content);
+  if (dialog.open) dialog.querySelector("input, select, textarea, button").focus();
+}
+
+const titled = (title) => h("h2", { id: "dialog-title" }, title);
+
+function close(dialog) {
+  dialog.remove();
+  if (document.activeElement === document.body) document.querySelector("main")?.focus({ preventScroll: true });
+}
+
+/** The second click of a double click lands on the dialog that the first one opened. */
+function ignoreDoubleClick(event) {
+  if (event.detail < 2 || !event.target.closest("button, .check")) return;
+  event.preventDefault();
+  event.stopPropagation();
+}
+
+function form(dialog, { title, subject, body, preview, confirm, danger = false, act, done, onConflict }) {
   const [previewed, problem] = [h("div.stack", { "aria-live": "polite" }), h("div", { role: "alert" })];
   const submit = h(`button.${danger ? "danger" : "primary"}`, confirm);
-  const values = () => Object.fromEntries(new FormData(form));
+  const values = () => Object.fromEntries(new FormData(element));
   const oninput = () => patch(previewed, preview?.(values()));
 
   async function onsubmit(event) {
     event.preventDefault();
-    submit.disabled = true;
+    if (submit.ariaDisabled) return;
+    submit.ariaDisabled = "true"; // `disabled` would drop the focus
+    patch(problem, null);
     try {
-      await act(values());
+      const reply = await act(values());
       dialog.close();
+      if (done && session) announce("good", done(reply));
     } catch (error) {
-      const unknown = error.code === "unavailable";
-      patch(problem, notice("bad", unknown ? "No answer; it is safe to send again" : "Refused", error.message));
+      await report(error);
     }
-    submit.disabled = false;
+    submit.ariaDisabled = null;
     reload();
   }
 
-  const back = button("Back", () => dialog.close());
-  const form = h(
+  async function report(error) {
+    const control = element.elements.namedItem(fieldOf(error));
+    const text = explain(error, control?.closest?.(".field")?.firstChild.textContent);
+    const [outcome, advice] = UNKNOWN_OUTCOMES.includes(error.code)
+      ? ["It is not known whether this was done", " It is safe to send it again."]
+      : ["Not done", ""];
+    if (!dialog.open) return session && announce("bad", `${confirm}: ${outcome.toLowerCase()}`, text);
+    const caughtUp = error.code === "version_conflict" && (await onConflict?.(element).catch(() => null));
+    patch(problem, caughtUp || notice("bad", outcome, text + advice));
+    oninput();
+    problem.scrollIntoView({ block: "center" });
+    control?.focus?.();
+  }
+
+  const element = h(
     "form.stack",
     { oninput, onsubmit },
-    h("h2", title),
+    titled(title),
+    subject && h("div.subject", facts(subject)),
     body,
     previewed,
     problem,
-    h("div.actions", back, submit),
+    h("div.actions", button("Back", () => dialog.close()), submit),
   );
-  const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.remove() }, form);
   oninput();
-  document.body.append(dialog);
-  dialog.showModal();
+  return element;
 }

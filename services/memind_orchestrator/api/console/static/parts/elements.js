@@ -1,7 +1,9 @@
 // The basic elements that pages are built from.
 
 import { address } from "../lib/address.js";
+import { Refusal } from "../lib/api.js";
 import { h } from "../lib/dom.js";
+import { explain } from "../lib/errors.js";
 import { NOTHING, moment, words } from "../lib/format.js";
 
 const TONES = {
@@ -25,7 +27,19 @@ export const time = (at) => (at ? h("time", { datetime: at, title: at }, moment(
 
 export const empty = (text) => h("p.empty", text);
 
-export const notice = (tone, title, text) => h(`div.notice.${tone}`, h("strong", title), h("p", text));
+export function notice(tone, title, text, ...actions) {
+  return h(`div.notice.${tone}`, h("div", h("strong", title), text && h("p", text)), h("div.actions", actions));
+}
+
+/** `view(data)`, or else why the data could not be read. `data` comes from `optional`. */
+export function loaded(data, view) {
+  return data instanceof Refusal ? notice("warn", "This cannot be shown", explain(data)) : view(data);
+}
+
+/** A section that the reader opens and closes. `open` is only how it starts. */
+export function disclosure({ summary, key, open = false }, ...body) {
+  return h("details", { "data-key": key, open }, h("summary", summary), h("div.stack", body));
+}
 
 export const button = (label, onclick, kind = "plain") => h(`button.${kind}`, { type: "button", onclick }, label);
 
@@ -51,14 +65,19 @@ export function figures(pairs) {
   );
 }
 
-/** `columns` maps each heading to the function that fills its cell. */
-export function table(columns, rows, { none = "None.", moving = false } = {}) {
+/**
+ * `columns` maps each heading to the function that fills its cell, and `key` gives a row's identity. A table that is
+ * `moving` holds live updates while it is in use. On a phone, one with over three columns shows each row as a block.
+ */
+export function table(columns, rows, { none = "None.", moving = false, key } = {}) {
   if (!rows.length) return empty(none);
-  const cells = (row) => Object.values(columns).map((cell) => h("td", cell(row) ?? NOTHING));
+  const cells = (row) =>
+    Object.entries(columns).map(([name, cell]) => h("td", { "data-label": name }, cell(row) ?? NOTHING));
   return h(
     "div.scroll",
     h(
       "table",
+      { class: Object.keys(columns).length > 3 && "wide" },
       h(
         "thead",
         h(
@@ -69,7 +88,7 @@ export function table(columns, rows, { none = "None.", moving = false } = {}) {
       h(
         "tbody",
         { class: moving && "moving" },
-        rows.map((row) => h("tr", cells(row))),
+        rows.map((row) => h("tr", { "data-key": key?.(row) }, cells(row))),
       ),
     ),
   );

@@ -37,13 +37,10 @@ function userRows(before, after) {
   return [...row("Users added", after, before), ...row("Users removed", before, after)];
 }
 
-export async function edit() {
-  let saved, verdict;
-  try {
-    [saved, verdict] = await Promise.all([read("GetRouting"), readiness()]);
-  } catch (error) {
-    return ask({ title: "Routing cannot be read", body: h("p", error.message), confirm: "Try again", act: edit });
-  }
+export const edit = () => ask(editing);
+
+async function editing() {
+  const [saved, verdict] = await Promise.all([read("GetRouting"), readiness()]);
   const users = h("textarea", { name: "users", rows: 3, spellcheck: "false" });
   users.value = saved.userAllowlist.join("\n");
   const untouched = users.value; // if the field is not edited, the ids are sent back unchanged, including spaces
@@ -59,7 +56,7 @@ export async function edit() {
   const option = (mode) => h("option", { value: mode, selected: mode === saved.mode }, words(mode));
   const percent = { type: "number", name: "percent", min: 0, max: 100, required: true, value: saved.rolloutPercent };
 
-  ask({
+  return {
     title: `Edit routing, from version ${saved.version}`,
     body: [
       h(
@@ -77,7 +74,7 @@ export async function edit() {
     },
     confirm: "Apply",
     act: (form) => send("routing.set", { expectedVersion: saved.version, ...wanted(form) }),
-  });
+  };
 }
 
 export async function rollBack(current, earlier) {

@@ -1,4 +1,4 @@
-"""The console as an operator uses it, in Chromium."""
+"""Runs and jobs in the console: the lists, and the page of each."""
 
 import asyncio
 from urllib.parse import urlencode
@@ -9,10 +9,9 @@ from playwright.async_api import expect
 from memind_schemas.execution import Authorization
 from memind_schemas.results import AttemptReport, CheckResult, Usage
 from memind_schemas.workers import ClaimJobs, CommitJob, CompleteJob, Lease, ReportApplied, StartJob
-from ops import portal_events
 from ops.browser import log_in
 from tests.console.actions import MARKUP, card, press, route
-from tests.support import active, new_id, observing, paused
+from tests.support import active, new_id, observing
 
 HOSTILE = {
     MARKUP: MARKUP,
@@ -21,60 +20,6 @@ HOSTILE = {
     "..": "..",
     "a/b?c=d&e#f%20+ שלום": "a/b?c=d&e#f%20+ שלום",
 }
-
-
-@pytest.fixture
-async def operator(stack, page, console):
-    await log_in(page, console, stack.setting("admin_token"))
-    return page
-
-
-async def test_logging_in_and_out_does_not_store_the_token(stack, page, console):
-    token, asked = stack.setting("admin_token"), []
-    page.on("request", lambda request: asked.append(request.url))
-    await page.goto(f"{console}#/jobs")
-    await page.get_by_label("Token").fill("wrong")
-    await press(page, "Log in")
-    await expect(page.get_by_role("alert")).to_contain_text("not known")
-
-    await log_in(page, f"{console}#/jobs", f" MEMIND_ORCHESTRATOR_ADMIN_TOKEN='{token}' ")
-    await page.reload()
-    await expect(page.get_by_role("heading", level=1)).to_have_text("Jobs")
-    assert await page.evaluate("[document.cookie, localStorage.length, sessionStorage.length]") == ["", 0, 0]
-    assert all(url.startswith(console) and token not in url for url in asked)
-    await press(page, "Log out")
-    await expect(page.get_by_label("Token")).to_have_value("")
-
-
-async def test_an_auditor_is_offered_no_commands_and_is_logged_out_when_revoked(page, console, admin):
-    await route(admin, "shadow", user_allowlist=("private-user",))
-    await log_in(page, f"{console}#/routing", await admin.issue_token("onlooker", "auditor"))
-    await expect(card(page, "History")).to_contain_text("1 named user")
-    await expect(page.locator("main button")).to_have_count(0)
-    assert "private-user" not in await page.content()
-    await admin.revoke_token("onlooker")
-    await expect(page.get_by_label("Token")).to_be_visible()
-
-
-async def test_the_verdict_follows_the_evidence_and_a_dead_projector(stack, operator, admin):
-    verdict = card(operator, "Verdict")
-    await route(admin, "shadow")
-    await expect(verdict).to_contain_text("Not ready to hand over")
-    await expect(card(operator, "Readiness")).to_contain_text("Needs 100 more samples")
-
-    runs = [new_id() for _ in range(120)]
-    samples = (portal_events.sample(run, sessionBucket=number) for number, run in enumerate(runs))
-    await portal_events.deliver(
-        stack, [portal_events.wiring(MARKUP), *samples, *map(portal_events.native, runs)]
-    )
-    await expect(verdict).to_contain_text("Ready for a canary review")
-    await expect(operator.get_by_role("img", name="120 completed, 0 failed")).to_be_visible()
-    await expect(card(operator, "Shadow wiring")).to_contain_text(MARKUP)
-
-    with paused(stack.processes()["projector shadow"]):
-        await portal_events.deliver(stack, [portal_events.wiring("second")])
-        await expect(verdict).to_contain_text("Not ready to hand over")
-        await expect(card(operator, "Projectors")).to_contain_text("behind")
 
 
 async def test_hostile_ids_stay_text_and_fit_a_phone(operator, console, client):
@@ -168,47 +113,3 @@ async def test_each_closed_gate_is_shown_beside_its_own_cause(operator, console,
     refusal = card(operator, "Handoff refused")
     await expect(refusal.locator("dt:text('Worker health') + dd")).to_contain_text("no healthy worker")
     await expect(refusal.locator("dt:text('Authorization') + dd")).to_contain_text("was not granted")
-
-
-async def test_routing_is_previewed_applied_rolled_back_and_stopped(operator, console, admin):
-    first = await route(admin, "shadow", user_allowlist=(" spaced ",))
-    dialog = operator.get_by_role("dialog")
-    await operator.goto(f"{console}#/routing")
-    await press(operator, "Edit")
-    await dialog.get_by_label("Mode").select_option("canary")
-    await dialog.get_by_label("Rollout percent").fill("15")
-    await dialog.get_by_label("Execution enabled").check()
-    await expect(dialog).to_contain_text("15% of users and 1 named user are handed over")
-    assert await admin.get_routing() == first
-    await press(dialog, "Apply")
-    await expect(card(operator, "In force")).to_contain_text("Canary")
-    applied = await admin.get_routing()
-    assert (applied.rollout_percent, applied.user_allowlist) == (15, (" spaced ",))
-
-    await operator.get_by_role("button", name="Roll back to this").first.click()
-    await press(dialog, "Roll back")
-    await expect(card(operator, "History")).to_contain_text(f"back to version {first.version}")
-    assert (await admin.get_routing()).mode == "shadow"
-
-    await press(operator, "Emergency stop")
-    await press(dialog, "Stop")
-    await expect(operator.get_by_text("An emergency stop is in force", exact=True)).to_be_visible()
-
-
-async def test_an_edit_does_not_overwrite_a_change_made_meanwhile(operator, console, admin):
-    await operator.goto(f"{console}#/routing")
-    await press(operator, "Edit")
-    await operator.get_by_label("Named users").fill(" new-user \n\n")
-    await expect(operator.get_by_role("row", name="Users added")).to_contain_text("new-user")
-    theirs = await route(admin, "off")
-    await press(operator, "Apply")
-    await expect(operator.get_by_role("dialog")).to_contain_text(f"routing is at version {theirs.version}")
-    assert await admin.get_routing() == theirs
-
-
-async def test_a_page_says_when_it_is_stale_and_recovers(operator):
-    await operator.context.set_offline(True)
-    await expect(operator.get_by_role("alert")).to_contain_text("Not current")
-    await expect(card(operator, "Gates")).to_be_visible()
-    await operator.context.set_offline(False)
-    await expect(operator.get_by_role("button", name="Live")).to_be_visible()
