@@ -148,6 +148,7 @@ COMMANDS = {
     "run.resume": Case(PLAN, lambda f, run: runs.ResumeRun(run.run_id), SurfaceFixture.resolved),
     "run.cancel": Case(LONG_TASK, lambda f, run: runs.CancelRun(run.run_id), SurfaceFixture.queued),
     "run.withdraw": Case(LONG_TASK, lambda f, run: runs.WithdrawRun(run.run_id), SurfaceFixture.queued),
+    "run.settle": Case(LONG_TASK, lambda f, run: runs.SettleRun(run.run_id), SurfaceFixture.queued),
     "run.wait": Case(RUN, lambda f: runs.WaitForRun(f.run.run_id)),
     "run.result": Case(REPORT, lambda f, job: runs.GetResult(job.request.run_id), SurfaceFixture.committed),
     "run.delete": Case(RUN, lambda f, run: erasure.DeleteRun(run.run_id), SurfaceFixture.finished),

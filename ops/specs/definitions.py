@@ -46,7 +46,7 @@ class Definitions:
         kinds = [*_ROOTS, *(struct.cls for struct in self.structs)]
         # Where two types have one name, msgspec gives each its whole module path.
         text = json.dumps(msgspec.json.schema_components(kinds)).replace("memind_schemas.", "")
-        schemas, self._by_name = json.loads(text)
+        schemas, self._by_name = json.loads(text, object_hook=_with_open_objects)
         self._of = dict(zip(kinds, schemas, strict=True))
         for struct in self.structs:
             self._describe_fields(struct)
@@ -59,18 +59,19 @@ class Definitions:
         schema = self.of(kind)
         return self._by_name[schema["$ref"].rpartition("/")[2]] if "$ref" in schema else schema
 
-    def used_by(self, document: Json) -> Json:
+    def used_by(self, document: Json, replacements: Json | None = None) -> Json:
         """The definitions that `document` refers to, directly or indirectly."""
-        found, waiting = {}, [document]
+        found, waiting, by_name = {}, [document], self._by_name | (replacements or {})
         while waiting:
             for name in set(_REFERENCE.findall(json.dumps(waiting.pop()))) - found.keys():
-                found[name] = self._by_name[name]
+                found[name] = by_name[name]
                 waiting.append(found[name])
         return dict(sorted(found.items()))
 
-    def as_components(self, document: Json) -> Json:
+    def as_components(self, document: Json, replacements: Json | None = None) -> Json:
         """Add the definitions that `document` uses under `components`, as OpenAPI and AsyncAPI expect."""
-        whole = document | {"components": document["components"] | {"schemas": self.used_by(document)}}
+        schemas = self.used_by(document, replacements)
+        whole = document | {"components": document["components"] | {"schemas": schemas}}
         return json.loads(_REFERENCE.sub(r'"#/components/schemas/\1"', json.dumps(whole)))
 
     def _describe_fields(self, struct: inspect.StructType) -> None:
@@ -79,6 +80,14 @@ class Definitions:
         for field in struct.fields:
             if field.name in texts and field.encode_name in properties:
                 properties[field.encode_name]["description"] = texts[field.name]
+
+
+def _with_open_objects(schema: Json) -> Json:
+    """Say that a free-form object may have any property. Type generators otherwise take it to have none."""
+    is_free_form = (
+        schema.get("type") == "object" and not {"properties", "additionalProperties"} & schema.keys()
+    )
+    return schema | {"additionalProperties": True} if is_free_form else schema
 
 
 def _structs(node: object, seen: set[type]) -> Iterator[inspect.StructType]:

@@ -12,9 +12,11 @@ from memind_schemas.execution import ARTIFACT_PATH, INPUT_PATH, LEASE_HEADER, UP
 from memind_schemas.feeds import FEEDS, Feed, Update
 from memind_schemas.health import Health
 from memind_schemas.output import APPEND_OUTPUT_PATH, OUTPUT_PATH, FollowOutput, OutputBatch, OutputEvent
+from memind_schemas.pages import PublicEvent
 from memind_schemas.reads import READS, Read
 from memind_schemas.roles import ROLES, PersonRole, may_act_as
 from memind_schemas.sse import STREAM_PATH, StreamQuery
+from memind_schemas.stored import EVENT_TYPES
 from ops.specs.definitions import Definitions, Json
 from ops.specs.docstrings import one_line
 
@@ -25,6 +27,7 @@ Route = tuple[str, str, Json]
 _TOKEN_ROLES = dict.fromkeys((*ROLES, *get_args(PersonRole)))
 _PARAMETER = re.compile(r"\{(\w+)\}")
 _FAILURES = {kind: {"$ref": "#/components/responses/Failure"} for kind in ("4XX", "5XX")}
+_ANY_OBJECT = {"type": "object", "additionalProperties": True}
 _BYTES = {"application/octet-stream": {}}
 
 
@@ -58,8 +61,31 @@ def document(definitions: Definitions) -> Json:
                     "Failure": _json(f"Codes and their statuses: {codes}.", definitions.of(Failure))
                 },
             },
-        }
+        },
+        {PublicEvent.__name__: _typed_events(definitions)},
     )
+
+
+def _typed_events(definitions: Definitions) -> Json:
+    """An event as a union over its `type`, each member with the schema of its `data`."""
+    bodies = defaultdict(list)
+    for (name, _), kind in EVENT_TYPES.items():
+        body = definitions.expanded(kind)
+        is_public = "private" not in body["properties"]
+        bodies[name].append(definitions.of(kind) if is_public else _without(body, ["private"]))
+    members = [
+        {
+            "type": "object",
+            "properties": {"type": {"const": name}, "data": each[0] if len(each) == 1 else {"anyOf": each}},
+            "required": ["type", "data"],
+        }
+        for name, each in bodies.items()
+    ]
+    envelope = _without(definitions.expanded(PublicEvent), ["type", "data"])
+    described = (
+        "An event without its private body. A later release may add types, so skip those you do not know."
+    )
+    return envelope | {"title": PublicEvent.__name__, "description": described, "oneOf": members}
 
 
 def _command(definitions: Definitions, command: Command) -> Route:
@@ -156,7 +182,8 @@ def _output(definitions: Definitions) -> Iterator[Route]:
 def _unauthenticated(definitions: Definitions) -> Iterator[Route]:
     health = definitions.of(Health)
     for path, name, responses in (
-        ("/healthz", "Alive", {"200": _json("The api's process answers.", {"type": "object"})}),
+        ("/healthz", "Alive", {"200": _json("The api's process answers.", _ANY_OBJECT)}),
+        ("/openapi.json", "OpenApi", {"200": _json("This document.", _ANY_OBJECT)}),
         (
             "/readyz",
             "Ready",

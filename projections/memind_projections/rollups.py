@@ -11,7 +11,7 @@ from memind_domain.evidence.rollup import CONFIRMED, IN_GRACE, Measure, Rollup, 
 from memind_domain.evidence.window import BUCKET_WIDTHS, Window
 from memind_projections.projection import Connection
 from memind_projections.pruning import prune_rows
-from memind_schemas.portal import SESSION_BUCKETS
+from memind_schemas.fields import SESSION_BUCKETS
 
 # `facts` holds a rollup's counters, and `firm` repeats its CONFIRMED counter so that queries can test it.
 # The newest rows are rewritten by every batch, so pages keep free space and values are not compressed.

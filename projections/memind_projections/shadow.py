@@ -76,7 +76,7 @@ class Unanswered(NamedTuple):
 
 class ShadowProjection(PrunedProjection):
     name = "shadow"
-    version = 5
+    version = 6
     kinds = ("portal", "handoff", "validation", "guard", "routing")
     tables = ("shadow_dossiers", "shadow_tallies", "shadow_canary")
     prefers_large_batches = True
@@ -106,7 +106,7 @@ class ShadowProjection(PrunedProjection):
                 case HandoffConcluded():
                     for delta in deltas.for_handoff(event, recorded.time):
                         changes[delta.key].apply(delta, 1)
-                    if event.is_fallback:
+                    if event.decision or event.is_fallback:
                         reports[recorded.stream.removeprefix(HANDOFF_KIND.prefix)].append(recorded)
                 case ValidationFailed():
                     reports[recorded.stream.removeprefix(VALIDATION_KIND.prefix)].append(recorded)
@@ -139,7 +139,7 @@ class ShadowProjection(PrunedProjection):
                     case PortalEventRecorded():
                         after = run_evidence.evolve(after, event, recorded.position)
                     case HandoffConcluded():
-                        after = run_evidence.with_fallback(after, event, recorded.time)
+                        after = run_evidence.with_handoff(after, event, recorded.time)
                     case ValidationFailed():
                         after = run_evidence.with_failed_validation(after)
                 if (revised := native_sample(after)) != sample:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from memind_schemas.errors import Failure, Refusal
-from memind_schemas.fields import MAX_MESSAGE_BYTES, MAX_NESTING, PATTERN_MESSAGES
+from memind_schemas.fields import MAX_MESSAGE_BYTES, MAX_NESTING, MAX_SAFE_INTEGER, PATTERN_MESSAGES
 
 T = TypeVar("T")
 StructT = TypeVar("StructT", bound=msgspec.Struct)
@@ -48,7 +48,7 @@ def decode(body: bytes, kind: type[T]) -> T:
     check_size(len(body), kind)
     body = body.removeprefix(BOM_UTF8)
     try:
-        request: T = decoder(kind).decode(body)
+        request = _decode_json(body, kind)
     except msgspec.ValidationError as error:
         raise Refusal("invalid_request", _describe_invalid(error)) from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
@@ -58,6 +58,23 @@ def decode(body: bytes, kind: type[T]) -> T:
     if body.count(b"[") + body.count(b"{") > MAX_NESTING and _is_too_deep(body):
         raise Refusal("invalid_request", _TOO_DEEP)
     return request
+
+
+def _decode_json(body: bytes, kind: type[T]) -> T:
+    """To JSON Schema `417.0` is an integer, but not to msgspec. A body that is refused for that is rewritten."""
+    try:
+        request: T = decoder(kind).decode(body)
+    except msgspec.ValidationError as error:
+        if "got `float`" not in str(error):
+            raise
+        with_integers = msgspec.json.Decoder(float_hook=_integer_if_whole).decode(body)
+        request = decoder(kind).decode(encode(with_integers))
+    return request
+
+
+def _integer_if_whole(text: str) -> int | msgspec.Raw:
+    number = float(text)
+    return int(number) if number.is_integer() and abs(number) <= MAX_SAFE_INTEGER else msgspec.Raw(text)
 
 
 def count_values(body: bytes) -> int:

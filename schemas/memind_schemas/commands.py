@@ -48,7 +48,7 @@ START_RUN = Command("run.start", runs.StartRun, runs.StartedRun, "service", "POS
 OBSERVE_VALIDATION = Command(
     "run.observe-validation",
     validation.ObserveValidation,
-    runs.RunSnapshot,
+    runs.ValidatedRun,
     "service",
     "POST /v1/runs/{runId}/validation-observations",
 )
@@ -65,6 +65,9 @@ WITHDRAW_RUN = Command(
     "service",
     "POST /v1/runs/{runId}/withdraw",
     urgent=True,
+)
+SETTLE_RUN = Command(
+    "run.settle", runs.SettleRun, runs.Settlement, "service", "POST /v1/runs/{runId}/settle", urgent=True
 )
 WAIT_FOR_RUN = Command("run.wait", runs.WaitForRun, runs.RunSnapshot, "service", "POST /v1/runs/{runId}/wait")
 GET_RESULT = Command("run.result", runs.GetResult, runs.RunResult, "service", "GET /v1/runs/{runId}/result")
@@ -298,6 +301,7 @@ _ALL: tuple[Command[Any, Any], ...] = (
     RESUME_RUN,
     CANCEL_RUN,
     WITHDRAW_RUN,
+    SETTLE_RUN,
     WAIT_FOR_RUN,
     GET_RESULT,
     DELETE_RUN,

@@ -6,7 +6,7 @@ from msgspec import UNSET, Meta, UnsetType, field
 from msgspec.structs import replace
 
 from memind_schemas.base import Request
-from memind_schemas.fields import MAX_SAFE_INTEGER, Count, Id, Label, Sha256
+from memind_schemas.fields import MAX_SAFE_INTEGER, Count, Id, Label, SessionBucket, Sha256
 from memind_schemas.plan.values import JsonObject
 from memind_schemas.results import MAX_COST_USD
 
@@ -92,6 +92,10 @@ class Execution(Request, kw_only=True):
     """A cap on the input and output tokens of all attempts together."""
     max_cost_usd: Annotated[float, Meta(gt=0, le=MAX_COST_USD)] | None = None
     """A cap on the cost of all attempts together."""
+    session_bucket: SessionBucket | UnsetType | None = UNSET
+    """As in Portal's events. The dry-run metrics count the run's decision in this session."""
+    synthetic: bool | UnsetType = UNSET
+    """A smoke run, which the dry-run metrics leave out."""
 
 
 class PlanInvocation(Request):

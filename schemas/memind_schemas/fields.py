@@ -39,6 +39,11 @@ WorkspacePattern = Annotated[str, Meta(min_length=1, max_length=128, pattern=_WO
 
 Count = Annotated[int, Meta(ge=0, le=MAX_SAFE_INTEGER)]
 
+SESSION_BUCKETS = 1024
+
+SessionBucket = Annotated[int, Meta(ge=0, lt=SESSION_BUCKETS)]
+"""A keyed hash of a session id. Distinct buckets are a lower bound on distinct sessions."""
+
 Sha256 = Annotated[str, Meta(pattern=_SHA256)]
 
 WaitMs = Annotated[int, Meta(ge=0, le=60_000)]

@@ -4,16 +4,15 @@ from datetime import datetime
 from typing import Annotated, Literal
 
 from msgspec import UNSET, Meta, UnsetType
+from msgspec.structs import force_setattr
 
 from memind_schemas.base import Event, Record, Request
-from memind_schemas.fields import MAX_SAFE_INTEGER, Count, Id, Label, Timestamp
+from memind_schemas.fields import MAX_SAFE_INTEGER, Count, Id, Label, SessionBucket, Timestamp
 from memind_schemas.results import Usage
 from memind_schemas.routing import Mode
 from memind_schemas.runs import Engine
 
-SESSION_BUCKETS = 1024
-
-SessionBucket = Annotated[int, Meta(ge=0, lt=SESSION_BUCKETS)]
+_ReportedEngine = Literal[Engine, "langgraph"]
 
 
 class ShadowOutcome(Request, omit_defaults=True):
@@ -25,16 +24,24 @@ class ShadowOutcome(Request, omit_defaults=True):
 
 
 class PlannedExecution(Request, omit_defaults=True):
+    """A routing decision. The engine `langgraph` is accepted as another name for `orchestrator`, and stored as that."""
+
     task_type: Label
     mode: Mode
-    engine: Engine
-    candidate_engine: Engine
+    engine: _ReportedEngine
+    candidate_engine: _ReportedEngine
     reason: Label
     dry_run: bool
     handoff_allowed: bool
     config_version: Count
     session_bucket: SessionBucket | None = None
     synthetic: bool = False
+
+    def __post_init__(self) -> None:
+        if self.engine == "langgraph":
+            force_setattr(self, "engine", "orchestrator")
+        if self.candidate_engine == "langgraph":
+            force_setattr(self, "candidate_engine", "orchestrator")
 
 
 class NativeOutcome(Request):
@@ -181,6 +188,9 @@ class HandoffConcluded(Event):
     """It failed a validation before it ended."""
     met_conflict: bool = False
     """Some of its changes were not applied, because someone else had changed the same files."""
+    decision: PlannedExecution | None = None
+    """The engine's own routing decision, for the dry-run metrics. Null if routing calls for none, for a run that was
+    withdrawn before it arrived, and in events from before this field."""
 
     @property
     def is_fallback(self) -> bool:

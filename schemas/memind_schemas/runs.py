@@ -10,7 +10,7 @@ from memind_schemas.base import Event, Record, Request
 from memind_schemas.execution import Execution, Gate, PlanExecution
 from memind_schemas.fields import Count, Id, Label, WaitMs
 from memind_schemas.results import AttemptUsage, CheckResult, FileChange, Usage
-from memind_schemas.validation import Validation
+from memind_schemas.validation import Validation, Verdict
 
 CODE_RUN = "code-run-v1"
 PLAN_RUN = "plan-run-v1"
@@ -109,9 +109,22 @@ class CancelRun(Request):
 
 
 class WithdrawRun(Request):
-    """Decline a run whose job has not started. This works even before the run's start request arrives."""
+    """Decline a run whose job has not started. This works even before the run's start request arrives.
+
+    A run that was only observed is left as it is, and answered as `declined` with the reason `observe_only`.
+    """
 
     run_id: Id
+
+
+class SettleRun(Request):
+    """Learn which engine has a task that was handed over. Waits until the run has ended, or for at most `waitMs`."""
+
+    run_id: Id
+    withdraw: bool = True
+    """First decline the run if its job has not started, even if its start request has not arrived. Send false only
+    if `run.start` was answered with success."""
+    wait_ms: WaitMs = 10_000
 
 
 class WaitForRun(Request):
@@ -192,6 +205,24 @@ class StartedRun(RunSnapshot, kw_only=True):
     created: bool
 
 
+class ValidatedRun(RunSnapshot, kw_only=True):
+    verdict: Verdict
+    """That of the request's own observation. After a repeat, `validation` may show a later one."""
+
+
+class Settlement(Record):
+    """Which engine has a task that was handed over."""
+
+    run: RunSnapshot
+    position: int
+    decision: Decision | None = None
+    """Null until the run has ended: ask again. Native must run the task if `engine` is `native`, and only then."""
+    cause: str | None = None
+    """Why the task went back to Native, such as `queue_timeout` or `verify_failed`."""
+    observe_as: str | None = None
+    """Set for a declined run. Observe its task like any other that stays on Native, under this run id."""
+
+
 class RunResult(Record):
     """What a run's agent did, and what it cost. `summary`, `filesChanged` and `conflicts` are private."""
 
@@ -241,6 +272,8 @@ class RunValidated(Event):
     plan: PlanTerms | UnsetType = UNSET
     private: Requester | UnsetType = UNSET
     proposal: bool | UnsetType = UNSET
+    session_bucket: int | UnsetType = UNSET
+    synthetic: bool | UnsetType = UNSET
 
 
 class PlanBuilt(Event):

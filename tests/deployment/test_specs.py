@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import aiohttp
 import jsonschema
 import msgspec
 import openapi_spec_validator
@@ -36,7 +37,8 @@ def spec(name):
 
 
 def conforms(value, file, name=None):
-    schema = spec(file) | ({"$ref": f"#/$defs/{name}"} if name else {})
+    place = "components/schemas" if file == "openapi.json" else "$defs"
+    schema = spec(file) | ({"$ref": f"#/{place}/{name}"} if name else {})
     jsonschema.Draft202012Validator(schema).validate(json.loads(msgspec.json.encode(value)))
 
 
@@ -79,6 +81,23 @@ async def test_openapi_has_every_route_of_the_api(stack):
     assert served - for_browsers == described, "describe it in ops/specs/openapi.py"
 
 
+async def test_the_api_serves_its_openapi_document_without_a_token(stack):
+    async with aiohttp.request("GET", f"{stack.setting('url')}/openapi.json") as response:
+        served, published = await response.json(), spec("openapi.json")
+    del published["servers"]
+    assert served == published
+
+
+@pytest.mark.fast
+def test_openapi_types_an_events_data_by_its_type():
+    event = {"version": "orchestrator-event-v1", "eventId": "e", "sequence": 1, "position": 1, "actor": "a"}
+    event |= {"timestamp": "2027-01-01T10:00:00Z", "type": "workflow_run_halted"}
+    schema = spec("openapi.json") | {"$ref": "#/components/schemas/PublicEvent"}
+    validator = jsonschema.Draft202012Validator(schema)
+    assert validator.is_valid(event | {"data": {"cause": "tool_error"}})
+    assert not validator.is_valid(event | {"data": {"status": "failed"}})
+
+
 @pytest.mark.fast
 def test_a_contract_refuses_what_the_service_would():
     conforms(run_json(), "contracts/orchestrator-run-v1.json")
@@ -101,6 +120,7 @@ async def test_a_real_run_conforms_from_its_request_to_the_log(stack, admin):
         conforms(message, f"contracts/{message.version}.json")
     for message in (*run_events.events, *job_events.events):
         conforms(message, f"contracts/{message.version}.json")
+        conforms(message, "openapi.json", "PublicEvent")
     async with database_of(stack) as db:
         for kind, version, body in await db.fetch(
             "select type, version, body from memind_orchestrator.events"

@@ -13,7 +13,7 @@ from memind_schemas import commands
 from memind_schemas.results import AttemptReport, FileChange, Usage
 from memind_schemas.workers import ClaimJobs, CommitJob, CompleteJob, Heartbeat, ReportApplied, StartJob
 from ops.harness import clean_environment
-from tests.portals import SECRET, event_data_by_type, kit_for, proxy, set_routing_mode, task, wait_for_events
+from tests.portals import SECRET, event_data_by_type, kit_for, proxy, set_routing_mode, task
 from tests.support import OPEN_GATES, eventually, new_id, refused
 
 SETTINGS = OPEN_GATES | {"executors": "aider", "worker_timeout_ms": 600_000, "lease_ms": 600_000}
@@ -102,8 +102,6 @@ async def test_a_job_that_started_in_place_belongs_to_the_orchestrator_whatever_
         handoff = await handing
     assert (request.run_id, request.instruction) == (run.run_id, "Fix the title")
     assert (handoff.engine, handoff.run.status) == ("orchestrator", outcome)
-    [planned] = (await eventually(lambda: event_data_by_type(stack, run))).values()
-    assert (planned["engine"], planned["dryRun"], planned["handoffAllowed"]) == ("orchestrator", False, True)
 
 
 @pytest.mark.parametrize(
@@ -170,10 +168,10 @@ async def test_a_request_that_arrives_after_its_withdrawal_starts_nothing(stack,
 async def test_when_the_answer_is_lost_and_the_job_has_started_native_does_not_run_it(stack, worker):
     async with behind_a_proxy(stack) as (kit, api):
         api.loses_answer_to = starts_work
-        api.loses_request = lambda request: b"/withdraw " in request and not hasattr(worker, "job")
+        api.loses_request = lambda request: b"/settle " in request and not hasattr(worker, "job")
         handing = asyncio.create_task(kit.hand_off(task(), work()))
         await worker.start()
-        await eventually(lambda: b"/withdraw " in api.sent)
+        await eventually(lambda: b"/settle " in api.sent)
         await worker.complete("succeeded")
         handoff = await handing
     assert (handoff.engine, handoff.run.status) == ("orchestrator", "succeeded")
@@ -248,10 +246,10 @@ async def test_native_takes_over_after_a_stop_but_not_after_a_cancel(
 async def test_withdrawing_a_started_run_waits_until_it_is_discarded_or_applied(stack, worker, engine):
     async with behind_a_proxy(stack) as (kit, api):
         api.loses_answer_to = starts_work
-        api.loses_request = lambda request: b"/withdraw " in request and not hasattr(worker, "job")
+        api.loses_request = lambda request: b"/settle " in request and not hasattr(worker, "job")
         handing = asyncio.create_task(kit.hand_off(task(), work()))
         await worker.start(**ISOLATED)
-        await eventually(lambda: b"/wait " in api.sent)
+        await eventually(lambda: b"/settle " in api.sent)
         assert not handing.done()
         await (worker.complete("failed") if engine == "native" else worker.commit_and_apply())
         assert (await handing).engine == engine
@@ -271,10 +269,6 @@ async def test_a_rescue_by_a_restarted_portal_is_counted_apart_and_leaves_no_hol
         handoff = await restarted.settle(run)
         restarted.finished(run, "succeeded")
     assert (handoff.engine, handoff.cause) == ("native", "verify_failed")
-
-    # A decision in shadow mode would await a shadow outcome.
-    planned, _ = await wait_for_events(stack, run, "workflow_execution_planned", "native_run_finished")
-    assert (planned["mode"], planned["configVersion"]) == ("active", handoff.run.gating.routing_version)
 
     async def with_the_rescue():
         versions = (await client.canary_metrics(task_type="rescued")).versions

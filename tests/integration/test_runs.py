@@ -66,9 +66,10 @@ async def test_an_observation_reaches_the_snapshot_and_the_events(stack):
         observation = ObserveValidation(
             "page-data-validation-observation-v1", started.run_id, "o1", checks, 3, 1
         )
-        run = await client.observe_validation(observation)
-        assert run.validation.verdict == "failed"
-        assert run == await client.get_run(run.run_id) == await client.wait_for_run(run.run_id)
+        reply = await client.observe_validation(observation)
+        run = await client.get_run(reply.run_id)
+        assert asdict(reply) == asdict(run) | {"verdict": "failed"}
+        assert (run.validation.verdict, run) == ("failed", await client.wait_for_run(run.run_id))
 
         first = await client.run_events(run.run_id, limit=3)
         rest = await client.run_events(run.run_id, after=first.next_cursor)

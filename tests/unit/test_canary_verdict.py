@@ -145,7 +145,7 @@ def test_what_a_native_run_counts_as():
     assert (
         outcomes.native_sample(run_evidence.with_failed_validation(evidence())).outcome == FAILED_VALIDATION
     )
-    rescue = run_evidence.with_fallback(evidence(), Evidence().handoff(failed=True), NOW)
+    rescue = run_evidence.with_handoff(evidence(), Evidence().handoff(failed=True, native_may_run=True), NOW)
     for run in rescue, evidence(synthetic=True), evidence(released_earlier=True):
         assert outcomes.native_sample(run) is None
 

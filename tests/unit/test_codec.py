@@ -4,8 +4,9 @@ import json
 import pytest
 
 from memind_schemas.audit import GetHead
-from memind_schemas.codec import decode, decode_parameters
+from memind_schemas.codec import decode, decode_parameters, encode
 from memind_schemas.pages import ListJobs
+from memind_schemas.portal import ShadowOutcome
 from tests.support import refused
 
 
@@ -26,6 +27,19 @@ def test_brackets_in_text_or_side_by_side_are_not_nesting(value):
 
 def test_a_body_may_begin_with_a_byte_order_mark():
     assert decode(codecs.BOM_UTF8 + b'{"a": 1}', dict) == {"a": 1}
+
+
+@pytest.mark.parametrize("number", ["417.0", "4.17e2", "41700E-2"])
+def test_a_whole_number_is_an_integer_however_it_is_written(number):
+    body = f'{{"taskType": "417.0", "latencyMs": 0.1, "sessionBucket": {number}}}'
+    outcome = decode(body.encode(), ShadowOutcome)
+    assert encode(outcome) == b'{"taskType":"417.0","latencyMs":0.1,"sessionBucket":417}'
+
+
+@pytest.mark.parametrize("number", ["417.5", "1024.0", "1e300", "1e999"])
+def test_a_number_that_does_not_fit_an_integer_field_is_still_refused(number):
+    with refused("invalid_request", "sessionBucket"):
+        decode(f'{{"taskType": "t", "sessionBucket": {number}}}'.encode(), ShadowOutcome)
 
 
 def test_null_in_a_url_is_kept_as_text_or_refused():

@@ -1,7 +1,9 @@
 import pytest
+from msgspec.structs import replace
 
 from memind_domain.run.decide import MAX_OBSERVATIONS, verdict
-from memind_schemas.validation import Check, ObserveValidation
+from memind_schemas.codec import decode
+from memind_schemas.validation import Check, ObservedRun, ObserveValidation
 from tests.support import observing, refused
 from tests.unit.fake_engine import given
 
@@ -33,7 +35,26 @@ def test_the_run_shows_the_latest_observation_even_when_an_older_one_is_repeated
     run = engine.when(observation("o1", PASSED))
     assert run.status == "succeeded"
     assert (run.validation.observation_id, run.validation.verdict) == ("o2", "failed")
-    assert engine.events == []
+    assert (run.verdict, engine.events) == ("passed", [])
+
+
+def test_an_observation_can_start_its_run_and_the_late_start_is_a_repeat():
+    engine, start = given(), observing("r1")
+    with refused("not_found"):
+        engine.when(observation("o1", PASSED))
+    run = ObservedRun(start.request_id, start.workflow.name, start.task_type, start.config_version)
+    with refused("invalid_request"):
+        engine.when(replace(observation("o1", PASSED, PASSED), start_if_missing=run))
+    assert engine.log == []
+    assert engine.when(replace(observation("o1", PASSED), start_if_missing=run)).verdict == "passed"
+    assert not engine.when(start).created
+    other = replace(run, config_version=99)
+    assert engine.when(replace(observation("o2", FAILED), start_if_missing=other)).verdict == "failed"
+
+
+def test_pass_and_fail_mean_passed_and_failed():
+    checks = decode(b'[{"id": "a", "status": "pass"}, {"id": "b", "status": "fail"}]', list[Check])
+    assert checks == [PASSED, FAILED]
 
 
 def test_an_observation_id_cannot_be_given_other_content():

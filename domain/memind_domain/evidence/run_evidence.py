@@ -1,4 +1,4 @@
-"""Everything that Portal has reported about one run, and whether the run fell back to Native.
+"""Everything that Portal has reported about one run, and what the engine knows of its handoff.
 
 Reports are merged by taking minimums and maximums, so their order and any repeats make no difference.
 """
@@ -90,7 +90,7 @@ class RoutingChoice(_Packed, order=True):
 
 
 class DecisionEvidence(_Packed):
-    """Portal's routing decision for a run."""
+    """The routing decision for a run."""
 
     reports: ReportSummary
     choice: RoutingChoice
@@ -128,12 +128,20 @@ class RunEvidence(_Packed):
     """Portal's merged reports of one run. A part is None until it is first reported."""
 
     sample: SampleEvidence | None = None
-    decision: DecisionEvidence | None = None
+    reported_decision: DecisionEvidence | None = None
     native: NativeEvidence | None = None
     fallback: FallbackEvidence | None = None
     for_verdict: bool = False
     """Its first Native outcome was recorded by a release that has the canary's verdict."""
     validation_failed: bool = False
+    own_decision: DecisionEvidence | None = None
+    """The engine's decision on a run that Portal offered to it."""
+
+    @property
+    def decision(self) -> DecisionEvidence | None:
+        """The engine knows what it chose. Portal, if it reports too, knows the session and what it will observe."""
+        reported, own = self.reported_decision, self.own_decision
+        return replace(reported, choice=own.choice) if reported and own else reported or own
 
     @property
     def unanswered(self) -> DecisionEvidence | None:
@@ -152,7 +160,8 @@ def evolve(run: RunEvidence, recorded: PortalEventRecorded, position: int) -> Ru
             return replace(run, sample=run.sample.merged(sample) if run.sample else sample)
         case ExecutionPlanned():
             decision = _decision(event.data, time, position)
-            return replace(run, decision=run.decision.merged(decision) if run.decision else decision)
+            earlier = run.reported_decision
+            return replace(run, reported_decision=earlier.merged(decision) if earlier else decision)
         case NativeRunFinished():
             native = NativeEvidence(ReportSummary(time, time), NATIVE_STATUSES.index(event.data.status))
             if run.native:
@@ -161,9 +170,12 @@ def evolve(run: RunEvidence, recorded: PortalEventRecorded, position: int) -> Ru
     return run
 
 
-def with_fallback(run: RunEvidence, event: HandoffConcluded, time: datetime) -> RunEvidence:
+def with_handoff(run: RunEvidence, event: HandoffConcluded, time: datetime) -> RunEvidence:
+    ms = chain.epoch_ms(time)
     return replace(
-        run, fallback=FallbackEvidence(chain.epoch_ms(time), event.routing_version, event.task_type)
+        run,
+        own_decision=event.decision and _decision(event.decision, ms, None),
+        fallback=FallbackEvidence(ms, event.routing_version, event.task_type) if event.is_fallback else None,
     )
 
 
@@ -178,7 +190,8 @@ def _sample(data: ShadowOutcome, rank: int, time: int) -> SampleEvidence:
     )
 
 
-def _decision(data: PlannedExecution, time: int, position: int) -> DecisionEvidence:
+def _decision(data: PlannedExecution, time: int, position: int | None) -> DecisionEvidence:
+    """`position` is that of Portal's report. The engine's own decision has none, and calls for no shadow outcome."""
     choice = RoutingChoice(
         handed_off=data.engine != "native",
         candidate=data.candidate_engine != "native",

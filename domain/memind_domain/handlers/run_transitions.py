@@ -7,7 +7,7 @@ from memind_domain.canary.outcomes import user_tag
 from memind_domain.evidence import streams as evidence
 from memind_domain.handlers.unit_of_work import UnitOfWork
 from memind_domain.log.stream import Stream
-from memind_domain.run import Run, doubt
+from memind_domain.run import Run, doubt, handoff
 from memind_schemas.portal import HandoffConcluded, HandoffOrigin
 from memind_schemas.runs import FallbackDeferred, RunFinalized
 
@@ -36,6 +36,7 @@ def _finalize(run_id: str, ending: RunFinalized, uow: UnitOfWork) -> Stream[Run]
     if not stream.state.plan and ending.reason != doubt.RESTORED:
         duration = uow.now - stream.created_at
         concluded = run.conclude_handoff(stream.state, ending, duration, uow.routing.version)
+        concluded = replace(concluded, decision=handoff.counted_decision(stream.state, uow.routing.config))
         uow.create(evidence.handoff_stream(run_id), _for_the_verdict(concluded, stream, uow))
     return stream
 

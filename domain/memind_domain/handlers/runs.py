@@ -17,7 +17,7 @@ from memind_domain.log.stream import Stream, has_state
 from memind_domain.plan import state as plans
 from memind_domain.plan.execution import state as execution
 from memind_domain.routing import gates
-from memind_domain.run import Run, doubt, result
+from memind_domain.run import Run, doubt, handoff, result
 from memind_schemas import runs
 from memind_schemas.canary import ValidationFailed
 from memind_schemas.errors import Failure, Refusal
@@ -91,13 +91,15 @@ def _check_inputs(terms: Execution, uow: UnitOfWork) -> None:
         job.check_input(terms, index, source.state if has_state(source, Job) else None)
 
 
-def observe_validation(request: ObserveValidation, uow: UnitOfWork) -> RunSnapshot:
+def observe_validation(request: ObserveValidation, uow: UnitOfWork) -> runs.ValidatedRun:
+    if request.start_if_missing and _find_run(request.run_id, uow) is None:
+        start(runs.StartRun.observing(request.run_id, **asdict(request.start_if_missing)), uow)
     before = _existing_run(request.run_id, uow).state
     stream = uow.record(run.stream_of(request.run_id), *run.observe_validation(before, request))
     is_first_failure = stream.state.has_failed_validation and not before.has_failed_validation
     if is_first_failure and not (before.is_open or before.plan):  # an open run's ending will tell of it
         uow.create(VALIDATION_KIND.stream_of(request.run_id), ValidationFailed())
-    return run.snapshot(stream)
+    return runs.ValidatedRun(**asdict(run.snapshot(stream)), verdict=run.verdict(request.checks))
 
 
 def resume(request: runs.ResumeRun, uow: UnitOfWork) -> RunSnapshot:
@@ -147,7 +149,28 @@ def withdraw(request: runs.WithdrawRun, uow: UnitOfWork) -> RunSnapshot | Failur
         # A caller may run Native after any successful reply. Returned, not raised, so the withdrawal is kept.
         message = "runId: another job is being applied to this workspace; wait for the run to end"
         return Refusal("already_started", message).failure
-    return run.snapshot(stream)
+    return handoff.as_withdrawn(run.snapshot(stream))
+
+
+def settle(request: runs.SettleRun, uow: UnitOfWork) -> runs.Settlement | Failure | LongPoll:
+    """Withdraw the run if that is asked for and possible. Then wait for it to end."""
+    if request.withdraw and not _has_started(request.run_id, uow):
+        withdrawn = withdraw(runs.WithdrawRun(request.run_id), uow)
+        if isinstance(withdrawn, Failure) and withdrawn.error.code != "already_started":
+            return withdrawn
+    stream = _existing_run(request.run_id, uow)
+    if stream.state.in_doubt:
+        raise doubt.refusal()
+    reply = handoff.settlement(stream.state, run.snapshot(stream))
+    return reply if reply.decision else LongPoll(reply, run.stream_of(request.run_id), request.wait_ms)
+
+
+def _has_started(run_id: str, uow: UnitOfWork) -> bool:
+    if (stream := _find_run(run_id, uow)) is None:
+        return False
+    if stream.state.gating and stream.state.job_id:
+        return uow.get(job.stream_of(stream.state.job_id)).state.ever_started
+    return stream.state.began
 
 
 def wait(request: runs.WaitForRun, uow: UnitOfWork) -> RunSnapshot | LongPoll:
@@ -205,6 +228,7 @@ HANDLERS: Handlers = {
     ResolveCall: Handler(resolve, _run_stream),
     runs.CancelRun: Handler(cancel, _run_stream),
     runs.WithdrawRun: Handler(withdraw, _run_stream),
+    runs.SettleRun: Handler(settle, _run_stream),
     runs.WaitForRun: Handler(wait, _run_stream),
     runs.GetResult: Handler(get_result, _run_and_job_streams),
 }

@@ -10,6 +10,7 @@ from memind_domain.run.decide import (
     observe_validation,
     record_gating,
     validate,
+    verdict,
     withdraw_plan_run,
 )
 from memind_domain.run.state import (
@@ -41,5 +42,6 @@ __all__ = [
     "snapshot",
     "stream_of",
     "validate",
+    "verdict",
     "withdraw_plan_run",
 ]

@@ -70,7 +70,14 @@ def validate(request: StartRun) -> RunValidated:
     if request.instruction.strip() in ("", CONTROL_PLANE_ONLY) or "\0" in request.instruction:
         raise Refusal("invalid_request", "instruction: an active run needs its real instruction, without NUL")
     requester = Requester(request.execution.subject.user_id, _fingerprint(request))
-    return replace(validated, private=requester, proposal=UNSET if request.execution.apply else True)
+    bucket = request.execution.session_bucket
+    return replace(
+        validated,
+        private=requester,
+        proposal=UNSET if request.execution.apply else True,
+        session_bucket=UNSET if bucket is None else bucket,
+        synthetic=request.execution.synthetic or UNSET,
+    )
 
 
 def _fingerprint(request: StartRun) -> str:

@@ -1,10 +1,12 @@
 """The api process. It serves a route for each command, read and feed in `memind_schemas`, and the console."""
 
 import asyncio
-from functools import partial
+from functools import cache, partial
+from importlib.resources import files
 from typing import Any
 
 from aiohttp import web
+from msgspec import Raw
 
 from memind_orchestrator import probes
 from memind_orchestrator.api import commands, consistency, responses, spans
@@ -28,7 +30,7 @@ from memind_orchestrator.runtime.process import background, log
 from memind_orchestrator.settings import ApiSettings
 from memind_orchestrator.store.database import Database
 from memind_projections.registry import PROJECTIONS
-from memind_schemas.codec import decode_parameters, encode
+from memind_schemas.codec import decode_parameters, decoder, encode
 from memind_schemas.commands import COMMANDS
 from memind_schemas.errors import Refusal, SetupError
 from memind_schemas.feeds import FEEDS
@@ -93,6 +95,7 @@ class Api:
             app.router.add_route(method, _pattern(path), handler)
         for read in READS:
             app.router.add_get(_pattern(read.path), partial(self._read, read))
+        app.router.add_get("/openapi.json", self._describe)
         app.router.add_get("/healthz", self._alive)
         app.router.add_get("/readyz", self._ready)
         app.router.add_get(
@@ -130,12 +133,23 @@ class Api:
         context = QueryContext(self._settings, self._database, self._broker, position)
         return encode(await QUERY_HANDLERS[read.query](query, context))
 
+    async def _describe(self, request: web.Request) -> web.Response:
+        return responses.json(_openapi())
+
     async def _alive(self, request: web.Request) -> web.Response:
         return responses.json(b'{"alive":true}')
 
     async def _ready(self, request: web.Request) -> web.Response:
         health = await probes.health(self._database, self._broker)
         return responses.json(encode(health), 200 if health.ready else 503)
+
+
+@cache
+def _openapi() -> bytes:
+    """The generated document, without its example address, so that its paths are relative to this server."""
+    document = decoder(dict[str, Raw]).decode(files("memind_schemas").joinpath("openapi.json").read_bytes())
+    del document["servers"]
+    return encode(document)
 
 
 def _pattern(path: str) -> str:

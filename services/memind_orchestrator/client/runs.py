@@ -16,7 +16,7 @@ class RunCalls(BaseClient):
         """Start a run. `created` is false for a repeat, including this call's own retry after a lost reply."""
         return await self.send(commands.START_RUN, request)
 
-    async def observe_validation(self, observation: ObserveValidation) -> RunSnapshot:
+    async def observe_validation(self, observation: ObserveValidation) -> runs.ValidatedRun:
         return await self.send(commands.OBSERVE_VALIDATION, observation)
 
     async def resume_run(self, run_id: str) -> RunSnapshot:
@@ -28,6 +28,13 @@ class RunCalls(BaseClient):
     async def withdraw_run(self, run_id: str) -> RunSnapshot:
         """Withdraw a run. After `already_started`, wait for it to end. Native may run only if `native_may_run`."""
         return await self.send(commands.WITHDRAW_RUN, runs.WithdrawRun(run_id))
+
+    async def settle_run(self, run_id: str, *, withdraw: bool = True) -> runs.Settlement:
+        """Withdraw the run unless it has started, wait for it to end, and return which engine has its task."""
+        while True:
+            settlement = await self.send(commands.SETTLE_RUN, runs.SettleRun(run_id, withdraw))
+            if settlement.decision:
+                return settlement
 
     async def wait_for_run(self, run_id: str, *, timeout: float | None = None) -> RunSnapshot:
         """Wait until the run is no longer `waiting`. Raises `TimeoutError` after `timeout` seconds."""

@@ -11,7 +11,7 @@ from memind_orchestrator.portal.log import log
 from memind_orchestrator.portal.task import Task
 from memind_schemas.errors import Refusal
 from memind_schemas.execution import ArtifactRef, Authorization, Execution, Subject
-from memind_schemas.runs import Decision, Engine, Policy, RunSnapshot, StartRun
+from memind_schemas.runs import Decision, Engine, Policy, RunSnapshot, Settlement, StartRun
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -45,68 +45,40 @@ class Handoff(NamedTuple):
     decision: Decision
     run: RunSnapshot | None
     """The orchestrator's ended run, or None if the task was never offered to it."""
+    cause: str | None = None
+    """Why the orchestrator gave the task back, such as `queue_timeout` or `verify_failed`."""
 
     @property
     def engine(self) -> Engine:
         """`native` means that Portal must run the task itself: the orchestrator had no effect, and never will."""
         return self.decision.engine
 
-    @property
-    def cause(self) -> str | None:
-        """Why the orchestrator gave the task back, such as `queue_timeout` or `verify_failed`. Otherwise None."""
-        return self.run.reason if self.run and self.engine == "native" else None
-
 
 class HandoffInDoubt(Exception):
     """The orchestrator may be running the task, so Native must not. Call `settle` until it answers."""
 
 
-async def offer(client: Client, task: Task, work: Work, config_version: int) -> RunSnapshot:
-    """Start the task as an active run, and return the run once it has ended or been declined."""
+async def offer(client: Client, task: Task, work: Work, config_version: int, secret: bytes) -> Settlement:
+    """Start the task as an active run, and wait until the orchestrator says which engine has it."""
     try:
-        run = await client.start_run(_request(task, work, config_version))
+        await client.start_run(_request(task, work, config_version, secret))
     except Refusal as refusal:
         # The client retries, and a refusal describes only its last request. An earlier one may have arrived.
         log.warning("a handoff is being withdrawn: %s", refusal)
-        return await withdraw(client, task)
-    return await _wait_for_end(client, task) if run.status == "waiting" else run
+        return await settle(client, task, withdraw=True)
+    return await settle(client, task, withdraw=False)
 
 
-async def withdraw(client: Client, task: Task) -> RunSnapshot:
-    """Decline the run if it has not started, and otherwise wait for it to end. Return the ended run."""
+async def settle(client: Client, task: Task, *, withdraw: bool) -> Settlement:
     try:
-        return await client.withdraw_run(task.run_id)
+        return await client.settle_run(task.run_id, withdraw=withdraw)
     except Refusal as refusal:
-        if refusal.code != "already_started":
-            raise _in_doubt(refusal) from None
-    return await _wait_for_end(client, task)
+        raise HandoffInDoubt(
+            f"cannot tell if the run started ({refusal}); do not run it, and call `settle` later"
+        ) from None
 
 
-def conclude(run: RunSnapshot, planned: Decision) -> Handoff:
-    if run.status == "declined":
-        closed = run.decision.closed_gates if run.decision else ()
-        return Handoff(replace(planned, reason="declined", closed_gates=closed), run)
-    if run.decision and run.decision.dry_run:  # an observe-only run has this id
-        return Handoff(planned, run)
-    if run.native_may_run:
-        return Handoff(Decision("native", "orchestrator", False, False, "fallback"), run)
-    return Handoff(Decision("orchestrator", "orchestrator", False, True, planned.reason), run)
-
-
-async def _wait_for_end(client: Client, task: Task) -> RunSnapshot:
-    try:
-        return await client.wait_for_run(task.run_id)
-    except Refusal as refusal:
-        raise _in_doubt(refusal) from None
-
-
-def _in_doubt(refusal: Refusal) -> HandoffInDoubt:
-    return HandoffInDoubt(
-        f"cannot tell if the run started ({refusal}); do not run it, and call `settle` later"
-    )
-
-
-def _request(task: Task, work: Work, config_version: int) -> StartRun:
+def _request(task: Task, work: Work, config_version: int, secret: bytes) -> StartRun:
     execution = Execution(
         version="workflow-execution-request-v1",
         executor=work.executor,
@@ -122,6 +94,8 @@ def _request(task: Task, work: Work, config_version: int) -> StartRun:
         allow_no_changes=work.allow_no_changes,
         max_tokens=work.max_tokens,
         max_cost_usd=work.max_cost_usd,
+        session_bucket=task.session_bucket(secret),
+        synthetic=task.synthetic,
     )
     return replace(
         task.observation(config_version),

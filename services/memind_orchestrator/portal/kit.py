@@ -1,6 +1,5 @@
 """`PortalKit`, the kit's public interface."""
 
-import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
@@ -17,7 +16,7 @@ from memind_orchestrator.portal.task import Task
 from memind_orchestrator.portal.validation_gate import NOT_ENFORCED, Clearance
 from memind_orchestrator.settings import load
 from memind_schemas.errors import SETTING_PREFIX, Refusal
-from memind_schemas.runs import Decision, RunResult, RunSnapshot
+from memind_schemas.runs import Decision, RunResult, Settlement
 from memind_schemas.validation import Check
 
 _NOT_WIRED = routing.dry_run_decision(routing.Selection(False, "not_wired"))
@@ -105,8 +104,8 @@ class PortalKit:
         runtime = self._runtime
         cached = runtime.routing_cache.current if runtime and runtime.settings.handoff_enabled else None
         if runtime and cached and _is_offered(task, cached):
-            run = await handoff.offer(runtime.handoff_client, task, work, cached.version)
-            return _conclude(runtime, task, cached, run)
+            client, secret = runtime.handoff_client, runtime.secret
+            return _conclude(runtime, task, await handoff.offer(client, task, work, cached.version, secret))
         return Handoff(self.observe(task), None)
 
     async def settle(self, task: Task) -> Handoff:
@@ -118,8 +117,7 @@ class PortalKit:
         if not (runtime := self._runtime):
             raise HandoffInDoubt(_NOT_RUNNING)
         task.check()
-        run = await handoff.withdraw(runtime.handoff_client, task)
-        return _conclude(runtime, task, runtime.routing_cache.current, run)
+        return _conclude(runtime, task, await handoff.settle(runtime.handoff_client, task, withdraw=True))
 
     async def result(self, task: Task) -> RunResult:
         """Get the summary, changed files, checks and usage of a task that was handed over.
@@ -146,15 +144,11 @@ def _is_offered(task: Task, cached: CachedRouting) -> bool:
     return routing.allows_handoff(cached.config) and decide(task, cached).candidate_engine == "orchestrator"
 
 
-def _conclude(runtime: KitRuntime, task: Task, cached: CachedRouting | None, run: RunSnapshot) -> Handoff:
-    concluded = handoff.conclude(run, decide(task, cached))
-    if run.status == "declined":
-        # The declined run has the task's id, so the observe-only run needs another.
-        run_id = f"declined:{hashlib.sha256(task.run_id.encode()).hexdigest()}"
-        runtime.observer.observe(task, cached, concluded.decision, run_id)
-    elif run.decision and run.gating:
-        runtime.observer.handed_off(task, run.decision, run.gating.routing_version)
-    return concluded
+def _conclude(runtime: KitRuntime, task: Task, settled: Settlement) -> Handoff:
+    assert settled.decision
+    if settled.observe_as:
+        runtime.observer.observe(task, runtime.routing_cache.current, settled.decision, settled.observe_as)
+    return Handoff(settled.decision, settled.run, settled.cause)
 
 
 def _record_loss(runtime: KitRuntime, error: Exception) -> None:

@@ -14,7 +14,6 @@ from memind_orchestrator.portal.task import Task
 from memind_schemas import portal
 from memind_schemas.codec import decode, encode
 from memind_schemas.errors import Refusal
-from memind_schemas.routing import Mode
 from memind_schemas.runs import Decision, StartRun
 
 NativeStatus = Literal["succeeded", "failed", "cancelled"]
@@ -56,29 +55,22 @@ class Observer:
             # Routing might have selected this run. Record a skip, so that the outage shows in the metrics.
             self._skip(task, task.session_bucket(self._secret), ROUTING_UNKNOWN.reason)
         elif _is_recorded(task, cached):
-            bucket = self._record(task, decision, cached.config.mode, cached.version)
+            bucket = self._record(task, decision, cached)
             if is_observed(task, cached):
                 call = partial(self._call, task, bucket, task.observation(cached.version, run_id))
                 self._dispatcher.submit(BackgroundCall(call, partial(self._skip, task, bucket)))
 
-    def handed_off(self, task: Task, decision: Decision, routing_version: int) -> None:
-        """Report the decision that admitted a run, even if Native takes the task over afterwards.
-
-        Routing may have changed since, and a decision reported in `shadow` mode would await a shadow outcome.
-        """
-        self._record(task, decision, "active" if decision.reason == "active" else "canary", routing_version)
-
-    def _record(self, task: Task, decision: Decision, mode: Mode, routing_version: int) -> int | None:
+    def _record(self, task: Task, decision: Decision, cached: CachedRouting) -> int | None:
         """Report the routing decision, and return the session's bucket."""
         planned = portal.PlannedExecution(
             task_type=task.task_type,
-            mode=mode,
+            mode=cached.config.mode,
             engine=decision.engine,
             candidate_engine=decision.candidate_engine,
             reason=decision.reason,
             dry_run=decision.dry_run,
             handoff_allowed=decision.handoff_allowed,
-            config_version=routing_version,
+            config_version=cached.version,
             session_bucket=task.session_bucket(self._secret),
             synthetic=task.synthetic,
         )

@@ -38,8 +38,8 @@ class KitRuntime:
         self.routing_cache = RoutingCache(self._client, kill_switch=settings.kill_switch)
         # One deployment's events must never be sent to another.
         self._spool = Spool(settings.portal_state_dir.expanduser() / quote(str(settings.url), safe=""))
-        secret = settings.session_secret.get_secret_value().encode()
-        self.observer = Observer(self._client, self._dispatcher, self.outbox, secret)
+        self.secret = settings.session_secret.get_secret_value().encode()
+        self.observer = Observer(self._client, self._dispatcher, self.outbox, self.secret)
         self.gate = ValidationGate(
             self._client,
             self._dispatcher,

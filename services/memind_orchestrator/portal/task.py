@@ -5,8 +5,7 @@ import hmac
 from memind_schemas.base import Request
 from memind_schemas.codec import decode, encode
 from memind_schemas.errors import Refusal
-from memind_schemas.fields import Id, Label
-from memind_schemas.portal import SESSION_BUCKETS
+from memind_schemas.fields import SESSION_BUCKETS, Id, Label
 from memind_schemas.runs import CODE_RUN, StartRun
 
 

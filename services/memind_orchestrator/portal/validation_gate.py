@@ -15,7 +15,7 @@ from memind_orchestrator.portal.routing_cache import CachedRouting
 from memind_orchestrator.portal.task import Task
 from memind_schemas.codec import decode, encode
 from memind_schemas.errors import Refusal
-from memind_schemas.validation import Check, ObserveValidation, Verdict
+from memind_schemas.validation import Check, ObservedRun, ObserveValidation, Verdict
 
 Outcome = Verdict | Literal["not_selected", "timeout", "unavailable", "invalid", "not_enforced"]
 
@@ -76,10 +76,11 @@ class ValidationGate:
                 checks,
                 pages,
                 publications,
+                ObservedRun(task.request_id or task.run_id, task.workflow, task.task_type, cached.version),
             )
             decode(encode(observation), ObserveValidation)  # a path in an error code must not leave Portal
             async with asyncio.timeout(self._seconds):
-                return await self._send(task, cached, observation)
+                return (await self._client.observe_validation(observation)).verdict
         except TimeoutError:
             return "timeout"
         except Refusal as refusal:
@@ -88,16 +89,3 @@ class ValidationGate:
         except Exception:
             log.exception("a validation failed unexpectedly")
             return "unavailable"
-
-    async def _send(self, task: Task, cached: CachedRouting, observation: ObserveValidation) -> Outcome:
-        try:
-            run = await self._client.observe_validation(observation)
-        except Refusal as refusal:
-            if refusal.code != "not_found":
-                raise
-            await self._client.start_run(task.observation(cached.version))  # it was skipped, or is queued
-            run = await self._client.observe_validation(observation)
-        # After a retry, the run may show another caller's later observation.
-        if run.validation and run.validation.observation_id == observation.observation_id:
-            return run.validation.verdict
-        return "inconclusive"

@@ -4,7 +4,7 @@ from pydantic import BaseModel, Field
 
 from memind_domain.evidence.checks import Thresholds
 from memind_domain.evidence.window import LONGEST_WINDOW
-from memind_schemas.portal import SESSION_BUCKETS
+from memind_schemas.fields import SESSION_BUCKETS
 
 _DEFAULTS = Thresholds()
 _PREFIX = "readiness_"
