@@ -31,7 +31,7 @@ create index on {table} (created) where state is not null
 """
 _ADD_FILTER = """
 alter table {table} add {column} text collate "C";
-create index on {table} ({column}, created)
+create index on {table} ({column}, created) where {column} is not null
 """
 
 _COLUMNS = {"key": "text", "created": "bigint", "position": "bigint", "revision": "integer", "state": "bytea"}
@@ -48,10 +48,12 @@ select key, position, revision, state from (
 _GET = "select state from {table} where key = $1"
 _LIST = """
 select created, case when sum(length(state)) over newer - length(state) < {page_bytes} then state end as state
-from {table} where created < $1 and {filters}
+from {table} where created < $1 and created >= $3 and {filters}
 window newer as (order by created desc)
 order by created desc limit $2
 """
+
+ALL_POSITIONS = range(MAX_POSITION)
 
 
 class SnapshotPage(NamedTuple):
@@ -63,10 +65,13 @@ class SnapshotProjection(PublishedProjection):
     """Keeps each stream's snapshot as encoded JSON, with a column for each field that lists filter by."""
 
     filters: ClassVar[tuple[str, ...]]
-    """Fields of the snapshot, each also an optional field of the list's query."""
+    """Optional fields of the list's query. Each has a column, which `filter_value` fills."""
 
     @abstractmethod
     def snapshot(self, stream: Stream[Any]) -> Record: ...
+
+    def filter_value(self, snapshot: Any, column: str) -> object:
+        return getattr(snapshot, column)
 
     @cached_property
     def _table(self) -> str:
@@ -109,7 +114,7 @@ class SnapshotProjection(PublishedProjection):
             blanks = [None] * (1 + len(self.filters))
             return stream.key, stream.position, stream.position, stream.sequence, *blanks
         snapshot = self.snapshot(stream)
-        columns = [getattr(snapshot, column) for column in self.filters]
+        columns = [self.filter_value(snapshot, column) for column in self.filters]
         return stream.key, stream.first_position, stream.position, stream.sequence, encode(snapshot), *columns
 
     async def updates(self, db: Connection, after: int, limit: int) -> list[Update[Raw]]:
@@ -124,14 +129,26 @@ class SnapshotProjection(PublishedProjection):
             raise Refusal("run_deleted", "this was deleted; only its id and its tombstone are left")
         return row["state"] if row else None
 
-    async def page(self, db: Connection, query: PageQuery) -> SnapshotPage:
+    async def page(
+        self,
+        db: Connection,
+        query: PageQuery,
+        created: range = ALL_POSITIONS,
+        among: Sequence[int] | None = None,
+    ) -> SnapshotPage:
+        """A page of the matching streams whose first event's position is in `created`, and in `among` if given."""
         wanted = {column: value for column in self.filters if (value := getattr(query, column)) is not None}
         # A deleted row matches no filter, so filtered queries omit `state is not null`. With it, the
         # planner would choose the index of all rows instead of the filter's index.
-        conditions = [f"{column} = ${number}" for number, column in enumerate(wanted, 3)]
+        conditions = [f"{column} = ${number}" for number, column in enumerate(wanted, 4)]
         filters = " and ".join(conditions) or "state is not null"
+        values = list(wanted.values())
+        if among is not None:
+            values.append(among)
+            filters += f" and created = any(${3 + len(values)})"
         sql = _LIST.format(table=self._table, filters=filters, page_bytes=PAGE_BYTES)
-        rows = await db.fetch(sql, query.after or MAX_POSITION, query.limit + 1, *wanted.values())
+        before = min(query.after or MAX_POSITION, created.stop)
+        rows = await db.fetch(sql, before, query.limit + 1, created.start, *values)
         shown = [row for row in rows[: query.limit] if row["state"]]
         more = len(rows) > len(shown)
         return SnapshotPage([Raw(row["state"]) for row in shown], shown[-1]["created"] if more else None)

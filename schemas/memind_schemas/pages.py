@@ -47,10 +47,17 @@ class GetRun(Query):
 
 
 class ListRuns(PageQuery):
-    """List runs, newest first."""
+    """List runs, newest first. An observe-only run has no tenant, workspace or executor."""
 
     status: RunStatus | None = None
     task_type: Label | None = None
+    tenant_id: Id | None = None
+    workspace: Label | None = None
+    executor: Label | None = None
+    since: Annotated[datetime, Meta(tz=True)] | None = None
+    """Only runs that were created at this time or later."""
+    until: Annotated[datetime, Meta(tz=True)] | None = None
+    """Only runs that were created before this time."""
 
 
 class RunPage(Page):

@@ -1,4 +1,4 @@
-"""Parsers for the arguments of `audit`: times, positions, anchors and run ids."""
+"""Parsers for arguments: times, positions, anchors and run ids."""
 
 import re
 from datetime import UTC, datetime

@@ -71,6 +71,11 @@ async def head(db: Connection, time: datetime | None = None) -> Anchor:
     return found
 
 
+async def first_position_from(db: Connection, time: datetime) -> int:
+    """The position of the first row recorded at `time` or later, or the one after the head."""
+    return (await head(db, max(time, chain.EPOCH) - datetime.resolution)).position + 1
+
+
 async def span(db: Connection, after: int | None, through: int | None, limit: int) -> list[RawRow]:
     """The rows in a range of positions.
 
