@@ -28,6 +28,7 @@ _STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
 _MAX_ERROR_LENGTH = 200
 _PATH = re.compile(r" - at `\$\.?([\w.\[\]]{0,200})`$", re.ASCII)
 _EPOCH_MS = re.compile(r"[1-9][0-9]{11,13}")
+_TIME_PARAMETERS = ("time", "since", "until")
 _OFFSET = re.compile(r"\(byte (\d+)\)")
 _KEY = re.compile(rb'"(\w{1,64})"\s*:')
 _UNKNOWN_FIELD = re.compile(r"(?<=unknown field )`(?!\w{1,64}`$).*", re.DOTALL | re.ASCII)
@@ -103,11 +104,10 @@ def long_poll_seconds(body: bytes, kind: Any) -> float:
 
 def decode_parameters(parameters: Mapping[str, str], kind: type[StructT]) -> StructT:
     """Decode a URL's parameters, where every value is text, into a request."""
-    if _EPOCH_MS.fullmatch(parameters.get("time", "")):
-        parameters = {
-            **parameters,
-            "time": datetime.fromtimestamp(int(parameters["time"]) / 1000, UTC).isoformat(),
-        }
+    parameters = dict(parameters)
+    for name in _TIME_PARAMETERS:
+        if _EPOCH_MS.fullmatch(parameters.get(name, "")):
+            parameters[name] = datetime.fromtimestamp(int(parameters[name]) / 1000, UTC).isoformat()
     try:
         request = msgspec.convert(parameters, kind, strict=False)
     except msgspec.ValidationError as error:

@@ -1,16 +1,17 @@
 """`runs`: start, inspect, cancel and erase runs."""
 
 from codecs import BOM_UTF8
-from typing import BinaryIO, get_args
+from typing import BinaryIO, Unpack, get_args
 from uuid import uuid4
 
 import click
 from msgspec.structs import astuple
 
-from memind_orchestrator.cli import output, progress, watch
+from memind_orchestrator.cli import audit_arguments, output, progress, watch
 from memind_orchestrator.cli.client import with_client
 from memind_orchestrator.cli.options import json_option, paging_options
 from memind_orchestrator.client import Client
+from memind_orchestrator.client.runs import RunFilters
 from memind_schemas import feeds
 from memind_schemas.codec import decode
 from memind_schemas.fields import MAX_MESSAGE_BYTES
@@ -54,19 +55,19 @@ async def start(
 @runs.command("list")
 @click.option("--status", type=click.Choice(get_args(RunStatus), case_sensitive=False))
 @click.option("--task-type")
+@click.option("--tenant", "tenant_id")
+@click.option("--workspace")
+@click.option("--executor")
+@click.option(
+    "--since", type=audit_arguments.time, help="Created at this time or later, such as 2027-01-31T09:30."
+)
+@click.option("--until", type=audit_arguments.time, help="Created before this time. UTC is the default.")
 @paging_options
 @json_option
 @with_client()
-async def list_runs(
-    client: Client,
-    status: RunStatus | None,
-    task_type: str | None,
-    after: int | None,
-    limit: int,
-    as_json: bool,
-) -> None:
+async def list_runs(client: Client, as_json: bool, **filters: Unpack[RunFilters]) -> None:
     """List runs, newest first."""
-    page = await client.list_runs(status=status, task_type=task_type, after=after, limit=limit)
+    page = await client.list_runs(**filters)
     output.page(page, page.runs, _COLUMNS, as_json, nothing="No runs.")
 
 

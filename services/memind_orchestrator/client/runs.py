@@ -1,6 +1,7 @@
 """Client methods for runs and their jobs."""
 
 import asyncio
+from datetime import datetime
 from typing import Unpack
 
 from memind_orchestrator.client.base import BaseClient, PageOptions, ReadOptions
@@ -9,6 +10,16 @@ from memind_schemas.erasure import DeleteReply, DeleteRun, PurgeReply, PurgeRuns
 from memind_schemas.jobs import JobSnapshot, JobStatus
 from memind_schemas.runs import RunSnapshot, RunStatus
 from memind_schemas.validation import ObserveValidation
+
+
+class RunFilters(PageOptions, total=False):
+    status: RunStatus | None
+    task_type: str | None
+    tenant_id: str | None
+    workspace: str | None
+    executor: str | None
+    since: datetime | None
+    until: datetime | None
 
 
 class RunCalls(BaseClient):
@@ -57,10 +68,8 @@ class RunCalls(BaseClient):
     async def get_run(self, run_id: str, **options: Unpack[ReadOptions]) -> RunSnapshot:
         return await self.read(reads.GET_RUN, pages.GetRun(run_id, **options))
 
-    async def list_runs(
-        self, *, status: RunStatus | None = None, task_type: str | None = None, **options: Unpack[PageOptions]
-    ) -> pages.RunPage:
-        return await self.read(reads.LIST_RUNS, pages.ListRuns(status, task_type, **options))
+    async def list_runs(self, **filters: Unpack[RunFilters]) -> pages.RunPage:
+        return await self.read(reads.LIST_RUNS, pages.ListRuns(**filters))
 
     async def run_events(self, run_id: str, **options: Unpack[PageOptions]) -> pages.EventPage:
         return await self.read(reads.RUN_EVENTS, pages.ListRunEvents(run_id, **options))
