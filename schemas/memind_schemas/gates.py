@@ -12,6 +12,15 @@ from memind_schemas.pages import Query
 Ids = Annotated[tuple[Id, ...], Meta(max_length=10_000)]
 Workspaces = Annotated[tuple[WorkspacePattern, ...], Meta(max_length=10_000)]
 
+LIMIT_DESCRIPTIONS = {
+    "max_active_jobs": "How many jobs may be unfinished at one time.",
+    "max_active_jobs_per_subject": "The same, for one user in one tenant.",
+    "max_jobs_per_minute": "How many jobs may be admitted in any minute.",
+    "lease_ms": "How long a new lease lasts without a heartbeat.",
+    "worker_timeout_ms": "How long a worker counts as healthy after a heartbeat.",
+    "apply_timeout_ms": "How long a committed job waits for a worker to apply it.",
+}
+
 
 class SetGates(Request):
     """Change the gate settings that are given, if the gates are still at `expectedVersion`.

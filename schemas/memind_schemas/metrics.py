@@ -144,8 +144,7 @@ class CanaryEngineStats(Record):
 _NO_RUNS = CanaryEngineStats(0, 0, 0, 0, None, None, None, None)
 
 
-class CanaryVersionStats(Record):
-    routing_version: int
+class CanaryStats(Record):
     orchestrator: CanaryEngineStats
     """Without proposals. A run that went back to Native still counts here, as failed or cancelled."""
     native: CanaryEngineStats
@@ -162,9 +161,26 @@ class CanaryVersionStats(Record):
     """Native's runs after a fallback, as Portal reported them. Their duration starts at the fallback."""
 
 
+class CanaryVersionStats(CanaryStats, kw_only=True):
+    routing_version: int
+
+
+class CanaryPoint(Record):
+    """The runs that ended on each engine in one interval of a time series."""
+
+    start: datetime
+    orchestrator: CanaryEngineStats
+    native: CanaryEngineStats
+
+
 class CanaryMetrics(WindowMetrics):
     versions: list[CanaryVersionStats]
     """Newest first."""
+    overall: CanaryStats
+    """All versions together."""
+    step_seconds: int
+    series: list[CanaryPoint]
+    """One point for every `stepSeconds`, oldest first. Empty intervals are left out."""
 
 
 class RefusedEvent(Record):

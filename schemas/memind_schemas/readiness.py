@@ -19,6 +19,8 @@ class ReadinessCheck(Record):
     required: bool | int | float
     missing: str | None
     """What is needed for the check to pass, in words. Null if it passes."""
+    remedy: str | None = None
+    """Where to look, or what to do, in words. Null if it passes."""
 
 
 class PortalWiring(Record):

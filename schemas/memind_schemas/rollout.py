@@ -17,6 +17,12 @@ DEFAULT_MIN_STEP_MS = 24 * 3600 * 1000
 
 RolloutState = Literal["none", "running", "paused", "completed", "aborted"]
 PauseCause = Literal["admin", "guard", "emergency_stop", "routing_changed"]
+PAUSED_BY: dict[PauseCause, str] = {
+    "admin": "an admin",
+    "guard": "the guard",
+    "emergency_stop": "an emergency stop",
+    "routing_changed": "a change of routing",
+}
 
 
 class StartRollout(Request):

@@ -13,6 +13,11 @@ Mode = Literal["off", "shadow", "canary", "active"]
 RestoreCause = Literal["restored_backup", "events_missing"]
 """How the log was found to have gone back: it was loaded from a dump, or it lacks an event that was committed."""
 
+RESTORE_CAUSES: dict[RestoreCause, str] = {
+    "restored_backup": "it was restored from a backup",
+    "events_missing": "it lacks events that were committed",
+}
+
 
 # These requests omit their defaults, so that an engine from before `reason` accepts one that gives none.
 class SetRouting(Request, omit_defaults=True):

@@ -39,6 +39,8 @@ class RoutingSummary(Record):
     revision: int
     restoring: bool = False
     """The log was found to have gone back, and no operator has finished the restore."""
+    effect: str = ""
+    """What becomes of Portal's tasks, in a sentence."""
 
 
 class ProjectorStatus(Record):

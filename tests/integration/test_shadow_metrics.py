@@ -162,6 +162,10 @@ async def test_dry_run_and_native_figures_match_too(client, runs):
         assert [getattr(each.native, status) for status in STATUSES] == [
             ended[each.routing_version, status] for status in STATUSES
         ]
+    for status in STATUSES:
+        total = sum(number for (_, each), number in ended.items() if each == status)
+        assert getattr(canary.overall.native, status) == total
+        assert sum(getattr(point.native, status) for point in canary.series) == total
 
 
 @pytest.mark.parametrize("kind", [ShadowProjection, ReadinessProjection])

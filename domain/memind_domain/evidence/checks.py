@@ -8,12 +8,31 @@ from memind_domain.evidence.estimates import percentile, rate, smallest_sufficie
 from memind_domain.evidence.figures import lower_bound, native_join, outcomes
 from memind_domain.evidence.rollup import CONFIRMED
 from memind_schemas.base import Record
+from memind_schemas.errors import SETTING_PREFIX
 from memind_schemas.health import Probe
 from memind_schemas.readiness import ReadinessCheck, WiringState
 
 FRESHNESS = "sample_freshness"
 
 _MAX_PORTALS_NAMED = 5
+
+_DURABILITY = "Check that PostgreSQL answers, and that neither `fsync` nor `synchronous_commit` is off."
+_REMEDIES = {
+    "shadow_wiring_enabled": "Set routing to shadow mode, and run every Portal with "
+    f"`{SETTING_PREFIX}SHADOW_OBSERVATION_ENABLED=1`.",
+    "service_healthy": "Restart the service that is named. `doctor` finds out why it is down.",
+    "durable_checkpoint": _DURABILITY,
+    "durable_job_store": _DURABILITY,
+    "sample_volume": "Let Portal observe more tasks. Synthetic ones do not count.",
+    "session_coverage": f"Wait for more users, and check that Portal has `{SETTING_PREFIX}SESSION_SECRET`.",
+    "success_rate": "Fix the causes of the shadow error codes. Clean samples then raise the bound.",
+    "skip_rate": "The shadow error codes say why Portal skipped. A skip counts until it leaves the window.",
+    "latency_coverage": "Have Portal send `latencyMs` with every shadow outcome.",
+    "latency_p95": "Check the engine's load, and the network between it and Portal.",
+    "native_terminal_coverage": "Have Portal send `native_run_finished` for every task that it observes.",
+    "evidence_complete": "Have Portal send the events again, corrected, or acknowledge that they are gone.",
+    FRESHNESS: "Check that Portal is running tasks, and that its events reach the orchestrator.",
+}
 
 
 class Thresholds(Record):
@@ -105,7 +124,7 @@ def check_samples(samples: SampleTotals, thresholds: Thresholds) -> list[Readine
 
 def check_holes(holes: Holes | None) -> ReadinessCheck:
     if holes is None:
-        return ReadinessCheck("evidence_complete", False, None, 0, "evidence that can be read")
+        return ReadinessCheck("evidence_complete", False, None, 0, "evidence that can be read", _DURABILITY)
     nouns = "refused event", "lost event", "missing shadow outcome"
     listed = ", ".join(_plural(count, noun) for count, noun in zip(holes, nouns, strict=True) if count)
     return _check("evidence_complete", not listed, sum(holes), 0, f"{listed} to be resent or acknowledged")
@@ -159,7 +178,9 @@ def _nothing_missing(name: str, missing: Sequence[str]) -> ReadinessCheck:
 
 
 def _check(name: str, passed: bool, actual: float | None, required: float, missing: str) -> ReadinessCheck:
-    return ReadinessCheck(name, passed, actual, required, None if passed else missing)
+    if passed:
+        return ReadinessCheck(name, True, actual, required, None)
+    return ReadinessCheck(name, False, actual, required, missing, _REMEDIES[name])
 
 
 def _plural(count: int, noun: str) -> str:

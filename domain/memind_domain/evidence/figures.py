@@ -103,9 +103,23 @@ def dry_run(rollups: WindowRollups) -> metrics.DryRunMetrics:
 
 
 def canary(rollups: WindowRollups) -> metrics.CanaryMetrics:
-    by_version = _grouped(rollups.rows, lambda row: row.key.routing_version)
-    versions = [_version(*each) for each in reversed(by_version.items())]
-    return metrics.CanaryMetrics(**asdict(rollups.header), versions=versions)
+    rows, step = rollups.rows, rollups.window.step
+    by_version = _grouped(rows, lambda row: row.key.routing_version)
+    by_step = _grouped(rows, lambda row: row.key.start // step * step)
+    return metrics.CanaryMetrics(
+        **asdict(rollups.header),
+        versions=[
+            metrics.CanaryVersionStats(**asdict(_canary_stats(group)), routing_version=version)
+            for version, group in reversed(by_version.items())
+        ],
+        overall=_canary_stats(rows),
+        step_seconds=step,
+        series=[
+            metrics.CanaryPoint(from_epoch_second(start), stats.orchestrator, stats.native)
+            for start, group in by_step.items()
+            if (stats := _canary_stats(group)).orchestrator.total or stats.native.total
+        ],
+    )
 
 
 def should_publish(published: metrics.ShadowMetrics, state: metrics.ShadowMetrics) -> bool:
@@ -132,14 +146,13 @@ def native_join(counters: Mapping[str, int], pending: int) -> metrics.NativeJoin
     )
 
 
-def _version(version: int, rows: Sequence[RollupRow]) -> metrics.CanaryVersionStats:
+def _canary_stats(rows: Sequence[RollupRow]) -> metrics.CanaryStats:
     def of(*measures: Measure) -> list[RollupRow]:
         return [row for row in rows if row.key.measure in measures]
 
     counters = sum_counters(of("handoff", "proposal"))
     fallback_reasons = counters_in_family(counters, "fallback")
-    return metrics.CanaryVersionStats(
-        routing_version=version,
+    return metrics.CanaryStats(
         orchestrator=_engine(of("handoff")),
         native=_engine(of("native")),
         declined=counters["declined"],

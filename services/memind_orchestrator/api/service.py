@@ -98,9 +98,8 @@ class Api:
         app.router.add_get("/openapi.json", self._describe)
         app.router.add_get("/healthz", self._alive)
         app.router.add_get("/readyz", self._ready)
-        app.router.add_get(
-            "/metrics", MetricsRoute(QueryContext(self._settings, self._database, self._broker, 0)).serve
-        )
+        context = QueryContext(self._settings, self._database, self._broker, 0)
+        app.router.add_get("/metrics", MetricsRoute(context).serve)
 
         credentials, connections = Credentials(self._settings, self._database), SseConnections()
         app.on_shutdown.append(connections.close)
@@ -113,7 +112,7 @@ class Api:
         for method, path, serve_output in output.routes:
             app.router.add_route(method, _pattern(path), serve_output)
         sessions = Sessions(self._database, credentials)
-        Console(self._database, self._authenticator, sessions, connections).mount(app, self._read, relay)
+        Console(context, self._authenticator, sessions, connections).mount(app, self._read, relay)
         return app
 
     async def _read(self, read: Read[Any, Any], request: web.Request) -> web.Response:

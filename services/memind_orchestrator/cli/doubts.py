@@ -8,13 +8,8 @@ from memind_orchestrator.cli import output
 from memind_orchestrator.cli.client import with_client
 from memind_orchestrator.cli.options import json_option, paging_options
 from memind_orchestrator.client import Client
-from memind_schemas.routing import RestoreCause
+from memind_schemas.routing import RESTORE_CAUSES
 from memind_schemas.runs import DoubtResolution, RunSnapshot
-
-_CAUSES: dict[RestoreCause, str] = {
-    "restored_backup": "it was restored from a backup",
-    "events_missing": "it lacks events that were committed",
-}
 
 _reason_option = click.option("--reason", required=True, help="What you checked. It is kept in the log.")
 
@@ -37,7 +32,7 @@ async def list_doubts(client: Client, after: int | None, limit: int, as_json: bo
     if as_json:
         return output.json(page)
     if restore := page.restore:
-        click.echo(f"Execution is stopped, because the log went back: {_CAUSES[restore.cause]}.")
+        click.echo(f"Execution is stopped, because the log went back: {RESTORE_CAUSES[restore.cause]}.")
         click.echo(f"Its last surviving event is from: {output.cell(restore.last_event_at)}")
     if page.runs:
         rows = [await _row(client, run) for run in page.runs]

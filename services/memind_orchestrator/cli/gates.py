@@ -11,7 +11,7 @@ from memind_orchestrator.cli.options import Verb, json_option
 from memind_orchestrator.client import Client
 from memind_schemas.codec import decode, encode
 from memind_schemas.errors import Refusal
-from memind_schemas.gates import GateSettings, GatesSnapshot, SetGates
+from memind_schemas.gates import LIMIT_DESCRIPTIONS, GateSettings, GatesSnapshot, SetGates
 from memind_schemas.reads import GET_STATUS
 from memind_schemas.status import GetStatus
 
@@ -20,14 +20,6 @@ _LISTS = {
     "tenant": "allowed_tenants",
     "user": "allowed_users",
     "workspace": "allowed_workspaces",
-}
-_NUMBERS = {
-    "max_active_jobs": "How many jobs may be unfinished at one time.",
-    "max_active_jobs_per_subject": "The same, for one user in one tenant.",
-    "max_jobs_per_minute": "How many jobs may be admitted in any minute.",
-    "lease_ms": "How long a new lease lasts without a heartbeat.",
-    "worker_timeout_ms": "How long a worker counts as healthy after a heartbeat.",
-    "apply_timeout_ms": "How long a committed job waits for a worker to apply it.",
 }
 _PUBLIC_NAMES = dict(zip(GateSettings.__struct_fields__, GateSettings.__struct_encode_fields__, strict=True))
 _MAX_SHOWN = 20
@@ -72,7 +64,7 @@ def _setting_options(verb: Verb) -> Verb:
             click.option(f"--add-{kind}", multiple=True, metavar="NAME", help="May be repeated."),
             click.option(f"--remove-{kind}", multiple=True, metavar="NAME"),
         ]
-    for name, text in _NUMBERS.items():
+    for name, text in LIMIT_DESCRIPTIONS.items():
         options.append(click.option(f"--{name.replace('_', '-')}", type=click.IntRange(0), help=text))
     for option in reversed(options):
         verb = option(verb)
@@ -103,7 +95,7 @@ async def set_gates(
     current = await client.get_gates()
     if expected_version not in (None, current.version):
         raise Refusal("version_conflict", f"--expected-version: the gates are at version {current.version}")
-    given = {name: options[name] for name in ("execution_enabled", *_NUMBERS)}
+    given = {name: options[name] for name in ("execution_enabled", *LIMIT_DESCRIPTIONS)}
     given |= {name: _edited_list(kind, getattr(current, name), options) for kind, name in _LISTS.items()}
     given = {name: value for name, value in given.items() if value is not None}
     if not (given or end_kill_switch):

@@ -25,6 +25,9 @@ async def readiness(client: Client, as_json: bool) -> None:
         checks = [(each.id, each.passed, each.actual, each.required, each.missing) for each in verdict.checks]
         output.section(("CHECK", "PASSED", "ACTUAL", "REQUIRED", "MISSING"), checks)
         output.section(
+            ("FAILING", "REMEDY"), [(each.id, each.remedy) for each in verdict.checks if each.remedy]
+        )
+        output.section(
             ("MODE", "KILL SWITCH", "WIRING REQUESTED", "WIRING EFFECTIVE"),
             [(wiring.mode, wiring.kill_switch, wiring.requested, wiring.effective)],
         )

@@ -9,16 +9,9 @@ from memind_orchestrator.cli.client import with_client
 from memind_orchestrator.cli.options import DefaultGroup, json_option, paging_options, reason_option
 from memind_orchestrator.cli.routing import show_changes
 from memind_orchestrator.client import Client
-from memind_schemas.rollout import DEFAULT_MIN_STEP_MS, DEFAULT_STEPS, PauseCause, RolloutSnapshot
+from memind_schemas.rollout import DEFAULT_MIN_STEP_MS, DEFAULT_STEPS, PAUSED_BY, RolloutSnapshot
 
 _UNITS_MS = {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1000, "ms": 1}
-
-_PAUSED_BY: dict[PauseCause, str] = {
-    "admin": "an admin",
-    "guard": "the guard",
-    "emergency_stop": "an emergency stop",
-    "routing_changed": "a change of routing",
-}
 
 
 def _parse_steps(context: click.Context, parameter: click.Parameter, text: str) -> tuple[int, ...]:
@@ -143,7 +136,7 @@ def _show(current: RolloutSnapshot, as_json: bool) -> None:
         return output.json(current)
     if current.state == "none":
         return click.echo("No rollout has been started.")
-    cause = f" by {_PAUSED_BY[current.paused_by]}" if current.paused_by else ""
+    cause = f" by {PAUSED_BY[current.paused_by]}" if current.paused_by else ""
     click.echo(f"Rollout {current.number} is {current.state}{cause}.")
     rows = [
         ("  steps", [f"{step}%" for step in current.steps]),

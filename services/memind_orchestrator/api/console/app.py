@@ -15,11 +15,13 @@ from aiohttp.typedefs import Handler
 from memind_orchestrator.api import responses
 from memind_orchestrator.api.access import CALLER, TOKEN_DIGEST, Authenticator
 from memind_orchestrator.api.console import files
+from memind_orchestrator.api.console.queries import QUERIES, ConsoleQuery
 from memind_orchestrator.api.console.sessions import LIFETIME, Sessions
+from memind_orchestrator.api.console.vocabulary import VOCABULARY
+from memind_orchestrator.api.queries.context import QueryContext
 from memind_orchestrator.api.sse import SseConnection, SseConnections
 from memind_orchestrator.store import reading
-from memind_orchestrator.store.database import Database
-from memind_schemas.codec import encode
+from memind_schemas.codec import decode, encode, max_bytes
 from memind_schemas.commands import COMMANDS, Command
 from memind_schemas.errors import Refusal
 from memind_schemas.reads import READS, Read
@@ -59,12 +61,12 @@ class Console:
 
     def __init__(
         self,
-        database: Database,
+        context: QueryContext,
         authenticator: Authenticator,
         sessions: Sessions,
         connections: SseConnections,
     ) -> None:
-        self._database = database
+        self._context = context
         self._authenticator = authenticator
         self._sessions = sessions
         self._connections = connections
@@ -81,6 +83,7 @@ class Console:
             ("GET", "changes", self._changes),
             *(("GET", f"reads/{name}", partial(read, row)) for name, row in _READS.items()),
             *(("POST", f"commands/{name}", partial(relay, row)) for name, row in _COMMANDS.items()),
+            *(("POST", f"queries/{name}", partial(self._query, row)) for name, row in QUERIES.items()),
         ]
         app = web.Application(middlewares=[_refuse_other_sites])
         app.on_response_prepare.append(files.add_security_headers)
@@ -95,6 +98,11 @@ class Console:
     async def _in_session(self, handler: Handler, request: web.Request) -> web.StreamResponse:
         request[CALLER], request[TOKEN_DIGEST] = await self._sessions.find(_cookie(request))
         return await handler(request)
+
+    async def _query(self, query: ConsoleQuery, request: web.Request) -> web.Response:
+        self._authenticator.require_role(request, query.role)
+        body = await request.clone(client_max_size=max_bytes(query.request) + 1).read()
+        return responses.json(encode(await query.answer(decode(body, query.request), self._context)))
 
     async def _log_in(self, request: web.Request) -> web.Response:
         self._authenticator.require_role(request, "auditor")
@@ -118,11 +126,13 @@ class Console:
         return response
 
     async def _describe(self, request: web.Request) -> web.Response:
-        """Return who is logged in, and the names of the reads and commands that they may use."""
+        """Return who is logged in, the names of the reads and commands that they may use, and the vocabulary."""
         caller: Caller = request[CALLER]
-        needs = {name: row.role for rows in (_READS, _COMMANDS) for name, row in rows.items()}
+        needs = {name: row.role for rows in (_READS, _COMMANDS, QUERIES) for name, row in rows.items()}
         may = [name for name, role in needs.items() if may_act_as(caller.role, role)]
-        return responses.json(encode({"name": caller.actor, "role": caller.role, "may": may}))
+        return responses.json(
+            encode({"name": caller.actor, "role": caller.role, "may": may, "vocabulary": VOCABULARY})
+        )
 
     async def _changes(self, request: web.Request) -> web.StreamResponse:
         """Send an event with the log's position whenever it grows. The page then reloads its own data."""
@@ -130,7 +140,7 @@ class Console:
         async def watch(connection: SseConnection) -> None:
             last_sent = None
             while True:
-                async with self._database.connection() as db:
+                async with self._context.database.connection() as db:
                     position = await reading.head_position(db)
                 if position != last_sent:
                     await connection.send("change", {"position": (last_sent := position)})

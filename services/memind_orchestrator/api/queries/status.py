@@ -5,7 +5,7 @@ from typing import Any
 from memind_domain import routing
 from memind_domain.canary import guard
 from memind_domain.log.fold import fold_all
-from memind_domain.routing import Routing, gate_settings, gate_status
+from memind_domain.routing import Routing, effects, gate_settings, gate_status
 from memind_domain.routing.gates import RATE_WINDOW
 from memind_orchestrator.api.queries import workers
 from memind_orchestrator.api.queries.context import QueryContext, QueryHandlers
@@ -68,6 +68,7 @@ async def current_routing(db: Connection) -> tuple[Routing, RoutingSummary]:
         kill_switch=rules.gates.kill_switch,
         revision=revision,
         restoring=rules.is_restoring,
+        effect=effects.describe(config, rules.gates.kill_switch),
     )
 
 
