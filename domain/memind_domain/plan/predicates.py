@@ -24,7 +24,7 @@ def _ordering(compare: Callable[[Json, Json], bool]) -> Callable[[Json, Json], b
     return lambda left, right: _kind(left) is _kind(right) in (float, str) and compare(left, right)
 
 
-def _contains(whole: Json, part: Json) -> bool:
+def contains(whole: Json, part: Json) -> bool:
     if isinstance(whole, str):
         return isinstance(part, str) and part in whole
     return isinstance(whole, list) and any(_equal(member, part) for member in whole)
@@ -37,8 +37,8 @@ _OPERATORS: dict[str, Callable[[Json, Json], bool]] = {
     "lte": _ordering(operator.le),
     "gt": _ordering(operator.gt),
     "gte": _ordering(operator.ge),
-    "in": lambda found, value: _contains(value, found),
-    "contains": _contains,
+    "in": lambda found, value: contains(value, found),
+    "contains": contains,
     "truthy": lambda found, _: found not in (MISSING, None, False, ""),
     "exists": lambda found, _: found is not MISSING,
 }

@@ -1,12 +1,19 @@
-"""Finds the `{"$ref": ...}` references in a node's definition, and replaces them with their values."""
+"""Finds the references in a node's definition, and replaces them with their values.
+
+A reference is `{"$ref": {...}}`. A text, `{"$text": [...]}`, joins its parts, which may be references.
+`legacy` says that release 0.1.0 froze the plan: `$text` is then a literal, and `select` defaults to `first`.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 
 import msgspec
+from msgspec.structs import replace
 
+from memind_domain.plan.digest import canonical
 from memind_domain.plan.paths import MISSING, lookup
 from memind_domain.plan.quoting import quote, quote_name
-from memind_schemas.plan.definitions import Index, Reference
+from memind_schemas.plan.definitions import OWN_ROUTE, Index, Reference
+from memind_schemas.plan.steps import NodeFailure
 from memind_schemas.plan.values import Json, JsonObject
 
 Location = tuple[str | int, ...]
@@ -17,32 +24,60 @@ def is_reference(value: Json) -> bool:
     return isinstance(value, dict) and len(value) == 1 and isinstance(value.get("$ref"), dict)
 
 
-def parse_reference(value: JsonObject) -> Reference:
-    return msgspec.convert(value["$ref"], Reference)
+def is_text(value: Json) -> bool:
+    return isinstance(value, dict) and len(value) == 1 and isinstance(value.get("$text"), list)
+
+
+def is_computed(value: Json) -> bool:
+    """Whether a value is known only when the plan runs."""
+    return is_reference(value) or is_text(value)
+
+
+def parse_reference(value: JsonObject, *, legacy: bool) -> Reference:
+    reference = msgspec.convert(value["$ref"], Reference)
+    return replace(reference, select="first") if legacy and reference.select is None else reference
 
 
 def references_in(value: Json, location: Location = ()) -> Iterator[tuple[Location, JsonObject]]:
-    if is_reference(value):
+    return _find(is_reference, value, location)
+
+
+def computed_locations(value: Json) -> set[Location]:
+    return {location for location, _ in _find(is_computed, value, ())}
+
+
+def _find(wanted: Callable[[Json], bool], value: Json, location: Location) -> Iterator[tuple[Location, Json]]:
+    if wanted(value):
         yield location, value
     elif isinstance(value, dict | list | tuple):
         for key, member in value.items() if isinstance(value, dict) else enumerate(value):
             if isinstance(member, dict | list):
-                yield from references_in(member, (*location, key))
+                yield from _find(wanted, member, (*location, key))
 
 
-def substitute(value: Json, read: Callable[[Reference], Json]) -> Json:
+def as_text(value: Json) -> str:
+    return value if isinstance(value, str) else canonical(value).decode()
+
+
+def substitute(value: Json, read: Callable[[Reference], Json], *, legacy: bool) -> Json:
     """Replace each reference with what `read` returns for it, omitting those that are `MISSING`.
 
-    The substituted values are not searched for further references.
+    A text with a missing part is missing too. The substituted values are not searched for further references.
     """
-    if is_reference(value):
-        return read(parse_reference(value))
-    if isinstance(value, dict):
-        members = ((key, substitute(member, read)) for key, member in value.items())
-        return {key: member for key, member in members if member is not MISSING}
-    if isinstance(value, list):
-        return [member for each in value if (member := substitute(each, read)) is not MISSING]
-    return value
+
+    def fill(value: Json) -> Json:
+        if is_reference(value):
+            return read(parse_reference(value, legacy=legacy))
+        if is_text(value) and not legacy:
+            parts = [fill(part) for part in value["$text"]]
+            return MISSING if MISSING in parts else "".join(map(as_text, parts))
+        if isinstance(value, dict):
+            return {key: member for key, each in value.items() if (member := fill(each)) is not MISSING}
+        if isinstance(value, list):
+            return [member for each in value if (member := fill(each)) is not MISSING]
+        return value
+
+    return fill(value)
 
 
 def select_value(items: Sequence[JsonObject], reference: Reference) -> Json:
@@ -53,7 +88,13 @@ def select_value(items: Sequence[JsonObject], reference: Reference) -> Json:
             return MISSING if any(value is MISSING for value in values) else values
         case Index(index):
             chosen = items[index : index + 1]
-        case "first":
+        case None if len(items) > 1:
+            raise NodeFailure(
+                "several_items",
+                f"step {quote_name(reference.node)} gave {len(items)} items, and a reference to it has no "
+                '`select`; set that to "all", "first", "last" or {"index": n}',
+            )
+        case "first" | None:
             chosen = items[:1]
         case "last":
             chosen = items[-1:]
@@ -68,10 +109,10 @@ def describe_reference(reference: Reference) -> str:
         case "all":
             items = "every item"
         case end:
-            items = f"the {end} item"
+            items = f"the {end or 'only'} item"
     field = "" if reference.path is None else f"{quote_name(reference.path)} of "
     return f"{field}{items} of step {quote_name(reference.node)}{describe_route(reference)}"
 
 
 def describe_route(reference: Reference) -> str:
-    return "" if reference.branch_id is None else f" on route {quote(reference.branch_id)}"
+    return "" if reference.branch_id in (None, OWN_ROUTE) else f" on route {quote(reference.branch_id)}"

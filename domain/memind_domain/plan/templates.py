@@ -11,17 +11,16 @@ from memind_domain.plan.freeze.taint import check_taint
 from memind_domain.plan.paths import assign, lookup
 from memind_domain.plan.quoting import choices, quote, quote_name
 from memind_domain.plan.references import Location
-from memind_domain.plan.routes import Routes
 from memind_domain.plan.topology import Topology
 from memind_schemas.errors import Refusal
 from memind_schemas.plan.catalogue import Template, Tool
-from memind_schemas.plan.definitions import Field, Index, Reference
+from memind_schemas.plan.definitions import OWN_ROUTE, Field, Index, Reference
 from memind_schemas.plan.graph import Graph, Node, Target
 from memind_schemas.plan.issues import PlanRefusal
 from memind_schemas.plan.values import Json, JsonObject, json_problem
 
 _SAMPLES: dict[str, Json] = {"string": "", "number": 0, "boolean": False}
-_MAY_READ_UNSAFE = ("prompt", "predicate", "steps")
+_MAY_READ_UNSAFE = ("prompt", "predicate", "steps", "source")
 
 
 def check_template(template: Template, tools: Mapping[str, Tool]) -> None:
@@ -65,7 +64,7 @@ def instantiate(template: Template, args: JsonObject, tools: Mapping[str, Tool])
 
 
 class _ParameterFiller:
-    """Replaces each `{"$param": ...}` with its value, or with a reference to the call that declassifies it."""
+    """Replaces each `{"$param": ...}` with its value, or with a reference to the node that declassifies it."""
 
     def __init__(self, template: Template, args: JsonObject, tools: Mapping[str, Tool]) -> None:
         self.template = template
@@ -98,7 +97,10 @@ class _ParameterFiller:
             if location[0] in _MAY_READ_UNSAFE or (location[0] == "args" and self._declassified_by(node)):
                 self.tainted.append(node.id)
                 return lookup(self.args, path)
-        fix = "make it an enum, bound it and list it in `safe`, or declassify it earlier on every route"
+        fix = (
+            "make it an enum, bound it and list it in `safe`, or on every route put a sanitiser or a validate "
+            "node before this one, with a field of its name"
+        )
         raise PlanRefusal("param_not_declassified", f"{where}: {quote_name(path)} cannot go here; {fix}")
 
     def _is_safe(self, param: Field) -> bool:
@@ -109,6 +111,8 @@ class _ParameterFiller:
         match node.definition:
             case {"tool": str(name), "declassifies": [*claimed]} if name in self.tools:
                 return [path for path in self.tools[name].declassifies if path in claimed]
+            case {"fields": dict(fields)} if node.kind == "validate":
+                return list(fields)
         return []
 
     def _sanitiser_of(self, path: str, node: Node) -> str | None:
@@ -118,5 +122,5 @@ class _ParameterFiller:
         )
 
     def _output_of(self, sanitiser: str, path: str) -> Json:
-        route = Routes(self.topology).example(sanitiser) if self.topology.paths[sanitiser] > 1 else None
+        route = None if self.topology.runs_once(sanitiser) else OWN_ROUTE
         return {"$ref": to_builtins(Reference(sanitiser, Index(0), path, route))}

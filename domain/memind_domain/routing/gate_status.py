@@ -17,7 +17,13 @@ from memind_domain.routing.fleet import WorkerRegistry, is_healthy
 from memind_domain.routing.gates import PLAN_EXECUTOR, AdmissionLoad, ClosedGate, GateInput
 from memind_domain.routing.state import Routing
 from memind_schemas.execution import Gate
-from memind_schemas.plan.steps import CELL_PREFIX, REASON_EXECUTOR, TOOL_PREFIX, TRANSFORM_EXECUTOR
+from memind_schemas.plan.steps import (
+    CELL_PREFIX,
+    REASON_EXECUTOR,
+    TOOL_PREFIX,
+    TRANSFORM_EXECUTOR,
+    VALIDATE_EXECUTOR,
+)
 from memind_schemas.routing import GatesConfigured
 from memind_schemas.runs import CODE_RUN, PLAN_RUN
 from memind_schemas.status import GateStatus
@@ -121,6 +127,7 @@ def _runs_steps(executor: str) -> bool:
     return executor.startswith((TOOL_PREFIX, CELL_PREFIX)) or executor in (
         REASON_EXECUTOR,
         TRANSFORM_EXECUTOR,
+        VALIDATE_EXECUTOR,
     )
 
 

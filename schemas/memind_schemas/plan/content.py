@@ -1,9 +1,14 @@
 """A plan's content: everything that its digest covers, and so everything that a reviewer approves."""
 
+from msgspec import UNSET, UnsetType
+
 from memind_schemas.base import Record
 from memind_schemas.plan.catalogue import Tool
 from memind_schemas.plan.graph import Graph
 from memind_schemas.plan.values import JsonObject
+
+FORMAT = 2
+"""The version of the plan format under which plans are frozen now."""
 
 
 class Lineage(Record):
@@ -33,3 +38,10 @@ class Content(Record):
     provenance: Provenance
     tools: tuple[Tool, ...]
     """The catalogue's definitions of the tools that the graph calls, by name."""
+    format: int | UnsetType = UNSET
+    """Absent from a plan that release 0.1.0 froze."""
+
+    @property
+    def is_legacy(self) -> bool:
+        """Whether release 0.1.0 froze it. It then keeps the meaning that it had in that release."""
+        return self.format is UNSET

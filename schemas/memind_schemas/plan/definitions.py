@@ -9,6 +9,7 @@ from memind_schemas.fields import Count, Id, Label
 from memind_schemas.plan.authority import Claim
 from memind_schemas.plan.graph import Kind
 from memind_schemas.plan.values import Json, JsonObject
+from memind_schemas.plan.verbs import ArtifactFormat
 
 FieldType = Literal["string", "number", "boolean", "enum", "json"]
 
@@ -32,11 +33,16 @@ class Index(Request):
     index: Count
 
 
+OWN_ROUTE = "own"
+"""As a `branchId`: whichever run of the node is on the route of the frame that reads it."""
+
+
 class Reference(Request, omit_defaults=True):
     """Part of an earlier node's output. It is written `{"$ref": {...}}`."""
 
     node: str
-    select: Literal["first", "last", "all"] | Index = "first"
+    select: Literal["first", "last", "all"] | Index | None = None
+    """None reads the only item, and fails if there are several."""
     path: str | None = None
     branch_id: str | None = None
 
@@ -86,9 +92,34 @@ class EmitValue(Request, tag_field="as", tag="value"):
 
 class Transform(Request):
     source: Source
-    steps: Annotated[tuple[Operation, ...], Meta(max_length=32)]
-    emit: EmitRows | EmitValue
+    steps: Annotated[tuple[Operation, ...], Meta(max_length=32)] = ()
+    emit: EmitRows | EmitValue = EmitRows()
     output: tuple[Field, ...] = ()
+    format: ArtifactFormat | None = None
+    """With a format, the source is a value, read as text of that format. Without, it is a call's artifact."""
+
+
+class Constraint(Request, omit_defaults=True):
+    """What a validate node requires of one value. Every key that is given must hold."""
+
+    enum: Annotated[tuple[str | int | float | bool, ...], Meta(min_length=1, max_length=1000)] | None = None
+    pattern: str | None = None
+    """In RE2. It must match the whole text."""
+    min_length: Count | None = None
+    max_length: Count | None = None
+    under: Id | None = None
+    """A folder. The text must be a path inside it."""
+    minimum: int | float | None = None
+    maximum: int | float | None = None
+    integer: bool = False
+
+
+class Validate(Request):
+    """Checks a value, or each element of a list. Its items have only the listed fields, and are not tainted."""
+
+    source: Json
+    fields: Annotated[dict[Id, Constraint], Meta(min_length=1)]
+    on_invalid: Literal["fail", "drop"] = "fail"
 
 
 class Branch(Request):
@@ -106,13 +137,14 @@ class Join(Request):
     """Waits for all of its incoming edges. It has no fields."""
 
 
-Definition = Entry | Call | Reason | Transform | Branch | Select | Join
+Definition = Entry | Call | Reason | Transform | Validate | Branch | Select | Join
 
 DEFINITIONS: dict[Kind, type[Definition]] = {
     "entry": Entry,
     "call": Call,
     "reason": Reason,
     "transform": Transform,
+    "validate": Validate,
     "branch": Branch,
     "select": Select,
     "join": Join,

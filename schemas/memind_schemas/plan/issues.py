@@ -52,6 +52,7 @@ IssueCode = Literal[
     "transform_source_not_artifact",
     "transform_unknown_step",
     "transform_step_args",
+    "invalid_constraint",
     "unwired_evaluator",
     "evaluator_error",
     "dangling_edge",

@@ -5,7 +5,7 @@ from typing import Literal, Self
 from memind_schemas.base import Record, Request
 from memind_schemas.codec import encode
 from memind_schemas.plan.catalogue import Returns
-from memind_schemas.plan.definitions import Operation
+from memind_schemas.plan.definitions import Constraint, Operation
 from memind_schemas.plan.values import Json, JsonObject, json_problem, to_storable_text
 from memind_schemas.plan.verbs import ArtifactFormat
 
@@ -19,9 +19,12 @@ TOOL_PREFIX = "tool:"
 CELL_PREFIX = "cell:"
 REASON_EXECUTOR = "step:reason"
 TRANSFORM_EXECUTOR = "step:transform"
+VALIDATE_EXECUTOR = "step:validate"
 
 FailureCode = Literal[
     "missing_value",
+    "several_items",
+    "invalid_value",
     "outside_authority",
     "invalid_arguments",
     "unavailable",
@@ -57,6 +60,14 @@ class ReadArtifact(Record, tag_field="kind", tag="transform"):
     operations: tuple[Operation, ...]
 
 
+class CheckRows(Record, tag_field="kind", tag="validate"):
+    """The result is a list: the listed fields of each row that meets their constraints."""
+
+    rows: list[JsonObject]
+    fields: dict[str, Constraint]
+    on_invalid: Literal["fail", "drop"]
+
+
 class Evaluate(Record, tag_field="kind", tag="predicate"):
     cell: str
     source: str
@@ -66,7 +77,7 @@ class Evaluate(Record, tag_field="kind", tag="predicate"):
     """For a select, the answer is one of these or null. For a branch this is None, and the answer is a boolean."""
 
 
-StepPayload = CallTool | AskModel | ReadArtifact | Evaluate
+StepPayload = CallTool | AskModel | ReadArtifact | CheckRows | Evaluate
 
 
 class Step(Record):

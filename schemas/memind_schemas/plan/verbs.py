@@ -8,6 +8,7 @@ from memind_schemas.base import Request
 from memind_schemas.fields import Count
 
 ArtifactFormat = Literal["text", "json", "json5", "jsonl", "markdown"]
+JSON_FORMATS = ("json", "json5", "jsonl")
 
 
 class NoArguments(Request):
@@ -57,6 +58,7 @@ VERBS: dict[str, Signature] = {
     "artifact_tail": Signature("text", Amount, keeps_format=True),
     "artifact_grep": Signature("text", Pattern, keeps_format=True),
     "artifact_cat": Signature("text", Span, keeps_format=True),
+    "artifact_extract": Signature("text", Pattern),
     "artifact_byte_length": Signature("text", NoArguments),
     "artifact_line_count": Signature("text", NoArguments),
     "artifact_estimate_tokens": Signature("text", NoArguments),

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from memind_domain.plan.freeze.draft import LibraryChecks
-from memind_domain.plan.references import Location, references_in
+from memind_domain.plan.references import Location, computed_locations
 from memind_orchestrator.evaluators.child_process import Compiler
 from memind_orchestrator.evaluators.json_schema import schema_problem, validator
 from memind_schemas.base import Request
@@ -31,6 +31,7 @@ def freeze_checks(cells: Cells, compiling_seconds: float = math.inf) -> LibraryC
         arguments=_call_arguments,
         verb_arguments=partial(_verb_arguments, compiler),
         scripts={cell: check for cell, check in scripts.items() if cell in cells.enabled},
+        script_fields=_script_fields,
         structured="structured" in cells.enabled,
     )
 
@@ -43,7 +44,7 @@ def _answer_schema(compiler: Compiler, schema: JsonObject) -> str | None:
 
 def _call_arguments(schema: JsonObject, args: JsonObject) -> Iterator[tuple[Location, str]]:
     """Yield the schema violations that do not involve a reference. The worker checks again with real values."""
-    references = {at for at, _ in references_in(args)}
+    references = computed_locations(args)
     containers = {at[:length] for at in references for length in range(len(at))}
     for error in validator(schema).iter_errors(args):
         location = tuple(error.instance_path)
@@ -61,6 +62,16 @@ def _verb_arguments(compiler: Compiler, arguments: Request) -> str | None:
     from memind_orchestrator.evaluators import patterns
 
     return patterns.syntax_problem(arguments)
+
+
+def _script_fields(cell: str, source: str) -> set[tuple[str, str]]:
+    if cell == "lua":
+        from memind_orchestrator.evaluators import lua
+
+        return lua.fields_read(source)
+    from memind_orchestrator.evaluators import jexl_syntax
+
+    return jexl_syntax.fields_read(source)
 
 
 def _jexl(cells: Cells, source: str) -> str | None:

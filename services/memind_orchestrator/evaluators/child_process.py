@@ -21,6 +21,7 @@ from memind_schemas.codec import encode
 from memind_schemas.errors import Refusal
 from memind_schemas.plan.cells import Cells
 from memind_schemas.plan.steps import (
+    CheckRows,
     Evaluate,
     FailureCode,
     NodeFailure,
@@ -43,7 +44,7 @@ _verdicts: OrderedDict[bytes, str | None] = OrderedDict()
 """An LRU cache of compilations, by the digest of their request."""
 
 
-class _Validate(Record, tag_field="kind", tag="validate"):
+class _Validate(Record, tag_field="kind", tag="schema"):
     schema: JsonObject
     value: Json
 
@@ -53,10 +54,11 @@ class _Compile(Record, tag_field="kind", tag="compile"):
     pattern: Pattern | None = None
 
 
-_Payload = Evaluate | ReadArtifact | _Validate | _Compile
+_Payload = Evaluate | ReadArtifact | CheckRows | _Validate | _Compile
 _FAILURE_CODES: dict[type, FailureCode] = {
     Evaluate: "predicate_unevaluatable",
     ReadArtifact: "transform_error",
+    CheckRows: "invalid_value",
     _Validate: "output_schema_violation",
     _Compile: "output_schema_violation",
 }
@@ -162,6 +164,11 @@ def _perform(request: _Request) -> Json:
             from memind_orchestrator.evaluators import transforms
 
             return transforms.apply(request.payload)
+        case CheckRows():
+            from memind_domain.plan.constraints import valid_rows
+            from memind_orchestrator.evaluators import patterns
+
+            return valid_rows(request.payload, patterns.matches_whole)
         case Evaluate(cell="lua"):
             from memind_orchestrator.evaluators import lua
 

@@ -18,6 +18,15 @@ attribute = _ "." identifier
 boolean = ~r"(true|false)(?![\w$])"
 """
 _GRAMMAR = Grammar(f"{_STOCK.grammar}\n{_AMENDMENTS}")  # A later rule replaces an earlier one.
+_STRING = re.compile(r""""(?:[^"\\]|\\.)*"?|'(?:[^'\\]|\\.)*'?""")
+_HINTS = {
+    "===": "write `==` for `===`",
+    "!==": "write `!=` for `!==`",
+    r"\band\b": "write `&&` for `and`",
+    r"\bor\b": "write `||` for `or`",
+    r"\bnot\b": "write `!` for `not`",
+    r"(?<![=!<>])=(?!=)": "write `==` for `=`",
+}
 
 
 class _Parser(Parser):  # type: ignore[misc]
@@ -54,14 +63,29 @@ def syntax_problem(source: str, transforms: Collection[str]) -> str | None:
     try:
         return next(_problems(parse(source), transforms), None)
     except ParseError as error:
-        return f"it is not one expression, near column {error.column()}; there is no `===` and no statement"
+        hints = (hint for mistake, hint in _HINTS.items() if re.search(mistake, _STRING.sub('""', source)))
+        hint = next(hints, "write one such as node.field == 'x' && node.count > 1, with no statement")
+        return f"it is not one expression, near column {error.column()}; {hint}"
     except (RecursionError, VisitationError):
         return "it is nested too deep"
 
 
+def fields_read(source: str) -> set[tuple[str, str]]:
+    """Each `node.field` in a source that has no syntax problem."""
+    found, trees = set(), [parse(source)]
+    while trees:
+        tree = trees.pop()
+        root = tree.subject if isinstance(tree, Identifier) else None
+        if isinstance(root, Identifier) and not root.subject and not root.relative:
+            found.add((root.value, tree.value))
+        trees += parts(tree)
+    return found
+
+
 def _problems(tree: Any, transforms: Collection[str]) -> Iterator[str]:
     if isinstance(tree, Transform) and tree.name not in transforms:
-        yield f"the transform {tree.name} is not allowed; those allowed are {sorted(transforms)}"
+        instead = f"use one of {', '.join(sorted(transforms))}" if transforms else "none is, so remove it"
+        yield f"the transform {tree.name} is not allowed; {instead}"
     if isinstance(tree, Identifier) and tree.value == "ctx" and not tree.subject and not tree.relative:
         yield "there is no `ctx`; name a node directly, or use outputs[key]"
     for part in parts(tree):

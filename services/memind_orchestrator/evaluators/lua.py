@@ -1,5 +1,6 @@
 """The Lua cell. Each predicate runs in a new VM that has the plan's data and no standard library."""
 
+import re
 from typing import Any
 
 from lupa.lua54 import LuaRuntime
@@ -27,6 +28,18 @@ local answer = predicate()
 return not not answer, type(answer) == "string" and answer or nil
 """
 
+_STRING_OR_COMMENT = re.compile(
+    r""" "(?:[^"\\]|\\.)*"? | '(?:[^'\\]|\\.)*'? | \[(=*)\[.*?(?:\]\1\]|$) | --(?!\[=*\[)[^\n]* """,
+    re.DOTALL | re.VERBOSE,
+)
+_FIELD = re.compile(r"\bctx\.(\w+)\[\w+\]\.json\.(\w+)")
+_HINTS = {
+    "!=": "write `~=` for `!=`",
+    "===": "write `==` for `===`",
+    "&&": "write `and` for `&&`",
+    "||": "write `or` for `||`",
+}
+
 
 def _runtime() -> Any:
     return LuaRuntime(max_memory=MAX_MEMORY_BYTES, register_eval=False, register_builtins=False)
@@ -40,7 +53,16 @@ def syntax_problem(source: str) -> str | None:
         problem: str | None = _runtime().execute(_CHECK, source)
     except UnicodeDecodeError:  # Lua's error message quotes a token that is not valid UTF-8.
         return "a string near the error is not UTF-8"
-    return problem
+    code = _STRING_OR_COMMENT.sub(" ", source)
+    hints = [hint for mistake, hint in _HINTS.items() if mistake in code]
+    if not re.search(r"\breturn\b", code):
+        hints.append("put `return` before the answer")
+    return problem and "; ".join([problem, *hints])
+
+
+def fields_read(source: str) -> set[tuple[str, str]]:
+    """The node and field of each `ctx.node[i].json.field` in a source."""
+    return set(_FIELD.findall(_STRING_OR_COMMENT.sub(" ", source)))
 
 
 def run_predicate(payload: Evaluate) -> bool | str | None:

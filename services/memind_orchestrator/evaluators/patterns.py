@@ -1,6 +1,8 @@
 """Regular expressions, on RE2 so that matching is linear, and JSONPath queries (RFC 9535)."""
 
 from collections.abc import Callable
+from functools import cache
+from typing import Any
 
 import jsonpath_rfc9535 as jsonpath
 import re2
@@ -9,10 +11,17 @@ from memind_schemas.plan.values import Json
 from memind_schemas.plan.verbs import Pattern, Query
 
 
-def matcher(pattern: Pattern) -> Callable[[str], object]:
+def compile_pattern(pattern: Pattern) -> Any:
     options = re2.Options()
     options.log_errors = False
-    return re2.compile((f"(?{pattern.flags})" if pattern.flags else "") + pattern.pattern, options).search
+    return re2.compile((f"(?{pattern.flags})" if pattern.flags else "") + pattern.pattern, options)
+
+
+_compile_once = cache(compile_pattern)
+
+
+def matches_whole(pattern: str, text: str) -> bool:
+    return _compile_once(Pattern(pattern)).fullmatch(text) is not None
 
 
 def finder(query: Query) -> Callable[[Json], list[Json]]:
@@ -23,7 +32,7 @@ def finder(query: Query) -> Callable[[Json], list[Json]]:
 def syntax_problem(arguments: Pattern | Query) -> str | None:
     try:
         if isinstance(arguments, Pattern):
-            matcher(arguments)
+            compile_pattern(arguments)
         else:
             finder(arguments)
     except re2.error as error:

@@ -10,10 +10,10 @@ import msgspec
 
 from memind_domain.plan.digest import canonical
 from memind_orchestrator.evaluators import markdown
-from memind_orchestrator.evaluators.patterns import finder, matcher
+from memind_orchestrator.evaluators.patterns import compile_pattern, finder
 from memind_schemas.plan.steps import ReadArtifact
 from memind_schemas.plan.values import Json
-from memind_schemas.plan.verbs import VERBS, ArtifactFormat, Query
+from memind_schemas.plan.verbs import VERBS, ArtifactFormat, Pattern, Query
 
 _BYTES_PER_TOKEN = 4
 _JSON_TYPES = {dict: "object", list: "array", str: "string", bool: "boolean", type(None): "null"}
@@ -56,11 +56,19 @@ def _pluck(artifact: _Artifact, query: Query) -> list[Json]:
     return [match for matches in map(finder(query), artifact.records) for match in matches]
 
 
+def _extract(artifact: _Artifact, pattern: Pattern) -> list[Json]:
+    """From each line that matches: a record of the named groups, or else the first group, or else the match."""
+    compiled = compile_pattern(pattern)
+    matches = filter(None, map(compiled.search, artifact.lines))
+    return [match.groupdict() or match[min(compiled.groups, 1)] for match in matches]
+
+
 _APPLY: dict[str, Callable[[_Artifact, Any], Json]] = {
     "artifact_head": lambda it, amount: it.lines[: amount.n],
     "artifact_tail": lambda it, amount: it.lines[-amount.n :] if amount.n else [],
-    "artifact_grep": lambda it, pattern: list(filter(matcher(pattern), it.lines)),
+    "artifact_grep": lambda it, pattern: list(filter(compile_pattern(pattern).search, it.lines)),
     "artifact_cat": lambda it, span: it.lines[span.start : span.end],
+    "artifact_extract": _extract,
     "artifact_byte_length": lambda it, _: len(it.text.encode()),
     "artifact_line_count": lambda it, _: len(it.lines),
     "artifact_estimate_tokens": lambda it, _: math.ceil(len(it.text.encode()) / _BYTES_PER_TOKEN),

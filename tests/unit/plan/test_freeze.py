@@ -28,6 +28,7 @@ from tests.unit.plan.given import (
     validated,
     write,
 )
+from tests.unit.plan.test_data_flow import validate
 
 A, B, C, J = call("a"), call("b"), call("c"), join("j")
 TRUE = {"all": []}
@@ -65,10 +66,9 @@ ERRORS = [
     ("reference_not_ancestor", draft(A, call("b", args={"x": ref("a")}), wiring="start>a start>b")),
     ("reference_without_output", draft(LOAD, call("b", args={"x": ref("a")}))),
     ("undeclared_field", draft(call("a", output=TEXT), call("b", args={"x": ref("a", "xy")}))),
-    (
-        "ambiguous_reference first_last_across_join",
-        draft(A, B, J, reason("r", ref("j")), wiring=f"{DIAMOND} j>r"),
-    ),
+    ("first_last_across_join", draft(A, B, J, reason("r", ref("j")), wiring=f"{DIAMOND} j>r")),
+    ("ambiguous_reference", draft(A, B, reason("r", ref("b")), wiring="start>a start>b a>b b>r")),
+    ("invalid_constraint", draft(validate("v", ref("start"), value={}))),
     ("unknown_branch", draft(A, reason("r", ref("a", branchId="e1:x")))),
     (
         "tainted_call_arg tainted_call_arg",
@@ -125,7 +125,7 @@ VALID = [
     draft(ASKS_PATH, CLEAN, write("w", ref("clean", "path"))),
     draft(ASKS_PATH, branch("b", {"path": "start:.path", "op": "truthy"}), write("w", "docs/a")),
     draft(call("a", args={"x": {"$ref": "#/a"}, "y": {"node": "ghost"}, "z": 'say "lorem ipsum'})),
-    draft(branch("b", "start.a || start.b", "jexl")),
+    draft(A, branch("b", "a.x || a.y", "jexl")),
     edited(
         draft(A), AddEdge(Edge("start-a", "a", "a")), RemoveEdge("start-a"), AddEdge(Edge("x", "start", "a"))
     ),
@@ -170,9 +170,9 @@ def test_no_cell_is_on_by_default():
 
 
 def test_the_issue_for_an_ambiguous_reference_suggests_a_valid_route():
-    plan = draft(A, B, J, reason("r", ref("j", select="all")), wiring=f"{DIAMOND} j>r")
+    plan = draft(A, B, J, C, reason("r", ref("c")), wiring=f"{DIAMOND} j>c start>c c>r")
     route = validated(plan).issues[0].message.split('"')[-2]
-    assert route == "j1:j(e3:a-je3:b-j)"
+    assert route == "j1:j(e3:a-je3:b-j)e3:j-c"
     assert validated(edited(plan, SetNodeField("r", "prompt.0.$ref.branchId", route))).issues == ()
 
 

@@ -49,7 +49,7 @@ def test_a_small_schema_that_would_compile_for_days_is_refused():
 
 @pytest.mark.parametrize(("pattern", "valid"), [(r"\p{L}{9}", True), (r"\p{L}{9}(", False)])
 def test_a_costly_pattern_is_compiled_in_another_process(monkeypatch, pattern, valid):
-    monkeypatch.delattr(patterns, "matcher")
+    monkeypatch.delattr(patterns, "compile_pattern")
     monkeypatch.delattr(json_schema, "validator")
     schema = {"type": "object", "properties": {"a": {"pattern": pattern}}}
     assert (CHECKS.answer_schema(schema) is None) == valid

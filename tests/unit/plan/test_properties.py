@@ -59,7 +59,7 @@ def plans(draw):
         nodes += [*map(call, arms), join(meet) if draw(st.booleans()) else call(meet)]
         for arm in arms:
             nodes.append(
-                call(f"{arm}_next", args={"x": ref("a0_0", "value")}, onMissingValue="omit")
+                call(f"{arm}_next", args={"x": ref("a0_0", "value", select="first")}, onMissingValue="omit")
                 if arm == "a0_0"
                 else call(f"{arm}_next")
             )

@@ -6,8 +6,23 @@ from memind_domain.plan.predicates import STRUCTURED
 from memind_domain.plan.topology import Topology
 from memind_schemas.codec import encode
 from memind_schemas.plan.content import Content
-from memind_schemas.plan.definitions import DEFINITIONS, Branch, Call, Definition, Reason, Select, Transform
-from memind_schemas.plan.steps import CELL_PREFIX, REASON_EXECUTOR, TOOL_PREFIX, TRANSFORM_EXECUTOR
+from memind_schemas.plan.definitions import (
+    DEFINITIONS,
+    Branch,
+    Call,
+    Definition,
+    Reason,
+    Select,
+    Transform,
+    Validate,
+)
+from memind_schemas.plan.steps import (
+    CELL_PREFIX,
+    REASON_EXECUTOR,
+    TOOL_PREFIX,
+    TRANSFORM_EXECUTOR,
+    VALIDATE_EXECUTOR,
+)
 
 
 class Program:
@@ -41,6 +56,8 @@ def _executor_of(definition: Definition) -> str | None:
             return REASON_EXECUTOR
         case Transform():
             return TRANSFORM_EXECUTOR
+        case Validate():
+            return VALIDATE_EXECUTOR
         case Branch() | Select() if definition.evaluator != STRUCTURED:
             return CELL_PREFIX + definition.evaluator
     return None

@@ -5,7 +5,7 @@ import math
 from memind_domain.plan.execution.state import Execution, Frame
 from memind_domain.plan.paths import MISSING, lookup
 from memind_domain.plan.references import select_value
-from memind_schemas.plan.definitions import Reference
+from memind_schemas.plan.definitions import OWN_ROUTE, Reference
 from memind_schemas.plan.execution import Output
 from memind_schemas.plan.steps import NodeFailure
 from memind_schemas.plan.values import Json, JsonObject
@@ -28,6 +28,7 @@ class FrameReader:
         self._max_values = max_values
         self._merged: dict[str, JsonObject] = {}
         self.values_read = 0
+        self.is_legacy = run.program is not None and run.program.content.is_legacy
 
     def count(self, values: int) -> None:
         self.values_read += values
@@ -37,10 +38,16 @@ class FrameReader:
     def frame_of(self, node: str) -> Frame | None:
         return self._frames[self._visible[node]] if node in self._visible else None
 
+    def output_of(self, frame: Frame) -> Output | None:
+        """A frame's output. That of a failed frame is one item, which holds its error."""
+        if frame.failure and not self.is_legacy:
+            return Output(({"error": {"code": frame.failure, "message": frame.error}},))
+        return frame.output
+
     def output(self, reference: Reference) -> Output | None:
         frame = self.frame_of(reference.node)
-        if frame and (reference.branch_id is None or reference.branch_id == frame.route):
-            return frame.output
+        if frame and (reference.branch_id in (None, OWN_ROUTE) or reference.branch_id == frame.route):
+            return self.output_of(frame)
         return None
 
     def read(self, reference: Reference) -> Json:

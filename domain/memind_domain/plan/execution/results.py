@@ -2,24 +2,29 @@
 
 from collections.abc import Sequence
 
-from memind_domain.plan.digest import canonical
 from memind_domain.plan.execution.program import Program
 from memind_domain.plan.fields import violations
 from memind_domain.plan.handles import verdict_of
 from memind_domain.plan.paths import assign
+from memind_domain.plan.references import as_text
 from memind_schemas.codec import encode
 from memind_schemas.plan.catalogue import Tool
-from memind_schemas.plan.definitions import Branch, Call, EmitValue, Field, Reason, Select, Transform
+from memind_schemas.plan.definitions import (
+    Branch,
+    Call,
+    EmitValue,
+    Field,
+    Reason,
+    Select,
+    Transform,
+    Validate,
+)
 from memind_schemas.plan.execution import Output
 from memind_schemas.plan.steps import NodeFailure
 from memind_schemas.plan.values import Json, JsonObject
 
 MAX_ITEMS_BYTES = 768 * 1024
 """Wrapping each value of a list as an item can make it six times larger, and it must still fit in a page."""
-
-
-def as_text(value: Json) -> str:
-    return value if isinstance(value, str) else canonical(value).decode()
 
 
 def output_of(program: Program, node: str, value: Json) -> Output:
@@ -32,7 +37,9 @@ def output_of(program: Program, node: str, value: Json) -> Output:
             text = "\n".join(map(as_text, value)) if isinstance(value, list) else as_text(value)
             return _checked([assign({}, field, text)], definition.output)
         case Transform():
-            return _checked(_rows(_expect(value, list, "a list, to be emitted as rows")), definition.output)
+            return _checked(rows(_expect(value, list, "a list, to be emitted as rows")), definition.output)
+        case Validate():
+            return _checked(rows(_expect(value, list, "a list")), ())
         case Branch():
             return Output(verdict=verdict_of(definition, _expect(value, bool, "true or false")))
         case Select():
@@ -47,15 +54,17 @@ def _call_output(call: Call, tool: Tool, value: Json) -> Output:
             path = fields[0].path if fields else "value"
             return _checked([assign({}, path, _expect(value, str, "text"))], fields)
         case "json":
-            return _checked(_rows(value if isinstance(value, list) else [value]), fields)
+            return _checked(rows(value), fields)
         case "artifact":
             return Output(artifact=_expect(value, str, "the text of an artifact"))
         case "bytes" | "media":
             return Output((_expect(value, dict, "{mediaType, base64}"),))
 
 
-def _rows(values: list[Json]) -> list[JsonObject]:
-    return [value if isinstance(value, dict) else {"value": value} for value in values]
+def rows(value: Json) -> list[JsonObject]:
+    """An item for each element of a list, or else one item. What is not a record goes under `value`."""
+    values = value if isinstance(value, list) else [value]
+    return [each if isinstance(each, dict) else {"value": each} for each in values]
 
 
 def _expect(value: Json, kind: type, expected: str) -> Json:

@@ -3,22 +3,36 @@
 import hashlib
 import re
 
+from msgspec import to_builtins
+
 from memind_domain.plan import predicates
 from memind_domain.plan.authority import check_authority
 from memind_domain.plan.execution.program import Program
 from memind_domain.plan.execution.reader import BYTES_PER_VALUE, FrameReader
-from memind_domain.plan.execution.results import MAX_ITEMS_BYTES, as_text
+from memind_domain.plan.execution.results import MAX_ITEMS_BYTES, rows
 from memind_domain.plan.execution.state import Execution, Frame
 from memind_domain.plan.handles import verdict_of
 from memind_domain.plan.paths import MISSING
-from memind_domain.plan.references import describe_reference, substitute
+from memind_domain.plan.references import as_text, describe_reference, substitute
 from memind_schemas.codec import encode
-from memind_schemas.plan.definitions import Branch, Call, Join, Reason, Reference, Select, Transform
+from memind_schemas.plan.definitions import (
+    Branch,
+    Call,
+    EmitRows,
+    Join,
+    Operation,
+    Reason,
+    Reference,
+    Select,
+    Transform,
+    Validate,
+)
 from memind_schemas.plan.execution import Output
 from memind_schemas.plan.steps import (
     MAX_STEP_BYTES,
     AskModel,
     CallTool,
+    CheckRows,
     Evaluate,
     NodeFailure,
     ReadArtifact,
@@ -26,6 +40,7 @@ from memind_schemas.plan.steps import (
     StepPayload,
 )
 from memind_schemas.plan.values import Json, json_problem
+from memind_schemas.plan.verbs import JSON_FORMATS
 
 PREDICATE_TIMEOUT_MS = 5_000
 TRANSFORM_TIMEOUT_MS = 30_000
@@ -73,6 +88,9 @@ def _payload(program: Program, reader: FrameReader, node: str) -> tuple[StepPayl
             return _ask_model(program, reader, definition), MODEL_TIMEOUT_MS * definition.max_attempts
         case Transform():
             return _read_artifact(program, reader, definition), TRANSFORM_TIMEOUT_MS
+        case Validate():
+            source = rows(_fill(reader, definition.source))
+            return CheckRows(source, definition.fields, definition.on_invalid), TRANSFORM_TIMEOUT_MS
         case Branch() | Select():
             return _evaluate(reader, definition), PREDICATE_TIMEOUT_MS
     raise TypeError(f"{node} needs no worker")
@@ -96,17 +114,23 @@ class _ByteBudget:
         return value
 
 
-def _call_tool(program: Program, reader: FrameReader, call: Call) -> CallTool:
+def _fill(reader: FrameReader, value: Json, *, omit_missing: bool = False) -> Json:
+    """Replace the references in a value. A missing one fails the node, unless it is to be omitted."""
     budget = _ByteBudget(reader)
 
     def read(reference: Reference) -> Json:
-        if (value := reader.read(reference)) is not MISSING:
-            return budget.spend(value)
-        if call.on_missing_value == "fail":
+        if (found := reader.read(reference)) is not MISSING:
+            return budget.spend(found)
+        if not omit_missing:
             raise NodeFailure("missing_value", f"there is no value for {describe_reference(reference)}")
         return MISSING
 
-    tool, args = program.tools[call.tool], substitute(call.args, read)
+    return substitute(value, read, legacy=reader.is_legacy)
+
+
+def _call_tool(program: Program, reader: FrameReader, call: Call) -> CallTool:
+    tool = program.tools[call.tool]
+    args = _fill(reader, call.args, omit_missing=call.on_missing_value == "omit")
     if problem := json_problem(args):
         raise NodeFailure("invalid_arguments", f"`args` {problem}")
     check_authority(tool, args, call.authority)
@@ -122,22 +146,29 @@ def _ask_model(program: Program, reader: FrameReader, reason: Reason) -> AskMode
 
     model = program.content.graph.target.model
     assert model is not None
-    prompt = "".join(as_text(substitute(part, read)) for part in reason.prompt)
+    prompt = "".join(as_text(substitute(part, read, legacy=reader.is_legacy)) for part in reason.prompt)
     return AskModel(model, prompt, reason.output_schema, reason.max_attempts)
 
 
 def _read_artifact(program: Program, reader: FrameReader, transform: Transform) -> ReadArtifact:
-    source = transform.source.reference
-    output, call = reader.output(source), program.definitions[source.node]
-    if output is None or output.artifact is None:
-        raise NodeFailure("missing_value", f"step {source.node} left no artifact on this route")
-    assert isinstance(call, Call)
-    return ReadArtifact(output.artifact, program.tools[call.tool].artifact_format, transform.steps)
+    source, steps = transform.source.reference, transform.steps
+    if text_format := transform.format:
+        text = as_text(_fill(reader, to_builtins(transform.source)))
+    else:
+        output, call = reader.output(source), program.definitions[source.node]
+        if output is None or output.artifact is None:
+            raise NodeFailure("missing_value", f"step {source.node} left no artifact on this route")
+        assert isinstance(call, Call)
+        text, text_format = output.artifact, program.tools[call.tool].artifact_format
+    if not steps and isinstance(transform.emit, EmitRows) and not reader.is_legacy:
+        # Without arguments, these verbs give every record and every line.
+        steps = (Operation("artifact_json_slice" if text_format in JSON_FORMATS else "artifact_cat"),)
+    return ReadArtifact(text, text_format, steps)
 
 
 def _evaluate(reader: FrameReader, definition: Branch | Select) -> Evaluate:
     """Build a script's step. It carries only the outputs of the nodes that the script names."""
     named = (reader.frame_of(name) for name in sorted(set(_NAME.findall(definition.predicate))))
-    outputs = {frame.key: frame.output.items for frame in named if frame and frame.output}
+    outputs = {frame.key: output.items for frame in named if frame and (output := reader.output_of(frame))}
     cases = definition.cases if isinstance(definition, Select) else None
     return Evaluate(definition.evaluator, definition.predicate, outputs, cases)

@@ -4,14 +4,14 @@ from memind_domain.plan import authority
 from memind_domain.plan.freeze.draft import Draft, LibraryChecks, dotted
 from memind_domain.plan.paths import within
 from memind_domain.plan.quoting import choices, quote, quote_name
-from memind_domain.plan.references import is_reference
+from memind_domain.plan.references import computed_locations, is_computed
 from memind_schemas.plan.catalogue import Tool
 from memind_schemas.plan.definitions import Call
 
 
 def check_call(draft: Draft, node: str, call: Call, checks: LibraryChecks) -> None:
     _check_interruption_policy(draft, node, call)
-    if is_reference(call.args):
+    if is_computed(call.args) and not draft.is_legacy:
         draft.error(
             "invalid_reference", "args: name each argument, and give the reference as its value", node
         )
@@ -73,7 +73,7 @@ def _check_authority(draft: Draft, node: str, call: Call, tool: Tool) -> None:
             message = f"{tool.name} does not need {authority.describe(claim)}; remove the claim"
             draft.error("unneeded_authority", message, node)
 
-    unresolved = [".".join(map(str, location[1:])) for location, _ in draft.reads[node]]
+    unresolved = [".".join(map(str, location)) for location in computed_locations(call.args)]
     for need in tool.authority:
         if bound := authority.bind(need, call.args):
             if not any(authority.covers(claim, bound) for claim in call.authority):

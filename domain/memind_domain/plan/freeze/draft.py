@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cache
 
 import msgspec
+from msgspec import inspect
 
 from memind_domain.plan import predicates
 from memind_domain.plan.quoting import choices, quote, quote_name
@@ -11,7 +13,15 @@ from memind_domain.plan.references import Location, parse_reference, references_
 from memind_domain.plan.topology import Topology
 from memind_schemas.base import Request
 from memind_schemas.plan.catalogue import Tool
-from memind_schemas.plan.definitions import DEFINITIONS, Call, Definition, Reason, Reference, Transform
+from memind_schemas.plan.definitions import (
+    DEFINITIONS,
+    Call,
+    Definition,
+    Reason,
+    Reference,
+    Transform,
+    Validate,
+)
 from memind_schemas.plan.graph import Graph, Node
 from memind_schemas.plan.issues import Issue, IssueCode
 from memind_schemas.plan.values import Json, JsonObject, json_problem
@@ -20,6 +30,13 @@ MAX_ISSUES = 1000
 """More issues would not fit in a reply, and would take minutes to format."""
 
 _PLACEHOLDER = "lorem ipsum"
+_SCALAR_NAMES: dict[type, str] = {
+    inspect.StrType: "string",
+    inspect.IntType: "integer",
+    inspect.FloatType: "number",
+    inspect.BoolType: "boolean",
+}
+_type_info = cache(inspect.type_info)
 
 
 @dataclass(frozen=True)
@@ -37,6 +54,8 @@ class LibraryChecks:
     verb_arguments: Callable[[Request], str | None]
     scripts: Mapping[str, Callable[[str], str | None]]
     """The syntax check of each enabled script cell, by name."""
+    script_fields: Callable[[str, str], Iterable[tuple[str, str]]]
+    """Given a cell and a valid source, the node and field of each read that is written out in full."""
     structured: bool
 
     @property
@@ -47,8 +66,9 @@ class LibraryChecks:
 class Draft:
     """A plan's graph during validation: its parsed definitions, and the issues found so far."""
 
-    def __init__(self, graph: Graph, tools: Mapping[str, Tool]) -> None:
+    def __init__(self, graph: Graph, tools: Mapping[str, Tool], *, legacy: bool = False) -> None:
         self.graph = graph
+        self.is_legacy = legacy
         self.tools = tools
         self.topology = Topology(graph.nodes, graph.edges)
         self.issues: list[Issue] = []
@@ -76,6 +96,10 @@ class Draft:
         definition = self.definitions.get(node)
         return self.tools.get(definition.tool) if isinstance(definition, Call) else None
 
+    def reads_artifact(self, node: str) -> bool:
+        definition = self.definitions.get(node)
+        return isinstance(definition, Transform) and definition.format is None
+
     def _parse(self, node: Node) -> None:
         if problem := json_problem(node.definition):
             self.error("unencodable_value", f"the definition {problem}", node.id)
@@ -95,15 +119,23 @@ class Draft:
                 self._collect(node.id, "prompt", definition.prompt)
             case Transform():
                 self.reads[node.id] = [(("source",), definition.source.reference)]
+            case Validate():
+                self._collect(node.id, "source", definition.source)
 
     def _collect(self, node: str, field: str, value: object) -> None:
         reads = self.reads[node] = []
         for location, written in references_in(value, (field,)):
             try:
-                reads.append((location, parse_reference(written)))
+                reads.append((location, parse_reference(written, legacy=self.is_legacy)))
             except msgspec.ValidationError as error:
-                form = "write {node, select, path, branchId}"
-                self.error("invalid_reference", f"{dotted(location)}: {quote(str(error))}; {form}", node)
+                problem = _explain(error, _type_info(Reference))
+                self.error("invalid_reference", f"{dotted(location)}: {problem}", node)
+
+
+def advice(key: str | Location, value: Json) -> str:
+    """Tell the author which key of a node's definition to set, and to what."""
+    path = key if isinstance(key, str) else ".".join(map(str, key))
+    return f"set `{quote(path)[1:-1]}` to {quote(value)}"
 
 
 def dotted(location: Location) -> str:
@@ -127,6 +159,32 @@ def _problems(node: Node) -> Iterable[str]:
             try:
                 msgspec.convert(node.definition[name], field.type)
             except msgspec.ValidationError as error:
-                yield f"{name}: {quote(str(error))}"
+                yield f"{name}: {_explain(error, _type_info(field.type))}"
         elif field.required:
-            yield f"a {node.kind} needs `{name}`; set it"
+            yield f"a {node.kind} needs `{name}`; it is {_form(_type_info(field.type))}"
+
+
+def _explain(error: msgspec.ValidationError, expected: inspect.Type) -> str:
+    return f"{quote(str(error))}; write {_form(expected)}"
+
+
+def _form(kind: inspect.Type) -> str:
+    """A type in brief, with every key and every value that it allows. `?` marks an optional key."""
+    match kind:
+        case inspect.StructType():
+            tag = [f"{kind.tag_field}: {quote(kind.tag)}"] if kind.tag_field else []
+            keys = (
+                f"{key.encode_name}{'' if key.required else '?'}: {_form(key.type)}" for key in kind.fields
+            )
+            return "{" + ", ".join([*tag, *keys]) + "}"
+        case inspect.UnionType():
+            return " | ".join(_form(each) for each in kind.types if not isinstance(each, inspect.NoneType))
+        case inspect.LiteralType():
+            return " | ".join(map(quote, kind.values))
+        case inspect.VarTupleType():
+            return f"[{_form(kind.item_type)}, ...]"
+        case inspect.DictType():
+            return f"{{NAME: {_form(kind.value_type)}, ...}}"
+        case inspect.Metadata():
+            return _form(kind.type)
+    return _SCALAR_NAMES.get(type(kind), "any JSON")

@@ -1,13 +1,17 @@
 """Checks each node's own definition."""
 
+from itertools import islice
+
 import msgspec
 
-from memind_domain.plan import predicates
+from memind_domain.plan import constraints, predicates
 from memind_domain.plan.freeze.calls import check_call
-from memind_domain.plan.freeze.draft import Draft, LibraryChecks
+from memind_domain.plan.freeze.dataflow import MAX_FIELDS
+from memind_domain.plan.freeze.draft import Draft, LibraryChecks, advice, dotted
 from memind_domain.plan.quoting import choices, quote, quote_name
-from memind_schemas.plan.definitions import Branch, Call, Reason, Select, Transform
-from memind_schemas.plan.verbs import VERBS, ArtifactFormat
+from memind_schemas.errors import SETTING_PREFIX
+from memind_schemas.plan.definitions import Branch, Call, Reason, Select, Transform, Validate
+from memind_schemas.plan.verbs import VERBS, ArtifactFormat, Pattern
 
 _READABLE_AS: dict[ArtifactFormat, str] = {
     "text": "text",
@@ -29,16 +33,20 @@ def check_nodes(draft: Draft, checks: LibraryChecks) -> None:
                 _check_reason(draft, node, definition, checks)
             case Transform():
                 _check_operations(draft, node, definition, _source_format(draft, node, definition), checks)
+            case Validate():
+                _check_constraints(draft, node, definition, checks)
             case Branch() | Select():
                 _check_predicate(draft, node, definition, checks)
 
 
 def _check_reason(draft: Draft, node: str, reason: Reason, checks: LibraryChecks) -> None:
     if draft.graph.target.model is None:
-        draft.error("missing_model", "name the model that reason nodes ask, in the plan's target", node)
+        draft.error(
+            "missing_model", "name the model that reason nodes ask, in the plan's `target.model`", node
+        )
     if reason.output_schema.get("type") != "object":
         draft.error(
-            "invalid_output_schema", 'the answer is a record; set the schema\'s type to "object"', node
+            "invalid_output_schema", f"the answer is a record; {advice('outputSchema.type', 'object')}", node
         )
     elif problem := checks.answer_schema(reason.output_schema):
         draft.error("invalid_output_schema", f"write a self-contained JSON Schema: {quote(problem)}", node)
@@ -47,18 +55,17 @@ def _check_reason(draft: Draft, node: str, reason: Reason, checks: LibraryChecks
 def _source_format(draft: Draft, node: str, transform: Transform) -> ArtifactFormat | None:
     name = transform.source.reference.node
     source, tool = draft.definitions.get(name), draft.tool_of(name)
-    if source is None:
-        return None  # Another check reports a missing or malformed source.
+    if transform.format or source is None:  # Another check reports a missing or malformed source.
+        return transform.format
+    as_text = f'to read its output as text, {advice("format", "text")}, or to "json" to parse it'
     if not isinstance(source, Call):
-        draft.error(
-            "transform_source_not_call", f"{quote_name(name)} is not a call; read a call's artifact", node
-        )
+        draft.error("transform_source_not_call", f"{quote_name(name)} has no artifact; {as_text}", node)
     elif tool is None:
         draft.error(
             "transform_undeclared_tool", f"have {quote_name(name)} call a tool in the catalogue", node
         )
     elif tool.returns != "artifact":
-        message = f"{tool.name} returns {tool.returns}, not an artifact; refer to its output directly"
+        message = f"{tool.name} returns {tool.returns}, not an artifact; {as_text}"
         draft.error("transform_source_not_artifact", message, node)
     else:
         return tool.artifact_format
@@ -76,6 +83,8 @@ def _check_operations(
             message = (
                 f"{quote_name(operation.name)} is not available at this step; use one of {choices(available)}"
             )
+            if verb and transform.format:
+                message += f", or {advice('format', verb.reads)}"
             draft.error("transform_unknown_step", message, node)
             continue
         try:
@@ -89,10 +98,21 @@ def _check_operations(
             readable = {"text", "json"}
 
 
+def _check_constraints(draft: Draft, node: str, validate: Validate, checks: LibraryChecks) -> None:
+    for path, constraint in islice(validate.fields.items(), MAX_FIELDS):
+        problem = constraints.problem_with(constraint)
+        if constraint.pattern and (error := checks.verb_arguments(Pattern(constraint.pattern))):
+            problem = f"correct the `pattern`: {quote(error)}"
+        if problem:
+            draft.error("invalid_constraint", f"{dotted(('fields', path))}: {problem}", node)
+
+
 def _check_predicate(draft: Draft, node: str, definition: Branch | Select, checks: LibraryChecks) -> None:
     cell = definition.evaluator
     if cell not in checks.cells:
-        message = f"the {quote_name(cell)} cell is off; ask the operator for it, or use one of {choices(checks.cells)}"
+        message = f"the {quote_name(cell)} cell is off; ask the operator to add it to {SETTING_PREFIX}CELLS"
+        if checks.cells:
+            message += f", or rewrite `evaluator` and `predicate` for one of {choices(checks.cells)}"
         draft.error("unwired_evaluator", message, node)
     elif cell == predicates.STRUCTURED:
         try:

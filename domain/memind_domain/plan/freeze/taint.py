@@ -2,29 +2,35 @@
 
 from collections.abc import Iterable
 
-from memind_domain.plan.freeze.draft import Draft, dotted
+from msgspec import to_builtins
+
+from memind_domain.plan.freeze.draft import Draft, advice, dotted
+from memind_domain.plan.freeze.outputs import ERROR_CODE, ERROR_FIELDS, outcomes
 from memind_domain.plan.paths import within
-from memind_domain.plan.quoting import choices, quote_name
+from memind_domain.plan.quoting import choices, quote, quote_name
 from memind_domain.plan.references import describe_reference
-from memind_schemas.plan.definitions import Call, Reference
+from memind_schemas.plan.definitions import Branch, Call, Reference, Select, Validate
 
 
 def check_taint(draft: Draft, also_tainted: Iterable[str] = ()) -> None:
     """Report each call argument that carries untrusted data. Taint follows data flow, not control flow."""
     origins = {node: node for node in (*draft.topology.entries, *also_tainted)}
     for node in draft.topology.order:
-        tainted = [read for read in draft.reads.get(node, ()) if _is_tainted(draft, read[1], origins)]
+        tainted = [read for read in draft.reads.get(node, ()) if _is_tainted(draft, node, read[1], origins)]
         tool = draft.tool_of(node)
         if tainted:
             origins[node] = origins[tainted[0][1].node]
         elif tool and tool.untrusted:
             origins[node] = node
+        elif isinstance(draft.definitions.get(node), Branch | Select):
+            origins[node] = node  # Its error may quote anything that its predicate read.
         if draft.topology.nodes[node].kind == "call" and not declassified(draft, node):
             for location, reference in tainted:
-                sanitisers = choices(name for name, other in draft.tools.items() if other.declassifies)
+                if draft.has_too_many_issues:
+                    return
                 message = (
                     f"{dotted(location)}: {describe_reference(reference)} carries untrusted data from "
-                    f"{quote_name(origins[reference.node])}; declassify it first, with one of {sanitisers}"
+                    f"{quote_name(origins[reference.node])}; {_remedy(draft, node, reference)}"
                 )
                 draft.error("tainted_call_arg", message, node)
 
@@ -37,8 +43,34 @@ def declassified(draft: Draft, node: str) -> list[str]:
     return [path for path in call.declassifies if path in tool.declassifies]
 
 
-def _is_tainted(draft: Draft, reference: Reference, origins: dict[str, str]) -> bool:
-    if reference.node not in origins:
+def _is_tainted(draft: Draft, reader: str, reference: Reference, origins: dict[str, str]) -> bool:
+    node, path = reference.node, reference.path
+    if node not in origins:
         return False
-    path = reference.path
-    return path is None or not any(within(path, clean) for clean in declassified(draft, reference.node))
+    ended = outcomes(draft, node, reader)
+    if (
+        ended.failed
+        and path != ERROR_CODE
+        and (path is None or any(field.holds(path) for field in ERROR_FIELDS))
+    ):
+        return True  # Nothing declassifies an error's message, which may quote the value that was refused.
+    if not ended.succeeded or isinstance(draft.definitions.get(node), Validate | Branch | Select):
+        return False
+    return path is None or not any(within(path, clean) for clean in declassified(draft, node))
+
+
+def _remedy(draft: Draft, node: str, reference: Reference) -> str:
+    if (tool := draft.tool_of(node)) and tool.declassifies:
+        return f"{tool.name} is a sanitiser, so {advice('declassifies', tool.declassifies)}"
+    example = {
+        "source": {"$ref": to_builtins(reference)},
+        "fields": {"value": {"pattern": "[A-Za-z0-9_ ]{1,100}"}},
+    }
+    select = ', with `select` "all"' if reference.select == "all" else ""
+    remedy = (
+        f"put a node of kind validate before this one, such as {quote(example)}, and refer to its `value`{select}. "
+        "Choose the narrowest `pattern`, `enum`, `under` (a folder), `maxLength`, `minimum` or `maximum` that fits"
+    )
+    if sanitisers := [name for name, other in draft.tools.items() if other.declassifies]:
+        remedy += f". Or pass it through a call that sets `declassifies`, to one of {choices(sanitisers)}"
+    return remedy

@@ -2,6 +2,8 @@
 loop.
 """
 
+from msgspec.structs import replace
+
 from memind_domain.plan.catalogue import Catalogue
 from memind_domain.plan.digest import digest_of
 from memind_domain.plan.freeze.dataflow import check_references
@@ -12,7 +14,7 @@ from memind_domain.plan.freeze.taint import check_taint
 from memind_domain.plan.state import Plan, content_at
 from memind_schemas.base import Record
 from memind_schemas.plan.authority import Claim
-from memind_schemas.plan.content import Content
+from memind_schemas.plan.content import FORMAT, Content
 from memind_schemas.plan.definitions import Call
 from memind_schemas.plan.issues import Issue
 
@@ -36,10 +38,16 @@ def validate_plan(
     plan: Plan, catalogue: Catalogue, checks: LibraryChecks, revision: int | None = None
 ) -> Validation:
     content, op_issues = content_at(plan, catalogue.tools, revision)
-    draft = Draft(content.graph, {**catalogue.tools, **{tool.name: tool for tool in content.tools}})
+    if not (plan.frozen and content is plan.frozen.content):
+        content = replace(content, format=FORMAT)
+    draft = Draft(
+        content.graph,
+        {**catalogue.tools, **{tool.name: tool for tool in content.tools}},
+        legacy=content.is_legacy,
+    )
     check_structure(draft)
     check_nodes(draft, checks)
-    check_references(draft)
+    check_references(draft, checks)
     check_taint(draft)
     claims = {
         claim

@@ -5,10 +5,16 @@ from contextlib import suppress
 
 from msgspec import ValidationError
 
-from memind_domain.plan import authority
+from memind_domain.plan import authority, constraints
 from memind_domain.plan.freeze.draft import Draft
 from memind_domain.plan.quoting import quote, quote_name
-from memind_domain.plan.references import describe_reference, describe_route, is_reference, parse_reference
+from memind_domain.plan.references import (
+    describe_reference,
+    describe_route,
+    is_reference,
+    is_text,
+    parse_reference,
+)
 from memind_schemas.plan.authority import MODIFYING_VERBS
 from memind_schemas.plan.catalogue import Tool
 from memind_schemas.plan.definitions import (
@@ -21,6 +27,7 @@ from memind_schemas.plan.definitions import (
     Reason,
     Select,
     Transform,
+    Validate,
 )
 from memind_schemas.plan.values import Json
 
@@ -39,13 +46,15 @@ def describe_node(draft: Draft, node: str) -> Iterator[str]:
         case Entry():
             yield f"Takes untrusted input: {_fields(definition.input) or 'none'}."
         case Call():
-            yield from _call(definition, reads=bool(draft.reads[node]))
+            yield from _call(definition, legacy=draft.is_legacy, reads=bool(draft.reads[node]))
         case Reason():
             yield f"Asks the model, up to {definition.max_attempts} times, with this prompt:"
-            yield from (f"  {_describe_value(part)}" for part in definition.prompt)
+            yield from (f"  {_describe_value(part, draft.is_legacy)}" for part in definition.prompt)
             yield f"The answer must fit {quote(definition.output_schema)}"
         case Transform():
             yield from _transform(definition)
+        case Validate():
+            yield from _validate(definition)
         case Branch():
             yield f"Tests, in {quote_name(definition.evaluator)}: {quote(definition.predicate)}"
         case Select():
@@ -61,9 +70,11 @@ def describe_node(draft: Draft, node: str) -> Iterator[str]:
             yield f"MALFORMED: {quote(draft.topology.nodes[node].definition)}"
 
 
-def _call(call: Call, *, reads: bool) -> Iterator[str]:
+def _call(call: Call, *, legacy: bool, reads: bool) -> Iterator[str]:
     yield f"Calls {quote_name(call.tool)} with" + (":" if call.args else " no arguments.")
-    yield from (f"  {quote_name(name)} = {_describe_value(call.args[name])}" for name in sorted(call.args))
+    yield from (
+        f"  {quote_name(name)} = {_describe_value(call.args[name], legacy)}" for name in sorted(call.args)
+    )
     if reads:
         yield f"If a value is missing, {_IF_MISSING[call.on_missing_value]}."
     yield from (f"May {authority.describe(claim)}" for claim in call.authority)
@@ -83,7 +94,10 @@ def _call(call: Call, *, reads: bool) -> Iterator[str]:
 
 def _transform(transform: Transform) -> Iterator[str]:
     source = transform.source.reference
-    yield f"Reads the artifact of step {quote_name(source.node)}{describe_route(source)}"
+    if transform.format:
+        yield f"Reads, as {transform.format}, {describe_reference(source)}"
+    else:
+        yield f"Reads the artifact of step {quote_name(source.node)}{describe_route(source)}"
     yield from (
         f"  then {quote_name(operation.name)} {quote(operation.args)}" for operation in transform.steps
     )
@@ -95,6 +109,14 @@ def _transform(transform: Transform) -> Iterator[str]:
     )
     if transform.output:
         yield f"Yields {_fields(transform.output)}."
+
+
+def _validate(validate: Validate) -> Iterator[str]:
+    yield f"Checks {_describe_value(validate.source, legacy=False)}, or each element if that is a list."
+    yield "Accepts untrusted data, keeps only these fields, and DECLASSIFIES them:"
+    for path, constraint in sorted(validate.fields.items()):
+        yield f"  {quote_name(path)} must be {constraints.describe(constraint)}"
+    yield f"If an item does not pass, {_IF_MISSING['fail' if validate.on_invalid == 'fail' else 'omit']}."
 
 
 def describe_tool(tool: Tool) -> Iterator[str]:
@@ -110,15 +132,23 @@ def describe_tool(tool: Tool) -> Iterator[str]:
     yield from (f"   Needs to {authority.describe(need)}" for need in tool.authority)
 
 
-def _describe_value(value: Json) -> str:
+def _describe_value(value: Json, legacy: bool) -> str:
     """Render JSON with each reference in words. Literals are quoted, so none can be mistaken for a reference."""
     if is_reference(value):
         with suppress(ValidationError):
-            return f"(← {describe_reference(parse_reference(value))})"
+            return f"(← {describe_reference(parse_reference(value, legacy=legacy))})"
+    if is_text(value) and not legacy:
+        return (
+            f"(the text {' + '.join(_describe_value(part, legacy) for part in value['$text']) or quote('')})"
+        )
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{quote(key)}: {_describe_value(value[key])}" for key in sorted(value)) + "}"
+        return (
+            "{"
+            + ", ".join(f"{quote(key)}: {_describe_value(value[key], legacy)}" for key in sorted(value))
+            + "}"
+        )
     if isinstance(value, list):
-        return "[" + ", ".join(map(_describe_value, value)) + "]"
+        return "[" + ", ".join(_describe_value(member, legacy) for member in value) + "]"
     return quote(value)
 
 

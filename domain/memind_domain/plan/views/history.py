@@ -9,6 +9,7 @@ from memind_domain.plan.freeze.draft import Draft, dotted
 from memind_domain.plan.paths import MISSING
 from memind_domain.plan.quoting import quote, quote_name
 from memind_schemas.plan.definitions import Reference
+from memind_schemas.plan.steps import NodeFailure
 
 _MAX_REPEATED_LENGTH = 2000
 """A longer value is printed only once, because thousands of frames may read the same output."""
@@ -41,7 +42,7 @@ class History:
         for frame in sorted(self._frames[node], key=lambda frame: frame.route_chunks):
             attempt = f", at attempt {frame.attempt}" if frame.attempt > 1 else ""
             yield f"On {_route(frame)}: {frame.status}{attempt}."
-            if self._draft.topology.nodes[node].kind != "transform":
+            if not self._draft.reads_artifact(node):
                 yield from (f"  {line}" for line in self._reads(frame))
             yield from (f"  {line}" for line in _ending(frame))
 
@@ -60,8 +61,11 @@ class History:
     def _value(self, frame: Frame, reference: Reference) -> str:
         key = frame.visible.get(reference.node), reference
         if key not in self._quoted:
-            value = FrameReader(self._run, frame).read(reference)
-            self._quoted[key] = "missing" if value is MISSING else quote(value)
+            try:
+                value = FrameReader(self._run, frame).read(reference)
+                self._quoted[key] = "missing" if value is MISSING else quote(value)
+            except NodeFailure:
+                self._quoted[key] = "one of several items"
         return self._quoted[key]
 
 

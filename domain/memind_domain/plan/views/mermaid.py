@@ -10,6 +10,7 @@ _BRACKETS: dict[Kind, tuple[str, str]] = {
     "call": ("[", "]"),
     "reason": ("(", ")"),
     "transform": ("[/", "/]"),
+    "validate": (">", "]"),
     "branch": ("{", "}"),
     "select": ("{{", "}}"),
     "join": ("((", "))"),

@@ -11,6 +11,7 @@ from memind_schemas.plan.cells import Cells
 from memind_schemas.plan.steps import (
     AskModel,
     CallTool,
+    CheckRows,
     Evaluate,
     NodeFailure,
     ReadArtifact,
@@ -80,5 +81,5 @@ class StepRunner:
                 return await self._reasoner.ask(payload)
             case Evaluate() if payload.cell not in self._cells.enabled:
                 raise NodeFailure("unavailable", f"the {payload.cell} cell is off on this worker; turn it on")
-            case Evaluate() | ReadArtifact():
+            case Evaluate() | ReadArtifact() | CheckRows():
                 return await child_process.run(payload, self._cells, step.timeout_ms)

@@ -49,6 +49,7 @@ async def serving_steps(config: WorkerConfig, token: str) -> AsyncIterator[StepS
             *(steps.TOOL_PREFIX + tool.definition.name for tool in tools),
             *(steps.CELL_PREFIX + cell for cell in settings.cells),
             steps.TRANSFORM_EXECUTOR,
+            steps.VALIDATE_EXECUTOR,
         ]
         if endpoint := settings.reason:
             reasoner = Reasoner(session, endpoint.base_url, endpoint.api_key)
