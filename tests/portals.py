@@ -1,4 +1,4 @@
-"""Support for tests of the Portal kit: kits, tasks, queries for Portal's events, and a lossy TCP proxy."""
+"""Support for tests of the Portal kit: kits, tasks, queries for Portal's events, a worker and a lossy TCP proxy."""
 
 import asyncio
 import json
@@ -10,7 +10,9 @@ from unittest import mock
 from yarl import URL
 
 from memind_orchestrator.portal import PortalKit, Task
+from memind_schemas import commands
 from memind_schemas.routing import SetRouting
+from memind_schemas.workers import ClaimJobs, CommitJob, CompleteJob, ReportApplied, StartJob
 from ops.harness import clean_environment
 from tests.support import database_of, eventually, new_id
 
@@ -95,6 +97,37 @@ def count_gaps(events):
 
 def count_by_type(events):
     return Counter(event["type"].removeprefix("workflow_") for event in events)
+
+
+class FakeWorker:
+    """Sends a worker's commands, but runs no agent."""
+
+    def __init__(self, client):
+        self._client = client
+
+    async def claim(self, wait_ms=0):
+        request = ClaimJobs("w1", new_id(), ("aider",), wait_ms=wait_ms)
+        return (await self._client.send(commands.COMMANDS["worker.claim"], request)).jobs
+
+    async def start(self, **declared):
+        [self.job] = await eventually(lambda: self.claim(1000))
+        await self._client.send(
+            commands.COMMANDS["worker.start"], StartJob(self.job.job_id, self.job.lease_token, **declared)
+        )
+        return self.job.request
+
+    async def complete(self, outcome, **details):
+        request = CompleteJob(self.job.job_id, self.job.lease_token, outcome, **details)
+        await self._client.send(commands.COMMANDS["worker.complete"], request)
+
+    async def commit_and_apply(self, complete=True, report=None):
+        job = self.job
+        await self._client.send(
+            commands.COMMANDS["worker.commit"], CommitJob(job.job_id, job.lease_token, report=report)
+        )
+        await self._client.send(
+            commands.COMMANDS["worker.applied"], ReportApplied("w1", job.job_id, job.attempt, complete)
+        )
 
 
 class Proxy:

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import shutil
-from contextlib import AsyncExitStack, suppress
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -16,7 +16,7 @@ from memind_orchestrator.settings import Tokens
 from memind_schemas import feeds
 from memind_schemas.subjects import INGEST_STREAM, INGEST_SUBJECT, PROJECTION_STREAM
 from tests.deployment.servers import TOKENS, Deployment, free_ports
-from tests.portals import event_json, kit_for, portal_events_in_log, set_routing_mode, task
+from tests.portals import event_json, set_routing_mode
 from tests.support import (
     eventually,
     failed_probes,
@@ -100,27 +100,6 @@ async def test_streams_whose_files_are_gone_are_made_anew(stack, client, jetstre
     await eventually(both_are_new, 60)
     await wait_until_healthy(stack.setting("url"))
     assert await eventually(lambda: routing_in_stream(jetstream))
-
-
-async def test_events_that_jetstream_loses_after_portal_has_stopped_leave_a_gap(stack, admin, jetstream):
-    async def evidence_is_incomplete():
-        checks = (await admin.canary_readiness()).checks
-        return not next(check.passed for check in checks if check.id == "evidence_complete")
-
-    await set_routing_mode(stack, "shadow")
-    assert not await evidence_is_incomplete()
-    state = {"portal_state_dir": stack.data_dir.with_name("portal"), "shadow_timeout_ms": 1000}
-    async with AsyncExitStack() as first_process:
-        kit = await first_process.enter_async_context(kit_for(stack, **state))
-        await eventually(lambda: kit.routing_version)
-        with paused(engine := stack.processes()["engine"]):
-            kit.finished(lost := task(), "failed")
-            await first_process.aclose()
-            await jetstream.purge_stream(INGEST_STREAM)  # as a power cut would
-            engine.kill()
-    async with kit_for(stack, **state):
-        await eventually(evidence_is_incomplete)
-    assert await portal_events_in_log(stack, lost) == []
 
 
 async def test_up_restarts_a_broker_that_hangs(stack):

@@ -42,10 +42,11 @@ class RunCalls(BaseClient):
 
     async def settle_run(self, run_id: str, *, withdraw: bool = True) -> runs.Settlement:
         """Withdraw the run unless it has started, wait for it to end, and return which engine has its task."""
-        while True:
-            settlement = await self.send(commands.SETTLE_RUN, runs.SettleRun(run_id, withdraw))
-            if settlement.decision:
-                return settlement
+        # A long poll is retried for longer, so a withdrawal starts without one, to learn of an outage sooner.
+        request = runs.SettleRun(run_id, wait_ms=0) if withdraw else runs.SettleRun(run_id, withdraw=False)
+        while not (settlement := await self.send(commands.SETTLE_RUN, request)).decision:
+            request = runs.SettleRun(run_id, withdraw)
+        return settlement
 
     async def wait_for_run(self, run_id: str, *, timeout: float | None = None) -> RunSnapshot:
         """Wait until the run is no longer `waiting`. Raises `TimeoutError` after `timeout` seconds."""

@@ -1,0 +1,8 @@
+"""The command that starts the driver of each kit in this repository."""
+
+import sys
+from pathlib import Path
+
+KITS = {
+    "python": [sys.executable, Path(__file__).with_name("python_driver.py")],
+}
