@@ -5,6 +5,7 @@ A reference is `{"$ref": {...}}`. A text, `{"$text": [...]}`, joins its parts, w
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import msgspec
 from msgspec.structs import replace
@@ -64,20 +65,26 @@ def substitute(value: Json, read: Callable[[Reference], Json], *, legacy: bool) 
 
     A text with a missing part is missing too. The substituted values are not searched for further references.
     """
+    return _replace(value, lambda written: read(parse_reference(written, legacy=legacy)), legacy=legacy)
 
-    def fill(value: Json) -> Json:
-        if is_reference(value):
-            return read(parse_reference(value, legacy=legacy))
-        if is_text(value) and not legacy:
-            parts = [fill(part) for part in value["$text"]]
-            return MISSING if MISSING in parts else "".join(map(as_text, parts))
-        if isinstance(value, dict):
-            return {key: member for key, each in value.items() if (member := fill(each)) is not MISSING}
-        if isinstance(value, list):
-            return [member for each in value if (member := fill(each)) is not MISSING]
+
+def _replace(value: Json, read: Callable[[JsonObject], Json], *, legacy: bool) -> Json:
+    if not isinstance(value, dict | list):
         return value
+    if is_reference(value):
+        return read(value)
+    fill = partial(_replace, read=read, legacy=legacy)
+    if is_text(value) and not legacy:
+        parts = list(map(fill, value["$text"]))
+        return MISSING if MISSING in parts else "".join(map(as_text, parts))
+    if isinstance(value, dict):
+        return {key: member for key, each in value.items() if (member := fill(each)) is not MISSING}
+    return [member for each in value if (member := fill(each)) is not MISSING]
 
-    return fill(value)
+
+def with_placeholder(value: Json, placeholder: str) -> Json:
+    """Replace each reference, well-formed or not, with a placeholder, and join the texts."""
+    return _replace(value, lambda _: placeholder, legacy=False)
 
 
 def select_value(items: Sequence[JsonObject], reference: Reference) -> Json:

@@ -104,6 +104,8 @@ def _item_problems(draft: Draft, reader: str, location: Location, reference: Ref
     if not (ended.failed or has_items(draft, target)):
         if kind == "call":
             fix = "read it through a transform, whose `source` refers to it and which has no `format`"
+            if draft.topology.nodes[reader].kind == "transform":
+                fix = advice("format", None)
             yield "reference_without_output", f"{name} returns an artifact; {fix}"
         else:
             yield "reference_without_output", f"{name} gives no items; {_readable_nodes(draft, reader)}"

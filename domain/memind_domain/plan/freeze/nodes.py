@@ -1,5 +1,6 @@
 """Checks each node's own definition."""
 
+from collections.abc import Iterable
 from itertools import islice
 
 import msgspec
@@ -8,9 +9,10 @@ from memind_domain.plan import constraints, predicates
 from memind_domain.plan.freeze.calls import check_call
 from memind_domain.plan.freeze.dataflow import MAX_FIELDS
 from memind_domain.plan.freeze.draft import Draft, LibraryChecks, advice, dotted
+from memind_domain.plan.freeze.outputs import output_fields
 from memind_domain.plan.quoting import choices, quote, quote_name
 from memind_schemas.errors import SETTING_PREFIX
-from memind_schemas.plan.definitions import Branch, Call, Reason, Select, Transform, Validate
+from memind_schemas.plan.definitions import Branch, Call, Operation, Reason, Select, Transform, Validate
 from memind_schemas.plan.verbs import VERBS, ArtifactFormat, Pattern
 
 _READABLE_AS: dict[ArtifactFormat, str] = {
@@ -53,23 +55,47 @@ def _check_reason(draft: Draft, node: str, reason: Reason, checks: LibraryChecks
 
 
 def _source_format(draft: Draft, node: str, transform: Transform) -> ArtifactFormat | None:
-    name = transform.source.reference.node
-    source, tool = draft.definitions.get(name), draft.tool_of(name)
-    if transform.format or source is None:  # Another check reports a missing or malformed source.
+    reference = transform.source.reference
+    name, source, tool = (
+        quote_name(reference.node),
+        draft.definitions.get(reference.node),
+        draft.tool_of(reference.node),
+    )
+    set_path = None
+    if (
+        tool
+        and tool.returns == "text"
+        and reference.path is None
+        and (fields := output_fields(draft, reference.node))
+    ):
+        set_path = advice("source.$ref.path", fields[0].path)
+    if transform.format:
+        if set_path:
+            draft.error(
+                "invalid_reference", f"source: that is a record which holds the text; {set_path}", node
+            )
         return transform.format
-    as_text = f'to read its output as text, {advice("format", "text")}, or to "json" to parse it'
+
+    fixes = filter(None, [advice("format", _format_for(transform.steps)), set_path])
+    fix = f"to read its output, {', and '.join(fixes)}"
+    if source is None:
+        return None  # Another check reports a missing or malformed source.
     if not isinstance(source, Call):
-        draft.error("transform_source_not_call", f"{quote_name(name)} has no artifact; {as_text}", node)
+        draft.error("transform_source_not_call", f"{name} has no artifact; {fix}", node)
     elif tool is None:
-        draft.error(
-            "transform_undeclared_tool", f"have {quote_name(name)} call a tool in the catalogue", node
-        )
+        draft.error("transform_undeclared_tool", f"have {name} call a tool in the catalogue", node)
     elif tool.returns != "artifact":
-        message = f"{tool.name} returns {tool.returns}, not an artifact; {as_text}"
+        message = f"{tool.name} returns {tool.returns}, not an artifact; {fix}"
         draft.error("transform_source_not_artifact", message, node)
     else:
         return tool.artifact_format
     return None
+
+
+def _format_for(steps: Iterable[Operation]) -> ArtifactFormat:
+    """The format that a transform's verbs need its source to have."""
+    verbs = (VERBS[step.name] for step in steps if step.name in VERBS)
+    return next((verb.reads for verb in verbs if not verb.keeps_format), "text")
 
 
 def _check_operations(
@@ -83,7 +109,7 @@ def _check_operations(
             message = (
                 f"{quote_name(operation.name)} is not available at this step; use one of {choices(available)}"
             )
-            if verb and transform.format:
+            if verb and transform.format and verb.reads == _format_for(transform.steps) != transform.format:
                 message += f", or {advice('format', verb.reads)}"
             draft.error("transform_unknown_step", message, node)
             continue

@@ -76,12 +76,11 @@ def _check_bounds(draft: Draft) -> None:
     ):
         if actual > limit:
             draft.error(
-                "bound_exceeded", f"{name} is {limit}, and the plan has {actual}; split it or raise that"
+                "bound_exceeded",
+                f"`bounds.{name}` is {limit}, and the plan has {actual}; raise it, or split the plan",
             )
     if 1 + sum(draft.topology.executions[edge.source] for edge in graph.edges) > bounds.max_steps:
-        message = (
-            f"if every edge fires, a run halts at maxSteps ({bounds.max_steps}); add joins or raise that"
-        )
+        message = f"if every edge fires, a run halts at `bounds.maxSteps` ({bounds.max_steps}); add joins or raise that"
         draft.warn("may_exhaust_budget", message)
 
 
