@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import ClassVar
 
 from msgspec import field, to_builtins
+from msgspec.structs import replace
 
 from memind_domain.log.stream import Stream, StreamKind
 from memind_domain.plan.digest import canonical
@@ -12,13 +13,18 @@ from memind_domain.plan.freeze.draft import LibraryChecks
 from memind_domain.plan.quoting import choices, quote
 from memind_domain.plan.templates import check_template
 from memind_schemas.base import Record
-from memind_schemas.plan.catalogue import CatalogueSnapshot, CatalogueUpdated, Template, Tool, UpdateCatalogue
+from memind_schemas.plan.catalogue import (
+    MAX_TOOL_NAME_LENGTH,
+    CatalogueSnapshot,
+    CatalogueUpdated,
+    Template,
+    Tool,
+    UpdateCatalogue,
+    is_as_confined,
+)
 from memind_schemas.plan.content import Content
 from memind_schemas.plan.issues import PlanRefusal
 from memind_schemas.plan.values import check_json
-
-MAX_TOOL_NAME_LENGTH = 120
-"""Short enough that `tool:NAME` is a valid executor name."""
 
 
 class Catalogue(Record):
@@ -73,7 +79,14 @@ STREAM = KIND.stream_of("current")
 
 def changed_tools(content: Content, catalogue: Catalogue) -> list[str]:
     """The tools of a frozen plan that the operator has redefined or removed since the freeze."""
-    return [tool.name for tool in content.tools if catalogue.tools.get(tool.name) != tool]
+    return [tool.name for tool in content.tools if not _still_holds(tool, catalogue.tools.get(tool.name))]
+
+
+def _still_holds(frozen: Tool, current: Tool | None) -> bool:
+    """A tighter sandbox changes nothing that was approved."""
+    if current is None or not is_as_confined(current.sandbox, frozen.sandbox):
+        return False
+    return current == frozen or replace(current, sandbox=frozen.sandbox) == frozen
 
 
 def state_of(stream: Stream[Catalogue] | None) -> Catalogue:

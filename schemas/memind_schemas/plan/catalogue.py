@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta, field
+from msgspec import UNSET, Meta, UnsetType, field
 
 from memind_schemas.base import Event, Record, Request
 from memind_schemas.fields import Label
@@ -14,6 +14,28 @@ from memind_schemas.plan.verbs import ArtifactFormat
 
 Returns = Literal["text", "json", "bytes", "media", "artifact"]
 DEFAULT_TOOL_TIMEOUT_MS = 60_000
+MAX_TOOL_NAME_LENGTH = 120
+"""Short enough that `tool:NAME` is a valid executor name."""
+
+
+class ToolSandbox(Request):
+    """The sandbox in which a tool runs. It sees the plan's workspace, and no other."""
+
+    network: bool | tuple[Annotated[str, Meta(min_length=1, max_length=300)], ...] = False
+    """Whether it may reach any host, or else the hosts that it may reach."""
+    writable_git: bool = False
+    """It may commit, and change branches and the index. It can never change git's hooks or configuration."""
+
+
+def is_as_confined(actual: ToolSandbox | UnsetType, approved: ToolSandbox | UnsetType) -> bool:
+    """Whether `actual` allows nothing that `approved` does not."""
+    if approved is UNSET or actual is UNSET:
+        return approved is UNSET
+    if actual.writable_git and not approved.writable_git:
+        return False
+    if approved.network is True or actual.network is True:
+        return approved.network is True
+    return set(actual.network or ()) <= set(approved.network or ())
 
 
 class Tool(Request):
@@ -32,6 +54,8 @@ class Tool(Request):
     untrusted: bool = False
     """Its results may come from an untrusted source, so they are tainted."""
     timeout_ms: Annotated[int, Meta(ge=1, le=86_400_000)] = DEFAULT_TOOL_TIMEOUT_MS
+    sandbox: ToolSandbox | UnsetType = UNSET
+    """A worker that confines the tool less than this refuses the call. Absent if no sandbox is required."""
 
 
 class Template(Request):

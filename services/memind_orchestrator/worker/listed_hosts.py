@@ -34,6 +34,10 @@ class Host(NamedTuple):
             )
         return host
 
+    def __str__(self) -> str:
+        name = f"[{self.name}]" if ":" in self.name else self.name
+        return f"{name}:{self.port}" if self.port else name
+
     @property
     def is_loopback(self) -> bool:
         try:

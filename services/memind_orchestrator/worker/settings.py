@@ -117,6 +117,7 @@ SecretVariable = Annotated[VariableName, AfterValidator(_holds_a_secret)]
 """The name of an environment variable of the worker that holds a secret."""
 HttpUrl = Annotated[str, Field(pattern=r"^https?://[^\s/]+\S*$")]
 ModelName = Annotated[str, Field(pattern=r"^\w+/\S+$", description="provider/model")]
+Network = Annotated[bool | tuple[Host, ...], PlainValidator(_network)]
 Dollars = Annotated[float, Field(ge=0, le=1e6)]
 
 
@@ -216,7 +217,7 @@ class ProcessSettings(AdapterSettings):
     env: dict[VariableName, str] = {}
     secret_env: list[SecretVariable] = []
     read_only: list[ExistingPath] = []
-    network: Annotated[bool | tuple[Host, ...], PlainValidator(_network)] = False
+    network: Network = False
     limits: Limits = Limits()
 
     @property

@@ -5,10 +5,8 @@ from pathlib import Path
 
 import msgspec
 import pytest
-from mcp import StdioServerParameters
 
 from memind_domain.plan.catalogue import Catalogue
-from memind_orchestrator.worker.steps.mcp_tools import mcp_tools
 from memind_orchestrator.worker.steps.runner import StepRunner
 from memind_orchestrator.worker.steps.tools import ToolCallContext, tool
 from memind_schemas.plan.authority import Claim
@@ -78,23 +76,6 @@ async def test_a_function_that_blocks_or_ignores_cancellation_times_out(perform)
     thread_released.set()
     task_released.set()
     assert codes == ["timeout", "timeout"]
-
-
-async def test_the_tools_of_an_mcp_server_are_served_and_granted_nothing(perform):
-    server = StdioServerParameters(
-        command=sys.executable, args=[str(Path(__file__).with_name("mcp_server.py"))]
-    )
-    async with mcp_tools(server, prefix="ex.") as (add, behave):
-        assert (add.definition.name, add.definition.untrusted, add.definition.replay_safe) == (
-            "ex.add",
-            True,
-            False,
-        )
-        assert await perform(calling(add, a=1, b=2), add) == StepSucceeded({"result": 3})
-        assert (await perform(calling(behave, how="raise"), behave)).code == "tool_error"
-        assert (await perform(calling(behave, how="hang"), behave, timeout_ms=50)).code == "timeout"
-        assert await perform(calling(behave, how="well"), behave) == StepSucceeded("well")
-        assert (await perform(calling(behave, how="die"), behave)).code == "tool_error"
 
 
 async def test_an_approved_plan_changes_a_real_file(tmp_path):

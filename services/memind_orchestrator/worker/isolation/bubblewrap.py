@@ -64,14 +64,17 @@ class Bubblewrap:
         if tried.returncode != 0:
             raise SetupError(f"{tried.stderr.strip()}; allow user namespaces for bubblewrap, {_ADVICE}")
 
-    def command(self, context: JobContext, cwd: Path, hidden: Sequence[str]) -> list[str]:
+    def command(
+        self, context: JobContext, cwd: Path, hidden: Sequence[str], binds: Sequence[mounts.Bind]
+    ) -> list[str]:
         """What comes before the program on the command line."""
         if not self._etc.is_dir():  # someone has cleared the cache
             before, self._etc = self._etc, self._build_etc()
             self._start[self._start.index(str(before))] = str(self._etc)
         masks = [argument for name in hidden for argument in self._hide(context, name)]
+        extra = [argument for bind in binds for argument in bind.arguments()]
         end = ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", str(cwd), "--"]
-        return [*self._start, *self._binds(context), *masks, *end, *self._listener]
+        return [*self._start, *self._binds(context), *extra, *masks, *end, *self._listener]
 
     def _build_etc(self) -> Path:
         return etc.build(self._etc_cache, [path for path in self._shown if etc.ETC in path.parents])

@@ -2,8 +2,20 @@
 
 import os
 from pathlib import Path
+from typing import NamedTuple
 
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
+
+
+class Bind(NamedTuple):
+    """A file or folder of the machine, shown in the sandbox at `place`."""
+
+    source: Path
+    place: Path
+    writable: bool = False
+
+    def arguments(self) -> tuple[str, str, str]:
+        return "--bind" if self.writable else "--ro-bind", str(self.source), str(self.place)
 
 
 def system_links() -> list[Path]:

@@ -16,6 +16,7 @@ from memind_orchestrator.worker.context import JobContext
 from memind_orchestrator.worker.gateway.server import Gateway, GatewaySession
 from memind_orchestrator.worker.isolation import bubblewrap, supervisor_process
 from memind_orchestrator.worker.isolation.bubblewrap import Bubblewrap, untrusted_config
+from memind_orchestrator.worker.isolation.mounts import Bind
 from memind_orchestrator.worker.isolation.supervisor_pool import Channels, SupervisorLost, SupervisorPool
 from memind_orchestrator.worker.model_endpoint import ModelEndpoint
 from memind_orchestrator.worker.settings import Limits, ModelSettings, ProcessSettings
@@ -83,6 +84,7 @@ class Launcher:
         on_line: Callable[[str], None] | None = None,
         cwd: Path | None = None,
         hidden: Sequence[str] = (),
+        binds: Sequence[Bind] = (),
         stdio: tuple[socket.socket, socket.socket] | None = None,
         stop: asyncio.Event | None = None,
     ) -> int:
@@ -91,6 +93,7 @@ class Launcher:
         Raises JobEnded after a stop or a lapsed lease, at a cap, and when the model has failed.
         `model_env` gives the variables that tell the program where its model is.
         `hidden` names files and directories of the workspace that the program must find empty.
+        `binds` are mounted over the workspace, in order.
         `stdio` become its standard input and output, and are closed here.
         With `stop`, the program gets SIGTERM only when the caller sets it, as it must soon after a job's stop.
         """
@@ -100,7 +103,7 @@ class Launcher:
             async with GatewaySession(self._gateway, context) as gateway:
                 model = await self._model(gateway)
                 launch = self._launch(
-                    context, arguments, {**env, **(model_env(model) if model else {})}, cwd, hidden
+                    context, arguments, {**env, **(model_env(model) if model else {})}, cwd, hidden, binds
                 )
                 ledger = gateway.ledger
                 channels = Channels(
@@ -132,11 +135,12 @@ class Launcher:
         env: Mapping[str, str],
         cwd: Path | None,
         hidden: Sequence[str],
+        binds: Sequence[Bind],
     ) -> dict[str, Any]:
         cwd = cwd or context.program_workspace
         if self._wrapper is None and (present := next(filter(context.workspace_has, hidden), None)):
             raise untrusted_config(present)
-        wrapper = self._wrapper.command(context, cwd, hidden) if self._wrapper else []
+        wrapper = self._wrapper.command(context, cwd, hidden, binds) if self._wrapper else []
         return {
             "argv": [*wrapper, self._program, *arguments],
             "wrappers": bubblewrap.GENERATIONS if wrapper else 0,

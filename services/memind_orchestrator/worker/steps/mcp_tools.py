@@ -1,150 +1,215 @@
 """Makes the tools of an MCP server available to plans."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 import mcp
+import msgspec
 from mcp.types import (
     AudioContent,
     BlobResourceContents,
     CallToolResult,
+    ContentBlock,
     EmbeddedResource,
     ImageContent,
+    ResourceLink,
     TextContent,
     TextResourceContents,
 )
 
-from memind_orchestrator.evaluators.json_schema import violations
+from memind_orchestrator.evaluators.json_schema import schema_problem, violations
+from memind_orchestrator.runtime.process import log
+from memind_orchestrator.worker.plan_settings import McpServer, McpToolSettings
+from memind_orchestrator.worker.steps.mcp_connections import Connection, Connections
 from memind_orchestrator.worker.steps.tools import ServedTool, ToolCallContext, output_fields
-from memind_schemas.plan.catalogue import Tool
+from memind_schemas.errors import SetupError
+from memind_schemas.plan.catalogue import MAX_TOOL_NAME_LENGTH, Tool, is_as_confined
 from memind_schemas.plan.steps import CallTool, NodeFailure
-from memind_schemas.plan.values import Json
+from memind_schemas.plan.values import Json, json_problem
+
+_MAX_PAGES = 100
+_CONNECTION_LOST = (mcp.ConnectionClosedError, mcp.SessionNotFoundError)
+_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_.:-]")
 
 
-@asynccontextmanager
-async def mcp_tools(
-    server: mcp.StdioServerParameters | str, prefix: str = ""
-) -> AsyncIterator[list[ServedTool]]:
-    """Connect to a server and yield its tools. `server` is a command to launch, or a Streamable HTTP URL."""
-    connection = _Connection(server)
-    try:
-        client = await connection.client()
-        page = await client.list_tools()
-        listed = list(page.tools)
-        while page.next_cursor:
-            page = await client.list_tools(cursor=page.next_cursor)
-            listed += page.tools
-        yield [ServedTool(_describe(tool, prefix), partial(_invoke, connection, tool)) for tool in listed]
-    finally:
-        await connection.close()
-
-
-class _Connection:
-    """A connection to one MCP server, which reconnects or relaunches the server if it has died."""
-
-    def __init__(self, server: mcp.StdioServerParameters | str) -> None:
-        self.is_remote = isinstance(server, str)
-        self._server = server
-        self._task: asyncio.Task[None] | None = None
-        self._opened: asyncio.Future[mcp.Client] | None = None
-        self._closing = asyncio.Event()
-        self._reconnecting = asyncio.Lock()
-
-    async def client(self) -> mcp.Client:
-        """Return a client whose server has just answered a request.
-
-        Without this check, a call to a server that was already dead would look like a call that crashed it.
-        """
-        if opened := self._opened:
-            with suppress(Exception):
-                client = await asyncio.shield(opened)
-                await client.session.list_tools()
-                return client
-        async with self._reconnecting:
-            if self._opened is opened:
-                await self.close()
-                self._opened, self._closing = asyncio.Future(), asyncio.Event()
-                self._task = asyncio.create_task(self._hold_open(self._opened, self._closing))
-        assert self._opened is not None
-        return await asyncio.shield(self._opened)
-
-    async def close(self) -> None:
-        if self._task and self._opened:
-            self._closing.set()
-            if not self._opened.done():
-                self._task.cancel()
-            await asyncio.wait([self._task])
-
-    async def _hold_open(self, opened: asyncio.Future[mcp.Client], closing: asyncio.Event) -> None:
-        """Keep the client open until `closing` is set. The SDK requires one task to both enter and exit it."""
+async def list_tools(connections: Connections, workspace: Path) -> list[mcp.Tool]:
+    """Raises NodeFailure if the server cannot be reached."""
+    async with connections.use(workspace) as connection:
         try:
-            # `_invoke` validates results instead, with a validator that cannot hang or fetch a URL.
-            async with mcp.Client(self._server, validate_tool_results=False) as client:
-                opened.set_result(client)
-                await closing.wait()
+            return await _all_pages(await connection.client())
         except Exception as error:
-            while isinstance(error, ExceptionGroup):
-                error = error.exceptions[0]
-            if not opened.done():
-                opened.set_exception(NodeFailure.of("unavailable", error))
+            raise connection.failure("the server did not list its tools", error) from None
 
 
-def _describe(tool: mcp.Tool, prefix: str) -> Tool:
+async def _all_pages(client: mcp.Client) -> list[mcp.Tool]:
+    tools: dict[str, mcp.Tool] = {}
+    cursors: list[str | None] = [None]
+    while True:
+        page = await client.list_tools(cursor=cursors[-1])
+        tools |= {tool.name: tool for tool in page.tools}
+        if not page.next_cursor:
+            break
+        if page.next_cursor in cursors or len(cursors) == _MAX_PAGES:
+            log.warning("mcp_tool_list_cut_short", cause="its cursor repeats or never ends", tools=len(tools))
+            break
+        cursors.append(page.next_cursor)
+    return list(tools.values())
+
+
+def catalogue_name(server_name: str, tool_name: str) -> str:
+    return f"{server_name}.{_NOT_IN_A_NAME.sub('_', tool_name)}"
+
+
+def serve_tools(
+    server_name: str, server: McpServer, connections: Connections, listed: Iterable[mcp.Tool]
+) -> Iterator[ServedTool]:
+    """The tools to serve. One that the catalogue cannot hold is left out, so that the others still work."""
+    offered = {tool.name: tool for tool in listed}
+    chosen = dict.fromkeys(offered, McpToolSettings()) if server.tools is None else server.tools
+    if unknown := chosen.keys() - offered.keys():
+        raise SetupError(f"tools: the server has no {min(unknown)!r}; choose from {', '.join(offered)}")
+    taken = {f"{server_name}.{name}": name for name in chosen}
+    for own_name, declared in chosen.items():
+        tool, name = offered[own_name], catalogue_name(server_name, own_name)
+        if taken.setdefault(name, own_name) != own_name:
+            problem: str | None = f"another tool is named {name}"
+        else:
+            problem = _problem(name, tool)
+        if problem and server.tools is not None:
+            raise SetupError(f"tools: {own_name!r} cannot be served: {problem}")
+        if problem:
+            log.warning("mcp_tool_left_out", server=server_name, tool=own_name[:200], cause=problem)
+            continue
+        yield ServedTool(_describe(name, tool, declared, server), partial(_invoke, server, connections, tool))
+
+
+def _problem(name: str, tool: mcp.Tool) -> str | None:
+    if len(name) > MAX_TOOL_NAME_LENGTH:
+        return f"its name is over {MAX_TOOL_NAME_LENGTH} characters"
+    if problem := json_problem([tool.description, tool.input_schema, tool.output_schema]):
+        return f"its definition {problem}"
+    problem = schema_problem(tool.input_schema) or schema_problem(tool.output_schema or {})
+    return problem and f"its schema is invalid: {problem}"
+
+
+def _describe(name: str, tool: mcp.Tool, declared: McpToolSettings, server: McpServer) -> Tool:
     """The tool's catalogue entry. The server's own hints are ignored: only the operator grants trust."""
     return Tool(
-        name=prefix + tool.name,
+        name=name,
         description=tool.description or "",
         arguments=tool.input_schema,
-        returns="json" if tool.output_schema else "text",
-        outputs=output_fields(tool.output_schema or {}),
-        untrusted=True,
+        returns="artifact" if declared.artifact else "json" if tool.output_schema else "text",
+        artifact_format=declared.artifact or "text",
+        outputs=() if declared.artifact else output_fields(tool.output_schema or {}),
+        authority=declared.authority,
+        replay_safe=declared.replay_safe,
+        declassifies=declared.declassifies,
+        untrusted=declared.untrusted,
+        timeout_ms=declared.timeout_ms,
+        sandbox=server.tool_sandbox,
     )
 
 
+async def _invoke(
+    server: McpServer, connections: Connections, tool: mcp.Tool, call: CallTool, context: ToolCallContext
+) -> Json:
+    if not is_as_confined(server.tool_sandbox, call.sandbox):
+        raise NodeFailure(
+            "outside_authority",
+            f"this worker confines {call.tool} less than was approved; "
+            "give its server the sandbox, network and writable_git that the catalogue shows",
+        )
+    async with connections.use(context.workspace) as connection:
+        result = await _call(connection, tool.name, call, context)
+        if result.is_error:
+            raise NodeFailure("tool_error", _text(result) or "the tool failed, and did not say why")
+        if all(isinstance(block, ResourceLink) for block in result.content) and not (
+            call.returns == "json" and result.structured_content is not None
+        ):
+            result.content = await _follow_links(await connection.client(), result.content)
+    if call.returns == "json":
+        return _structure(result, tool)
+    if call.returns not in ("text", "artifact"):
+        return _media(result)
+    text = _text(result)
+    if result.content and text is None:
+        raise NodeFailure("output_schema_violation", "the tool returned no text; catalogue it as media")
+    return text or ""
+
+
 async def _call(
-    connection: _Connection, name: str, call: CallTool, context: ToolCallContext
+    connection: Connection, name: str, call: CallTool, context: ToolCallContext
 ) -> CallToolResult:
     """Make the call, and track in `context` whether it is known to have stopped.
 
-    It may still be running if it was cancelled, or if a remote server did not answer.
+    It may still be running if a remote server did not answer, or if it was cancelled and its server cannot be killed.
     """
-    client = await connection.client()
+    client, endpoint = await connection.client(), connection.endpoint
     meta: Json = {"idempotencyKey": context.idempotency_key}
     context.activities.append(ended := asyncio.Future[None]())
+
+    def retire(*, stops_the_call: bool) -> None:
+        connection.retire()
+        if stops_the_call:
+            connection.lifetime.add_done_callback(lambda _: ended.set_result(None))
+
     try:
         result = await client.call_tool(name, call.args, meta=meta)
-    except Exception:
-        if not connection.is_remote:
-            ended.set_result(None)
+        await endpoint.after_call()
+    except asyncio.CancelledError:
+        if endpoint.can_be_killed:
+            retire(stops_the_call=True)
         raise
+    except Exception as error:
+        if isinstance(error, mcp.MCPError) and not isinstance(error, _CONNECTION_LOST):
+            if endpoint.ends_with_connection:
+                ended.set_result(None)
+            raise NodeFailure("tool_error", str(error)) from None
+        retire(stops_the_call=endpoint.ends_with_connection)
+        raise connection.failure("the server failed during the call", error) from None
     ended.set_result(None)
     return result
 
 
-async def _invoke(connection: _Connection, tool: mcp.Tool, call: CallTool, context: ToolCallContext) -> Json:
-    result = await _call(connection, tool.name, call, context)
-    if result.is_error:
-        raise NodeFailure("tool_error", _text(result) or "the tool failed, and did not say why")
-    if call.returns in ("text", "artifact"):
-        text = _text(result)
-        if result.content and text is None:
-            raise NodeFailure("output_schema_violation", "the tool returned no text; catalogue it as media")
-        return text or ""
-    if call.returns != "json":
-        return _media(result)
-    if result.structured_content is None:
-        raise NodeFailure("output_schema_violation", "the tool returned no structure; catalogue it as text")
-    if problems := violations(tool.output_schema or {}, result.structured_content):
-        raise NodeFailure("output_schema_violation", "; ".join(problems))
-    return result.structured_content
+async def _follow_links(client: mcp.Client, links: Iterable[ContentBlock]) -> list[ContentBlock]:
+    """Read each linked resource from the server. If the server will not give one, its URI is the data."""
+    blocks: list[ContentBlock] = []
+    for link in links:
+        assert isinstance(link, ResourceLink)
+        try:
+            read = await client.read_resource(link.uri, cache_mode="bypass")
+        except _CONNECTION_LOST as error:
+            raise NodeFailure.of("unavailable", error) from None
+        except mcp.MCPError:
+            blocks.append(TextContent(text=link.uri))
+        else:
+            blocks += [EmbeddedResource(resource=resource) for resource in read.contents]
+    return blocks
 
 
 def _text(result: CallToolResult) -> str | None:
     parts = (block.resource if isinstance(block, EmbeddedResource) else block for block in result.content)
     texts = [part.text for part in parts if isinstance(part, TextContent | TextResourceContents)]
+    if not any(texts) and result.structured_content is not None:
+        return msgspec.json.encode(result.structured_content).decode()
     return "\n".join(texts) if texts else None
+
+
+def _structure(result: CallToolResult, tool: mcp.Tool) -> Json:
+    value = result.structured_content
+    if value is None:
+        with suppress(ValueError, RecursionError):
+            value = msgspec.json.decode(_text(result) or "")
+    if value is None:
+        kind = "media" if result.content and _text(result) is None else "text"
+        raise NodeFailure("output_schema_violation", f"the tool returned no JSON; catalogue it as {kind}")
+    if problems := violations(tool.output_schema or {}, value):
+        raise NodeFailure("output_schema_violation", "; ".join(problems))
+    return value
 
 
 def _media(result: CallToolResult) -> Json:

@@ -1,9 +1,7 @@
 """Loads the tools that a worker's file names: those of its Python modules, and of its MCP servers."""
 
-import asyncio
 import importlib
 import importlib.util
-import os
 import sys
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator
@@ -12,14 +10,13 @@ from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
 
-from memind_orchestrator.worker.plan_settings import McpServer, PlanSettings
+from memind_orchestrator.worker.config import WorkerConfig
+from memind_orchestrator.worker.plan_settings import PlanSettings
 from memind_orchestrator.worker.steps.tools import ServedTool
 from memind_schemas.codec import decode, encode
 from memind_schemas.errors import Refusal, SetupError
 from memind_schemas.fields import Label
-from memind_schemas.plan.steps import TOOL_PREFIX, NodeFailure
-
-_LAUNCH_SECONDS = 60
+from memind_schemas.plan.steps import TOOL_PREFIX
 
 
 class Toolbox(NamedTuple):
@@ -28,22 +25,33 @@ class Toolbox(NamedTuple):
     from_python: list[ServedTool]
     """Written by the operator, whose `@tool` arguments declare what each may do."""
     from_mcp: list[ServedTool]
-    """Listed by MCP servers, and untrusted until the operator says otherwise in the catalogue."""
+    """Listed by MCP servers, and granted nothing but what the operator declares."""
+    undeclared: set[str]
+    """The names of those whose server has no `tools` table, so that only the catalogue says what they may do."""
+    left_out: list[str]
+    """The names of the servers' tools that are not served."""
 
 
 @asynccontextmanager
-async def open_toolbox(file: Path, settings: PlanSettings) -> AsyncIterator[Toolbox]:
-    from_python, from_mcp = list(dict.fromkeys(_python_tools(file, settings))), []
+async def open_toolbox(config: WorkerConfig) -> AsyncIterator[Toolbox]:
+    file, settings = config.file, config.plans
+    assert settings is not None
+    toolbox = Toolbox(list(dict.fromkeys(_python_tools(file, settings))), [], set(), [])
     async with AsyncExitStack() as servers:
         for name, server in settings.mcp.items():
+            # The MCP SDK is slow to import, and many workers have no server.
+            from memind_orchestrator.worker.steps.mcp_servers import open_server
+
             try:
-                async with asyncio.timeout(_LAUNCH_SECONDS):
-                    from_mcp += await _launch(name, server, servers)
-            except (NodeFailure, TimeoutError) as error:
-                cause = error.result.message if isinstance(error, NodeFailure) else "it did not answer"
-                raise SetupError(f"{file}: plans.mcp.{name}: {cause}") from None
-        _check_names(file, [tool.definition.name for tool in (*from_python, *from_mcp)])
-        yield Toolbox(from_python, from_mcp)
+                served, left_out = await servers.enter_async_context(open_server(name, server, config))
+            except SetupError as error:
+                raise SetupError(f"{file}: plans.mcp.{name}: {error}") from None
+            toolbox.from_mcp.extend(served)
+            toolbox.left_out.extend(left_out)
+            if server.tools is None:
+                toolbox.undeclared.update(tool.definition.name for tool in served)
+        _check_names(file, [tool.definition.name for tool in (*toolbox.from_python, *toolbox.from_mcp)])
+        yield toolbox
 
 
 def _python_tools(file: Path, settings: PlanSettings) -> Iterator[ServedTool]:
@@ -67,18 +75,6 @@ def _run_file(path: Path) -> ModuleType:
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
-
-
-async def _launch(name: str, server: McpServer, servers: AsyncExitStack) -> list[ServedTool]:
-    from mcp import StdioServerParameters
-
-    from memind_orchestrator.worker.steps.mcp_tools import mcp_tools
-
-    env = server.env | {variable: os.environ[variable] for variable in server.secret_env}
-    address = server.url or StdioServerParameters(
-        command=server.program or "", args=list(server.args), env=env, cwd=server.cwd
-    )
-    return await servers.enter_async_context(mcp_tools(address, f"{name}."))
 
 
 def _check_names(file: Path, names: list[str]) -> None:

@@ -85,20 +85,27 @@ def paths_that_git_runs(checkout: Path) -> set[Path]:
     return {Path(resolve(path)) for path in found for resolve in (os.path.normpath, os.path.realpath)}
 
 
+def run_git(git: Path, *arguments: str, index: Path | None = None) -> str:
+    """The output of a git command that runs no other program. Raises OSError or SubprocessError."""
+    # An explicit --git-dir is read even when another user owns it. Reading the index would start an fsmonitor.
+    argv = ["git", f"--git-dir={git}", *(["-c", "core.fsmonitor="] if index else []), *arguments]
+    env = {name: os.environ[name] for name in ("PATH", "HOME", "XDG_CONFIG_HOME") if name in os.environ}
+    env |= {"GIT_INDEX_FILE": str(index)} if index else {}
+    done = subprocess.run(
+        argv, cwd="/", env=env, input=b"", capture_output=True, timeout=CONFIG_TIMEOUT_SECONDS, check=True
+    )
+    return os.fsdecode(done.stdout)
+
+
 def _settings(git: Path) -> Iterator[tuple[Path, str, str]]:
     """The file, key and value of each setting. `git config` only reads: no setting makes it run a program."""
-    # An explicit --git-dir is read even when another user owns it.
-    argv = ["git", f"--git-dir={git}", "config", "--list", "--includes", "--show-origin", "--null"]
-    env = {name: os.environ[name] for name in ("PATH", "HOME", "XDG_CONFIG_HOME") if name in os.environ}
     try:
-        listing = subprocess.run(
-            argv, cwd="/", env=env, input=b"", capture_output=True, timeout=CONFIG_TIMEOUT_SECONDS, check=True
-        ).stdout
+        listing = run_git(git, "config", "--list", "--includes", "--show-origin", "--null")
     except (OSError, subprocess.SubprocessError) as error:
         cause = os.fsdecode(getattr(error, "stderr", None) or str(error)).strip()
         message = f"cannot ask git where {str(git)!r} keeps its hooks: {cause!r}"
         raise WorkspaceError("workspace_io_error", message) from error
-    fields = os.fsdecode(listing).split("\0")
+    fields = listing.split("\0")
     for origin, setting in zip(fields[::2], fields[1::2], strict=False):
         key, _, value = setting.partition("\n")
         if value:
