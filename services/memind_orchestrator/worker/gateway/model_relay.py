@@ -182,7 +182,7 @@ class _Call:
         headers = _pick(answer.headers, _REPLY_HEADERS)
         if answer.status >= 300:
             self.billed_request_bytes = 0
-            self.retry_after = _retry_after(answer.headers.get("Retry-After", ""))
+            self.retry_after = retry_after_seconds(answer.headers.get("Retry-After", ""))
             content = await _read_all(answer.content)
             if self._upstream.key:  # an error may quote it
                 content = content.replace(self._upstream.key.encode(), MASK)
@@ -237,7 +237,7 @@ def _failure_of(status: int, content: bytes) -> CallFailure:
     return CallFailure(MODEL_FAILED if is_transient else MODEL_REJECTED, explanation)
 
 
-def _retry_after(header: str) -> float:
+def retry_after_seconds(header: str) -> float:
     """The delay in seconds. The `Retry-After` header holds either seconds or a date."""
     with suppress(ValueError):
         return float(header)
