@@ -2,9 +2,11 @@
 
 from typing import Literal, Self
 
+from msgspec import UNSET, UnsetType
+
 from memind_schemas.base import Record, Request
 from memind_schemas.codec import encode
-from memind_schemas.plan.catalogue import Returns
+from memind_schemas.plan.catalogue import Returns, ToolSandbox
 from memind_schemas.plan.definitions import Constraint, Operation
 from memind_schemas.plan.values import Json, JsonObject, json_problem, to_storable_text
 from memind_schemas.plan.verbs import ArtifactFormat
@@ -45,6 +47,8 @@ class CallTool(Record, tag_field="kind", tag="call"):
     schema: JsonObject
     """The approved schema of the arguments, which may be narrower than the tool's own."""
     returns: Returns
+    sandbox: ToolSandbox | UnsetType = UNSET
+    """The approved sandbox. A worker that confines the tool less must fail the call with `outside_authority`."""
 
 
 class AskModel(Record, tag_field="kind", tag="reason"):

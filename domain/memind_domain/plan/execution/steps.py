@@ -134,7 +134,7 @@ def _call_tool(program: Program, reader: FrameReader, call: Call) -> CallTool:
     if problem := json_problem(args):
         raise NodeFailure("invalid_arguments", f"`args` {problem}")
     check_authority(tool, args, call.authority)
-    return CallTool(tool.name, args, tool.arguments, tool.returns)
+    return CallTool(tool.name, args, tool.arguments, tool.returns, sandbox=tool.sandbox)
 
 
 def _ask_model(program: Program, reader: FrameReader, reason: Reason) -> AskModel:

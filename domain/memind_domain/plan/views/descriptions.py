@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from msgspec import ValidationError
+from msgspec import UNSET, ValidationError
 
 from memind_domain.plan import authority, constraints
 from memind_domain.plan.freeze.draft import Draft
@@ -130,6 +130,16 @@ def describe_tool(tool: Tool) -> Iterator[str]:
     if tool.declassifies:
         yield f"   May declassify {', '.join(map(quote_name, tool.declassifies))}."
     yield from (f"   Needs to {authority.describe(need)}" for need in tool.authority)
+    yield f"   {describe_sandbox(tool)}"
+
+
+def describe_sandbox(tool: Tool) -> str:
+    if tool.sandbox is UNSET:
+        return "Runs with NO SANDBOX: it may reach whatever its worker or server can."
+    hosts = tool.sandbox.network
+    network = "ANY HOST" if hosts is True else f"the hosts {quote(hosts)}" if hosts else "no network"
+    git = "it MAY COMMIT and change branches" if tool.sandbox.writable_git else ".git is read-only"
+    return f"Runs in a sandbox, with this workspace only and {network}; {git}."
 
 
 def _describe_value(value: Json, legacy: bool) -> str:

@@ -76,7 +76,8 @@ def _node_modules(path: Path) -> Path | None:
 
 
 def _parse(runner: str, args: Sequence[str]) -> _PackageCommand:
-    options, package, words = [], None, iter(args)
+    options: list[str] = []
+    package, words = None, iter(args)
     for word in words:
         if not word.startswith("-"):
             return _PackageCommand(options, package, word, list(words))

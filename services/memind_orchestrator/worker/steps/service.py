@@ -43,7 +43,7 @@ async def serving_steps(config: WorkerConfig, token: str) -> AsyncIterator[StepS
     """Load the configured tools and model, and keep their connections open while the worker runs."""
     settings = config.plans
     assert settings is not None
-    async with open_toolbox(config.file, settings) as toolbox, aiohttp.ClientSession() as session:
+    async with open_toolbox(config) as toolbox, aiohttp.ClientSession() as session:
         tools, reasoner = [*toolbox.from_python, *toolbox.from_mcp], None
         executors = [
             *(steps.TOOL_PREFIX + tool.definition.name for tool in tools),
