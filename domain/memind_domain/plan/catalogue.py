@@ -8,6 +8,7 @@ from msgspec import field, to_builtins
 from msgspec.structs import replace
 
 from memind_domain.log.stream import Stream, StreamKind
+from memind_domain.plan.authority import scope_arguments
 from memind_domain.plan.digest import canonical
 from memind_domain.plan.freeze.draft import LibraryChecks
 from memind_domain.plan.quoting import choices, quote
@@ -24,7 +25,10 @@ from memind_schemas.plan.catalogue import (
 )
 from memind_schemas.plan.content import Content
 from memind_schemas.plan.issues import PlanRefusal
-from memind_schemas.plan.values import check_json
+from memind_schemas.plan.values import Json, check_json
+
+_OTHER_PROPERTIES = ("additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf", "if", "$ref")
+"""The keywords by which a schema can declare a property that is not in its `properties`."""
 
 
 class Catalogue(Record):
@@ -52,12 +56,27 @@ def _problems(tool: Tool, checks: LibraryChecks) -> Iterator[str]:
         yield f"its name is over {MAX_TOOL_NAME_LENGTH} characters"
     if problem := checks.tool_schema(tool.arguments):
         yield f"`arguments` must be a self-contained JSON Schema: {quote(problem)}"
+    for need in tool.authority:
+        for path in scope_arguments(need):
+            if (names := _unknown_argument(tool.arguments, path)) is not None:
+                yield f"the scope {quote(need.scope)} names no argument {quote(path)}; use one of {choices(names)}"
     if undeclared := set(tool.declassifies) - {output.path for output in tool.outputs}:
         yield f"it declassifies {choices(undeclared)}, so list that in `outputs`"
     if tool.returns == "text" and len(tool.outputs) > 1:
         yield "text fills one field, so list at most one in `outputs`"
     if tool.returns not in ("text", "json") and tool.outputs:
         yield f"it returns {tool.returns}, which has no fields, so remove `outputs`"
+
+
+def _unknown_argument(schema: Json, path: str) -> list[str] | None:
+    """If the schema rules a dotted path out, the names that it has at that place. Otherwise None."""
+    for name in path.split("."):
+        if not isinstance(schema, dict) or not isinstance(properties := schema.get("properties"), dict):
+            return None
+        if name not in properties:
+            return None if any(map(schema.get, _OTHER_PROPERTIES)) else list(properties)
+        schema = properties[name]
+    return None
 
 
 def _updated(catalogue: Catalogue, request: UpdateCatalogue) -> Catalogue:

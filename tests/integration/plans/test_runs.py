@@ -163,16 +163,38 @@ async def test_results_and_history_larger_than_a_message_are_paged(stack, site, 
 
 async def test_an_mcp_server_that_died_is_launched_again(stack, site, admin):
     site.serve(mcp={"ex": {"program": sys.executable, "args": [MCP_SERVER]}})
-    assert "ex.add" in stack.cli("catalogue", "import", "-c", site.file).stdout
-    die, add = given.call("a", "ex.behave", {"how": "die"}), given.call("b", "ex.add", {"a": 1, "b": 2})
+    assert "ex.shell" in stack.cli("catalogue", "import", "-c", site.file).stdout
+    die, where = given.call("a", "ex.die"), given.call("b", "ex.shell", {"script": "pwd"})
     async with stack.worker(site.file) as worker:
-        run = await site.start(die, add, wiring="start>a a>b:error")
+        run = await site.start(die, where, wiring="start>a a>b:error")
         assert await site.outcome(run) == ("succeeded", None)
-        assert (await results(admin, run))["b"].output.items == ({"result": 3},)
-        (server,) = worker.children()
-        server.kill()
-        await eventually(lambda: not server.is_running())
-        assert await site.outcome(await site.start(add)) == ("succeeded", None)
+        assert (await results(admin, run))["b"].output.items == ({"value": f"{site.workspace}\n"},)
+        (supervisor,) = worker.children()
+        supervisor.children(recursive=True)[-1].kill()
+        await eventually(lambda: not supervisor.children())
+        assert await site.outcome(await site.start(where)) == ("succeeded", None)
+        assert not await site.holds()
+
+
+async def test_a_worker_less_confined_than_the_catalogue_refuses_until_that_is_approved(stack, site, admin):
+    async def imported(*options, **keys):
+        site.serve(mcp={"loose": {"program": sys.executable, "args": [MCP_SERVER], **keys}})
+        assert stack.cli("catalogue", "import", "-c", site.file, *options).returncode == 0
+        return {tool.name: tool for tool in (await admin.get_catalogue()).tools if "loose." in tool.name}
+
+    tools = await imported("--exclude", "loose.[acr]*", network=["example.com"])
+    assert tools.keys() == {"loose.shell", "loose.die"}
+    assert (await imported(tools={"shell": {"replay_safe": True}})).keys() == {"loose.shell"}
+    touch = given.call("a", "loose.shell", {"script": f"touch {site.workspace}/ran"})
+    site.serve(mcp={"loose": {"program": sys.executable, "args": [MCP_SERVER], "sandbox": False}})
+    async with stack.worker(site.file):
+        run = await site.start(touch)
+        assert await site.outcome(run) == ("halted", "node_failed")
+        assert not (site.workspace / "ran").exists()
+        await admin.cancel_run(run.run_id)
+        assert (await imported(sandbox=False))["loose.shell"].replay_safe
+        assert await site.outcome(await site.start(touch)) == ("succeeded", None)
+        assert (site.workspace / "ran").exists()
 
 
 async def test_a_run_is_replayed_and_erased_with_all_its_steps(stack, site, admin, db):

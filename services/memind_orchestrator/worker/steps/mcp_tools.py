@@ -29,7 +29,7 @@ from memind_orchestrator.worker.steps.tools import ServedTool, ToolCallContext, 
 from memind_schemas.errors import SetupError
 from memind_schemas.plan.catalogue import MAX_TOOL_NAME_LENGTH, Tool, is_as_confined
 from memind_schemas.plan.steps import CallTool, NodeFailure
-from memind_schemas.plan.values import Json, json_problem
+from memind_schemas.plan.values import Json, JsonObject, json_problem
 
 _MAX_PAGES = 100
 _CONNECTION_LOST = (mcp.ConnectionClosedError, mcp.SessionNotFoundError)
@@ -152,27 +152,42 @@ async def _call(
     meta: Json = {"idempotencyKey": context.idempotency_key}
     context.activities.append(ended := asyncio.Future[None]())
 
-    def retire(*, stops_the_call: bool) -> None:
+    def end_with_the_server() -> None:
         connection.retire()
-        if stops_the_call:
-            connection.lifetime.add_done_callback(lambda _: ended.set_result(None))
+        connection.lifetime.add_done_callback(lambda _: ended.set_result(None))
 
     try:
-        result = await client.call_tool(name, call.args, meta=meta)
+        answer = await _answer(client, name, call.args, meta)
         await endpoint.after_call()
     except asyncio.CancelledError:
         if endpoint.can_be_killed:
-            retire(stops_the_call=True)
+            end_with_the_server()
         raise
     except Exception as error:
-        if isinstance(error, mcp.MCPError) and not isinstance(error, _CONNECTION_LOST):
-            if endpoint.ends_with_connection:
-                ended.set_result(None)
-            raise NodeFailure("tool_error", str(error)) from None
-        retire(stops_the_call=endpoint.ends_with_connection)
+        connection.retire()
+        if endpoint.ends_with_connection:
+            end_with_the_server()
+            connection.close()
+            await asyncio.wait([ended])
         raise connection.failure("the server failed during the call", error) from None
-    ended.set_result(None)
-    return result
+    # A remote server's error may have come from a proxy that gave up waiting.
+    if isinstance(answer, CallToolResult) or endpoint.ends_with_connection:
+        ended.set_result(None)
+    if isinstance(answer, NodeFailure):
+        raise answer
+    return answer
+
+
+async def _answer(
+    client: mcp.Client, name: str, args: JsonObject, meta: Json
+) -> CallToolResult | NodeFailure:
+    """What the server answered, even if that is an error or malformed. Raises only if the connection is lost."""
+    try:
+        return await client.call_tool(name, args, meta=meta)
+    except _CONNECTION_LOST:
+        raise
+    except Exception as error:
+        return NodeFailure.of("tool_error", error)
 
 
 async def _follow_links(client: mcp.Client, links: Iterable[ContentBlock]) -> list[ContentBlock]:
