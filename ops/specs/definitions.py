@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from msgspec import inspect
 
+from memind_orchestrator.evaluators.json_schema import with_portable_patterns
 from memind_schemas import audit, feeds
 from memind_schemas.commands import COMMANDS
 from memind_schemas.errors import Failure
@@ -45,7 +46,9 @@ class Definitions:
         self.structs = list(_structs(inspect.multi_type_info(_ROOTS), set()))
         kinds = [*_ROOTS, *(struct.cls for struct in self.structs)]
         # Where two types have one name, msgspec gives each its whole module path.
-        text = json.dumps(msgspec.json.schema_components(kinds)).replace("memind_schemas.", "")
+        text = json.dumps(with_portable_patterns(msgspec.json.schema_components(kinds))).replace(
+            "memind_schemas.", ""
+        )
         schemas, self._by_name = json.loads(text, object_hook=_with_open_objects)
         self._of = dict(zip(kinds, schemas, strict=True))
         for struct in self.structs:

@@ -291,6 +291,9 @@ RESOLVE_CALL = Command(
 GET_CATALOGUE = Command(
     "plan.catalogue", catalogue.GetCatalogue, catalogue.CatalogueSnapshot, "plan_reader", "GET /v1/catalogue"
 )
+PLAN_OPTIONS = Command(
+    "plan.options", requests.GetPlanOptions, replies.PlanOptions, "plan_reader", "GET /v1/plan-options"
+)
 UPDATE_CATALOGUE = Command(
     "catalogue.update", catalogue.UpdateCatalogue, catalogue.CatalogueSnapshot, "admin", "POST /v1/catalogue"
 )
@@ -357,6 +360,7 @@ _ALL: tuple[Command[Any, Any], ...] = (
     DELETE_PLAN,
     RESOLVE_CALL,
     GET_CATALOGUE,
+    PLAN_OPTIONS,
     UPDATE_CATALOGUE,
 )
 

@@ -40,7 +40,7 @@ class ArtifactRef(Request):
 
     job_id: Id
     name: Label
-    media_type: Annotated[str, Meta(pattern=r"^[A-Za-z0-9.+-]{1,60}/[A-Za-z0-9.+-]{1,60}$(?!\n)")]
+    media_type: Annotated[str, Meta(pattern=r"^[A-Za-z0-9.+-]{1,60}/[A-Za-z0-9.+-]{1,60}\Z")]
     size: Annotated[int, Meta(ge=0, le=MAX_ARTIFACT_BYTES)]
     sha256: Sha256
     attempt: Count | UnsetType = UNSET

@@ -11,9 +11,9 @@ MAX_NESTING = 64
 MAX_SAFE_INTEGER = 2**53 - 1  # JavaScript rounds anything larger
 MAX_POSITION = 2**63 - 1  # a log position is a PostgreSQL `bigint`
 
-# Python's `$` also matches before a final newline, and JSON Schema has no `\Z`.
-_END = r"$(?!\n)"
-_PLAIN_TEXT = rf"^[^\u0000-\u001f\u007f-\u009f]*{_END}"
+# Python's `$` also matches before a final newline, so patterns end in `\Z`. It is published as `$`.
+_END = r"\Z"
+_PLAIN_TEXT = rf"^[^\x00-\x1f\x7f-\x9f]*{_END}"
 _LABEL = rf"^[A-Za-z0-9_.:-]*{_END}"
 _WORKSPACE_PATTERN = rf"^[A-Za-z0-9_.:-]*(\*[A-Za-z0-9_.:-]*)?{_END}"
 _SHA256 = rf"^[0-9a-f]{{64}}{_END}"

@@ -13,7 +13,7 @@ from memind_schemas.codec import count_values, encode
 from memind_schemas.erasure import Erased
 from memind_schemas.errors import Refusal
 from memind_schemas.plan.catalogue import Tool
-from memind_schemas.plan.content import Content, Lineage
+from memind_schemas.plan.content import FORMAT, Content, Lineage
 from memind_schemas.plan.events import (
     Frozen,
     Origin,
@@ -136,7 +136,7 @@ def content_at(
     named = (node.definition.get("tool") for node in graph.nodes if node.kind == "call")
     used = sorted({name for name in named if isinstance(name, str) and name in tools})
     return Content(
-        plan.id, len(ops), graph, plan.origin.provenance, tuple(tools[name] for name in used)
+        plan.id, len(ops), graph, plan.origin.provenance, tuple(tools[name] for name in used), FORMAT
     ), op_issues
 
 

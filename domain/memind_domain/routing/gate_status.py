@@ -4,7 +4,7 @@ The gates judge a run, and the status has none. So this module builds the run th
 admitted, and applies the engine's rules in `gates` to it. A gate that stops that run is shown as closed.
 """
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from datetime import datetime
 from functools import cache
 from itertools import chain, count
@@ -96,6 +96,14 @@ def enabled_without_worker(
     """The enabled executors that no healthy worker offers in an allowed workspace."""
     offers = _offers(settings, [worker for worker in workers if is_healthy(worker, now)])
     return [name for name in settings.executors if not any(_enables([name], executor) for executor in offers)]
+
+
+def plan_workspaces(settings: GatesConfigured, workers: Iterable[Worker], now: datetime) -> Iterator[str]:
+    """The allowed aliases and patterns in which a healthy worker runs a plan's steps, once for each worker."""
+    for worker in workers:
+        if is_healthy(worker, now) and any(map(_runs_steps, worker.executors)):
+            allowed = settings.allowed_workspaces
+            yield from allowed if worker.workspaces is None else _covered_by_both(worker.workspaces, allowed)
 
 
 def _offers(

@@ -74,6 +74,20 @@ class View(Record, kw_only=True):
     position: int = 0
 
 
+class PlanOptions(View):
+    """What a plan may name. A `*` in a tenant or a workspace stands for any text. Each list has at most 1,000."""
+
+    tenants: tuple[str, ...]
+    workspaces: tuple[str, ...]
+    """Those that the gates allow."""
+    served_workspaces: tuple[str, ...]
+    """The allowed ones in which a healthy worker runs plans now."""
+    models: tuple[str, ...]
+    """Empty if the operator has listed none. A plan may then name any."""
+    cells: tuple[str, ...]
+    jexl_transforms: tuple[str, ...]
+
+
 class PlanDocument(View):
     """What a reviewer reads, with the digest and authority set that approving it must name."""
 

@@ -90,6 +90,10 @@ class DeletePlan(Request):
     plan_id: Label
 
 
+class GetPlanOptions(Request):
+    """The tenants, workspaces, models and cells that a plan may name."""
+
+
 class GetPlanStatus(Request):
     """A plan's state, its review, and the status of its run."""
 

@@ -31,7 +31,7 @@ class LineSpan(Request):
 
 class Pattern(Request):
     pattern: str
-    flags: Annotated[str, Meta(pattern=r"^[ims]*$(?!\n)")] = ""
+    flags: Annotated[str, Meta(pattern=r"^[ims]*\Z")] = ""
 
 
 class Query(Request):

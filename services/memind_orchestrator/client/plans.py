@@ -17,6 +17,9 @@ class PlanCalls(BaseClient):
     async def get_catalogue(self) -> CatalogueSnapshot:
         return await self.send(commands.GET_CATALOGUE, GetCatalogue())
 
+    async def plan_options(self) -> replies.PlanOptions:
+        return await self.send(commands.PLAN_OPTIONS, requests.GetPlanOptions())
+
     async def update_catalogue(self, request: UpdateCatalogue) -> CatalogueSnapshot:
         return await self.send(commands.UPDATE_CATALOGUE, request)
 

@@ -97,7 +97,7 @@ class Leadership:
         notifier = ProjectorNotifier(core)
         metrics = EngineMetrics(writer.engine, backlog)
         health = HealthResponder(core, "engine")
-        plans = PlanCommandExecutor(writer.loader, settings.plan_cells())
+        plans = PlanCommandExecutor(writer.loader, writer.engine, settings.plan_cells(), settings.plan_models)
         eraser = retention.Eraser(writer.loader)
         roll_back = partial(rollback.roll_back, writer.loader)
         slow_commands = SlowCommandPool({RollBackRouting: roll_back, **eraser.handlers, **plans.handlers})

@@ -22,7 +22,9 @@ _COSTLY_KEYWORD = re.compile(rb'"(\$(r|dynamicR|recursiveR)ef|pattern(Properties
 _COSTLY_PATTERN = re.compile(r"\\[pP]|\{|[^ -~]|^.{256}")
 
 
-def freeze_checks(cells: Cells, compiling_seconds: float = math.inf) -> LibraryChecks:
+def freeze_checks(
+    cells: Cells, compiling_seconds: float = math.inf, models: tuple[str, ...] = ()
+) -> LibraryChecks:
     compiler = Compiler(compiling_seconds)
     scripts: dict[str, Callable[[str], str | None]] = {"jexl": partial(_jexl, cells), "lua": _lua}
     return LibraryChecks(
@@ -33,6 +35,7 @@ def freeze_checks(cells: Cells, compiling_seconds: float = math.inf) -> LibraryC
         scripts={cell: check for cell, check in scripts.items() if cell in cells.enabled},
         script_fields=_script_fields,
         structured="structured" in cells.enabled,
+        models=models,
     )
 
 

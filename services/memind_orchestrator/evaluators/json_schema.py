@@ -17,12 +17,24 @@ _MAX_VIOLATIONS = 10
 
 def schema_of(annotation: Any) -> JsonObject:
     """The JSON Schema of a type, with its properties at the top level and not behind a `$ref`."""
-    schema = msgspec.json.schema(annotation)
+    schema: JsonObject = with_portable_patterns(msgspec.json.schema(annotation))
     if "$ref" not in schema:
         return schema
     name = schema["$ref"].removeprefix("#/$defs/")
     top: JsonObject = schema["$defs"][name]
     return {**top, "$defs": schema["$defs"]} if b'"$ref"' in msgspec.json.encode(top) else top
+
+
+def with_portable_patterns(schema: Json) -> Json:
+    """Write Python's `\\Z` at the end of a pattern as JSON Schema's `$`, which means the same."""
+    match schema:
+        case {"pattern": str(pattern)} if pattern.endswith(r"\Z"):
+            return with_portable_patterns(schema | {"pattern": pattern.removesuffix(r"\Z") + "$"})
+        case dict():
+            return {key: with_portable_patterns(member) for key, member in schema.items()}
+        case list() | tuple():
+            return [with_portable_patterns(member) for member in schema]
+    return schema
 
 
 def validator(schema: JsonObject) -> "Validator":

@@ -1,20 +1,25 @@
 """The tools that the MCP server offers to an agent, by tier."""
 
+import re
 from collections.abc import Awaitable, Callable
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 from uuid import uuid4
 
-from msgspec import defstruct, structs
+from msgspec import Meta, defstruct, structs
 
 from memind_orchestrator.client import Client
+from memind_orchestrator.mcp.guide import format_guide
+from memind_orchestrator.mcp.submit import SubmitPlan, submit
 from memind_schemas import commands
 from memind_schemas.base import Request
 from memind_schemas.fields import Count, Label
 from memind_schemas.plan import ops, requests
-from memind_schemas.plan.catalogue import GetCatalogue
+from memind_schemas.plan.catalogue import GetCatalogue, Tool
 from memind_schemas.plan.graph import Target
 
 Tier = Literal["front", "write", "read"]
+
+_SEARCH_RESULTS = 20
 
 
 class AgentTool(NamedTuple):
@@ -35,6 +40,16 @@ class AuthorPlan(Request):
 class RawPlan(Request):
     plan_id: Label
     revision: Count | None = None
+
+
+class SearchTools(Request):
+    query: Annotated[str, Meta(max_length=500)] = ""
+    limit: Annotated[int, Meta(ge=1)] | None = None
+
+
+class UnfreezePlan(Request):
+    plan_id: Label
+    digest: Label | None = None
 
 
 def _command(tier: Tier, command: commands.Command[Any, Any], description: str) -> AgentTool:
@@ -68,8 +83,29 @@ async def _list_templates(client: Client, _: GetCatalogue) -> object:
     }
 
 
-async def _list_callable(client: Client, _: GetCatalogue) -> object:
-    return {"tools": (await client.get_catalogue()).tools}
+async def _describe_format(client: Client, _: GetCatalogue) -> object:
+    return {"guide": format_guide()}
+
+
+async def _search_tools(client: Client, request: SearchTools) -> object:
+    tools = (await client.get_catalogue()).tools
+    words = re.findall(r"[^\W_]+", request.query.casefold())
+
+    def score(tool: Tool) -> int:
+        name, description = tool.name.casefold(), tool.description.casefold()
+        return sum(3 * (word in name) + (word in description) for word in words)
+
+    matches = sorted(filter(score, tools), key=score, reverse=True) if words else list(tools)
+    shown = matches[: request.limit or (_SEARCH_RESULTS if words else None)]
+    return {
+        "tools": shown,
+        "otherTools": sorted({tool.name for tool in tools} - {tool.name for tool in shown}),
+    }
+
+
+async def _unfreeze(client: Client, request: UnfreezePlan) -> object:
+    digest = request.digest or (await client.get_plan(request.plan_id)).digest
+    return await client.unfreeze_plan(request.plan_id, digest)
 
 
 async def _author(client: Client, request: AuthorPlan) -> object:
@@ -91,11 +127,20 @@ TOOLS: dict[str, AgentTool] = {
     "list_templates": AgentTool(
         "front", "The templates that a plan can start from.", GetCatalogue, _list_templates
     ),
+    "list_options": _command(
+        "front", commands.PLAN_OPTIONS, "The tenants, workspaces, models and cells that a plan may name."
+    ),
     "instantiate_plan": _command(
         "front", commands.INSTANTIATE_PLAN, "Create an editable plan from a template."
     ),
     "author_plan": AgentTool(
         "front", "Create an empty plan for a request, given word for word.", AuthorPlan, _author
+    ),
+    "describe_format": AgentTool(
+        "write",
+        "How to write a plan: the rules, each kind of node, and an example.",
+        GetCatalogue,
+        _describe_format,
     ),
     "create_plan": _command("write", commands.CREATE_PLAN, "Create a plan, empty or whole."),
     "add_node": _edit(ops.AddNode, "Add a node, or replace the one with its id."),
@@ -111,14 +156,23 @@ TOOLS: dict[str, AgentTool] = {
         "write", commands.CLONE_PLAN, "Copy a plan into a new, editable one, to run it again."
     ),
     "freeze_plan": _command("write", commands.FREEZE_PLAN, f"Make a plan reviewable. {_FREEZE}"),
-    "unfreeze_plan": _command(
-        "write", commands.UNFREEZE_PLAN, "Make a plan editable again, dropping any approval."
+    "unfreeze_plan": AgentTool(
+        "write", "Make a plan editable again, dropping any approval.", UnfreezePlan, _unfreeze
     ),
-    "submit_plan": _command(
-        "write", commands.FREEZE_PLAN, f"Freeze a plan for a person to approve. {_FREEZE}"
+    "submit_plan": AgentTool(
+        "write",
+        "Freeze a plan for a person to approve. Send the whole plan, with the request that you were given, word "
+        "for word. Sent again with the same planId and request, it replaces the plan, unless that is approved. "
+        f"With only planId, it freezes the plan as it is. {_FREEZE}",
+        SubmitPlan,
+        submit,
     ),
     "list_callable_tools": AgentTool(
-        "read", "The tools that a call node may name.", GetCatalogue, _list_callable
+        "read",
+        f"The tools that a call node may name. With a query, the {_SEARCH_RESULTS} whose names and descriptions "
+        "best match any of its words, and only the names of the others.",
+        SearchTools,
+        _search_tools,
     ),
     "get_plan": AgentTool(
         "read", "A plan in prose, with its reviewer's last remark.", requests.ValidatePlan, _prose

@@ -197,6 +197,9 @@ class EngineSettings(ServerSettings):
     jexl_transforms: Annotated[tuple[JexlTransform, ...], NoDecode, BeforeValidator(split_lower)] = ()
     """The pipe transforms that jexl predicates may use: `length`, `lower`, `upper` and `trim`."""
 
+    plan_models: CommaList = ()
+    """The models that a plan's reason nodes may ask. Agents are shown this list. If it is empty, any may be named."""
+
     def plan_cells(self) -> Cells:
         return Cells(frozenset(self.cells), frozenset(self.jexl_transforms))
 

@@ -1,6 +1,7 @@
 """An agent writes a plan through the official MCP client, and a person approves it on the command line."""
 
 import json
+import re
 
 import aiohttp
 import mcp
@@ -11,13 +12,16 @@ from msgspec import to_builtins
 
 from memind_orchestrator.cli.prose import CONTINUED
 from memind_schemas.codec import encode
+from memind_schemas.plan.graph import Node
 from memind_schemas.plan.requests import ApprovePlan
 from ops.harness import clean_environment
 from tests.integration.plans.plan_fixture import TOOLS, act, invocation
 from tests.support import eventually, new_id, refused
 from tests.unit.plan import given
+from tests.unit.plan.given import ref
+from tests.unit.plan.test_advice import json_at
 
-SETTINGS = {"cells": "structured"}
+SETTINGS = {"cells": "structured", "plan_models": "a-model, org/other"}
 SUMMARY = {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}
 
 
@@ -118,6 +122,97 @@ async def test_an_agent_s_plan_changes_files_once_a_person_has_approved_exactly_
     assert (written, site.calls) == (["ABOUT LAUNCH", "second"], ["done"])
 
 
+def thirteen_nodes():
+    page = {"$text": ["docs/", ref("page", "name"), ".md"]}
+    wiring = (
+        "start>parse parse>page page>long long>save:match long>short:no_match save>left save>right left>both "
+        "right>both both>last last>again page>refused:error refused>why"
+    )
+    nodes = [
+        Node("start", "entry", {"input": [{"path": "form", "type": "string"}]}),
+        Node("parse", "transform", {"source": ref("start", "form"), "format": "json"}),
+        given.validate(
+            "page", ref("parse"), name={"pattern": "[a-z]+"}, words={"minimum": 1, "integer": True}
+        ),
+        given.branch("long", {"path": "page.words", "op": "gt", "value": 10}),
+        given.call("save", "write", {"path": page, "text": {"$text": [ref("page", "words"), " words"]}}),
+        *map(act, ("short", "left", "right")),
+        given.join("both"),
+        act("last"),
+        files("again", "write", "update", path="last.txt", text=ref("last", "value")),
+        act("refused"),
+        files("why", "write", "update", path="why.txt", text=ref("page", "error.code")),
+    ]
+    return to_builtins({"nodes": nodes, "edges": list(given.edges(wiring))})
+
+
+async def test_a_plan_of_13_nodes_takes_five_calls_even_with_a_mistake(stack, site, admin):
+    plan, calls = json.loads(json.dumps(thirteen_nodes())), []
+    assert len(plan["nodes"]) == 13
+    (site.workspace / "docs").mkdir()
+    async with stack.worker(site.file), agent_of(stack) as agent:
+
+        async def counted(tool, **arguments):
+            calls.append(tool)
+            return await use(agent, tool, **arguments)
+
+        assert "validate: {source: " in (await counted("describe_format"))["guide"]
+        options = await counted("list_options")
+        assert (options["models"], options["cells"]) == (["a-model", "org/other"], ["structured"])
+        assert site.alias in options["servedWorkspaces"]
+        found = await counted("list_callable_tools", query="Write", limit=1)
+        assert ([tool["name"] for tool in found["tools"]], "act" in found["otherTools"]) == (["write"], True)
+
+        plan |= {
+            "planId": new_id(),
+            "target": {"tenantId": "t1", "workspace": site.alias},
+            "request": "Save it",
+        }
+        (issue,) = (await counted("submit_plan", **plan))["issues"]
+        key = re.search(r"set `(\w+)` to ", issue["message"])
+        (node,) = (node for node in plan["nodes"] if node["id"] == issue["node"])
+        node["definition"][key[1]] = json_at(issue["message"], key.end())
+        submitted = await counted("submit_plan", **plan)
+        assert (submitted["state"], submitted["issues"], len(calls)) == ("reviewable", [], 5)
+
+        approved = await admin.approve_plan(await admin.get_plan(plan["planId"]))
+        run = await admin.start_run(invocation(approved, values={"form": '{"name": "news", "words": 12}'}))
+        assert await site.outcome(run) == ("succeeded", None)
+    assert [(site.workspace / name).read_text() for name in ("docs/news.md", "last.txt")] == [
+        "12 words",
+        "last",
+    ]
+
+
+async def test_a_plan_sent_again_replaces_the_stored_one_unless_it_is_approved_or_anothers(
+    stack, site, admin
+):
+    def version(*nodes, wiring=None):
+        return to_builtins(site.request(*nodes, wiring=wiring)) | {"planId": plan_id, "request": "Act"}
+
+    plan_id = new_id()
+    first, second = version(act("a")), version(act("b"), act("c"))
+    misspelt = first | {"edges": [first["edges"][0] | {"to": "typo"}]}
+    async with agent_of(stack) as agent:
+        assert (await use(agent, "submit_plan", **misspelt))["state"] == "editable"
+        for sent in (first, second, first):
+            submitted = await use(agent, "submit_plan", **sent)
+            graph = to_builtins((await admin.get_plan(plan_id)).content.graph)
+            assert (submitted["state"], submitted["issues"]) == ("reviewable", [])
+            assert (graph["nodes"], graph["edges"]) == (sent["nodes"], sent["edges"])
+        assert (await use(agent, "submit_plan", **first))["digest"] == submitted["digest"]
+        assert (
+            "use a new one"
+            in (await agent.call_tool("submit_plan", second | {"request": "?"})).content[0].text
+        )
+
+        await admin.approve_plan(await admin.get_plan(plan_id))
+        assert "unfreeze it" in (await agent.call_tool("submit_plan", second)).content[0].text
+        assert (await admin.plan_status(plan_id)).state == "executable"
+        await use(agent, "unfreeze_plan", planId=plan_id)
+        assert (await use(agent, "submit_plan", **second))["state"] == "reviewable"
+
+
 async def test_the_agent_s_token_neither_approves_nor_runs(stack, site, admin, nats_as):
     waiting, approved = await site.frozen(), await site.approved()
     approval = ApprovePlan(waiting.plan_id, waiting.digest, ())
@@ -145,7 +240,7 @@ async def test_the_agent_s_token_neither_approves_nor_runs(stack, site, admin, n
 async def test_a_tier_offers_only_its_own_tools(stack):
     async with agent_of(stack, "--tier", "front") as agent:
         names = [tool.name for tool in (await agent.list_tools()).tools]
-        assert names == ["list_templates", "instantiate_plan", "author_plan"]
+        assert names == ["list_templates", "list_options", "instantiate_plan", "author_plan"]
         assert (await agent.call_tool("freeze_plan", {"planId": "p"})).is_error
 
 

@@ -80,6 +80,10 @@ def transform(name, source, *steps, emit="rows"):
     return Node(name, "transform", {"source": ref(source), "steps": steps, "emit": {"as": emit}})
 
 
+def validate(name, source, on_invalid="fail", /, **fields):
+    return Node(name, "validate", {"source": source, "fields": fields, "onInvalid": on_invalid})
+
+
 def branch(name, predicate, evaluator="structured"):
     return Node(name, "branch", {"evaluator": evaluator, "predicate": predicate})
 

@@ -25,15 +25,12 @@ from tests.unit.plan.given import (
     reason,
     ref,
     select,
+    validate,
     validated,
     write,
 )
 
 A, TRUE = call("a"), {"all": []}
-
-
-def validate(name, source, on_invalid="fail", **fields):
-    return Node(name, "validate", {"source": source, "fields": fields, "onInvalid": on_invalid})
 
 
 def text(*parts):

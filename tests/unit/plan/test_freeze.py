@@ -25,10 +25,10 @@ from tests.unit.plan.given import (
     ref,
     select,
     transform,
+    validate,
     validated,
     write,
 )
-from tests.unit.plan.test_data_flow import validate
 
 A, B, C, J = call("a"), call("b"), call("c"), join("j")
 TRUE = {"all": []}

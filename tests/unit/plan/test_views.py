@@ -22,7 +22,7 @@ def test_the_prose_says_what_is_being_approved():
         'tenant "t1" in workspace "site-a"',
         'the model "a-model"',
         "4096 steps, 32 at a time",
-        "path = (← path of the first item of step a)",
+        "path = (← path of the only item of step a)",
         "MODIFIES data; NOT safe to repeat.",
         "→ z by edge w-z: on failure, the run goes on",
         "Can run more than once: 2 routes",

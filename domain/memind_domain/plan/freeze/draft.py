@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache
 
 import msgspec
-from msgspec import inspect
 
 from memind_domain.plan import predicates
+from memind_domain.plan.forms import form_of
 from memind_domain.plan.quoting import choices, quote, quote_name
 from memind_domain.plan.references import Location, parse_reference, references_in
 from memind_domain.plan.topology import Topology
@@ -30,13 +29,6 @@ MAX_ISSUES = 1000
 """More issues would not fit in a reply, and would take minutes to format."""
 
 _PLACEHOLDER = "lorem ipsum"
-_SCALAR_NAMES: dict[type, str] = {
-    inspect.StrType: "string",
-    inspect.IntType: "integer",
-    inspect.FloatType: "number",
-    inspect.BoolType: "boolean",
-}
-_type_info = cache(inspect.type_info)
 
 
 @dataclass(frozen=True)
@@ -57,6 +49,8 @@ class LibraryChecks:
     script_fields: Callable[[str, str], Iterable[tuple[str, str]]]
     """Given a cell and a valid source, the node and field of each read that is written out in full."""
     structured: bool
+    models: tuple[str, ...]
+    """Those that reason nodes may ask. Empty if any may be."""
 
     @property
     def cells(self) -> list[str]:
@@ -128,7 +122,7 @@ class Draft:
             try:
                 reads.append((location, parse_reference(written, legacy=self.is_legacy)))
             except msgspec.ValidationError as error:
-                problem = _explain(error, _type_info(Reference))
+                problem = _explain(error, Reference)
                 self.error("invalid_reference", f"{dotted(location)}: {problem}", node)
 
 
@@ -159,32 +153,10 @@ def _problems(node: Node) -> Iterable[str]:
             try:
                 msgspec.convert(node.definition[name], field.type)
             except msgspec.ValidationError as error:
-                yield f"{name}: {_explain(error, _type_info(field.type))}"
+                yield f"{name}: {_explain(error, field.type)}"
         elif field.required:
-            yield f"a {node.kind} needs `{name}`; it is {_form(_type_info(field.type))}"
+            yield f"a {node.kind} needs `{name}`; it is {form_of(field.type)}"
 
 
-def _explain(error: msgspec.ValidationError, expected: inspect.Type) -> str:
-    return f"{quote(str(error))}; write {_form(expected)}"
-
-
-def _form(kind: inspect.Type) -> str:
-    """A type in brief, with every key and every value that it allows. `?` marks an optional key."""
-    match kind:
-        case inspect.StructType():
-            tag = [f"{kind.tag_field}: {quote(kind.tag)}"] if kind.tag_field else []
-            keys = (
-                f"{key.encode_name}{'' if key.required else '?'}: {_form(key.type)}" for key in kind.fields
-            )
-            return "{" + ", ".join([*tag, *keys]) + "}"
-        case inspect.UnionType():
-            return " | ".join(_form(each) for each in kind.types if not isinstance(each, inspect.NoneType))
-        case inspect.LiteralType():
-            return " | ".join(map(quote, kind.values))
-        case inspect.VarTupleType():
-            return f"[{_form(kind.item_type)}, ...]"
-        case inspect.DictType():
-            return f"{{NAME: {_form(kind.value_type)}, ...}}"
-        case inspect.Metadata():
-            return _form(kind.type)
-    return _SCALAR_NAMES.get(type(kind), "any JSON")
+def _explain(error: msgspec.ValidationError, expected: object) -> str:
+    return f"{quote(str(error))}; write {form_of(expected)}"

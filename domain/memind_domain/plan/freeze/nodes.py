@@ -42,10 +42,12 @@ def check_nodes(draft: Draft, checks: LibraryChecks) -> None:
 
 
 def _check_reason(draft: Draft, node: str, reason: Reason, checks: LibraryChecks) -> None:
-    if draft.graph.target.model is None:
+    if checks.models and draft.graph.target.model not in checks.models:
         draft.error(
-            "missing_model", "name the model that reason nodes ask, in the plan's `target.model`", node
+            "missing_model", f"set the plan's `target.model` to one of {choices(checks.models)}", node
         )
+    elif draft.graph.target.model is None:
+        draft.error("missing_model", "set the plan's `target.model` to the model that reason nodes ask", node)
     if reason.output_schema.get("type") != "object":
         draft.error(
             "invalid_output_schema", f"the answer is a record; {advice('outputSchema.type', 'object')}", node

@@ -2,8 +2,6 @@
 loop.
 """
 
-from msgspec.structs import replace
-
 from memind_domain.plan.catalogue import Catalogue
 from memind_domain.plan.digest import digest_of
 from memind_domain.plan.freeze.dataflow import check_references
@@ -14,7 +12,7 @@ from memind_domain.plan.freeze.taint import check_taint
 from memind_domain.plan.state import Plan, content_at
 from memind_schemas.base import Record
 from memind_schemas.plan.authority import Claim
-from memind_schemas.plan.content import FORMAT, Content
+from memind_schemas.plan.content import Content
 from memind_schemas.plan.definitions import Call
 from memind_schemas.plan.issues import Issue
 
@@ -38,8 +36,6 @@ def validate_plan(
     plan: Plan, catalogue: Catalogue, checks: LibraryChecks, revision: int | None = None
 ) -> Validation:
     content, op_issues = content_at(plan, catalogue.tools, revision)
-    if not (plan.frozen and content is plan.frozen.content):
-        content = replace(content, format=FORMAT)
     draft = Draft(
         content.graph,
         {**catalogue.tools, **{tool.name: tool for tool in content.tools}},
