@@ -121,6 +121,13 @@ def new_stack(tmp_path, make_stack):
         yield lambda **settings: started.enter_context(make_stack(tmp_path / "stack", **settings))
 
 
+@pytest.fixture(scope="session")
+def node_package(pytestconfig):
+    """The folder of the TypeScript package, which is built and linked into examples/node."""
+    subprocess.run([pytestconfig.rootpath / "ops/setup-node"], check=True)
+    return pytestconfig.rootpath / "clients/typescript"
+
+
 @pytest.fixture
 async def client(stack):
     async with stack.client() as client:

@@ -1,29 +1,17 @@
-// Subscribes to readiness, publishes one Portal event, and sees it take effect.
+// Subscribes to readiness on the local stack, records one Portal event, and sees it take effect.
 // The event says that a Portal is not observing, which makes readiness fail for five minutes.
 //
-//   npm install
-//   set -a; . ~/.local/share/memind-orchestrator/env; set +a
-//   node publish-event.js
+//   ops/setup-node
+//   node examples/node/publish-event.js
 import { randomUUID } from "node:crypto";
-import { DeliverPolicy, jetstream } from "@nats-io/jetstream";
-import { connect } from "@nats-io/transport-node";
+import { Client } from "memind-orchestrator";
 
-const nats = await connect({
-  servers: process.env.MEMIND_ORCHESTRATOR_NATS_URL,
-  user: "service",
-  pass: process.env.MEMIND_ORCHESTRATOR_SERVICE_TOKEN,
-});
-const js = jetstream(nats);
-
-const consumer = await js.consumers.get("MEMIND_PROJECTIONS", {
-  filter_subjects: "memind.proj.readiness.current",
-  deliver_policy: DeliverPolicy.New,
-});
-const updates = await consumer.consume();
+const client = Client.fromEnv();
+const updates = await client.subscribe("readiness");
 
 const bootId = randomUUID();
 const portalId = `example-${bootId}`;
-const event = {
+const { eventId } = await client.send("portal.record", {
   version: "orchestrator-event-v1",
   eventId: `${bootId}-1`,
   bootId,
@@ -31,15 +19,12 @@ const event = {
   type: "portal_wiring_reported",
   timestamp: Date.now(),
   data: { portalId, shadowWiringEnabled: false },
-};
-await js.publish("memind.ingest.portal", JSON.stringify(event));
-console.log(`published ${event.eventId}`);
+});
+console.log(`published ${eventId}`);
 
-for await (const update of updates) {
-  const { state, revision } = update.json();
+for await (const { state, revision } of updates) {
   if (!state.wiring.portals.some((portal) => portal.portalId === portalId)) continue;
   console.log(`streamed readiness at revision ${revision}, which lists ${portalId}`);
   break;
 }
-
-await nats.close();
+await client.close();

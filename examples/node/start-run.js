@@ -1,38 +1,28 @@
-// Starts a run over NATS, then sees it arrive on the projection stream.
+// Starts a run on the local stack, and sees it arrive on the projection stream.
 //
-//   npm install
-//   set -a; . ~/.local/share/memind-orchestrator/env; set +a
-//   node start-run.js
+//   ops/setup-node
+//   node examples/node/start-run.js
 import { randomUUID } from "node:crypto";
-import { jetstream } from "@nats-io/jetstream";
-import { connect } from "@nats-io/transport-node";
+import { Client } from "memind-orchestrator";
 
-const nats = await connect({
-  servers: process.env.MEMIND_ORCHESTRATOR_NATS_URL,
-  user: "service",
-  pass: process.env.MEMIND_ORCHESTRATOR_SERVICE_TOKEN,
-});
-
+const client = Client.fromEnv();
 const runId = randomUUID();
-const request = {
+const updates = await client.subscribe("runs", { key: runId });
+
+const run = await client.send("run.start", {
   version: "orchestrator-run-v1",
   runId,
-  requestId: randomUUID(),
+  requestId: runId,
   workflow: { name: "code-run-v1", version: 1 },
   taskType: "page_data",
   configVersion: 0,
   instruction: "[control-plane-only-v1]",
   policy: { sideEffectsAllowed: false },
-};
-const reply = (await nats.request("memind.cmd.run.start", JSON.stringify(request), { timeout: 5000 })).json();
-if (reply.error) throw new Error(`${reply.error.code}: ${reply.error.message}`);
-console.log(`started ${runId}: ${reply.status} at position ${reply.position}`);
-
-// An ordered consumer starts from the stream's beginning, so subscribing after the fact misses nothing.
-const consumer = await jetstream(nats).consumers.get("MEMIND_PROJECTIONS", {
-  filter_subjects: `memind.proj.runs.${runId}`,
 });
-const update = (await consumer.next({ expires: 10_000 })).json();
-console.log(`streamed ${update.key}: ${update.state.status} at revision ${update.revision}`);
+console.log(`started ${runId}: ${run.status} at position ${run.position}`);
 
-await nats.close();
+for await (const { key, state, revision } of updates) {
+  console.log(`streamed ${key}: ${state.status} at revision ${revision}`);
+  break;
+}
+await client.close();

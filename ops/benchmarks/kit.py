@@ -1,11 +1,14 @@
 """What `observe()` costs Portal's caller while the orchestrator is down."""
 
 import asyncio
+import json
 import logging
 import os
 import statistics
 import time
 import uuid
+from asyncio.subprocess import PIPE
+from pathlib import Path
 from unittest import mock
 
 from memind_orchestrator.portal import PortalKit, Task
@@ -42,25 +45,37 @@ async def suite(bench: Bench) -> None:
     async with stack.client("admin") as admin:
         await admin.set_routing(SetRouting(0, "shadow", rollout_percent=10))
 
-    def kit_with(**settings: object) -> PortalKit:
+    def environment(**settings: object) -> dict[str, str]:
         wiring = {
             "shadow_observation_enabled": 1,
             "session_secret": uuid.uuid4(),
             "shadow_timeout_ms": 500,
             "portal_state_dir": stack.data_dir.with_name("portal"),
         }
-        with mock.patch.dict(os.environ, clean_environment(**wiring, **settings) | stack.env):
+        return clean_environment(**wiring, **settings) | stack.env
+
+    def kit_with(**settings: object) -> PortalKit:
+        with mock.patch.dict(os.environ, environment(**settings)):
             return PortalKit()
 
+    argv = "node", Path(__file__).with_suffix(".mjs"), str(CALLS)
+    node = await asyncio.create_subprocess_exec(*argv, env=environment(), stdin=PIPE, stdout=PIPE)
+    await node.stdout.readline()  # its kits have read routing
     async with kit_with(shadow_queue=CALLS) as with_room, kit_with(event_buffer=CALLS) as full:
         await asyncio.to_thread(stack.stop)
-        rows = [row("Queued", await paced(with_room))]
+        rows = [row("Python, queued", await paced(with_room))]
         await paced(full)
         rows += [
-            row("Skipped, with the queue and the buffer full", await paced(full)),
+            row("Python, skipped, with the queue and the buffer full", await paced(full)),
             row(
                 "The same, from another thread",
                 await asyncio.to_thread(lambda: [timed(full) for _ in range(CALLS)]),
             ),
         ]
+    node.stdin.close()
+    in_node = json.loads((await node.communicate())[0])
+    rows += [
+        row("Node, queued, from the first call", in_node["queued"]),
+        row("Node, skipped, with the queue and the buffer full", in_node["skipped"]),
+    ]
     report("`observe()` with the orchestrator down", ["", "mean µs", "p50 µs", "p99 µs"], rows)

@@ -20,14 +20,14 @@ def output(*argv, **options):
     return done.stdout
 
 
-def test_a_node_program_starts_a_run_and_sees_it_on_the_stream(stack):
+def test_a_node_program_starts_a_run_and_sees_it_on_the_stream(stack, node_package):
     printed = output("node", "examples/node/start-run.js", env=stack.environment)
     assert re.fullmatch(
         r"started (\S+): succeeded at position \d+\nstreamed \1: succeeded at revision 3\n", printed
     )
 
 
-def test_a_node_program_publishes_an_event_and_sees_it_take_effect(new_stack):
+def test_a_node_program_publishes_an_event_and_sees_it_take_effect(new_stack, node_package):
     printed = output("node", "examples/node/publish-event.js", env=new_stack().environment)
     assert re.fullmatch(
         r"published (\S+)-1\nstreamed readiness at revision \d+, which lists example-\1\n", printed

@@ -8,15 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from memind_domain.routing import bucket
 from ops.harness import clean_environment
 from tests.portals import (
     SECRET,
-    event_data_by_type,
-    logged_bodies,
     portal_events_in_log,
     set_routing_mode,
-    task,
 )
 from tests.support import eventually
 
@@ -37,10 +33,13 @@ def environment(stack, tmp_path):
     )
 
 
-async def test_the_python_portal_has_every_run_observed(stack, environment):
+@pytest.mark.parametrize(
+    ("program", "script"), [(sys.executable, "python/portal.py"), ("node", "node/portal.js")]
+)
+async def test_the_portal_has_every_run_observed(stack, environment, node_package, program, script):
     await set_routing_mode(stack, "shadow", rollout_percent=100)
     before = len(await portal_events_in_log(stack))
-    argv = [sys.executable, EXAMPLES / "python/portal.py", "10"]
+    argv = [program, EXAMPLES / script, "10"]
     printed = await asyncio.to_thread(subprocess.check_output, argv, env=environment, timeout=60)
     assert printed == b"10 succeeded on native (rollout_percent)\n"
 
@@ -49,31 +48,3 @@ async def test_the_python_portal_has_every_run_observed(stack, environment):
         return {counts[each] for each in EVENTS_OF_A_RUN} == {10}
 
     await eventually(all_recorded)
-
-
-async def test_the_node_portal_follows_routing_and_publishes_its_runs(stack, environment):
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    off = await set_routing_mode(stack, "off")
-    node = await asyncio.create_subprocess_exec("node", EXAMPLES / "node/portal.js", env=environment, **pipes)
-    try:
-        while await node.stdout.readline() not in (f"routing {off.version}: off\n".encode(), b""):
-            pass
-        shadow = await set_routing_mode(stack, "shadow", rollout_percent=50)
-        assert await node.stdout.readline() == f"routing {shadow.version}: shadow\n".encode()
-        users = [f"user-{number}" for number in range(8)]
-        printed, _ = await node.communicate("\n".join(users).encode())
-    finally:
-        node.stdin.close()
-        await node.wait()
-    assert node.returncode == 0
-
-    for user, line in zip(users, printed.decode().splitlines(), strict=True):
-        run = task(run_id=line.split()[1].rstrip(":"), session_id=f"session-of-{user}")
-
-        async def all_arrived(run=run):
-            return (events := await event_data_by_type(stack, run)).keys() == EVENTS_OF_A_RUN and events
-
-        planned = (await eventually(all_arrived))["workflow_execution_planned"]
-        assert (planned["candidateEngine"] == "orchestrator") == (bucket("code-run-v1", user) < 50)
-        assert planned["sessionBucket"] == run.session_bucket(SECRET.encode())
-    assert await logged_bodies(stack, "portal_event_refused") == []

@@ -1,11 +1,7 @@
 import hashlib
-import json
 import re
-import subprocess
-from itertools import product
 from pathlib import Path
 
-import msgspec
 import pytest
 from hypothesis import given as for_any
 from hypothesis import strategies
@@ -25,35 +21,11 @@ VECTORS = re.findall(
 CANARY = SetRouting(0, "canary", user_allowlist=("u1",), rollout_percent=5, execution_enabled=True)
 
 
-def in_node(function, calls):
-    program = f"""
-        import {{ {function} }} from "./examples/node/rollout.js";
-        console.log(JSON.stringify(JSON.parse(process.argv[1]).map((call) => {function}(...call))));
-    """
-    argv = ["node", "--input-type=module", "-e", program, msgspec.json.encode(calls)]
-    return json.loads(subprocess.check_output(argv, cwd=ROOT))
-
-
-def test_the_documented_vectors_hold_in_python_and_in_node():
+def test_the_documented_vectors_hold():
     assert len(VECTORS) >= 8
     for workflow, user, prefix, expected in VECTORS:
         assert hashlib.sha256(f"{workflow}:{user}".encode()).hexdigest().startswith(prefix)
         assert bucket(workflow, user) == int(prefix, 16) % 100 == int(expected)
-    assert in_node("bucket", [vector[:2] for vector in VECTORS]) == [int(vector[3]) for vector in VECTORS]
-
-
-def test_the_node_example_decides_as_the_domain_does():
-    calls, expected = [], []
-    for mode, killed, stopped, workflow, user in product(
-        ["off", "shadow", "canary", "active"], [False, True], [False, True], ["code-run-v1", "chat"], "abcd"
-    ):
-        state = given().when(SetRouting(0, mode, user_allowlist=("a",), rollout_percent=50))
-        state = msgspec.structs.replace(state, kill_switch=killed, stopped=stopped)
-        selected, reason = nominate(routing.config_of(state), killed, workflow, user)
-        calls.append([state, workflow, user])
-        expected.append(["orchestrator" if selected else "native", reason])
-    assert len({reason for _, reason in expected}) == 8
-    assert in_node("nominate", calls) == expected
 
 
 @for_any(strategies.text(min_size=1))

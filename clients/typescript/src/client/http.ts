@@ -74,7 +74,7 @@ export class HttpTransport {
   }
 
   readonly #unavailable = (error: unknown): never => {
-    const cause = (error instanceof Error && error.cause) || error; // fetch's own message names no cause
+    const cause = error instanceof Error ? (error.cause ?? error) : error; // fetch's own message names no cause
     throw new Refusal("unavailable", `${this.#base}: ${messageOf(cause) || "no connection"}`, { cause });
   };
 }
