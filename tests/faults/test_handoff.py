@@ -107,18 +107,13 @@ def test_a_cost_cap_that_would_be_sent_as_no_cap_is_refused():
         work(max_cost_usd=float("nan"))
 
 
-PYTHON_PORTAL = sys.executable, EXAMPLES / "python/portal.py", "1"
-NODE_PORTAL = "node", EXAMPLES / "node/hand-off.js", "aider", "site-a", "Fix the title"
-
-
+@pytest.mark.usefixtures("node_package")
 @pytest.mark.parametrize(
-    ("argv", "applied", "printed"),
-    [
-        (PYTHON_PORTAL, False, "1 succeeded on native (verify_failed)"),
-        (PYTHON_PORTAL, True, "1 succeeded on orchestrator (active)"),
-        (NODE_PORTAL, False, "failed (verify_failed): Native runs the task"),
-        (NODE_PORTAL, True, "succeeded on the orchestrator; files changed: 1"),
-    ],
+    "argv", [(sys.executable, EXAMPLES / "python/portal.py", "1"), ("node", EXAMPLES / "node/portal.js", "1")]
+)
+@pytest.mark.parametrize(
+    ("applied", "printed"),
+    [(False, "1 succeeded on native (verify_failed)"), (True, "1 succeeded on orchestrator (active)")],
 )
 async def test_the_examples_fall_back_only_after_a_discard(stack, worker, tmp_path, argv, applied, printed):
     settings = {"shadow_observation_enabled": 1, "handoff_enabled": 1, "session_secret": SECRET}

@@ -75,9 +75,10 @@ export async function settle(
   task: CheckedTask,
   { withdraw, signal }: { withdraw: boolean; signal: AbortSignal | undefined },
 ): Promise<Handoff> {
-  for (;;) {
+  // A withdrawal first asks without a long poll, so that an outage shows as soon as its retries end.
+  for (let waitMs = withdraw ? 0 : undefined; ; waitMs = undefined) {
     const { decision, run, cause, observeAs } = await runtime
-      .request("run.settle", { runId: task.runId, withdraw }, signal)
+      .request("run.settle", { runId: task.runId, withdraw, waitMs }, signal)
       .catch((error: unknown) => Promise.reject(new HandoffInDoubt(error)));
     if (!decision) continue;
     if (observeAs) runtime.observer.observe(task, runtime.routing, decision, observeAs);
