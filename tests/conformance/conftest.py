@@ -30,7 +30,9 @@ def stack(tmp_path_factory, make_stack):
 
 
 @pytest.fixture
-async def portal(command, stack, tmp_path):
+async def portal(request, command, stack, tmp_path):
+    if command == KITS["typescript"]:
+        request.getfixturevalue("node_package")
     async with proxy(stack, "url") as api, proxy(stack, "nats_url") as broker:
         yield (portal := Portal(command, stack, api, broker, tmp_path / "state"))
         await portal.kill_all()
