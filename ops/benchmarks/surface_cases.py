@@ -71,6 +71,11 @@ def _edits(f: SurfaceFixture, draft: Any) -> plan.EditPlan:
     return plan.EditPlan(draft.plan_id, edits)
 
 
+async def _approval(f: SurfaceFixture) -> plan.ApprovePlan:
+    read = await f.admin.get_plan((await f.frozen()).plan_id)
+    return plan.ApprovePlan(read.content.plan_id, read.digest, read.authority_set, "", read.unknown_effects)
+
+
 def _upload(f: SurfaceFixture, job: Any) -> Callable[[], Awaitable[object]]:
     return partial(f.worker.upload_artifact, workers.Lease(*lease(job)), "log", "text/plain", f.artifact())
 
@@ -214,9 +219,11 @@ COMMANDS = {
     "plan.ops": _of_the_plan(plan.ListPlanOps),
     "plan.results": _of_the_plan(plan.ListPlanResults),
     "plan.history": _of_the_plan(plan.GetPlanHistory),
-    "review.approve": Case(
-        PLAN, lambda f, it: plan.ApprovePlan(it.plan_id, it.digest, ()), SurfaceFixture.frozen
+    "review.approve": Case(PLAN, lambda f, request: request, _approval),
+    "review.withdraw": Case(
+        PLAN, lambda f, it: plan.WithdrawApproval(it.plan_id, it.digest, "no"), SurfaceFixture.approved
     ),
+    "plan.reviews": _of_the_plan(plan.ListPlanReviews),
     "review.reject": Case(
         PLAN, lambda f, it: plan.RejectPlan(it.plan_id, it.digest, "no"), SurfaceFixture.frozen
     ),
@@ -263,6 +270,8 @@ READS = {
     reads.LIST_PEOPLE: Case("1,000 people", lambda f: people.ListPeople()),
     reads.LIST_WEBHOOKS: Case(STORE, lambda f: webhooks.ListWebhooks()),
     reads.LIST_PLANS: _page(pages.ListPlans),
+    reads.FIND_PLANS: _page(reads.FIND_PLANS.query),
+    reads.FIND_PLAN_BRIEFS: _page(reads.FIND_PLAN_BRIEFS.query),
     reads.PLAN_SUMMARY: _of_the_plan(pages.GetPlanSummary),
     reads.PLAN_EVENTS: _of_the_plan(partial(pages.ListPlanEvents, limit=1000)),
     reads.GET_EXECUTION: Case(PLAN, lambda f: pages.GetExecution(f.plan_run.run_id)),
@@ -328,6 +337,7 @@ VERBS = {
     "plans create": Case(f"{PLAN}, in YAML", lambda f: [f.file(f.plan(), "yaml")]),
     "plans clone": Case(PLAN, lambda f: [f.plan_id, new_id()]),
     "plans list": _LISTED,
+    "plans find": _LISTED,
     "plans show": Case(PLAN, lambda f: [f.plan_id]),
     "plans status": Case(PLAN, lambda f: [f.plan_id]),
     "plans diff": Case(PLAN, lambda f: [f.plan_id, 0]),
@@ -335,6 +345,8 @@ VERBS = {
     "plans unfreeze": Case(PLAN, lambda f, it: [it.plan_id], SurfaceFixture.frozen),
     "plans approve": Case(PLAN, lambda f, it: [it.plan_id, "--digest", it.digest], SurfaceFixture.frozen),
     "plans reject": Case(PLAN, lambda f, it: [it.plan_id, "--reason", "no"], SurfaceFixture.frozen),
+    "plans withdraw": Case(PLAN, lambda f, it: [it.plan_id, "--reason", "no"], SurfaceFixture.approved),
+    "plans reviews": Case(PLAN, lambda f: [f.plan_id]),
     "plans delete": Case(PLAN, lambda f, it: [it.plan_id], SurfaceFixture.approved),
     "plans run": Case(PLAN, lambda f, it: [it.plan_id, "--user", "u1", "--no-wait"], SurfaceFixture.approved),
     "plans resume": Case(PLAN, lambda f, run: [run.run_id, "--no-wait"], SurfaceFixture.resolved),

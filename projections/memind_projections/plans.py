@@ -8,11 +8,21 @@ from memind_schemas.plan.replies import PlanSummary
 
 class PlansProjection(SnapshotProjection):
     name = "plans"
-    version = 1
+    version = 2
     kinds = ("plan",)
     tables = ("plans",)
-    filters = ("stage",)
+    filters = ("stage", "run_id")
 
     def snapshot(self, stream: Stream[Plan]) -> PlanSummary:
         plan = stream.state
-        return PlanSummary(plan.id, plan.state, plan.digest, stream.sequence, stream.position)
+        return PlanSummary(
+            plan.id,
+            plan.state,
+            plan.digest,
+            stream.sequence,
+            stream.position,
+            plan.last_review,
+            plan.run_id,
+            stream.created_at,
+            stream.updated_at,
+        )

@@ -282,6 +282,20 @@ APPROVE_PLAN = Command(
 REJECT_PLAN = Command(
     "review.reject", requests.RejectPlan, replies.PlanSnapshot, "reviewer", "POST /v1/plans/{planId}/reject"
 )
+WITHDRAW_APPROVAL = Command(
+    "review.withdraw",
+    requests.WithdrawApproval,
+    replies.PlanSnapshot,
+    "reviewer",
+    "POST /v1/plans/{planId}/withdraw",
+)
+PLAN_REVIEWS = Command(
+    "plan.reviews",
+    requests.ListPlanReviews,
+    replies.ReviewPage,
+    "plan_reader",
+    "POST /v1/plans/{planId}/reviews",
+)
 DELETE_PLAN = Command(
     "review.delete", requests.DeletePlan, erasure.DeleteReply, "admin", "DELETE /v1/plans/{planId}"
 )
@@ -357,6 +371,8 @@ _ALL: tuple[Command[Any, Any], ...] = (
     PLAN_HISTORY,
     APPROVE_PLAN,
     REJECT_PLAN,
+    WITHDRAW_APPROVAL,
+    PLAN_REVIEWS,
     DELETE_PLAN,
     RESOLVE_CALL,
     GET_CATALOGUE,

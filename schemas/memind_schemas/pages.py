@@ -113,6 +113,7 @@ class ListPlans(PageQuery):
     """List plans, newest first."""
 
     stage: PlanState | None = field(default=None, name="state")
+    run_id: Id | None = None
 
 
 class PlanPage(Page):

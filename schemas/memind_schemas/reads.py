@@ -8,6 +8,7 @@ from memind_schemas.commands import ReplyT
 from memind_schemas.jobs import JobSnapshot
 from memind_schemas.plan.execution import ExecutionSnapshot
 from memind_schemas.plan.replies import PlanSummary
+from memind_schemas.plan.search import FindPlanBriefs, FindPlans, FoundPlans
 from memind_schemas.readiness import GetReadiness, Readiness
 from memind_schemas.roles import Role
 from memind_schemas.routing import RoutingSnapshot
@@ -74,6 +75,8 @@ FIND_JOBS = Read("/v1/search/executor-jobs", FindJobs, FoundJobs, "reader", "job
 LIST_PLANS = Read("/v1/plans", pages.ListPlans, pages.PlanPage, "plan_lister", "plans")
 PLAN_SUMMARY = Read("/v1/plans/{planId}", pages.GetPlanSummary, PlanSummary, "plan_lister", "plans")
 PLAN_EVENTS = Read("/v1/plans/{planId}/events", pages.ListPlanEvents, pages.EventPage, "plan_lister", "plans")
+FIND_PLANS = Read("/v1/search/plans", FindPlans, FoundPlans, "plan_lister", "plans")
+FIND_PLAN_BRIEFS = Read("/v1/search/plan-briefs", FindPlanBriefs, FoundPlans, "plan_reader", "plans")
 GET_EXECUTION = Read("/v1/runs/{runId}/execution", pages.GetExecution, ExecutionSnapshot, "reader", "runs")
 EXECUTION_EVENTS = Read(
     "/v1/runs/{runId}/execution/events", pages.ListExecutionEvents, pages.EventPage, "reader", "runs"
@@ -111,6 +114,8 @@ READS: tuple[Read[Any, Any], ...] = (
     LIST_PLANS,
     PLAN_SUMMARY,
     PLAN_EVENTS,
+    FIND_PLANS,
+    FIND_PLAN_BRIEFS,
     GET_EXECUTION,
     EXECUTION_EVENTS,
 )

@@ -11,7 +11,7 @@ from memind_domain.log.fold import fold_all
 from memind_domain.routing import bucket
 from memind_domain.routing.gate_status import enabled_without_worker, gate_statuses
 from memind_domain.routing.gates import RATE_WINDOW
-from memind_schemas.plan.requests import ApprovePlan, CreatePlan, FreezePlan
+from memind_schemas.plan.requests import CreatePlan, FreezePlan
 from memind_schemas.routing import StopExecution
 from memind_schemas.runs import CODE_RUN, PLAN_RUN, RunAdmitted, Workflow
 from memind_schemas.workers import Heartbeat
@@ -38,7 +38,8 @@ class Deployment(PlanEngine):
         name, target = new_id(), replace(given.TARGET, workspace=workspace)
         nodes, edges = (given.ENTRY, given.call("a")), tuple(given.edges("start>a"))
         self.when_optimistic(CreatePlan(name, target, None, nodes, edges))
-        return self.when(ApprovePlan(name, self.when_optimistic(FreezePlan(name)).digest, ()))
+        self.when_optimistic(FreezePlan(name))
+        return self.when(given.approval(self.stream(f"plan/{name}").state))
 
     def status(self):
         """From the log and the heartbeats, as the api computes it."""

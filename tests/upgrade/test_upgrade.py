@@ -8,8 +8,9 @@ import msgspec
 import pytest
 
 from memind_orchestrator.client import Client
+from memind_schemas import commands
 from memind_schemas.execution import Authorization, PlanExecution
-from memind_schemas.plan.requests import ResolveCall
+from memind_schemas.plan.requests import ApprovePlan, ResolveCall
 from memind_schemas.plan.steps import StepSucceeded
 from memind_schemas.runs import StartRun
 from memind_schemas.workers import ClaimJobs, CompleteJob, Heartbeat, StartJob
@@ -170,6 +171,20 @@ async def test_a_halted_plan_run_can_be_resumed(admin, worker):
     await admin.resolve_call(ResolveCall("plan-halted", 1, 1, "skip"))
     await admin.resume_run("plan-halted")
     assert (await admin.wait_for_run("plan-halted", timeout=30)).status == "succeeded"
+
+
+async def test_a_released_approval_keeps_its_reason_and_never_expires(admin):
+    (past,) = [each async for each in admin.plan_reviews("plan-approved")]
+    assert (past.reason, past.review.expires_at, past.changes) == ("read it", None, ())
+    read = await admin.get_plan("plan-approved")
+    assert (read.digest, read.unknown_effects) == (past.review.digest, ("publish",))
+
+
+async def test_a_plan_that_the_release_froze_can_be_approved_as_the_release_did(admin):
+    digest = (await admin.get_plan("plan-approved")).digest
+    assert (await admin.withdraw_approval("plan-approved", digest, "read it again")).state == "reviewable"
+    again = await admin.send(commands.APPROVE_PLAN, ApprovePlan("plan-approved", digest, ()))
+    assert (again.state, again.digest) == ("executable", digest)
 
 
 async def test_an_approved_plan_can_be_run_by_its_digest(admin, worker):

@@ -6,11 +6,11 @@ These handlers are slow, so they run off the writer's loop under optimistic conc
 from collections.abc import Callable
 from typing import Any
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from memind_domain.handlers.optimistic import OptimisticUnitOfWork
 from memind_domain.log.stream import Stream
-from memind_domain.plan import catalogue, origins, state
+from memind_domain.plan import catalogue, origins, review, state
 from memind_domain.plan import decide as plan_rules
 from memind_domain.plan.execution import state as execution
 from memind_domain.plan.execution.state import Execution
@@ -80,9 +80,28 @@ def get(request: requests.GetPlan, uow: OptimisticUnitOfWork) -> replies.PlanDoc
 
 def status(request: requests.GetPlanStatus, uow: OptimisticUnitOfWork) -> replies.PlanStatus:
     stream = uow.plan(request.plan_id)
-    plan_run = _find_execution(stream.state, uow)
-    snapshot = execution.snapshot(plan_run, uow.position) if plan_run else None
-    return replies.PlanStatus(**asdict(state.snapshot(stream)), execution=snapshot)
+    plan, plan_run = stream.state, _find_execution(stream.state, uow)
+    return replies.PlanStatus(
+        **asdict(state.snapshot(stream)),
+        execution=execution.snapshot(plan_run, uow.position) if plan_run else None,
+        run_deleted=plan.run_id is not None and plan_run is None,
+        changed_tools=tuple(
+            catalogue.changed_tools(plan.frozen.content, uow.catalogue) if plan.frozen else ()
+        ),
+        cannot_approve=_cannot_approve(plan, uow),
+    )
+
+
+def _cannot_approve(plan: Plan, uow: OptimisticUnitOfWork) -> str | None:
+    try:
+        review.check_approvable(plan, uow.actor, uow.catalogue, uow.review_policy, uow.now)
+    except Refusal as refusal:
+        return refusal.message
+    return None
+
+
+def reviews(request: requests.ListPlanReviews, uow: OptimisticUnitOfWork) -> replies.ReviewPage:
+    return paging.reviews(uow.plan(request.plan_id).state, uow.catalogue, request.after)
 
 
 def results(request: requests.ListPlanResults, uow: OptimisticUnitOfWork) -> replies.ResultPage:
@@ -108,7 +127,7 @@ def _check_fits(reply: Record, what: str, remedy: str, limit: int = _MAX_DOCUMEN
 
 def _create(plan_id: str, origin: Origin, uow: OptimisticUnitOfWork) -> replies.CreatedPlan:
     found = state.unless_deleted(uow.find(state.stream_of(plan_id)))
-    events = plan_rules.create(found.state if found else None, plan_id, origin)
+    events = plan_rules.create(found.state if found else None, plan_id, replace(origin, created_by=uow.actor))
     return replies.CreatedPlan(**asdict(state.snapshot(_record(plan_id, events, uow))), created=bool(events))
 
 
@@ -146,6 +165,7 @@ OPTIMISTIC_HANDLERS: dict[type, Callable[[Any, OptimisticUnitOfWork], Record]] =
     requests.ValidatePlan: validate,
     requests.GetPlan: get,
     requests.GetPlanStatus: status,
+    requests.ListPlanReviews: reviews,
     requests.ListPlanResults: results,
     requests.GetPlanHistory: history,
     requests.OutlinePlan: lambda request, uow: documents.outline(_validate(request.plan_id, uow)),

@@ -10,6 +10,7 @@ from memind_domain.evidence.wiring import PortalProcesses
 from memind_domain.job import Job
 from memind_domain.log.stream import Stream
 from memind_domain.plan import catalogue
+from memind_domain.plan.review import ReviewPolicy
 from memind_domain.routing import gates
 from memind_domain.routing.fleet import WorkerRegistry
 from memind_domain.routing.gate_settings import RegisteredEngine
@@ -34,6 +35,7 @@ class EngineState:
         self.new_token = new_token
         self.user_tag_key = b""
         """The secret behind users' tags in the canary's evidence. The leader sets it before it takes commands."""
+        self.review_policy = ReviewPolicy()
         self.open: dict[str, Stream[Any]] = {}
         self.loaded: dict[str, Stream[Any] | None] = {}
         """The streams loaded for this batch. None means that the stream is known not to exist."""

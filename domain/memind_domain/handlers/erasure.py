@@ -86,9 +86,10 @@ def delete_plan(request: DeletePlan, uow: UnitOfWork) -> DeleteReply:
     uow.require(*map(run.stream_of, plan.run_ids))
     for run_id in plan.run_ids:
         delete(DeleteRun(run_id), uow)
+    approvals = (each.review for each in plan.reviews if each.review.disposition == "approved")
     facts = {
         f"approval {number}": f"{review.digest} by {review.decided_by}"
-        for number, review in enumerate(plan.approvals, 1)
+        for number, review in enumerate(approvals, 1)
     }
     uow.erase(name, Erased("deleted", facts))
     return DeleteReply(True, uow.position)

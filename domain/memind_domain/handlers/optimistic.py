@@ -9,6 +9,7 @@ from memind_domain.log.fold import fold
 from memind_domain.log.stream import EventT, StateT, Stream, StreamName
 from memind_domain.plan import catalogue, state
 from memind_domain.plan.freeze.draft import LibraryChecks
+from memind_domain.plan.review import ReviewPolicy
 from memind_domain.plan.state import Plan
 from memind_schemas.base import Event
 from memind_schemas.erasure import Erased
@@ -29,12 +30,14 @@ class OptimisticUnitOfWork:
         actor: str,
         now: datetime,
         checks: LibraryChecks,
+        review_policy: ReviewPolicy | None = None,
     ) -> None:
         self._streams = streams
         self.position = position
         self.actor = actor
         self.now = now
         self.checks = checks
+        self.review_policy = review_policy or ReviewPolicy()
         self.read_sequences: dict[str, int] = {}
         self.changed: str | None = None
         self.events: tuple[Event, ...] = ()

@@ -38,7 +38,7 @@ def start(run_id: str, request: PlanExecution, uow: UnitOfWork) -> Stream[Run]:
     """Queue the plan's first steps if every gate is open. Otherwise decline the run."""
     name, plan_name = run.stream_of(run_id), plans.stream_of(request.plan_id)
     plan = plans.existing(uow.find(plan_name)).state
-    reservation = plan_rules.reserve_run(plan, run_id, request, uow.catalogue)
+    reservation = plan_rules.reserve_run(plan, run_id, request, uow.catalogue, uow.now)
     assert plan.frozen is not None
     program = Program(plan.frozen.content)
     target = program.content.graph.target

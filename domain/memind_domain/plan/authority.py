@@ -8,6 +8,7 @@ from memind_domain.plan.paths import lookup
 from memind_domain.plan.quoting import quote
 from memind_schemas.plan.authority import Claim
 from memind_schemas.plan.catalogue import Tool
+from memind_schemas.plan.content import Content
 from memind_schemas.plan.steps import NodeFailure
 from memind_schemas.plan.values import JsonObject
 
@@ -53,6 +54,11 @@ def check_authority(tool: Tool, args: JsonObject, approved: Iterable[Claim]) -> 
             raise NodeFailure("outside_authority", message)
         if not any(covers(claim, bound) for claim in approved):
             raise NodeFailure("outside_authority", f"{describe(bound)} was not approved for this call")
+
+
+def unknown_effects(content: Content) -> tuple[str, ...]:
+    """The tools that a plan calls which declare no authority. No claim bounds what they do."""
+    return tuple(tool.name for tool in content.tools if not tool.authority)
 
 
 def describe(claim: Claim) -> str:

@@ -1,4 +1,4 @@
-"""Decides a plan's events: create, edit, freeze, review, and reserve its one run.
+"""Decides a plan's events: create, edit, freeze, and reserve its one run. `review` has the rest.
 
 A plan goes from editable to reviewable to executable. A repeated command records nothing.
 """
@@ -24,19 +24,16 @@ from memind_schemas.plan.events import (
     Frozen,
     Ops,
     Origin,
-    PlanApproved,
     PlanCreated,
     PlanEdited,
     PlanEvent,
     PlanFrozen,
-    PlanRejected,
     PlanRunClaimed,
     PlanUnfrozen,
-    Remark,
 )
 from memind_schemas.plan.issues import PlanRefusal
 from memind_schemas.plan.ops import Op
-from memind_schemas.plan.requests import ApprovePlan, EditPlan, FreezePlan, RejectPlan, UnfreezePlan
+from memind_schemas.plan.requests import EditPlan, FreezePlan, UnfreezePlan
 from memind_schemas.plan.values import check_json
 
 MAX_OPS = 10_000
@@ -119,7 +116,8 @@ def freeze(plan: Plan, request: FreezePlan, validation: Validation) -> list[Plan
         raise Refusal(
             "too_large", f"a plan can be frozen {MAX_FREEZES} times; clone it, and freeze the clone"
         )
-    return [PlanFrozen(validation.digest, Frozen(validation.content, validation.authority_set))]
+    frozen = Frozen(validation.content, validation.authority_set, names_unknown_effects=True)
+    return [PlanFrozen(validation.digest, frozen)]
 
 
 def unfreeze(plan: Plan, request: UnfreezePlan) -> list[PlanEvent]:
@@ -127,43 +125,26 @@ def unfreeze(plan: Plan, request: UnfreezePlan) -> list[PlanEvent]:
         return []
     if plan.run_id is not None:
         raise PlanRefusal("illegal_transition", "the plan has already run; clone it to change it")
-    _require_digest(plan, request.digest)
+    require_digest(plan, request.digest)
     return [PlanUnfrozen(request.digest)]
 
 
-def approve(plan: Plan, request: ApprovePlan, reviewer: str, catalogue: Catalogue) -> list[PlanEvent]:
-    check_json(request.reason, "reason")
-    frozen = _require_digest(plan, request.digest)
-    if set(request.authority_set) != set(frozen.authority_set):
-        raise PlanRefusal("digest_mismatch", "authoritySet is not the plan's; send exactly the one it shows")
-    if plan.state == "executable":
-        return []
-    _check_tools(frozen.content, catalogue)
-    return [PlanApproved(request.digest, reviewer, Remark(request.reason))]
-
-
-def reject(plan: Plan, request: RejectPlan, reviewer: str) -> list[PlanEvent]:
-    check_json(request.reason, "reason")
-    if plan.review and (plan.review.disposition, plan.review.digest) == ("rejected", request.digest):
-        return []
-    _require_digest(plan, request.digest)
-    if plan.run_id is not None:
-        raise PlanRefusal("illegal_transition", "the plan's run has started; cancel that instead")
-    return [PlanRejected(request.digest, reviewer, Remark(request.reason))]
-
-
-def reserve_run(plan: Plan, run_id: str, invocation: PlanInvocation, catalogue: Catalogue) -> list[PlanEvent]:
+def reserve_run(
+    plan: Plan, run_id: str, invocation: PlanInvocation, catalogue: Catalogue, now: datetime
+) -> list[PlanEvent]:
     """Use up the plan's one run. The caller records the event only if the run's gates are open."""
     if plan.state != "executable":
         raise PlanRefusal("not_executable", f"the plan is {plan.state}; it must be approved first")
-    content = _require_digest(plan, invocation.digest).content
+    content = require_digest(plan, invocation.digest).content
     if plan.run_id == run_id:
         return []
     if plan.run_id is not None:
         raise PlanRefusal(
             "run_already_claimed", f"its one run is {quote_name(plan.run_id)}; clone it to run again"
         )
-    _check_tools(content, catalogue)
+    if not is_approved(plan, now):
+        raise PlanRefusal("approval_expired", "the plan's approval has expired; it must be approved again")
+    check_tools(content, catalogue)
     check_json(invocation.input, "input")
     entry = next(node for node in content.graph.nodes if node.kind == "entry")
     if problems := strict_violations(invocation.input, msgspec.convert(entry.definition, Entry).input):
@@ -171,7 +152,15 @@ def reserve_run(plan: Plan, run_id: str, invocation: PlanInvocation, catalogue: 
     return [PlanRunClaimed(run_id)]
 
 
-def _require_digest(plan: Plan, digest: str) -> Frozen:
+def is_approved(plan: Plan, now: datetime) -> bool:
+    """Whether the plan has an approval that has neither expired nor been withdrawn."""
+    review = plan.review
+    if review is None or review.disposition != "approved":
+        return False
+    return review.expires_at is None or now < review.expires_at
+
+
+def require_digest(plan: Plan, digest: str) -> Frozen:
     """Return the plan's frozen content, or refuse if it is not frozen with this digest."""
     if plan.frozen is None:
         raise PlanRefusal("digest_mismatch", "the plan is editable, so it has no digest; freeze it first")
@@ -180,7 +169,7 @@ def _require_digest(plan: Plan, digest: str) -> Frozen:
     return plan.frozen
 
 
-def _check_tools(content: Content, catalogue: Catalogue) -> None:
+def check_tools(content: Content, catalogue: Catalogue) -> None:
     if changed := changed_tools(content, catalogue):
         message = f"{choices(changed)} changed in the catalogue; unfreeze the plan and have it reviewed again"
         raise PlanRefusal("catalogue_changed", message)

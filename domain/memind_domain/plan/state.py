@@ -17,6 +17,7 @@ from memind_schemas.plan.content import FORMAT, Content, Lineage
 from memind_schemas.plan.events import (
     Frozen,
     Origin,
+    PlanApprovalWithdrawn,
     PlanApproved,
     PlanCreated,
     PlanEdited,
@@ -26,10 +27,18 @@ from memind_schemas.plan.events import (
     PlanRunClaimed,
     PlanRunReleased,
     PlanUnfrozen,
+    ReviewNote,
 )
 from memind_schemas.plan.issues import Issue, PlanRefusal
 from memind_schemas.plan.ops import Op
 from memind_schemas.plan.replies import PlanSnapshot, PlanState, Review
+
+
+class RecordedReview(Record):
+    review: Review
+    revision: int
+    note: ReviewNote | None
+    """None if only public parts were folded."""
 
 
 class Plan(Record):
@@ -44,8 +53,8 @@ class Plan(Record):
     run_id: str | None = None
     run_ids: tuple[str, ...] = ()
     """Every run that it has had, including withdrawn ones."""
-    approvals: tuple[Review, ...] = ()
-    """Every approval that it has had. Its tombstone keeps them when it is deleted."""
+    reviews: tuple[RecordedReview, ...] = ()
+    """Every decision on it, oldest first."""
     freezes: int = 0
 
     # The fields below come from the private parts of events, and are empty if only public parts were folded.
@@ -55,7 +64,15 @@ class Plan(Record):
     ops_bytes: int = 0
     ops_values: int = 0
     frozen: Frozen | None = None
-    review_reason: str | None = None
+
+    @property
+    def last_review(self) -> Review | None:
+        return self.reviews[-1].review if self.reviews else None
+
+    @property
+    def review_reason(self) -> str | None:
+        note = self.reviews[-1].note if self.review else None
+        return note.reason if note else None
 
 
 def evolve(plan: Plan | None, event: PlanEvent, time: datetime) -> Plan:
@@ -68,17 +85,20 @@ def evolve(plan: Plan | None, event: PlanEvent, time: datetime) -> Plan:
             plan = replace(plan, revision=event.revision)
             return _with_ops(plan, event.private.ops) if event.private else plan
         case PlanFrozen():
-            plan = replace(plan, review=None, review_reason=None, freezes=plan.freezes + 1)
+            plan = replace(plan, review=None, freezes=plan.freezes + 1)
             return replace(plan, state="reviewable", digest=event.digest, frozen=event.private or None)
         case PlanUnfrozen():
-            return replace(_unfrozen(plan), review=None, review_reason=None)
+            return replace(_unfrozen(plan), review=None)
         case PlanApproved():
-            review = Review("approved", event.digest, event.decided_by, time)
-            plan = replace(plan, approvals=(*plan.approvals, review))
-            return replace(plan, state="executable", review=review, review_reason=_reason(event))
+            review = Review("approved", event.digest, event.decided_by, time, event.expires_at)
+            return _reviewed(replace(plan, state="executable"), review, event.private or None)
+        case PlanApprovalWithdrawn():
+            review = Review("withdrawn", event.digest, event.decided_by, time)
+            plan = plan if plan.run_id else replace(plan, state="reviewable")
+            return _reviewed(plan, review, event.private or None)
         case PlanRejected():
             review = Review("rejected", event.digest, event.decided_by, time)
-            return replace(_unfrozen(plan), review=review, review_reason=_reason(event))
+            return _unfrozen(_reviewed(plan, review, event.private or None))
         case PlanRunClaimed():
             return replace(plan, run_id=event.run_id, run_ids=(*plan.run_ids, event.run_id))
         case PlanRunReleased():
@@ -99,8 +119,10 @@ def _unfrozen(plan: Plan) -> Plan:
     return replace(plan, state="editable", digest=None, frozen=None)
 
 
-def _reason(event: PlanApproved | PlanRejected) -> str | None:
-    return event.private.reason if event.private else None
+def _reviewed(plan: Plan, review: Review, note: ReviewNote | None) -> Plan:
+    # A second rejection finds the plan editable, and its author may have edited it since the first.
+    revision = plan.reviews[-1].revision if plan.state == "editable" else plan.revision
+    return replace(plan, review=review, reviews=(*plan.reviews, RecordedReview(review, revision, note)))
 
 
 def unless_deleted(stream: Stream[Any] | None) -> Stream[Plan] | None:
@@ -148,6 +170,7 @@ def snapshot(stream: Stream[Plan]) -> PlanSnapshot:
         revision=plan.revision,
         digest=plan.digest,
         review=plan.review,
+        last_review=plan.last_review,
         run_id=plan.run_id,
         lineage=plan.lineage,
         created_at=stream.created_at,

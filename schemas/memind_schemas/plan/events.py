@@ -1,5 +1,7 @@
 """The events of a plan, from its creation to its one run."""
 
+from datetime import datetime
+
 from msgspec import UNSET, UnsetType
 
 from memind_schemas.base import Event, Record
@@ -13,6 +15,7 @@ class Origin(Record):
     target: Target
     provenance: Provenance
     ops: tuple[Op, ...]
+    created_by: str | None = None
 
 
 class Ops(Record):
@@ -22,10 +25,18 @@ class Ops(Record):
 class Frozen(Record):
     content: Content
     authority_set: tuple[Claim, ...]
+    names_unknown_effects: bool = False
+    """Whether an approval must name the plan's unknown effects. False if release 0.1.0 froze the plan."""
 
 
 class Remark(Record):
     reason: str
+
+
+class ReviewNote(Record):
+    reason: str
+    tools: dict[str, str] | None = None
+    """A short digest of each tool's definition as it was reviewed, by name."""
 
 
 class PlanCreated(Event):
@@ -64,7 +75,18 @@ class PlanApproved(Event):
 
     digest: str
     decided_by: str
-    private: Remark | UnsetType = UNSET
+    private: ReviewNote | UnsetType = UNSET
+    expires_at: datetime | None = None
+
+
+class PlanApprovalWithdrawn(Event):
+    """The plan awaits review again or, if its run has started, the run is cancelled."""
+
+    TYPE = "plan_approval_withdrawn"
+
+    digest: str
+    decided_by: str
+    private: ReviewNote | UnsetType = UNSET
 
 
 class PlanRejected(Event):
@@ -74,7 +96,7 @@ class PlanRejected(Event):
 
     digest: str
     decided_by: str
-    private: Remark | UnsetType = UNSET
+    private: ReviewNote | UnsetType = UNSET
 
 
 class PlanRunClaimed(Event):
@@ -97,6 +119,7 @@ PlanEvent = (
     | PlanFrozen
     | PlanUnfrozen
     | PlanApproved
+    | PlanApprovalWithdrawn
     | PlanRejected
     | PlanRunClaimed
     | PlanRunReleased

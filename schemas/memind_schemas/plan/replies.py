@@ -20,10 +20,12 @@ PlanState = Literal["editable", "reviewable", "executable"]
 
 
 class Review(Record):
-    disposition: Literal["approved", "rejected"]
+    disposition: Literal["approved", "rejected", "withdrawn"]
     digest: str
     decided_by: str
     decided_at: datetime
+    expires_at: datetime | None = None
+    """An approval starts no run from this time on."""
 
 
 class PlanSnapshot(Record):
@@ -33,6 +35,9 @@ class PlanSnapshot(Record):
     digest: str | None
     """Set while the plan is frozen."""
     review: Review | None
+    """The decision that gave the plan its state. A freeze or an unfreeze clears it."""
+    last_review: Review | None
+    """The latest decision, whatever has happened since."""
     run_id: str | None
     lineage: Lineage | None
     created_at: datetime
@@ -49,6 +54,10 @@ class PlanSummary(Record):
     revision: int
     """The stream's revision, which counts events. It is not the plan's revision, which counts ops."""
     position: int
+    last_review: Review | None = None
+    run_id: str | None = None
+    created_at: datetime | None = None
+    updated_at: datetime | None = None
 
     @property
     def stage(self) -> PlanState:
@@ -62,6 +71,11 @@ class CreatedPlan(PlanSnapshot):
 
 class PlanStatus(PlanSnapshot):
     execution: ExecutionSnapshot | None
+    run_deleted: bool = False
+    changed_tools: tuple[str, ...] = ()
+    """The tools that were redefined or removed since the freeze. While there is one, no step can start."""
+    cannot_approve: str | None = None
+    """Why the caller's approval would be refused now, if it would."""
 
 
 class CheckedPlan(PlanSnapshot):
@@ -88,6 +102,14 @@ class PlanOptions(View):
     jexl_transforms: tuple[str, ...]
 
 
+class Limit(Record):
+    """Something that bounds what a plan's calls can do, or the lack of it, in words."""
+
+    text: str
+    node: str | None = None
+    warning: bool = False
+
+
 class PlanDocument(View):
     """What a reviewer reads, with the digest and authority set that approving it must name."""
 
@@ -98,6 +120,24 @@ class PlanDocument(View):
     prose: str
     mermaid: str
     review_reason: str | None
+    unknown_effects: tuple[str, ...] = ()
+    """The tools that it calls which declare no authority, and so may do anything."""
+    limits: tuple[Limit, ...] = ()
+    running_order: tuple[str, ...] = ()
+    """The nodes' ids, in the order in which the prose numbers them."""
+
+
+class PastReview(Record):
+    review: Review
+    revision: int
+    reason: str
+    changes: tuple[str, ...]
+    """What changed between this review and the next one, or else now: a line for each change."""
+
+
+class ReviewPage(View):
+    reviews: tuple[PastReview, ...]
+    next_cursor: int | None
 
 
 class Excerpt(View):

@@ -13,6 +13,7 @@ from memind_schemas.plan.values import JsonObject
 
 Audience = Literal["operator", "model"]
 Explanation = Annotated[str, Meta(max_length=4096)]
+MAX_APPROVAL_DAYS = 3650
 
 
 class CreatePlan(Request):
@@ -66,9 +67,30 @@ class ApprovePlan(Request):
     digest: Label
     authority_set: tuple[Claim, ...]
     reason: Explanation = ""
+    unknown_effects: tuple[Label, ...] = ()
+    """The document's `unknownEffects`."""
+    expires_in_ms: Annotated[int, Meta(ge=1, le=MAX_APPROVAL_DAYS * 86_400_000)] | None = None
+    """The run must start within this time. By default, the engine's `MAX_APPROVAL_HOURS`."""
+
+
+class WithdrawApproval(Request):
+    """Take back a plan's approval. If its run is under way, that is cancelled."""
+
+    plan_id: Label
+    digest: Label
+    reason: Explanation
+
+
+class ListPlanReviews(Request):
+    """A plan's reviews, newest first, each with its reason and what changed after it."""
+
+    plan_id: Label
+    after: Count = 0
 
 
 class RejectPlan(Request):
+    """Send a plan back to its author."""
+
     plan_id: Label
     digest: Label
     reason: Explanation

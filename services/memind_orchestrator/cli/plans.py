@@ -1,17 +1,17 @@
 """`plans`: write, review and run."""
 
-import signal
 from typing import BinaryIO, get_args
 
 import click
 
-from memind_domain.plan.quoting import quote, quote_name
-from memind_orchestrator.cli import files, output, plan_runs, prose
+from memind_domain.plan.views.diff import describe_difference
+from memind_orchestrator.cli import files, output, plan_reviews, plan_runs, prose
 from memind_orchestrator.cli.client import with_client
 from memind_orchestrator.cli.options import json_option, paging_options
 from memind_orchestrator.client import Client
 from memind_schemas.plan.replies import PlanState
 from memind_schemas.plan.requests import ClonePlan, CreatePlan
+from memind_schemas.plan.search import FindPlanBriefs, ProgressFilter
 
 _COLUMNS = {"PLAN": "plan_id", "STATE": "state", "DIGEST": "digest"}
 
@@ -57,6 +57,36 @@ async def list_plans(
 
 
 @plans.command()
+@click.argument("text", required=False)
+@click.option("--progress", type=click.Choice(get_args(ProgressFilter), case_sensitive=False))
+@paging_options
+@json_option
+@with_client("plan_reader")
+async def find(
+    client: Client,
+    text: str | None,
+    progress: ProgressFilter | None,
+    after: int | None,
+    limit: int,
+    as_json: bool,
+) -> None:
+    """Find plans by progress, and by text in their id, request, tenant or workspace. Newest first."""
+    page = await client.find_plans(FindPlanBriefs(progress, text or None, after=after, limit=limit))
+    if as_json:
+        return output.json(page)
+    rows = [
+        (each.plan.plan_id, each.progress, each.plan.updated_at, brief.target.workspace, brief.request)
+        for each in page.plans
+        if (brief := each.brief)
+    ]
+    if rows:
+        output.table(("PLAN", "PROGRESS", "CHANGED", "WORKSPACE", "REQUEST"), rows)
+    else:
+        click.echo("None among the plans searched so far." if page.next_cursor else "No plans.", err=True)
+    return output.more(page.next_cursor)
+
+
+@plans.command()
 @plan_argument
 @click.option("--revision", type=click.IntRange(0), help="By default, the latest.")
 @click.option("--executed", is_flag=True, help="Add what its run did.")
@@ -66,7 +96,7 @@ async def list_plans(
 async def show(
     client: Client, plan_id: str, revision: int | None, executed: bool, mermaid: bool, as_json: bool
 ) -> None:
-    """Show a plan in prose."""
+    """Show a plan in prose, and its reviews."""
     if executed:
         if revision is not None or mermaid or as_json:
             raise click.UsageError("--executed takes no other option")
@@ -77,8 +107,7 @@ async def show(
     if mermaid:
         return click.echo(document.mermaid)
     prose.show(document.prose)
-    if document.review_reason:
-        prose.show(f"\nIts reviewer said: {output.printable(document.review_reason)}")
+    await plan_reviews.show_reviews(client, plan_id)
     return None
 
 
@@ -105,10 +134,7 @@ async def diff(
     if as_json:
         return output.json(found)
     for each in found.differences:
-        values = {"added": [each.after], "removed": [each.before], "changed": [each.before, each.after]}
-        prose.show(
-            f"{each.change} {'.'.join(map(quote_name, each.path))}: {' → '.join(map(quote, values[each.change]))}"
-        )
+        prose.show(describe_difference(each))
     return None if found.differences else click.echo("No difference.", err=True)
 
 
@@ -143,41 +169,6 @@ async def unfreeze(client: Client, plan_id: str, as_json: bool) -> None:
 
 @plans.command()
 @plan_argument
-@plan_runs.digest_option("Approve without a prompt, if the plan has the digest that you read.")
-@click.option("--reason", default="", help="Kept with the approval.")
-@with_client("reviewer")
-async def approve(client: Client, plan_id: str, digest: str | None, reason: str) -> None:
-    """Show a plan, and approve exactly what was shown."""
-    if (await client.plan_status(plan_id)).state == "editable":
-        raise click.ClickException(f"{plan_id} is still editable; its author must freeze it first")
-    document = await client.get_plan(plan_id)
-    if digest not in (None, document.digest):
-        raise click.ClickException("the plan is not the one with this digest; read it again")
-    prose.show(document.prose)
-    if digest is None:
-        await client.close()  # reading may take longer than an idle connection stays open
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # asyncio's handler ignores the prompt
-        click.confirm(f"\nApprove digest {document.digest}?", abort=True)
-    approved = await client.approve_plan(document, reason)
-    assert approved.review is not None
-    click.echo(f"Approved by {approved.review.decided_by}.")
-
-
-@plans.command()
-@plan_argument
-@click.option("--reason", required=True, help="What its author should change.")
-@plan_runs.digest_option("Reject only if the plan has this digest.")
-@json_option
-@with_client("reviewer")
-async def reject(client: Client, plan_id: str, reason: str, digest: str | None, as_json: bool) -> None:
-    """Send a plan back to its author."""
-    if digest is None:
-        digest = (await client.get_plan(plan_id)).digest
-    output.record(await client.reject_plan(plan_id, digest, reason), as_json)
-
-
-@plans.command()
-@plan_argument
 @json_option
 @with_client("admin")
 async def delete(client: Client, plan_id: str, as_json: bool) -> None:
@@ -185,5 +176,5 @@ async def delete(client: Client, plan_id: str, as_json: bool) -> None:
     output.record(await client.delete_plan(plan_id), as_json)
 
 
-for command in (plan_runs.run, plan_runs.resume, plan_runs.resolve):
+for command in (*plan_reviews.COMMANDS, plan_runs.run, plan_runs.resume, plan_runs.resolve):
     plans.add_command(command)

@@ -11,6 +11,7 @@ from memind_schemas.plan.catalogue import CatalogueSnapshot, GetCatalogue, Updat
 from memind_schemas.plan.execution import ExecutionSnapshot
 from memind_schemas.plan.replies import PlanSnapshot
 from memind_schemas.plan.requests import Audience
+from memind_schemas.plan.search import FindPlanBriefs, FindPlans, FoundPlans
 
 
 class PlanCalls(BaseClient):
@@ -42,10 +43,27 @@ class PlanCalls(BaseClient):
     async def unfreeze_plan(self, plan_id: str, digest: str) -> PlanSnapshot:
         return await self.send(commands.UNFREEZE_PLAN, requests.UnfreezePlan(plan_id, digest))
 
-    async def approve_plan(self, read: replies.PlanDocument, reason: str = "") -> PlanSnapshot:
+    async def approve_plan(
+        self, read: replies.PlanDocument, reason: str = "", *, expires_in_ms: int | None = None
+    ) -> PlanSnapshot:
         """Approve exactly the document that was read. It fails if the plan has changed since."""
-        request = requests.ApprovePlan(read.content.plan_id, read.digest, read.authority_set, reason)
+        request = requests.ApprovePlan(
+            read.content.plan_id, read.digest, read.authority_set, reason, read.unknown_effects, expires_in_ms
+        )
         return await self.send(commands.APPROVE_PLAN, request)
+
+    async def withdraw_approval(self, plan_id: str, digest: str, reason: str) -> PlanSnapshot:
+        """Take back an approval. If the plan's run is under way, that is cancelled."""
+        return await self.send(commands.WITHDRAW_APPROVAL, requests.WithdrawApproval(plan_id, digest, reason))
+
+    async def plan_reviews(self, plan_id: str) -> AsyncIterator[replies.PastReview]:
+        """Yield a plan's reviews, newest first."""
+        after: int | None = 0
+        while after is not None:
+            page = await self.send(commands.PLAN_REVIEWS, requests.ListPlanReviews(plan_id, after))
+            for review in page.reviews:
+                yield review
+            after = page.next_cursor
 
     async def reject_plan(self, plan_id: str, digest: str, reason: str) -> PlanSnapshot:
         return await self.send(commands.REJECT_PLAN, requests.RejectPlan(plan_id, digest, reason))
@@ -103,6 +121,12 @@ class PlanCalls(BaseClient):
         self, *, state: replies.PlanState | None = None, **options: Unpack[PageOptions]
     ) -> pages.PlanPage:
         return await self.read(reads.LIST_PLANS, pages.ListPlans(state, **options))
+
+    async def find_plans(self, query: FindPlans) -> FoundPlans:
+        """Find plans by progress and text. A `FindPlanBriefs` also reads and searches what each is for."""
+        if isinstance(query, FindPlanBriefs):
+            return await self.read(reads.FIND_PLAN_BRIEFS, query)
+        return await self.read(reads.FIND_PLANS, query)
 
     async def get_plan_summary(self, plan_id: str) -> replies.PlanSummary:
         return await self.read(reads.PLAN_SUMMARY, pages.GetPlanSummary(plan_id))

@@ -3,9 +3,11 @@
 import asyncio
 import sys
 from contextlib import suppress
+from datetime import timedelta
 from functools import partial
 
 from memind_domain import routing
+from memind_domain.plan.review import ReviewPolicy
 from memind_orchestrator.broker import connection, internal
 from memind_orchestrator.broker.reconnecting import ReconnectingConnection
 from memind_orchestrator.engine import intake, retention, rollback
@@ -94,6 +96,9 @@ class Leadership:
         backlog = Backlog(settings.max_backlog)
         writer = Writer(database, head, backlog)
         writer.engine.user_tag_key = settings.internal_token.get_secret_value().encode()
+        writer.engine.review_policy = ReviewPolicy(
+            settings.independent_approval, timedelta(hours=settings.max_approval_hours) or None
+        )
         notifier = ProjectorNotifier(core)
         metrics = EngineMetrics(writer.engine, backlog)
         health = HealthResponder(core, "engine")

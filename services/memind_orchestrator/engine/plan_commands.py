@@ -107,7 +107,9 @@ class PlanCommandExecutor:
         names = {stream_name, catalogue.STREAM}
         while True:
             await session.load(names, position)
-            uow = OptimisticUnitOfWork(session.streams, position, actor, process.now(), self._checks())
+            uow = OptimisticUnitOfWork(
+                session.streams, position, actor, process.now(), self._checks(), self._engine.review_policy
+            )
             try:
                 return uow, await asyncio.get_running_loop().run_in_executor(
                     _THREAD, authoring.handle, request, uow

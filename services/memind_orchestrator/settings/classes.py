@@ -26,6 +26,7 @@ from memind_orchestrator.settings.tokens import HeldToken, token_faults
 from memind_schemas.errors import SETTING_PREFIX
 from memind_schemas.gates import GateSettings
 from memind_schemas.plan.cells import Cell, Cells, JexlTransform
+from memind_schemas.plan.requests import MAX_APPROVAL_DAYS
 from memind_schemas.roles import ROLES, Role
 from memind_schemas.routing import GatesConfigured
 
@@ -196,6 +197,10 @@ class EngineSettings(ServerSettings):
     """The predicate cells that plans may use: `structured`, `jexl` and `lua`."""
     jexl_transforms: Annotated[tuple[JexlTransform, ...], NoDecode, BeforeValidator(split_lower)] = ()
     """The pipe transforms that jexl predicates may use: `length`, `lower`, `upper` and `trim`."""
+    independent_approval: bool = False
+    """Nobody may approve a plan that they created or edited."""
+    max_approval_hours: float = Field(0, ge=0, le=24 * MAX_APPROVAL_DAYS)
+    """A new approval expires after this many hours, unless its reviewer chooses fewer. 0 sets no limit."""
 
     plan_models: CommaList = ()
     """The models that a plan's reason nodes may ask. Agents are shown this list. If it is empty, any may be named."""

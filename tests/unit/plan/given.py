@@ -7,7 +7,8 @@ import msgspec
 from msgspec.structs import replace
 
 from memind_domain.plan import decide as plan_rules
-from memind_domain.plan import origins, state
+from memind_domain.plan import origins, review, state
+from memind_domain.plan.authority import unknown_effects
 from memind_domain.plan.catalogue import Catalogue
 from memind_domain.plan.execution import decide as execution_rules
 from memind_domain.plan.execution import state as execution
@@ -146,13 +147,18 @@ def frozen(plan, catalogue=CATALOGUE):
     return after(plan, plan_rules.freeze(plan, FreezePlan(plan.id), validation))
 
 
-def approval(plan):
-    return ApprovePlan(plan.id, plan.digest, plan.frozen.authority_set)
+def approval(plan, **more):
+    unknown = unknown_effects(plan.frozen.content)
+    return ApprovePlan(plan.id, plan.digest, plan.frozen.authority_set, unknown_effects=unknown, **more)
+
+
+def approve(plan, request, reviewer="ada", catalogue=CATALOGUE, now=NOW, **policy):
+    return review.approve(plan, request, reviewer, catalogue, review.ReviewPolicy(**policy), now)
 
 
 def approved(plan, catalogue=CATALOGUE):
     plan = frozen(plan, catalogue)
-    return after(plan, plan_rules.approve(plan, approval(plan), "ada", catalogue))
+    return after(plan, approve(plan, approval(plan), catalogue=catalogue))
 
 
 class PlanRun:
@@ -161,7 +167,7 @@ class PlanRun:
     def __init__(self, plan, catalogue=CATALOGUE, **values):
         plan = approved(plan, catalogue)
         invocation = PlanInvocation(plan.id, plan.digest, values)
-        self.plan = after(plan, plan_rules.reserve_run(plan, "r1", invocation, catalogue))
+        self.plan = after(plan, plan_rules.reserve_run(plan, "r1", invocation, catalogue, NOW))
         self.state, self.events, self.running_steps, self.dispatched = None, [], [], []
         self.apply(execution_rules.start("r1", invocation, plan.frozen.content))
 

@@ -16,7 +16,7 @@ from memind_domain.plan import catalogue
 from memind_schemas.errors import Refusal
 from memind_schemas.plan.catalogue import UpdateCatalogue
 from memind_schemas.plan.ops import Edit, SetNodePhase
-from memind_schemas.plan.requests import ApprovePlan, CreatePlan, EditPlan, FreezePlan
+from memind_schemas.plan.requests import CreatePlan, EditPlan, FreezePlan
 from memind_schemas.plan.steps import StepSucceeded
 from memind_schemas.routing import SetRouting, StopExecution
 from memind_schemas.runs import CancelRun, ResumeRun, WithdrawRun
@@ -55,7 +55,8 @@ class PlanEngine(JobFixture):
         nodes = (given.ENTRY, safe, given.call("b"), given.call("c"), given.join("j"), given.call("d"))
         edges = tuple(given.edges("start>a start>b start>c a>j b>j c>j j>d"))
         self.when_optimistic(CreatePlan(name, given.TARGET, None, nodes, edges))
-        plan = self.when(ApprovePlan(name, self.when_optimistic(FreezePlan(name)).digest, ()))
+        self.when_optimistic(FreezePlan(name))
+        plan = self.when(given.approval(self.stream(f"plan/{name}").state))
         return self.when(invocation(plan, name))
 
     def claim(self, limit=1):

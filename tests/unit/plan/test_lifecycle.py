@@ -3,7 +3,7 @@ from contextlib import contextmanager
 import pytest
 from msgspec.structs import replace
 
-from memind_domain.plan import catalogue, origins
+from memind_domain.plan import catalogue, origins, review
 from memind_domain.plan import decide as plan_rules
 from memind_domain.plan.freeze.validation import validate_plan
 from memind_schemas.codec import encode
@@ -34,6 +34,7 @@ from tests.unit.plan.given import (
     PlanRun,
     after,
     approval,
+    approve,
     approved,
     call,
     created,
@@ -68,7 +69,7 @@ def unfrozen(plan):
 
 def reserve(plan, run_id="r1", digest=None, **values):
     return plan_rules.reserve_run(
-        plan, run_id, PlanInvocation(plan.id, digest or plan.digest, values), CATALOGUE
+        plan, run_id, PlanInvocation(plan.id, digest or plan.digest, values), CATALOGUE, NOW
     )
 
 
@@ -126,22 +127,22 @@ def test_one_changed_argument_voids_an_approval():
     plan = approved(PLAN)
     assert (plan.state, plan.review.decided_by, unfrozen(plan).review) == ("executable", "ada", None)
     with refused("digest_mismatch"):
-        plan_rules.approve(frozen(edited(unfrozen(plan), CHANGE)), approval(plan), "ada", CATALOGUE)
+        approve(frozen(edited(unfrozen(plan), CHANGE)), approval(plan), "ada", CATALOGUE)
 
 
 @pytest.mark.parametrize("claims", [(), (Claim("files", "docs/*", "update"), Claim("files", "*", "read"))])
 def test_an_approval_names_exactly_the_authority_set(claims):
     plan = frozen(PLAN)
     with refused("digest_mismatch", "authoritySet"):
-        plan_rules.approve(plan, replace(approval(plan), authority_set=claims), "ada", CATALOGUE)
+        approve(plan, replace(approval(plan), authority_set=claims), "ada", CATALOGUE)
 
 
 def test_a_tool_redefined_since_the_freeze_stops_approval_and_run():
     plan = approved(PLAN)
     with refused("catalogue_changed"):
-        plan_rules.approve(frozen(PLAN), approval(plan), "ada", REDEFINED)
+        approve(frozen(PLAN), approval(plan), "ada", REDEFINED)
     with refused("catalogue_changed"):
-        plan_rules.reserve_run(plan, "r1", PlanInvocation("p1", plan.digest, {}), REDEFINED)
+        plan_rules.reserve_run(plan, "r1", PlanInvocation("p1", plan.digest, {}), REDEFINED, NOW)
 
 
 def test_a_rejection_is_public_and_its_reason_and_the_plan_are_not():
@@ -149,7 +150,7 @@ def test_a_rejection_is_public_and_its_reason_and_the_plan_are_not():
     plan = after(None, events)
     events += plan_rules.freeze(plan, FreezePlan("p1"), validated(plan))
     plan = after(None, events)
-    events += plan_rules.reject(plan, RejectPlan("p1", plan.digest, "not docs/b"), "ada")
+    events += review.reject(plan, RejectPlan("p1", plan.digest, "not docs/b"), "ada")
     whole, seen = after(None, events), after(None, map(public, events))
     assert (whole.state, whole.review.disposition, whole.review_reason) == (
         "editable",

@@ -1,6 +1,9 @@
+import re
+
 import pytest
 from msgspec.structs import replace
 
+from memind_domain.plan.quoting import quote
 from memind_domain.plan.views import documents, paging
 from memind_domain.plan.views.diff import diff
 from memind_domain.plan.views.mermaid import mermaid
@@ -8,7 +11,19 @@ from memind_domain.plan.views.prose import prose
 from memind_schemas.errors import Refusal
 from memind_schemas.plan.ops import Edit, RemoveEdge, SetNodeField, SetNodePhase
 from memind_schemas.plan.replies import Difference
-from tests.unit.plan.given import BROKEN, PlanRun, branch, call, draft, edited, reason, ref, validated, write
+from tests.unit.plan.given import (
+    BROKEN,
+    PlanRun,
+    branch,
+    call,
+    draft,
+    edited,
+    join,
+    reason,
+    ref,
+    validated,
+    write,
+)
 
 PLAN = draft(
     call("a", args={"n": 1}), write("w", ref("a", "path")), call("z"), wiring="start>a a>w w>z:error a>z"
@@ -28,7 +43,15 @@ def test_the_prose_says_what_is_being_approved():
         "Can run more than once: 2 routes",
     ):
         assert expected in text
-    assert text.endswith('Approving this plan grants:\n   files\n      update "docs/*"\n')
+    assert text.split("\n\n")[-1].splitlines() == [
+        "Approving this plan grants:",
+        "   UNKNOWN EFFECTS: these tools declare no authority, and may change or delete anything they reach",
+        "      echo",
+        "   files",
+        '      update "docs/*"',
+        "Limits:",
+        "   step z: Runs up to 2 times, once for each route that reaches it.",
+    ]
     assert "Approving" not in prose(validated(PLAN), "model")
 
 
@@ -62,6 +85,29 @@ def test_nothing_an_author_writes_can_forge_a_line_or_hide_text(mark):
     for text in (prose(validation, "operator"), mermaid(validation.content.graph)):
         assert "FORGED" in text
         assert f"{mark}FORGED" not in text
+
+
+@pytest.mark.parametrize(
+    "text", ["می\u200cشود", "👩🏽\u200d💻", "❤\ufe0f\u200d🔥", "1\ufe0f\u20e3", "क्\u200dष"]
+)
+def test_joiners_that_shape_a_script_or_an_emoji_stay_text(text):
+    assert quote(text) == f'"{text}"'
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["a\u200cb", "می\u200c", "در\u200cب", "می\u200c\u200cخ", "🔥\u200da", "❤\ufe0f\ufe0f", "می\u202eخ"],
+)
+def test_an_invisible_character_that_shapes_nothing_is_escaped(text):
+    assert "\\u" in quote(text)
+
+
+def test_the_prose_numbers_a_node_after_all_that_lead_to_it():
+    nodes = call("oops"), call("last"), join("j"), call("a"), call("a2"), call("b"), call("stray")
+    plan = draft(*nodes, wiring="start>a start>b a>oops:error a>a2 a2>j b>j j>last")
+    document = documents.document(plan, validated(plan), "operator")
+    assert document.running_order == ("start", "a", "a2", "oops", "b", "j", "last", "stray")
+    assert tuple(re.findall(r"^\d+\. (\w+)", document.prose, re.MULTILINE)) == document.running_order
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 9, 10])

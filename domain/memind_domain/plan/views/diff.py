@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from msgspec import to_builtins
 
 from memind_domain.plan.digest import canonical
+from memind_domain.plan.quoting import quote, quote_name
 from memind_domain.plan.state import Plan, content_at
 from memind_schemas.plan.graph import Graph
 from memind_schemas.plan.replies import Difference, PlanDiff
@@ -16,6 +17,12 @@ def diff(plan: Plan, from_revision: int, to_revision: int | None = None) -> Plan
     after, _ = content_at(plan, {}, to_revision)
     differences = _compare(_by_id(before.graph), _by_id(after.graph), ())
     return PlanDiff(before.revision, after.revision, tuple(differences))
+
+
+def describe_difference(difference: Difference) -> str:
+    before, after = quote(difference.before), quote(difference.after)
+    values = {"added": after, "removed": before, "changed": f"{before} → {after}"}
+    return f"{difference.change} {'.'.join(map(quote_name, difference.path))}: {values[difference.change]}"
 
 
 def _by_id(graph: Graph) -> JsonObject:

@@ -3,11 +3,14 @@
 from collections import Counter
 from collections.abc import Collection, Iterable
 
+from memind_domain.plan.authority import unknown_effects
 from memind_domain.plan.freeze.validation import Validation
 from memind_domain.plan.quoting import choices
 from memind_domain.plan.state import Plan
 from memind_domain.plan.views.mermaid import mermaid
+from memind_domain.plan.views.order import running_order
 from memind_domain.plan.views.prose import prose
+from memind_domain.plan.views.totals import limits
 from memind_schemas.plan.issues import PlanRefusal
 from memind_schemas.plan.ops import AddEdge, AddNode, Edit, NodeChange, RemoveNode
 from memind_schemas.plan.replies import Excerpt, Outline, OutlineEntry, PlanDocument
@@ -23,6 +26,9 @@ def document(plan: Plan, validation: Validation, audience: Audience) -> PlanDocu
         prose=prose(validation, audience),
         mermaid=mermaid(validation.content.graph),
         review_reason=plan.review_reason,
+        unknown_effects=unknown_effects(validation.content),
+        limits=limits(validation),
+        running_order=tuple(running_order(validation.draft.topology)),
     )
 
 
@@ -31,7 +37,7 @@ def outline(validation: Validation) -> Outline:
     topology = validation.draft.topology
     issues = Counter(issue.node for issue in validation.issues)
     phases: dict[str | None, list[OutlineEntry]] = {}
-    for name in topology.depth_first:
+    for name in running_order(topology):
         node = topology.nodes[name]
         tool = node.definition.get("tool")
         successors = tuple(edge.to for edge in topology.outgoing[name])

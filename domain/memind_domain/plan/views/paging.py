@@ -1,21 +1,31 @@
-"""Pages a plan's ops, results and history, so that no reply exceeds the broker's message limit."""
+"""Pages a plan's ops, reviews, results and history, so that no reply exceeds the broker's message limit."""
 
 from collections.abc import Iterable
+from itertools import islice
 from typing import TypeVar
 
+from memind_domain.plan.catalogue import Catalogue
 from memind_domain.plan.execution.state import Execution, frames_in_order
 from memind_domain.plan.state import Plan
+from memind_domain.plan.views.reviews import newest_first
 from memind_schemas.codec import encode
-from memind_schemas.plan.replies import FrameResult, HistoryPage, OpPage, ResultPage
+from memind_schemas.plan.replies import FrameResult, HistoryPage, OpPage, ResultPage, ReviewPage
 
 T = TypeVar("T")
 
 _PAGE_BYTES = 512 * 1024
 _PAGE_CHARACTERS = _PAGE_BYTES // 4
+_PAGE_REVIEWS = 10
+"""Each review is compared with the next, which folds the plan's ops twice."""
 
 
 def ops(plan: Plan, after: int) -> OpPage:
     return OpPage(*_page(plan.ops[after:], after))
+
+
+def reviews(plan: Plan, catalogue: Catalogue, after: int) -> ReviewPage:
+    page, _ = _page(islice(newest_first(plan, catalogue, after), _PAGE_REVIEWS), after)
+    return ReviewPage(page, after + len(page) if after + len(page) < len(plan.reviews) else None)
 
 
 def results(run: Execution, after: int) -> ResultPage:

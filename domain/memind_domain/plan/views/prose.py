@@ -4,7 +4,7 @@ All text from the plan's author must pass through `quote` or `quote_name`.
 """
 
 from collections.abc import Iterator
-from itertools import chain, groupby
+from itertools import chain
 
 from memind_domain.plan.execution.state import Execution
 from memind_domain.plan.freeze.draft import Draft
@@ -12,7 +12,8 @@ from memind_domain.plan.freeze.validation import Validation
 from memind_domain.plan.quoting import quote, quote_name
 from memind_domain.plan.views.descriptions import describe_node, describe_tool
 from memind_domain.plan.views.history import History
-from memind_schemas.plan.authority import Claim
+from memind_domain.plan.views.order import running_order
+from memind_domain.plan.views.totals import total
 from memind_schemas.plan.content import Content
 from memind_schemas.plan.graph import Edge
 from memind_schemas.plan.issues import Issue
@@ -38,7 +39,7 @@ def lines(validation: Validation, audience: Audience, run: Execution | None = No
     yield from _heading(content, validation.digest)
     if history:
         yield from history.outcome()
-    for number, node in enumerate(draft.topology.depth_first, 1):
+    for number, node in enumerate(running_order(draft.topology), 1):
         title, *details = _node(draft, node)
         yield from ("", f"{number}. {title}")
         yield from (f"   {line}" for line in chain(details, history.of_node(node) if history else ()))
@@ -47,7 +48,7 @@ def lines(validation: Validation, audience: Audience, run: Execution | None = No
     if validation.issues:
         yield from ("", "Issues", *(f"   {_issue(issue)}" for issue in validation.issues))
     if audience == "operator":
-        yield from ("", *_authority_total(validation.authority_set))
+        yield from ("", *total(validation))
 
 
 def _heading(content: Content, digest: str) -> Iterator[str]:
@@ -98,10 +99,3 @@ def _issue(issue: Issue) -> str:
         f" at {kind} {quote_name(at)}" for kind, at in (("node", issue.node), ("edge", issue.edge)) if at
     )
     return f"{issue.severity} {issue.code}{''.join(places)}: {issue.message}"
-
-
-def _authority_total(claims: tuple[Claim, ...]) -> Iterator[str]:
-    yield "Approving this plan grants" + (":" if claims else " no declared authority.")
-    for capability, group in groupby(claims, key=lambda claim: claim.capability):
-        yield f"   {capability}"
-        yield from (f"      {claim.verb} {quote(claim.scope)}" for claim in group)

@@ -1,4 +1,4 @@
-"""Reads of plans and their executions. They leave out private content, which only the engine serves."""
+"""Reads of plans and their executions. They leave out private content."""
 
 import asyncio
 from functools import partial

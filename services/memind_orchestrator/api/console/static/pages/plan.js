@@ -123,7 +123,7 @@ function progress(runId, { status, cause, steps, blocked }) {
 }
 
 function approve(planDocument) {
-  const { content, digest, authoritySet } = planDocument;
+  const { content, digest, authoritySet, unknownEffects } = planDocument;
   ask({
     title: "Approve this plan?",
     body: [
@@ -133,7 +133,7 @@ function approve(planDocument) {
       field("Reason, if any", h("input", { name: "reason", maxlength: 4096 })),
     ],
     confirm: "Approve",
-    act: ({ reason }) => send("review.approve", { planId: content.planId, digest, authoritySet, reason }),
+    act: ({ reason }) => send("review.approve", { planId: content.planId, digest, authoritySet, unknownEffects, reason }),
   });
 }
 

@@ -1,0 +1,38 @@
+"""Sums up what approving a plan allows: its unknown effects, its claims, and the limits on its calls."""
+
+from collections.abc import Iterator
+from itertools import groupby
+
+from memind_domain.plan.authority import unknown_effects
+from memind_domain.plan.freeze.validation import Validation
+from memind_domain.plan.quoting import quote, quote_name
+from memind_schemas.plan.definitions import Call
+from memind_schemas.plan.replies import Limit
+
+
+def total(validation: Validation) -> Iterator[str]:
+    unknown, claims = unknown_effects(validation.content), validation.authority_set
+    yield "Approving this plan grants" + (":" if unknown or claims else " no authority, as it calls no tool.")
+    if unknown:
+        yield "   UNKNOWN EFFECTS: these tools declare no authority, and may change or delete anything they reach"
+        yield from (f"      {quote_name(name)}" for name in unknown)
+    for capability, group in groupby(claims, key=lambda claim: claim.capability):
+        yield f"   {capability}"
+        yield from (f"      {claim.verb} {quote(claim.scope)}" for claim in group)
+    if found := limits(validation):
+        yield "Limits:"
+        for limit in found:
+            place = f"step {quote_name(limit.node)}: " if limit.node else ""
+            yield f"   {'WARNING: ' if limit.warning else ''}{place}{limit.text}"
+
+
+def limits(validation: Validation) -> tuple[Limit, ...]:
+    """Warnings come first."""
+    return tuple(sorted(_of_steps(validation), key=lambda limit: not limit.warning))
+
+
+def _of_steps(validation: Validation) -> Iterator[Limit]:
+    draft = validation.draft
+    for node, definition in draft.definitions.items():
+        if isinstance(definition, Call) and (times := draft.topology.executions[node]) > 1:
+            yield Limit(f"Runs up to {times} times, once for each route that reaches it.", node)
