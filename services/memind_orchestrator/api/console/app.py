@@ -16,6 +16,7 @@ from memind_orchestrator.api import responses
 from memind_orchestrator.api.access import CALLER, TOKEN_DIGEST, Authenticator
 from memind_orchestrator.api.console import files
 from memind_orchestrator.api.console.queries import QUERIES, ConsoleQuery
+from memind_orchestrator.api.console.layout import GraphLayout
 from memind_orchestrator.api.console.sessions import LIFETIME, Sessions
 from memind_orchestrator.api.console.vocabulary import VOCABULARY
 from memind_orchestrator.api.queries.context import QueryContext
@@ -81,6 +82,7 @@ class Console:
             ("GET", "session", self._describe),
             ("DELETE", "session", self._log_out),
             ("GET", "changes", self._changes),
+            ("POST", "layout", GraphLayout().serve),
             *(("GET", f"reads/{name}", partial(read, row)) for name, row in _READS.items()),
             *(("POST", f"commands/{name}", partial(relay, row)) for name, row in _COMMANDS.items()),
             *(("POST", f"queries/{name}", partial(self._query, row)) for name, row in QUERIES.items()),

@@ -52,6 +52,7 @@ export function queryString(parameters) {
 
 export const read = (name, parameters = {}) => call("GET", `reads/${name}?${queryString(parameters)}`);
 export const send = (name, body) => call("POST", `commands/${name}`, { body });
+export const layOut = (body) => call("POST", "layout", { body });
 
 /** For one part of a page: its refusal becomes its value, so the rest is still shown. An outage fails the page. */
 export function optional(reading) {

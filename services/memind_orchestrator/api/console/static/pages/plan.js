@@ -1,152 +1,186 @@
-// One plan: its graph, description and authority, its review, and its run's progress.
+// One plan: what it is for, its authority, its reviews, its graph and prose, and its run's progress.
 
-import { reload } from "../lib/address.js";
-import { may, read, send } from "../lib/api.js";
+import { redraw } from "../lib/address.js";
+import { may, optional, read, send } from "../lib/api.js";
 import { h } from "../lib/dom.js";
+import { explain } from "../lib/errors.js";
 import { counted, words } from "../lib/format.js";
-import { ask } from "../parts/dialog.js";
-import { badge, button, card, facts, field, heading, id, link, notice, table, time } from "../parts/elements.js";
-import { graph } from "../parts/graph.js";
-import { STAGES } from "./plans.js";
+import { remembered } from "../lib/visit.js";
+import { announce, dismiss } from "../parts/announcements.js";
+import { badge, button, card, facts, heading, id, link, notice, time } from "../parts/elements.js";
+import { graphAndProse, isolated, showInProse } from "../parts/plan-prose.js";
+import { approve, authority, reject, reviews, withdraw } from "../parts/plan-review.js";
+import { progressBadge } from "./plans.js";
 
-const MODIFYING = ["create", "update", "delete"];
-
-// The plan's document is expensive to render, so it is cached until the plan changes.
-let cached = {};
-
-// The digest of each plan when the user first opened it, to warn them if the author changes it during review.
-const firstSeenDigests = new Map();
+const DISPOSITIONS = { plan_approved: "approved", plan_rejected: "rejected", plan_approval_withdrawn: "withdrawn" };
 
 export const plan = {
   title: "Plan",
   section: "plans",
 
   async load({ id: planId }) {
-    if (!may("plan.get")) return { status: await read("GetPlanSummary", { planId }) };
-    const status = await send("plan.status", { planId });
-    const version = JSON.stringify([planId, status.revision, status.state, status.updatedAt]);
-    if (cached.version !== version) cached = { version, planDocument: await send("plan.get", { planId }) };
-    if (!firstSeenDigests.has(planId)) firstSeenDigests.set(planId, cached.planDocument.digest);
-    return { status, planDocument: cached.planDocument };
+    const [found, loaded] = await Promise.all([
+      optional(read("FindPlans", { planId })), // a reviewer can work while the plans projector is behind
+      may("plan.get") ? loadContent(planId) : loadPublicParts(planId),
+    ]);
+    return { ...loaded, progress: found.plans?.[0]?.progress };
   },
 
-  view({ status, planDocument }) {
-    const title = [["Plan ", id(status.planId)], badge(status.state, STAGES[status.state])];
-    if (!planDocument)
-      return [heading(...title), notice("idle", "Its content is private", "Reviewers and admins may read it.")];
-    const { review, execution } = status;
-    const open = status.state === "reviewable" && status.digest === planDocument.digest;
-    const swapped = open && firstSeenDigests.get(status.planId) !== planDocument.digest;
-    return [
-      heading(
-        ...title,
-        open && may("review.reject") && button("Reject", () => reject(planDocument), "warning"),
-        swapped && button("Review the new version", () => acceptNewVersion(planDocument)),
-        open && !swapped && may("review.approve") && button("Approve", () => approve(planDocument), "primary"),
-      ),
-      swapped && notice("bad", "The plan changed after you opened it", "Read it again from the top."),
-      issues(planDocument),
-      h(
-        "div.columns",
-        h(
-          "div.stack.pinned",
-          execution && progress(status.runId, execution),
-          card(
-            { title: "Graph", aside: `revision ${planDocument.content.revision}` },
-            graph(planDocument.content.graph, execution?.nodes),
-          ),
-        ),
-        h(
-          "div.stack",
-          review && verdict(review, planDocument),
-          card({ title: "Authority" }, authority(planDocument)),
-          card({ title: "In words" }, prose(planDocument)),
-        ),
-      ),
-    ];
-  },
+  view: (data) => (data.planDocument ? reviewersView(data) : auditorsView(data)),
 };
 
-function acceptNewVersion({ content, digest }) {
-  firstSeenDigests.set(content.planId, digest);
-  reload();
+/** The digests that this visit has seen: the one that the user is reading, and the last one announced. */
+const digests = () => remembered("digests", () => ({}));
+
+/** The result of `load`, which is expensive, and so is called only when `version` changes. */
+async function cached(version, load) {
+  const [cache, key] = [remembered("plan", () => ({})), JSON.stringify(version)];
+  if (cache.key !== key) Object.assign(cache, { key, value: await load() });
+  return cache.value;
 }
 
-/** A line that wraps is indented, so that an author's long text cannot pass for a line of its own. */
-function prose(planDocument) {
-  return h(
-    "pre.prose",
-    planDocument.prose
-      .trimEnd()
-      .split("\n")
-      .map((line) => h("span", line, "\n")),
+async function everyPage(loadPage) {
+  const pages = [await loadPage()];
+  while (pages.at(-1).nextCursor != null) pages.push(await loadPage(pages.at(-1).nextCursor));
+  return pages;
+}
+
+async function loadContent(planId) {
+  const seen = digests();
+  const status = await send("plan.status", { planId });
+  const { revision, state, updatedAt, lastReview, changedTools } = status;
+  const [planDocument, pages] = await cached([planId, revision, state, updatedAt, lastReview, changedTools], () =>
+    Promise.all([send("plan.get", { planId }), everyPage((after) => send("plan.reviews", { planId, after }))]),
   );
+  seen.reading ??= planDocument.digest;
+  if (seen === digests() && planDocument.digest !== (seen.announced ?? seen.reading)) {
+    seen.announced = planDocument.digest;
+    announce("warn", `Plan ${planId} was just changed`, "What you have read may be out of date.");
+  }
+  return { status, planDocument, past: pages.flatMap((page) => page.reviews) };
 }
 
-function issues(planDocument) {
-  const text = planDocument.issues.length > 0 && `${counted(planDocument.issues.length, "issue")}, listed at the end of the prose`;
-  return text && notice("warn", text, planDocument.issues[0].message);
+async function loadPublicParts(planId) {
+  const status = await read("GetPlanSummary", { planId });
+  const [pages, run] = await Promise.all([
+    cached([planId, status.lastReview], () => everyPage((after) => read("ListPlanEvents", { planId, after, limit: 1000 }))),
+    status.runId && optional(read("GetRun", { runId: status.runId })),
+  ]);
+  const decisions = pages.flatMap((page) => page.events).filter(({ type }) => type in DISPOSITIONS);
+  const past = decisions.map(({ type, timestamp, data }) => ({
+    review: { ...data, disposition: DISPOSITIONS[type], decidedAt: timestamp },
+  }));
+  return { status, run, past: past.reverse() };
 }
 
-function authority({ authoritySet }) {
-  const columns = {
-    May: ({ verb }) => h(`span.badge.${MODIFYING.includes(verb) ? "warn" : "idle"}`, words(verb)),
-    Scope: ({ scope }) => h("span.whole", id(scope)),
-    Capability: ({ capability }) => h("span.whole", capability),
-  };
-  return table(columns, authoritySet, { none: "It declares none. The prose says what is known of each call." });
-}
-
-function verdict(review, planDocument) {
-  return card(
-    { title: "Review", aside: badge(review.disposition) },
-    facts({
-      By: review.decidedBy,
-      When: time(review.decidedAt),
-      Reason: planDocument.reviewReason || null,
-      Digest: review.digest !== planDocument.digest && [id(review.digest), " (the plan has changed since)"],
-    }),
-  );
-}
-
-function progress(runId, { status, cause, steps, blocked }) {
-  const stuck = (frame) => h("div", id(frame.node), ` ${frame.status}`, frame.failure && `: ${frame.failure}`);
-  return card(
-    { title: "Progress", aside: badge(status) },
-    facts({
-      Run: link("run", runId),
-      Steps: steps,
-      Halted: cause && words(cause),
-      "Blocked at": blocked.length > 0 && blocked.map(stuck),
-    }),
-  );
-}
-
-function approve(planDocument) {
-  const { content, digest, authoritySet, unknownEffects } = planDocument;
-  ask({
-    title: "Approve this plan?",
-    body: [
-      h("p", "It may then run once, with this authority. The approval holds for this digest only:"),
-      h("p.muted", id(digest)),
-      authority(planDocument),
-      field("Reason, if any", h("input", { name: "reason", maxlength: 4096 })),
-    ],
-    confirm: "Approve",
-    act: ({ reason }) => send("review.approve", { planId: content.planId, digest, authoritySet, unknownEffects, reason }),
-  });
-}
-
-function reject({ content, digest }) {
-  ask({
-    title: "Reject this plan?",
-    body: field(
-      "Reason",
-      h("textarea", { name: "reason", required: true, maxlength: 4096 }),
-      "It goes back to its author with this.",
+function auditorsView({ status, run, past, progress }) {
+  return [
+    heading(["Plan ", id(status.planId)], progressBadge(progress)),
+    notice("idle", "Its content is private", "Reviewers and admins may read it, and the reasons for its reviews."),
+    h(
+      "div.columns",
+      card({ title: "Summary" }, summary(status, run?.gating, progress === "run_deleted")),
+      card({ title: "Reviews" }, reviews(past)),
     ),
-    confirm: "Reject",
-    danger: true,
-    act: ({ reason }) => send("review.reject", { planId: content.planId, digest, reason }),
+  ];
+}
+
+function reviewersView({ status, planDocument, past, progress }) {
+  const { content } = planDocument;
+  const hasChanged = (digests().reading ?? planDocument.digest) !== planDocument.digest;
+  const { request } = content.provenance;
+  return [
+    heading(["Plan ", id(status.planId)], progressBadge(progress), actions(status, planDocument, progress, hasChanged)),
+    hasChanged &&
+      notice(
+        "bad",
+        "The plan changed after you opened it",
+        "This is the new version. Read it again from the top.",
+        button("Review the new version", () => acceptNewVersion(planDocument)),
+      ),
+    notices(status, planDocument, progress),
+    h(
+      "div.columns",
+      h(
+        "div.stack",
+        card(
+          { title: "Summary" },
+          request && h("div", h("h3", "Its author says it was asked for"), h("p.request", { dir: "auto", tabindex: 0 }, request)),
+          summary(status, content.graph.target, status.runDeleted),
+        ),
+        status.execution && runProgress(status.execution),
+        card({ title: "Reviews" }, reviews(past)),
+      ),
+      card({ title: "Authority" }, authority(planDocument, showInProse)),
+    ),
+    graphAndProse(planDocument, status.execution?.nodes),
+  ];
+}
+
+function actions(status, planDocument, progress, hasChanged) {
+  if (!may("review.approve") || status.digest !== planDocument.digest) return null;
+  const canStillRun = !status.runId || ["waiting", "halted"].includes(status.execution?.status);
+  const isApproved = status.review?.disposition === "approved" && progress !== "expired";
+  return [
+    isApproved && canStillRun && button("Withdraw approval", () => withdraw(planDocument, status.runId), "warning"),
+    !status.runId && button("Reject", () => reject(planDocument), "warning"),
+    !status.cannotApprove && !hasChanged && button("Approve", () => approve(planDocument), "primary"),
+  ];
+}
+
+function acceptNewVersion({ digest }) {
+  digests().reading = digest;
+  dismiss();
+  redraw();
+  document.querySelector("main").focus();
+}
+
+function notices(status, { issues }, progress) {
+  const { changedTools, cannotApprove, lastReview, runId } = status;
+  const awaitsApproval = status.state === "reviewable" || progress === "expired";
+  const toolsMatter = changedTools.length > 0 && (!runId || ["waiting", "halted"].includes(status.execution?.status));
+  const remedy = runId
+    ? "Its run can start no more steps until an admin restores the definition."
+    : "The plan cannot be approved or run. An admin can restore the definition, or you can reject the plan so that it is frozen anew.";
+  return [
+    toolsMatter && notice("bad", `Changed in the catalogue since the freeze: ${changedTools.join(", ")}`, remedy),
+    awaitsApproval &&
+      cannotApprove &&
+      !toolsMatter &&
+      notice("warn", "You cannot approve this plan", explain({ code: "forbidden", message: cannotApprove })),
+    progress === "expired" && notice("warn", "Its approval has expired", "It cannot run until it is approved again."),
+    status.state === "reviewable" &&
+      lastReview?.disposition === "rejected" &&
+      notice(
+        "warn",
+        `${lastReview.decidedBy} rejected this plan earlier`,
+        lastReview.digest === status.digest ? "It has come back unchanged." : "The reason, and what has changed, are under Reviews.",
+      ),
+    issues.length > 0 &&
+      notice("warn", `${counted(issues.length, "issue")}, listed near the end of the prose`, isolated(issues[0].message)),
+  ];
+}
+
+/** `target` has the tenant and the workspace. An auditor learns them only from the plan's run. */
+function summary(status, target, runDeleted) {
+  return facts({
+    Tenant: target && id(target.tenantId),
+    Workspace: target && id(target.workspace),
+    Digest: status.digest && id(status.digest),
+    Created: time(status.createdAt),
+    "Cloned from": status.lineage && link("plan", status.lineage.parentId),
+    Run: status.runId && (runDeleted ? [id(status.runId), ", which has been deleted"] : link("run", status.runId)),
   });
+}
+
+function runProgress({ status, cause, steps, blocked }) {
+  const stuck = (frame) => h("div", id(frame.node), `: ${words(frame.failure ?? frame.status)}`);
+  return card(
+    { title: "Progress", aside: badge(status, status === "waiting" ? "Running" : undefined) },
+    facts({
+      Steps: steps,
+      [status === "halted" ? "Halted by" : "Halting for"]: cause && words(cause),
+      "Blocked at": status === "halted" && blocked.length > 0 && blocked.map(stuck),
+    }),
+  );
 }

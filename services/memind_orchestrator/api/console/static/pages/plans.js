@@ -1,33 +1,86 @@
-// The review queue, and the other plans.
+// The plans that need attention, and all the others.
 
-import { address } from "../lib/address.js";
-import { read } from "../lib/api.js";
+import { address, go } from "../lib/address.js";
+import { may, read } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { badge, heading, link, table, tabs } from "../parts/elements.js";
+import { words } from "../lib/format.js";
+import { card, empty, heading, id, link, table, tabs, time, toneOf } from "../parts/elements.js";
 import { LIMIT, pager } from "../parts/listing.js";
 
-export const STAGES = { reviewable: "Awaiting review", executable: "Approved", editable: "Draft" };
+const ATTENTION = "needs_attention";
+const NEEDING_ATTENTION = ["halted", "expired", "awaiting_review"];
+const TABS = [ATTENTION, "awaiting_review", "approved", "running", "halted", "ended", "rejected", "draft", "all"];
 
-const COLUMNS = {
-  Plan: (plan) => link("plan", plan.planId),
-  Digest: (plan) => plan.digest && h("span.id.muted", plan.digest.slice(0, 19)),
-  State: (plan) => badge(plan.state, STAGES[plan.state]),
-};
+const label = (progress) => (progress === "expired" ? "Approval expired" : words(progress));
+const tone = (progress) => (NEEDING_ATTENTION.includes(progress) ? "warn" : toneOf(progress));
+
+export const progressBadge = (progress) => progress && h(`span.badge.${tone(progress)}`, label(progress));
+
+const mayReadBriefs = () => may("FindPlanBriefs");
 
 export const plans = {
   title: "Plans",
   section: "plans",
 
-  load: ({ state = "reviewable", after }) => read("ListPlans", { state, after, limit: LIMIT }),
+  /** One page of plans or, for those that need attention, a page for each cause. */
+  load({ progress = ATTENTION, text, after }) {
+    const find = (each) =>
+      read(mayReadBriefs() ? "FindPlanBriefs" : "FindPlans", {
+        progress: each === "all" ? null : each,
+        text,
+        after,
+        limit: LIMIT,
+      });
+    return Promise.all((progress === ATTENTION ? NEEDING_ATTENTION : [progress]).map(find));
+  },
 
-  view(page, { state = "reviewable", after }) {
-    const tab = ([each, label]) => [label, address("plans", { state: each }), each === state];
-    const none = state === "reviewable" ? "No plan awaits review." : "No plans here.";
+  view(pages, { progress = ATTENTION, text, after }) {
+    const tab = (each) => [label(each), address("plans", { progress: each, text }), each === progress];
     return [
-      heading("Plans"),
-      tabs("State", Object.entries(STAGES).map(tab)),
-      h("section.card", table(COLUMNS, page.plans, { none, moving: true })),
-      pager("plans", { state, after }, page.nextCursor),
+      heading("Plans", search(text)),
+      tabs("Progress", TABS.map(tab)),
+      progress === ATTENTION ? attention(pages, text) : onePage(pages[0], { progress, text, after }),
     ];
   },
 };
+
+function search(text = "") {
+  const hint = mayReadBriefs() ? "Id, request, tenant or workspace" : "Part of an id";
+  const onsubmit = (event) => {
+    event.preventDefault();
+    go("plans", { progress: "all", text: event.target.elements.text.value.trim() });
+  };
+  const input = { type: "search", name: "text", value: text, maxlength: 512, placeholder: hint, "aria-label": hint };
+  return h("form.plan-search", { role: "search", onsubmit }, h("input", input));
+}
+
+function attention(pages, text) {
+  const cards = NEEDING_ATTENTION.map((progress, index) => {
+    const { plans: found, nextCursor } = pages[index];
+    const older = nextCursor && h("a", { href: address("plans", { progress, text, after: nextCursor }) }, "Older plans");
+    return (found.length > 0 || older) && card({ title: label(progress), aside: older }, list(pages[index]));
+  });
+  if (cards.some(Boolean)) return cards;
+  return h("section.card", empty(text ? "No plan that matches needs attention." : "No plan needs attention."));
+}
+
+const onePage = (page, parameters) => [h("section.card", list(page)), pager("plans", parameters, page.nextCursor)];
+
+function list({ plans: found, nextCursor }) {
+  const columns = {
+    Plan: ({ plan }) => link("plan", plan.planId),
+    ...(mayReadBriefs() && {
+      Request: ({ brief }) => brief.request && h("span.brief", { dir: "auto" }, brief.request),
+      Workspace: ({ brief }) => [id(brief.target.workspace), h("small.tenant", "tenant ", id(brief.target.tenantId))],
+    }),
+    Changed: ({ plan }) => time(plan.updatedAt),
+    Progress: ({ plan, progress }) => [progressBadge(progress), earlierReview(plan, progress)],
+  };
+  const none = nextCursor ? "None among the plans searched so far. Older ones may match." : "No plans here.";
+  return table(columns, found, { none, moving: true, key: ({ plan }) => plan.planId });
+}
+
+function earlierReview({ lastReview }, progress) {
+  const text = { rejected: "rejected before", withdrawn: "approval withdrawn" }[lastReview?.disposition];
+  return text && progress !== "rejected" && h("small.earlier", text);
+}

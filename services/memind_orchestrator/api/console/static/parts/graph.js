@@ -1,72 +1,97 @@
-// Draws a plan's graph, with each node in the colour of its progress.
+// A plan's graph in a box, where it can be zoomed and panned, and a node can be chosen.
 
-import { h, svg } from "../lib/dom.js";
-import { counted } from "../lib/format.js";
-import { layOut } from "../lib/layering.js";
-import { empty, toneOf } from "./elements.js";
+import { h, patch, widget } from "../lib/dom.js";
+import { explain } from "../lib/errors.js";
+import { counted, words } from "../lib/format.js";
+import { Viewport } from "../lib/viewport.js";
+import { visitSignal } from "../lib/visit.js";
+import { button, empty, notice, toneOf } from "./elements.js";
+import { drawGraph } from "./graph-drawing.js";
 
-const NODE = { width: 156, height: 48 };
-const ROW = 100;
-const MARGIN = 4;
+const HELP =
+  "Drag or use the arrow keys to pan. Pinch, Ctrl+scroll or + and − to zoom, and 0 to fit. " +
+  "N and P choose the next and previous step, and Enter goes to it.";
 
-const cut = (text, length) => ([...text].length > length ? `${[...text].slice(0, length - 1).join("")}…` : text);
-const top = (place) => MARGIN + place.row * ROW;
-
-/** `progress` maps a node's id to its status in the plan's run. */
-export function graph({ nodes, edges }, progress = {}) {
-  if (!nodes.length) return empty("The plan has no nodes yet.");
-  const { places, routes, width, rows } = layOut(nodes, edges, NODE.width);
-  const height = (rows - 1) * ROW + NODE.height + 2 * MARGIN;
-  const statuses = new Map(Object.entries(progress));
-  const label = `${counted(nodes.length, "node")} and ${counted(edges.length, "edge")}, which the prose describes`;
-  const arrow = { id: "arrow", viewBox: "0 0 8 8", refX: 8, refY: 4, markerWidth: 6, markerHeight: 6, orient: "auto" };
-  return h(
-    "div.scroll",
-    { tabindex: 0 },
-    svg(
-      "svg.graph",
-      { width, height, viewBox: `${-width / 2} 0 ${width} ${height}`, role: "img", "aria-label": label },
-      svg("marker", arrow, svg("path", { d: "M0 0L8 4L0 8z" })),
-      routes.map(line),
-      [...Map.groupBy(routes, ({ points }) => points[1]).values()].flatMap(handles),
-      nodes.map((node) => box(node, places.get(node.id), statuses.get(node.id))),
-    ),
-  );
-}
-
-function line({ edge, points }) {
-  const legs = points.slice(1).map((to, place) => {
-    const from = points[place];
-    const [start, end] = [top(from) + NODE.height, top(to)];
-    const middle = (start + end) / 2;
-    return `${place ? "L" : "M"}${from.x} ${start} C${from.x} ${middle} ${to.x} ${middle} ${to.x} ${end}`;
-  });
-  return svg("path.edge", {
-    d: legs.join(" "),
-    class: edge.handle === "error" && "error",
-    "marker-end": "url(#arrow)",
+/**
+ * - `progress` maps a node's id to its status in the plan's run.
+ * - `chosen` is `{node}`, which is marked. Each new such object is brought into view.
+ * - `onChoose(node)` is called to change `chosen`, and `onOpen(node)` to go to a node's details.
+ */
+export function graph(planDocument, options = {}) {
+  if (!planDocument.content.graph.nodes.length) return empty("The plan has no nodes yet.");
+  return widget("div.graph", planDocument.digest, (element) => {
+    element.view ??= new GraphView(element, planDocument);
+    element.view.update(options);
   });
 }
 
-/** Edges between the same two nodes lie on top of each other, so they share one label. */
-function handles(arriving) {
-  return [...Map.groupBy(arriving, ({ points }) => points[0])].map(([from, routes]) => {
-    const to = routes[0].points[1];
-    const names = routes.map(({ edge }) => edge.handle).join(", ");
-    const place = { x: (from.x + 2 * to.x) / 3, y: (top(from) + NODE.height + top(to)) / 2 + 6 };
-    return names !== "always" && svg("text.minor.handle", place, cut(names, 20));
-  });
-}
+class GraphView {
+  #element;
+  #document;
+  #options = {};
+  #revealed;
+  #nodes = new Map();
+  #viewport;
 
-function box({ id, kind, definition }, place, status) {
-  const what = kind === "call" && typeof definition.tool === "string" ? definition.tool : kind;
-  const rounded = kind === "entry" || kind === "join";
-  return svg(
-    `g.${toneOf(status)}`,
-    { transform: `translate(${place.x} ${top(place)})` },
-    svg("title", `${id}: ${what}`),
-    svg("rect", { x: -NODE.width / 2, ...NODE, rx: rounded ? NODE.height / 2 : 8 }),
-    svg("text", { y: 21 }, cut(id, 18)),
-    svg("text.minor", { y: 37 }, status ? `${cut(what, 12)} · ${status}` : cut(what, 22)),
-  );
+  constructor(element, planDocument) {
+    [this.#element, this.#document] = [element, planDocument];
+    this.#load();
+  }
+
+  update(options) {
+    this.#options = options;
+    const { progress = {}, chosen } = options;
+    for (const [id, { element }] of this.#nodes) {
+      const status = Object.hasOwn(progress, id) ? progress[id] : null;
+      element.classList.replace(element.classList[2], toneOf(status));
+      element.classList.toggle("chosen", id === chosen?.node);
+      patch(element.querySelector(".status"), status && words(status));
+    }
+    if (chosen !== this.#revealed && this.#nodes.has(chosen?.node)) {
+      this.#viewport.reveal(this.#nodes.get(chosen.node).centre);
+      this.#revealed = chosen;
+    }
+  }
+
+  async #load() {
+    const { content, runningOrder } = this.#document;
+    this.#element.replaceChildren(h("div.canvas", empty("Laying out the graph…")));
+    try {
+      this.#show(await drawGraph(content.graph, runningOrder));
+    } catch (error) {
+      const retry = button("Try again", () => this.#load());
+      this.#element.replaceChildren(notice("warn", "The graph cannot be drawn", explain(error), retry));
+    }
+  }
+
+  #show({ svg, size, nodes }) {
+    const label = `${counted(nodes.size, "node")} and ${counted(this.#document.content.graph.edges.length, "edge")}`;
+    const attributes = { tabindex: 0, role: "application", "aria-label": label, "aria-description": HELP };
+    const canvas = h("div.canvas", attributes, svg);
+    svg.onclick = ({ target }) => this.#click(target.closest("[data-node]"));
+    canvas.onkeydown = (event) => this.#key(event);
+    this.#element.replaceChildren(canvas);
+    const viewport = new Viewport(canvas, svg, size, visitSignal());
+    const controls = [button("Zoom in", viewport.zoomIn), button("Zoom out", viewport.zoomOut), button("Fit", viewport.fit)];
+    this.#element.append(h("div.controls", controls), h("small", HELP));
+    [this.#nodes, this.#viewport] = [nodes, viewport];
+    this.update(this.#options);
+  }
+
+  #click(box) {
+    if (!box) return;
+    this.#options.onChoose?.(box.dataset.node);
+    if (box.classList.contains("node")) this.#options.onOpen?.(box.dataset.node);
+  }
+
+  #key(event) {
+    if (event.ctrlKey || event.metaKey || event.altKey) return;
+    const { chosen, onChoose, onOpen } = this.#options;
+    const order = this.#document.runningOrder;
+    const step = { n: 1, p: -1 }[event.key.toLowerCase()];
+    if (step) onChoose?.(order.at((chosen ? order.indexOf(chosen.node) + step : 0) % order.length));
+    else if (event.key === "Enter" && chosen) onOpen?.(chosen.node);
+    else return;
+    event.preventDefault();
+  }
 }
