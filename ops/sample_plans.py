@@ -13,7 +13,11 @@ CATALOGUE = UpdateCatalogue(
         Tool("cdn.purge_everything"),
     )
 )
-_STAGES = (("read_source", "read"), ("translate_and_proofread", "update"), ("publish_translation_to_site", "update"))
+_STAGES = (
+    ("read_source", "read"),
+    ("translate_and_proofread", "update"),
+    ("publish_translation_to_site", "update"),
+)
 
 
 def _call(name: str, tool: str, **more: object) -> Node:

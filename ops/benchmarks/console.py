@@ -8,6 +8,7 @@ from uuid import UUID, uuid5
 
 import aiohttp
 
+from memind_schemas.plan.search import PROGRESS_GROUPS
 from memind_schemas.runs import StartRun
 from ops import portal_events
 from ops.benchmarks.bench import Bench, report
@@ -68,7 +69,7 @@ def pages(run_id: str, job_id: str, position: int) -> dict[str, list[str]]:
         "jobs by prefix": ["FindJobs?limit=50&prefix=a"],
         "a job": [f"GetJob?jobId={job_id}", replay],
         "routing": ["GetStatus", "ListRoutingEvents?limit=25"],
-        "plans": ["ListPlans?limit=50&state=reviewable"],
+        "plans": [f"FindPlanBriefs?limit=50&progress={each}" for each in PROGRESS_GROUPS["needs_attention"]],
     }
 
 

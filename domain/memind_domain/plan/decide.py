@@ -116,8 +116,7 @@ def freeze(plan: Plan, request: FreezePlan, validation: Validation) -> list[Plan
         raise Refusal(
             "too_large", f"a plan can be frozen {MAX_FREEZES} times; clone it, and freeze the clone"
         )
-    frozen = Frozen(validation.content, validation.authority_set, names_unknown_effects=True)
-    return [PlanFrozen(validation.digest, frozen)]
+    return [PlanFrozen(validation.digest, Frozen(validation.content, validation.authority_set))]
 
 
 def unfreeze(plan: Plan, request: UnfreezePlan) -> list[PlanEvent]:

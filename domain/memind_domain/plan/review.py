@@ -130,10 +130,10 @@ def _is_repeat(earlier: RecordedReview, reviewer: str, reason: str) -> bool:
 def _check_authority_named(frozen: Frozen, request: ApprovePlan) -> None:
     if set(request.authority_set) != set(frozen.authority_set):
         raise PlanRefusal("digest_mismatch", "authoritySet is not the plan's; send exactly the one it shows")
+    if frozen.content.is_legacy and not request.unknown_effects:
+        return
     unknown = unknown_effects(frozen.content)
-    if (frozen.names_unknown_effects or request.unknown_effects) and set(request.unknown_effects) != set(
-        unknown
-    ):
+    if set(request.unknown_effects) != set(unknown):
         message = f"unknownEffects must name the tools that may do anything in this plan: {choices(unknown)}"
         raise PlanRefusal("digest_mismatch", message)
 

@@ -25,8 +25,6 @@ class Ops(Record):
 class Frozen(Record):
     content: Content
     authority_set: tuple[Claim, ...]
-    names_unknown_effects: bool = False
-    """Whether an approval must name the plan's unknown effects. False if release 0.1.0 froze the plan."""
 
 
 class Remark(Record):

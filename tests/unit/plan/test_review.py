@@ -3,6 +3,7 @@
 from datetime import timedelta
 
 import pytest
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from memind_domain.plan import decide as plan_rules
@@ -57,7 +58,7 @@ def test_an_approval_names_the_unknown_effects():
 
 def test_a_plan_that_an_earlier_release_froze_is_approved_without_naming_them():
     plan = frozen(draft(call("wipe", "say")))
-    plan = replace(plan, frozen=replace(plan.frozen, names_unknown_effects=False))
+    plan = replace(plan, frozen=replace(plan.frozen, content=replace(plan.frozen.content, format=UNSET)))
     assert approve(plan, replace(approval(plan), unknown_effects=()))
 
 

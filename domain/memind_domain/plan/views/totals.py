@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from itertools import groupby
 
+from memind_domain.plan import constraints
 from memind_domain.plan.authority import unknown_effects
 from memind_domain.plan.freeze.validation import Validation
 from memind_domain.plan.quoting import quote, quote_name
-from memind_schemas.plan.definitions import Call
+from memind_domain.plan.views.order import running_order
+from memind_schemas.plan.definitions import Call, Validate
 from memind_schemas.plan.replies import Limit
 
 
@@ -33,6 +35,12 @@ def limits(validation: Validation) -> tuple[Limit, ...]:
 
 def _of_steps(validation: Validation) -> Iterator[Limit]:
     draft = validation.draft
-    for node, definition in draft.definitions.items():
+    for node in running_order(draft.topology):
+        definition = draft.definitions.get(node)
+        if isinstance(definition, Validate):
+            for path, constraint in sorted(definition.fields.items()):
+                yield Limit(
+                    f"Passes {quote_name(path)} on only if it is {constraints.describe(constraint)}.", node
+                )
         if isinstance(definition, Call) and (times := draft.topology.executions[node]) > 1:
             yield Limit(f"Runs up to {times} times, once for each route that reaches it.", node)

@@ -15,8 +15,8 @@ from aiohttp.typedefs import Handler
 from memind_orchestrator.api import responses
 from memind_orchestrator.api.access import CALLER, TOKEN_DIGEST, Authenticator
 from memind_orchestrator.api.console import files
-from memind_orchestrator.api.console.queries import QUERIES, ConsoleQuery
 from memind_orchestrator.api.console.layout import GraphLayout
+from memind_orchestrator.api.console.queries import QUERIES, ConsoleQuery
 from memind_orchestrator.api.console.sessions import LIFETIME, Sessions
 from memind_orchestrator.api.console.vocabulary import VOCABULARY
 from memind_orchestrator.api.queries.context import QueryContext

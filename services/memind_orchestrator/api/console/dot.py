@@ -16,14 +16,16 @@ _EMPTY_LABEL = '<<TABLE BORDER="0" FIXEDSIZE="TRUE" WIDTH="{}" HEIGHT="{}"><TR><
 def lay_out(nodes: list[list[int]], edges: list[dict[str, Any]]) -> dict[str, object]:
     """The drawing's size, each node's centre, and each edge's cubic Bézier points, arrow tip and label centre."""
     # The limits on iterations keep a large graph quick, at the cost of a less tidy drawing.
-    graph = pygraphviz.AGraph(directed=True, strict=False, nodesep=0.3, ranksep=0.3, nslimit=4, mclimit=0.5)
+    graph = pygraphviz.AGraph(directed=True, strict=False, nodesep=0.2, ranksep=0.3, nslimit=4, mclimit=0.5)
     graph.node_attr.update(shape="box", fixedsize="true", label="")
     graph.edge_attr.update(arrowsize=0.7)
     for index, (width, height) in enumerate(nodes):
         graph.add_node(index, width=width / _PIXELS_PER_INCH, height=height / _PIXELS_PER_INCH)
     for index, edge in enumerate(edges):
         label = {"label": _EMPTY_LABEL.format(*edge["label"])} if edge["label"] else {}
-        graph.add_edge(edge["source"], edge["target"], key=str(index), **label)
+        graph.add_edge(
+            edge["source"], edge["target"], key=str(index), weight=8 if edge["straight"] else 1, **label
+        )
     graph.layout("dot")
 
     _, _, width, height = map(float, graph.graph_attr["bb"].split(","))

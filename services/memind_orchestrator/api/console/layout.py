@@ -29,6 +29,8 @@ class LayoutEdge(Request):
     source: NodeIndex
     target: NodeIndex
     label: Size | None = None
+    straight: bool = True
+    """Keep it short and vertical, at the cost of the other edges."""
 
 
 class LayoutRequest(Request):
@@ -52,13 +54,17 @@ class GraphLayout:
             async with asyncio.timeout(TIMEOUT_SECONDS), self._turn:
                 return responses.json(await _run_dot(graph))
         except TimeoutError:
-            raise Refusal("too_large", f"the graph was not laid out within {TIMEOUT_SECONDS} seconds") from None
+            raise Refusal(
+                "too_large", f"the graph was not laid out within {TIMEOUT_SECONDS} seconds"
+            ) from None
 
 
 async def _run_dot(graph: LayoutRequest) -> bytes:
     pipe = asyncio.subprocess.PIPE
     # -P keeps this folder's modules from hiding the standard library's.
-    dot = await asyncio.create_subprocess_exec(sys.executable, "-P", _SCRIPT, stdin=pipe, stdout=pipe, stderr=pipe)
+    dot = await asyncio.create_subprocess_exec(
+        sys.executable, "-P", _SCRIPT, stdin=pipe, stdout=pipe, stderr=pipe
+    )
     try:
         drawing, errors = await dot.communicate(encode(graph))
     finally:

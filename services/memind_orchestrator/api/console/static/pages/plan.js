@@ -100,18 +100,14 @@ function reviewersView({ status, planDocument, past, progress }) {
       ),
     notices(status, planDocument, progress),
     h(
-      "div.columns",
-      h(
-        "div.stack",
-        card(
-          { title: "Summary" },
-          request && h("div", h("h3", "Its author says it was asked for"), h("p.request", { dir: "auto", tabindex: 0 }, request)),
-          summary(status, content.graph.target, status.runDeleted),
-        ),
-        status.execution && runProgress(status.execution),
-        card({ title: "Reviews" }, reviews(past)),
+      "div.columns.plan-facts",
+      card(
+        { title: "Summary" },
+        request && h("div", h("h3", "Its author says it was asked for"), h("p.request", { dir: "auto" }, request)),
+        summary(status, content.graph.target, status.runDeleted),
       ),
       card({ title: "Authority" }, authority(planDocument, showInProse)),
+      h("div.stack", status.execution && runProgress(status.execution), card({ title: "Reviews" }, reviews(past))),
     ),
     graphAndProse(planDocument, status.execution?.nodes),
   ];

@@ -6,14 +6,14 @@ import { svg, visible } from "../lib/dom.js";
 const FAMILY = getComputedStyle(document.body).fontFamily;
 const FONTS = { name: `600 13px ${FAMILY}`, minor: `400 11px ${FAMILY}` };
 const LINE_HEIGHT = 15;
-const MAX_LINE_WIDTH = 220;
+const MAX_LINE_WIDTH = 160;
 const NODE_PADDING = [14, 10];
 const JUMP_PADDING = [10, 4];
 const LABEL_PADDING = [4, 1];
 
-// An edge that would cross more rows than this ends at once, in a jump: a small box that names its target.
-// Many long edges, as from every step to one error handler, are unreadable, and take Graphviz minutes.
-const MAX_ROWS_CROSSED = 6;
+// An edge that would span more rows than this ends at once, in a jump: a small box that names its target.
+// Many long edges, as from every step to one error handler, are unreadable, and Graphviz takes very long over them.
+const MAX_ROWS_SPANNED = 6;
 
 const ruler = new OffscreenCanvas(1, 1).getContext("2d");
 const graphemes = new Intl.Segmenter();
@@ -30,7 +30,7 @@ export async function drawGraph({ nodes, edges }, runningOrder) {
   const indexes = new Map(nodes.map(({ id }, index) => [id, index]));
   const rows = rowsOf(edges, runningOrder);
   const links = edges.map(({ from, to, handle }) => {
-    const isJump = rows.get(to) - rows.get(from) > MAX_ROWS_CROSSED;
+    const isJump = rows.get(to) - rows.get(from) > MAX_ROWS_SPANNED;
     if (isJump) boxes.push({ node: to, shape: "jump", ...measured(wrapped(`to ${title(to)}`, "minor"), JUMP_PADDING) });
     const label = handle === "always" ? null : measured(wrapped(handle, "minor"), LABEL_PADDING);
     return { source: indexes.get(from), target: isJump ? boxes.length - 1 : indexes.get(to), handle, label };
@@ -38,7 +38,12 @@ export async function drawGraph({ nodes, edges }, runningOrder) {
 
   const layout = await layOut({
     nodes: boxes.map(({ size }) => size),
-    edges: links.map(({ source, target, label }) => ({ source, target, label: label?.size })),
+    edges: links.map(({ source, target, handle, label }) => ({
+      source,
+      target,
+      label: label?.size,
+      straight: handle !== "error",
+    })),
   });
   const elements = boxes.map((each, index) => box(each, layout.nodes[index]));
   const lines = links.map((each, index) => line(each, layout.edges[index]));
