@@ -20,6 +20,7 @@ SUITES = [
     "guard",
     "audit",
     "scale",
+    "console",
     "surface",
     "takeover",
     "flood",

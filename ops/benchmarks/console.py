@@ -1,4 +1,7 @@
-"""Times the reads behind each console page, with `STORED_RUNS` runs stored (a million by default)."""
+"""Times the console's largest pages in Chromium.
+
+For the `scale` suite, it also times the reads behind each page, with `STORED_RUNS` runs stored (a million by default).
+"""
 
 import asyncio
 import os
@@ -7,14 +10,17 @@ import time
 from uuid import UUID, uuid5
 
 import aiohttp
+from playwright.async_api import Page
 
 from memind_schemas.plan.search import PROGRESS_GROUPS
 from memind_schemas.runs import StartRun
-from ops import portal_events
-from ops.benchmarks.bench import Bench, report
+from ops import portal_events, sample_plans
+from ops.benchmarks.bench import ROUNDS, Bench, report
+from ops.browser import chromium, log_in
 
 STORED_RUNS = int(os.environ.get("STORED_RUNS", 1_000_000))
 TARGET_MS = 200
+RENDER_TARGET_MS = 1000
 
 _CALLERS = 256
 _VISITS = 30
@@ -102,3 +108,44 @@ async def time_pages(bench: Bench) -> None:
         ["page", "p50 ms", "slowest ms", f"under {TARGET_MS} ms"],
         rows,
     )
+
+
+_RENDER = """async ([address, selector]) => {
+  const frame = () => new Promise(requestAnimationFrame);
+  const began = performance.now();
+  location.hash = address;
+  while (!document.querySelector(selector)) await frame();
+  await frame();
+  await frame(); // the one before has now been painted
+  return performance.now() - began;
+}"""
+
+
+async def render(page: Page, address: str, selector: str) -> float:
+    """The milliseconds from following a link on another page until `selector` is painted. Nothing is cached."""
+    await page.evaluate(_RENDER, ["#/plans", ".plan-search"])
+    return await page.evaluate(_RENDER, [address, selector])
+
+
+async def large_plans(bench: Bench) -> dict[str, tuple[str, str]]:
+    """Each page's address, and the selector of what it draws last."""
+    found = {}
+    async with bench.stack.client("admin") as admin:
+        await admin.update_catalogue(sample_plans.CATALOGUE)
+        for size, routes in ((39, 6), (256, 1), (256, 8), (256, 64)):
+            plan = await admin.create_plan(sample_plans.translations(f"p{size}-{routes}", size, routes))
+            assert (await admin.freeze_plan(plan.plan_id)).state == "reviewable"
+            found[f"A plan of {size} nodes, {routes} abreast"] = f"#/plan?id={plan.plan_id}", ".graph .node"
+    return found
+
+
+async def suite(bench: Bench) -> None:
+    rows = []
+    async with chromium() as browser, asyncio.timeout(300):
+        page = await browser.new_page()
+        await log_in(page, f"{bench.stack.setting('url')}/console/", bench.stack.setting("admin_token"))
+        for name, target in (await large_plans(bench)).items():
+            took = [await render(page, *target) for _ in range(ROUNDS)]
+            within = "yes" if max(took) < RENDER_TARGET_MS else "NO"
+            rows.append([name, f"{statistics.median(took):.0f}", f"{max(took):.0f}", within])
+    report("Large pages in Chromium", ["page", "p50 ms", "slowest ms", f"under {RENDER_TARGET_MS} ms"], rows)
