@@ -48,15 +48,17 @@ async def test_every_node_is_in_the_box_with_its_whole_label(page, show, width):
 
 async def test_an_error_label_is_nearer_to_an_error_edge_than_to_any_other(show):
     nearest = await (await show()).evaluate(
-        """(box) => [...box.querySelectorAll(".edge g")].map((label) => {
-          const { e: x, f: y } = label.transform.baseVal[0].matrix;
-          const distance = (path) => Math.min(...Array.from({ length: 60 }, (_, step) => {
-            const point = path.getPointAtLength(path.getTotalLength() * step / 59);
-            return Math.hypot(point.x - x, point.y - y);
-          }));
-          const paths = [...box.querySelectorAll(".edge path")].map((path) => [distance(path), path]);
-          return paths.sort(([a], [b]) => a - b)[0][1].parentNode.classList.contains("error");
-        })"""
+        """(box) => {
+          const points = [...box.querySelectorAll(".edge path")].flatMap((path) => {
+            const [length, isError] = [path.getTotalLength(), path.parentNode.classList.contains("error")];
+            return Array.from({ length: 40 }, (_, step) => [path.getPointAtLength(length * step / 39), isError]);
+          });
+          return [...box.querySelectorAll(".edge g")].map((label) => {
+            const { e: x, f: y } = label.transform.baseVal[0].matrix;
+            const distance = ([point]) => Math.hypot(point.x - x, point.y - y);
+            return points.reduce((one, other) => (distance(other) < distance(one) ? other : one))[1];
+          });
+        }"""
     )
     assert nearest == [True] * 24
 

@@ -231,7 +231,7 @@ async def test_persian_and_emoji_are_text_and_a_spoofing_mark_is_shown(page, rev
 async def test_the_list_leads_with_halted_runs_and_searches_requests(stack, page, reviewer, admin, site):
     await route(admin, "active", workflow_allowlist=("plan-run-v1",), execution_enabled=True)
     async with stack.worker(site.file):
-        halted = await site.start(given.call("first", "load", {"path": "missing.md"}))
+        halted = await site.start(write("no/such/folder.md"))
         assert (await site.outcome(halted))[0] == "halted"
     word = new_id()
     waiting = await admin.create_plan(replace(site.request(), request=f"Publish {word}"))
