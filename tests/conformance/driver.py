@@ -23,6 +23,13 @@ def work(**fields):
     return {"instruction": "Fix the title"} | terms | fields
 
 
+async def expect(condition):
+    """Wait for a condition. If it never holds, fail with its name and without the polling's traceback."""
+    with suppress(TimeoutError):
+        return await eventually(condition)
+    raise AssertionError(f"never became true: {condition.__name__}")
+
+
 class KitError(Exception):
     """The kit raised an error. `kind` is as in the protocol."""
 
@@ -94,10 +101,10 @@ class Driver:
     async def follow(self, routing):
         """Wait until the kit has read this version of routing."""
 
-        async def has_read():
+        async def has_read_routing():
             return await self.call("routingVersion") == routing.version
 
-        await eventually(has_read)
+        await expect(has_read_routing)
 
     async def route(self, mode, **fields):
         await self.follow(await set_routing_mode(self._stack, mode, **fields))

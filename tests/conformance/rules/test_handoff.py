@@ -6,8 +6,8 @@ import re
 import pytest
 
 from memind_schemas.results import AttemptReport, Usage
-from tests.conformance.driver import KitError, task, work
-from tests.support import active, eventually, new_id
+from tests.conformance.driver import KitError, expect, task, work
+from tests.support import active, new_id
 
 EXECUTING = {"execution_enabled": True}
 ISOLATED = {"working_copy": True, "isolated": True, "metered": True}
@@ -150,7 +150,7 @@ async def test_when_the_reply_is_lost_and_the_job_has_started_it_waits_for_the_e
     portal.api.loses_request = lambda request: asks(request) and not started
     handing = kit.hand_off(task(), work())
     started = await worker.start(**ISOLATED)
-    await eventually(lambda: asks(portal.sent))
+    await expect(lambda: asks(portal.sent))
     assert not handing.done()
     await worker.commit_and_apply()
     assert outcome(await handing) == ("orchestrator", "succeeded", None)
@@ -180,7 +180,7 @@ async def test_the_next_process_settles_the_handoffs_of_one_that_crashed(portal,
     async def is_queued():
         return (await client.list_jobs(run_id=queued["runId"])).jobs
 
-    await eventually(is_queued)
+    await expect(is_queued)
     await kit.kill()
     await asyncio.gather(*calls, return_exceptions=True)
 

@@ -5,9 +5,9 @@ from itertools import count
 import pytest
 
 from memind_schemas.subjects import INGEST_STREAM
-from tests.conformance.driver import task
+from tests.conformance.driver import expect, task
 from tests.portals import logged_bodies, set_routing_mode
-from tests.support import eventually, failed_probes, paused
+from tests.support import failed_probes, paused
 
 SHORT_TIMEOUT = {"shadow_timeout_ms": 1000}
 
@@ -20,7 +20,7 @@ async def test_two_observations_run_a_hundred_are_queued_and_the_rest_are_skippe
     kit = await portal.start_in("shadow")
     with paused(portal.stack.processes()["api"]):
         await kit.observe(*tasks(110))
-        await eventually(lambda: portal.sent.count(b"POST /v1/runs ") >= 2)
+        await expect(lambda: portal.sent.count(b"POST /v1/runs ") >= 2)
         await kit.call("routingVersion")
         assert portal.sent.count(b"POST /v1/runs ") == 2
     await kit.close()
@@ -101,7 +101,7 @@ async def test_a_shutdown_in_an_outage_skips_what_is_queued_and_leaves_its_event
         outcomes = counts["shadow_failed"] + counts["shadow_skipped"]
         return counts["execution_planned"] == outcomes == 20 and await kit.gaps() == 0
 
-    await eventually(all_arrived)
+    await expect(all_arrived)
     assert "shutdown" in {event["data"].get("errorCode") for event in await kit.events()}
     await successor.close()
     assert await successor.gaps() == 0
@@ -124,7 +124,7 @@ async def test_a_crash_shows_as_one_gap_and_a_live_or_cleanly_stopped_process_as
 async def test_an_event_that_jetstream_acknowledges_and_loses_arrives_anyway_or_leaves_a_gap(portal, nats_as):
     stack, jetstream = portal.stack, (await nats_as("streams")).jetstream()
     kit = await portal.start_in("shadow", nats=True, **SHORT_TIMEOUT)
-    await eventually(kit.events)
+    await expect(kit.events)
 
     async def engine_has_stopped_fetching():
         return not (await jetstream.consumer_info(INGEST_STREAM, "engine")).num_waiting
@@ -136,10 +136,10 @@ async def test_an_event_that_jetstream_acknowledges_and_loses_arrives_anyway_or_
         return not await failed_probes(stack.setting("url"))
 
     with paused(stack.processes()["engine"]):
-        await eventually(engine_has_stopped_fetching)
+        await expect(engine_has_stopped_fetching)
         await kit.finished(run := task())
         await kit.close()
         await jetstream.purge_stream(INGEST_STREAM)  # as a power cut would
-    await eventually(is_healthy)
+    await expect(is_healthy)
     await portal.start(nats=True)
-    await eventually(is_accounted_for)
+    await expect(is_accounted_for)

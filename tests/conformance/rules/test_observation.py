@@ -5,9 +5,8 @@ import hmac
 
 import pytest
 
-from tests.conformance.driver import task, work
+from tests.conformance.driver import expect, task, work
 from tests.portals import SECRET
-from tests.support import eventually
 
 both_transports = pytest.mark.parametrize("nats", [False, True], ids=["http", "nats"])
 
@@ -41,7 +40,7 @@ async def test_a_run_reports_its_decision_and_both_outcomes_without_a_gap(portal
     async def has_no_gaps():
         return await kit.gaps() == 0
 
-    await eventually(has_no_gaps)
+    await expect(has_no_gaps)
     wiring = [event["data"] for event in await kit.events() if event["type"] == "portal_wiring_reported"]
     assert {
         "shadowWiringEnabled": True,
@@ -93,7 +92,7 @@ async def test_it_keeps_reporting_its_wiring(portal, admin):
         heard.update(each.heard_at for each in portals if each.portal_id == kit.portal_id)
         return len(heard) > 3
 
-    await eventually(heard_often)
+    await expect(heard_often)
 
 
 @both_transports
