@@ -114,7 +114,13 @@ async def _author(client: Client, request: AuthorPlan) -> object:
 
 async def _prose(client: Client, request: requests.ValidatePlan) -> object:
     document = await client.get_plan(request.plan_id, audience="model")
-    return {"digest": document.digest, "prose": document.prose, "reviewReason": document.review_reason}
+    page = await client.send(commands.PLAN_REVIEWS, requests.ListPlanReviews(request.plan_id))
+    return {
+        "digest": document.digest,
+        "prose": document.prose,
+        "reviewReason": document.review_reason,
+        "reviews": page.reviews,
+    }
 
 
 async def _raw(client: Client, request: RawPlan) -> object:
@@ -175,7 +181,7 @@ TOOLS: dict[str, AgentTool] = {
         _search_tools,
     ),
     "get_plan": AgentTool(
-        "read", "A plan in prose, with its reviewer's last remark.", requests.ValidatePlan, _prose
+        "read", "A plan in prose, with its latest reviews and their reasons.", requests.ValidatePlan, _prose
     ),
     "validate_plan": _command("read", commands.VALIDATE_PLAN, "Every issue that a freeze would report."),
     "plan_status": _command(

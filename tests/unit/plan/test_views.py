@@ -50,6 +50,7 @@ def test_the_prose_says_what_is_being_approved():
         "   files",
         '      update "docs/*"',
         "Limits:",
+        "   WARNING: echo, write: Runs with NO SANDBOX: it may reach whatever its worker or server can.",
         "   step z: Runs up to 2 times, once for each route that reaches it.",
     ]
     assert "Approving" not in prose(validated(PLAN), "model")

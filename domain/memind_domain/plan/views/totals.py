@@ -1,13 +1,17 @@
 """Sums up what approving a plan allows: its unknown effects, its claims, and the limits on its calls."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby
+
+from msgspec import UNSET
 
 from memind_domain.plan import constraints
 from memind_domain.plan.authority import unknown_effects
 from memind_domain.plan.freeze.validation import Validation
 from memind_domain.plan.quoting import quote, quote_name
+from memind_domain.plan.views.descriptions import describe_sandbox
 from memind_domain.plan.views.order import running_order
+from memind_schemas.plan.catalogue import Tool
 from memind_schemas.plan.definitions import Call, Validate
 from memind_schemas.plan.replies import Limit
 
@@ -30,7 +34,18 @@ def total(validation: Validation) -> Iterator[str]:
 
 def limits(validation: Validation) -> tuple[Limit, ...]:
     """Warnings come first."""
-    return tuple(sorted(_of_steps(validation), key=lambda limit: not limit.warning))
+    found = (*_of_tools(validation.content.tools), *_of_steps(validation))
+    return tuple(sorted(found, key=lambda limit: not limit.warning))
+
+
+def _of_tools(tools: Iterable[Tool]) -> Iterator[Limit]:
+    """One limit for each kind of confinement, which names its tools."""
+    names: dict[tuple[str, bool], list[str]] = {}
+    for tool in tools:
+        is_loose = tool.sandbox is UNSET or tool.sandbox.network is True or tool.sandbox.writable_git
+        names.setdefault((describe_sandbox(tool), is_loose), []).append(quote_name(tool.name))
+    for (text, is_loose), confined in names.items():
+        yield Limit(f"{', '.join(confined)}: {text}", warning=is_loose)
 
 
 def _of_steps(validation: Validation) -> Iterator[Limit]:

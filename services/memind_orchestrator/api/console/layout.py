@@ -49,10 +49,13 @@ class GraphLayout:
         self._turn = asyncio.Lock()
 
     async def serve(self, request: web.Request) -> web.Response:
-        graph = decode(await request.read(), LayoutRequest)
+        return responses.json(await self.lay_out(decode(await request.read(), LayoutRequest)))
+
+    async def lay_out(self, graph: LayoutRequest) -> bytes:
+        """The JSON that dot.py writes."""
         try:
             async with asyncio.timeout(TIMEOUT_SECONDS), self._turn:
-                return responses.json(await _run_dot(graph))
+                return await _run_dot(graph)
         except TimeoutError:
             raise Refusal(
                 "too_large", f"the graph was not laid out within {TIMEOUT_SECONDS} seconds"

@@ -145,6 +145,9 @@ function notices(status, { issues }, progress) {
       !toolsMatter &&
       notice("warn", "You cannot approve this plan", explain({ code: "forbidden", message: cannotApprove })),
     progress === "expired" && notice("warn", "Its approval has expired", "It cannot run until it is approved again."),
+    lastReview?.disposition === "approved" &&
+      !status.review &&
+      notice("warn", `The approval by ${lastReview.decidedBy} no longer holds`, "The plan was unfrozen after it."),
     status.state === "reviewable" &&
       lastReview?.disposition === "rejected" &&
       notice(
