@@ -19,9 +19,7 @@ def newest_first(plan: Plan, catalogue: Catalogue, skip: int) -> Iterator[PastRe
         earlier = plan.reviews[index]
         if index + 1 < len(plan.reviews):
             later = plan.reviews[index + 1]
-            changes = _changes(
-                plan, earlier, later.review.digest, later.revision, later.note and later.note.tools
-            )
+            changes = _changes(plan, earlier, later.review.digest, later.revision, _tools(later))
         else:
             content, _ = content_at(plan, catalogue.tools)
             digest = plan.digest or digest_of(content)
@@ -36,7 +34,7 @@ def _changes(
     """What differs between a reviewed version of a plan and a later one. A changed tool comes first."""
     if digest == earlier.review.digest:
         return ()
-    reviewed = earlier.note and earlier.note.tools
+    reviewed = _tools(earlier)
     if reviewed is None or tools is None:
         lines = ["the definitions of its tools may have changed; this review did not record them"]
     else:
@@ -47,6 +45,10 @@ def _changes(
     if (more := len(differences) - _MAX_CHANGES) > 0:
         lines.append(f"and {more} more; see the diff of revisions {earlier.revision} and {revision}")
     return tuple(lines)
+
+
+def _tools(recorded: RecordedReview) -> dict[str, str] | None:
+    return recorded.note.tools if recorded.note else None
 
 
 def _shortened(line: str) -> str:

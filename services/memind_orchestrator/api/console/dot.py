@@ -19,8 +19,8 @@ def lay_out(nodes: list[list[int]], edges: list[dict[str, Any]]) -> dict[str, ob
     graph = pygraphviz.AGraph(directed=True, strict=False, nodesep=0.2, ranksep=0.3, nslimit=4, mclimit=0.5)
     graph.node_attr.update(shape="box", fixedsize="true", label="")
     graph.edge_attr.update(arrowsize=0.7)
-    for index, (width, height) in enumerate(nodes):
-        graph.add_node(index, width=width / _PIXELS_PER_INCH, height=height / _PIXELS_PER_INCH)
+    for index, (across, down) in enumerate(nodes):
+        graph.add_node(index, width=across / _PIXELS_PER_INCH, height=down / _PIXELS_PER_INCH)
     for index, edge in enumerate(edges):
         label = {"label": _EMPTY_LABEL.format(*edge["label"])} if edge["label"] else {}
         graph.add_edge(
