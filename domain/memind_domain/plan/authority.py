@@ -12,6 +12,7 @@ from memind_schemas.plan.content import Content
 from memind_schemas.plan.steps import NodeFailure
 from memind_schemas.plan.values import JsonObject
 
+SCOPE_VALUES = "text or whole numbers, or one list of them that is not empty"
 _ARGUMENT = re.compile(r"\{([^{}]+)\}")
 _PARENT_SEGMENT = re.compile(r"(^|[/\\:])\.\.($|[/\\])")
 
@@ -21,13 +22,22 @@ def scope_arguments(need: Claim) -> list[str]:
     return _ARGUMENT.findall(need.scope)
 
 
-def bind(need: Claim, args: JsonObject) -> Claim | None:
-    """Fill a scope's placeholders from `args`. Return None unless each value is text or a whole number."""
-    if any(type(lookup(args, path)) not in (str, int) for path in scope_arguments(need)):
-        return None
-    return Claim(
-        need.capability, _ARGUMENT.sub(lambda name: str(lookup(args, name[1])), need.scope), need.verb
-    )
+def bind(need: Claim, args: JsonObject) -> list[Claim]:
+    """Fill a scope's placeholders from `args`. A list gives a claim for each of its items.
+
+    The result is empty unless each value is text or a whole number, or, for at most one placeholder, a list of them.
+    So an empty list, which many tools take to mean everything, cannot be approved.
+    """
+    values = {path: lookup(args, path) for path in scope_arguments(need)}
+    listed = next((path for path, value in values.items() if isinstance(value, list)), None)
+    fillings = [values] if listed is None else [values | {listed: item} for item in values[listed]]
+    if any(type(value) not in (str, int) for filling in fillings for value in filling.values()):
+        return []
+    return [_filled(need, filling) for filling in fillings]
+
+
+def _filled(need: Claim, values: JsonObject) -> Claim:
+    return Claim(need.capability, _ARGUMENT.sub(lambda name: str(values[name[1]]), need.scope), need.verb)
 
 
 def same_permission(one: Claim, other: Claim) -> bool:
@@ -49,11 +59,12 @@ def check_authority(tool: Tool, args: JsonObject, approved: Iterable[Claim]) -> 
     """Fail the node unless the approved claims cover the call's resolved arguments. Runs just before dispatch."""
     for need in tool.authority:
         bound = bind(need, args)
-        if bound is None:
-            message = f"the arguments in the scope {quote(need.scope)} must be text or whole numbers"
+        if not bound:
+            message = f"the arguments in the scope {quote(need.scope)} must be {SCOPE_VALUES}"
             raise NodeFailure("outside_authority", message)
-        if not any(covers(claim, bound) for claim in approved):
-            raise NodeFailure("outside_authority", f"{describe(bound)} was not approved for this call")
+        for each in bound:
+            if not any(covers(claim, each) for claim in approved):
+                raise NodeFailure("outside_authority", f"{describe(each)} was not approved for this call")
 
 
 def unknown_effects(content: Content) -> tuple[str, ...]:

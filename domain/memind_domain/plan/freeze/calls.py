@@ -91,12 +91,12 @@ def _check_authority(draft: Draft, node: str, call: Call, tool: Tool) -> None:
     computed = [".".join(map(str, location)) for location in computed_locations(call.args)]
     for need in tool.authority:
         if bound := authority.bind(need, args):
-            needs.append(bound)
+            needs += bound
         elif any(within(name, path) for name in authority.scope_arguments(need) for path in computed):
             needs.append(replace(need, scope=need.scope.partition("{")[0] + _UNKNOWN))
         else:
             message = (
-                f"the tool needs {authority.describe(need)}; give those arguments as text or whole numbers"
+                f"the tool needs {authority.describe(need)}; give those arguments as {authority.SCOPE_VALUES}"
             )
             draft.error("missing_authority", message, node)
     # A legacy plan's claims were compared with a computed scope only just before dispatch.
