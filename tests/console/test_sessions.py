@@ -44,7 +44,8 @@ async def test_the_cookie_has_its_security_flags_and_is_valid_only_for_the_conso
 
     assert (await call("GET", "api/reads/ListRuns", cookie.value)).status == 200
     assert (await call("GET", "/v1/runs", cookie.value, base=stack.setting("url"))).status == 401
-    assert (await call("POST", "api/commands/token.issue", cookie.value)).status == 404
+    for lasting in "token.issue", "webhook.add":
+        assert (await call("POST", f"api/commands/{lasting}", cookie.value)).status == 404
 
 
 @pytest.mark.parametrize("role", ["service", "worker", "agent"])
@@ -68,6 +69,7 @@ async def test_a_session_has_its_holders_role_and_no_other(call, log_in, admin):
     cookie = (await log_in(await admin.issue_token("only.reads", "auditor"))).value
     assert (await call("GET", "api/reads/GetStatus", cookie)).status == 200
     assert (await call("GET", "api/reads/GetRouting", cookie)).status == 403
+    assert (await call("POST", "api/queries/GetRoutingVersion", cookie, json={"version": 0})).status == 403
     assert (await call("POST", "api/commands/routing.stop", cookie)).status == 403
     for altered in (f"{cookie[:64]}.{b'admin'.hex()}", f"{cookie[:64]}.00ff", "nonsense", None):
         assert (await call("GET", "api/session", altered)).status == 401

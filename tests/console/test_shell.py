@@ -24,16 +24,6 @@ async def test_logging_in_and_out_does_not_store_the_token(stack, page, console)
     await expect(page.get_by_label("Token")).to_have_value("")
 
 
-async def test_an_auditor_is_offered_no_commands_and_is_logged_out_when_revoked(page, console, admin):
-    await route(admin, "shadow", user_allowlist=("private-user",))
-    await log_in(page, f"{console}#/routing", await admin.issue_token("onlooker", "auditor"))
-    await expect(card(page, "History")).to_contain_text("1 named user")
-    await expect(page.locator("main button")).to_have_count(0)
-    assert "private-user" not in await page.content()
-    await admin.revoke_token("onlooker")
-    await expect(page.get_by_label("Token")).to_be_visible()
-
-
 async def test_a_page_says_when_it_is_stale_and_recovers(operator):
     await operator.context.set_offline(True)
     await expect(operator.get_by_role("alert")).to_contain_text("Not current")
@@ -113,3 +103,16 @@ async def test_joiners_are_spelled_out_only_where_they_are_not_spelling(operator
     script = "async (texts) => texts.map((await import('./lib/dom.js')).visible)"
     shown = await operator.evaluate(script, [*ordinary, "pay\u200cpal", "a\ufe0f\r"])
     assert shown == [*ordinary, "pay⟨U+200C⟩pal", "a⟨U+FE0F⟩⟨U+000D⟩"]
+
+
+async def test_an_auditor_reads_every_operating_page_on_a_phone_and_is_offered_nothing(page, console, admin):
+    await route(admin, "shadow", user_allowlist=("private-user",))
+    await page.set_viewport_size({"width": 360, "height": 740})
+    await log_in(page, console, await admin.issue_token("w" * 64, "auditor"))
+    for name in "overview", "evidence", "rollout", "routing?version=1", "workers", "system", "doubts":
+        await page.goto(f"{console}#/{name}")
+        await expect(page.locator("main:not([inert]) section").first).to_be_visible()
+        await expect(page.get_by_role("button", name="Live")).to_be_visible()
+        await expect(page.locator("main button")).to_have_count(0)
+        assert await page.evaluate("document.documentElement.scrollWidth") == 360
+        assert "private-user" not in await page.content()

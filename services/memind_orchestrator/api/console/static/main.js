@@ -7,18 +7,25 @@ import { patch } from "./lib/dom.js";
 import { isOutage } from "./lib/errors.js";
 import { goToPlace, keepingFocus, leavePlace } from "./lib/place.js";
 import { endVisit } from "./lib/visit.js";
+import { doubts } from "./pages/doubts.js";
+import { evidence } from "./pages/evidence.js";
 import { job, jobs } from "./pages/jobs.js";
 import { login } from "./pages/login.js";
 import { overview } from "./pages/overview.js";
 import { plan } from "./pages/plan.js";
 import { plans } from "./pages/plans.js";
+import { rollout } from "./pages/rollout.js";
 import { routing } from "./pages/routing.js";
 import { run } from "./pages/run.js";
 import { runs } from "./pages/runs.js";
+import { system } from "./pages/system.js";
+import { workers } from "./pages/workers.js";
 import { shell, unavailable } from "./parts/shell.js";
 
 // A page has a `title`, a `section` of the navigation, `load(parameters)` and `view(data, parameters)`.
-const PAGES = new Map(Object.entries({ overview, runs, run, jobs, job, routing, plans, plan }));
+const PAGES = new Map(
+  Object.entries({ overview, evidence, rollout, routing, runs, run, jobs, job, plans, plan, workers, system, doubts }),
+);
 
 const UNKNOWN_PAGE = {
   title: "Unknown page",

@@ -10,7 +10,7 @@ export class Refusal extends Error {
   }
 }
 
-/** `{name, role, may}`. It is null without a session, and undefined until the api has said which. */
+/** `{name, role, may, vocabulary}`. It is null without a session, and undefined until the api has said which. */
 export let session;
 
 /** Whether the last session ended without a log-out on this page. */
@@ -53,6 +53,15 @@ export function queryString(parameters) {
 export const read = (name, parameters = {}) => call("GET", `reads/${name}?${queryString(parameters)}`);
 export const send = (name, body) => call("POST", `commands/${name}`, { body });
 export const layOut = (body) => call("POST", "layout", { body });
+
+/** One of the console's own reads, which take a body. */
+export const query = (name, body) => call("POST", `queries/${name}`, { body });
+
+/** Every event of a short stream. `readPage` is given the cursor. */
+export async function readAllEvents(readPage, after) {
+  const { events, nextCursor } = await readPage(after);
+  return nextCursor ? events.concat(await readAllEvents(readPage, nextCursor)) : events;
+}
 
 /** For one part of a page: its refusal becomes its value, so the rest is still shown. An outage fails the page. */
 export function optional(reading) {

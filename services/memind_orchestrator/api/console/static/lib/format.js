@@ -17,14 +17,24 @@ export function percent(rate) {
 
 export const milliseconds = (number) => (number == null ? NOTHING : `${count(number)} ms`);
 
+/** In its two largest units, rounded down: "1 h 30 min". */
 export function duration(seconds) {
   if (seconds == null) return NOTHING;
-  const [size, unit] = [
-    [86_400, "d"],
-    [3600, "h"],
-    [60, "min"],
-  ].find(([size]) => seconds >= size) ?? [1, "s"];
-  return `${Math.floor(seconds / size)} ${unit}`;
+  const amounts = { d: seconds / 86_400, h: (seconds / 3600) % 24, min: (seconds / 60) % 60, s: seconds % 60 };
+  const parts = Object.entries(amounts).map(([unit, amount]) => amount >= 1 && `${Math.floor(amount)} ${unit}`);
+  const first = parts.findIndex(Boolean);
+  return first < 0
+    ? "0 s"
+    : parts
+        .slice(first, first + 2)
+        .filter(Boolean)
+        .join(" ");
+}
+
+/** How long something took, from milliseconds. */
+export function elapsed(ms) {
+  if (ms == null || ms < 1000) return milliseconds(ms);
+  return ms < 60_000 ? `${Math.floor(ms / 100) / 10} s` : duration(ms / 1000);
 }
 
 /** `latency_p95` is "Latency P95", and `taskType` is "Task type". */
@@ -34,7 +44,7 @@ export function words(code) {
 }
 
 /** With a capital and a full stop. */
-export const sentence = (text) => text.replace(/^[a-z](?=[a-z]*[ ,;:])/, capitalised).replace(/(?<![.?!])$/, ".");
+export const sentence = (text) => text.replace(/^[a-z](?=[a-z]*[ ,;])/, capitalised).replace(/(?<![.?!])$/, ".");
 
 export function bytes(size) {
   const [unit, name] = [

@@ -53,7 +53,9 @@ export function login() {
       h(
         "div",
         { role: "alert" },
-        problem ? notice("bad", "Not logged in", problem) : sessionLost && notice("warn", "Your session has ended", SESSION_LOST),
+        problem
+          ? notice("bad", "Not logged in", problem)
+          : sessionLost && notice("warn", "Your session has ended", SESSION_LOST),
       ),
       h("button.primary", "Log in"),
     ),

@@ -1,17 +1,15 @@
-// Whether it is safe to hand over, and the evidence.
+// Whether it is safe to hand over, what needs attention, and the evidence from shadow runs.
 
 import { address } from "../lib/address.js";
-import { read } from "../lib/api.js";
+import { optional, read } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { count, duration, percent } from "../lib/format.js";
-import { latency, outcomes } from "../parts/charts.js";
-import { card, empty, figures, heading, tabs } from "../parts/elements.js";
-import { gates, projectors, queues, workers } from "../parts/operations.js";
-import { checks, verdict, wiring } from "../parts/readiness.js";
+import { count, percent, words } from "../lib/format.js";
+import { latency, outcomes, ranking, windowTabs } from "../parts/charts.js";
+import { card, figures, heading, loaded } from "../parts/elements.js";
+import { gates } from "../parts/gates.js";
+import { checks, readinessVerdict, wiring } from "../parts/readiness.js";
 import { stopButton } from "../parts/routing-changes.js";
-import { overrides } from "../parts/routing-effects.js";
-
-const WINDOWS = [900, 3600, 86_400, 604_800];
+import { attention, nextStep, overrides, verdict } from "../parts/standing.js";
 
 export const overview = {
   title: "Overview",
@@ -19,47 +17,57 @@ export const overview = {
 
   // These reads wait for no projector, so that the page works while one is down.
   async load({ windowSeconds }) {
-    const [status, readiness, metrics] = await Promise.all([
+    const [status, readiness, metrics, canary, webhooks] = await Promise.all([
       read("GetStatus"),
       read("GetReadiness", { consistency: "eventual" }),
-      read("GetShadowMetrics", { windowSeconds, consistency: "eventual" }).catch((error) => ({ error })),
+      optional(read("GetShadowMetrics", { windowSeconds, consistency: "eventual" })),
+      optional(read("GetCanaryVerdict", { consistency: "eventual" })),
+      optional(read("ListWebhooks")),
     ]);
-    return { status, readiness, metrics };
+    return { status, readiness, metrics, canary, webhooks };
   },
 
-  view({ status, readiness, metrics }) {
+  view({ status, readiness, metrics, canary, webhooks }) {
     const limit = readiness.checks.find((check) => check.id === "latency_p95").required;
     return [
       heading("Overview", stopButton()),
-      overrides(status.routing),
-      verdict(readiness, status),
+      overrides(status),
+      verdict(readinessVerdict(readiness), status),
+      nextStep(status, readiness),
+      attention(status, canary, webhooks),
       h(
-        "div.board",
-        h("div.stack", checks(readiness), queues(status)),
-        h("div.stack", shadow(metrics, limit), wiring(readiness.wiring), workers(status.fleet)),
-        h("div.stack", gates(status.gates), projectors(status)),
+        "div.columns",
+        h("div.stack", checks(readiness), wiring(readiness.wiring), queues(status)),
+        h("div.stack", shadow(metrics, limit), gates(status)),
       ),
     ];
   },
 };
 
 function shadow(metrics, limit) {
-  const tab = (seconds) => [
-    duration(seconds),
-    address("overview", { windowSeconds: seconds }),
-    seconds === metrics.windowSeconds,
-  ];
-  const header = { title: "Shadow runs", aside: tabs("Window", WINDOWS.map(tab)) };
-  if (metrics.error) return card(header, empty(metrics.error.message));
   return card(
-    header,
-    figures({
-      Observed: count(metrics.total),
-      Completed: percent(metrics.successRate),
-      Sessions: count(metrics.sessions),
-    }),
-    outcomes(metrics),
-    h("h3", "Latency"),
-    latency(metrics, limit),
+    { title: "Shadow runs", aside: windowTabs("overview", metrics) },
+    loaded(metrics, () => [
+      figures({
+        Observed: count(metrics.total),
+        Completed: percent(metrics.successRate),
+        Sessions: count(metrics.sessions),
+      }),
+      outcomes(metrics),
+      ranking("Error codes", metrics.errorCodes),
+      latency(metrics, limit),
+    ]),
   );
+}
+
+function queues({ runs, jobs }) {
+  const rows = (page, counts) =>
+    Object.entries(counts).map(([status, number]) =>
+      h(
+        "li",
+        h("a.plain", { href: address(page, { status }) }, `${words(status)} ${page}`),
+        h("strong.measure", count(number)),
+      ),
+    );
+  return card({ title: "Queues" }, h("div.pair", h("ul.rows", rows("jobs", jobs)), h("ul.rows", rows("runs", runs))));
 }

@@ -1,15 +1,52 @@
-// The charts of shadow outcomes and latency. Shapes are in percentages, so they fit any width.
+// The charts of shadow outcomes, latency and counts by name. Shapes are in percentages, so they fit any width.
 
+import { address } from "../lib/address.js";
 import { h, svg } from "../lib/dom.js";
 import { count, duration, milliseconds, moment, words } from "../lib/format.js";
-import { empty } from "./elements.js";
+import { empty, tabs } from "./elements.js";
 
 // Blue, because not everyone can tell green from red.
 const OUTCOMES = { completed: "busy", failed: "bad", skipped: "warn" };
 const MAX_BARS = 48;
 const MIN_HEIGHT = 2; // one failure among thousands must still show
+const WINDOWS = [600, 3600, 86_400, 604_800, 2_592_000];
+const MAX_RANKED = 10;
 
-const share = (number) => `${number.toFixed(2)}%`;
+export const share = (number) => `${number.toFixed(2)}%`;
+
+/** Chooses how far back a page's metrics look. */
+export function windowTabs(page, metrics) {
+  const tab = (seconds) => [
+    duration(seconds),
+    address(page, { windowSeconds: seconds }),
+    seconds === metrics.windowSeconds,
+  ];
+  return tabs("Window", WINDOWS.map(tab));
+}
+
+/** Counts by code, which come largest first. `linkTo(code)` gives the address of what was counted. */
+export function ranking(title, counts, linkTo) {
+  const entries = Object.entries(counts);
+  const largest = Math.max(...Object.values(counts));
+  const row = ([code, number]) => [
+    h(linkTo ? "a.id" : "span.id", { href: linkTo?.(code) }, code),
+    svg(
+      "svg",
+      { "aria-hidden": "true" },
+      svg("rect.warn", { width: share(Math.max((number / largest) * 100, 1)), y: 5, height: 8, rx: 4 }),
+    ),
+    h("span.measure", count(number)),
+  ];
+  return (
+    entries.length > 0 &&
+    h(
+      "figure.chart",
+      h("h3", title),
+      h("div.bars-chart.ranking", entries.slice(0, MAX_RANKED).map(row)),
+      entries.length > MAX_RANKED && h("figcaption", `And ${entries.length - MAX_RANKED} rarer ones.`),
+    )
+  );
+}
 
 /** The series in evenly spaced bars, the empty ones included. */
 function bars({ series, stepSeconds, since, evaluatedAt }) {
@@ -77,7 +114,7 @@ export function outcomes(metrics) {
 
 /** `limit` is the highest P95 that readiness accepts. */
 export function latency(metrics, limit) {
-  if (metrics.latencyP50Ms == null) return empty("No latencies in this window.");
+  if (metrics.latencyP50Ms == null) return null;
   const widest = Math.max(metrics.latencyP99Ms, limit, 1) * 1.03;
   const edge = share((limit / widest) * 100);
   const row = (name) => {
@@ -101,6 +138,7 @@ export function latency(metrics, limit) {
   };
   return h(
     "figure.chart",
+    h("h3", "Latency"),
     h("div.bars-chart", ["P50", "P95", "P99"].map(row)),
     h("figcaption", `The mark is the limit for P95, ${milliseconds(limit)}.`),
   );

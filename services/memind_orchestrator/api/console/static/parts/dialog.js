@@ -6,7 +6,7 @@ import { session } from "../lib/api.js";
 import { h, patch } from "../lib/dom.js";
 import { explain, fieldOf } from "../lib/errors.js";
 import { announce } from "./announcements.js";
-import { button, facts, notice } from "./elements.js";
+import { button, facts, field, notice } from "./elements.js";
 
 // After these, the engine may have recorded the command although no reply says so.
 const UNKNOWN_OUTCOMES = ["unreachable", "unavailable", "internal_error"];
@@ -20,7 +20,7 @@ for (const event of ["hashchange", "sessionchange"]) addEventListener(event, () 
  *
  * - `title`, `body`, `confirm` (the button's label), `danger`.
  * - `subject`: what the command is about, as pairs of name and value.
- * - `preview(values)`: shown below the body, and drawn again as the form changes.
+ * - `preview(values)`: shown below the body, and drawn again as the form changes. It may be async.
  * - `act(values)`: sends the command. If it throws, the dialog stays and says why.
  * - `done(reply)`: what to announce. Word it from the reply.
  * - `onConflict(form)`: after a `version_conflict`, catches up and returns what to show instead of the refusal.
@@ -29,13 +29,24 @@ export async function ask(question) {
   if (current()) return;
   const dialog = h("dialog", { "aria-labelledby": "dialog-title", onclose: () => close(dialog) });
   dialog.addEventListener("click", ignoreDoubleClick, { capture: true });
+  dialog.addEventListener("invalid", ({ target }) => target.closest("details")?.toggleAttribute("open", true), {
+    capture: true,
+  });
   document.body.append(dialog);
   if (typeof question !== "function") {
     dialog.append(form(dialog, question));
     return dialog.showModal();
   }
   const waiting = (title, text) =>
-    h("div.stack", titled(title), text, h("div.actions", button("Back", () => dialog.close())));
+    h(
+      "div.stack",
+      titled(title),
+      text,
+      h(
+        "div.actions",
+        button("Back", () => dialog.close()),
+      ),
+    );
   dialog.append(waiting("Loading…"));
   dialog.showModal();
   const content = await question().then(
@@ -44,6 +55,15 @@ export async function ask(question) {
   );
   dialog.replaceChildren(content);
   if (dialog.open) dialog.querySelector("input, select, textarea, button").focus();
+}
+
+/** The field in which an operator says why, for the log. */
+export function reasonField({ required = false, label = required ? "Reason" : "Reason, if any" } = {}) {
+  return field(
+    label,
+    h("input", { name: "reason", maxlength: 500, required, autocomplete: "off" }),
+    "It stays in the log, where auditors can read it.",
+  );
 }
 
 const titled = (title) => h("h2", { id: "dialog-title" }, title);
@@ -64,22 +84,31 @@ function form(dialog, { title, subject, body, preview, confirm, danger = false, 
   const [previewed, problem] = [h("div.stack", { "aria-live": "polite" }), h("div", { role: "alert" })];
   const submit = h(`button.${danger ? "danger" : "primary"}`, confirm);
   const values = () => Object.fromEntries(new FormData(element));
-  const oninput = () => patch(previewed, preview?.(values()));
+  let previewing;
+
+  function oninput(event) {
+    if (previewed.contains(event?.target)) return;
+    const latest = Promise.resolve(preview?.(values())).then(
+      (content) => previewing === latest && patch(previewed, content),
+    );
+    previewing = latest;
+  }
 
   async function onsubmit(event) {
     event.preventDefault();
     if (submit.ariaDisabled) return;
     submit.ariaDisabled = "true"; // `disabled` would drop the focus
-    patch(problem, null);
-    try {
-      const reply = await act(values());
-      dialog.close();
-      if (done && session) announce("good", done(reply));
-    } catch (error) {
-      await report(error);
-    }
+    await previewing; // it may add a warning that must be agreed to
+    if (dialog.open && element.reportValidity()) await carryOut().catch(report);
     submit.ariaDisabled = null;
     reload();
+  }
+
+  async function carryOut() {
+    patch(problem, null);
+    const reply = await act(values());
+    dialog.close();
+    if (done && session) announce("good", done(reply));
   }
 
   async function report(error) {
@@ -92,6 +121,7 @@ function form(dialog, { title, subject, body, preview, confirm, danger = false, 
     const caughtUp = error.code === "version_conflict" && (await onConflict?.(element).catch(() => null));
     patch(problem, caughtUp || notice("bad", outcome, text + advice));
     oninput();
+    await previewing;
     problem.scrollIntoView({ block: "center" });
     control?.focus?.();
   }
@@ -100,11 +130,15 @@ function form(dialog, { title, subject, body, preview, confirm, danger = false, 
     "form.stack",
     { oninput, onsubmit },
     titled(title),
-    subject && h("div.subject", facts(subject)),
+    subject && h("div.inset", facts(subject)),
     body,
     previewed,
     problem,
-    h("div.actions", button("Back", () => dialog.close()), submit),
+    h(
+      "div.actions",
+      button("Back", () => dialog.close()),
+      submit,
+    ),
   );
   oninput();
   return element;

@@ -4,12 +4,14 @@ import { address } from "../lib/address.js";
 import { Refusal } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { explain } from "../lib/errors.js";
-import { NOTHING, moment, words } from "../lib/format.js";
+import { NOTHING, count, moment, words } from "../lib/format.js";
+
+const NAMES_SHOWN = 12;
 
 const TONES = {
-  good: ["succeeded", "open", "healthy", "passed", "executable", "approved", "done", "on"],
-  bad: ["failed", "timed_out", "rejected", "stopped"],
-  warn: ["halted", "retryable", "closed", "reviewable", "indeterminate", "inconclusive", "silent"],
+  good: ["succeeded", "open", "healthy", "passed", "executable", "approved", "done", "on", "no_worse", "completed"],
+  bad: ["failed", "timed_out", "rejected", "stopped", "worse"],
+  warn: ["halted", "retryable", "closed", "reviewable", "indeterminate", "inconclusive", "silent", "paused", "held"],
   busy: ["waiting", "queued", "leased", "running", "pending", "shadow", "canary", "active"],
 };
 
@@ -22,6 +24,30 @@ export const id = (text) => (text == null ? NOTHING : h("bdi.id", text));
 
 /** A link to the page of a run, a job or a plan. */
 export const link = (page, key) => (key == null ? NOTHING : h("a.clip", { href: address(page, { id: key }) }, id(key)));
+
+/** A link to one of the console's pages. `kind` is a class, such as `button`. */
+export function pageLink(page, label, kind, parameters) {
+  return h("a", { href: address(page, parameters), class: kind }, label);
+}
+
+/** A list of names, each set apart so that none can pass for two. A long one opens on request. */
+export function names(all) {
+  const chips = (some) =>
+    h(
+      "span.names",
+      some.map((name) => [h("bdi.id", name), " "]),
+    );
+  if (all.length <= NAMES_SHOWN) return all.length ? chips(all) : "none";
+  const rest = h(
+    "details",
+    h("summary", `and ${count(all.length - NAMES_SHOWN)} more`),
+    h("pre", all.slice(NAMES_SHOWN).join("\n")),
+  );
+  return [chips(all.slice(0, NAMES_SHOWN)), rest];
+}
+
+/** The server's wording, with its `commands` and `settings` shown as code. */
+export const withCode = (text) => text.split(/`([^`]+)`/).map((part, place) => (place % 2 ? h("code", part) : part));
 
 export const time = (at) => (at ? h("time", { datetime: at, title: at }, moment(at)) : NOTHING);
 

@@ -1,77 +1,83 @@
-// The cards drawn from readiness: the verdict, its checks, and the wiring.
+// The cards drawn from readiness: its checks, and the wiring.
 
 import { h } from "../lib/dom.js";
-import { clock, count, counted, duration, milliseconds, onOff, percent, words } from "../lib/format.js";
-import { badge, card, figures, id, table } from "./elements.js";
-import { closedGates } from "./operations.js";
-import { effect, handsOver } from "./routing-effects.js";
+import { clock, count, counted, duration, milliseconds, onOff, words } from "../lib/format.js";
+import { checkTitle } from "./check-titles.js";
+import { badge, card, figures, id, pageLink, table, withCode } from "./elements.js";
+import { editRoutingButton } from "./routing-changes.js";
 
-// For each check: how to format its figures, and the comparison with its threshold that passes.
+const rate = (value, digits = 6) => `${Number((value * 100).toFixed(digits))}%`;
+
+// For each check: how to format its figures, and how to word its threshold.
 const UNITS = {
-  sample_volume: [count, "≥"],
-  session_coverage: [count, "≥"],
-  success_rate: [percent, "≥"],
-  skip_rate: [percent, "≤"],
-  evidence_complete: [count, "≤"],
-  latency_coverage: [percent, "≥"],
-  latency_p95: [milliseconds, "≤"],
-  native_terminal_coverage: [percent, "≥"],
-  sample_freshness: [duration, "<"],
+  sample_volume: [count, "at least"],
+  session_coverage: [count, "at least"],
+  success_rate: [rate, "at least"],
+  skip_rate: [rate, "at most"],
+  evidence_complete: [count, "at most"],
+  latency_coverage: [rate, "at least"],
+  latency_p95: [milliseconds, "at most"],
+  native_terminal_coverage: [rate, "at least"],
+  sample_freshness: [duration, "under"],
 };
 
-const TITLES = { success_rate: "Success rate, lower bound" };
-
-const mark = (passed) =>
-  h(
-    `span.mark.${passed ? "good" : "bad"}`,
-    { role: "img", "aria-label": passed ? "passed" : "failed" },
-    passed ? "✓" : "✕",
-  );
-
-export function verdict(readiness, { routing, gates }) {
-  const failing = readiness.checks.filter((check) => !check.passed);
-  const closed = closedGates(gates).length;
-  const advice = handsOver(routing) ? "Routing hands over all the same." : "Keep runs on Native.";
-  const [tone, title, text] = readiness.ready
-    ? ["good", "Ready for a canary review", "Every check passes. The decision to hand over is yours."]
-    : [
-        "warn",
-        "Not ready to hand over",
-        `${counted(failing.length, "check")} of ${readiness.checks.length} ${failing.length === 1 ? "fails" : "fail"}. ${advice}`,
-      ];
-  return h(
-    `section.verdict.${tone}`,
-    { "aria-label": "Verdict" },
-    h("span.sign", { "aria-hidden": "true" }, readiness.ready ? "✓" : "!"),
-    h("div", { role: "status" }, h("h2", title), h("p", text)),
-    h(
-      "div.standing",
-      h(
-        "p",
-        badge(routing.mode),
-        " ",
-        closed ? badge("closed", `${counted(closed, "gate")} closed`) : badge("open", "Gates open"),
-      ),
-      h("p.muted", effect(routing)),
-    ),
-  );
+export function readinessVerdict({ ready, checks: all }) {
+  if (ready)
+    return {
+      tone: "good",
+      title: "Ready for a canary review",
+      text: "Every check passes. The decision to hand over is yours.",
+    };
+  const failing = all.filter((check) => !check.passed).length;
+  const text = `${counted(failing, "check")} of ${all.length} ${failing === 1 ? "fails" : "fail"}, so the advice is to keep tasks on Native.`;
+  return { tone: "warn", title: "Not ready to hand over", text };
 }
 
-export function checks({ checks: all, evaluatedAt, windowSeconds }) {
+/** The measured figure, with as many digits as it takes to fall on the right side of its threshold. */
+function measured({ actual, required }, show) {
+  if (actual == null) return "no data";
+  const side = (percent) => Math.sign(Number.parseFloat(percent) - Number.parseFloat(rate(required)));
+  const digits = [1, 2, 3, 4, 5].find((each) => side(rate(actual, each)) === Math.sign(actual - required));
+  return show(actual, digits);
+}
+
+function cause(check, wiring) {
+  if (check.id === "evidence_complete") return pageLink("evidence", "See the holes");
+  if (check.id === "service_healthy") return pageLink("system", "See the services");
+  if (check.id === "shadow_wiring_enabled")
+    return !wiring.requested && editRoutingButton("Edit routing", { mode: "shadow" }, "quiet");
+  return null;
+}
+
+export function checks({ checks: all, evaluatedAt, windowSeconds, wiring }) {
   const row = (check) => {
     const [show, side] = UNITS[check.id] ?? [];
+    // Without any sample, every remedy but the one for getting samples would mislead.
+    const remedy = (check.actual != null || check.id === "evidence_complete") && check.remedy;
     return h(
       "li",
-      mark(check.passed),
-      h("div", h("span", TITLES[check.id] ?? words(check.id)), check.missing && h("small", `Needs ${check.missing}.`)),
-      show && h("span.measure", show(check.actual), h("small", ` ${side} ${show(check.required)}`)),
+      { "data-key": check.id },
+      h(
+        `span.mark.${check.passed ? "good" : "bad"}`,
+        { role: "img", "aria-label": check.passed ? "passed" : "failed" },
+        check.passed ? "✓" : "✕",
+      ),
+      h("span", checkTitle(check)),
+      show && h("span.measure", measured(check, show), h("small", ` (needs ${side} ${show(check.required)})`)),
+      !check.passed &&
+        h(
+          "div",
+          h("small", `Needs ${check.missing}. `, remedy && withCode(remedy)),
+          h("div.remedies", cause(check, wiring)),
+        ),
     );
   };
+  const failingFirst = all.toSorted((a, b) => a.passed - b.passed);
   const aside = `over ${duration(windowSeconds)}, at ${clock(evaluatedAt)}`;
-  return card({ title: "Readiness", aside }, h("ul.rows", all.map(row)));
+  return card({ title: "Readiness", aside }, h("ul.rows.checks", failingFirst.map(row)));
 }
 
-export function wiring({ requested, effective, portals }) {
+export function wiring({ requested, effective, portals, unlistedPortals }) {
   const flag = (name) => (portal) =>
     portal.silent ? h("span.muted", onOff(portal[name])) : badge(onOff(portal[name]));
   const columns = {
@@ -87,5 +93,6 @@ export function wiring({ requested, effective, portals }) {
       Effective: badge(requested && !effective ? "failed" : onOff(effective), words(onOff(effective))),
     }),
     table(columns, portals, { none: "No Portal has reported its wiring." }),
+    unlistedPortals > 0 && h("p.muted", `And ${count(unlistedPortals)} more.`),
   );
 }

@@ -1,110 +1,131 @@
 // The dialogs that change routing. Each sends the version that it showed, so a concurrent change is not overwritten.
 
-import { may, read, send } from "../lib/api.js";
+import { may, query, read, send, session } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { counted, words } from "../lib/format.js";
-import { ask } from "./dialog.js";
-import { button, checkbox, field, notice } from "./elements.js";
-import { differences, effect, handsOver } from "./routing-effects.js";
+import { listed } from "../lib/format.js";
+import { checkTitle } from "./check-titles.js";
+import { ask, reasonField } from "./dialog.js";
+import { button, checkbox, notice } from "./elements.js";
+import { SettingsForm, differences, overtaken } from "./settings-form.js";
 
-const MODES = ["off", "shadow", "canary", "active"];
-const USERS_SHOWN = 20;
+const editable = () => ({
+  mode: { label: "Mode", choices: session.vocabulary.modes },
+  rolloutPercent: { label: "Percent of users", max: 100 },
+  executionEnabled: { label: "Execution enabled" },
+  workflowAllowlist: { label: "Workflows" },
+  userAllowlist: { label: "Named users", hint: "Separate names by lines or commas. A canary always selects them." },
+});
 
-const names = (text, separator) =>
-  [...new Set(text.split(separator).map((name) => name.trim()))].filter(Boolean).sort();
+/** The settings of a version, as pages show them. */
+export const routingSettings = () => ({ ...editable(), stopped: { label: "Emergency stop" } });
+
+const readRouting = () => read("GetRouting");
 
 /** Null if readiness cannot be read. That must not block a change to routing. */
-const readiness = () => read("GetReadiness", { consistency: "eventual" }).catch(() => null);
+const readReadiness = () => read("GetReadiness", { consistency: "eventual" }).catch(() => null);
 
-function consequences(before, wanted, verdict, more) {
-  const after = { ...wanted, killSwitch: before.killSwitch, stopped: false };
-  const failing = verdict?.checks.filter((check) => !check.passed).map((check) => words(check.id));
+/** The request that replaces `current` with the settings in `wanted`. */
+function replacement(current, wanted) {
+  const settings = Object.keys(editable()).map((name) => [name, wanted[name]]);
+  return { expectedVersion: current.version, ...Object.fromEntries(settings) };
+}
+
+async function consequences(current, wanted, readiness) {
+  // If it is refused, so is the command, which then says why.
+  const preview = await query("PreviewRouting", replacement(current, wanted)).catch(() => ({}));
+  const failing = readiness?.checks.filter((check) => !check.passed).map(checkTitle);
   return [
     h("h3", "What changes"),
-    differences(before, after, more),
-    notice("busy", "Afterwards", effect(after)),
-    handsOver(after) && !verdict?.ready && notice("warn", "Readiness does not support a handover", failing?.join(", ")),
+    differences(routingSettings(), current, { ...wanted, stopped: false }),
+    preview.effect &&
+      notice("busy", "Afterwards", [preview.effect, preview.pausesRollout && " The rollout is paused."]),
+    preview.beginsHandoff &&
+      !readiness?.ready &&
+      notice(
+        "warn",
+        "Readiness does not support a handover",
+        failing ? `Failing: ${listed(failing)}.` : "It cannot be read.",
+      ),
+    current.stopped && agreement("endStop", "End the emergency stop"),
+    preview.objection && [
+      notice("warn", "The evidence does not support this", preview.objection),
+      agreement("overrule", "Hand more work over anyway"),
+    ],
   ];
 }
 
-function userRows(before, after) {
-  const row = (name, these, others) => {
-    const known = new Set(others);
-    const only = these.filter((user) => !known.has(user));
-    const rest = only.length > USERS_SHOWN ? ` and ${only.length - USERS_SHOWN} more` : "";
-    return only.length ? [[name, "", only.slice(0, USERS_SHOWN).join(", ") + rest]] : [];
-  };
-  return [...row("Users added", after, before), ...row("Users removed", before, after)];
+function agreement(name, label) {
+  return h("label.check", { "data-key": name }, h("input", { type: "checkbox", name, required: true }), label);
 }
 
-export const edit = () => ask(editing);
+const inForce = (routing) => `Routing is at version ${routing.version}.`;
 
-async function editing() {
-  const [saved, verdict] = await Promise.all([read("GetRouting"), readiness()]);
-  const users = h("textarea", { name: "users", rows: 3, spellcheck: "false" });
-  users.value = saved.userAllowlist.join("\n");
-  const untouched = users.value; // if the field is not edited, the ids are sent back unchanged, including spaces
+/** `preset` holds the settings that the form starts with, in place of the saved ones. */
+export function editRoutingButton(label, preset = {}, kind = "plain") {
+  return may("routing.set") && button(label, () => ask(() => editing(preset)), kind);
+}
 
-  const wanted = (form) => ({
-    mode: form.mode,
-    executionEnabled: "execution" in form,
-    rolloutPercent: Number(form.percent),
-    workflowAllowlist: names(form.workflows, /[\s,]/),
-    userAllowlist: form.users === untouched ? saved.userAllowlist : names(form.users, "\n"),
-  });
-  const summary = (config) => ({ ...config, userCount: config.userAllowlist.length });
-  const option = (mode) => h("option", { value: mode, selected: mode === saved.mode }, words(mode));
-  const percent = { type: "number", name: "percent", min: 0, max: 100, required: true, value: saved.rolloutPercent };
-
+async function editing(preset) {
+  const [saved, readiness] = await Promise.all([readRouting(), readReadiness()]);
+  const form = new SettingsForm(editable(), saved, readRouting);
+  const control = (name) => form.control(name, preset[name]);
   return {
-    title: `Edit routing, from version ${saved.version}`,
+    title: "Edit routing",
     body: [
-      h(
-        "div.pair",
-        field("Mode", h("select", { name: "mode" }, MODES.map(option))),
-        field("Rollout percent", h("input", percent)),
-      ),
-      checkbox("execution", "Execution enabled", saved.executionEnabled),
-      field("Workflows", h("input", { name: "workflows", value: saved.workflowAllowlist.join(", ") })),
-      field("Named users", users, "One id a line. A canary always selects them."),
+      h("div.pair", control("mode"), control("rolloutPercent")),
+      ["executionEnabled", "workflowAllowlist", "userAllowlist"].map(control),
+      reasonField(),
     ],
-    preview(form) {
-      const after = wanted(form);
-      return consequences(summary(saved), summary(after), verdict, userRows(saved.userAllowlist, after.userAllowlist));
-    },
+    preview: (values) => consequences(form.saved, form.wanted(values), readiness),
     confirm: "Apply",
-    act: (form) => send("routing.set", { expectedVersion: saved.version, ...wanted(form) }),
+    act: (values) =>
+      send("routing.set", { ...replacement(form.saved, form.wanted(values)), reason: values.reason || null }),
+    done: inForce,
+    onConflict: (element) => form.catchUp(element, routingSettings()),
   };
 }
 
-export async function rollBack(current, earlier) {
-  const verdict = await readiness();
-  ask({
-    title: `Roll back to version ${earlier.version}?`,
-    body: h(
-      "p",
-      `Its settings and its ${counted(earlier.userCount, "named user")} become version ${current.version + 1}.`,
-    ),
-    preview: () => consequences(current, earlier, verdict),
+export function rollBackButton(version, kind) {
+  return may("routing.rollback") && button("Roll back to this", () => ask(() => rollingBack(version)), kind);
+}
+
+async function rollingBack(version) {
+  const [earlier, readiness] = await Promise.all([query("GetRoutingVersion", { version }), readReadiness()]);
+  let current = await readRouting();
+  return {
+    title: `Roll routing back to version ${version}?`,
+    body: [h("p", "Its settings and its named users become a new version."), reasonField()],
+    preview: () => consequences(current, earlier, readiness),
     confirm: "Roll back",
-    act: () => send("routing.rollback", { expectedVersion: current.version, toVersion: earlier.version }),
-  });
+    act: ({ reason }) =>
+      send("routing.rollback", { expectedVersion: current.version, toVersion: version, reason: reason || null }),
+    done: inForce,
+    async onConflict() {
+      const base = current;
+      current = await readRouting();
+      return overtaken(routingSettings(), base, current, "Check what changes, and roll back again.");
+    },
+  };
 }
 
 export function stopButton() {
   const stop = () =>
     ask({
       title: "Stop all handovers?",
+      subject: { Deployment: location.host },
       body: [
         h(
           "p",
           "Runs that have not started are declined and go back to Native. No more are taken until routing is set.",
         ),
-        checkbox("cancelRunning", "Cancel the jobs that are running, too. Those that had no effect go back to Native", false),
+        checkbox("cancelRunning", "Cancel the jobs that are running, too. Those that had no effect go back to Native"),
+        reasonField(),
       ],
       confirm: "Stop",
       danger: true,
-      act: (form) => send("routing.stop", { cancelRunning: "cancelRunning" in form }),
+      act: (values) =>
+        send("routing.stop", { cancelRunning: "cancelRunning" in values, reason: values.reason || null }),
+      done: ({ version }) => `Execution is stopped, at routing version ${version}.`,
     });
   return may("routing.stop") && button("Emergency stop", stop, "warning");
 }

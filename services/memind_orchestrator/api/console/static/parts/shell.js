@@ -8,8 +8,16 @@ import { clock, words } from "../lib/format.js";
 import { announce } from "./announcements.js";
 import { button, heading, notice } from "./elements.js";
 
-const SECTIONS = ["overview", "runs", "jobs", "routing", "plans"];
-const TONES = { Live: "good", Held: "idle", Paused: "idle", Loading: "idle", Stale: "bad", Offline: "bad", Error: "bad" };
+const SECTIONS = ["overview", "rollout", "routing", "runs", "jobs", "plans", "workers", "system"];
+const TONES = {
+  Live: "good",
+  Held: "idle",
+  Paused: "idle",
+  Loading: "idle",
+  Stale: "bad",
+  Offline: "bad",
+  Error: "bad",
+};
 
 const TITLES = {
   not_found: "Not found",
@@ -81,5 +89,9 @@ function failure({ page, content, error, readAt }) {
 /** In place of any page, while the api cannot say whether there is a session. */
 export function unavailable(error) {
   const problem = notice("bad", "The console cannot start", `${explain(error)} It will keep trying.`);
-  return h("main.login", { "data-key": "unavailable" }, h("div.card", h("h1", brand()), h("div", { role: "alert" }, problem)));
+  return h(
+    "main.login",
+    { "data-key": "unavailable" },
+    h("div.card", h("h1", brand()), h("div", { role: "alert" }, problem)),
+  );
 }
