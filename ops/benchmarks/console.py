@@ -59,7 +59,19 @@ def pages(run_id: str, job_id: str, position: int) -> dict[str, list[str]]:
             "GetStatus",
             "GetReadiness?consistency=eventual",
             "GetShadowMetrics?consistency=eventual",
+            "GetCanaryVerdict?consistency=eventual",
+            "ListWebhooks",
         ],
+        "rollout": [
+            "GetStatus",
+            "GetReadiness?consistency=eventual",
+            "GetCanaryVerdict?consistency=eventual",
+            "GetRolloutStatus?consistency=eventual",
+            "GetCanaryMetrics?consistency=eventual",
+            "GetGates",
+            "ListRolloutEvents",
+        ],
+        "system": ["GetStatus", "GetReadiness?consistency=eventual", "ListWebhooks", "ListPeople"],
         "runs": ["ListRuns?limit=50"],
         "runs, far back": [f"ListRuns?limit=50&after={position}"],
         "runs in the commonest status": ["ListRuns?limit=50&status=succeeded"],
@@ -74,7 +86,7 @@ def pages(run_id: str, job_id: str, position: int) -> dict[str, list[str]]:
         "jobs of a run": [f"ListJobs?limit=50&runId={run_id}"],
         "jobs by prefix": ["FindJobs?limit=50&prefix=a"],
         "a job": [f"GetJob?jobId={job_id}", replay],
-        "routing": ["GetStatus", "ListRoutingEvents?limit=25"],
+        "routing": ["GetStatus", "ListRoutingEvents?limit=25", "GetGates", "GetRouting?consistency=eventual"],
         "plans": [f"FindPlanBriefs?limit=50&progress={each}" for each in PROGRESS_GROUPS["needs_attention"]],
     }
 

@@ -1,5 +1,6 @@
 """The Rollout page: the verdict and its figures, the rollout's controls, the guard and the gates."""
 
+import re
 from itertools import count
 
 import pytest
@@ -80,8 +81,7 @@ async def test_a_rollout_is_steered_until_the_guard_closes_and_its_failures_lead
     await expect(chart.locator(".orchestrator .interval").first).to_be_attached()
 
     await executor.get_by_role("link", name="no_changes").click()
-    await expect(page.locator("tbody tr")).to_have_count(1)
-    await expect(page.locator("tbody tr")).to_contain_text(unchanged.run_id)
+    await expect(row(page, unchanged.run_id)).to_contain_text(re.compile("no.changes", re.IGNORECASE))
     await page.go_back()
 
     await press(executor, "Reopen")
