@@ -22,6 +22,7 @@ WORKSPACES = [f"w{number}" for number in range(BUSY_CALLERS)]
 
 _ADAPTERS = """
 adapters.noop = { enabled = true, diff = false }
+adapters.noop_in_place = { enabled = true, diff = false, in_place = true }
 adapters.command = { enabled = true, diff = false, argv = ["true"] }
 """
 
@@ -40,7 +41,8 @@ def _install_plug_in(folder: Path) -> None:
     (plug_in := folder / "noop-0.dist-info").mkdir()
     (plug_in / "METADATA").write_text("Name: noop\nVersion: 0\n")
     (plug_in / "entry_points.txt").write_text(
-        "[memind_orchestrator.adapters]\nnoop = ops.benchmarks.noop_adapter:Noop\n"
+        "[memind_orchestrator.adapters]\n"
+        + "".join(f"{name} = ops.benchmarks.noop_adapter:Noop\n" for name in ("noop", "noop_in_place"))
     )
 
 
