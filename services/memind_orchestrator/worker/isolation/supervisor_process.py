@@ -129,7 +129,7 @@ class ProcessTree:
             ):
                 self.handle_message()
         if self.status is not None and self.wrappers and self.reap():
-            self.wait(POLL)  # The sandbox is already exiting. Waiting for it avoids a scan of /proc.
+            self.wait(LONGEST_WAIT)  # The sandbox is exiting. Waiting for it avoids a scan of /proc.
         while self.reap():
             signal_descendants(signal.SIGKILL)
             self.wait(POLL)

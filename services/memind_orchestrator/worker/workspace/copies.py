@@ -236,7 +236,6 @@ class WorkingCopies:
         self, alias: str, source: Path, options: CheckoutOptions, stop: Event | None
     ) -> WorkingCopy:
         with translate_os_errors(f"copy {str(source)!r} to {str(self.root)!r}", if_denied="unreadable_file"):
-            self._make_folders()
             key = hashlib.sha256(os.fsencode(f"{alias}\0{source}")).hexdigest()[:24]
             while True:
                 slot = self._lock_slot(key, stop)
@@ -260,7 +259,9 @@ class WorkingCopies:
         while True:
             raise_if_set(stop)
             path = self.root / "copies" / f"{key}-{number}"
-            path.mkdir(exist_ok=True)
+            if not path.is_dir():
+                self._make_folders()  # Someone may have cleared the cache.
+                path.mkdir(exist_ok=True)
             if slot := Slot.try_lock(path):
                 return slot
             if time.monotonic() < deadline:
@@ -299,7 +300,7 @@ def _open_copy(slot: Slot, source: Path, options: CheckoutOptions) -> WorkingCop
     # Nothing here is synced to disk, so after a reboot a copy may not be what its index says.
     validity = f"{FORMAT} {_boot_id()} {os.geteuid()} {options.keep_owners}"
     info = _read_info(str(slot.path))
-    if os.listdir(slot.fd) == [locks.LOCK_FILE]:
+    if info is None and os.listdir(slot.fd) == [locks.LOCK_FILE]:
         info = Info(bytes(source), os.fsencode(f"{secrets.token_hex(8)}/{source.name}"), validity)
         (slot.path / os.fsdecode(info.tree)).mkdir(parents=True)
         folders: index.Index = {}
