@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 
 from asyncpg.pool import PoolConnectionProxy
 from msgspec import Raw
@@ -50,6 +50,9 @@ class Projection(ABC):
         self, db: Connection, events: Sequence[RecordedEvent], load_histories: LoadHistories
     ) -> None:
         """Fold a batch, in the transaction that also moves the checkpoint."""
+
+    async def align_with(self, db: Connection, live: Self) -> None:  # noqa: B027 - most have nothing to do
+        """Before this copy is compared with `live`, give it the bytes of the values that mean the same."""
 
 
 class PublishedProjection(Projection):

@@ -8,7 +8,7 @@ from memind_schemas.routing import RoutingSnapshot
 
 class RoutingProjection(SnapshotProjection):
     name = "routing"
-    version = 1
+    version = 2
     kinds = ("routing",)
     tables = ("routing",)
     filters = ("mode",)

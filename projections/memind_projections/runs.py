@@ -15,6 +15,16 @@ class RunsProjection(SnapshotProjection):
     kinds = ("run",)
     tables = ("runs",)
     filters = ("status", "task_type", *_OF_GATING)
+    typical_snapshot = (
+        b'"gating":{"routingVersion":1,"routingPosition":1,"executor":"","tenantId":"","workspace":"",'
+        b'"explanations":[]},"decision":{"engine":"orchestrator","candidateEngine":"orchestrator",'
+        b'"dryRun":false,"handoffAllowed":true,"reason":"active",'
+        b'{"runId":"","status":"succeeded","reason":null,"jobId":":executor-preview","validation":null,'
+        b'"decision":{"engine":"native","candidateEngine":"native","dryRun":true,"handoffAllowed":false,'
+        b'"reason":"observe_only","closedGates":[],"version":"workflow-execution-decision-v1"},"gating":null,'
+        b'"requestId":"","workflow":{"name":"code-run-v1","version":1},"taskType":"","configVersion":0,'
+        b'"createdAt":"000Z","updatedAt":"000Z","revision":3,"position":1,"nativeMayRun":false}'
+    )
 
     def snapshot(self, stream: Stream[run.Run]) -> RunSnapshot:
         return run.snapshot(stream)

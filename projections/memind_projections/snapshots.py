@@ -2,13 +2,14 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from functools import cache, cached_property
+from typing import Any, ClassVar, NamedTuple, Self
 
 from msgspec import Raw
 
 from memind_domain.log.fold import fold_all
 from memind_domain.log.stream import Stream
+from memind_projections.compression import Compressor
 from memind_projections.projection import Connection, LoadHistories, PublishedProjection
 from memind_schemas.base import Record
 from memind_schemas.codec import encode
@@ -24,6 +25,7 @@ create table {table} (
     created  bigint not null,
     position bigint not null unique,
     revision integer not null,
+    size     integer not null, -- of the state, before any compression
     key      text collate "C" primary key,
     state    bytea -- null once deleted
 );
@@ -34,7 +36,14 @@ alter table {table} add {column} text collate "C";
 create index on {table} ({column}, created) where {column} is not null
 """
 
-_COLUMNS = {"key": "text", "created": "bigint", "position": "bigint", "revision": "integer", "state": "bytea"}
+_COLUMNS = {
+    "key": "text",
+    "created": "bigint",
+    "position": "bigint",
+    "revision": "integer",
+    "size": "integer",
+    "state": "bytea",
+}
 # Not COPY: if this process froze mid-COPY, PostgreSQL would wait for it forever while holding locks.
 _INSERT = "insert into {table} ({columns}) select * from unnest({arrays})"
 _OR_UPDATE = " on conflict (key) do update set ({columns}) = ({excluded})"
@@ -42,16 +51,28 @@ _OR_UPDATE = " on conflict (key) do update set ({columns}) = ({excluded})"
 _UPDATES = """
 select key, position, revision, state from (
     select *, sum(size) over (order by position) - size as bytes_before
-    from {table}, coalesce(length(state), 0) as size where position > $1 order by position limit $2
+    from {table} where position > $1 order by position limit $2
 ) as page where bytes_before < {page_bytes}
 """
 _GET = "select state from {table} where key = $1"
 _LIST = """
-select created, case when sum(length(state)) over newer - length(state) < {page_bytes} then state end as state
+select created, case when sum(size) over newer - size < {page_bytes} then state end as state
 from {table} where created < $1 and created >= $3 and {filters}
 window newer as (order by created desc)
 order by created desc limit $2
 """
+# A cached plan cannot turn `starts_with` into a range, so the inner query scans a range of keys first.
+_BY_PREFIX = """
+select case when sum(size) over (order by key) - size < {page_bytes} then state end as state
+from (
+    select key, size, state from {table} where key >= $1 and state is not null order by key limit $2
+) as following where starts_with(key, $1) order by key
+"""
+_OTHER_STATES = """
+select key, ours.state, theirs.state from {table} as ours join {other} as theirs using (key)
+where ours.state <> theirs.state
+"""
+_SET_STATE = "update {table} set state = $2 where key = $1"
 
 ALL_POSITIONS = range(MAX_POSITION)
 
@@ -66,12 +87,22 @@ class SnapshotProjection(PublishedProjection):
 
     filters: ClassVar[tuple[str, ...]]
     """Optional fields of the list's query. Each has a column, which `filter_value` fills."""
+    typical_snapshot: ClassVar[bytes | None] = None
+    """If it is set, states are compressed with it. It need not list every field, but a change needs a new `version`."""
 
     @abstractmethod
     def snapshot(self, stream: Stream[Any]) -> Record: ...
 
     def filter_value(self, snapshot: Any, column: str) -> object:
         return getattr(snapshot, column)
+
+    @classmethod
+    @cache
+    def _compressor(cls) -> Compressor | None:
+        return Compressor(cls.typical_snapshot) if cls.typical_snapshot else None
+
+    def _json(self, state: bytes) -> bytes:
+        return compressor.decompress(state) if (compressor := self._compressor()) else state
 
     @cached_property
     def _table(self) -> str:
@@ -112,22 +143,48 @@ class SnapshotProjection(PublishedProjection):
     def _row(self, stream: Stream[Any]) -> tuple[object, ...]:
         if isinstance(stream.state, Erased):
             blanks = [None] * (1 + len(self.filters))
-            return stream.key, stream.position, stream.position, stream.sequence, *blanks
+            return stream.key, stream.position, stream.position, stream.sequence, 0, *blanks
         snapshot = self.snapshot(stream)
         columns = [self.filter_value(snapshot, column) for column in self.filters]
-        return stream.key, stream.first_position, stream.position, stream.sequence, encode(snapshot), *columns
+        encoded = encode(snapshot)
+        state = compressor.compress(encoded) if (compressor := self._compressor()) else encoded
+        return (
+            stream.key,
+            stream.first_position,
+            stream.position,
+            stream.sequence,
+            len(encoded),
+            state,
+            *columns,
+        )
+
+    async def align_with(self, db: Connection, live: Self) -> None:
+        """Another release of Zstandard may compress the same snapshot to other bytes."""
+        if compressor := self._compressor():
+            async for key, ours, theirs in db.cursor(
+                _OTHER_STATES.format(table=self._table, other=live._table)
+            ):
+                if compressor.holds_the_same(ours, theirs):
+                    await db.execute(_SET_STATE.format(table=self._table), key, theirs)
 
     async def updates(self, db: Connection, after: int, limit: int) -> list[Update[Raw]]:
         rows = await db.fetch(_UPDATES.format(table=self._table, page_bytes=PAGE_BYTES), after, limit)
         return [
-            Update(key, position, revision, state and Raw(state)) for key, position, revision, state in rows
+            Update(key, position, revision, state and Raw(self._json(state)))
+            for key, position, revision, state in rows
         ]
 
     async def get(self, db: Connection, key: str) -> bytes | None:
         row = await db.fetchrow(_GET.format(table=self._table), key)
         if row and row["state"] is None:
             raise Refusal("run_deleted", "this was deleted; only its id and its tombstone are left")
-        return row["state"] if row else None
+        return self._json(row["state"]) if row else None
+
+    async def by_prefix(self, db: Connection, prefix: str, limit: int) -> tuple[list[Raw], bool]:
+        """A page of the snapshots whose keys start with `prefix`, in key order, and whether there are more."""
+        rows = await db.fetch(_BY_PREFIX.format(table=self._table, page_bytes=PAGE_BYTES), prefix, limit + 1)
+        shown = [Raw(self._json(state)) for (state,) in rows[:limit] if state]
+        return shown, len(rows) > len(shown)
 
     async def page(
         self,
@@ -151,4 +208,5 @@ class SnapshotProjection(PublishedProjection):
         rows = await db.fetch(sql, before, query.limit + 1, created.start, *values)
         shown = [row for row in rows[: query.limit] if row["state"]]
         more = len(rows) > len(shown)
-        return SnapshotPage([Raw(row["state"]) for row in shown], shown[-1]["created"] if more else None)
+        states = [Raw(self._json(row["state"])) for row in shown]
+        return SnapshotPage(states, shown[-1]["created"] if more else None)

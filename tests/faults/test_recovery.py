@@ -6,9 +6,11 @@ import shutil
 from contextlib import asynccontextmanager
 
 import pytest
+import zstandard
 
 from memind_orchestrator.runtime.process import background
 from memind_projections.registry import PROJECTIONS
+from memind_projections.runs import RunsProjection
 from memind_schemas import feeds
 from memind_schemas.commands import RECORD_PORTAL_EVENT
 from memind_schemas.subjects import PROJECTION_STREAM
@@ -151,6 +153,14 @@ async def test_check_finds_a_wrong_row_and_a_rebuild_repairs_it_without_publishi
     assert stack.cli("projections", "check").returncode == 0
     assert (await answers(stack), await updates_sent(stack), await admin.audit_head()) == before
     assert await db.fetchval("select count(*) from pg_namespace where nspname like 'memind%'") == 1
+
+
+async def test_check_compares_what_a_compressed_state_holds(stack, db):
+    set_state = "update memind_orchestrator.runs set state = $1 where key = 'done'"
+    snapshot = await RunsProjection().get(db, "done")
+    for content, status in (snapshot.replace(b"succeeded", b"cancelled"), 1), (snapshot, 0):
+        await db.execute(set_state, zstandard.compress(content))  # as another release might write it
+        assert stack.cli("projections", "check", "runs").returncode == status
 
 
 async def test_reads_and_writes_go_on_through_a_rebuild_and_a_check(stack):

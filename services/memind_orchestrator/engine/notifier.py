@@ -44,7 +44,9 @@ class ProjectorNotifier:
 
     @property
     def pause_seconds(self) -> float:
-        load = (self._average_batch_size - _SMALL_BATCH_COMMANDS) / (_LARGE_BATCH_COMMANDS - _SMALL_BATCH_COMMANDS)
+        load = (self._average_batch_size - _SMALL_BATCH_COMMANDS) / (
+            _LARGE_BATCH_COMMANDS - _SMALL_BATCH_COMMANDS
+        )
         return max(SHORTEST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS * min(load, 1))
 
     async def run(self) -> None:

@@ -2,18 +2,20 @@
 
 from functools import partial
 
-from msgspec import Raw
-
 from memind_orchestrator.api.queries.context import QueryContext, QueryHandlers
-from memind_orchestrator.store import search
+from memind_projections.jobs import JobsProjection
+from memind_projections.runs import RunsProjection
+from memind_projections.snapshots import SnapshotProjection
 from memind_schemas.search import FindJobs, FindRuns, Search
 
 
-async def find(table: str, query: Search, context: QueryContext) -> dict[str, object]:
+async def find(model: SnapshotProjection, query: Search, context: QueryContext) -> dict[str, object]:
     async with context.database.connection() as db:
-        found = await search.by_prefix(db, table, query.prefix, query.limit + 1)
-    shown = [Raw(state) for state in found[: query.limit] if state]
-    return {table: shown, "more": len(found) > len(shown)}
+        shown, more = await model.by_prefix(db, query.prefix, query.limit)
+    return {model.name: shown, "more": more}
 
 
-QUERY_HANDLERS: QueryHandlers = {FindRuns: partial(find, "runs"), FindJobs: partial(find, "jobs")}
+QUERY_HANDLERS: QueryHandlers = {
+    FindRuns: partial(find, RunsProjection()),
+    FindJobs: partial(find, JobsProjection()),
+}
