@@ -266,6 +266,8 @@ READS = {
     reads.REFUSED_EVENTS: _page(metrics.ListRefusedEvents),
     reads.AUDIT_HEAD: Case(STORE, lambda f: audit.GetHead(f.run.created_at)),
     reads.AUDIT_EVENTS: _page(audit.ListAuditEvents),
+    reads.AUDIT_ROWS: Case("4,000 rows", lambda f: audit.ListAuditRows(through=f.pick(10, None))),
+    reads.LIST_EVENTS: _page(reads.LIST_EVENTS.query),
     reads.REPLAY_RUN: Case(PLAN, lambda f: audit.ReplayRun(f.plan_run.run_id)),
     reads.LIST_PEOPLE: Case("1,000 people", lambda f: people.ListPeople()),
     reads.LIST_WEBHOOKS: Case(STORE, lambda f: webhooks.ListWebhooks()),

@@ -8,12 +8,13 @@ from typing import get_args
 
 from memind_schemas.commands import COMMANDS, Command
 from memind_schemas.errors import HTTP_STATUS, Failure
+from memind_schemas.event_feed import EVENT_STREAM_PATH, FollowEvents
 from memind_schemas.execution import ARTIFACT_PATH, INPUT_PATH, LEASE_HEADER, UPLOAD_PATH, ArtifactRef
 from memind_schemas.feeds import FEEDS, Feed, Update
 from memind_schemas.health import Health
 from memind_schemas.output import APPEND_OUTPUT_PATH, OUTPUT_PATH, FollowOutput, OutputBatch, OutputEvent
 from memind_schemas.pages import PublicEvent
-from memind_schemas.reads import READS, Read
+from memind_schemas.reads import LIST_EVENTS, READS, Read
 from memind_schemas.roles import ROLES, PersonRole, may_act_as
 from memind_schemas.sse import STREAM_PATH, StreamQuery
 from memind_schemas.stored import EVENT_TYPES
@@ -37,6 +38,7 @@ def document(definitions: Definitions) -> Json:
         *(_command(definitions, row) for row in COMMANDS.values() if row.route),
         *(_read(definitions, row) for row in READS),
         *(_stream(definitions, feed) for feed in FEEDS),
+        _event_stream(definitions),
         *_artifacts(definitions),
         *_output(definitions),
         *_unauthenticated(definitions),
@@ -136,6 +138,20 @@ def _stream(definitions: Definitions, feed: Feed) -> Route:
         _parameter("Last-Event-ID", "header", {"type": "string"}),
     ]
     return "GET", STREAM_PATH.format(feed=feed.name), operation
+
+
+def _event_stream(definitions: Definitions) -> Route:
+    query = definitions.expanded(FollowEvents)
+    events = {
+        "description": "Server-sent events. The data of each `event` is as in `x-event`; see docs/events.md.",
+        "content": {"text/event-stream": {"x-event": definitions.of(PublicEvent)}},
+    }
+    operation = _operation("FollowEvents", query["description"], LIST_EVENTS.role, {"200": events})
+    operation["parameters"] = [
+        *(_parameter(name, "query", schema) for name, schema in query["properties"].items()),
+        _parameter("Last-Event-ID", "header", {"type": "string"}),
+    ]
+    return "GET", EVENT_STREAM_PATH, operation
 
 
 def _artifacts(definitions: Definitions) -> Iterator[Route]:

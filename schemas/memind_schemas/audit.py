@@ -99,6 +99,38 @@ class AuditPage(Page):
     events: list[AuditEvent]
 
 
+class ListAuditRows(Query):
+    """List the log's rows in a compact form, for a program that verifies or exports the whole log."""
+
+    after: Integer | None = None
+    through: Count | None = None
+
+
+Row = tuple[
+    int,
+    str,
+    int,
+    str,
+    int,
+    int,
+    str,
+    bytes | None,
+    bytes | None,
+    bytes | None,
+    int | None,
+    bytes,
+    bytes | None,
+    None,
+]
+
+
+class RowPage(Record):
+    rows: list[Row]
+    """Position, stream, sequence, type, version, epoch milliseconds, actor, body, the digests of an erased body and of
+    the private body, the tombstone's position, the hash, the first row's previous hash, and null."""
+    more: bool
+
+
 class ReplayRun(Query):
     """Get a run's timeline and state: now, at the log position `at`, or at `time`."""
 

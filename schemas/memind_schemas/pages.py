@@ -152,6 +152,8 @@ class PublicEvent(Record, omit_defaults=True):
     timestamp: datetime
     actor: str
     data: dict[str, Any]
+    stream: str | None = None
+    """What the event is about, as `<kind>/<key>`."""
     run_id: str | None = None
     job_id: str | None = None
 

@@ -5,6 +5,7 @@ from typing import Any, Generic, TypeVar
 
 from memind_schemas import audit, canary, gates, metrics, pages, people, restore, rollout
 from memind_schemas.commands import ReplyT
+from memind_schemas.event_feed import FeedPage, ListEvents
 from memind_schemas.jobs import JobSnapshot
 from memind_schemas.plan.execution import ExecutionSnapshot
 from memind_schemas.plan.replies import PlanSummary
@@ -62,8 +63,11 @@ REFUSED_EVENTS = Read(
 # It waits for the projectors itself, because one that lags should give "not ready" instead of an error.
 CANARY_READINESS = Read("/v1/canary-readiness", GetReadiness, Readiness, "reader", None)
 
+LIST_EVENTS = Read("/v1/events", ListEvents, FeedPage, "reader", None)
+
 AUDIT_HEAD = Read("/v1/audit/head", audit.GetHead, audit.Anchor, "auditor", None)
 AUDIT_EVENTS = Read("/v1/audit/events", audit.ListAuditEvents, audit.AuditPage, "auditor", None)
+AUDIT_ROWS = Read("/v1/audit/rows", audit.ListAuditRows, audit.RowPage, "auditor", None)
 REPLAY_RUN = Read("/v1/audit/runs/{runId}/replay", audit.ReplayRun, audit.Replay, "auditor", None)
 LIST_PEOPLE = Read("/v1/people", people.ListPeople, people.People, "auditor", None)
 
@@ -103,8 +107,10 @@ READS: tuple[Read[Any, Any], ...] = (
     CANARY_VERDICT,
     REFUSED_EVENTS,
     CANARY_READINESS,
+    LIST_EVENTS,
     AUDIT_HEAD,
     AUDIT_EVENTS,
+    AUDIT_ROWS,
     REPLAY_RUN,
     LIST_PEOPLE,
     GET_STATUS,

@@ -15,11 +15,12 @@ from memind_orchestrator.api.artifacts import ArtifactRoutes
 from memind_orchestrator.api.console.app import Console
 from memind_orchestrator.api.console.sessions import Sessions
 from memind_orchestrator.api.credentials import Credentials
+from memind_orchestrator.api.event_feed import EventFeed, EventFeedRoute
 from memind_orchestrator.api.metrics import MetricsRoute
 from memind_orchestrator.api.output.changes import JobChanges
 from memind_orchestrator.api.output.routes import OutputRoutes, sweep_forever
 from memind_orchestrator.api.queries import QUERY_HANDLERS
-from memind_orchestrator.api.queries.context import QueryContext
+from memind_orchestrator.api.queries.context import QueryContext, QueryHandlers
 from memind_orchestrator.api.sse import SseConnections
 from memind_orchestrator.api.streams import FeedRoutes, InProcessClient
 from memind_orchestrator.api.webhooks.dispatcher import Dispatcher
@@ -33,6 +34,7 @@ from memind_projections.registry import PROJECTIONS
 from memind_schemas.codec import decode_parameters, decoder, encode
 from memind_schemas.commands import COMMANDS
 from memind_schemas.errors import Refusal, SetupError
+from memind_schemas.event_feed import EVENT_STREAM_PATH, ListEvents
 from memind_schemas.feeds import FEEDS
 from memind_schemas.fields import MAX_MESSAGE_BYTES
 from memind_schemas.reads import READS, Read
@@ -49,7 +51,12 @@ async def serve(settings: ApiSettings, stop: asyncio.Event) -> None:
         try:
             async with (
                 broker.listening(consistency.SUBJECT, api.projection_waiter.on_progress),
-                background(api.job_changes.poll_forever(), sweep_forever(database), webhooks.run()),
+                background(
+                    api.job_changes.poll_forever(),
+                    api.event_feed.poll_forever(),
+                    sweep_forever(database),
+                    webhooks.run(),
+                ),
             ):
                 await _listen(runner, settings.http_host, settings.http_port)
                 await stop.wait()
@@ -77,6 +84,8 @@ class Api:
         self._authenticator = Authenticator(settings, database)
         self.projection_waiter = consistency.ProjectionWaiter(database, broker, settings.read_wait_ms / 1000)
         self.job_changes = JobChanges(database)
+        self.event_feed = EventFeed(database)
+        self._query_handlers: QueryHandlers = {**QUERY_HANDLERS, ListEvents: self.event_feed.page}
         self.client = InProcessClient(settings, self._answer)
 
     def application(self) -> web.Application:
@@ -106,6 +115,8 @@ class Api:
         streams = FeedRoutes(self.client, self._authenticator, credentials, connections)
         for feed in FEEDS:
             app.router.add_route("GET", STREAM_PATH.format(feed=feed.name), partial(streams.follow, feed))
+        events = EventFeedRoute(self.event_feed, self._authenticator, credentials, connections)
+        app.router.add_route("GET", EVENT_STREAM_PATH, events.follow)
         output = OutputRoutes(
             self._database, self._broker, self._authenticator, credentials, connections, self.job_changes
         )
@@ -130,7 +141,7 @@ class Api:
                 PROJECTIONS[read.projection](), query.consistency
             )
         context = QueryContext(self._settings, self._database, self._broker, position)
-        return encode(await QUERY_HANDLERS[read.query](query, context))
+        return encode(await self._query_handlers[read.query](query, context))
 
     async def _describe(self, request: web.Request) -> web.Response:
         return responses.json(_openapi())

@@ -34,7 +34,7 @@ class InProcessClient(Client):
         )
         self._answer = answer
 
-    async def read(self, read: Read[QueryT, ReplyT], query: QueryT) -> ReplyT:
+    async def read(self, read: Read[QueryT, ReplyT], query: QueryT, wait_seconds: float = 0) -> ReplyT:
         return decode_reply(await self._answer(read, query), read.reply)
 
 

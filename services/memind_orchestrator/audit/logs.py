@@ -14,7 +14,8 @@ from memind_orchestrator.audit import run_history
 from memind_orchestrator.audit.entries import row_of
 from memind_orchestrator.store import auditing
 from memind_orchestrator.store.database import Database
-from memind_schemas.audit import Anchor, LogSelection, Replay
+from memind_schemas import reads
+from memind_schemas.audit import Anchor, ListAuditRows, LogSelection, Replay
 from memind_schemas.pages import MAX_PAGE_SIZE
 
 if TYPE_CHECKING:
@@ -79,8 +80,8 @@ class DatabaseLogReader(LogReader):
         through = selection.through
         if selection.run_id is None:
             async with self._database.connection() as db:
-                rows = await auditing.span(db, after, through, limit)
-            return rows, len(rows) == limit
+                found = await auditing.span(db, after, through, limit)
+            return list(map(RawRow._make, found)), len(found) == limit
         rows = [
             row
             for row in await run_history.from_database(self._database, selection.run_id)
@@ -106,6 +107,9 @@ class ApiLogReader(LogReader):
         return await self._client.replay_run(run_id, at=at, time=time)
 
     async def page(self, selection: LogSelection, after: int | None) -> tuple[list[RawRow], bool]:
+        if selection.run_id is None:
+            compact = await self._client.read(reads.AUDIT_ROWS, ListAuditRows(after, selection.through))
+            return list(map(RawRow._make, compact.rows)), compact.more
         page = await self._client.audit_events(
             after=after, through=selection.through, run_id=selection.run_id, limit=MAX_PAGE_SIZE
         )

@@ -123,13 +123,14 @@ class BaseClient:
 
         return await retry_transient(attempt, long_poll + self.timeout)
 
-    async def read(self, read: Read[QueryT, ReplyT], query: QueryT) -> ReplyT:
+    async def read(self, read: Read[QueryT, ReplyT], query: QueryT, wait_seconds: float = 0) -> ReplyT:
+        """`wait_seconds` is how long the query asks the api to wait, which the timeout does not count."""
         check_size(len(_encode(query)))
 
         async def attempt(left: float) -> ReplyT:
             return decode_reply(await self.http.get(read.path, query, left), read.reply)
 
-        return await retry_transient(attempt, self.timeout)
+        return await retry_transient(attempt, wait_seconds + self.timeout)
 
 
 def _encode(request: Request) -> bytes:

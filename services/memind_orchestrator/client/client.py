@@ -7,6 +7,7 @@ from typing import Any
 
 from memind_orchestrator.client.audit import AuditCalls
 from memind_orchestrator.client.canary import CanaryCalls
+from memind_orchestrator.client.events import EventCalls
 from memind_orchestrator.client.output import OutputCalls
 from memind_orchestrator.client.plans import PlanCalls
 from memind_orchestrator.client.rollout import RolloutCalls
@@ -27,6 +28,7 @@ class Client(
     RunCalls,
     WorkerCalls,
     OutputCalls,
+    EventCalls,
     RoutingCalls,
     RolloutCalls,
     ShadowCalls,

@@ -3,6 +3,8 @@
 from collections.abc import Collection
 from datetime import datetime
 
+from asyncpg import Record
+
 from memind_domain.log import chain
 from memind_domain.log.replay import RawRow
 from memind_projections.projection import Connection
@@ -76,13 +78,13 @@ async def first_position_from(db: Connection, time: datetime) -> int:
     return (await head(db, max(time, chain.EPOCH) - datetime.resolution)).position + 1
 
 
-async def span(db: Connection, after: int | None, through: int | None, limit: int) -> list[RawRow]:
-    """The rows in a range of positions.
+async def span(db: Connection, after: int | None, through: int | None, limit: int) -> list[Record]:
+    """The rows in a range of positions, with the fields of `RawRow`.
 
     A bound of None is unlimited, so that rows inserted before position 1 or past the head are found too.
     """
     bounds = -MAX_POSITION - 1 if after is None else after, MAX_POSITION if through is None else through
-    return list(map(RawRow._make, await db.fetch(_SPAN, *bounds, limit)))
+    return await db.fetch(_SPAN, *bounds, limit)
 
 
 async def page_end(db: Connection, after: int | None, limit: int, max_bytes: int) -> int | None:

@@ -36,8 +36,12 @@ _ALL_COLUMNS = f"{_PUBLIC_COLUMNS}, {_PRIVATE} as private"
 _SPAN = """
 select {columns} from memind_orchestrator.events
 where position > $1 and position <= $2 and split_part(stream, '/', 1) = any($3) and erased_by is null
+  {only_rare_kinds}
 order by position
 """
+_COMMON_KINDS = {"run", "job"}
+_ONLY_RARE_KINDS = "and stream not like 'run/%' and stream not like 'job/%'"
+"""The condition of a partial index, through which the readers of other kinds skip the events of runs and jobs."""
 
 # `+ 0` makes the planner use the index on stream, not the far larger range of positions.
 _HISTORIES = """
@@ -125,11 +129,11 @@ async def span(
     db: Connection, after: int, through: int, kinds: Collection[str], *, private: bool = False
 ) -> list[RecordedEvent]:
     """The events between two positions, for the given kinds of stream."""
-    return decode(
-        await db.fetch(
-            _SPAN.format(columns=_ALL_COLUMNS if private else _PUBLIC_COLUMNS), after, through, kinds
-        )
+    sql = _SPAN.format(
+        columns=_ALL_COLUMNS if private else _PUBLIC_COLUMNS,
+        only_rare_kinds=_ONLY_RARE_KINDS if _COMMON_KINDS.isdisjoint(kinds) else "",
     )
+    return decode(await db.fetch(sql, after, through, kinds))
 
 
 async def histories(

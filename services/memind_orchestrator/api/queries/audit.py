@@ -8,7 +8,7 @@ from memind_domain import job
 from memind_domain.log.replay import RawRow
 from memind_orchestrator.api.queries.context import QueryContext, QueryHandlers
 from memind_orchestrator.audit.entries import entry_of
-from memind_orchestrator.audit.logs import DatabaseLogReader
+from memind_orchestrator.audit.logs import BATCH_SIZE, DatabaseLogReader
 from memind_orchestrator.store import auditing
 from memind_schemas.audit import (
     Anchor,
@@ -16,9 +16,11 @@ from memind_schemas.audit import (
     AuditPage,
     GetHead,
     ListAuditEvents,
+    ListAuditRows,
     LogSelection,
     Replay,
     ReplayRun,
+    RowPage,
 )
 from memind_schemas.codec import decoder, encode
 from memind_schemas.jobs import JobSnapshot
@@ -43,6 +45,14 @@ async def events(query: ListAuditEvents, context: QueryContext) -> AuditPage:
     rows, _ = await DatabaseLogReader(context.database).page(selection, query.after, query.limit + 1)
     shown = first_page(rows[: query.limit], lambda row: _COPIES_OF_BODY * len(row.body or b""))
     return AuditPage(list(map(_event, shown)), next_cursor=shown[-1].position if rows[len(shown) :] else None)
+
+
+async def rows(query: ListAuditRows, context: QueryContext) -> RowPage:
+    async with context.database.connection() as db:
+        end = await auditing.page_end(db, query.after, BATCH_SIZE, PAGE_BYTES)
+        is_cut = end is not None and (query.through is None or end < query.through)
+        found = await auditing.span(db, query.after, end if is_cut else query.through, BATCH_SIZE)
+    return RowPage(list(map(tuple, found)), more=is_cut or len(found) == BATCH_SIZE)
 
 
 async def replay(query: ReplayRun, context: QueryContext) -> Replay:
@@ -75,4 +85,9 @@ def _event(row: RawRow) -> AuditEvent:
     )
 
 
-QUERY_HANDLERS: QueryHandlers = {GetHead: head, ListAuditEvents: events, ReplayRun: replay}
+QUERY_HANDLERS: QueryHandlers = {
+    GetHead: head,
+    ListAuditEvents: events,
+    ListAuditRows: rows,
+    ReplayRun: replay,
+}

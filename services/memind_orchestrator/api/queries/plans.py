@@ -42,7 +42,7 @@ async def get_execution(query: pages.GetExecution, context: QueryContext) -> Exe
 
 async def execution_events(query: pages.ListExecutionEvents, context: QueryContext) -> pages.EventPage:
     await runs.get_run(pages.GetRun(query.run_id), context)
-    return await events.page(context, execution.stream_of(query.run_id), query, query.run_id)
+    return await events.page(context, execution.stream_of(query.run_id), query)
 
 
 QUERY_HANDLERS: QueryHandlers = {

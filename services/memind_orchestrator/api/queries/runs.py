@@ -49,12 +49,12 @@ async def get_job(query: pages.GetJob | pages.ListJobEvents, context: QueryConte
 
 async def run_events(query: pages.ListRunEvents, context: QueryContext) -> pages.EventPage:
     await get_run(query, context)
-    return await events.page(context, run.stream_of(query.run_id), query, query.run_id)
+    return await events.page(context, run.stream_of(query.run_id), query)
 
 
 async def job_events(query: pages.ListJobEvents, context: QueryContext) -> pages.EventPage:
     run_id = decoder(JobSnapshot).decode(await get_job(query, context)).run_id
-    return await events.page(context, job.stream_of(query.job_id), query, run_id, query.job_id)
+    return await events.page(context, job.stream_of(query.job_id), query, run_id)
 
 
 QUERY_HANDLERS: QueryHandlers = {

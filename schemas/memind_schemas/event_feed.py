@@ -1,0 +1,42 @@
+"""The feed of public events: the log in order, for those who build read models of their own."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from memind_schemas.base import Record
+from memind_schemas.pages import DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE, PublicEvent, Query
+
+EVENT_STREAM_PATH = "/v1/streams/events"
+
+KINDS = ("run", "job", "execution", "plan", "portal", "routing", "rollout", "guard", "hold")
+"""The kinds of stream in the feed. The others are about tokens, or are the service's own bookkeeping."""
+
+WAIT_SECONDS = 2.0
+
+
+class FollowEvents(Query):
+    """Stream public events as server-sent events, in log order."""
+
+    after: str | None = None
+    """A cursor, or a bare position. Without it, the feed starts at the beginning of the log."""
+    kinds: str | None = None
+    """Only these kinds of stream, with commas between them, such as `run,job`."""
+    types: str | None = None
+    """Only these types of event, with commas between them. `stream_erased` is always included."""
+
+
+class ListEvents(FollowEvents):
+    """List public events in log order."""
+
+    limit: Annotated[int, Meta(ge=1, le=MAX_PAGE_SIZE)] = DEFAULT_PAGE_SIZE
+    wait: bool = False
+    """If there is nothing new, wait up to two seconds for an event."""
+
+
+class FeedPage(Record):
+    events: list[PublicEvent]
+    cursor: str
+    """Pass it as `after` to go on. It also passes the events that the filters left out."""
+    more: bool
+    """Whether the log goes on after `cursor`. If so, ask again, even if this page is empty."""
