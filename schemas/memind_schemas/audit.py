@@ -106,28 +106,14 @@ class ListAuditRows(Query):
     through: Count | None = None
 
 
-Row = tuple[
-    int,
-    str,
-    int,
-    str,
-    int,
-    int,
-    str,
-    bytes | None,
-    bytes | None,
-    bytes | None,
-    int | None,
-    bytes,
-    bytes | None,
-    None,
-]
+_Bytes = bytes | None
+Row = tuple[int, str, int, str, int, int, str, _Bytes, _Bytes, _Bytes, int | None, bytes, _Bytes]
 
 
 class RowPage(Record):
     rows: list[Row]
     """Position, stream, sequence, type, version, epoch milliseconds, actor, body, the digests of an erased body and of
-    the private body, the tombstone's position, the hash, the first row's previous hash, and null."""
+    the private body, the tombstone's position, the hash and, in the first row, the previous hash."""
     more: bool
 
 

@@ -42,7 +42,7 @@ class RawRow(NamedTuple):
     erased_by: int | None
     hash: bytes
     previous: bytes | None
-    line: int | None
+    line: int | None = None
 
     @property
     def time(self) -> datetime:

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 from datetime import datetime
+from itertools import starmap
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -81,7 +82,7 @@ class DatabaseLogReader(LogReader):
         if selection.run_id is None:
             async with self._database.connection() as db:
                 found = await auditing.span(db, after, through, limit)
-            return list(map(RawRow._make, found)), len(found) == limit
+            return list(starmap(RawRow, found)), len(found) == limit
         rows = [
             row
             for row in await run_history.from_database(self._database, selection.run_id)
@@ -109,7 +110,7 @@ class ApiLogReader(LogReader):
     async def page(self, selection: LogSelection, after: int | None) -> tuple[list[RawRow], bool]:
         if selection.run_id is None:
             compact = await self._client.read(reads.AUDIT_ROWS, ListAuditRows(after, selection.through))
-            return list(map(RawRow._make, compact.rows)), compact.more
+            return list(starmap(RawRow, compact.rows)), compact.more
         page = await self._client.audit_events(
             after=after, through=selection.through, run_id=selection.run_id, limit=MAX_PAGE_SIZE
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from datetime import datetime
+from itertools import starmap
 
 from asyncpg import Record
 
@@ -23,8 +24,7 @@ select position, stream, sequence, type, version, (date_part('epoch', time) * 10
        erased_by, hash,
        case when {needs_previous_hash} then (
            select hash from memind_orchestrator.events as before where before.position = row.position - 1
-       ) end,
-       null::integer
+       ) end
 from memind_orchestrator.events as row
 """
 _SPAN = (
@@ -94,7 +94,7 @@ async def page_end(db: Connection, after: int | None, limit: int, max_bytes: int
 
 
 async def of_streams(db: Connection, streams: Collection[str], through: int = MAX_POSITION) -> list[RawRow]:
-    return list(map(RawRow._make, await db.fetch(_OF_STREAMS, streams, through)))
+    return list(starmap(RawRow, await db.fetch(_OF_STREAMS, streams, through)))
 
 
 async def reports(db: Connection, run_id: str) -> set[str]:
