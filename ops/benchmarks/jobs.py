@@ -2,13 +2,20 @@
 
 import asyncio
 import os
+import shutil
 import statistics
+import subprocess
 import time
 import uuid
 from collections import deque
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 from memind_orchestrator.client import Client
+from memind_orchestrator.worker.config import load_config
+from memind_orchestrator.worker.isolation.bubblewrap import Bubblewrap
 from memind_schemas.runs import StartRun
 from memind_schemas.workers import ClaimJobs, CompleteJob, Heartbeat
 from ops.benchmarks.bench import ROUNDS, Bench, compare, report
@@ -58,6 +65,25 @@ async def _through_a_worker(bench: Bench, client: Client, name: str, executor: s
     return await measure(name, call, bench.seconds, bench.caught_up)
 
 
+async def _bare_bubblewrap(bench: Bench, config: Path) -> Result:
+    """Start `true` with the command line that the worker builds, and do nothing else."""
+    true, scratch, workspace = (
+        shutil.which("true"),
+        config.with_name("scratch"),
+        config.parent / "root" / "w0",
+    )
+    (scratch / "home").mkdir(parents=True, exist_ok=True)
+    folders = dict.fromkeys(("workspace", "source", "program_workspace"), workspace)
+    context = SimpleNamespace(scratch=scratch, home=scratch / "home", read_only=(), **folders)
+    sandbox = Bubblewrap(true, load_config(config).adapters["command"], (), (), config.with_name("etc"))
+    start = partial(subprocess.run, [*sandbox.command(context, workspace, (), ()), true], env={}, check=True)
+    with ThreadPoolExecutor(BUSY_CALLERS) as threads:
+        loop = asyncio.get_running_loop()
+        return await measure(
+            "The same bubblewrap, bare", lambda _: loop.run_in_executor(threads, start), bench.seconds
+        )
+
+
 async def _claim_cost(bench: Bench, client: Client, worker: Client, more: int) -> float:
     """The median milliseconds of a claim, after queueing `more` jobs over many tenants and workspaces."""
     numbers = iter(range(more))
@@ -102,8 +128,14 @@ async def suite(bench: Bench) -> None:
                 )
                 our_rounds.append(
                     [
-                        await _through_a_worker(bench, client, "Memind, no-op plug-in adapter", "noop"),
+                        await _through_a_worker(
+                            bench, client, "Memind, no-op plug-in, in place", "noop_in_place"
+                        ),
+                        await _through_a_worker(
+                            bench, client, "Memind, no-op plug-in, on a working copy", "noop"
+                        ),
                         await _through_a_worker(bench, client, "Memind, `true` under bubblewrap", "command"),
+                        await _bare_bubblewrap(bench, config),
                     ]
                 )
         compare("Jobs", "jobs", our_rounds, peer_rounds)
