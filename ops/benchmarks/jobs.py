@@ -14,7 +14,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from memind_orchestrator.client import Client
-from memind_orchestrator.worker.config import load_config
+from memind_orchestrator.worker.adapters.command import CommandSettings
 from memind_orchestrator.worker.isolation.bubblewrap import Bubblewrap
 from memind_schemas.runs import StartRun
 from memind_schemas.workers import ClaimJobs, CompleteJob, Heartbeat
@@ -75,7 +75,7 @@ async def _bare_bubblewrap(bench: Bench, config: Path) -> Result:
     (scratch / "home").mkdir(parents=True, exist_ok=True)
     folders = dict.fromkeys(("workspace", "source", "program_workspace"), workspace)
     context = SimpleNamespace(scratch=scratch, home=scratch / "home", read_only=(), **folders)
-    sandbox = Bubblewrap(true, load_config(config).adapters["command"], (), (), config.with_name("etc"))
+    sandbox = Bubblewrap(true, CommandSettings.model_construct(), (), (), config.with_name("etc"))
     start = partial(subprocess.run, [*sandbox.command(context, workspace, (), ()), true], env={}, check=True)
     with ThreadPoolExecutor(BUSY_CALLERS) as threads:
         loop = asyncio.get_running_loop()
