@@ -14,7 +14,7 @@ class RunsProjection(SnapshotProjection):
     version = 3
     kinds = ("run",)
     tables = ("runs",)
-    filters = ("status", "task_type", *_OF_GATING)
+    filters = ("status", "task_type", "reason", *_OF_GATING)
     typical_snapshot = (
         b'"gating":{"routingVersion":1,"routingPosition":1,"executor":"","tenantId":"","workspace":"",'
         b'"explanations":[]},"decision":{"engine":"orchestrator","candidateEngine":"orchestrator",'

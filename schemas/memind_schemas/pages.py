@@ -54,6 +54,8 @@ class ListRuns(PageQuery):
     tenant_id: Id | None = None
     workspace: Label | None = None
     executor: Label | None = None
+    reason: Label | None = None
+    """Why the run ended or halted, such as `verify_failed`."""
     since: Annotated[datetime, Meta(tz=True)] | None = None
     """Only runs that were created at this time or later."""
     until: Annotated[datetime, Meta(tz=True)] | None = None
