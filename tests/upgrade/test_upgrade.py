@@ -189,6 +189,9 @@ async def test_a_plan_that_the_release_froze_can_be_approved_as_the_release_did(
 
 async def test_an_approved_plan_can_be_run_by_its_digest(admin, worker):
     (summary,) = (each["body"] for each in ANSWERS if each["path"] == "/v1/plans/plan-approved")
+    assert (await admin.get_plan("plan-approved")).digest == summary[
+        "digest"
+    ]  # computed again from the content
     terms = PlanExecution("plan-approved", summary["digest"], user_id="u1", authorization=Authorization(True))
     run = await admin.start_run(StartRun.of_plan(new_id(), terms))
     (job,) = await claim(worker, "plan-approved")

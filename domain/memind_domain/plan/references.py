@@ -69,8 +69,6 @@ def substitute(value: Json, read: Callable[[Reference], Json], *, legacy: bool) 
 
 
 def _replace(value: Json, read: Callable[[JsonObject], Json], *, legacy: bool) -> Json:
-    if not isinstance(value, dict | list):
-        return value
     if is_reference(value):
         return read(value)
     fill = partial(_replace, read=read, legacy=legacy)
@@ -79,7 +77,9 @@ def _replace(value: Json, read: Callable[[JsonObject], Json], *, legacy: bool) -
         return MISSING if MISSING in parts else "".join(map(as_text, parts))
     if isinstance(value, dict):
         return {key: member for key, each in value.items() if (member := fill(each)) is not MISSING}
-    return [member for each in value if (member := fill(each)) is not MISSING]
+    if isinstance(value, list):
+        return [member for each in value if (member := fill(each)) is not MISSING]
+    return value
 
 
 def with_placeholder(value: Json, placeholder: str) -> Json:

@@ -72,7 +72,10 @@ def syntax_problem(source: str, transforms: Collection[str]) -> str | None:
 
 def fields_read(source: str) -> set[tuple[str, str]]:
     """Each `node.field` in a source that has no syntax problem."""
-    found, trees = set(), [parse(source)]
+    try:
+        found, trees = set(), [parse(source)]
+    except (RecursionError, VisitationError):  # It only just fitted on the stack of the syntax check.
+        return set()
     while trees:
         tree = trees.pop()
         root = tree.subject if isinstance(tree, Identifier) else None

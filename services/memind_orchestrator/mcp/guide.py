@@ -14,7 +14,7 @@ it run. You cannot approve or run it.
 4. submit_plan takes the whole plan. If it answers with errors, each says what to change: change them all, and \
 submit the whole plan again under the same planId.
 
-Later, plan_status says whether it was approved and how far it has run, get_plan gives its reviewer's remarks, and \
+Later, plan_status says whether it was approved and how far it has run, get_plan gives its reviewers' remarks, and \
 plan_results gives its outputs.
 """
 """Clients cut a server's instructions at about 2 kB, so the format itself comes from a tool."""
@@ -26,7 +26,8 @@ always (the default: on success), error, match or no_match (from a branch), case
 that fires. To wait for parallel arms, lead them to a join; lead a branch's arms to an ordinary node.
 
 OUTPUTS. A node gives a list of items, each a record. A tool that returns text gives one item, with the text in the \
-field `value` unless the tool lists `outputs`. A node that failed gives {error: {code, message}}.
+field `value`. If a tool lists `outputs`, those are its fields instead. A node that failed gives \
+{error: {code, message}}.
 
 REFERENCES. {"$ref": {"node": ID, "path": FIELD}} stands for an earlier node's output, anywhere in args, a prompt or a \
 source. Add `select` if the node can give several items: "all" makes a list. {"$text": ["docs/", {"$ref": ...}]} joins \

@@ -84,7 +84,8 @@ class Draft:
             self.issues.append(Issue("bound_exceeded", "error", rest))
 
     def warn(self, code: IssueCode, message: str, node: str | None = None) -> None:
-        self.issues.append(Issue(code, "warning", message, node))
+        if len(self.issues) < MAX_ISSUES:
+            self.issues.append(Issue(code, "warning", message, node))
 
     def tool_of(self, node: str) -> Tool | None:
         definition = self.definitions.get(node)

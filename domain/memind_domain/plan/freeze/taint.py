@@ -71,6 +71,8 @@ def _remedy(draft: Draft, node: str, reference: Reference) -> str:
         f"put a node of kind validate before this one, such as {quote(example)}, and refer to its `value`{select}. "
         "Choose the narrowest `pattern`, `enum`, `under` (a folder), `maxLength`, `minimum` or `maximum` that fits"
     )
+    if reference.path is None:
+        remedy += ". To check a record, list its fields in place of `value`"
     if sanitisers := [name for name, other in draft.tools.items() if other.declassifies]:
         remedy += f". Or pass it through a call that sets `declassifies`, to one of {choices(sanitisers)}"
     return remedy
