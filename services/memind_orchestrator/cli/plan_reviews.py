@@ -61,9 +61,7 @@ async def approve(
 @with_client("reviewer")
 async def reject(client: Client, plan_id: str, reason: str, digest: str | None, as_json: bool) -> None:
     """Send a plan back to its author."""
-    output.record(
-        await client.reject_plan(plan_id, digest or await _digest(client, plan_id), reason), as_json
-    )
+    output.record(await client.reject_plan(plan_id, await _digest(client, plan_id, digest), reason), as_json)
 
 
 @click.command()
@@ -74,7 +72,7 @@ async def reject(client: Client, plan_id: str, reason: str, digest: str | None, 
 @with_client("reviewer")
 async def withdraw(client: Client, plan_id: str, reason: str, digest: str | None, as_json: bool) -> None:
     """Take back a plan's approval. If its run is under way, that is cancelled."""
-    plan = await client.withdraw_approval(plan_id, digest or await _digest(client, plan_id), reason)
+    plan = await client.withdraw_approval(plan_id, await _digest(client, plan_id, digest), reason)
     if as_json:
         output.json(plan)
     elif plan.run_id:
@@ -119,8 +117,10 @@ def _until(expires_at: datetime | None) -> str:
     return f", until {output.cell(expires_at)}" if expires_at else ""
 
 
-async def _digest(client: Client, plan_id: str) -> str:
-    """The digest that is frozen or, if another reviewer has just rejected the plan, the one that was."""
+async def _digest(client: Client, plan_id: str, given: str | None) -> str:
+    """The digest that was given, even an empty one. Else the one that is frozen, or that was just rejected."""
+    if given is not None:
+        return given
     status = await client.plan_status(plan_id)
     if digest := status.digest or (status.review and status.review.digest):
         return digest

@@ -259,7 +259,7 @@ async def test_a_plan_file_saved_with_a_bom_and_crlf_is_created_and_rejected(sta
     file.write_text(text, encoding="utf-8-sig", newline="\r\n")
     for verb in (("create", file), ("freeze", plan_id), ("reject", plan_id, "--reason", "It does nothing")):
         assert stack.cli("plans", *verb).returncode == 0
-    assert "Its reviewer said: It does nothing" in stack.cli("plans", "show", plan_id).stdout
+    assert 'Reason: "It does nothing"' in stack.cli("plans", "show", plan_id).stdout
     assert plan_id in stack.cli("plans", "list", "--state", "Editable").stdout
 
 
