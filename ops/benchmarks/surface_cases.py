@@ -228,6 +228,7 @@ COMMANDS = {
         PLAN, lambda f, it: plan.RejectPlan(it.plan_id, it.digest, "no"), SurfaceFixture.frozen
     ),
     "review.delete": Case(PLAN, lambda f, it: plan.DeletePlan(it.plan_id), SurfaceFixture.approved),
+    "plan.options": Case(TOOLS, lambda f: plan.GetPlanOptions()),
     "plan.catalogue": Case(TOOLS, lambda f: GetCatalogue()),
     "catalogue.update": Case(TOOLS, SurfaceFixture.catalogue),
     # Last, since it erases the runs that the other cases use.
