@@ -7,8 +7,8 @@ from memind_domain import routing
 from memind_domain.handlers import HANDLERS
 from memind_domain.handlers.engine_state import EngineState
 from memind_domain.handlers.handler import DeferredReply, LongPoll
-from memind_domain.handlers.jobs import CheckJob
 from memind_domain.handlers.routing import ReinstateRouting
+from memind_domain.handlers.timers import due_commands
 from memind_domain.handlers.unit_of_work import ClockReading, StreamsNotLoaded, UnitOfWork
 from memind_domain.log.fold import fold_all
 from memind_schemas.errors import Failure, Refusal
@@ -66,10 +66,10 @@ class FakeEngine:
         return reply
 
     def wait(self, seconds=0):
-        """Advance the clock, and fire the job timers that are due."""
+        """Advance the clock, and fire the timers that are due."""
         self.now += timedelta(seconds=seconds)
-        for job_id in self.state.scheduler.take_due(*self.moment, 1000):
-            self.when(CheckJob(job_id), "engine")
+        for check in due_commands(self.state.scheduler, self.moment, 1000):
+            self.when(check, "engine")
 
 
 def given(*requests):

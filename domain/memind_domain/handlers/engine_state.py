@@ -10,6 +10,7 @@ from memind_domain.evidence.wiring import PortalProcesses
 from memind_domain.job import Job
 from memind_domain.log.stream import Stream
 from memind_domain.plan import catalogue
+from memind_domain.plan.execution.state import Execution, next_deadline
 from memind_domain.plan.review import ReviewPolicy
 from memind_domain.routing import gates
 from memind_domain.routing.fleet import WorkerRegistry
@@ -82,6 +83,8 @@ class EngineState:
                     self.scheduler.workspace_locks.lock(stream.key, state.gate_input.workspace)
                 elif state.has_workspace:
                     self.scheduler.workspace_locks.unlock(stream.key, state.gate_input.workspace)
+            case Execution():
+                self.scheduler.set_plan_timer(stream.key, next_deadline(state))
             case Hold(is_open=True):
                 self.scheduler.queue.lock(state.workspace, name)
             case Hold():

@@ -252,7 +252,10 @@ def attach(request: workers.AttachArtifact, uow: UnitOfWork) -> ArtifactRef:
 
 
 def find_input(request: workers.FindInput, uow: UnitOfWork) -> ArtifactRef:
-    return job.find_input(_job_of(request, uow).state, request)
+    state = _job_of(request, uow).state
+    is_step = state.dispatch.step and state.is_open
+    stored = execution_of(state.run_id, uow).stored.get(request.sha256) if is_step else None
+    return job.find_input(state, request, stored)
 
 
 def check_lease(request: CheckLease, uow: UnitOfWork) -> LeasedAttempt:

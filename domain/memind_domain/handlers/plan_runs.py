@@ -5,6 +5,7 @@ the same commit. The handlers in `runs` and `jobs` call these functions.
 """
 
 from memind_domain import job, routing, run
+from memind_domain.handlers.handler import Handler, Handlers
 from memind_domain.handlers.run_transitions import end_run
 from memind_domain.handlers.unit_of_work import UnitOfWork
 from memind_domain.job import Job
@@ -19,6 +20,7 @@ from memind_domain.plan.execution.state import Execution
 from memind_domain.routing import Selection, gates
 from memind_domain.run import Run
 from memind_schemas import runs
+from memind_schemas.base import Record, Request
 from memind_schemas.execution import PlanExecution
 from memind_schemas.jobs import JobCancelled, StopCause
 from memind_schemas.plan.events import PlanRunReleased
@@ -32,6 +34,18 @@ _HALT_CAUSES: dict[str | None, HaltCause] = {
     "emergency_stop": "operator_stop",
 }
 """A job that ends for one of these reasons halts its run, because an immediate retry would end the same way."""
+
+
+class CheckPlanRun(Request):
+    """Internal command: one of this run's deadlines may have passed."""
+
+    run_id: str
+
+
+def check(request: CheckPlanRun, uow: UnitOfWork) -> Record:
+    if stream := uow.find_open(executions.stream_of(request.run_id)):
+        _apply_effects(request.run_id, execution_rules.pass_time(stream.state, uow.now), uow)
+    return Record()
 
 
 def start(run_id: str, request: PlanExecution, uow: UnitOfWork) -> Stream[Run]:
@@ -118,8 +132,8 @@ def _apply_effects(run_id: str, effects: execution_rules.Effects, uow: UnitOfWor
     execution = uow.record(executions.stream_of(run_id), *effects.events).state
     state = uow.get(run.stream_of(run_id)).state
     for step in effects.steps:
-        assert execution.program and state.gating and state.plan
-        executor = execution.program.executors[step.node]
+        assert state.gating and state.plan
+        executor = execution_rules.executor_of(execution, step)
         job_id, queued = job.queue_step(run_id, step, executor, state.gating, state.plan.queue_timeout_ms)
         uow.create(job.stream_of(job_id), queued)
     if events := run.follow_execution(state, execution.status, execution.cause):
@@ -168,3 +182,6 @@ def open_jobs(run_id: str, uow: UnitOfWork) -> list[Stream[Job]]:
     execution = execution_of(run_id, uow)
     ids = (job.step_id(run_id, frame, execution.frames[frame].attempt) for frame in sorted(execution.running))
     return [stream for job_id in ids if (stream := uow.get(job.stream_of(job_id))).state.is_open]
+
+
+HANDLERS: Handlers = {CheckPlanRun: Handler(check)}

@@ -210,9 +210,10 @@ def leased_attempt(job: Job, token: str) -> int:
     return current_attempt(job).number
 
 
-def find_input(job: Job, request: FindInput) -> ArtifactRef:
+def find_input(job: Job, request: FindInput, stored_output: ArtifactRef | None) -> ArtifactRef:
+    """`stored_output` is the output with that digest, if the job is a step of a run that has one."""
     _check_lease(job, request.lease_token)
-    for artifact in (*job.dispatch.input_artifacts, job.feedback):
+    for artifact in (*job.dispatch.input_artifacts, job.feedback, stored_output):
         if artifact and artifact.sha256 == request.sha256:
             return artifact
     raise Refusal("not_found", "sha256: the job has no such input")
@@ -392,6 +393,9 @@ def _check_result(job: Job, request: CompleteJob) -> None:
         raise Refusal("invalid_request", "result: only a plan's step has one")
     if isinstance(request.result, StepSucceeded) != (request.outcome == "succeeded"):
         raise Refusal("invalid_request", "result: it must have succeeded if, and only if, the job has")
+    stored = isinstance(request.result, StepSucceeded) and request.result.stored
+    if stored and stored.artifact not in request.artifacts:
+        raise Refusal("invalid_request", "artifacts: list the artifact that holds the stored result")
     if request.result:
         _running_attempt(job, request.lease_token)
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from memind_schemas.plan.definitions import Branch, Definition, Entry, Select
+from memind_schemas.plan.definitions import Branch, Definition, Entry, Select, Wait
 from memind_schemas.plan.graph import Edge
 
 
 def legal_handles(definition: Definition) -> tuple[str, ...]:
     match definition:
-        case Entry():
+        case Entry() | Wait():
             return ("always",)
         case Branch():
             return ("match", "no_match", "default", "always", "error")

@@ -58,3 +58,12 @@ def choices(names: Iterable[str]) -> str:
     listed = sorted(names)
     more = f" and {len(listed) - _MAX_CHOICES} more" if len(listed) > _MAX_CHOICES else ""
     return (", ".join(map(quote_name, listed[:_MAX_CHOICES])) or "(none)") + more
+
+
+def describe_duration(milliseconds: int) -> str:
+    """An exact duration, in the largest unit that divides it."""
+    for unit, length in (("day", 86_400_000), ("hour", 3_600_000), ("minute", 60_000), ("second", 1000)):
+        count, rest = divmod(milliseconds, length)
+        if not rest:
+            return f"{count} {unit}" if count == 1 else f"{count} {unit}s"
+    return f"{milliseconds} ms"

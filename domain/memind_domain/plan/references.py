@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from memind_domain.plan.digest import canonical
 from memind_domain.plan.paths import MISSING, lookup
 from memind_domain.plan.quoting import quote, quote_name
-from memind_schemas.plan.definitions import OWN_ROUTE, Index, Reference
+from memind_schemas.plan.definitions import ITEM, OWN_ROUTE, Index, Reference
 from memind_schemas.plan.steps import NodeFailure
 from memind_schemas.plan.values import Json, JsonObject
 
@@ -108,8 +108,18 @@ def select_value(items: Sequence[JsonObject], reference: Reference) -> Json:
     return lookup(chosen[0], reference.path) if chosen else MISSING
 
 
+def reference_to_element(source: Reference, path: str | None) -> Reference:
+    """A reference to the same fields as `path` has in an element of the list that `source` reads."""
+    if path is None:
+        return source
+    segments = (source.path, None if source.select == "all" else "0", path)
+    return replace(source, path=".".join(filter(None, segments)))
+
+
 def describe_reference(reference: Reference) -> str:
     """Say in words where a reference's value will come from."""
+    if reference.node == ITEM:
+        return ("" if reference.path is None else f"{quote_name(reference.path)} of ") + "the list's element"
     match reference.select:
         case Index(index):
             items = f"item {index}"

@@ -1,4 +1,4 @@
-"""The engine's in-memory indexes over the open jobs."""
+"""The engine's in-memory indexes over the open jobs, and its timers."""
 
 from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime
@@ -37,6 +37,7 @@ class Scheduler:
         self._expiries: dict[str, float] = {}
         self._lease_timers = Deadlines()
         self._job_timers = Deadlines()
+        self._plan_timers = Deadlines()
         self._to_recheck: dict[str, None] = {}
 
     def offers(self, executors: Collection[str], workspaces: Collection[str] | None) -> Iterator[QueueEntry]:
@@ -92,10 +93,20 @@ class Scheduler:
                 due.append(job_id)
         return due
 
+    def set_plan_timer(self, run_id: str, due: datetime | None) -> None:
+        self._plan_timers.set(run_id, due.timestamp() if due else None)
+
+    def take_due_plan_runs(self, now: datetime, limit: int) -> list[str]:
+        due = self._plan_timers.due_by(now.timestamp(), limit)
+        for run_id in due:
+            self._plan_timers.set(run_id, now.timestamp() + TIMER_RETRY_SECONDS)
+        return due
+
     def seconds_until_due(self, now: datetime, clock: float) -> float:
         if self._to_recheck:
             return 0
-        return min(self._lease_timers.earliest - clock, self._job_timers.earliest - now.timestamp())
+        earliest = min(self._job_timers.earliest, self._plan_timers.earliest)
+        return min(self._lease_timers.earliest - clock, earliest - now.timestamp())
 
     def _enqueue(self, job_id: str, job: Job, position: int) -> None:
         if job.dispatch.step:

@@ -13,6 +13,11 @@ from memind_schemas.plan.verbs import ArtifactFormat
 
 FieldType = Literal["string", "number", "boolean", "enum", "json"]
 
+ITEM = "$item"
+"""In the arguments of a call with `forEach`, a reference to this node reads the current element of the list."""
+MAX_ITEMS = 10_000
+_DelayMs = Annotated[int, Meta(ge=1, le=7 * 86_400_000)]
+
 
 class Field(Request, omit_defaults=True):
     """A field that every item of an output, or of an input, must have."""
@@ -55,6 +60,28 @@ class Entry(Request):
     input: tuple[Field, ...] = ()
 
 
+class ForEach(Request):
+    """Makes a call once for each element of a list."""
+
+    elements: Json = field(name="in")
+    """A reference to a list, or a list of literals."""
+    max_items: Annotated[int, Meta(ge=1, le=MAX_ITEMS)]
+    """A longer list fails the node before any call is made."""
+    max_concurrent: Annotated[int, Meta(ge=1, le=256)] = 1
+
+
+class Retry(Request):
+    """Repeats a replay-safe call that failed. The delay doubles each time, up to `maxDelayMs`."""
+
+    max_attempts: Annotated[int, Meta(ge=2, le=20)] = 3
+    delay_ms: _DelayMs = 1000
+    max_delay_ms: _DelayMs = 60_000
+
+    def __post_init__(self) -> None:
+        if self.max_delay_ms < self.delay_ms:
+            raise ValueError("`maxDelayMs` (60000 by default) must be at least `delayMs`")
+
+
 class Call(Request):
     tool: str
     args: JsonObject = field(default_factory=dict)
@@ -65,6 +92,8 @@ class Call(Request):
     # These two are required. They accept `None` so that a freeze can report each with its own issue code.
     replay_safe: bool | None = None
     on_indeterminate: Literal["retry", "halt", "skip"] | None = None
+    for_each: ForEach | None = None
+    retry: Retry | None = None
 
 
 class Reason(Request):
@@ -133,11 +162,17 @@ class Select(Request):
     cases: Annotated[tuple[Label, ...], Meta(min_length=1)]
 
 
+class Wait(Request):
+    """Pauses its route. The engine times it, so it needs no worker."""
+
+    duration_ms: _DelayMs
+
+
 class Join(Request):
     """Waits for all of its incoming edges. It has no fields."""
 
 
-Definition = Entry | Call | Reason | Transform | Validate | Branch | Select | Join
+Definition = Entry | Call | Reason | Transform | Validate | Branch | Select | Join | Wait
 
 DEFINITIONS: dict[Kind, type[Definition]] = {
     "entry": Entry,
@@ -148,4 +183,5 @@ DEFINITIONS: dict[Kind, type[Definition]] = {
     "branch": Branch,
     "select": Select,
     "join": Join,
+    "wait": Wait,
 }

@@ -7,11 +7,13 @@ from msgspec import UNSET, UnsetType
 from memind_schemas.base import Event, Record
 from memind_schemas.plan.content import Content
 from memind_schemas.plan.events import Remark
+from memind_schemas.plan.outputs import Output
 from memind_schemas.plan.steps import FailureCode
-from memind_schemas.plan.values import JsonObject
 from memind_schemas.runs import RunStatus
 
-FrameStatus = Literal["waiting", "pending", "running", "indeterminate", "done", "failed", "skipped"]
+FrameStatus = Literal[
+    "waiting", "pending", "delayed", "running", "indeterminate", "done", "failed", "skipped"
+]
 HaltCause = Literal[
     "node_failed",
     "process_death",
@@ -30,6 +32,8 @@ class FrameSnapshot(Record):
     status: FrameStatus
     attempt: int
     failure: FailureCode | None
+    item: int | None = None
+    """For one call of a `forEach`, its index in the list."""
 
 
 class ExecutionSnapshot(Record):
@@ -55,13 +59,6 @@ class EdgeTaken(Record, omit_defaults=True):
     edge: str
     to: str
     barrier: Barrier | None = None
-
-
-class Output(Record, omit_defaults=True):
-    items: tuple[JsonObject, ...] = ()
-    artifact: str | None = None
-    verdict: str | None = None
-    """The handle that a branch or a select chose."""
 
 
 class ExecutionStarted(Event):
@@ -100,7 +97,7 @@ class FrameSucceeded(Event):
 
 
 class FrameFailed(Event):
-    """If `edges` is empty, the failure blocks the run."""
+    """If `edges` is empty, the failure blocks the run, unless it `ends_loop`."""
 
     TYPE = "plan_frame_failed"
 
@@ -108,6 +105,43 @@ class FrameFailed(Event):
     edges: tuple[EdgeTaken, ...]
     code: FailureCode
     private: Remark | UnsetType = UNSET
+    ends_loop: bool = False
+    """The frame is an item of a `forEach` that has an error edge. No further item starts."""
+
+
+class LoopStarted(Event):
+    """A `forEach` has its list, as items `{value}`. Each element gets a frame, `maxConcurrent` at a time."""
+
+    TYPE = "plan_loop_started"
+
+    frame: int
+    count: int
+    max_concurrent: int
+    size: int
+    private: Output | UnsetType = UNSET
+
+
+class FrameDelayed(Event):
+    """A wait began or, with a `code`, a failed call will be retried. The delay counts from the event's time."""
+
+    TYPE = "plan_frame_delayed"
+
+    frame: int
+    delay_ms: int
+    code: FailureCode | None = None
+    private: Remark | UnsetType = UNSET
+
+
+class DelayEnded(Event):
+    TYPE = "plan_delay_ended"
+
+    frame: int
+
+
+class StepsExhausted(Event):
+    """Going on would pass `maxSteps`, so the run starts nothing more."""
+
+    TYPE = "plan_steps_exhausted"
 
 
 class FrameSkipped(Event):
@@ -163,6 +197,10 @@ ExecutionEvent = (
     | FrameSucceeded
     | FrameFailed
     | FrameSkipped
+    | LoopStarted
+    | FrameDelayed
+    | DelayEnded
+    | StepsExhausted
     | CallResolved
     | HaltRequested
     | CancelRequested

@@ -6,10 +6,11 @@ from typing import Literal
 from memind_schemas.base import Record
 from memind_schemas.plan.authority import Claim
 from memind_schemas.plan.content import Content, Lineage
-from memind_schemas.plan.execution import ExecutionSnapshot, FrameStatus, Output
+from memind_schemas.plan.execution import ExecutionSnapshot, FrameStatus
 from memind_schemas.plan.graph import Edge, Kind, Node
 from memind_schemas.plan.issues import Issue
 from memind_schemas.plan.ops import Op
+from memind_schemas.plan.outputs import Output
 from memind_schemas.plan.steps import FailureCode
 from memind_schemas.plan.values import Json
 

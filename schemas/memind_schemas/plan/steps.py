@@ -6,14 +6,17 @@ from msgspec import UNSET, UnsetType
 
 from memind_schemas.base import Record, Request
 from memind_schemas.codec import encode
+from memind_schemas.execution import MAX_ARTIFACT_BYTES
 from memind_schemas.plan.catalogue import Returns, ToolSandbox
+from memind_schemas.plan.content import Content
 from memind_schemas.plan.definitions import Constraint, Operation
+from memind_schemas.plan.outputs import Output, OutputShape, StoredOutput
 from memind_schemas.plan.values import Json, JsonObject, json_problem, to_storable_text
 from memind_schemas.plan.verbs import ArtifactFormat
 
 # Both leave room for an envelope within one message.
 MAX_STEP_BYTES = 384 * 1024
-MAX_RESULT_BYTES = 256 * 1024
+MAX_INLINE_BYTES = 256 * 1024
 _MAX_MESSAGE_LENGTH = 2000
 
 # The executor names that a worker lists to be sent each kind of step.
@@ -84,18 +87,44 @@ class Evaluate(Record, tag_field="kind", tag="predicate"):
 StepPayload = CallTool | AskModel | ReadArtifact | CheckRows | Evaluate
 
 
+class StepInput(Record):
+    node: str
+    route: str
+    outputs: tuple[Output, ...]
+    """One, or one for each item of a loop."""
+
+
+class Unresolved(Record, tag_field="kind", tag="unresolved"):
+    """A node that reads a stored output. The worker downloads that, and resolves the node as the engine would."""
+
+    content: Content
+    """The plan, cut down to the node, its source and their tools."""
+    inputs: tuple[StepInput, ...]
+    timeout_ms: int
+    """The time that the step has once it is resolved."""
+    elements: Output | None = None
+    item: int | None = None
+    """For an item of a loop: the index of its element in `elements`."""
+
+
 class Step(Record):
     frame: int
     attempt: int
     node: str
     idempotency_key: str
-    """The same for every attempt at this node on this route."""
+    """The same for every attempt at this node on this route, and at this item of a loop."""
     timeout_ms: int
-    task: StepPayload
+    task: StepPayload | Unresolved
+    shape: OutputShape | None = None
+    """None for a predicate, whose result is only a verdict."""
+    max_inline_bytes: int = MAX_INLINE_BYTES
+    """A larger result should be given its `shape`, and uploaded as the job's artifact."""
 
 
 class StepSucceeded(Request, tag_field="outcome", tag="succeeded"):
     value: Json
+    stored: StoredOutput | UnsetType = UNSET
+    """Sent, with a null `value`, for an output that was uploaded."""
 
 
 class StepFailed(Request, tag_field="outcome", tag="failed"):
@@ -118,10 +147,10 @@ class NodeFailure(Exception):
         return cls(code, f"{type(error).__name__}: {error}")
 
 
-def check_result(value: Json) -> None:
+def check_result(value: Json, max_bytes: int = MAX_ARTIFACT_BYTES) -> None:
     """Fail the node if its result is not storable JSON, or is too large."""
     if problem := json_problem(value):
         raise NodeFailure("output_schema_violation", f"the result {problem}")
     size = len(encode(value))
-    if size > MAX_RESULT_BYTES:
-        raise NodeFailure("too_large", f"the result is {size} bytes; return at most {MAX_RESULT_BYTES}")
+    if size > max_bytes:
+        raise NodeFailure("too_large", f"the result is {size} bytes; return at most {max_bytes}")

@@ -65,6 +65,10 @@ _TEMPLATES = {
     "plan_frame_succeeded": "Step done",
     "plan_frame_failed": "Step failed | {code}",
     "plan_frame_skipped": "Step skipped",
+    "plan_loop_started": "Loop started | {count} items",
+    "plan_frame_delayed": "Step delayed for {delayMs} ms | after {code}",
+    "plan_delay_ended": "Delay ended",
+    "plan_steps_exhausted": "Reached maxSteps",
     "plan_call_resolved": "Call resolved by {decidedBy} | {resolution}",
     "plan_execution_ended": "Plan {status}",
     "routing_set": "Routing version {version} | mode {mode} | rollout {rolloutPercent}% | {userCount} listed users"

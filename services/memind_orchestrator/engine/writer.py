@@ -7,7 +7,7 @@ from functools import partial
 
 from memind_domain.handlers.engine_state import EngineState
 from memind_domain.handlers.handler import DeferredReply
-from memind_domain.handlers.jobs import CheckJob
+from memind_domain.handlers.timers import due_commands
 from memind_domain.handlers.unit_of_work import ClockReading
 from memind_orchestrator.engine import loader
 from memind_orchestrator.engine.backlog import OUTCOME_UNKNOWN, Backlog, QueuedCommand
@@ -98,8 +98,8 @@ class Writer:
                 sequences = partial(reading.last_sequences, db)
                 batch = Batch(self.engine, self._long_polls, load, sequences, self._head.hash, started)
                 await batch.decide(commands)
-                due = self.engine.scheduler.take_due(*started, _TIMERS_PER_BATCH)
-                await batch.decide([QueuedCommand(CheckJob(job_id), "engine", 0) for job_id in due])
+                due = due_commands(self.engine.scheduler, started, _TIMERS_PER_BATCH)
+                await batch.decide([QueuedCommand(check, "engine", 0) for check in due])
                 await batch.offer_jobs()
                 await batch.decide(self._long_polls.wake(batch.changed_streams(), started.clock))
                 await self._append(db, batch, started)

@@ -148,17 +148,34 @@ async def test_a_failure_hides_the_worker_s_secrets_and_an_operator_can_end_the_
 
 
 async def test_results_and_history_larger_than_a_message_are_paged(stack, site, admin):
-    sizes = [given.call(f"n{number}", "large", {"size": 250_000 + number}) for number in range(5)]
-    uses = [given.call(f"u{n}", "act", {"name": given.ref(f"n{n}", "value")}) for n in range(5)]
+    sizes = [given.call(f"n{number}", "large", {"size": 60_000 + number}) for number in range(20)]
+    uses = [given.call(f"u{n}", "act", {"name": given.ref(f"n{n}", "value")}) for n in range(20)]
     async with stack.worker(site.file):
-        run = await site.start(*sizes, *uses, given.call("over", "large", {"size": 4_000_000}))
+        run = await site.start(*sizes, *uses, given.call("over", "large", {"size": 9_000_000}))
         assert await site.outcome(run) == ("halted", "node_failed")
     found = await results(admin, run)
-    assert ({len(found[f"n{n}"].output.items[0]["value"]) for n in range(5)}, found["over"].failure) == (
-        set(range(250_000, 250_005)),
+    assert ({len(found[f"n{n}"].output.items[0]["value"]) for n in range(20)}, found["over"].failure) == (
+        set(range(60_000, 60_020)),
         "too_large",
     )
-    assert (await admin.plan_history(run.plan.plan_id)).count("x" * 250_000) == 5
+    assert (await admin.plan_history(run.plan.plan_id)).count("x" * 60_000) == 20
+
+
+async def test_a_large_result_reaches_a_later_step_and_its_readers_and_is_erased(stack, site, admin):
+    claim = [{"capability": "files", "scope": "out", "verb": "update"}]
+    save = given.call("b", "write", {"path": "out", "text": given.ref("a", "value")}, authority=claim)
+    async with stack.worker(site.file):
+        run = await site.start(given.call("a", "large", {"size": 8_000_000}), save)
+        assert await site.outcome(run) == ("succeeded", None)
+    assert (site.workspace / "out").read_text() == "x" * 8_000_000
+    stored = (await results(admin, run))["a"].output.stored
+    async with stack.client("agent") as author:
+        assert json.loads(await author.fetch_artifact(stored.artifact)) == {
+            "items": [{"value": "x" * 8_000_000}]
+        }
+    await admin.delete_run(run.run_id)
+    with refused("not_found"):
+        await admin.fetch_artifact(stored.artifact)
 
 
 async def test_an_mcp_server_that_died_is_launched_again(stack, site, admin):

@@ -25,6 +25,16 @@ def look(workspace: Path, name: str, until: str | None = None) -> str:
     return _work(workspace, name, until)
 
 
+@tool(replay_safe=True)
+def flaky(workspace: Path, name: str) -> str:
+    """Fails until the workspace has a file named `go`."""
+    is_up = (workspace / "go").exists()
+    _work(workspace, name, None)
+    if not is_up:
+        raise ConnectionError("refused")
+    return name
+
+
 @tool(timeout_ms=200)
 def dawdle(workspace: Path, name: str, until: str) -> str:
     return _work(workspace, name, until)

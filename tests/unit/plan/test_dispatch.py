@@ -1,6 +1,7 @@
 """Plan runs and code runs that share an engine, under any order of worker actions, operator actions and timeouts."""
 
 from contextlib import suppress
+from itertools import pairwise
 
 import pytest
 from hypothesis import given as for_any
@@ -50,10 +51,15 @@ class PlanEngine(JobFixture):
         self.when(decided)
         return reply
 
-    def start_plan(self, name):
+    def start_plan(self, name, *chain):
+        """Run the nodes in a line or, without any, three calls at once and then a fourth."""
         safe = given.call("a", replaySafe=True, onIndeterminate="retry")
-        nodes = (given.ENTRY, safe, given.call("b"), given.call("c"), given.join("j"), given.call("d"))
-        edges = tuple(given.edges("start>a start>b start>c a>j b>j c>j j>d"))
+        nodes = (
+            given.ENTRY,
+            *(chain or (safe, given.call("b"), given.call("c"), given.join("j"), given.call("d"))),
+        )
+        line = " ".join(f"{one.id}>{other.id}" for one, other in pairwise(nodes))
+        edges = tuple(given.edges(line if chain else "start>a start>b start>c a>j b>j c>j j>d"))
         self.when_optimistic(CreatePlan(name, given.TARGET, None, nodes, edges))
         self.when_optimistic(FreezePlan(name))
         plan = self.when(given.approval(self.stream(f"plan/{name}").state))

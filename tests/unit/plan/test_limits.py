@@ -144,7 +144,7 @@ def test_a_join_too_large_for_a_page_fails_its_node():
 
 def test_steps_that_end_after_the_budget_is_spent_open_no_frames():
     run = PlanRun(linked([A, call("b")], [("start", "a")] * 20 + [("a", "b")] * 100, max_steps=50)).finish()
-    assert (run.status_and_cause, len(run.state.frames)) == (("halted", "budget_exhausted"), 121)
+    assert (run.status_and_cause, len(run.state.frames)) == (("halted", "budget_exhausted"), 21)
     assert (run.snapshot.nodes["a"], run.resume().status_and_cause) == (
         "done",
         ("halted", "budget_exhausted"),

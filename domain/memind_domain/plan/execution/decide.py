@@ -4,52 +4,69 @@ Each public function handles one occurrence, such as a step's result or a cancel
 that is ready.
 """
 
-from collections.abc import Iterable
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime
 from typing import Literal
 
 from memind_domain import job
 from memind_domain.plan import handles
-from memind_domain.plan.execution.reader import BYTES_PER_VALUE, FrameReader
-from memind_domain.plan.execution.results import output_of
-from memind_domain.plan.execution.state import Execution, Frame, evolve
-from memind_domain.plan.execution.steps import local_output, step_for
+from memind_domain.plan.execution.program import Program
+from memind_domain.plan.execution.reader import BYTES_PER_VALUE, FrameReader, OutputNotLoaded
+from memind_domain.plan.execution.results import output_of, shaped
+from memind_domain.plan.execution.state import Execution, Frame, Loop, evolve
+from memind_domain.plan.execution.steps import elements_of, local_output, payload_of, step_for, timeout_ms_of
+from memind_domain.plan.execution.unresolved import DOWNLOAD_TIMEOUT_MS, unresolved_task
 from memind_schemas.base import Record
 from memind_schemas.codec import encode
 from memind_schemas.execution import PlanInvocation
 from memind_schemas.plan.content import Content
-from memind_schemas.plan.definitions import Call
+from memind_schemas.plan.definitions import Call, ForEach, Wait
 from memind_schemas.plan.events import Remark
 from memind_schemas.plan.execution import (
     Barrier,
     CallResolved,
     CancelRequested,
+    DelayEnded,
     EdgeTaken,
     ExecutionEnded,
     ExecutionEvent,
     ExecutionHalted,
     ExecutionResumed,
     ExecutionStarted,
+    FrameDelayed,
     FrameFailed,
     FrameSkipped,
     FrameSucceeded,
     HaltCause,
     HaltRequested,
-    Output,
+    LoopStarted,
     StepDispatched,
     StepLost,
+    StepsExhausted,
 )
 from memind_schemas.plan.graph import Edge
 from memind_schemas.plan.issues import PlanRefusal
+from memind_schemas.plan.outputs import Output, OutputShape
 from memind_schemas.plan.requests import ResolveCall
-from memind_schemas.plan.steps import NodeFailure, Step, StepFailed, StepResult, check_result
+from memind_schemas.plan.steps import (
+    MAX_STEP_BYTES,
+    TRANSFORM_EXECUTOR,
+    NodeFailure,
+    Step,
+    StepFailed,
+    StepResult,
+)
 from memind_schemas.plan.values import check_json
 
 MAX_OUTPUT_BYTES = 64 * 1024 * 1024
-"""The limit on the total size of a run's outputs, which the engine keeps in memory."""
+"""The limit on the outputs that the engine keeps for a run. Workers that obey `maxInlineBytes` stay far below."""
 MAX_VALUES_READ = 1_000_000
 """The most values that one frame, or one decision, may examine. It keeps a plan from blocking the engine."""
 ATTEMPTS_BEFORE_HALT = 3
 """A run halts after losing a step this many times, so that a step that crashes workers is not retried forever."""
+RETRIED_FAILURES = ("tool_error", "timeout", "unavailable")
+"""What a call's `retry` repeats. Any other failure would only happen again."""
 
 StepLoss = Literal["lost_before_start", "lost_after_start"]
 
@@ -79,6 +96,15 @@ def report(run: Execution, frame_number: int, attempt: int, outcome: StepResult 
     else:
         builder.accept_result(frame, outcome)
     return builder.advance()
+
+
+def pass_time(run: Execution, now: datetime) -> Effects:
+    """End the delays that are due, in the order of their frames."""
+    builder = _EffectsBuilder(run)
+    for number, ends_at in sorted(run.delayed.items()):
+        if ends_at and ends_at <= now:
+            builder.record(DelayEnded(number))
+    return builder.advance() if builder.events else Effects()
 
 
 def halt(run: Execution, cause: HaltCause) -> Effects:
@@ -118,7 +144,7 @@ def resolve(run: Execution, request: ResolveCall, operator: str) -> Effects:
         and run.status == "halted"
         and frame.number in run.blocked
         and frame.attempt == request.attempt
-        and builder.call_of(frame)
+        and isinstance(builder.program.definitions[frame.node], Call)
     ):
         raise PlanRefusal(
             "nothing_to_resolve", "name the frame and attempt of a call that blocks a halted run"
@@ -137,7 +163,25 @@ def running_step(run: Execution, frame_number: int) -> Step:
     """Rebuild the step that was dispatched for a running frame, for a worker that claims it after a restart."""
     assert run.program is not None
     frame = run.frames[frame_number]
-    return step_for(run, run.program, frame, frame.attempt, FrameReader(run, frame))
+    return _step(run, run.program, frame, frame.attempt, FrameReader(run, frame))
+
+
+def executor_of(run: Execution, step: Step) -> str:
+    """What the engine would decide itself, but for a stored output, may go to any worker that does transforms."""
+    assert run.program is not None
+    if run.program.loop_of(step.node, run.frames[step.frame].item):
+        return TRANSFORM_EXECUTOR
+    return run.program.executors.get(step.node, TRANSFORM_EXECUTOR)
+
+
+def _step(run: Execution, program: Program, frame: Frame, attempt: int, reader: FrameReader) -> Step:
+    """The step of a frame that needs a worker: because of its kind, or because it reads a stored output."""
+    if frame.node in program.executors and not program.loop_of(frame.node, frame.item):
+        with suppress(OutputNotLoaded):
+            timeout_ms = timeout_ms_of(program, program.definitions[frame.node])
+            return step_for(run, program, frame, attempt, payload_of(program, reader, frame.node), timeout_ms)
+    task = unresolved_task(run, program, frame)
+    return step_for(run, program, frame, attempt, task, task.timeout_ms + DOWNLOAD_TIMEOUT_MS)
 
 
 class _EffectsBuilder:
@@ -184,27 +228,78 @@ class _EffectsBuilder:
         return "budget_exhausted" if run.pending and self.values_read > MAX_VALUES_READ else None
 
     def _is_over_bounds(self) -> bool:
-        return self.run.steps > self.program.bounds.max_steps or self.run.output_bytes > MAX_OUTPUT_BYTES
+        run = self.run
+        # Older logs have no `StepsExhausted`. They show it by a count that is over the bound.
+        out_of_steps = run.steps_exhausted or run.steps > self.program.bounds.max_steps
+        return out_of_steps or run.output_bytes > MAX_OUTPUT_BYTES
+
+    def _may_take(self, steps: int) -> bool:
+        """Whether the bounds allow this many more steps. Once they do not, they allow none."""
+        if not self._is_over_bounds() and self.run.steps + steps > self.program.bounds.max_steps:
+            self.record(StepsExhausted())
+        return not self._is_over_bounds()
 
     def _halt_or_end(self) -> None:
         if self.run.cancel_requested:
             self.record(ExecutionEnded("cancelled"))
         elif self.run.status == "waiting":
-            cause = self._halt_cause() or ("join_unsatisfiable" if self.run.barriers else None)
-            self.record(ExecutionHalted(cause) if cause else ExecutionEnded("succeeded"))
+            if cause := self._halt_cause():
+                self.record(ExecutionHalted(cause))
+            elif not self.run.delayed:
+                starved = bool(self.run.barriers)
+                self.record(ExecutionHalted("join_unsatisfiable") if starved else ExecutionEnded("succeeded"))
 
     def _start_frame(self, frame: Frame) -> None:
         reader = FrameReader(self.run, frame, MAX_VALUES_READ)
         try:
-            if output := local_output(self.run, self.program, frame, reader):
-                self.succeed(frame, output)
-            else:
-                self._dispatch(step_for(self.run, self.program, frame, frame.attempt + 1, reader))
+            if not self._run_in_engine(frame, reader):
+                self._dispatch(_step(self.run, self.program, frame, frame.attempt + 1, reader), reader)
         except NodeFailure as failure:
             self.fail(frame, failure.result)
         self.values_read += reader.values_read + self.program.sizes[frame.node] // BYTES_PER_VALUE
 
-    def _dispatch(self, step: Step) -> None:
+    def _run_in_engine(self, frame: Frame, reader: FrameReader) -> bool:
+        """Decide a frame that needs no worker. Return False for one that does."""
+        definition = self.program.definitions[frame.node]
+        try:
+            if frame.loop:
+                self._end_loop(frame, frame.loop)
+            elif for_each := self.program.loop_of(frame.node, frame.item):
+                self._start_loop(
+                    frame, for_each, shaped(OutputShape("elements"), elements_of(for_each, reader))
+                )
+            elif isinstance(definition, Wait) and not frame.delays:
+                self.record(FrameDelayed(frame.number, definition.duration_ms))
+            elif output := local_output(self.run, self.program, frame, reader):
+                self.succeed(frame, output)
+            else:
+                return False
+        except OutputNotLoaded:
+            return False
+        return True
+
+    def _start_loop(self, frame: Frame, for_each: ForEach, elements: Output) -> None:
+        if (count := elements.stored.count if elements.stored else len(elements.items)) > for_each.max_items:
+            raise NodeFailure(
+                "too_large", f"its list has {count} elements, and maxItems is {for_each.max_items}"
+            )
+        if self._may_take(count):
+            self.record(
+                LoopStarted(frame.number, count, for_each.max_concurrent, len(encode(elements)), elements)
+            )
+
+    def _end_loop(self, frame: Frame, loop: Loop) -> None:
+        if loop.failed is None:
+            self.succeed(frame, Output())
+        else:
+            item = self.run.frames[loop.frames[loop.failed]]
+            assert item.failure
+            raise NodeFailure(item.failure, f"item {item.item}: {item.error}")
+
+    def _dispatch(self, step: Step, reader: FrameReader) -> None:
+        reader.count((size := len(encode((step.task, step.shape)))) // BYTES_PER_VALUE)
+        if size > MAX_STEP_BYTES:
+            raise NodeFailure("too_large", f"its inputs come to {size} bytes; pass at most {MAX_STEP_BYTES}")
         self.steps.append(step)
         self.record(StepDispatched(step.frame, job.step_id(self.run.run_id, step.frame, step.attempt)))
 
@@ -212,12 +307,21 @@ class _EffectsBuilder:
         try:
             if isinstance(result, StepFailed):
                 raise NodeFailure(result.code, result.message)
-            check_result(result.value)
-            output = output_of(self.program, frame.node, result.value)
+            output = output_of(self.program, frame, result)
+            if for_each := self.program.loop_of(frame.node, frame.item):
+                self._start_loop(frame, for_each, output)
+            else:
+                self.succeed(frame, output)
         except NodeFailure as failure:
-            self.fail(frame, failure.result)
+            self._retry_or_fail(frame, failure.result)
+
+    def _retry_or_fail(self, frame: Frame, failure: StepFailed) -> None:
+        retry = call.retry if (call := self.call_of(frame)) and call.replay_safe else None
+        if retry and failure.code in RETRIED_FAILURES and frame.delays + 1 < retry.max_attempts:
+            delay_ms = min(retry.delay_ms << frame.delays, retry.max_delay_ms)
+            self.record(FrameDelayed(frame.number, delay_ms, failure.code, Remark(failure.message)))
         else:
-            self.succeed(frame, output)
+            self.fail(frame, failure)
 
     def handle_loss(self, frame: Frame, *, started: bool) -> None:
         """Retry a lost step. A call that had started follows its `onIndeterminate` policy instead."""
@@ -232,7 +336,7 @@ class _EffectsBuilder:
             self.record(StepLost(frame.number, "indeterminate"))
         else:
             self.record(StepLost(frame.number, "pending"))
-            if frame.attempt % ATTEMPTS_BEFORE_HALT == 0 and not self.run.cause:
+            if (frame.attempt - frame.delays) % ATTEMPTS_BEFORE_HALT == 0 and not self.run.cause:
                 self.record(HaltRequested("process_death"))
 
     def succeed(self, frame: Frame, output: Output) -> None:
@@ -241,16 +345,16 @@ class _EffectsBuilder:
 
     def fail(self, frame: Frame, failure: StepFailed) -> None:
         edges = handles.on_failure(self.program.topology.outgoing[frame.node])
-        self.record(
-            FrameFailed(frame.number, self._take_edges(frame, edges), failure.code, Remark(failure.message))
-        )
+        taken, ends_loop = self._take_edges(frame, edges), bool(edges) and frame.item is not None
+        self.record(FrameFailed(frame.number, taken, failure.code, Remark(failure.message), ends_loop))
 
     def skip(self, frame: Frame) -> None:
         edges = handles.on_success(self.program.topology.outgoing[frame.node], None)
         self.record(FrameSkipped(frame.number, self._take_edges(frame, edges)))
 
-    def _take_edges(self, frame: Frame, edges: Iterable[Edge]) -> tuple[EdgeTaken, ...]:
-        if self._is_over_bounds():  # The frames at the ends of these edges could never run.
+    def _take_edges(self, frame: Frame, edges: Sequence[Edge]) -> tuple[EdgeTaken, ...]:
+        """An item takes no edges. Its loop takes them, once every item has ended."""
+        if frame.item is not None or not self._may_take(len(edges)):
             return ()
         return tuple(EdgeTaken(edge.id, edge.to, self._barrier(frame, edge.to)) for edge in edges)
 
@@ -262,8 +366,10 @@ class _EffectsBuilder:
         return Barrier(fork_frame, len(self.program.topology.incoming[node]))
 
     def call_of(self, frame: Frame) -> Call | None:
+        """The call that a frame makes. A loop's own frame makes none."""
         definition = self.program.definitions[frame.node]
-        return definition if isinstance(definition, Call) else None
+        starts_loop = self.program.loop_of(frame.node, frame.item)
+        return definition if isinstance(definition, Call) and not starts_loop else None
 
     def may_repeat(self, frame: Frame) -> bool:
         """Whether a resume may retry this frame. A failed call may have had side effects before it failed."""

@@ -11,6 +11,7 @@ from memind_schemas.plan.definitions import (
     Branch,
     Call,
     Definition,
+    ForEach,
     Reason,
     Select,
     Transform,
@@ -42,6 +43,11 @@ class Program:
             node: name for node, each in self.definitions.items() if (name := _executor_of(each))
         }
         self.forks = {node.id: self.topology.fork_of(node.id) for node in graph.nodes if node.kind == "join"}
+
+    def loop_of(self, node: str, item: int | None) -> ForEach | None:
+        """The `forEach` that a frame of this node starts. None for one of its items, which is an ordinary call."""
+        definition = self.definitions[node]
+        return definition.for_each if isinstance(definition, Call) and item is None else None
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Program) and self.content == other.content

@@ -5,14 +5,18 @@ import math
 from memind_domain.plan.execution.state import Execution, Frame
 from memind_domain.plan.paths import MISSING, lookup
 from memind_domain.plan.references import select_value
-from memind_schemas.plan.definitions import OWN_ROUTE, Reference
-from memind_schemas.plan.execution import Output
-from memind_schemas.plan.steps import NodeFailure
+from memind_schemas.plan.definitions import ITEM, OWN_ROUTE, Reference
+from memind_schemas.plan.outputs import Output
+from memind_schemas.plan.steps import MAX_STEP_BYTES, NodeFailure
 from memind_schemas.plan.values import Json, JsonObject
 
 BYTES_PER_VALUE = 4
 _CHARACTERS_PER_VALUE = 256
 """How much text counts as one value. Searching text is far quicker than comparing the members of a list."""
+
+
+class OutputNotLoaded(Exception):
+    """The frame reads a stored output, which only a worker can download."""
 
 
 class FrameReader:
@@ -22,12 +26,17 @@ class FrameReader:
     loop and blocks all other commands meanwhile.
     """
 
-    def __init__(self, run: Execution, frame: Frame, max_values: float = math.inf) -> None:
+    def __init__(
+        self, run: Execution, frame: Frame, max_values: float = math.inf, max_bytes: int = MAX_STEP_BYTES
+    ) -> None:
         self._frames = run.frames
+        self._frame = frame
         self._visible = frame.visible
         self._max_values = max_values
         self._merged: dict[str, JsonObject] = {}
         self.values_read = 0
+        self.max_bytes = max_bytes
+        """The most that the frame's references may read in all."""
         self.is_legacy = run.program is not None and run.program.content.is_legacy
 
     def count(self, values: int) -> None:
@@ -42,7 +51,7 @@ class FrameReader:
         """A frame's output. That of a failed frame is one item, which holds its error."""
         if frame.failure and not self.is_legacy:
             return Output(({"error": {"code": frame.failure, "message": frame.error}},))
-        return frame.output
+        return frame.output and _loaded(frame.output)
 
     def output(self, reference: Reference) -> Output | None:
         frame = self.frame_of(reference.node)
@@ -50,7 +59,17 @@ class FrameReader:
             return self.output_of(frame)
         return None
 
+    def _element(self) -> Json:
+        """The element of the list for which this frame's call is made."""
+        if self._frame.parent is None or self._frame.item is None:
+            return MISSING
+        loop = self._frames[self._frame.parent].loop
+        assert loop and loop.elements
+        return _loaded(loop.elements).items[self._frame.item]["value"]
+
     def read(self, reference: Reference) -> Json:
+        if reference.node == ITEM:
+            return lookup(self._element(), reference.path)
         output = self.output(reference)
         if output is None:
             return MISSING
@@ -69,3 +88,9 @@ class FrameReader:
         if isinstance(found, list | str):
             self.count(len(found) if isinstance(found, list) else len(found) // _CHARACTERS_PER_VALUE)
         return found
+
+
+def _loaded(output: Output) -> Output:
+    if output.stored:
+        raise OutputNotLoaded
+    return output

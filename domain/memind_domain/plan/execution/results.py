@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from memind_domain.plan.execution.program import Program
+from memind_domain.plan.execution.state import Frame
 from memind_domain.plan.fields import violations
 from memind_domain.plan.handles import verdict_of
 from memind_domain.plan.paths import assign
 from memind_domain.plan.references import as_text
 from memind_schemas.codec import encode
-from memind_schemas.plan.catalogue import Tool
 from memind_schemas.plan.definitions import (
     Branch,
     Call,
@@ -19,46 +19,74 @@ from memind_schemas.plan.definitions import (
     Transform,
     Validate,
 )
-from memind_schemas.plan.execution import Output
-from memind_schemas.plan.steps import NodeFailure
+from memind_schemas.plan.outputs import Output, OutputShape
+from memind_schemas.plan.steps import MAX_INLINE_BYTES, NodeFailure, StepSucceeded, check_result
 from memind_schemas.plan.values import Json, JsonObject
 
 MAX_ITEMS_BYTES = 768 * 1024
 """Wrapping each value of a list as an item can make it six times larger, and it must still fit in a page."""
 
 
-def output_of(program: Program, node: str, value: Json) -> Output:
-    match definition := program.definitions[node]:
+def shape_of(program: Program, frame: Frame) -> OutputShape | None:
+    """None for a predicate."""
+    if program.loop_of(frame.node, frame.item):
+        return OutputShape("elements")
+    match definition := program.definitions[frame.node]:
         case Call():
-            return _call_output(definition, program.tools[definition.tool], value)
+            tool = program.tools[definition.tool]
+            fields = (*definition.output, *tool.outputs)
+            return OutputShape(
+                tool.returns, fields, fields[0].path if fields and tool.returns == "text" else "value"
+            )
         case Reason():
-            return Output((_expect(value, dict, "a record"),))
+            return OutputShape("record")
         case Transform(emit=EmitValue(field)):
-            text = "\n".join(map(as_text, value)) if isinstance(value, list) else as_text(value)
-            return _checked([assign({}, field, text)], definition.output)
+            return OutputShape("joined", definition.output, field)
         case Transform():
-            return _checked(rows(_expect(value, list, "a list, to be emitted as rows")), definition.output)
+            return OutputShape("rows", definition.output)
         case Validate():
-            return _checked(rows(_expect(value, list, "a list")), ())
+            return OutputShape("rows")
+    return None
+
+
+def output_of(program: Program, frame: Frame, result: StepSucceeded) -> Output:
+    """The output that a worker's result gives. The worker has already shaped and checked one that it stored."""
+    check_result(result.value, MAX_INLINE_BYTES)
+    match definition := program.definitions[frame.node]:
         case Branch():
-            return Output(verdict=verdict_of(definition, _expect(value, bool, "true or false")))
+            return Output(verdict=verdict_of(definition, _expect(result.value, bool, "true or false")))
         case Select():
-            return Output(verdict=verdict_of(definition, value))
-    raise TypeError(f"{node} needs no worker")
+            return Output(verdict=verdict_of(definition, result.value))
+    if result.stored:
+        check_result(result.stored.preview)
+        return Output(stored=result.stored)
+    shape = shape_of(program, frame)
+    assert shape
+    output = shaped(shape, result.value)
+    if (size := len(encode(output.items))) > MAX_ITEMS_BYTES:
+        raise NodeFailure("too_large", f"its items come to {size} bytes; return at most {MAX_ITEMS_BYTES}")
+    return output
 
 
-def _call_output(call: Call, tool: Tool, value: Json) -> Output:
-    fields = (*call.output, *tool.outputs)
-    match tool.returns:
+def shaped(shape: OutputShape, value: Json) -> Output:
+    match shape.form:
         case "text":
-            path = fields[0].path if fields else "value"
-            return _checked([assign({}, path, _expect(value, str, "text"))], fields)
+            return _checked([assign({}, shape.path, _expect(value, str, "text"))], shape.fields)
         case "json":
-            return _checked(rows(value), fields)
+            return _checked(rows(value), shape.fields)
         case "artifact":
             return Output(artifact=_expect(value, str, "the text of an artifact"))
         case "bytes" | "media":
             return Output((_expect(value, dict, "{mediaType, base64}"),))
+        case "record":
+            return Output((_expect(value, dict, "a record"),))
+        case "rows":
+            return _checked(rows(_expect(value, list, "a list, to be emitted as rows")), shape.fields)
+        case "joined":
+            text = "\n".join(map(as_text, value)) if isinstance(value, list) else as_text(value)
+            return _checked([assign({}, shape.path, text)], shape.fields)
+        case "elements":
+            return Output(tuple({"value": element} for element in _expect(value, list, "a list")))
 
 
 def rows(value: Json) -> list[JsonObject]:
@@ -74,8 +102,6 @@ def _expect(value: Json, kind: type, expected: str) -> Json:
 
 
 def _checked(items: list[JsonObject], fields: Sequence[Field]) -> Output:
-    if (size := len(encode(items))) > MAX_ITEMS_BYTES:
-        raise NodeFailure("too_large", f"its items come to {size} bytes; return at most {MAX_ITEMS_BYTES}")
     for index, item in enumerate(items):
         if problem := next(violations(item, fields), None):
             raise NodeFailure("output_schema_violation", f"item {index}: {problem}")

@@ -5,7 +5,8 @@ It uses persistent collections, so applying an event never copies a whole one.
 
 from __future__ import annotations  # rpds is generic only to a type checker.
 
-from datetime import datetime
+from collections.abc import Sequence
+from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 from rpds import HashTrieMap, HashTrieSet
@@ -14,10 +15,12 @@ from memind_domain.log.stream import StreamKind
 from memind_domain.plan.execution.program import Program
 from memind_domain.plan.routes import RouteChunks, edge_segment, extend_route, join_segment
 from memind_schemas.base import Record
+from memind_schemas.execution import ArtifactRef
 from memind_schemas.plan.execution import (
     Barrier,
     CallResolved,
     CancelRequested,
+    DelayEnded,
     EdgeTaken,
     ExecutionEnded,
     ExecutionEvent,
@@ -25,6 +28,7 @@ from memind_schemas.plan.execution import (
     ExecutionResumed,
     ExecutionSnapshot,
     ExecutionStarted,
+    FrameDelayed,
     FrameFailed,
     FrameSkipped,
     FrameSnapshot,
@@ -32,10 +36,12 @@ from memind_schemas.plan.execution import (
     FrameSucceeded,
     HaltCause,
     HaltRequested,
-    Output,
+    LoopStarted,
     StepDispatched,
     StepLost,
+    StepsExhausted,
 )
+from memind_schemas.plan.outputs import Output
 from memind_schemas.plan.steps import FailureCode
 from memind_schemas.runs import TERMINAL_RUN_STATUSES, RunStatus
 
@@ -43,6 +49,7 @@ _PRECEDENCE: tuple[FrameStatus, ...] = (
     "running",
     "indeterminate",
     "failed",
+    "delayed",
     "pending",
     "waiting",
     "skipped",
@@ -51,8 +58,20 @@ _PRECEDENCE: tuple[FrameStatus, ...] = (
 """A node's status is the first in this list that any of its frames has."""
 
 
+class Loop(Record):
+    """The progress of a `forEach`. Its items get their frames one at a time, as earlier ones end."""
+
+    count: int
+    elements: Output | None
+    frames: HashTrieMap[int, int]
+    """The number of each item's frame, by index."""
+    ended: int = 0
+    failed: int | None = None
+    """The lowest index of an item whose failure ends the loop."""
+
+
 class Frame(Record):
-    """One run of one node. A node has a frame for each route that reaches it."""
+    """One run of one node. A node has a frame for each route that reaches it, and for each item of a loop."""
 
     number: int
     node: str
@@ -69,6 +88,12 @@ class Frame(Record):
     """The attempt that an operator last resolved, and the resolution."""
     output: Output | None = None
     error: str | None = None
+    delays: int = 0
+    """How often it has waited, since it was opened or an operator retried it."""
+    loop: Loop | None = None
+    parent: int | None = None
+    item: int | None = None
+    """For an item of a loop, its index. `parent` is then the loop's frame."""
 
     @property
     def route(self) -> str:
@@ -76,7 +101,7 @@ class Frame(Record):
 
     @property
     def key(self) -> str:
-        return f"{self.node}:{self.route}"
+        return f"{self.node}:{self.route}" + ("" if self.item is None else f"[{self.item}]")
 
 
 class Execution(Record):
@@ -95,11 +120,16 @@ class Execution(Record):
     """Frames that failed with no error edge to take, or whose outcome is unknown."""
     barriers: HashTrieMap[tuple[str, int], int]
     """The frames of joins that still wait for an edge, keyed by the join's node and its fork's frame."""
+    delayed: HashTrieMap[int, datetime | None]
+    """When each delay ends, by frame. None only while its event is being decided, and so has no time yet."""
+    stored: HashTrieMap[str, ArtifactRef]
+    """The artifacts that hold its stored outputs, by SHA-256. Its later steps may download them."""
     status: RunStatus = "waiting"
     cause: HaltCause | None = None
     cancel_requested: bool = False
     steps: int = 1
-    """What counts against `maxSteps`: one for the entry, and one for each edge taken."""
+    """What counts against `maxSteps`: the entry, each edge taken, and each item of a loop."""
+    steps_exhausted: bool = False
     output_bytes: int = 0
     queue_head: int = 0
 
@@ -117,18 +147,34 @@ def evolve(run: Execution | None, event: ExecutionEvent, time: datetime | None =
             frame = run.frames[event.frame]
             return _store_frame(run, replace(frame, status="running", attempt=frame.attempt + 1))
         case FrameSucceeded():
-            frame = replace(
-                run.frames[event.frame], status="done", edges=event.edges, output=event.private or None
-            )
-            return _finish_frame(replace(run, output_bytes=run.output_bytes + event.size), frame)
+            frame, output = run.frames[event.frame], event.private or None
+            if frame.loop and output:
+                output = concatenate(outputs_of(run, frame))
+            frame = replace(frame, status="done", edges=event.edges, output=output)
+            return _finish_frame(_count_output(run, event), frame)
         case FrameFailed():
             error = event.private.reason if event.private else None
             frame = replace(run.frames[event.frame], status="failed", failure=event.code, error=error)
-            return _finish_frame(run, replace(frame, edges=event.edges))
+            if event.edges or event.ends_loop:
+                return _finish_frame(run, replace(frame, edges=event.edges))
+            run = _store_frame(run, frame)
+            return replace(run, blocked=run.blocked.insert(frame.number))
         case FrameSkipped():
             return _finish_frame(run, replace(run.frames[event.frame], status="skipped", edges=event.edges))
         case StepLost():
             return _store_frame(run, replace(run.frames[event.frame], status=event.status))
+        case LoopStarted():
+            return _start_loop(run, event)
+        case FrameDelayed():
+            frame, error = run.frames[event.frame], event.private.reason if event.private else None
+            frame = replace(frame, status="delayed", delays=frame.delays + 1, failure=event.code, error=error)
+            ends_at = time and time + timedelta(milliseconds=event.delay_ms)
+            return _store_frame(replace(run, delayed=run.delayed.insert(frame.number, ends_at)), frame)
+        case DelayEnded():
+            frame = replace(run.frames[event.frame], status="pending", failure=None, error=None)
+            return _store_frame(replace(run, delayed=run.delayed.remove(frame.number)), frame)
+        case StepsExhausted():
+            return replace(run, steps_exhausted=True)
         case CallResolved():
             frame = run.frames[event.frame]
             frame = replace(frame, resolved=(frame.attempt, event.resolution))
@@ -162,11 +208,19 @@ def _started(event: ExecutionStarted) -> Execution:
         running=HashTrieSet(),
         blocked=HashTrieSet(),
         barriers=HashTrieMap(),
+        delayed=HashTrieMap(),
+        stored=HashTrieMap(),
     )
 
 
+def _count_output(run: Execution, event: FrameSucceeded | LoopStarted) -> Execution:
+    if event.private and (stored := event.private.stored):
+        run = replace(run, stored=run.stored.insert(stored.artifact.sha256, stored.artifact))
+    return replace(run, output_bytes=run.output_bytes + event.size)
+
+
 def _reopened(frame: Frame) -> Frame:
-    return replace(frame, status="pending", failure=None, error=None)
+    return replace(frame, status="pending", failure=None, error=None, delays=0)
 
 
 def _store_frame(run: Execution, frame: Frame) -> Execution:
@@ -180,7 +234,7 @@ def _store_frame(run: Execution, frame: Frame) -> Execution:
         pending = pending.insert(queue_head + len(pending), number)
     elif status == "running":
         running = running.insert(number)
-    elif status == "indeterminate" or (status == "failed" and not frame.edges):
+    elif status == "indeterminate":
         blocked = blocked.insert(number)
     frames = run.frames.insert(number, frame)
     return replace(
@@ -191,6 +245,8 @@ def _store_frame(run: Execution, frame: Frame) -> Execution:
 def _finish_frame(run: Execution, frame: Frame) -> Execution:
     """Store a frame that has ended, and open the frames that its edges lead to."""
     run = _store_frame(replace(run, steps=run.steps + len(frame.edges)), frame)
+    if frame.parent is not None:
+        return _end_item(run, run.frames[frame.parent], frame)
     visible = frame.visible.insert(frame.node, frame.number)
     for taken in frame.edges:
         if taken.barrier:
@@ -228,6 +284,53 @@ def _arrive_at_join(run: Execution, source: Frame, taken: EdgeTaken, barrier: Ba
     )
 
 
+def _start_loop(run: Execution, event: LoopStarted) -> Execution:
+    run = _count_output(replace(run, steps=run.steps + event.count), event)
+    loop = Loop(event.count, event.private or None, HashTrieMap())
+    return _open_items(run, run.frames[event.frame], loop, event.max_concurrent)
+
+
+def _end_item(run: Execution, parent: Frame, ended: Frame) -> Execution:
+    loop = parent.loop
+    assert loop and ended.item is not None
+    if ended.status == "failed" and (loop.failed is None or ended.item < loop.failed):
+        loop = replace(loop, failed=ended.item)
+    return _open_items(run, parent, replace(loop, ended=loop.ended + 1), 1 if loop.failed is None else 0)
+
+
+def _open_items(run: Execution, parent: Frame, loop: Loop, limit: int) -> Execution:
+    """Open up to `limit` more items. Once none is open, the loop's own frame is pending again, to be ended."""
+    frames = loop.frames
+    for index in range(len(frames), min(len(frames) + limit, loop.count)):
+        number = len(run.frames)
+        item = Frame(
+            number, parent.node, parent.route_chunks, parent.visible, parent=parent.number, item=index
+        )
+        run, frames = _store_frame(run, item), frames.insert(index, number)
+    status: FrameStatus = "waiting" if loop.ended < len(frames) else "pending"
+    return _store_frame(run, replace(parent, status=status, loop=replace(loop, frames=frames)))
+
+
+def outputs_of(run: Execution, frame: Frame) -> tuple[Output, ...]:
+    """The frame's output or, for a loop, those of its items, in the list's order."""
+    loop = frame.loop
+    frames = (run.frames[loop.frames[index]] for index in range(len(loop.frames))) if loop else (frame,)
+    return tuple(each.output for each in frames if each.output)
+
+
+def concatenate(outputs: Sequence[Output]) -> Output:
+    """One output with the items of all of them. If one is stored, that one stands for the whole."""
+    if len(outputs) == 1:
+        return outputs[0]
+    stored = next((output for output in outputs if output.stored), None)
+    return stored or Output(tuple(item for output in outputs for item in output.items))
+
+
+def next_deadline(run: Execution) -> datetime | None:
+    """When the run next needs the engine's timer."""
+    return min(filter(None, run.delayed.values()), default=None) if run.is_open else None
+
+
 def frames_in_order(run: Execution) -> list[Frame]:
     return [run.frames[number] for number in range(len(run.frames))]
 
@@ -241,7 +344,7 @@ def snapshot(run: Execution, position: int = 0) -> ExecutionSnapshot:
     for frame in frames_in_order(run):
         nodes[frame.node] = min(frame.status, nodes.get(frame.node, "done"), key=_PRECEDENCE.index)
     blocked = tuple(
-        FrameSnapshot(frame.number, frame.node, frame.status, frame.attempt, frame.failure)
+        FrameSnapshot(frame.number, frame.node, frame.status, frame.attempt, frame.failure, frame.item)
         for frame in (run.frames[number] for number in sorted(run.blocked))
     )
     return ExecutionSnapshot(

@@ -9,16 +9,24 @@ from memind_domain.plan import predicates
 from memind_domain.plan.authority import check_authority
 from memind_domain.plan.execution.program import Program
 from memind_domain.plan.execution.reader import BYTES_PER_VALUE, FrameReader
-from memind_domain.plan.execution.results import MAX_ITEMS_BYTES, rows
+from memind_domain.plan.execution.results import MAX_ITEMS_BYTES, rows, shape_of
 from memind_domain.plan.execution.state import Execution, Frame
 from memind_domain.plan.handles import verdict_of
 from memind_domain.plan.paths import MISSING
-from memind_domain.plan.references import as_text, describe_reference, substitute
+from memind_domain.plan.references import (
+    as_text,
+    describe_reference,
+    is_reference,
+    parse_reference,
+    substitute,
+)
 from memind_schemas.codec import encode
 from memind_schemas.plan.definitions import (
     Branch,
     Call,
+    Definition,
     EmitRows,
+    ForEach,
     Join,
     Operation,
     Reason,
@@ -26,10 +34,11 @@ from memind_schemas.plan.definitions import (
     Select,
     Transform,
     Validate,
+    Wait,
 )
-from memind_schemas.plan.execution import Output
+from memind_schemas.plan.outputs import Output
 from memind_schemas.plan.steps import (
-    MAX_STEP_BYTES,
+    MAX_INLINE_BYTES,
     AskModel,
     CallTool,
     CheckRows,
@@ -38,6 +47,7 @@ from memind_schemas.plan.steps import (
     ReadArtifact,
     Step,
     StepPayload,
+    Unresolved,
 )
 from memind_schemas.plan.values import Json, json_problem
 from memind_schemas.plan.verbs import JSON_FORMATS
@@ -47,20 +57,34 @@ TRANSFORM_TIMEOUT_MS = 30_000
 MODEL_TIMEOUT_MS = 120_000
 """A reason node's timeout is this, times its `maxAttempts`."""
 
-_NAME = re.compile(r"\w+")
+MAX_HELD_BYTES = 8 * 1024 * 1024
+"""As a run's outputs near this total, its workers store ever smaller ones, so the engine's memory levels off."""
+_STORE_ABOVE_BYTES = 64 * 1024
+_NEVER_STORE_BYTES = 1024
+"""A stored output's reference takes about half as much."""
+
+NAME = re.compile(r"\w+")
 
 
 def local_output(run: Execution, program: Program, frame: Frame, reader: FrameReader) -> Output | None:
-    """The output of a join or a structured predicate. None for a node that needs a worker."""
+    """The output of a join, a wait or a structured predicate. None for a node that needs a worker."""
     match program.definitions[frame.node]:
         case Join():
             return _join_output(run, frame, reader)
+        case Wait():
+            return Output()
         case Branch(evaluator=predicates.STRUCTURED) | Select(evaluator=predicates.STRUCTURED) as definition:
-            read = reader.read_merged
-            cases = predicates.parse_cases(definition).items()
-            answer = next((label for label, predicate in cases if predicates.holds(predicate, read)), None)
-            return Output(verdict=verdict_of(definition, answer))
+            return Output(verdict=verdict_of(definition, structured_answer(definition, reader)))
     return None
+
+
+def structured_answer(definition: Branch | Select, reader: FrameReader) -> str | bool | None:
+    """A branch's truth, or the label of a select's first case that holds."""
+    cases = predicates.parse_cases(definition).items()
+    answer = next(
+        (label for label, predicate in cases if predicates.holds(predicate, reader.read_merged)), None
+    )
+    return bool(answer) if isinstance(definition, Branch) else answer
 
 
 def _join_output(run: Execution, join: Frame, reader: FrameReader) -> Output:
@@ -70,38 +94,75 @@ def _join_output(run: Execution, join: Frame, reader: FrameReader) -> Output:
     return Output(tuple(map(budget.spend, items)))
 
 
-def step_for(run: Execution, program: Program, frame: Frame, attempt: int, reader: FrameReader) -> Step:
-    """Build a frame's step. This is deterministic, so steps are rebuilt and not stored in the log."""
-    payload, timeout_ms = _payload(program, reader, frame.node)
-    reader.count((size := len(encode(payload))) // BYTES_PER_VALUE)
-    if size > MAX_STEP_BYTES:
-        raise NodeFailure("too_large", f"its inputs come to {size} bytes; pass at most {MAX_STEP_BYTES}")
-    key = hashlib.sha256(encode([run.run_id, run.digest, frame.node, frame.route])).hexdigest()
-    return Step(frame.number, attempt, frame.node, key, timeout_ms, payload)
+def elements_of(for_each: ForEach, reader: FrameReader) -> list[Json]:
+    """The list that a `forEach` goes through."""
+    elements = for_each.elements
+    if is_reference(elements):
+        reference = parse_reference(elements, legacy=False)
+        if (elements := reader.read(reference)) is MISSING:
+            raise NodeFailure("missing_value", f"there is no value for {describe_reference(reference)}")
+        if not isinstance(elements, list):
+            raise NodeFailure(
+                "invalid_arguments", f"forEach needs a list, and {describe_reference(reference)} is not one"
+            )
+    budget = _ByteBudget(reader, reader.max_bytes, "give forEach a `path` to the part that the call needs")
+    return list(budget.spend(elements))
 
 
-def _payload(program: Program, reader: FrameReader, node: str) -> tuple[StepPayload, int]:
+def step_for(
+    run: Execution,
+    program: Program,
+    frame: Frame,
+    attempt: int,
+    task: StepPayload | Unresolved,
+    timeout_ms: int,
+) -> Step:
+    item = () if frame.item is None else (frame.item,)
+    key = hashlib.sha256(encode([run.run_id, run.digest, frame.node, frame.route, *item])).hexdigest()
+    shape, inline = shape_of(program, frame), _max_inline_bytes(run, program, frame)
+    return Step(frame.number, attempt, frame.node, key, timeout_ms, task, shape, inline)
+
+
+def _max_inline_bytes(run: Execution, program: Program, frame: Frame) -> int:
+    limit = min(
+        _STORE_ABOVE_BYTES, (MAX_HELD_BYTES - run.output_bytes) // program.bounds.max_concurrent_frames
+    )
+    if frame.parent is not None and (loop := run.frames[frame.parent].loop):
+        limit = min(limit, MAX_INLINE_BYTES // loop.count)  # so that one later step can read all the items
+    return max(limit, _NEVER_STORE_BYTES)
+
+
+def timeout_ms_of(program: Program, definition: Definition) -> int:
+    match definition:
+        case Call():
+            return program.tools[definition.tool].timeout_ms
+        case Reason():
+            return MODEL_TIMEOUT_MS * definition.max_attempts
+        case Branch() | Select():
+            return PREDICATE_TIMEOUT_MS
+    return TRANSFORM_TIMEOUT_MS
+
+
+def payload_of(program: Program, reader: FrameReader, node: str) -> StepPayload:
+    """What a worker is to do for a node. This is deterministic, so it is rebuilt and not stored in the log."""
     match definition := program.definitions[node]:
         case Call():
-            return _call_tool(program, reader, definition), program.tools[definition.tool].timeout_ms
+            return _call_tool(program, reader, definition)
         case Reason():
-            return _ask_model(program, reader, definition), MODEL_TIMEOUT_MS * definition.max_attempts
+            return _ask_model(program, reader, definition)
         case Transform():
-            return _read_artifact(program, reader, definition), TRANSFORM_TIMEOUT_MS
+            return _read_artifact(program, reader, definition)
         case Validate():
-            source = rows(_fill(reader, definition.source))
-            return CheckRows(source, definition.fields, definition.on_invalid), TRANSFORM_TIMEOUT_MS
+            return CheckRows(rows(_fill(reader, definition.source)), definition.fields, definition.on_invalid)
         case Branch() | Select():
-            return _evaluate(reader, definition), PREDICATE_TIMEOUT_MS
+            return _evaluate(reader, definition)
     raise TypeError(f"{node} needs no worker")
 
 
 class _ByteBudget:
     """Limits the total size of the values read, so that many references to one large value fail early."""
 
-    def __init__(
-        self, reader: FrameReader, max_bytes: int = MAX_STEP_BYTES, remedy: str = "pass less"
-    ) -> None:
+    def __init__(self, reader: FrameReader, max_bytes: int, remedy: str = "pass less") -> None:
         self._reader = reader
         self._remaining = max_bytes
         self._message = f"what it reads is over {max_bytes} bytes; {remedy}"
@@ -116,7 +177,7 @@ class _ByteBudget:
 
 def _fill(reader: FrameReader, value: Json, *, omit_missing: bool = False) -> Json:
     """Replace the references in a value. A missing one fails the node, unless it is to be omitted."""
-    budget = _ByteBudget(reader)
+    budget = _ByteBudget(reader, reader.max_bytes)
 
     def read(reference: Reference) -> Json:
         if (found := reader.read(reference)) is not MISSING:
@@ -138,7 +199,7 @@ def _call_tool(program: Program, reader: FrameReader, call: Call) -> CallTool:
 
 
 def _ask_model(program: Program, reader: FrameReader, reason: Reason) -> AskModel:
-    budget = _ByteBudget(reader)
+    budget = _ByteBudget(reader, reader.max_bytes)
 
     def read(reference: Reference) -> Json:
         value = reader.read(reference)
@@ -168,7 +229,7 @@ def _read_artifact(program: Program, reader: FrameReader, transform: Transform) 
 
 def _evaluate(reader: FrameReader, definition: Branch | Select) -> Evaluate:
     """Build a script's step. It carries only the outputs of the nodes that the script names."""
-    named = (reader.frame_of(name) for name in sorted(set(_NAME.findall(definition.predicate))))
+    named = (reader.frame_of(name) for name in sorted(set(NAME.findall(definition.predicate))))
     outputs = {frame.key: output.items for frame in named if frame and (output := reader.output_of(frame))}
     cases = definition.cases if isinstance(definition, Select) else None
     return Evaluate(definition.evaluator, definition.predicate, outputs, cases)

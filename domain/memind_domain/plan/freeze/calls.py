@@ -59,6 +59,9 @@ def _check_interruption_policy(draft: Draft, node: str, call: Call, tool: Tool |
     elif call.on_indeterminate == "retry" and call.replay_safe is False:
         fix = f"its tool is, so {set_replay_safe}" if may_repeat else set_halt
         draft.error("retry_unsafe_repeat", f"only a replay-safe call is retried; {fix}", node)
+    if call.retry and tool and (call.replay_safe is False or not may_repeat):
+        fix = f"its tool is, so {set_replay_safe}" if may_repeat else advice("retry", None)
+        draft.error("retry_unsafe_repeat", f"only a replay-safe call can have `retry`; {fix}", node)
 
 
 def _check_declassifies(draft: Draft, node: str, call: Call, tool: Tool) -> None:
@@ -70,6 +73,9 @@ def _check_declassifies(draft: Draft, node: str, call: Call, tool: Tool) -> None
 
 
 def _check_outputs(draft: Draft, node: str, call: Call, tool: Tool) -> None:
+    if call.for_each and tool.returns == "artifact":
+        message = f"{tool.name} returns an artifact, and a node can keep only one; remove `forEach`"
+        draft.error("invalid_definition", message, node)
     if tool.returns not in ("text", "json"):
         if call.output:
             message = f"{tool.name} returns {tool.returns}, which has no fields; {advice('output', [])}"

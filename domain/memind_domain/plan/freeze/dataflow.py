@@ -9,7 +9,7 @@ from memind_domain.plan.freeze.outputs import ERROR_FIELDS, has_items, outcomes,
 from memind_domain.plan.quoting import choices, quote, quote_name
 from memind_domain.plan.references import Location
 from memind_domain.plan.routes import Routes
-from memind_schemas.plan.definitions import OWN_ROUTE, Branch, Reference, Select
+from memind_schemas.plan.definitions import ITEM, OWN_ROUTE, Branch, Reference, Select
 from memind_schemas.plan.issues import IssueCode
 
 Problems = Iterator[tuple[IssueCode, str]]
@@ -33,7 +33,12 @@ def check_references(draft: Draft, checks: LibraryChecks) -> None:
         if draft.has_too_many_issues:
             return
         for code, message in _problems(draft, routes, node, location, reference):
-            report(code, f"{dotted(location)}: {message}", node)
+            # What else is wrong with a read of `$item` is reported once, for its list.
+            is_own = (node, location) not in draft.item_reads or (
+                code == "undeclared_field" and draft.lists[node].path is None
+            )
+            if is_own:
+                report(code, f"{dotted(location)}: {message}", node)
 
 
 def _reads(draft: Draft, checks: LibraryChecks) -> Iterator[tuple[str, Location, Reference]]:
@@ -47,6 +52,7 @@ def _reads(draft: Draft, checks: LibraryChecks) -> Iterator[tuple[str, Location,
             for name, field in sorted(checks.script_fields(definition.evaluator, definition.predicate)):
                 if name != "outputs":  # This is jexl's record of outputs by key.
                     yield node, _PREDICATE, Reference(name, "all", field)
+    yield from ((node, ("forEach", "in"), reference) for node, reference in draft.lists.items())
 
 
 def _exceeded_limits(draft: Draft, references: int) -> Iterator[tuple[str | None, str]]:
@@ -68,6 +74,9 @@ def _problems(
     draft: Draft, routes: Routes, reader: str, location: Location, reference: Reference
 ) -> Problems:
     topology, target = draft.topology, reference.node
+    if target == ITEM:
+        yield "missing_reference", f"{ITEM} can be read only in the `args` of a call that has `forEach`"
+        return
     if target not in topology.nodes:
         yield "missing_reference", f"there is no node {quote_name(target)}; {_readable_nodes(draft, reader)}"
         return

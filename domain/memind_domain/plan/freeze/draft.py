@@ -8,14 +8,22 @@ import msgspec
 from memind_domain.plan import predicates
 from memind_domain.plan.forms import form_of
 from memind_domain.plan.quoting import choices, quote, quote_name
-from memind_domain.plan.references import Location, parse_reference, references_in
+from memind_domain.plan.references import (
+    Location,
+    is_reference,
+    parse_reference,
+    reference_to_element,
+    references_in,
+)
 from memind_domain.plan.topology import Topology
 from memind_schemas.base import Request
 from memind_schemas.plan.catalogue import Tool
 from memind_schemas.plan.definitions import (
     DEFINITIONS,
+    ITEM,
     Call,
     Definition,
+    ForEach,
     Reason,
     Reference,
     Transform,
@@ -72,6 +80,10 @@ class Draft:
         """By node. Malformed definitions are left out."""
         self.reads: dict[str, list[tuple[Location, Reference]]] = {}
         """By node, the references that bring data into it. Taint follows these."""
+        self.lists: dict[str, Reference] = {}
+        """By node, the list of its `forEach`. It decides only how often the call is made, so it does not taint."""
+        self.item_reads: set[tuple[str, Location]] = set()
+        """The entries of `reads` that were written as references to `$item`."""
         for node in graph.nodes:
             self._parse(node)
 
@@ -110,6 +122,8 @@ class Draft:
         match definition:
             case Call():
                 self._collect(node.id, "args", definition.args)
+                if definition.for_each:
+                    self._collect_loop(node.id, definition.for_each)
             case Reason():
                 self._collect(node.id, "prompt", definition.prompt)
             case Transform():
@@ -125,6 +139,30 @@ class Draft:
             except msgspec.ValidationError as error:
                 problem = _explain(error, Reference)
                 self.error("invalid_reference", f"{dotted(location)}: {problem}", node)
+
+    def _collect_loop(self, node: str, for_each: ForEach) -> None:
+        """Replace each read of `$item` with a read of the list's source, so that every check applies to it."""
+        reads = self.reads[node]
+        self._collect(node, "forEach.in", for_each.elements)
+        if is_reference(for_each.elements):
+            self.lists.update((node, source) for _, source in self.reads[node])
+        elif self.reads[node] or not isinstance(for_each.elements, list):
+            self.error("invalid_definition", "forEach.in: write one reference, or a list of literals", node)
+        elif (count := len(for_each.elements)) > for_each.max_items:
+            self.error(
+                "bound_exceeded",
+                f"forEach.in has {count} elements; {advice('forEach.maxItems', count)}",
+                node,
+            )
+        source, self.reads[node] = self.lists.get(node), []
+        for location, reference in reads:
+            if reference.node != ITEM:
+                self.reads[node].append((location, reference))
+            elif reference != Reference(ITEM, path=reference.path):
+                self.error("invalid_reference", f"{dotted(location)}: {ITEM} takes only a `path`", node)
+            elif source:
+                self.item_reads.add((node, location))
+                self.reads[node].append((location, reference_to_element(source, reference.path)))
 
 
 def advice(key: str | Location, value: Json) -> str:

@@ -69,7 +69,7 @@ def _transform_fields(transform: Transform) -> list[OutputField] | None:
 def has_items(draft: Draft, node: str) -> bool:
     """Whether a node gives items when it succeeds."""
     tool = draft.tool_of(node)
-    return draft.topology.nodes[node].kind not in ("branch", "select") and not (
+    return draft.topology.nodes[node].kind not in ("branch", "select", "wait") and not (
         tool and tool.returns == "artifact"
     )
 

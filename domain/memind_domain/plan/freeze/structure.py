@@ -7,7 +7,7 @@ from memind_domain.plan import handles
 from memind_domain.plan.freeze.draft import Draft
 from memind_domain.plan.quoting import choices, quote_name
 from memind_schemas.codec import encode
-from memind_schemas.plan.definitions import Select
+from memind_schemas.plan.definitions import Call, Select
 
 _NODE_ID = re.compile(r"[a-z0-9_]{1,64}")
 _EDGE_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
@@ -79,8 +79,17 @@ def _check_bounds(draft: Draft) -> None:
                 "bound_exceeded",
                 f"`bounds.{name}` is {limit}, and the plan has {actual}; raise it, or split the plan",
             )
-    if 1 + sum(draft.topology.executions[edge.source] for edge in graph.edges) > bounds.max_steps:
-        message = f"if every edge fires, a run halts at `bounds.maxSteps` ({bounds.max_steps}); add joins or raise that"
+    runs = draft.topology.executions
+    items = sum(
+        runs[node] * call.for_each.max_items
+        for node, call in draft.definitions.items()
+        if isinstance(call, Call) and call.for_each
+    )
+    if 1 + items + sum(runs[edge.source] for edge in graph.edges) > bounds.max_steps:
+        message = (
+            f"if every edge fires and every list is full, a run halts at `bounds.maxSteps` ({bounds.max_steps}); "
+            "add joins or raise that"
+        )
         draft.warn("may_exhaust_budget", message)
 
 

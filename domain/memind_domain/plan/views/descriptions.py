@@ -7,7 +7,7 @@ from msgspec import UNSET, ValidationError
 
 from memind_domain.plan import authority, constraints
 from memind_domain.plan.freeze.draft import Draft
-from memind_domain.plan.quoting import quote, quote_name
+from memind_domain.plan.quoting import describe_duration, quote, quote_name
 from memind_domain.plan.references import (
     describe_reference,
     describe_route,
@@ -28,6 +28,7 @@ from memind_schemas.plan.definitions import (
     Select,
     Transform,
     Validate,
+    Wait,
 )
 from memind_schemas.plan.values import Json
 
@@ -66,11 +67,17 @@ def describe_node(draft: Draft, node: str) -> Iterator[str]:
                 for edge in draft.topology.incoming[node]
             )
             yield f"Waits for every one of the edges {', '.join(awaited)}."
+        case Wait():
+            yield f"Waits for {describe_duration(definition.duration_ms)}. Meanwhile the run keeps its workspace."
         case None:
             yield f"MALFORMED: {quote(draft.topology.nodes[node].definition)}"
 
 
 def _call(call: Call, *, legacy: bool, reads: bool) -> Iterator[str]:
+    if loop := call.for_each:
+        pace = "one at a time" if loop.max_concurrent == 1 else f"{loop.max_concurrent} at a time"
+        elements = _describe_value(loop.elements, legacy)
+        yield f"REPEATS up to {loop.max_items} times, {pace}, for each element of {elements}"
     yield f"Calls {quote_name(call.tool)} with" + (":" if call.args else " no arguments.")
     yield from (
         f"  {quote_name(name)} = {_describe_value(call.args[name], legacy)}" for name in sorted(call.args)
@@ -89,6 +96,10 @@ def _call(call: Call, *, legacy: bool, reads: bool) -> Iterator[str]:
     else:
         effect = "Read-only"
     yield f"{effect}; {_REPEATING[call.replay_safe]}."
+    if retry := call.retry:
+        first, longest = describe_duration(retry.delay_ms), describe_duration(retry.max_delay_ms)
+        yield f"If the tool fails, it is tried up to {retry.max_attempts} times in all."
+        yield f"  The delay begins at {first}, and doubles up to {longest}."
     yield f"If interrupted, {_IF_INTERRUPTED[call.on_indeterminate]}"
 
 

@@ -3,12 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from memind_domain.plan.execution.reader import FrameReader
+from memind_domain.plan.execution.reader import FrameReader, OutputNotLoaded
 from memind_domain.plan.execution.state import Execution, Frame
 from memind_domain.plan.freeze.draft import Draft, dotted
 from memind_domain.plan.paths import MISSING
 from memind_domain.plan.quoting import quote, quote_name
-from memind_schemas.plan.definitions import Reference
+from memind_domain.plan.references import Location, parse_reference, references_in
+from memind_schemas.plan.definitions import ITEM, Call, Reference
 from memind_schemas.plan.steps import NodeFailure
 
 _MAX_REPEATED_LENGTH = 2000
@@ -39,17 +40,18 @@ class History:
         """Describe a node's frames, sorted by route so that the text does not depend on which finished first."""
         if not self._frames[node]:
             yield "Did not run."
-        for frame in sorted(self._frames[node], key=lambda frame: frame.route_chunks):
+        for frame in sorted(self._frames[node], key=lambda frame: (frame.route_chunks, frame.number)):
             attempt = f", at attempt {frame.attempt}" if frame.attempt > 1 else ""
-            yield f"On {_route(frame)}: {frame.status}{attempt}."
-            if not self._draft.reads_artifact(node):
+            place = f"On {_route(frame)}" if frame.item is None else f"Item {frame.item}"
+            yield f"{place}: {frame.status}{attempt}."
+            if frame.loop:
+                yield f"  Its list had {frame.loop.count} elements."
+            elif not self._draft.reads_artifact(node):
                 yield from (f"  {line}" for line in self._reads(frame))
             yield from (f"  {line}" for line in _ending(frame))
 
     def _reads(self, frame: Frame) -> Iterator[str]:
-        reads = [
-            (dotted(location), reference) for location, reference in self._draft.reads.get(frame.node, ())
-        ]
+        reads = [(dotted(location), reference) for location, reference in self._references_of(frame.node)]
         for location, reference in sorted(reads, key=lambda read: read[0]):
             text = self._value(frame, reference)
             if first := self._first_shown.get(text):
@@ -58,12 +60,24 @@ class History:
                 self._first_shown[text] = f"{location} of step {quote_name(frame.node)} on {_route(frame)}"
             yield f"{location} was {text}"
 
+    def _references_of(self, node: str) -> list[tuple[Location, Reference]]:
+        """As they were written. In the draft's `reads`, those to `$item` have been replaced."""
+        definition = self._draft.definitions.get(node)
+        if isinstance(definition, Call) and definition.for_each:
+            return [
+                (at, parse_reference(each, legacy=False))
+                for at, each in references_in(definition.args, ("args",))
+            ]
+        return self._draft.reads.get(node, [])
+
     def _value(self, frame: Frame, reference: Reference) -> str:
-        key = frame.visible.get(reference.node), reference
+        key = frame.number if reference.node == ITEM else frame.visible.get(reference.node), reference
         if key not in self._quoted:
             try:
                 value = FrameReader(self._run, frame).read(reference)
                 self._quoted[key] = "missing" if value is MISSING else quote(value)
+            except OutputNotLoaded:
+                self._quoted[key] = "in a stored result"
             except NodeFailure:
                 self._quoted[key] = "one of several items"
         return self._quoted[key]

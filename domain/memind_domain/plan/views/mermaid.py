@@ -14,6 +14,7 @@ _BRACKETS: dict[Kind, tuple[str, str]] = {
     "branch": ("{", "}"),
     "select": ("{{", "}}"),
     "join": ("((", "))"),
+    "wait": ("[[", "]]"),
 }
 _SYNTAX = re.compile(r"[^A-Za-z0-9_ .:-]")
 

@@ -85,7 +85,7 @@ def _node(draft: Draft, name: str) -> Iterator[str]:
     yield from describe_node(draft, name)
     edges = topology.outgoing[name]
     yield from map(_edge, edges)
-    if node.kind not in ("entry", "join") and all(edge.handle != "error" for edge in edges):
+    if node.kind not in ("entry", "join", "wait") and all(edge.handle != "error" for edge in edges):
         yield "On failure, the run halts."
 
 

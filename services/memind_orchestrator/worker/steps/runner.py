@@ -18,6 +18,7 @@ from memind_schemas.plan.steps import (
     Step,
     StepResult,
     StepSucceeded,
+    Unresolved,
     check_result,
 )
 from memind_schemas.plan.values import Json
@@ -66,6 +67,7 @@ class StepRunner:
         return StepSucceeded(value)
 
     async def _perform(self, step: Step, context: ToolCallContext) -> Json:
+        assert not isinstance(step.task, Unresolved)
         match payload := step.task:
             case CallTool():
                 if payload.tool not in self._tools:

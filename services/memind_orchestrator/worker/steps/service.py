@@ -17,13 +17,22 @@ from memind_orchestrator.worker.attempt import JobAttempt
 from memind_orchestrator.worker.config import WorkerConfig
 from memind_orchestrator.worker.redaction import Redactor
 from memind_orchestrator.worker.settings import our_secrets
+from memind_orchestrator.worker.steps import stored_outputs
 from memind_orchestrator.worker.steps.reasoner import Reasoner
 from memind_orchestrator.worker.steps.runner import StepRunner
 from memind_orchestrator.worker.steps.toolbox import open_toolbox
 from memind_orchestrator.worker.steps.tools import ToolCallContext
+from memind_schemas.errors import Refusal
 from memind_schemas.plan import steps
 from memind_schemas.plan.cells import Cells
-from memind_schemas.plan.steps import CallTool, Step, StepFailed, StepResult
+from memind_schemas.plan.steps import (
+    NodeFailure,
+    Step,
+    StepFailed,
+    StepResult,
+    StepSucceeded,
+    Unresolved,
+)
 from memind_schemas.workers import ClaimedJob, CompleteJob
 
 
@@ -66,7 +75,7 @@ class StepAttempt(JobAttempt):
     """One attempt at a step's job, from the claim to the report of its result."""
 
     def __init__(self, client: Client, service: StepService, claimed: ClaimedJob, step: Step) -> None:
-        super().__init__(client, claimed, fenced=not isinstance(step.task, CallTool))
+        super().__init__(client, claimed, fenced=not claimed.request.executor.startswith(steps.TOOL_PREFIX))
         self._service = service
         self._step = step
         self._work: asyncio.Task[StepResult] | None = None
@@ -81,6 +90,8 @@ class StepAttempt(JobAttempt):
         if not await self._start():
             return
         result = await self._perform()
+        if isinstance(result, StepSucceeded):
+            result = await self._store_if_large(result)
         still_running = (
             None if self._fenced or not self._context or self._context.has_stopped else self._context
         )
@@ -105,13 +116,36 @@ class StepAttempt(JobAttempt):
         except JobEnded as ended:
             return StepFailed("unavailable", str(ended))
         self._context = ToolCallContext(self._step.idempotency_key, workspace)
-        self._work = asyncio.create_task(self._service.runner.run(self._step, self._context))
+        self._work = asyncio.create_task(self._resolve_and_run(self._context))
         try:
             return await self._work
         except asyncio.CancelledError:
             if (task := asyncio.current_task()) and task.cancelling():
                 raise
             return None
+
+    async def _resolve_and_run(self, context: ToolCallContext) -> StepResult:
+        task = self._step.task
+        if not isinstance(task, Unresolved):
+            return await self._service.runner.run(self._step, context)
+        try:
+            resolved = await stored_outputs.resolve(self._client, self.lease, task)
+        except NodeFailure as failure:
+            return failure.result
+        if isinstance(resolved, StepSucceeded):
+            return resolved
+        return await self._service.runner.run(
+            replace(self._step, task=resolved, timeout_ms=task.timeout_ms), context
+        )
+
+    async def _store_if_large(self, result: StepSucceeded) -> StepResult:
+        """A stop does not interrupt this, because the step has already taken effect."""
+        try:
+            return await stored_outputs.store_if_large(self._client, self.lease, self._step, result)
+        except NodeFailure as failure:
+            return failure.result
+        except Refusal as refusal:
+            return StepFailed("unavailable", f"it ran, but its result could not be stored: {refusal.message}")
 
     def _completion(self, result: StepResult | None, *, stopped: bool) -> CompleteJob:
         lease = self.lease.job_id, self.lease.lease_token
@@ -122,4 +156,6 @@ class StepAttempt(JobAttempt):
             return replace(
                 completion, outcome="failed", error_code=result.code, result=replace(result, message=message)
             )
+        if result and result.stored:
+            return replace(completion, artifacts=(result.stored.artifact,))
         return completion if result else replace(completion, outcome="cancelled")
