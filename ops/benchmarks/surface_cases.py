@@ -157,6 +157,7 @@ COMMANDS = {
     "run.wait": Case(RUN, lambda f: runs.WaitForRun(f.run.run_id)),
     "run.result": Case(REPORT, lambda f, job: runs.GetResult(job.request.run_id), SurfaceFixture.committed),
     "run.delete": Case(RUN, lambda f, run: erasure.DeleteRun(run.run_id), SurfaceFixture.finished),
+    "run.steps": Case(PLAN, lambda f, run: plan.ListRunSteps(run.run_id), SurfaceFixture.halted),
     "run.resolve": Case(
         PLAN, lambda f, run: plan.ResolveCall(run.run_id, 1, 1, "skip"), SurfaceFixture.halted
     ),
@@ -352,6 +353,7 @@ VERBS = {
     "plans reviews": Case(PLAN, lambda f: [f.plan_id]),
     "plans delete": Case(PLAN, lambda f, it: [it.plan_id], SurfaceFixture.approved),
     "plans run": Case(PLAN, lambda f, it: [it.plan_id, "--user", "u1", "--no-wait"], SurfaceFixture.approved),
+    "plans results": Case(PLAN, lambda f: [f.plan_id]),
     "plans resume": Case(PLAN, lambda f, run: [run.run_id, "--no-wait"], SurfaceFixture.resolved),
     "plans resolve": Case(PLAN, lambda f, run: [run.run_id, "skip"], SurfaceFixture.halted),
     "catalogue show": _bare(TOOLS),

@@ -23,6 +23,7 @@ from memind_schemas.execution import ArtifactRef
 from memind_schemas.jobs import JobSnapshot
 from memind_schemas.plan import catalogue, replies, requests
 from memind_schemas.plan.execution import ExecutionSnapshot
+from memind_schemas.plan.progress import RunSteps
 from memind_schemas.roles import Role
 
 RequestT = TypeVar("RequestT", bound=Request)
@@ -262,7 +263,7 @@ PLAN_RESULTS = Command(
     "plan.results",
     requests.ListPlanResults,
     replies.ResultPage,
-    "plan_reader",
+    "result_reader",
     "POST /v1/plans/{planId}/results",
 )
 PLAN_HISTORY = Command(
@@ -301,6 +302,9 @@ DELETE_PLAN = Command(
 )
 RESOLVE_CALL = Command(
     "run.resolve", requests.ResolveCall, ExecutionSnapshot, "admin", "POST /v1/runs/{runId}/resolve"
+)
+RUN_STEPS = Command(
+    "run.steps", requests.ListRunSteps, RunSteps, "result_reader", "POST /v1/runs/{runId}/steps"
 )
 GET_CATALOGUE = Command(
     "plan.catalogue", catalogue.GetCatalogue, catalogue.CatalogueSnapshot, "plan_reader", "GET /v1/catalogue"
@@ -375,6 +379,7 @@ _ALL: tuple[Command[Any, Any], ...] = (
     PLAN_REVIEWS,
     DELETE_PLAN,
     RESOLVE_CALL,
+    RUN_STEPS,
     GET_CATALOGUE,
     PLAN_OPTIONS,
     UPDATE_CATALOGUE,

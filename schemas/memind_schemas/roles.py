@@ -11,24 +11,34 @@ ROLES: tuple[SharedRole, ...] = get_args(SharedRole)
 PersonRole = Literal["admin", "reviewer", "auditor"]
 """The roles that a personal token can have. Personal tokens work only over HTTP."""
 
-Role = Literal[SharedRole, PersonRole, "reader", "plan_reader", "plan_lister"]
+Role = Literal[SharedRole, PersonRole, "reader", "plan_reader", "result_reader", "plan_lister"]
 """A role that a command or read can require.
 
-No token has `reader`, `plan_reader` or `plan_lister` as its own role; other roles include them. A `reader` may use
-the reads that show nothing private. A `plan_reader` may see the content of plans, as authors and reviewers must. A
-`plan_lister` may see only which plans exist.
+The last four are no token's own role; other roles include them. A `reader` may use the reads that show nothing private.
+A `plan_reader` may see the content of plans, as authors and reviewers must. A `result_reader` may see what their runs
+produced, as the service that starts them must too. A `plan_lister` may see only which plans exist.
 """
 
 _ALSO_ACTS_AS: dict[Role, tuple[Role, ...]] = {
-    "admin": ("service", "agent", "reviewer", "auditor", "reader", "plan_reader", "plan_lister"),
-    "reviewer": ("auditor", "reader", "plan_reader", "plan_lister"),
+    "admin": (
+        "service",
+        "agent",
+        "reviewer",
+        "auditor",
+        "reader",
+        "plan_reader",
+        "result_reader",
+        "plan_lister",
+    ),
+    "reviewer": ("auditor", "reader", "plan_reader", "result_reader", "plan_lister"),
     "auditor": ("reader", "plan_lister"),
-    "service": ("reader", "plan_lister"),
-    "agent": ("plan_reader", "plan_lister"),
+    "service": ("reader", "result_reader", "plan_lister"),
+    "agent": ("plan_reader", "result_reader", "plan_lister"),
 }
 _HOLDERS: dict[Role, str] = {
     "reader": "service or auditor",
     "plan_reader": "agent or reviewer",
+    "result_reader": "service, agent or reviewer",
     "plan_lister": "service, agent or auditor",
 }
 

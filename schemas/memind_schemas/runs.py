@@ -295,6 +295,12 @@ class WorkspaceTaken(Event):
     TYPE = "workflow_workspace_taken"
 
 
+class WorkspaceFreed(Event):
+    """A plan run that has been halted for too long no longer has its workspace."""
+
+    TYPE = "workflow_workspace_freed"
+
+
 class RunBegan(Event):
     """A plan run's first step started, so it can no longer be withdrawn."""
 
@@ -380,6 +386,7 @@ RunEvent = (
     RunValidated
     | PlanBuilt
     | WorkspaceTaken
+    | WorkspaceFreed
     | RunBegan
     | RunHalted
     | RunResumed

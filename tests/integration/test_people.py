@@ -46,7 +46,7 @@ async def test_an_auditor_only_reads_and_a_reviewer_also_reviews(admin, http, na
 
     for command in COMMANDS.values():
         if command.route:
-            allowed = role == "reviewer" and command.role in ("reviewer", "plan_reader")
+            allowed = role == "reviewer" and command.role in ("reviewer", "plan_reader", "result_reader")
             assert await admitted(*command.route.split()) == allowed, command.name
     for read in READS:
         assert await admitted("GET", read.path) == (

@@ -13,10 +13,20 @@ from memind_schemas.roles import ROLES
 from tests.support import eventually, observing, refused, run_json, take
 
 MAY_ACT_AS = {
-    "service": {"service", "reader", "plan_lister"},
+    "service": {"service", "reader", "result_reader", "plan_lister"},
     "worker": {"worker"},
-    "agent": {"agent", "plan_reader", "plan_lister"},
-    "admin": {"admin", "service", "agent", "reviewer", "auditor", "reader", "plan_reader", "plan_lister"},
+    "agent": {"agent", "plan_reader", "result_reader", "plan_lister"},
+    "admin": {
+        "admin",
+        "service",
+        "agent",
+        "reviewer",
+        "auditor",
+        "reader",
+        "plan_reader",
+        "result_reader",
+        "plan_lister",
+    },
 }
 ROUTES = [(*row.route.split(), row.role) for row in COMMANDS.values() if row.route]
 ROUTES += [("GET", row.path, row.role) for row in READS]

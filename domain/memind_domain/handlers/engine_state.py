@@ -81,7 +81,7 @@ class EngineState:
                     self._track_deferred(stream.key, state)
                 if state.has_workspace and state.is_open:
                     self.scheduler.workspace_locks.lock(stream.key, state.gate_input.workspace)
-                elif state.has_workspace:
+                elif before and before.has_workspace:
                     self.scheduler.workspace_locks.unlock(stream.key, state.gate_input.workspace)
             case Execution():
                 self.scheduler.set_plan_timer(stream.key, next_deadline(state))

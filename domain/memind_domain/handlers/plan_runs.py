@@ -16,9 +16,11 @@ from memind_domain.plan.catalogue import changed_tools
 from memind_domain.plan.execution import decide as execution_rules
 from memind_domain.plan.execution import state as executions
 from memind_domain.plan.execution.program import Program
+from memind_domain.plan.execution.progress import progress
 from memind_domain.plan.execution.state import Execution
 from memind_domain.routing import Selection, gates
 from memind_domain.run import Run
+from memind_domain.scheduling.holders import holder_of
 from memind_schemas import runs
 from memind_schemas.base import Record, Request
 from memind_schemas.execution import PlanExecution
@@ -26,6 +28,7 @@ from memind_schemas.jobs import JobCancelled, StopCause
 from memind_schemas.plan.events import PlanRunReleased
 from memind_schemas.plan.execution import HaltCause
 from memind_schemas.plan.issues import PlanRefusal
+from memind_schemas.plan.progress import RunSteps
 from memind_schemas.plan.requests import ResolveCall
 from memind_schemas.plan.steps import StepResult
 
@@ -45,6 +48,9 @@ class CheckPlanRun(Request):
 def check(request: CheckPlanRun, uow: UnitOfWork) -> Record:
     if stream := uow.find_open(executions.stream_of(request.run_id)):
         _apply_effects(request.run_id, execution_rules.pass_time(stream.state, uow.now), uow)
+        name = run.stream_of(request.run_id)
+        if execution_of(request.run_id, uow).is_queued and uow.get(name).state.has_workspace:
+            uow.record(name, runs.WorkspaceFreed())
     return Record()
 
 
@@ -107,6 +113,7 @@ def on_job_changed(step_job: Job, result: StepResult | None, uow: UnitOfWork) ->
     name = run.stream_of(step_job.run_id)
     if step_job.status == "leased" and not uow.get(name).state.has_workspace:
         uow.record(name, runs.WorkspaceTaken())
+        _apply_effects(step_job.run_id, execution_rules.dequeue(execution_of(step_job.run_id, uow)), uow)
     elif step_job.status == "running" and not uow.get(name).state.began:
         uow.record(name, runs.RunBegan())
     elif not step_job.is_open:
@@ -119,6 +126,17 @@ def apply_gates(run_id: str, uow: UnitOfWork) -> None:
     """Halt the run if a gate has closed, or one of its tools has changed, since it was admitted."""
     if blocker := _blocker(run_id, uow):
         _halt(run_id, blocker[0], uow)
+
+
+def list_steps(stream: Stream[Run], after: int, uow: UnitOfWork) -> RunSteps:
+    execution, holder = execution_of(stream.key, uow), None
+    jobs = (each.state for each in open_jobs(stream.key, uow))
+    unstarted = {each.dispatch.step.frame for each in jobs if each.dispatch.step and each.status != "running"}
+    if unstarted and not stream.state.has_workspace:
+        workspace = stream.state.gate_input.workspace
+        owners = sorted(uow.engine.scheduler.queue.lock_owners(workspace))
+        holder = holder_of(workspace, (uow.engine.open[name] for name in owners))
+    return progress(execution, unstarted, holder, after, uow.position)
 
 
 def execution_of(run_id: str, uow: UnitOfWork) -> Execution:

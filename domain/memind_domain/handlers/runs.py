@@ -24,7 +24,8 @@ from memind_schemas.errors import Failure, Refusal
 from memind_schemas.execution import Execution
 from memind_schemas.plan.execution import ExecutionSnapshot
 from memind_schemas.plan.issues import PlanRefusal
-from memind_schemas.plan.requests import ResolveCall
+from memind_schemas.plan.progress import RunSteps
+from memind_schemas.plan.requests import ListRunSteps, ResolveCall
 from memind_schemas.runs import RunFinalized, RunSnapshot
 from memind_schemas.validation import ObserveValidation
 
@@ -109,10 +110,13 @@ def resume(request: runs.ResumeRun, uow: UnitOfWork) -> RunSnapshot:
 
 
 def resolve(request: ResolveCall, uow: UnitOfWork) -> ExecutionSnapshot:
-    if not _existing_run(request.run_id, uow).state.has_steps:
-        raise PlanRefusal("run_not_found", "runId: this run has no steps of a plan")
+    _plan_run(request.run_id, uow)
     plan_runs.resolve(request, uow)
     return execution.snapshot(plan_runs.execution_of(request.run_id, uow), uow.position)
+
+
+def list_steps(request: ListRunSteps, uow: UnitOfWork) -> RunSteps:
+    return plan_runs.list_steps(_plan_run(request.run_id, uow), request.after, uow)
 
 
 def cancel(request: runs.CancelRun, uow: UnitOfWork) -> RunSnapshot:
@@ -205,6 +209,12 @@ def _existing_run(run_id: str, uow: UnitOfWork) -> Stream[Run]:
     raise Refusal("not_found", "runId: no run has this id")
 
 
+def _plan_run(run_id: str, uow: UnitOfWork) -> Stream[Run]:
+    if not (stream := _existing_run(run_id, uow)).state.has_steps:
+        raise PlanRefusal("run_not_found", "runId: this run has no steps of a plan")
+    return stream
+
+
 def _run_stream(request: Any) -> list[str]:
     return [run.stream_of(request.run_id)]
 
@@ -226,6 +236,7 @@ HANDLERS: Handlers = {
     ObserveValidation: Handler(observe_validation, _run_stream),
     runs.ResumeRun: Handler(resume, _run_stream),
     ResolveCall: Handler(resolve, _run_stream),
+    ListRunSteps: Handler(list_steps, _run_stream),
     runs.CancelRun: Handler(cancel, _run_stream),
     runs.WithdrawRun: Handler(withdraw, _run_stream),
     runs.SettleRun: Handler(settle, _run_stream),

@@ -22,6 +22,7 @@ MILLISECOND = timedelta(milliseconds=1)
 EXECUTOR_SUFFIX = ":executor"
 PREVIEW_SUFFIX = ":executor-preview"
 _DERIVED_PREFIX = re.compile(r"sha256-[0-9a-f]{64}")
+_STEP_SUFFIX = re.compile(r":step-\d+-\d+\Z")
 
 _STATUS_AFTER: dict[type, JobStatus] = {
     jobs.JobRetryScheduled: "retryable",
@@ -143,6 +144,10 @@ def id_and_key(run_id: str, suffix: str) -> tuple[str, str]:
 
 def step_id(run_id: str, frame: int, attempt: int) -> str:
     return id_and_key(run_id, f":step-{frame}-{attempt}")[0]
+
+
+def is_step_id(job_id: str) -> bool:
+    return _STEP_SUFFIX.search(job_id) is not None
 
 
 def evolve(job: Job | jobs.JobBlocked | None, event: jobs.JobEvent, time: datetime) -> Job | jobs.JobBlocked:

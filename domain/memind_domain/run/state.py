@@ -29,6 +29,7 @@ from memind_schemas.runs import (
     RunValidated,
     RunWithdrawn,
     ValidationObserved,
+    WorkspaceFreed,
     WorkspaceTaken,
 )
 from memind_schemas.validation import Validation
@@ -51,7 +52,7 @@ class Run(Record):
     traceparent: str | None = None
     validations: tuple[Validation, ...] = ()
     has_workspace: bool = False
-    """Plan runs only: whether a step has been leased, which locks the workspace until the run ends."""
+    """Plan runs only: whether a step has been leased, which locks the workspace until the run ends or frees it."""
     began: bool = False
     """Plan runs only: whether a step has started. For a code run, see `Job.ever_started`."""
     deferred_ending: RunFinalized | None = None
@@ -134,6 +135,8 @@ def evolve(run: Run | None, event: RunEvent, time: datetime) -> Run:
             return replace(run, in_doubt=False, resolution=event.resolution)
         case WorkspaceTaken():
             return replace(run, has_workspace=True)
+        case WorkspaceFreed():
+            return replace(run, has_workspace=False)
         case RunBegan():
             return replace(run, began=True)
         case RunHalted():

@@ -43,7 +43,7 @@ class FairQueue:
         A pattern is indexed from the first claim that names it until the queue is empty, or too many are.
         """
         self._locks: dict[str, set[str]] = {}
-        """By workspace: the leased jobs, plan runs and holds that lock it."""
+        """By workspace: the streams of the leased jobs, plan runs and holds that lock it."""
         self.new_offers: dict[tuple[str, str], None] = {}
         """Each workspace and executor for which a job has become claimable. The writer empties it."""
         self._served_rank = 0

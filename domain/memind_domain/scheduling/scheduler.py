@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime
 from itertools import chain
 
-from memind_domain.job import Job, current_attempt, deadline
+from memind_domain.job import Job, current_attempt, deadline, stream_of
 from memind_domain.log.stream import Stream
 from memind_domain.scheduling.deadlines import Deadlines
 from memind_domain.scheduling.fair_queue import FairQueue, QueueEntry
@@ -123,7 +123,7 @@ class Scheduler:
     def _start_lease(self, job_id: str, job: Job, clock: float) -> None:
         attempt = current_attempt(job)
         if not job.dispatch.step:
-            self.queue.lock(job.dispatch.workspace, job_id)
+            self.queue.lock(job.dispatch.workspace, stream_of(job_id))
         self.claims.setdefault((attempt.worker_id, attempt.claim_id), []).append(job_id)
         self._lease_seconds[job_id] = attempt.lease_ms / 1000
         self.renew(job_id, clock)
@@ -146,7 +146,7 @@ class Scheduler:
     def _end_lease(self, job_id: str, job: Job) -> None:
         claim = current_attempt(job).worker_id, current_attempt(job).claim_id
         if not job.dispatch.step:
-            self.queue.unlock(job.dispatch.workspace, job_id)
+            self.queue.unlock(job.dispatch.workspace, stream_of(job_id))
         self.claims[claim].remove(job_id)
         if not self.claims[claim]:
             del self.claims[claim]

@@ -9,6 +9,7 @@ from memind_schemas.plan.values import JsonObject
 
 FORMAT = 2
 """The version of the plan format under which plans are frozen now."""
+DEFAULT_MAX_HALT_MS = 3_600_000
 
 
 class Lineage(Record):
@@ -45,3 +46,8 @@ class Content(Record):
     def is_legacy(self) -> bool:
         """Whether release 0.1.0 froze it. It then keeps the meaning that it had in that release."""
         return self.format is UNSET
+
+    @property
+    def max_halt_ms(self) -> int | None:
+        """How long a halted run keeps its workspace. None if it keeps it until the run ends."""
+        return None if self.is_legacy else self.graph.bounds.max_halt_ms or DEFAULT_MAX_HALT_MS

@@ -12,7 +12,7 @@ from memind_schemas.plan.steps import FailureCode
 from memind_schemas.runs import RunStatus
 
 FrameStatus = Literal[
-    "waiting", "pending", "delayed", "running", "indeterminate", "done", "failed", "skipped"
+    "waiting", "pending", "queued", "delayed", "running", "indeterminate", "done", "failed", "skipped"
 ]
 HaltCause = Literal[
     "node_failed",
@@ -36,6 +36,14 @@ class FrameSnapshot(Record):
     """For one call of a `forEach`, its index in the list."""
 
 
+class WorkspaceHolder(Record):
+    """What keeps a run out of its workspace: another run, or a hold that a job left."""
+
+    kind: Literal["run", "halted_run", "hold"]
+    run_id: str | None = None
+    job_id: str | None = None
+
+
 class ExecutionSnapshot(Record):
     run_id: str
     plan_id: str
@@ -47,6 +55,8 @@ class ExecutionSnapshot(Record):
     blocked: tuple[FrameSnapshot, ...]
     """The failed or indeterminate frames that block the run."""
     position: int = 0
+    workspace_held_by: WorkspaceHolder | None = None
+    """Set while its nodes are `queued` behind something, and only by `GET /v1/runs/{runId}/execution`."""
 
 
 class Barrier(Record):
@@ -71,6 +81,20 @@ class ExecutionStarted(Event):
     digest: str
     entry: str
     private: Content | UnsetType = UNSET
+    queued: bool = False
+    """Its steps are queued until `ExecutionDequeued`. False in older logs, which lack that event."""
+
+
+class ExecutionDequeued(Event):
+    """A step was leased, so the run has its workspace."""
+
+    TYPE = "plan_execution_dequeued"
+
+
+class HaltExpired(Event):
+    """The run has been halted for `maxHaltMs`, and gives up its workspace. A resume queues for it again."""
+
+    TYPE = "plan_halt_expired"
 
 
 class StepDispatched(Event):
@@ -197,6 +221,8 @@ ExecutionEvent = (
     | FrameSucceeded
     | FrameFailed
     | FrameSkipped
+    | ExecutionDequeued
+    | HaltExpired
     | LoopStarted
     | FrameDelayed
     | DelayEnded

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta, field
+from msgspec import UNSET, Meta, UnsetType, field
 
 from memind_schemas.base import Record, Request
 from memind_schemas.fields import Id, Label
@@ -32,6 +32,8 @@ class Bounds(Request):
     max_steps: Annotated[int, Meta(ge=1, le=16384)] = 4096
     max_concurrent_frames: Annotated[int, Meta(ge=1, le=256)] = 32
     max_encoded_bytes: Annotated[int, Meta(ge=1, le=4 * 1024 * 1024)] = 1024 * 1024
+    max_halt_ms: Annotated[int, Meta(ge=1, le=7 * 86_400_000)] | UnsetType = UNSET
+    """How long a halted run keeps its workspace. By default, an hour."""
 
 
 class Target(Request):

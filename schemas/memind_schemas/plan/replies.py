@@ -191,11 +191,14 @@ class FrameResult(Record):
     output: Output | None
     failure: FailureCode | None
     error: str | None
+    item: int | None = None
+    """For one call of a `forEach`, its index in the list."""
 
 
 class ResultPage(View):
     results: tuple[FrameResult, ...]
     next_cursor: int | None
+    run_id: str
 
 
 class HistoryPage(View):

@@ -12,6 +12,7 @@ from memind_schemas.plan.ops import Edit
 from memind_schemas.plan.values import JsonObject
 
 Audience = Literal["operator", "model"]
+Resolution = Literal["retry", "skip", "fail"]
 Explanation = Annotated[str, Meta(max_length=4096)]
 MAX_APPROVAL_DAYS = 3650
 
@@ -102,8 +103,15 @@ class ResolveCall(Request):
     run_id: Id
     frame: Count
     attempt: Count
-    resolution: Literal["retry", "skip", "fail"]
+    resolution: Resolution
     reason: Explanation = ""
+
+
+class ListRunSteps(Request):
+    """What a plan's run waits for, and each step's state, with the beginning of its result or its error."""
+
+    run_id: Id
+    after: Count = 0
 
 
 class DeletePlan(Request):

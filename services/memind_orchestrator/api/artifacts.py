@@ -4,6 +4,7 @@ import hashlib
 
 from aiohttp import web
 
+from memind_domain import job
 from memind_orchestrator.api import responses
 from memind_orchestrator.api.access import Authenticator
 from memind_orchestrator.api.leases import send_under_lease
@@ -26,7 +27,9 @@ class _ArtifactKey(Request):
 
 
 class ArtifactRoutes:
-    """Workers upload artifacts and download inputs under a live lease. Services download any artifact."""
+    """Workers upload artifacts and download inputs under a live lease. Services download any artifact,
+    and a plan's authors and reviewers those of its steps.
+    """
 
     def __init__(
         self, database: Database, broker: ReconnectingConnection, authenticator: Authenticator
@@ -70,7 +73,8 @@ class ArtifactRoutes:
         return await self._send(artifact.job_id, artifact.sha256)
 
     async def _fetch(self, request: web.Request) -> web.Response:
-        self._authenticator.require_role(request, "service")
+        is_step = job.is_step_id(request.match_info["jobId"])
+        self._authenticator.require_role(request, "result_reader" if is_step else "service")
         key = decode_parameters(dict(request.match_info), _ArtifactKey)
         return await self._send(key.job_id, key.sha256)
 

@@ -1,17 +1,23 @@
-"""`plans run`, `plans resume` and `plans resolve`."""
+"""`plans run`, `plans resume`, `plans resolve` and `plans results`."""
 
 from collections.abc import Callable
-from typing import Any, BinaryIO, Literal
+from typing import Any, BinaryIO
 from uuid import uuid4
 
 import click
+from msgspec.structs import replace
 
 from memind_orchestrator.cli import files, output
 from memind_orchestrator.cli.client import with_client
 from memind_orchestrator.cli.options import Verb, json_option
 from memind_orchestrator.client import Client
+from memind_schemas.codec import decoder
+from memind_schemas.commands import PLAN_RESULTS
 from memind_schemas.execution import Authorization, PlanExecution
-from memind_schemas.plan.requests import ResolveCall
+from memind_schemas.plan.outputs import Output
+from memind_schemas.plan.progress import StepReport
+from memind_schemas.plan.replies import FrameResult
+from memind_schemas.plan.requests import ListPlanResults, Resolution, ResolveCall
 from memind_schemas.runs import RunSnapshot, StartRun
 
 
@@ -78,7 +84,7 @@ async def resume(client: Client, run_id: str, wait: bool, as_json: bool) -> None
 async def resolve(
     client: Client,
     run_id: str,
-    resolution: Literal["retry", "skip", "fail"],
+    resolution: Resolution,
     frame: int | None,
     reason: str,
     as_json: bool,
@@ -98,6 +104,45 @@ async def resolve(
     output.record(await client.resolve_call(request), as_json)
 
 
+@click.command()
+@click.argument("plan_id")
+@click.option("--node", help="Only this node's results, whole, in JSON. Stored ones are downloaded.")
+@json_option
+@with_client()
+async def results(client: Client, plan_id: str, node: str | None, as_json: bool) -> None:
+    """Show what a plan's run waits for, and the beginning of each step's result or its error."""
+    if as_json or node is not None:
+        found = [each async for each in client.plan_results(plan_id) if node in (None, each.node)]
+        if not found:
+            raise click.ClickException(f"the run has not reached a node named {output.cell(node)}")
+        output.json(found if node is None else [await _downloaded(client, each) for each in found])
+        return
+    page = await client.run_steps((await client.send(PLAN_RESULTS, ListPlanResults(plan_id))).run_id)
+    click.echo(output.printable(page.summary))
+    while True:
+        for step in page.steps:
+            _show_step(step)
+        if page.next_cursor is None:
+            return
+        page = await client.run_steps(page.run_id, page.next_cursor)
+
+
+async def _downloaded(client: Client, result: FrameResult) -> FrameResult:
+    if not (result.output and result.output.stored):
+        return result
+    return replace(
+        result, output=decoder(Output).decode(await client.fetch_artifact(result.output.stored.artifact))
+    )
+
+
+def _show_step(step: StepReport) -> None:
+    click.echo(
+        f"  {output.cell(step.name)}{f' (frame {step.frame})' if step.resolutions else ''}: {step.summary}"
+    )
+    if text := step.error or step.result:
+        click.echo(f"      {output.cell(text)}{' …' if step.truncated else ''}")
+
+
 async def _wait_and_show(client: Client, run: RunSnapshot, wait: bool, as_json: bool) -> None:
     if wait:
         run = await client.wait_for_run(run.run_id)
@@ -109,8 +154,11 @@ async def _wait_and_show(client: Client, run: RunSnapshot, wait: bool, as_json: 
         )
         for why in run.gating.explanations if run.gating else ():
             click.echo(f"  {output.printable(why)}")
-        for each in (await client.get_execution(run.run_id)).blocked if run.status == "halted" else ():
-            click.echo(f"  frame {each.frame}, {output.cell(each.node)}: {each.failure or each.status}")
+        if run.status in ("waiting", "halted") and run.gating and not run.gating.explanations:
+            progress = await client.run_steps(run.run_id)
+            click.echo(f"  {output.printable(progress.summary)}")
+            for step in progress.blocked:
+                _show_step(step)
         workspace = run.gating and run.gating.workspace
         if any(hold.workspace == workspace for hold in (await client.get_fleet()).held_workspaces):
             click.echo(

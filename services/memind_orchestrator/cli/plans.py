@@ -176,5 +176,11 @@ async def delete(client: Client, plan_id: str, as_json: bool) -> None:
     output.record(await client.delete_plan(plan_id), as_json)
 
 
-for command in (*plan_reviews.COMMANDS, plan_runs.run, plan_runs.resume, plan_runs.resolve):
+for command in (
+    *plan_reviews.COMMANDS,
+    plan_runs.run,
+    plan_runs.resume,
+    plan_runs.resolve,
+    plan_runs.results,
+):
     plans.add_command(command)

@@ -9,6 +9,7 @@ from memind_schemas.erasure import DeleteReply
 from memind_schemas.plan import replies, requests
 from memind_schemas.plan.catalogue import CatalogueSnapshot, GetCatalogue, UpdateCatalogue
 from memind_schemas.plan.execution import ExecutionSnapshot
+from memind_schemas.plan.progress import RunSteps
 from memind_schemas.plan.replies import PlanSnapshot
 from memind_schemas.plan.requests import Audience
 from memind_schemas.plan.search import FindPlanBriefs, FindPlans, FoundPlans
@@ -73,6 +74,9 @@ class PlanCalls(BaseClient):
 
     async def resolve_call(self, request: requests.ResolveCall) -> ExecutionSnapshot:
         return await self.send(commands.RESOLVE_CALL, request)
+
+    async def run_steps(self, run_id: str, after: int = 0) -> RunSteps:
+        return await self.send(commands.RUN_STEPS, requests.ListRunSteps(run_id, after))
 
     async def get_plan(
         self, plan_id: str, *, revision: int | None = None, audience: Audience = "operator"

@@ -27,6 +27,13 @@ select (select count(*) from memind_orchestrator.open_streams
         where stream like 'job/%:executor' or starts_with(stream, 'execution/')),
        (select count(*) from memind_orchestrator.events where type = 'workflow_run_admitted' and time > $1)
 """
+_WITH_WORKSPACES = """
+select stream from memind_orchestrator.open_streams as open
+where starts_with(stream, 'hold/') or (stream like 'run/%' or stream like 'job/%:executor') and exists (
+    select from memind_orchestrator.events
+    where stream = open.stream and type in ('workflow_workspace_taken', 'executor_job_leased')
+)
+"""
 _RECORDED_AT = "select time from memind_orchestrator.events where position = $1"
 
 
@@ -44,6 +51,11 @@ async def admission_counts(db: Connection, since: datetime) -> tuple[int, int]:
     """How many runs are active, and how many were admitted after `since`. Both are exact: no projector is involved."""
     ((open_runs, admitted),) = await db.fetch(_ADMISSION_COUNTS, since)
     return open_runs, admitted
+
+
+async def streams_with_workspaces(db: Connection) -> list[str]:
+    """The open holds, and the open plan runs and code jobs that have had a workspace."""
+    return [row[0] for row in await db.fetch(_WITH_WORKSPACES)]
 
 
 async def recorded_at(db: Connection, position: int) -> datetime:

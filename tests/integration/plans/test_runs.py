@@ -40,6 +40,21 @@ async def test_steps_share_the_workspace_and_nothing_else_enters_it_until_the_ru
     assert site.calls[2:] == ["c", "d"]
 
 
+async def test_portal_sees_who_holds_the_workspace_and_reads_its_run_s_results(stack, site, admin):
+    async with stack.worker(site.file), stack.client("service") as portal:
+        first = await site.start(given.call("a", "leak"))
+        assert await site.outcome(first) == ("halted", "node_failed")
+        second = await portal.start_run(invocation(await site.approved(act("b"))))
+        waiting = await portal.get_execution(second.run_id)
+        assert (waiting.nodes["b"], waiting.workspace_held_by.run_id) == ("queued", first.run_id)
+        assert (await portal.run_steps(second.run_id)).workspace_held_by == waiting.workspace_held_by
+        shown = stack.cli("plans", "results", first.plan.plan_id).stdout
+        assert "a (frame 1): Failed: the tool reported an error.\n      ValueError: [secret]" in shown
+        await admin.cancel_run(first.run_id)
+        assert await site.outcome(second) == ("succeeded", None)
+        assert (await results(portal, second))["b"].output.items == ({"value": "b"},)
+
+
 async def test_a_step_goes_to_the_worker_that_can_do_it(stack, site, admin):
     nodes = act("a"), given.branch("b", "a.value == 'a'", "jexl"), act("c")
     async with stack.worker(site.file):
@@ -173,6 +188,8 @@ async def test_a_large_result_reaches_a_later_step_and_its_readers_and_is_erased
         assert json.loads(await author.fetch_artifact(stored.artifact)) == {
             "items": [{"value": "x" * 8_000_000}]
         }
+    (shown,) = json.loads(stack.cli("plans", "results", run.plan.plan_id, "--node", "a").stdout)
+    assert shown["output"] == {"items": [{"value": "x" * 8_000_000}]}
     await admin.delete_run(run.run_id)
     with refused("not_found"):
         await admin.fetch_artifact(stored.artifact)
@@ -225,7 +242,7 @@ async def test_a_run_is_replayed_and_erased_with_all_its_steps(stack, site, admi
     assert "plan_approved" in [moment["type"] for moment in replay["timeline"]]
     assert stack.cli("audit", "replay", run.run_id).returncode == 0
     events = (await admin.execution_events(run.run_id)).events
-    assert [event.sequence for event in events] == list(range(1, 8))
+    assert [event.sequence for event in events] == list(range(1, 9))
 
     await admin.delete_plan(run.plan.plan_id)
     left = """select split_part(stream, '/', 1), type from memind_orchestrator.events

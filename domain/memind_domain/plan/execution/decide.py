@@ -7,14 +7,14 @@ that is ready.
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
-from typing import Literal
+from typing import Literal, get_args
 
 from memind_domain import job
 from memind_domain.plan import handles
 from memind_domain.plan.execution.program import Program
 from memind_domain.plan.execution.reader import BYTES_PER_VALUE, FrameReader, OutputNotLoaded
 from memind_domain.plan.execution.results import output_of, shaped
-from memind_domain.plan.execution.state import Execution, Frame, Loop, evolve
+from memind_domain.plan.execution.state import Execution, Frame, Loop, evolve, halt_expiry
 from memind_domain.plan.execution.steps import elements_of, local_output, payload_of, step_for, timeout_ms_of
 from memind_domain.plan.execution.unresolved import DOWNLOAD_TIMEOUT_MS, unresolved_task
 from memind_schemas.base import Record
@@ -29,6 +29,7 @@ from memind_schemas.plan.execution import (
     CancelRequested,
     DelayEnded,
     EdgeTaken,
+    ExecutionDequeued,
     ExecutionEnded,
     ExecutionEvent,
     ExecutionHalted,
@@ -39,6 +40,7 @@ from memind_schemas.plan.execution import (
     FrameSkipped,
     FrameSucceeded,
     HaltCause,
+    HaltExpired,
     HaltRequested,
     LoopStarted,
     StepDispatched,
@@ -48,7 +50,7 @@ from memind_schemas.plan.execution import (
 from memind_schemas.plan.graph import Edge
 from memind_schemas.plan.issues import PlanRefusal
 from memind_schemas.plan.outputs import Output, OutputShape
-from memind_schemas.plan.requests import ResolveCall
+from memind_schemas.plan.requests import Resolution, ResolveCall
 from memind_schemas.plan.steps import (
     MAX_STEP_BYTES,
     TRANSFORM_EXECUTOR,
@@ -80,7 +82,7 @@ class Effects(Record):
 
 def start(run_id: str, invocation: PlanInvocation, content: Content) -> Effects:
     entry = next(node.id for node in content.graph.nodes if node.kind == "entry")
-    started = ExecutionStarted(run_id, invocation.plan_id, invocation.digest, entry, content)
+    started = ExecutionStarted(run_id, invocation.plan_id, invocation.digest, entry, content, queued=True)
     builder = _EffectsBuilder(evolve(None, started), started)
     builder.succeed(builder.run.frames[0], Output((invocation.input,)))
     return builder.advance()
@@ -99,12 +101,18 @@ def report(run: Execution, frame_number: int, attempt: int, outcome: StepResult 
 
 
 def pass_time(run: Execution, now: datetime) -> Effects:
-    """End the delays that are due, in the order of their frames."""
+    """End the delays that are due, in the order of their frames, and a halted run's claim on its workspace."""
     builder = _EffectsBuilder(run)
+    if (expiry := halt_expiry(run)) and expiry <= now:
+        builder.record(HaltExpired())
     for number, ends_at in sorted(run.delayed.items()):
         if ends_at and ends_at <= now:
             builder.record(DelayEnded(number))
     return builder.advance() if builder.events else Effects()
+
+
+def dequeue(run: Execution) -> Effects:
+    return Effects((ExecutionDequeued(),) if run.is_queued else ())
 
 
 def halt(run: Execution, cause: HaltCause) -> Effects:
@@ -139,13 +147,7 @@ def resolve(run: Execution, request: ResolveCall, operator: str) -> Effects:
     builder, frame = _EffectsBuilder(run), run.frames.get(request.frame)
     if frame and frame.resolved == (request.attempt, request.resolution):
         return Effects()
-    if not (
-        frame
-        and run.status == "halted"
-        and frame.number in run.blocked
-        and frame.attempt == request.attempt
-        and isinstance(builder.program.definitions[frame.node], Call)
-    ):
+    if not (frame and frame.attempt == request.attempt and resolutions_of(run, frame)):
         raise PlanRefusal(
             "nothing_to_resolve", "name the frame and attempt of a call that blocks a halted run"
         )
@@ -157,6 +159,20 @@ def resolve(run: Execution, request: ResolveCall, operator: str) -> Effects:
         if frame.number in builder.run.blocked:
             builder.record(ExecutionEnded("failed"))
     return builder.advance()
+
+
+def resolutions_of(run: Execution, frame: Frame) -> tuple[Resolution, ...]:
+    """What an operator may decide about a frame: nothing, unless it is a call that blocks a halted run."""
+    is_call = run.program and isinstance(run.program.definitions[frame.node], Call)
+    return get_args(Resolution) if is_call and run.status == "halted" and frame.number in run.blocked else ()
+
+
+def is_resumable(run: Execution) -> bool:
+    """Whether a resume would get any further, provided that the gates are open."""
+    if run.status != "halted" or run.cause == "join_unsatisfiable":
+        return False
+    builder = _EffectsBuilder(run)
+    return not builder.is_over_bounds() and all(builder.may_repeat(run.frames[each]) for each in run.blocked)
 
 
 def running_step(run: Execution, frame_number: int) -> Step:
@@ -219,7 +235,7 @@ class _EffectsBuilder:
         run = self.run
         if run.cause:
             return run.cause
-        if self._is_over_bounds():
+        if self.is_over_bounds():
             return "budget_exhausted"
         if run.blocked:
             unknown = any(run.frames[number].status == "indeterminate" for number in run.blocked)
@@ -227,7 +243,7 @@ class _EffectsBuilder:
         # This decision has read too much. The next step's report continues the run, or else a resume does.
         return "budget_exhausted" if run.pending and self.values_read > MAX_VALUES_READ else None
 
-    def _is_over_bounds(self) -> bool:
+    def is_over_bounds(self) -> bool:
         run = self.run
         # Older logs have no `StepsExhausted`. They show it by a count that is over the bound.
         out_of_steps = run.steps_exhausted or run.steps > self.program.bounds.max_steps
@@ -235,9 +251,9 @@ class _EffectsBuilder:
 
     def _may_take(self, steps: int) -> bool:
         """Whether the bounds allow this many more steps. Once they do not, they allow none."""
-        if not self._is_over_bounds() and self.run.steps + steps > self.program.bounds.max_steps:
+        if not self.is_over_bounds() and self.run.steps + steps > self.program.bounds.max_steps:
             self.record(StepsExhausted())
-        return not self._is_over_bounds()
+        return not self.is_over_bounds()
 
     def _halt_or_end(self) -> None:
         if self.run.cancel_requested:

@@ -22,6 +22,7 @@ from memind_schemas.plan.execution import (
     CancelRequested,
     DelayEnded,
     EdgeTaken,
+    ExecutionDequeued,
     ExecutionEnded,
     ExecutionEvent,
     ExecutionHalted,
@@ -35,6 +36,7 @@ from memind_schemas.plan.execution import (
     FrameStatus,
     FrameSucceeded,
     HaltCause,
+    HaltExpired,
     HaltRequested,
     LoopStarted,
     StepDispatched,
@@ -49,6 +51,7 @@ _PRECEDENCE: tuple[FrameStatus, ...] = (
     "running",
     "indeterminate",
     "failed",
+    "queued",
     "delayed",
     "pending",
     "waiting",
@@ -127,6 +130,10 @@ class Execution(Record):
     status: RunStatus = "waiting"
     cause: HaltCause | None = None
     cancel_requested: bool = False
+    is_queued: bool = False
+    """Whether it still needs its workspace. Its running frames then show as `queued`."""
+    halted_at: datetime | None = None
+    """Set while it is halted, until `maxHaltMs` has passed."""
     steps: int = 1
     """What counts against `maxSteps`: the entry, each edge taken, and each item of a loop."""
     steps_exhausted: bool = False
@@ -184,13 +191,17 @@ def evolve(run: Execution | None, event: ExecutionEvent, time: datetime | None =
         case CancelRequested():
             return replace(run, cancel_requested=True)
         case ExecutionHalted():
-            return replace(run, status="halted", cause=event.cause)
+            return replace(run, status="halted", cause=event.cause, halted_at=time)
+        case ExecutionDequeued():
+            return replace(run, is_queued=False)
+        case HaltExpired():
+            return replace(run, is_queued=True, halted_at=None)
         case ExecutionResumed():
             for number in event.retried:
                 run = _store_frame(run, _reopened(run.frames[number]))
-            return replace(run, status="waiting", cause=None)
+            return replace(run, status="waiting", cause=None, halted_at=None)
         case ExecutionEnded():
-            return replace(run, status=event.status, cause=None)
+            return replace(run, status=event.status, cause=None, halted_at=None)
 
 
 KIND = StreamKind[Execution, ExecutionEvent]("execution", evolve)
@@ -210,6 +221,7 @@ def _started(event: ExecutionStarted) -> Execution:
         barriers=HashTrieMap(),
         delayed=HashTrieMap(),
         stored=HashTrieMap(),
+        is_queued=event.queued,
     )
 
 
@@ -326,9 +338,19 @@ def concatenate(outputs: Sequence[Output]) -> Output:
     return stored or Output(tuple(item for output in outputs for item in output.items))
 
 
+def status_of(run: Execution, frame: Frame) -> FrameStatus:
+    return "queued" if frame.status == "running" and run.is_queued else frame.status
+
+
+def halt_expiry(run: Execution) -> datetime | None:
+    """When a halted run gives up its workspace."""
+    limit = run.program.content.max_halt_ms if run.program and not run.is_queued else None
+    return run.halted_at + timedelta(milliseconds=limit) if run.halted_at and limit else None
+
+
 def next_deadline(run: Execution) -> datetime | None:
     """When the run next needs the engine's timer."""
-    return min(filter(None, run.delayed.values()), default=None) if run.is_open else None
+    return min(filter(None, (*run.delayed.values(), halt_expiry(run))), default=None) if run.is_open else None
 
 
 def frames_in_order(run: Execution) -> list[Frame]:
@@ -342,7 +364,7 @@ def completed_nodes(run: Execution) -> set[str]:
 def snapshot(run: Execution, position: int = 0) -> ExecutionSnapshot:
     nodes: dict[str, FrameStatus] = {}
     for frame in frames_in_order(run):
-        nodes[frame.node] = min(frame.status, nodes.get(frame.node, "done"), key=_PRECEDENCE.index)
+        nodes[frame.node] = min(status_of(run, frame), nodes.get(frame.node, "done"), key=_PRECEDENCE.index)
     blocked = tuple(
         FrameSnapshot(frame.number, frame.node, frame.status, frame.attempt, frame.failure, frame.item)
         for frame in (run.frames[number] for number in sorted(run.blocked))

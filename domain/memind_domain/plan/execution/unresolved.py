@@ -89,7 +89,7 @@ def resolve(task: Unresolved, loaded: Mapping[str, Output]) -> StepPayload | Ste
 
     # Frame 0 stands for the loop, if the node is an item of one. The frames after it hold the inputs.
     node = task.content.graph.nodes[0].id
-    loop = task.elements and Loop(0, load(task.elements), HashTrieMap())
+    loop = Loop(0, load(task.elements), HashTrieMap()) if task.elements else None
     frames = [Frame(0, node, (), HashTrieMap(), loop=loop)]
     for source in task.inputs:
         output = concatenate([*map(load, source.outputs)]) if source.outputs else None

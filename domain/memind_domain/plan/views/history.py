@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from memind_domain.plan.execution.reader import FrameReader, OutputNotLoaded
-from memind_domain.plan.execution.state import Execution, Frame
+from memind_domain.plan.execution.state import Execution, Frame, status_of
 from memind_domain.plan.freeze.draft import Draft, dotted
 from memind_domain.plan.paths import MISSING
 from memind_domain.plan.quoting import quote, quote_name
@@ -43,7 +43,7 @@ class History:
         for frame in sorted(self._frames[node], key=lambda frame: (frame.route_chunks, frame.number)):
             attempt = f", at attempt {frame.attempt}" if frame.attempt > 1 else ""
             place = f"On {_route(frame)}" if frame.item is None else f"Item {frame.item}"
-            yield f"{place}: {frame.status}{attempt}."
+            yield f"{place}: {status_of(self._run, frame)}{attempt}."
             if frame.loop:
                 yield f"  Its list had {frame.loop.count} elements."
             elif not self._draft.reads_artifact(node):

@@ -5,7 +5,7 @@ from itertools import islice
 from typing import TypeVar
 
 from memind_domain.plan.catalogue import Catalogue
-from memind_domain.plan.execution.state import Execution, frames_in_order
+from memind_domain.plan.execution.state import Execution, frames_in_order, status_of
 from memind_domain.plan.state import Plan
 from memind_domain.plan.views.reviews import newest_first
 from memind_schemas.codec import encode
@@ -29,11 +29,20 @@ def reviews(plan: Plan, catalogue: Catalogue, after: int) -> ReviewPage:
 
 
 def results(run: Execution, after: int) -> ResultPage:
+    """A loop's own entry has no output, because each of its items has an entry."""
     each = (
-        FrameResult(frame.node, frame.key, frame.status, frame.output, frame.failure, frame.error)
+        FrameResult(
+            frame.node,
+            frame.key,
+            status_of(run, frame),
+            None if frame.loop else frame.output,
+            frame.failure,
+            frame.error,
+            frame.item,
+        )
         for frame in frames_in_order(run)[after:]
     )
-    return ResultPage(*_page(each, after))
+    return ResultPage(*_page(each, after), run.run_id)
 
 
 def history(lines: Iterable[str], after: int) -> HistoryPage:

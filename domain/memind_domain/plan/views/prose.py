@@ -9,7 +9,7 @@ from itertools import chain
 from memind_domain.plan.execution.state import Execution
 from memind_domain.plan.freeze.draft import Draft
 from memind_domain.plan.freeze.validation import Validation
-from memind_domain.plan.quoting import quote, quote_name
+from memind_domain.plan.quoting import describe_duration, quote, quote_name
 from memind_domain.plan.views.descriptions import describe_node, describe_tool
 from memind_domain.plan.views.history import History
 from memind_domain.plan.views.order import running_order
@@ -62,6 +62,8 @@ def _heading(content: Content, digest: str) -> Iterator[str]:
         f"At most {bounds.max_nodes} nodes, {bounds.max_edges} edges, {bounds.max_encoded_bytes} bytes "
         f"and {bounds.max_steps} steps, {bounds.max_concurrent_frames} at a time."
     )
+    if limit := content.max_halt_ms:
+        yield f"If its run halts, it keeps the workspace for {describe_duration(limit)}, and then lets other runs in."
     if origin.request is not None:
         yield f"Its author says it was asked for: {quote(origin.request)}"
     if origin.template:

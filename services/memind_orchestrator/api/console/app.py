@@ -52,7 +52,7 @@ _OPERATING_COMMANDS = (
 _COMMANDS = {
     name: row
     for name, row in COMMANDS.items()
-    if name.startswith(_OPERATING_COMMANDS) or row.role in ("plan_reader", "reviewer")
+    if name.startswith(_OPERATING_COMMANDS) or row.role in ("plan_reader", "result_reader", "reviewer")
 }
 _READS = {row.query.__name__: row for row in READS}
 

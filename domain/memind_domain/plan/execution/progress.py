@@ -1,0 +1,180 @@
+"""Describes a run's progress for people: what it waits for, and the state of each step."""
+
+from collections.abc import Collection
+
+from memind_domain import job
+from memind_domain.plan.execution.decide import is_resumable, resolutions_of
+from memind_domain.plan.execution.state import Execution, Frame, halt_expiry, status_of
+from memind_domain.plan.quoting import quote_name
+from memind_domain.plan.references import as_text
+from memind_schemas.codec import encode
+from memind_schemas.plan.execution import HaltCause, WorkspaceHolder
+from memind_schemas.plan.outputs import Output
+from memind_schemas.plan.progress import RunSteps, StepReport
+
+_PREVIEW_CHARACTERS = 1000
+_MAX_BLOCKED = 20
+_MAX_NAMED = 3
+_PAGE_STEPS = 100
+_PAGE_BYTES = 256 * 1024
+
+_HALTS: dict[HaltCause, str] = {
+    "node_failed": "A step failed.",
+    "process_death": "A worker was lost during a step.",
+    "budget_exhausted": "It has reached its bounds.",
+    "join_unsatisfiable": "A join waits for an edge that can no longer fire.",
+    "gate_closed": "A gate closed, and must be opened.",
+    "operator_stop": "There was an emergency stop, which must be lifted.",
+    "authority_revoked": "One of its tools changed in the catalogue, and must be restored.",
+    "queue_timeout": "No worker started a step in time.",
+}
+_FAILURES = {
+    "missing_value": "a value that it reads is missing",
+    "several_items": "a reference without `select` met several items",
+    "outside_authority": "its arguments are outside the approved authority",
+    "invalid_arguments": "its arguments are not valid",
+    "unavailable": "something that it needs was unavailable",
+    "tool_error": "the tool reported an error",
+    "model_error": "the model gave no usable answer",
+    "transform_error": "the text could not be transformed",
+    "predicate_unevaluatable": "its predicate could not be evaluated",
+    "output_schema_violation": "its result is not as declared",
+    "timeout": "it took too long",
+    "too_large": "its input or result is too large",
+    "failed_by_operator": "an operator chose to fail it",
+}
+_STATES = {
+    "pending": "Has not started.",
+    "queued": "Waits for a worker, or for the workspace.",
+    "running": "Running.",
+    "indeterminate": "Its worker was lost during the call, so nobody knows whether it took effect.",
+    "skipped": "Skipped. It has no result.",
+    "waiting": "Waits for its other edges.",
+    "delayed": "Waits for its time to pass.",
+    "done": "Done.",
+}
+
+
+def progress(
+    run: Execution, unstarted: Collection[int], holder: WorkspaceHolder | None, after: int, position: int
+) -> RunSteps:
+    """`unstarted` are the running frames whose jobs no worker has started yet."""
+    page: list[StepReport] = []
+    size, count = 0, len(run.frames)
+    while after + len(page) < count and len(page) < _PAGE_STEPS and size < _PAGE_BYTES:
+        page.append(_report(run, run.frames[after + len(page)], unstarted))
+        size += len(encode(page[-1]))
+    return RunSteps(
+        run_id=run.run_id,
+        plan_id=run.plan_id,
+        status=run.status,
+        cause=run.cause,
+        summary=_halt_summary(run, run.cause)
+        if run.cause and run.status == "halted"
+        else _summary(run, unstarted, holder),
+        resumable=is_resumable(run),
+        workspace_held_by=holder,
+        frees_workspace_at=halt_expiry(run),
+        blocked=tuple(_report(run, run.frames[each], ()) for each in sorted(run.blocked)[:_MAX_BLOCKED]),
+        steps=tuple(page),
+        step_count=count,
+        next_cursor=after + len(page) if after + len(page) < count else None,
+        position=position,
+    )
+
+
+def _summary(run: Execution, unstarted: Collection[int], holder: WorkspaceHolder | None) -> str:
+    if not run.is_open:
+        return "The run was cancelled." if run.status == "cancelled" else f"The run {run.status}."
+    if holder:
+        return f"Queued: {_describe_holder(holder)}."
+    started = [number for number in run.running if number not in unstarted]
+    if run.cancel_requested or run.cause or run.blocked:
+        return f"Waits for {_names(run, run.running)} to end, and then {'ends' if run.cancel_requested else 'halts'}."
+    if started:
+        return f"Running {_names(run, started)}."
+    if unstarted:
+        return f"Waits for a worker to start {_names(run, unstarted)}."
+    return f"Waits for the delay of {_names(run, list(run.delayed))} to pass."
+
+
+def _describe_holder(holder: WorkspaceHolder) -> str:
+    match holder.kind:
+        case "hold":
+            return f"the workspace is held, because job {quote_name(holder.job_id or '')} may still be at work there"
+        case "halted_run":
+            return f"run {quote_name(holder.run_id or '')} is halted, and still has the workspace"
+        case "run":
+            return f"run {quote_name(holder.run_id or '')} has the workspace"
+
+
+def _halt_summary(run: Execution, cause: HaltCause) -> str:
+    if is_resumable(run):
+        remedy = f"A resume tries {_names(run, run.blocked)} again." if run.blocked else "It can be resumed."
+    elif undecided := [number for number in run.blocked if resolutions_of(run, run.frames[number])]:
+        remedy = f"An operator must retry, skip or fail {_names(run, undecided)}, and then resume the run."
+    else:
+        remedy = "It cannot go on, so cancel it."
+    return f"Halted. {_HALTS[cause]} {remedy}"
+
+
+def _names(run: Execution, numbers: Collection[int]) -> str:
+    named = "; ".join(_name(run.frames[number]) for number in sorted(numbers)[:_MAX_NAMED])
+    return named if len(numbers) <= _MAX_NAMED else f"{named} and {len(numbers) - _MAX_NAMED} more"
+
+
+def _name(frame: Frame) -> str:
+    return frame.node if frame.item is None else f"{frame.node}, item {frame.item}"
+
+
+def _report(run: Execution, frame: Frame, unstarted: Collection[int]) -> StepReport:
+    status = "queued" if frame.number in unstarted else status_of(run, frame)
+    output = None if frame.loop else frame.output  # a loop's items have their own reports
+    stored = output.stored if output else None
+    result = _as_text(output) if output else None
+    return StepReport(
+        frame=frame.number,
+        attempt=frame.attempt,
+        node=frame.node,
+        item=frame.item,
+        name=_name(frame),
+        status=status,
+        summary=_step_summary(frame) or _STATES[status],
+        failure=frame.failure,
+        error=frame.error,
+        result=result and result[:_PREVIEW_CHARACTERS],
+        truncated=bool(stored) or len(result or "") > _PREVIEW_CHARACTERS,
+        artifact=stored.artifact if stored else None,
+        job_id=job.step_id(run.run_id, frame.number, frame.attempt) if frame.attempt else None,
+        delayed_until=run.delayed.get(frame.number) if run.is_open else None,
+        resolutions=resolutions_of(run, frame),
+    )
+
+
+def _step_summary(frame: Frame) -> str | None:
+    """None where the status says it all."""
+    if frame.status == "skipped":
+        return None
+    if frame.failure:
+        failed = f"Failed: {_FAILURES.get(frame.failure) or frame.failure.replace('_', ' ')}."
+        if frame.status == "delayed":
+            return f"{failed} It will be tried again."
+        return f"{failed} The run took its error edge." if frame.edges else failed
+    if frame.loop:
+        return f"{frame.loop.ended} of {frame.loop.count} items have ended."
+    if frame.output and frame.output.verdict:
+        return f"Done. The verdict was {frame.output.verdict}."
+    return None
+
+
+def _as_text(output: Output) -> str | None:
+    if output.stored:
+        return output.stored.preview
+    match output.items:
+        case ():
+            return output.artifact
+        case [{"value": value} as item] if len(item) == 1:
+            return as_text(value)
+        case [item]:
+            return encode(item).decode()
+    return encode(output.items).decode()
