@@ -11,6 +11,7 @@ from memind_schemas.execution import Authorization, PlanExecution
 from memind_schemas.plan.catalogue import UpdateCatalogue
 from memind_schemas.plan.graph import Edge, Node, Target
 from memind_schemas.plan.requests import CreatePlan
+from memind_schemas.plan.values import JsonObject
 from memind_schemas.runs import StartRun
 from ops.benchmarks import jobs
 from ops.benchmarks.bench import Bench, report
@@ -21,7 +22,7 @@ from ops.harness import ACTIVE_ROUTING, new_id
 
 SETTINGS = jobs.SETTINGS
 
-_CALL = {"tool": "noop", "replaySafe": False, "onIndeterminate": "halt"}
+_CALL: JsonObject = {"tool": "noop", "replaySafe": False, "onIndeterminate": "halt"}
 _LOG_BYTES = """
 select sum(length(body) + coalesce(length(private), 0)) from memind_orchestrator.events where position > $1
 """
@@ -47,16 +48,16 @@ def _ladder() -> Links:
     return [*chain, *((one[0], other[1]) for one, other in pairwise(chain))]
 
 
-async def _create(admin: Client, links: Links, workspace: str = "w0") -> str:
+async def _create(admin: Client, links: Links, workspace: str = "w0", call: JsonObject = _CALL) -> str:
     names = dict.fromkeys(to for _, to in links)
-    nodes = (Node(name, "join") if name.startswith("join") else Node(name, "call", _CALL) for name in names)
+    nodes = (Node(name, "join") if name.startswith("join") else Node(name, "call", call) for name in names)
     edges = tuple(Edge(f"e{number}", *link) for number, link in enumerate(links))
     request = CreatePlan(new_id(), Target("t1", workspace), None, (Node("start", "entry"), *nodes), edges)
     return (await admin.create_plan(request)).plan_id
 
 
-async def _approved(admin: Client, links: Links, workspace: str = "w0") -> StartRun:
-    plan_id = await _create(admin, links, workspace)
+async def _approved(admin: Client, links: Links, workspace: str = "w0", call: JsonObject = _CALL) -> StartRun:
+    plan_id = await _create(admin, links, workspace, call)
     await admin.freeze_plan(plan_id)
     digest = (await admin.approve_plan(await admin.get_plan(plan_id))).digest
     return StartRun.of_plan(
@@ -88,8 +89,12 @@ async def _run_concurrently(bench: Bench, admin: Client, rounds: int) -> Figures
     return figures([each for caller in latencies for each in caller], time.perf_counter() - start)
 
 
-async def _log_growth(bench: Bench, admin: Client, calls: int) -> list[object]:
-    request = await _approved(admin, _chain(calls))
+async def _approved_loop(admin: Client, items: int) -> StartRun:
+    for_each = {"in": list(range(items)), "maxItems": items}
+    return await _approved(admin, _chain(1), call=_CALL | {"forEach": for_each})
+
+
+async def _log_growth(bench: Bench, admin: Client, request: StartRun, calls: int) -> list[object]:
     before = await bench.db.fetchval("select position from memind_orchestrator.head")
     seconds = await _run(admin, request)
     size = await bench.db.fetchval(_LOG_BYTES, before)
@@ -124,8 +129,13 @@ async def suite(bench: Bench) -> None:
                 for name, each in [("Memind, through a worker", ours), *peers]
             ),
         )
-        growth = [await _log_growth(bench, admin, calls) for calls in (16, 64, 255)]
-        report("One run of calls in a line", ["calls", "bytes logged", "bytes a call", "ms a call"], growth)
+        headers = ["calls", "bytes logged", "bytes a call", "ms a call"]
+        growth = [
+            await _log_growth(bench, admin, await _approved(admin, _chain(n)), n) for n in (16, 64, 255)
+        ]
+        report("One run of calls in a line", headers, growth)
+        growth = [await _log_growth(bench, admin, await _approved_loop(admin, n), n) for n in (10, 100, 1000)]
+        report("One forEach, an item at a time", headers, growth)
         shapes = {"in a line": _chain(255), "with over 10^52 routes": _ladder()}
         frozen = [[name, await _freeze_ms(admin, links)] for name, links in shapes.items()]
         report("A freeze, from request to committed reply", ["256 nodes", "p50 ms"], frozen)
