@@ -12,6 +12,7 @@ from memind_orchestrator.evaluators.json_schema import with_portable_patterns
 from memind_schemas import audit, feeds
 from memind_schemas.commands import COMMANDS
 from memind_schemas.errors import Failure
+from memind_schemas.event_feed import FollowEvents
 from memind_schemas.health import Health
 from memind_schemas.output import FollowOutput, OutputBatch, OutputEvent
 from memind_schemas.reads import READS
@@ -31,6 +32,7 @@ _ROOTS = [
     *EXPORT_LINE.__args__,
     Failure,
     StreamQuery,
+    FollowEvents,
     FollowOutput,
     OutputBatch,
     OutputEvent,

@@ -102,7 +102,11 @@ async def test_a_stream_resumes_without_gap_or_repeat(stack, client, head):
         assert stream.status == 403
 
 
-@pytest.mark.parametrize("argv", [(sys.executable, EXAMPLES / "python/read_model.py")], ids=["python"])
+@pytest.mark.parametrize(
+    "argv",
+    [(sys.executable, EXAMPLES / "python/read_model.py"), ("node", EXAMPLES / "node/read-model.js")],
+    ids=["python", "node"],
+)
 async def test_the_example_read_model_counts_each_run_once(stack, client, tmp_path, argv):
     def lines_of_tenant():
         printed = subprocess.check_output([*argv, tmp_path / "model"], env=stack.environment, text=True)

@@ -58,6 +58,7 @@ async def start(
 @click.option("--tenant", "tenant_id")
 @click.option("--workspace")
 @click.option("--executor")
+@click.option("--reason", help="Why the run ended or halted, such as verify_failed.")
 @click.option(
     "--since", type=audit_arguments.time, help="Created at this time or later, such as 2027-01-31T09:30."
 )

@@ -18,6 +18,7 @@ class RunFilters(PageOptions, total=False):
     tenant_id: str | None
     workspace: str | None
     executor: str | None
+    reason: str | None
     since: datetime | None
     until: datetime | None
 

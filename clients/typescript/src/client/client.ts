@@ -31,6 +31,15 @@ export interface OutputOptions extends CallOptions {
 
 export type OutputEvent = api.OutputText | api.OutputGap | api.OutputEnd;
 
+export interface EventOptions extends CallOptions {
+  /** A page's cursor. Without it, the feed starts at the beginning of the log. */
+  after?: string;
+  kinds?: readonly string[];
+  types?: readonly api.PublicEvent["type"][];
+  /** Wait for new events, and do not end at the head of the log. */
+  follow?: boolean;
+}
+
 /** The reads whose replies come in pages. */
 export type PagedRead = {
   [Name in keyof Reads]: "nextCursor" extends keyof Reads[Name]["reply"] ? Name : never;
@@ -46,6 +55,9 @@ const DEFAULT_TIMEOUT_MS = 15_000;
 
 /** The timeout of one attempt over NATS. A command that is sent while no engine listens is never answered. */
 const NATS_ATTEMPT_MS = 2000;
+
+/** How long the api waits for a new event before it answers with an empty page. */
+const FEED_WAIT_MS = 2000;
 
 /** Sends any command or read, and follows streams. It retries transient failures, and throws `Refusal`. */
 export class Client {
@@ -119,6 +131,22 @@ export class Client {
       yield page;
       if (page.nextCursor === null || page.nextCursor === undefined) return;
       query = { ...query, after: page.nextCursor };
+    }
+  }
+
+  /** Yield pages of public events, in log order. A page may be empty. */
+  async *events(options: EventOptions = {}): AsyncGenerator<api.FeedPage, void> {
+    const { kinds, types, follow = false, signal, timeoutMs = this.#timeoutMs } = options;
+    const query = { kinds: kinds?.join(), types: types?.join(), limit: 1000, wait: follow };
+    for (let { after } = options; ;) {
+      const page = await this.read(
+        "ListEvents",
+        { ...query, after },
+        { signal, timeoutMs: timeoutMs + FEED_WAIT_MS },
+      );
+      yield page;
+      if (!page.more && !follow) return;
+      after = page.cursor;
     }
   }
 
