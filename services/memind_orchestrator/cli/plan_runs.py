@@ -96,7 +96,10 @@ async def resolve(
     blocked = (await client.get_execution(run_id)).blocked
     chosen = [each for each in blocked if frame in (None, each.frame)]
     if len(chosen) != 1:
-        frames = ", ".join(f"{each.frame} ({output.cell(each.node)})" for each in blocked)
+        frames = ", ".join(
+            f"{each.frame} ({output.cell(each.node)}{'' if each.item is None else f', item {each.item}'})"
+            for each in blocked
+        )
         raise click.ClickException(
             f"choose with --frame among {frames}" if blocked else "no call blocks this run"
         )

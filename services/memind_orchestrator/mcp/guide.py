@@ -5,7 +5,7 @@ from memind_schemas.plan.definitions import DEFINITIONS, Reference
 from memind_schemas.plan.verbs import VERBS
 
 INSTRUCTIONS = """\
-Stage your work as a plan: a graph of tool calls without loops. A person reads and approves it, and only then does \
+Stage your work as a plan: a graph of tool calls without cycles. A person reads and approves it, and only then does \
 it run. You cannot approve or run it.
 
 1. describe_format gives the kinds of node, their definitions and an example. Read it before you write a plan.
@@ -36,6 +36,10 @@ literals and references into one text.
 CALLS. Set replaySafe to the tool's own. Set onIndeterminate, for a worker that dies mid-call, to "retry" if it is \
 replay-safe and otherwise to "halt". Copy each claim in the tool's `authority`, and replace {name} in its scope with \
 that argument's value or, if the argument holds a reference, with the narrowest prefix followed by *.
+
+LOOPS AND RETRIES. With "forEach": {"in": {"$ref": {"node": ID, "select": "all"}}, "maxItems": N}, a call is made for \
+each element, which its args read as {"$ref": {"node": "$item", "path": FIELD}}. Its output is the items of all its \
+calls. Give a replay-safe call "retry": {} to have it survive a passing error.
 
 TAINT. The entry's input, the results of untrusted tools, and whatever is computed from them cannot be a call's \
 arguments until a validate node has checked them. It checks its source, or each element if that is a list, and gives \

@@ -133,6 +133,11 @@ def test_a_loop_grows_the_log_linearly():
     assert len(encode(long.events)) < 10.5 * len(encode(short.events))
 
 
+def test_a_call_that_is_skipped_after_failing_gives_no_output():
+    run = PlanRun(draft(call("a"), call("b", args={"x": ref("a")}, onMissingValue="omit")))
+    assert run.end("a", BROKEN).resolve("skip").resume().step("b").task.args == {}
+
+
 @pytest.mark.parametrize("nodes", [[call(name) for name in "abc"], [call("a"), each()]])
 def test_a_run_never_passes_max_steps(nodes):
     run = PlanRun(draft(*nodes, bounds=Bounds(max_steps=3))).finish().resume()

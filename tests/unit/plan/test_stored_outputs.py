@@ -10,6 +10,7 @@ from memind_domain.plan.execution.results import shaped
 from memind_domain.plan.execution.steps import MAX_HELD_BYTES
 from memind_schemas.codec import encode
 from memind_schemas.execution import ArtifactRef
+from memind_schemas.plan.graph import Bounds
 from memind_schemas.plan.outputs import StoredOutput
 from memind_schemas.plan.steps import NodeFailure, StepSucceeded, Unresolved
 from memind_schemas.workers import FindInput
@@ -89,6 +90,12 @@ def test_a_loop_goes_through_a_stored_list_and_its_output_mixes_stored_and_small
         assert execution_rules.executor_of(run.state, run.step("e")) == "tool:echo"
         run.answer("e", run.resolved("e").args["x"])
     assert run.resolved("z").args == {"all": ["small", LARGE]}
+
+
+def test_a_stored_list_that_would_pass_max_steps_halts_the_run():
+    each = call("e", forEach={"in": ref("a", select="all"), "maxItems": 2})
+    run = StoringRun(draft(call("a"), each, bounds=Bounds(max_steps=4))).answer("a", ["small", LARGE])
+    assert run.answer("e", run.resolved("e").value).status_and_cause == ("halted", "budget_exhausted")
 
 
 def test_the_outputs_that_the_engine_holds_level_off():

@@ -299,10 +299,11 @@ class _EffectsBuilder:
             raise NodeFailure(
                 "too_large", f"its list has {count} elements, and maxItems is {for_each.max_items}"
             )
-        if self._may_take(count):
-            self.record(
-                LoopStarted(frame.number, count, for_each.max_concurrent, len(encode(elements)), elements)
-            )
+        if not self._may_take(count):
+            raise NodeFailure("too_large", f"its {count} items would take the run past its bounds")
+        self.record(
+            LoopStarted(frame.number, count, for_each.max_concurrent, len(encode(elements)), elements)
+        )
 
     def _end_loop(self, frame: Frame, loop: Loop) -> None:
         if loop.failed is None:

@@ -26,7 +26,7 @@ _HALTS: dict[HaltCause, str] = {
     "gate_closed": "A gate closed, and must be opened.",
     "operator_stop": "There was an emergency stop, which must be lifted.",
     "authority_revoked": "One of its tools changed in the catalogue, and must be restored.",
-    "queue_timeout": "No worker started a step in time.",
+    "queue_timeout": "A step waited too long for a worker, or for the workspace.",
 }
 _FAILURES = {
     "missing_value": "a value that it reads is missing",
@@ -109,9 +109,10 @@ def _describe_holder(holder: WorkspaceHolder) -> str:
 
 
 def _halt_summary(run: Execution, cause: HaltCause) -> str:
+    undecided = [number for number in run.blocked if resolutions_of(run, run.frames[number])]
     if is_resumable(run):
         remedy = f"A resume tries {_names(run, run.blocked)} again." if run.blocked else "It can be resumed."
-    elif undecided := [number for number in run.blocked if resolutions_of(run, run.frames[number])]:
+    elif undecided and cause != "budget_exhausted":
         remedy = f"An operator must retry, skip or fail {_names(run, undecided)}, and then resume the run."
     else:
         remedy = "It cannot go on, so cancel it."

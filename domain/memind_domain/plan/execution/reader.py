@@ -49,7 +49,7 @@ class FrameReader:
 
     def output_of(self, frame: Frame) -> Output | None:
         """A frame's output. That of a failed frame is one item, which holds its error."""
-        if frame.failure and not self.is_legacy:
+        if frame.status == "failed" and not self.is_legacy:
             return Output(({"error": {"code": frame.failure, "message": frame.error}},))
         return frame.output and _loaded(frame.output)
 

@@ -8,11 +8,11 @@ from msgspec import UNSET
 from memind_domain.plan import constraints
 from memind_domain.plan.authority import unknown_effects
 from memind_domain.plan.freeze.validation import Validation
-from memind_domain.plan.quoting import quote, quote_name
+from memind_domain.plan.quoting import describe_duration, quote, quote_name
 from memind_domain.plan.views.descriptions import describe_sandbox
 from memind_domain.plan.views.order import running_order
 from memind_schemas.plan.catalogue import Tool
-from memind_schemas.plan.definitions import Call, Validate
+from memind_schemas.plan.definitions import Call, Validate, Wait
 from memind_schemas.plan.replies import Limit
 
 
@@ -59,3 +59,11 @@ def _of_steps(validation: Validation) -> Iterator[Limit]:
                 )
         if isinstance(definition, Call) and (times := draft.topology.executions[node]) > 1:
             yield Limit(f"Runs up to {times} times, once for each route that reaches it.", node)
+        if isinstance(definition, Call) and definition.for_each:
+            yield Limit(
+                f"Makes up to {definition.for_each.max_items} calls, one for each element of a list.", node
+            )
+        if isinstance(definition, Call) and definition.retry:
+            yield Limit(f"Tries a call that fails up to {definition.retry.max_attempts} times in all.", node)
+        if isinstance(definition, Wait):
+            yield Limit(f"Waits for {describe_duration(definition.duration_ms)}.", node)
