@@ -82,7 +82,7 @@ async def _time_everything(bench: Bench, large: bool) -> AsyncIterator[tuple[str
         await fixture.populate()
         for read, case in cases.READS.items():
             took = await _median_ms(fixture, case, lambda query, read=read: partial(admin.read, read, query))
-            yield f"GET {read.path}", "HTTP", case, took
+            yield f"{read.method} {read.path}", "HTTP", case, took
         for verb, case in cases.VERBS.items():
             yield verb, "CLI", case, await _median_ms(fixture, case, partial(_command_line, stack, verb))
         for name, case in cases.COMMANDS.items():

@@ -23,6 +23,7 @@ from memind_schemas import (
     routing,
     runs,
     search,
+    users,
     webhooks,
     workers,
 )
@@ -64,6 +65,11 @@ DAY = "20,000 samples"
 
 def _limit(f: SurfaceFixture) -> int:
     return f.pick(10, pages.MAX_PAGE_SIZE)
+
+
+async def _user_with_a_run(f: SurfaceFixture) -> str:
+    await f.finished(user=(user := new_id()))
+    return user
 
 
 def _edits(f: SurfaceFixture, draft: Any) -> plan.EditPlan:
@@ -233,6 +239,7 @@ COMMANDS = {
     "plan.catalogue": Case(TOOLS, lambda f: GetCatalogue()),
     "catalogue.update": Case(TOOLS, SurfaceFixture.catalogue),
     # Last, since it erases the runs that the other cases use.
+    "user.erase": Case(RUN, lambda f, user: users.EraseUser(user, apply=True), _user_with_a_run),
     "run.purge": Case(
         "500 runs", lambda f, _: erasure.PurgeRuns(0, apply=True), SurfaceFixture.finished_bare
     ),
@@ -245,6 +252,7 @@ def _page(query: Callable[..., Any]) -> Case:
 
 READS = {
     reads.LIST_RUNS: _page(pages.ListRuns),
+    reads.USER_RUNS: _page(partial(users.ListUserRuns, user_id="u1")),
     reads.GET_RUN: Case(RUN, lambda f: pages.GetRun(f.run.run_id)),
     reads.RUN_EVENTS: Case(RUN, lambda f: pages.ListRunEvents(f.run.run_id, limit=1000)),
     reads.LIST_JOBS: _page(pages.ListJobs),
@@ -306,6 +314,8 @@ VERBS = {
     "runs resume": Case(PLAN, lambda f, run: [run.run_id], SurfaceFixture.resolved),
     "runs delete": Case(RUN, lambda f, run: [run.run_id], SurfaceFixture.finished),
     "runs purge": _bare("counting 50,000 runs", "--older-than-days", 0),
+    "users export": Case(RUN, lambda f, user: [user, "-o", f.new_path()], _user_with_a_run),
+    "users erase": Case(RUN, lambda f, user: [user, "--apply"], _user_with_a_run),
     "jobs list": _LISTED,
     "jobs show": Case(JOB, lambda f: [f.job.job_id]),
     "jobs events": Case(JOB, lambda f: [f.job.job_id, "--limit", 1000]),

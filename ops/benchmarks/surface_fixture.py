@@ -198,9 +198,9 @@ class SurfaceFixture:
     async def finished_bare(self) -> None:
         await self.admin.cancel_run((await self.admin.start_run(active())).run_id)
 
-    async def finished(self):
+    async def finished(self, **terms):
         """A finished run. A large one is one observation short of the limit."""
-        job = await self.started()
+        job = await self.started(**terms)
         log = await self.worker.upload_artifact(Lease(*lease(job)), "log", "text/plain", self.artifact())
         await self.worker.complete_job(CompleteJob(*lease(job), "succeeded", artifacts=(log,)))
         for _ in range(self.pick(0, 99)):

@@ -18,6 +18,7 @@ from memind_schemas.output import FollowOutput, OutputBatch, OutputEvent
 from memind_schemas.reads import READS
 from memind_schemas.sse import StreamQuery
 from memind_schemas.stored import EVENT_TYPES
+from memind_schemas.users import ExportUser, UserExportLine
 from ops.specs import docstrings
 
 Json = dict[str, Any]
@@ -37,6 +38,8 @@ _ROOTS = [
     OutputBatch,
     OutputEvent,
     Health,
+    ExportUser,
+    UserExportLine,
 ]
 _REFERENCE = re.compile(r'"#/\$defs/([^"]+)"')
 

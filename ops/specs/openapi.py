@@ -18,6 +18,7 @@ from memind_schemas.reads import LIST_EVENTS, READS, Read
 from memind_schemas.roles import ROLES, PersonRole, may_act_as
 from memind_schemas.sse import STREAM_PATH, StreamQuery
 from memind_schemas.stored import EVENT_TYPES
+from memind_schemas.users import USER_EXPORT_PATH, ExportUser, UserExportLine
 from ops.specs.definitions import Definitions, Json
 from ops.specs.docstrings import one_line
 
@@ -39,6 +40,7 @@ def document(definitions: Definitions) -> Json:
         *(_read(definitions, row) for row in READS),
         *(_stream(definitions, feed) for feed in FEEDS),
         _event_stream(definitions),
+        _user_export(definitions),
         *_artifacts(definitions),
         *_output(definitions),
         *_unauthenticated(definitions),
@@ -117,11 +119,22 @@ def _without(request: Json, names: list[str]) -> Json:
 def _read(definitions: Definitions, read: Read) -> Route:
     query, responses = definitions.expanded(read.query), {"200": _json("Found.", definitions.of(read.reply))}
     operation = _operation(read.query.__name__, query.get("description"), read.role, responses)
+    if read.method == "POST":
+        return "POST", read.path, operation | {"requestBody": _body(definitions.of(read.query))}
     operation["parameters"] = [
         _parameter(name, "path" if f"{{{name}}}" in read.path else "query", schema, name in query["required"])
         for name, schema in query["properties"].items()
     ]
     return "GET", read.path, operation
+
+
+def _user_export(definitions: Definitions) -> Route:
+    lines = {
+        "description": "JSON lines, each as in `x-line`; see docs/deletion.md.",
+        "content": {"application/jsonl": {"x-line": definitions.of(UserExportLine)}},
+    }
+    operation = _operation("ExportUser", ExportUser.__doc__, "admin", {"200": lines})
+    return "POST", USER_EXPORT_PATH, operation | {"requestBody": _body(definitions.of(ExportUser))}
 
 
 def _stream(definitions: Definitions, feed: Feed) -> Route:
@@ -182,8 +195,7 @@ def _output(definitions: Definitions) -> Iterator[Route]:
     stored = {"200": _json("Stored, or a repeat.", {"type": "object"})}
     append = _operation("AppendOutput", batch["description"], "worker", stored)
     append["parameters"] = [job_id, _parameter(LEASE_HEADER, "header", {"type": "string"}, required=True)]
-    content = {"application/json": {"schema": definitions.of(OutputBatch)}}
-    append["requestBody"] = {"required": True, "content": content}
+    append["requestBody"] = _body(definitions.of(OutputBatch))
     yield "POST", APPEND_OUTPUT_PATH, append
 
     events = {
@@ -228,6 +240,10 @@ def _parameter(name: str, place: str, schema: Json, required: bool = False) -> J
         others = [each for each in schema["anyOf"] if each != {"type": "null"}]
         schema = others[0] if len(others) == 1 else {"anyOf": others}
     return {"name": name, "in": place, **described, "required": required or place == "path", "schema": schema}
+
+
+def _body(schema: Json) -> Json:
+    return {"required": True, "content": {"application/json": {"schema": schema}}}
 
 
 def _json(description: str, schema: Json) -> Json:

@@ -14,6 +14,7 @@ from memind_schemas import (
     rollout,
     routing,
     runs,
+    users,
     validation,
     webhooks,
     workers,
@@ -78,6 +79,7 @@ DELETE_RUN = Command(
 PURGE_RUNS = Command(
     "run.purge", erasure.PurgeRuns, erasure.PurgeReply, "service", "POST /v1/maintenance/purge-terminal-runs"
 )
+ERASE_USER = Command("user.erase", users.EraseUser, users.UserErasure, "admin", "POST /v1/users/erase")
 
 HEARTBEAT = Command(
     "worker.heartbeat",
@@ -327,6 +329,7 @@ _ALL: tuple[Command[Any, Any], ...] = (
     GET_RESULT,
     DELETE_RUN,
     PURGE_RUNS,
+    ERASE_USER,
     HEARTBEAT,
     CLAIM_JOBS,
     START_JOB,

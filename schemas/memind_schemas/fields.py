@@ -17,12 +17,14 @@ _PLAIN_TEXT = rf"^[^\x00-\x1f\x7f-\x9f]*{_END}"
 _LABEL = rf"^[A-Za-z0-9_.:-]*{_END}"
 _WORKSPACE_PATTERN = rf"^[A-Za-z0-9_.:-]*(\*[A-Za-z0-9_.:-]*)?{_END}"
 _SHA256 = rf"^[0-9a-f]{{64}}{_END}"
+_UUID = rf"^[0-9a-f]{{8}}(-[0-9a-f]{{4}}){{3}}-[0-9a-f]{{12}}{_END}"
 
 PATTERN_MESSAGES = {
     _PLAIN_TEXT: "must not contain control characters",
     _LABEL: "may contain only letters, digits and _ . : -",
     _WORKSPACE_PATTERN: "may contain only letters, digits, _ . : - and one *",
     _SHA256: "must be 64 lower-case hex digits",
+    _UUID: "must be a UUID in lower case",
 }
 
 Id = Annotated[str, Meta(min_length=1, max_length=512, pattern=_PLAIN_TEXT)]
@@ -45,6 +47,8 @@ SessionBucket = Annotated[int, Meta(ge=0, lt=SESSION_BUCKETS)]
 """A keyed hash of a session id. Distinct buckets are a lower bound on distinct sessions."""
 
 Sha256 = Annotated[str, Meta(pattern=_SHA256)]
+
+Uuid = Annotated[str, Meta(pattern=_UUID)]
 
 WaitMs = Annotated[int, Meta(ge=0, le=60_000)]
 """The longest that the engine may wait before it answers a long poll."""

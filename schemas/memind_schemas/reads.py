@@ -1,7 +1,7 @@
 """The table of reads. It drives the api's routes and the client."""
 
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 from memind_schemas import audit, canary, gates, metrics, pages, people, restore, rollout
 from memind_schemas.commands import ReplyT
@@ -16,6 +16,7 @@ from memind_schemas.routing import RoutingSnapshot
 from memind_schemas.runs import RunSnapshot
 from memind_schemas.search import FindJobs, FindRuns, FoundJobs, FoundRuns
 from memind_schemas.status import GetStatus, Status
+from memind_schemas.users import ListUserRuns
 from memind_schemas.webhooks import ListWebhooks, Webhooks
 from memind_schemas.workers import Fleet
 
@@ -24,7 +25,7 @@ QueryT = TypeVar("QueryT", bound=pages.Query)
 
 @dataclass(frozen=True)
 class Read(Generic[QueryT, ReplyT]):
-    """Describes one GET route: its query and reply types, and the role that may call it."""
+    """Describes one read's route: its query and reply types, and the role that may call it."""
 
     path: str
     query: type[QueryT]
@@ -32,9 +33,12 @@ class Read(Generic[QueryT, ReplyT]):
     role: Role
     projection: str | None
     """The read model that must catch up with the log before the api answers."""
+    method: Literal["GET", "POST"] = "GET"
+    """With POST the query is the JSON body, which keeps a private value out of URLs and the logs that hold them."""
 
 
 LIST_RUNS = Read("/v1/runs", pages.ListRuns, pages.RunPage, "reader", "runs")
+USER_RUNS = Read("/v1/users/runs", ListUserRuns, pages.RunPage, "admin", "runs", "POST")
 GET_RUN = Read("/v1/runs/{runId}", pages.GetRun, RunSnapshot, "reader", "runs")
 RUN_EVENTS = Read("/v1/runs/{runId}/events", pages.ListRunEvents, pages.EventPage, "reader", "runs")
 LIST_JOBS = Read("/v1/executor-jobs", pages.ListJobs, pages.JobPage, "reader", "jobs")
@@ -89,6 +93,7 @@ EXECUTION_EVENTS = Read(
 
 READS: tuple[Read[Any, Any], ...] = (
     LIST_RUNS,
+    USER_RUNS,
     GET_RUN,
     RUN_EVENTS,
     LIST_JOBS,

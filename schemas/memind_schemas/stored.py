@@ -20,6 +20,7 @@ from memind_schemas.results import ResultEvent
 from memind_schemas.rollout import RolloutEvent
 from memind_schemas.routing import GatesConfigured, RoutingEvent, RoutingSet
 from memind_schemas.runs import RunAdmitted, RunEvent
+from memind_schemas.users import ErasureEvent, PrivateBodyReplaced
 from memind_schemas.webhooks import WebhookEvent
 from memind_schemas.workers import HoldEvent
 
@@ -40,6 +41,8 @@ StoredEvent = (
     | CatalogueUpdated
     | ExecutionEvent
     | WebhookEvent
+    | ErasureEvent
+    | PrivateBodyReplaced
     | Erased
 )
 

@@ -56,3 +56,19 @@ async def test_since_includes_its_instant_and_until_does_not(client, http):
 async def test_a_time_that_is_unclear_is_refused(http, time):
     reply = await http.get("/v1/runs", params={"since": time})
     assert (reply.status, (await reply.json())["error"]["message"][:6]) == (400, "since:")
+
+
+async def test_an_admin_finds_a_users_runs_with_the_id_in_no_url(stack, admin, http):
+    user = new_id()
+    requests = active(user=user), active(user=new_id()), active(user=user, tenant="t2"), active(user=user)
+    a, _, b, c = [(await admin.start_run(request)).run_id for request in requests]
+    first = await admin.list_user_runs(user, limit=2)
+    rest = await admin.list_user_runs(user, after=first.next_cursor)
+    assert [run.run_id for run in first.runs + rest.runs] == [c, b, a]
+    assert (await admin.list_user_runs(new_id())).runs == []
+    listed = stack.cli("runs", "list", "--user", user, "--tenant", "t2", "--json", check=True)
+    assert [run["runId"] for run in json.loads(listed.stdout)["runs"]] == [b]
+
+    headers = {"Authorization": f"Bearer {admin.token}"}
+    for method, path in (("GET", "/v1/runs"), ("POST", "/v1/users/runs"), ("POST", "/v1/users/export")):
+        assert (await http.request(method, path, params={"userId": user}, headers=headers)).status == 400

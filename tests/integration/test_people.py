@@ -49,7 +49,7 @@ async def test_an_auditor_only_reads_and_a_reviewer_also_reviews(admin, http, na
             allowed = role == "reviewer" and command.role in ("reviewer", "plan_reader", "result_reader")
             assert await admitted(*command.route.split()) == allowed, command.name
     for read in READS:
-        assert await admitted("GET", read.path) == (
+        assert await admitted(read.method, read.path) == (
             read.role in ("reader", "plan_lister", "auditor", role)
         ), read.path
     assert await admitted("GET", "/v1/runs")

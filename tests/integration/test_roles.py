@@ -10,6 +10,7 @@ from memind_schemas import feeds
 from memind_schemas.commands import COMMANDS
 from memind_schemas.reads import READS
 from memind_schemas.roles import ROLES
+from memind_schemas.users import USER_EXPORT_PATH
 from tests.support import eventually, observing, refused, run_json, take
 
 MAY_ACT_AS = {
@@ -29,7 +30,8 @@ MAY_ACT_AS = {
     },
 }
 ROUTES = [(*row.route.split(), row.role) for row in COMMANDS.values() if row.route]
-ROUTES += [("GET", row.path, row.role) for row in READS]
+ROUTES += [(row.method, row.path, row.role) for row in READS]
+ROUTES += [("POST", USER_EXPORT_PATH, "admin")]
 
 
 def filled(path):

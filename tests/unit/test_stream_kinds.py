@@ -2,7 +2,7 @@
 
 import pytest
 
-from memind_domain import job, person, routing, run
+from memind_domain import job, person, routing, run, user_erasure
 from memind_domain.canary import guard
 from memind_domain.canary import streams as canary
 from memind_domain.evidence import streams as evidence
@@ -38,6 +38,8 @@ STORED_NAMES = {
     "webhooks/current": registry.STREAM,
     "destination/1": registry.destination_stream(1),
     "readiness/current": readiness.STREAM,
+    "erasure/e1": user_erasure.KIND.stream_of("e1"),
+    "replacement/42": user_erasure.REPLACEMENT_KIND.stream_of("42"),
 }
 
 

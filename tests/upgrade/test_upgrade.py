@@ -14,6 +14,7 @@ from memind_schemas.plan.requests import ApprovePlan, ResolveCall
 from memind_schemas.plan.steps import StepSucceeded
 from memind_schemas.runs import StartRun
 from memind_schemas.workers import ClaimJobs, CompleteJob, Heartbeat, StartJob
+from tests.scanning import places_holding
 from tests.support import active, claim_and_start, new_id, observing, refused
 
 FIXTURE = Path(__file__).with_name("0.1.0")
@@ -203,4 +204,23 @@ async def test_new_work_and_a_deletion_extend_the_old_chain(stack, admin):
     assert (await admin.start_run(observing())).created
     assert (await admin.freeze_plan("plan-draft")).state == "reviewable"
     assert (await admin.delete_run("succeeded")).deleted
+    await asyncio.to_thread(assert_verifies, stack)
+
+
+async def test_a_user_of_the_release_is_found_exported_and_erased(stack, admin):
+    user = '"u1"'  # with its quotes, since two characters could be part of anything
+    assert {"failed", "declined", "plan-succeeded"} <= {
+        run.run_id for run in (await admin.list_user_runs("u1")).runs
+    }
+    exported = [line async for line in admin.export_user("u1")]
+    assert b"log of failed\n" in [line.content for line in exported if hasattr(line, "content")]
+    assert "events" in await places_holding(stack, user)
+
+    receipt = (await admin.erase_user("u1", apply=True)).receipt
+    assert receipt.erased == exported[-1].exported
+    assert receipt.erased.routing_versions == 1
+    assert await places_holding(stack, user) == set()
+    version = (await admin.get_routing()).version
+    rolled_back = await admin.roll_back_routing(expected_version=version, to_version=2)
+    assert (rolled_back.mode, rolled_back.user_allowlist) == ("canary", ())
     await asyncio.to_thread(assert_verifies, stack)

@@ -18,6 +18,7 @@ from memind_domain.handlers import (
     rollout,
     routing,
     runs,
+    users,
     webhooks,
 )
 from memind_domain.handlers.handler import Handler
@@ -26,6 +27,7 @@ HANDLERS: dict[type, Handler[Any]] = {
     **runs.HANDLERS,
     **jobs.HANDLERS,
     **erasure.HANDLERS,
+    **users.HANDLERS,
     **routing.HANDLERS,
     **rollout.HANDLERS,
     **restore.HANDLERS,

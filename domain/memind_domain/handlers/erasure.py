@@ -120,7 +120,7 @@ def _erase_runs(run_ids: list[str], cause: str, uow: UnitOfWork) -> list[str]:
         del ended[run_id]
     uow.require(*map(execution.stream_of, with_steps[:_MAX_PLAN_RUNS_PER_COMMAND]))
     uow.require(*(job.stream_of(state.job_id) for state in ended.values() if state.job_id))
-    dependents = {run_id: _dependent_streams(run_id, state, uow) for run_id, state in ended.items()}
+    dependents = {run_id: dependent_streams(run_id, state, uow) for run_id, state in ended.items()}
     uow.require(*(name for names in dependents.values() for name in names))
     for run_id, state in ended.items():
         for name in dependents[run_id]:
@@ -130,7 +130,7 @@ def _erase_runs(run_ids: list[str], cause: str, uow: UnitOfWork) -> list[str]:
     return list(ended)
 
 
-def _dependent_streams(run_id: str, state: Run, uow: UnitOfWork) -> list[str]:
+def dependent_streams(run_id: str, state: Run, uow: UnitOfWork) -> list[str]:
     """Return the other streams to erase with a run. Its Portal events and its canary evidence are kept."""
     if state.has_steps:
         frames = execution.frames_in_order(uow.get(execution.stream_of(run_id)).state)

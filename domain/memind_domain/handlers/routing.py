@@ -29,6 +29,12 @@ class ReinstateRouting(Request):
     earlier: routing.Routing
 
 
+class UnlistUser(Request):
+    """Internal command: remove a user who is being erased from the allowlists in force."""
+
+    user_id: str
+
+
 def set_routing(request: SetRouting, uow: UnitOfWork) -> RoutingSnapshot:
     return _record(routing.set_routing(uow.routing, request), uow)
 
@@ -39,6 +45,10 @@ def roll_back(request: ReinstateRouting, uow: UnitOfWork) -> RoutingSnapshot:
 
 def stop(request: StopExecution, uow: UnitOfWork) -> RoutingSnapshot:
     return _record(routing.stop(uow.routing, request.cancel_running, request.reason), uow)
+
+
+def unlist(request: UnlistUser, uow: UnitOfWork) -> RoutingSnapshot:
+    return _record(routing.unlist(uow.routing, request.user_id, "a user was erased"), uow)
 
 
 def set_gates(request: SetGates, uow: UnitOfWork) -> GatesSnapshot:
@@ -65,6 +75,7 @@ HANDLERS: Handlers = {
     SetRouting: Handler(set_routing),
     ReinstateRouting: Handler(roll_back),
     StopExecution: Handler(stop),
+    UnlistUser: Handler(unlist),
     SetGates: Handler(set_gates),
     FollowEngines: Handler(follow_engines),
 }

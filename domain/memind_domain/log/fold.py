@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from memind_domain import job, person, routing, run
+from memind_domain import job, person, routing, run, user_erasure
 from memind_domain.canary import guard
 from memind_domain.canary import streams as canary
 from memind_domain.evidence import streams as evidence
@@ -40,6 +40,8 @@ STREAM_KINDS: tuple[StreamKind[Any, Any], ...] = (
     registry.KIND,
     registry.DESTINATION_KIND,
     readiness.KIND,
+    user_erasure.KIND,
+    user_erasure.REPLACEMENT_KIND,
 )
 """Every kind of stream in the log. Add a new kind here."""
 

@@ -8,7 +8,7 @@ from typing import NamedTuple, get_args
 from msgspec.structs import replace
 
 from memind_domain.rollout.state import Rollout
-from memind_domain.routing import Routing, RoutingConfig, decide, gates
+from memind_domain.routing import Routing, decide, gates
 from memind_schemas.errors import Refusal
 from memind_schemas.rollout import (
     PauseCause,
@@ -22,7 +22,7 @@ from memind_schemas.rollout import (
     StartRollout,
     StepEvidence,
 )
-from memind_schemas.routing import ExecutionStopped, Mode, RoutingEvent
+from memind_schemas.routing import Mode, RoutingEvent
 
 _MILLISECOND = timedelta(milliseconds=1)
 
@@ -59,7 +59,7 @@ def start(rollout: Rollout | None, routing: Routing, tripped: Collection[str], r
             f"steps: the canary is already at {config.rollout_percent}%; begin there, or narrow routing first",
         )
     number = rollout.started.number + 1 if rollout else 1
-    change = _set(
+    change = decide.amend(
         routing, replace(config, mode="canary", rollout_percent=steps[0]), f"rollout {number} started"
     )
     event = RolloutStarted(
@@ -89,7 +89,7 @@ def advance(
     if (percent := rollout.next_percent) is None:
         return Move((), (RolloutCompleted(number, rollout.percent, routing.version, lasted_ms, evidence),))
     return Move(
-        _set(routing, replace(routing.config, rollout_percent=percent), f"rollout {number} widened"),
+        decide.amend(routing, replace(routing.config, rollout_percent=percent), f"rollout {number} widened"),
         (RolloutWidened(number, percent, routing.version + 1, rollout.percent, lasted_ms, evidence),),
     )
 
@@ -137,7 +137,7 @@ def resume(rollout: Rollout, routing: Routing, tripped: Collection[str], reason:
     _refuse_if_any(obstacles_to_resuming(routing, tripped))
     number, config = rollout.started.number, routing.config
     return Move(
-        _set(routing, config, f"rollout {number} resumed"),
+        decide.amend(routing, config, f"rollout {number} resumed"),
         (RolloutResumed(number, config.rollout_percent, routing.version + 1, reason),),
     )
 
@@ -158,7 +158,9 @@ def abort(rollout: Rollout | None, routing: Routing, reason: str | None) -> Move
     if started.previous_mode == "canary" and config.mode != "active":
         percent = min(percent, config.rollout_percent)
     restored = replace(config, mode=mode, rollout_percent=percent)
-    change = () if restored == config else _set(routing, restored, f"rollout {started.number} aborted")
+    change = (
+        () if restored == config else decide.amend(routing, restored, f"rollout {started.number} aborted")
+    )
     return Move(change, (RolloutAborted(started.number, percent, routing.version + len(change), reason),))
 
 
@@ -191,13 +193,3 @@ def _enabled(executors: Collection[str], routing: Routing) -> list[str]:
 def _refuse_if_any(obstacles: Iterator[str]) -> None:
     if found := "; ".join(obstacles):
         raise Refusal("invalid_request", found)
-
-
-def _set(routing: Routing, config: RoutingConfig, reason: str) -> tuple[RoutingEvent, ...]:
-    """A new version of routing. `routing_set` ends an emergency stop, so one that is in force is made again."""
-    events = decide.new_version(routing, routing.version, config, reason)
-    if config.stopped:
-        events.append(
-            ExecutionStopped(routing.version + 2, config.cancel_running, f"still in force: {reason}")
-        )
-    return tuple(events)

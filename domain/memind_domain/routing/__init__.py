@@ -16,6 +16,7 @@ from memind_domain.routing.decide import (
     select,
     set_routing,
     stop,
+    unlist,
 )
 from memind_domain.routing.state import (
     KIND,
@@ -48,4 +49,5 @@ __all__ = [
     "snapshot",
     "state_of",
     "stop",
+    "unlist",
 ]

@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from memind_domain.routing.gate_settings import set_gates
 from memind_domain.routing.state import Routing, RoutingConfig, config_of
 from memind_schemas.errors import Refusal
+from memind_schemas.gates import SetGates
 from memind_schemas.routing import (
     ExecutionStopped,
     RollBackRouting,
@@ -123,6 +125,28 @@ def new_version(
             private=UserIds(tuple(sorted(config.users))),
         )
     ]
+
+
+def amend(routing: Routing, config: RoutingConfig, reason: str) -> tuple[RoutingEvent, ...]:
+    """A version that the engine makes. `routing_set` ends an emergency stop, so one in force is made again."""
+    events = new_version(routing, routing.version, config, reason)
+    if config.stopped:
+        events.append(
+            ExecutionStopped(routing.version + 2, config.cancel_running, f"still in force: {reason}")
+        )
+    return tuple(events)
+
+
+def unlist(routing: Routing, user_id: str, reason: str) -> list[RoutingEvent]:
+    """Remove a user from the allowlists of routing and of the gates, and change nothing else."""
+    events: list[RoutingEvent] = []
+    if user_id in routing.config.users:
+        events += amend(routing, replace(routing.config, users=routing.config.users - {user_id}), reason)
+    if user_id in routing.allowed_users:
+        others = tuple(routing.allowed_users - {user_id})
+        request = SetGates(routing.gates.gates_version, reason, allowed_users=others)
+        events += set_gates(routing.gates, request, engines=())
+    return events
 
 
 def version_conflict(routing: Routing) -> Refusal:

@@ -9,7 +9,7 @@ from aiohttp import web
 from msgspec import Raw
 
 from memind_orchestrator import probes
-from memind_orchestrator.api import commands, consistency, responses, spans
+from memind_orchestrator.api import commands, consistency, responses, spans, user_export
 from memind_orchestrator.api.access import Authenticator
 from memind_orchestrator.api.artifacts import ArtifactRoutes
 from memind_orchestrator.api.console.app import Console
@@ -31,7 +31,7 @@ from memind_orchestrator.runtime.process import background, log
 from memind_orchestrator.settings import ApiSettings
 from memind_orchestrator.store.database import Database
 from memind_projections.registry import PROJECTIONS
-from memind_schemas.codec import decode_parameters, decoder, encode
+from memind_schemas.codec import decode, decode_parameters, decoder, encode
 from memind_schemas.commands import COMMANDS
 from memind_schemas.errors import Refusal, SetupError
 from memind_schemas.event_feed import EVENT_STREAM_PATH, ListEvents
@@ -39,6 +39,7 @@ from memind_schemas.feeds import FEEDS
 from memind_schemas.fields import MAX_MESSAGE_BYTES
 from memind_schemas.reads import READS, Read
 from memind_schemas.sse import STREAM_PATH
+from memind_schemas.users import USER_EXPORT_PATH
 
 
 async def serve(settings: ApiSettings, stop: asyncio.Event) -> None:
@@ -103,7 +104,9 @@ class Api:
         for method, path, handler in ArtifactRoutes(self._database, self._broker, self._authenticator).routes:
             app.router.add_route(method, _pattern(path), handler)
         for read in READS:
-            app.router.add_get(_pattern(read.path), partial(self._read, read))
+            add_route = app.router.add_get if read.method == "GET" else app.router.add_post
+            add_route(_pattern(read.path), partial(self._read, read))
+        app.router.add_post(USER_EXPORT_PATH, partial(user_export.serve, self._database, self._authenticator))
         app.router.add_get("/openapi.json", self._describe)
         app.router.add_get("/healthz", self._alive)
         app.router.add_get("/readyz", self._ready)
@@ -128,6 +131,12 @@ class Api:
 
     async def _read(self, read: Read[Any, Any], request: web.Request) -> web.Response:
         self._authenticator.require_role(request, read.role)
+        if read.method == "POST":
+            if request.query:
+                raise Refusal(
+                    "invalid_request", "this takes no query string; put its fields in the JSON body"
+                )
+            return responses.json(await self._answer(read, decode(await request.read(), read.query)))
         parameters = dict(request.match_info)
         for name, value in request.query.items():
             if parameters.setdefault(name, value) != value:

@@ -157,6 +157,17 @@ async def read(connection: Nats, name: str, sequence: int) -> RawStreamMsg | Non
         raise StorageFailure(f"message {sequence} of {name} cannot be read") from None
 
 
+async def on_subject(connection: Nats, name: str, subject: str) -> AsyncIterator[RawStreamMsg]:
+    """A stream's messages on one subject, oldest first. A stream that is missing has none."""
+    jetstream, sequence = connection.jetstream(), 0
+    with suppress(nats.js.errors.NotFoundError):
+        while True:
+            message = await jetstream.get_msg(name, sequence + 1, subject, next=True)
+            assert message.seq
+            sequence = message.seq
+            yield message
+
+
 async def publish(
     connection: Nats, messages: Sequence[tuple[str, bytes]], last_headers: dict[str, str] | None = None
 ) -> int:

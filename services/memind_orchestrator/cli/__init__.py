@@ -39,6 +39,7 @@ VERBS = {
     "stop": ("routing:stop", "Emergency stop: return every run that has not started to Native."),
     "tokens": ("tokens:tokens", "Issue, list and revoke personal tokens."),
     "up": ("servers.up:up", "Run PostgreSQL, NATS and every service on this machine."),
+    "users": ("users:users", "Export or erase what is stored about one of Portal's users."),
     "webhooks": ("webhooks:webhooks", "Add, list and remove the addresses that are told about events."),
     "worker": ("servers.worker:worker", "Run a worker."),
     "workers": ("workers:workers", "Show the workers, and release a held workspace."),

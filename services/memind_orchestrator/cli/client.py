@@ -14,15 +14,21 @@ _TIMEOUT_SECONDS = 6.0
 """Long enough for a standby engine to take over, and no longer, because a person is waiting."""
 
 
-def with_client(role: Role = "service") -> Callable[[Callable[..., Awaitable[None]]], Verb]:
-    """Turn a coroutine function into a click callback. Its first argument is a client with `role`."""
+def with_client(
+    role: Role | Callable[[dict[str, Any]], Role] = "service",
+) -> Callable[[Callable[..., Awaitable[None]]], Verb]:
+    """Turn a coroutine function into a click callback. Its first argument is a client with `role`.
+
+    If the role depends on the verb's arguments, give a function of them.
+    """
 
     def decorate(verb: Callable[..., Awaitable[None]]) -> Verb:
         @data_dir_option
         @functools.wraps(verb)
         def run(data_dir: Path | None, **arguments: Any) -> None:
             async def call() -> None:
-                async with Client.from_env(role, data_dir=data_dir, timeout=_TIMEOUT_SECONDS) as client:
+                needed = role(arguments) if callable(role) else role
+                async with Client.from_env(needed, data_dir=data_dir, timeout=_TIMEOUT_SECONDS) as client:
                     await verb(client, **arguments)
 
             asyncio.run(call())

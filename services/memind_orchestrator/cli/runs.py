@@ -55,6 +55,7 @@ async def start(
 @runs.command("list")
 @click.option("--status", type=click.Choice(get_args(RunStatus), case_sensitive=False))
 @click.option("--task-type")
+@click.option("--user", help="Only the runs of this user. It needs the admin role.")
 @click.option("--tenant", "tenant_id")
 @click.option("--workspace")
 @click.option("--executor")
@@ -65,10 +66,10 @@ async def start(
 @click.option("--until", type=audit_arguments.time, help="Created before this time. UTC is the default.")
 @paging_options
 @json_option
-@with_client()
-async def list_runs(client: Client, as_json: bool, **filters: Unpack[RunFilters]) -> None:
+@with_client(lambda arguments: "service" if arguments["user"] is None else "admin")
+async def list_runs(client: Client, user: str | None, as_json: bool, **filters: Unpack[RunFilters]) -> None:
     """List runs, newest first."""
-    page = await client.list_runs(**filters)
+    page = await (client.list_runs(**filters) if user is None else client.list_user_runs(user, **filters))
     output.page(page, page.runs, _COLUMNS, as_json, nothing="No runs.")
 
 

@@ -105,7 +105,7 @@ class BaseClient:
         return self._nats
 
     async def send(self, command: Command[RequestT, ReplyT], request: RequestT) -> ReplyT:
-        return await self.send_json(command, _encode(request))
+        return await self.send_json(command, encode_request(request))
 
     async def send_json(self, command: Command[Any, ReplyT], body: bytes) -> ReplyT:
         """Send a command whose request is already encoded as JSON."""
@@ -125,15 +125,17 @@ class BaseClient:
 
     async def read(self, read: Read[QueryT, ReplyT], query: QueryT, wait_seconds: float = 0) -> ReplyT:
         """`wait_seconds` is how long the query asks the api to wait, which the timeout does not count."""
-        check_size(len(_encode(query)))
+        check_size(len(body := encode_request(query)))
 
         async def attempt(left: float) -> ReplyT:
+            if read.method == "POST":
+                return decode_reply(await self.http.call("POST", read.path, body, left), read.reply)
             return decode_reply(await self.http.get(read.path, query, left), read.reply)
 
         return await retry_transient(attempt, wait_seconds + self.timeout)
 
 
-def _encode(request: Request) -> bytes:
+def encode_request(request: Request) -> bytes:
     try:
         return encode(request)
     except UnicodeEncodeError:

@@ -15,6 +15,7 @@ from memind_orchestrator.client.routing import RoutingCalls
 from memind_orchestrator.client.runs import RunCalls
 from memind_orchestrator.client.shadow import ShadowCalls
 from memind_orchestrator.client.subscription import Subscription
+from memind_orchestrator.client.users import UserCalls
 from memind_orchestrator.client.webhooks import WebhookCalls
 from memind_orchestrator.client.workers import WorkerCalls
 from memind_schemas import pages
@@ -35,6 +36,7 @@ class Client(
     CanaryCalls,
     PlanCalls,
     AuditCalls,
+    UserCalls,
     WebhookCalls,
 ):
     """The orchestrator's client, with a method for each command and read. A failure raises `Refusal`."""

@@ -19,6 +19,8 @@ _PARAMETER = re.compile(r"\{(\w+)\}")
 _SILENCE_SECONDS = 10
 """The api sends an event every two seconds, so a stream that is silent for this long is broken."""
 
+_LINE_SECONDS = 60
+
 
 class HttpTransport:
     def __init__(self, url: str, token: str) -> None:
@@ -63,6 +65,20 @@ class HttpTransport:
                     fields = dict(line.partition(b": ")[::2] for line in event.split(b"\n"))
                     if b"data" in fields:
                         yield fields.get(b"event", b""), fields[b"data"]
+
+    async def lines(self, target: str, body: bytes) -> AsyncGenerator[bytes, None]:
+        """POST a request, and yield each whole line of the response, however long it is."""
+        timeout = aiohttp.ClientTimeout(connect=_SILENCE_SECONDS, sock_read=_LINE_SECONDS)
+        async with self._request("POST", target, body, timeout, None) as response:
+            if response.status >= 300:
+                decode_reply(await self._read(response), Record)  # raises the failure
+            unfinished: list[bytes] = []
+            async for received in response.content.iter_any():
+                *ends, rest = received.split(b"\n")
+                for end in ends:
+                    yield b"".join([*unfinished, end])
+                    unfinished.clear()
+                unfinished.append(rest)
 
     @asynccontextmanager
     async def _request(

@@ -10,7 +10,7 @@ from memind_domain import routing
 from memind_domain.plan.review import ReviewPolicy
 from memind_orchestrator.broker import connection, internal
 from memind_orchestrator.broker.reconnecting import ReconnectingConnection
-from memind_orchestrator.engine import intake, retention, rollback
+from memind_orchestrator.engine import intake, retention
 from memind_orchestrator.engine.backlog import Backlog, QueuedCommand
 from memind_orchestrator.engine.canary import CanarySupervisor
 from memind_orchestrator.engine.ingest import Ingest
@@ -19,7 +19,9 @@ from memind_orchestrator.engine.notifier import ProjectorNotifier
 from memind_orchestrator.engine.plan_commands import PlanCommandExecutor
 from memind_orchestrator.engine.registration import EngineRegistration
 from memind_orchestrator.engine.restore_detection import RestoreDetector
+from memind_orchestrator.engine.routing_history import RoutingHistory
 from memind_orchestrator.engine.slow_commands import CONCURRENCY, SlowCommandPool
+from memind_orchestrator.engine.user_erasure import UserEraser
 from memind_orchestrator.engine.writer import Writer
 from memind_orchestrator.probes import HealthResponder
 from memind_orchestrator.runtime.process import background, log, unless_stopped
@@ -31,6 +33,7 @@ from memind_orchestrator.store.migrate import migrate
 from memind_schemas.errors import Refusal, SetupError
 from memind_schemas.routing import RollBackRouting
 from memind_schemas.stored import RecordedEvent
+from memind_schemas.users import EraseUser
 
 
 async def serve(settings: EngineSettings, stop: asyncio.Event) -> None:
@@ -104,8 +107,11 @@ class Leadership:
         health = HealthResponder(core, "engine")
         plans = PlanCommandExecutor(writer.loader, writer.engine, settings.plan_cells(), settings.plan_models)
         eraser = retention.Eraser(writer.loader)
-        roll_back = partial(rollback.roll_back, writer.loader)
-        slow_commands = SlowCommandPool({RollBackRouting: roll_back, **eraser.handlers, **plans.handlers})
+        history = RoutingHistory(writer.loader, self._streams)
+        users = UserEraser(writer.loader, eraser, history)
+        slow_commands = SlowCommandPool(
+            {RollBackRouting: history.roll_back, EraseUser: users.erase, **eraser.handlers, **plans.handlers}
+        )
 
         def keep_running() -> bool:
             # An engine that has lost the broker lets its lease expire, so that a connected one takes over.

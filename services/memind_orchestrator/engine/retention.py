@@ -75,7 +75,7 @@ class Eraser:
         """Erase some of the old runs and evidence. Returns whether there may be more."""
         async with self._database.connection() as db:
             run_ids = await retention.oldest_runs(db, process.now() - kept)
-        erased = await self._erase_runs(run_ids, "retention", "engine")
+        erased = await self.erase_runs(run_ids, "retention", "engine")
         async with self._database.connection() as db:
             streams = await retention.old_evidence(db, process.now() - max(kept, MIN_EVIDENCE_RETENTION))
         replaced = await self._checkpoint_canary(streams) if streams else []
@@ -107,11 +107,11 @@ class Eraser:
         async with self._database.connection() as db:
             run_ids = await retention.oldest_runs(db, cutoff)
         if request.apply:
-            run_ids = await self._erase_runs(run_ids, "purged", actor)
+            run_ids = await self.erase_runs(run_ids, "purged", actor)
         deleted = len(run_ids) if request.apply else 0
         return encode(PurgeReply(request.apply, matched, deleted, run_ids, self._loader.committed_position()))
 
-    async def _erase_runs(self, run_ids: list[str], cause: str, actor: str) -> list[str]:
+    async def erase_runs(self, run_ids: list[str], cause: str, actor: str) -> list[str]:
         """Erase runs until `PURGE_BYTES` is reached, and return the ids of those that were erased."""
         ids: dict[str, str] = {run.stream_of(run_id): run_id for run_id in run_ids}
         progress = _Progress()

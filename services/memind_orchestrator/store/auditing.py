@@ -13,14 +13,14 @@ from memind_schemas.audit import Anchor
 from memind_schemas.codec import encode
 from memind_schemas.fields import MAX_POSITION
 
-# The stored `private_digest` is used only if the row is erased and its private body is gone. An erased row that
-# still has a private body gets a wrong digest on purpose, so that verification fails.
+# The stored `private_digest` is used only if the private body is gone, and an erasure or a replacement accounts
+# for that. An erased row that still has a private body gets a wrong digest on purpose, so that verification fails.
 _ROWS = """
 select position, stream, sequence, type, version, (date_part('epoch', time) * 1000)::bigint, actor,
        body, body_digest,
-       case when erased_by is null then sha256(private)
-            when private is null then private_digest
-            else sha256(hash) end,
+       case when private is not null then sha256(case when erased_by is null then private else hash end)
+            when erased_by is not null or private_digest is null then private_digest
+            when memind_orchestrator.is_replaced(position, stream, sequence) then private_digest end,
        erased_by, hash,
        case when {needs_previous_hash} then (
            select hash from memind_orchestrator.events as before where before.position = row.position - 1

@@ -111,8 +111,8 @@ async def version(db: Connection, name: str) -> int | None:
 
 
 async def published(db: Connection, name: str) -> PublishCheckpoint:
-    (row,) = await db.fetch(_PUBLISHED, name)
-    return PublishCheckpoint(*row)
+    row = await db.fetchrow(_PUBLISHED, name)
+    return PublishCheckpoint(*row) if row else PublishCheckpoint(0, "", 0)
 
 
 async def save_published(db: Connection, name: str, holder: UUID, checkpoint: PublishCheckpoint) -> None:

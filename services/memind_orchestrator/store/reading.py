@@ -22,13 +22,18 @@ _HEAD = "select position from memind_orchestrator.head"
 _HASH = "select encode(hash, 'hex') from memind_orchestrator.events where position = $1"
 
 _PUBLIC_COLUMNS = "position, stream, sequence, time, type, version, body"
+CURRENT_PRIVATE = """
+case when private_digest is null then private else memind_orchestrator.replacement_of(position) end
+"""
+"""An SQL expression: a row's private body or, if erasing a user has replaced that, the replacement."""
+
 # Every query that reads private bodies names its last position $2. A superseded body is left out.
 _PRIVATE = f"""
 case when type <> all('{{{",".join(SUPERSEDING_TYPES)}}}') then private when not exists (
     select from memind_orchestrator.events as later
     where later.stream = events.stream and later.sequence > events.sequence
       and later.type = events.type and later.position + 0 <= $2
-) then private end
+) then {CURRENT_PRIVATE} end
 """
 _NONE = "null::bytea"
 _ALL_COLUMNS = f"{_PUBLIC_COLUMNS}, {_PRIVATE} as private"
@@ -159,7 +164,9 @@ async def small_histories(
 
     Each other stream has a single row, whose `body` is null, and whose `small` tells why it was left out.
     """
-    return await db.fetch(_SMALL_HISTORIES.format(private="private" if private else _NONE), streams, through)
+    return await db.fetch(
+        _SMALL_HISTORIES.format(private=CURRENT_PRIVATE if private else _NONE), streams, through
+    )
 
 
 async def history_page(

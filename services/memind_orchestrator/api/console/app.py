@@ -83,7 +83,7 @@ class Console:
             ("DELETE", "session", self._log_out),
             ("GET", "changes", self._changes),
             ("POST", "layout", GraphLayout().serve),
-            *(("GET", f"reads/{name}", partial(read, row)) for name, row in _READS.items()),
+            *((row.method, f"reads/{name}", partial(read, row)) for name, row in _READS.items()),
             *(("POST", f"commands/{name}", partial(relay, row)) for name, row in _COMMANDS.items()),
             *(("POST", f"queries/{name}", partial(self._query, row)) for name, row in QUERIES.items()),
         ]

@@ -13,6 +13,7 @@ from memind_orchestrator.api.queries import (
     search,
     shadow,
     status,
+    users,
     webhooks,
     workers,
 )
@@ -32,5 +33,6 @@ QUERY_HANDLERS: QueryHandlers = {
     **people.QUERY_HANDLERS,
     **status.QUERY_HANDLERS,
     **search.QUERY_HANDLERS,
+    **users.QUERY_HANDLERS,
     **webhooks.QUERY_HANDLERS,
 }
