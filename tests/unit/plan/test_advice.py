@@ -28,6 +28,7 @@ from tests.unit.plan.given import (
     validated,
     write,
 )
+from tests.unit.plan.test_data_flow import evaluate
 from tests.unit.plan.test_freeze import ERRORS
 
 A, B, SAY = call("a"), call("b"), call("a", "say")
@@ -57,6 +58,9 @@ FIXED_BY_SETTING_KEYS = [
     draft(Node("a", "call", {"tool": "echo", "replaySafe": False})),
     draft(call("a", onIndeterminate="retry")),
     draft(call("a", "say", replaySafe=True, onIndeterminate="retry")),
+    draft(call("a", retry={})),
+    draft(call("a", "say", replaySafe=True, onIndeterminate="retry", retry={})),
+    draft(call("a", forEach={"in": [1, 2], "maxItems": 1})),
     draft(call("a", declassifies=["x"])),
     draft(ASKS_PATH, call("a", "clean", {"path": ref("start", "path")})),
     draft(ASKS_PATH, call("a", "clean", {"path": ref("start", "path")}, declassifies=["raw"])),
@@ -123,6 +127,20 @@ def test_the_suggested_validate_node_clears_the_taint():
         SetNodeField("w", "args.path", ref("v", "value")),
     )
     assert validated(fixed).issues == ()
+
+
+def test_the_suggested_validate_node_clears_the_taint_of_a_loop_which_then_runs():
+    def loop(source):
+        page = {"$text": ["docs/", ref("$item")]}
+        return write("w", page, forEach={"in": ref(source, "value", select="all"), "maxItems": 5})
+
+    listing = call("a", "browse")
+    message = messages(draft(listing, loop("a")))
+    assert "have `forEach.in` refer to its `value`" in message
+    check = Node("v", "validate", json_at(message, message.index("such as ") + len("such as ")))
+    run = evaluate(PlanRun(draft(listing, check, loop("v"))).answer("a", ["x", "y"]), "v")
+    assert run.step("w").task.args == {"path": "docs/x"}
+    assert run.answer("w", "done").step("w").task.args == {"path": "docs/y"}
 
 
 def test_only_nodes_that_give_items_are_offered_for_a_reference():

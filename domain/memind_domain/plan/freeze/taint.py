@@ -8,7 +8,7 @@ from memind_domain.plan.freeze.draft import Draft, advice, dotted
 from memind_domain.plan.freeze.outputs import ERROR_CODE, ERROR_FIELDS, outcomes
 from memind_domain.plan.paths import within
 from memind_domain.plan.quoting import choices, quote, quote_name
-from memind_domain.plan.references import describe_reference
+from memind_domain.plan.references import Location, describe_reference
 from memind_schemas.plan.definitions import Branch, Call, Reference, Select, Validate
 
 
@@ -30,7 +30,7 @@ def check_taint(draft: Draft, also_tainted: Iterable[str] = ()) -> None:
                     return
                 message = (
                     f"{dotted(location)}: {describe_reference(reference)} carries untrusted data from "
-                    f"{quote_name(origins[reference.node])}; {_remedy(draft, node, reference)}"
+                    f"{quote_name(origins[reference.node])}; {_remedy(draft, node, location, reference)}"
                 )
                 draft.error("tainted_call_arg", message, node)
 
@@ -59,20 +59,21 @@ def _is_tainted(draft: Draft, reader: str, reference: Reference, origins: dict[s
     return path is None or not any(within(path, clean) for clean in declassified(draft, node))
 
 
-def _remedy(draft: Draft, node: str, reference: Reference) -> str:
+def _remedy(draft: Draft, node: str, location: Location, reference: Reference) -> str:
     if (tool := draft.tool_of(node)) and tool.declassifies:
         return f"{tool.name} is a sanitiser, so {advice('declassifies', tool.declassifies)}"
+    is_item = (node, location) in draft.item_reads
+    reader, source = ("`forEach.in`", draft.lists[node]) if is_item else ("this argument", reference)
     example = {
-        "source": {"$ref": to_builtins(reference)},
+        "source": {"$ref": to_builtins(source)},
         "fields": {"value": {"pattern": "[A-Za-z0-9_ ]{1,100}"}},
     }
-    select = ', with `select` "all"' if reference.select == "all" else ""
     remedy = (
-        f"put a node of kind validate before this one, such as {quote(example)}, and refer to its `value`{select}. "
-        "Choose the narrowest `pattern`, `enum`, `under` (a folder), `maxLength`, `minimum` or `maximum` that fits"
+        f"put a node of kind validate before this one, such as {quote(example)}, and have {reader} refer to its "
+        '`value`, with `select` "all" for a list. To check records, list their fields in place of `value`. '
+        "Choose the narrowest `pattern`, `enum`, `under` (a folder), "
+        "`maxLength`, `minimum` or `maximum` that fits"
     )
-    if reference.path is None:
-        remedy += ". To check a record, list its fields in place of `value`"
     if sanitisers := [name for name, other in draft.tools.items() if other.declassifies]:
         remedy += f". Or pass it through a call that sets `declassifies`, to one of {choices(sanitisers)}"
     return remedy
