@@ -94,6 +94,7 @@ async def test_going_back_restores_the_scroll_position_and_the_focus(operator, c
     await expect(operator.get_by_role("heading", level=1)).to_contain_text(runs[0].run_id)
     await expect(operator.locator("main")).to_be_focused()
     await operator.go_back()
+    await expect(operator.get_by_role("heading", level=1)).to_have_text("Runs")
     await expect(oldest).to_be_focused()
     assert await operator.evaluate("scrollY") == top > 0
 
@@ -116,3 +117,10 @@ async def test_an_auditor_reads_every_operating_page_on_a_phone_and_is_offered_n
         await expect(page.locator("main button")).to_have_count(0)
         assert await page.evaluate("document.documentElement.scrollWidth") == 360
         assert "private-user" not in await page.content()
+
+
+async def test_holding_enter_opens_a_dialog_but_does_not_confirm_it(operator):
+    await operator.get_by_role("button", name="Emergency stop").focus()
+    for _ in range(3):
+        await operator.keyboard.down("Enter")
+    await expect(operator.locator("dialog button.danger:not([aria-disabled])")).to_be_visible()

@@ -29,9 +29,8 @@ export async function ask(question) {
   if (current()) return;
   const dialog = h("dialog", { "aria-labelledby": "dialog-title", onclose: () => close(dialog) });
   dialog.addEventListener("click", ignoreDoubleClick, { capture: true });
-  dialog.addEventListener("invalid", ({ target }) => target.closest("details")?.toggleAttribute("open", true), {
-    capture: true,
-  });
+  dialog.addEventListener("keydown", ignoreHeldEnter);
+  dialog.addEventListener("invalid", reveal, { capture: true });
   document.body.append(dialog);
   if (typeof question !== "function") {
     dialog.append(form(dialog, question));
@@ -78,6 +77,16 @@ function ignoreDoubleClick(event) {
   if (event.detail < 2 || !event.target.closest("button, .check")) return;
   event.preventDefault();
   event.stopPropagation();
+}
+
+/** Enter, if it is held down, would open the dialog and then confirm it. */
+function ignoreHeldEnter(event) {
+  if (event.repeat && event.key === "Enter") event.preventDefault();
+}
+
+/** The browser cannot point out an invalid field that is in a closed section. */
+function reveal({ target }) {
+  target.closest("details")?.toggleAttribute("open", true);
 }
 
 function form(dialog, { title, subject, body, preview, confirm, danger = false, act, done, onConflict }) {
