@@ -15,7 +15,7 @@ class Request(Record, forbid_unknown_fields=True):
 
 
 class Event(Record):
-    """A fact in the log. A field named `private` is stored separately, and only the engine reads it."""
+    """A fact in the log. A field named `private` is stored separately, and is left out of public reads."""
 
     TYPE: ClassVar[str]
     VERSION: ClassVar[int] = 1

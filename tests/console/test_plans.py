@@ -129,7 +129,7 @@ async def test_unknown_effects_come_first_on_the_page_and_in_the_dialog(page, re
     check = Node("check", "validate", {"source": "docs/a.md", "fields": {"value": {"under": "docs"}}})
     plan = await site.frozen(check, write("a.md"), act("first"))
     await reviewer(f"plan?id={plan.plan_id}")
-    in_order = re.compile(r"Unknown effects.*act.*Update.*a\.md.*Limits.*check.*docs")
+    in_order = re.compile(r"Unknown effects.*act.*Update.*a\.md.*Limits.*NO SANDBOX.*check.*docs")
     await expect(card(page, "Authority")).to_contain_text(in_order)
     await expect(card(page, "Summary")).to_contain_text(re.compile(f"t1.*{site.alias}"))
 
@@ -154,8 +154,12 @@ async def test_a_plan_that_comes_back_shows_its_rejection_and_what_changed(page,
 
     await admin.unfreeze_plan(plan.plan_id, plan.digest)
     await admin.edit_plan(renaming(plan))
-    await admin.freeze_plan(plan.plan_id)
+    changed = await admin.freeze_plan(plan.plan_id)
     await expect(card(page, "Reviews")).to_contain_text(re.compile('wrong name.*name: "first" → "other"'))
+
+    await admin.approve_plan(await admin.get_plan(plan.plan_id))
+    await admin.unfreeze_plan(plan.plan_id, changed.digest)
+    await expect(page.get_by_text("The approval by admin no longer holds")).to_be_visible()
 
 
 async def test_an_edit_is_announced_to_someone_who_reads_further_down(page, reviewer, admin, site):
