@@ -89,7 +89,7 @@ async def test_an_erased_user_is_nowhere_and_everything_else_still_works(
     assert await places_holding(stack, user) == everywhere
 
     dry_run = await cli(stack, "users", "erase", user)
-    assert "would erase 1 runs" in dry_run.stdout
+    assert "would erase 1 run," in dry_run.stdout
     assert await admin.audit_head() == anchor
 
     async with admin.subscribe(feeds.ROUTING) as updates:

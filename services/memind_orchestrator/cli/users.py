@@ -92,5 +92,11 @@ async def erase(
 
 
 def _in_words(data: UserData) -> str:
-    versions = f"{data.routing_versions:,} versions of routing and {data.gates_versions:,} of the gates"
-    return f"{data.runs:,} runs, and the user's id from {versions}"
+    versions = (
+        f"{_counted(data.routing_versions, 'version')} of routing and {data.gates_versions:,} of the gates"
+    )
+    return f"{_counted(data.runs, 'run')}, and the user's id from {versions}"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
