@@ -14,7 +14,7 @@ Progress = Literal[
     "awaiting_review",
     "approved",
     "expired",
-    "running",
+    "in_progress",
     "halted",
     "succeeded",
     "failed",

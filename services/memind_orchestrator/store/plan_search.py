@@ -13,7 +13,7 @@ _FIND = """
 select created, state, progress from (
     select plans.created, plans.key, plans.state, case
         when runs.key is not null and runs.state is null then 'run_deleted'
-        when plans.run_id is not null then coalesce(nullif(runs.status, 'waiting'), 'running')
+        when plans.run_id is not null then coalesce(nullif(runs.status, 'waiting'), 'in_progress')
         when stage = 'reviewable' then 'awaiting_review'
         when stage = 'editable' then case when {review} ->> 'disposition' = 'rejected' then 'rejected' else 'draft' end
         when ({review} ->> 'expiresAt')::timestamptz <= $1 then 'expired'

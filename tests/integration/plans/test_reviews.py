@@ -71,7 +71,7 @@ async def test_withdrawing_an_approval_cancels_its_run_and_no_later_step_starts(
         plan = await site.approved(act("first", until="go"), act("second"))
         run = await admin.start_run(invocation(plan))
         await site.called("first")
-        await reaches(admin, plan, "running")
+        await reaches(admin, plan, "in_progress")
         await (await person()).withdraw_approval(plan.plan_id, plan.digest, "wrong site")
         (site.workspace / "go").touch()
         assert (await site.outcome(run))[0] == "cancelled"

@@ -3,16 +3,22 @@ import re
 import pytest
 from msgspec.structs import replace
 
+from memind_domain.plan.catalogue import Catalogue
+from memind_domain.plan.freeze.validation import validate_plan
 from memind_domain.plan.quoting import quote
 from memind_domain.plan.views import documents, paging
 from memind_domain.plan.views.diff import diff
 from memind_domain.plan.views.mermaid import mermaid
 from memind_domain.plan.views.prose import prose
+from memind_domain.plan.views.totals import limits
 from memind_schemas.errors import Refusal
+from memind_schemas.plan.catalogue import Tool, ToolSandbox
+from memind_schemas.plan.graph import Node
 from memind_schemas.plan.ops import Edit, RemoveEdge, SetNodeField, SetNodePhase
 from memind_schemas.plan.replies import Difference
 from tests.unit.plan.given import (
     BROKEN,
+    CHECKS,
     PlanRun,
     branch,
     call,
@@ -54,6 +60,21 @@ def test_the_prose_says_what_is_being_approved():
         "   step z: Runs up to 2 times, once for each route that reaches it.",
     ]
     assert "Approving" not in prose(validated(PLAN), "model")
+
+
+def test_the_limits_give_each_confinement_constraint_and_maximum_with_warnings_first():
+    boxed, online = ToolSandbox(), ToolSandbox(network=True)
+    tools = {name: Tool(name, sandbox=box) for name, box in (("a", boxed), ("b", boxed), ("c", online))}
+    check = Node("check", "validate", {"source": ["docs/a"], "fields": {"value": {"under": "docs"}}})
+    each = call("each", "a", forEach={"in": ref("check", select="all"), "maxItems": 25})
+    plan = draft(check, each, call("x", "b"), call("y", "c"))
+    found = limits(validate_plan(plan, Catalogue(tools), CHECKS))
+    assert [(limit.warning, limit.node, limit.text) for limit in found] == [
+        (True, None, "c: Runs in a sandbox, with this workspace only and ANY HOST; .git is read-only."),
+        (False, None, "a, b: Runs in a sandbox, with this workspace only and no network; .git is read-only."),
+        (False, "check", 'Passes value on only if it is a path under the folder "docs".'),
+        (False, "each", "Makes up to 25 calls, one for each element of a list."),
+    ]
 
 
 def test_the_prose_as_executed_shows_what_was_resolved_and_taken():

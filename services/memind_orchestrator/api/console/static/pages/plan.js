@@ -63,7 +63,9 @@ async function loadContent(planId) {
 async function loadPublicParts(planId) {
   const status = await read("GetPlanSummary", { planId });
   const [pages, run] = await Promise.all([
-    cached([planId, status.lastReview], () => everyPage((after) => read("ListPlanEvents", { planId, after, limit: 1000 }))),
+    cached([planId, status.lastReview], () =>
+      everyPage((after) => read("ListPlanEvents", { planId, after, limit: 1000 })),
+    ),
     status.runId && optional(read("GetRun", { runId: status.runId })),
   ]);
   const decisions = pages.flatMap((page) => page.events).filter(({ type }) => type in DISPOSITIONS);
@@ -153,10 +155,16 @@ function notices(status, { issues }, progress) {
       notice(
         "warn",
         `${lastReview.decidedBy} rejected this plan earlier`,
-        lastReview.digest === status.digest ? "It has come back unchanged." : "The reason, and what has changed, are under Reviews.",
+        lastReview.digest === status.digest
+          ? "It has come back unchanged."
+          : "The reason, and what has changed, are under Reviews.",
       ),
     issues.length > 0 &&
-      notice("warn", `${counted(issues.length, "issue")}, listed near the end of the prose`, isolated(issues[0].message)),
+      notice(
+        "warn",
+        `${counted(issues.length, "issue")}, listed near the end of the prose`,
+        isolated(issues[0].message),
+      ),
   ];
 }
 
@@ -175,7 +183,7 @@ function summary(status, target, runDeleted) {
 function runProgress({ status, cause, steps, blocked }) {
   const stuck = (frame) => h("div", id(frame.node), `: ${words(frame.failure ?? frame.status)}`);
   return card(
-    { title: "Progress", aside: badge(status, status === "waiting" ? "Running" : undefined) },
+    { title: "Progress", aside: badge(status, status === "waiting" ? "In progress" : undefined) },
     facts({
       Steps: steps,
       [status === "halted" ? "Halted by" : "Halting for"]: cause && words(cause),

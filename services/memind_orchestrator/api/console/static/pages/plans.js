@@ -9,10 +9,11 @@ import { LIMIT, pager } from "../parts/listing.js";
 
 const ATTENTION = "needs_attention";
 const NEEDING_ATTENTION = ["halted", "expired", "awaiting_review"];
-const TABS = [ATTENTION, "awaiting_review", "approved", "running", "halted", "ended", "rejected", "draft", "all"];
+const TABS = [ATTENTION, "awaiting_review", "approved", "in_progress", "halted", "ended", "rejected", "draft", "all"];
 
 const label = (progress) => (progress === "expired" ? "Approval expired" : words(progress));
-const tone = (progress) => (NEEDING_ATTENTION.includes(progress) ? "warn" : toneOf(progress));
+const TONES = { expired: "warn", awaiting_review: "warn", in_progress: "busy" };
+const tone = (progress) => TONES[progress] ?? toneOf(progress);
 
 export const progressBadge = (progress) => progress && h(`span.badge.${tone(progress)}`, label(progress));
 
@@ -57,7 +58,8 @@ function search(text = "") {
 function attention(pages, text) {
   const cards = NEEDING_ATTENTION.map((progress, index) => {
     const { plans: found, nextCursor } = pages[index];
-    const older = nextCursor && h("a", { href: address("plans", { progress, text, after: nextCursor }) }, "Older plans");
+    const older =
+      nextCursor && h("a", { href: address("plans", { progress, text, after: nextCursor }) }, "Older plans");
     return (found.length > 0 || older) && card({ title: label(progress), aside: older }, list(pages[index]));
   });
   if (cards.some(Boolean)) return cards;

@@ -97,7 +97,7 @@ function box({ node, shape, lines, size: [width, height] }, centre) {
     { class: `${shape} idle`, "data-node": node, transform: `translate(${centre})` },
     svg("rect", { x: -width / 2, y: -height / 2, width, height }),
     texts(lines),
-    shape !== "jump" && svg("text.status", { x: width / 2 - 8, y: -height / 2 }),
+    shape !== "jump" && svg("text.status", { x: 8, y: -height / 2 }),
   );
 }
 

@@ -72,7 +72,11 @@ class GraphView {
     canvas.onkeydown = (event) => this.#key(event);
     this.#element.replaceChildren(canvas);
     const viewport = new Viewport(canvas, svg, size, visitSignal());
-    const controls = [button("Zoom in", viewport.zoomIn), button("Zoom out", viewport.zoomOut), button("Fit", viewport.fit)];
+    const controls = [
+      button("Zoom in", viewport.zoomIn),
+      button("Zoom out", viewport.zoomOut),
+      button("Fit", viewport.fit),
+    ];
     this.#element.append(h("div.controls", controls), h("small", HELP));
     [this.#nodes, this.#viewport] = [nodes, viewport];
     this.update(this.#options);

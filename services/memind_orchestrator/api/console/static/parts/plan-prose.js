@@ -16,7 +16,10 @@ export function graphAndProse(planDocument, progress) {
   const options = { progress, chosen: selection().chosen, onChoose: chooseInGraph, onOpen: showInProse };
   return h(
     "div.columns",
-    h("div.pinned", card({ title: "Graph", aside: `revision ${planDocument.content.revision}` }, graph(planDocument, options))),
+    h(
+      "div.pinned",
+      card({ title: "Graph", aside: `revision ${planDocument.content.revision}` }, graph(planDocument, options)),
+    ),
     card({ title: "In words" }, prose(planDocument)),
   );
 }

@@ -18,7 +18,8 @@ export function authority({ unknownEffects, authoritySet, limits }, onStep) {
     Scope: ({ scope }) => h("span.whole", id(scope)),
     Capability: ({ capability }) => h("span.whole", capability),
   };
-  const step = (node) => (onStep ? h("button.step-link", { type: "button", onclick: () => onStep(node) }, id(node)) : id(node));
+  const step = (node) =>
+    onStep ? h("button.step-link", { type: "button", onclick: () => onStep(node) }, id(node)) : id(node);
   const limit = ({ node, text, warning }) =>
     h("li", warning && [h("span.badge.warn", "Warning"), " "], node && [step(node), ": "], isolated(text));
   return [
@@ -27,7 +28,10 @@ export function authority({ unknownEffects, authoritySet, limits }, onStep) {
         "div.unknown.bad",
         h("strong", "Unknown effects"),
         h("p", "These tools declare no authority, and may change or delete anything they reach:"),
-        h("ul.points", unknownEffects.map((tool) => h("li", id(tool)))),
+        h(
+          "ul.points",
+          unknownEffects.map((tool) => h("li", id(tool))),
+        ),
       ),
     (authoritySet.length > 0 || !unknownEffects.length) && table(columns, authoritySet, { none: "It claims none." }),
     limits.length > 0 && h("div.limits", h("h3", "Limits"), h("ul.points", limits.map(limit))),
@@ -37,7 +41,10 @@ export function authority({ unknownEffects, authoritySet, limits }, onStep) {
 /** Newest first. An auditor's have no `reason` or `changes`. */
 export function reviews(past) {
   if (!past.length) return empty("Nobody has reviewed it yet.");
-  return h("ol.reviews", past.map((each, index) => pastReview(each, past.length - index, index === 0)));
+  return h(
+    "ol.reviews",
+    past.map((each, index) => pastReview(each, past.length - index, index === 0)),
+  );
 }
 
 function pastReview({ review, revision, reason, changes }, number, isLatest) {
@@ -45,7 +52,12 @@ function pastReview({ review, revision, reason, changes }, number, isLatest) {
   return h(
     "li",
     { "data-key": number },
-    h("div", badge(review.disposition, DECISIONS[review.disposition]), ` by ${review.decidedBy}, `, time(review.decidedAt)),
+    h(
+      "div",
+      badge(review.disposition, DECISIONS[review.disposition]),
+      ` by ${review.decidedBy}, `,
+      time(review.decidedAt),
+    ),
     reason && h("p.reason", { dir: "auto" }, reason),
     h(
       "small",
@@ -53,7 +65,8 @@ function pastReview({ review, revision, reason, changes }, number, isLatest) {
       id(review.digest.slice(0, 12)),
       review.expiresAt && [". Valid until ", time(review.expiresAt)],
     ),
-    changes?.length > 0 && disclosure({ summary, key: summary, open: isLatest }, h("div.prose", changes.map(proseLine))),
+    changes?.length > 0 &&
+      disclosure({ summary, key: summary, open: isLatest }, h("div.prose", changes.map(proseLine))),
     changes?.length === 0 && isLatest && h("small", "The plan has not changed since."),
   );
 }
@@ -68,7 +81,9 @@ const reasonField = (hint) =>
 
 export function approve(planDocument) {
   const { content, digest, authoritySet, unknownEffects } = planDocument;
-  const lifetimes = Object.entries(LIFETIMES_IN_HOURS).map(([label, hours]) => h("option", { value: hours * 3_600_000 }, label));
+  const lifetimes = Object.entries(LIFETIMES_IN_HOURS).map(([label, hours]) =>
+    h("option", { value: hours * 3_600_000 }, label),
+  );
   ask({
     title: "Approve this plan?",
     subject: subject(planDocument),
@@ -117,13 +132,17 @@ export function withdraw(planDocument, runId) {
     subject: { ...subject(planDocument), Run: runId && id(runId) },
     body: [
       runId
-        ? h("p", "Its run is cancelled: running steps are asked to stop, and no other starts. What has run is not undone.")
+        ? h(
+            "p",
+            "Its run is cancelled: running steps are asked to stop, and no other starts. What has run is not undone.",
+          )
         : h("p", "It then awaits review again. If its run starts before you confirm, that is cancelled."),
       reasonField(),
     ],
     confirm: "Withdraw",
     danger: true,
     act: ({ reason }) => send("review.withdraw", { planId: content.planId, digest, reason }),
-    done: (plan) => `Withdrew the approval of ${plan.planId}${plan.runId ? `, and asked run ${plan.runId} to stop` : ""}`,
+    done: (plan) =>
+      `Withdrew the approval of ${plan.planId}${plan.runId ? `, and asked run ${plan.runId} to stop` : ""}`,
   });
 }
