@@ -1,6 +1,8 @@
 """Every connection works against servers that require TLS and a client certificate."""
 
+import asyncio
 import os
+import subprocess
 from types import SimpleNamespace
 from unittest import mock
 
@@ -85,6 +87,12 @@ async def test_a_run_goes_from_the_client_to_its_stream(secured):
         async with Client.from_env() as client, client.subscribe(feeds.RUNS) as updates:
             run = await client.start_run(observing())
             assert (await take(updates, 1))[0].key == run.run_id
+
+
+async def test_the_typescript_client_sends_a_command_over_tls(secured, node_package):
+    argv = ["node", node_package.parents[1] / "examples/node/start-run.js"]
+    env = clean_environment(**secured.settings)
+    assert b"succeeded" in await asyncio.to_thread(subprocess.check_output, argv, env=env, timeout=60)
 
 
 async def test_the_portal_kit_reports_a_shadow_run(secured):

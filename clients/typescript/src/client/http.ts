@@ -54,7 +54,10 @@ export class HttpTransport {
         silence.stop(); // a slow consumer is not silence
         const blocks = (unfinished + received.value).split("\n\n");
         unfinished = blocks.pop() ?? "";
-        for (const block of blocks) yield* parseEvent(block);
+        for (const block of blocks) {
+          signal.throwIfAborted();
+          yield* parseEvent(block);
+        }
         silence.start(SILENCE_MS);
       }
     } finally {

@@ -49,7 +49,7 @@ export class NatsTransport {
       return (await abortable(reply, deadline.signal)).string();
     } catch (cause) {
       if (cause instanceof Refusal && cause.code !== "unavailable") throw cause;
-      throw new Refusal("unavailable", `no engine answered over NATS: ${messageOf(cause)}`, { cause });
+      throw new Refusal("unavailable", `NATS: ${messageOf(cause)}`, { cause });
     } finally {
       deadline.dispose();
     }
@@ -60,16 +60,31 @@ export class NatsTransport {
     await connection?.close();
   }
 
-  /** While a token is being rotated, the next one belongs to a second user. */
+  /** Try each server in turn. */
   async #connect(): Promise<NatsConnection> {
-    const { servers, role, token, tls } = this.#options;
+    let failure;
+    for (const server of this.#options.servers) {
+      try {
+        return await this.#connectTo(new URL(server));
+      } catch (error) {
+        failure = error;
+      }
+    }
+    throw failure;
+  }
+
+  async #connectTo(server: URL): Promise<NatsConnection> {
+    const { role, token, tls } = this.#options;
+    // Without `host`, the library checks the certificate of an IP address against the name "localhost".
+    const verified = { ...tls, host: server.hostname.replace(/^\[|\]$/g, "") };
+    // While a token is being rotated, the next one belongs to a second user.
     for (const user of [role, `${role}-next`]) {
       try {
         return await connect({
-          servers,
+          servers: server.host,
           user,
           pass: token,
-          tls: tls ?? (servers.some((server) => /^tls:/i.test(server)) ? {} : undefined),
+          tls: tls || server.protocol === "tls:" ? verified : undefined,
           inboxPrefix: role === "service" ? "_INBOX" : `_INBOX_${role}`,
           reconnect: false,
           ignoreClusterUpdates: true,

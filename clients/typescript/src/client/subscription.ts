@@ -80,7 +80,6 @@ export class Subscription<Feed extends keyof Feeds> implements AsyncIterable<Fee
   async *[Symbol.asyncIterator](): AsyncGenerator<Feeds[Feed], void> {
     try {
       for await (const { name, id, data } of this.#events) {
-        this.#lifetime.signal.throwIfAborted();
         this.#cursor = id ?? this.#cursor;
         if (name === "update" && this.#isNew(data as Feeds[Feed])) yield data as Feeds[Feed];
       }

@@ -4,6 +4,7 @@ import { Worker } from "node:worker_threads";
 import type { ClientOptions } from "../client/options.js";
 import { messageOf, Refusal, SetupError } from "../errors.js";
 import type { Commands, Problem, RoutingSnapshot } from "../generated/types.js";
+import { keepAlive } from "../timing.js";
 
 export interface ThreadOptions {
   connection: ClientOptions;
@@ -30,6 +31,8 @@ export interface ThreadListener {
   failed(error: unknown): void;
 }
 
+const RESTART_MS = 1000;
+
 /**
  * The worker thread that does all of the kit's network I/O.
  *
@@ -37,25 +40,24 @@ export interface ThreadListener {
  * told not to. A worker thread can. It also keeps their CPU time off Portal's event loop.
  */
 export class IoThread {
-  readonly #worker: Worker;
+  readonly #options: ThreadOptions;
+  readonly #listener: ThreadListener;
   readonly #pending = new Map<number, { resolve(reply: unknown): void; reject(error: Refusal): void }>();
+  #worker: Worker | undefined;
+  #restart: NodeJS.Timeout | undefined;
   #lastId = 0;
-  #holds = 0;
-  #stopped = false;
 
-  constructor(workerData: ThreadOptions, listener: ThreadListener) {
-    // Portal's own options, such as loaders and --input-type, are not for this script.
-    this.#worker = new Worker(join(__dirname, "io-thread-main.js"), { workerData, execArgv: [] });
-    this.#worker.on("message", (message: ThreadMessage) => this.#receive(message, listener));
-    this.#worker.on("error", (error) => listener.failed(error));
-    this.#worker.on("exit", () => this.#refuseAll());
+  constructor(options: ThreadOptions, listener: ThreadListener) {
+    this.#options = options;
+    this.#listener = listener;
   }
 
-  /** Wait until the thread runs. From then on it keeps the process alive only during `hold`. */
-  async started(): Promise<void> {
+  /** Once it has started, it does not keep the process alive, and is restarted if it fails. */
+  async start(): Promise<void> {
     try {
-      await this.hold(once(this.#worker, "message"));
+      await keepAlive(once(this.#spawn(), "message"));
     } catch (cause) {
+      await this.stop();
       const advice = "if Portal is bundled, leave the package memind-orchestrator out of the bundle";
       throw new SetupError(`the kit's thread did not start: ${messageOf(cause)}; ${advice}`, { cause });
     }
@@ -68,32 +70,38 @@ export class IoThread {
     timeoutMs: number,
   ): Promise<Commands[Name]["reply"]> {
     return new Promise((resolve, reject) => {
-      if (this.#stopped) throw notRunning();
+      if (!this.#worker) throw notRunning();
       const id = ++this.#lastId;
       this.#worker.postMessage({ id, command, request, timeoutMs } satisfies ThreadRequest);
       this.#pending.set(id, { resolve, reject });
     });
   }
 
-  /** Keep the process alive until `work`, which Portal awaits, has settled. */
-  async hold<T>(work: Promise<T>): Promise<T> {
-    if (this.#holds++ === 0) this.#worker.ref();
-    try {
-      return await work;
-    } finally {
-      if (--this.#holds === 0) this.#worker.unref();
-    }
-  }
-
   async stop(): Promise<void> {
-    this.#refuseAll();
-    await this.hold(this.#worker.terminate());
+    const worker = this.#worker;
+    clearTimeout(this.#restart);
+    this.#forgetWorker();
+    if (worker) await keepAlive(worker.terminate());
   }
 
-  #receive(message: ThreadMessage, listener: ThreadListener): void {
-    if (this.#stopped) return;
-    if (message.type === "routing") listener.routing(message.routing);
-    if (message.type === "routing_unreadable") listener.routingUnreadable(message.cause);
+  #spawn(): Worker {
+    // Portal's own options, such as loaders and --input-type, are not for this script.
+    const options = { workerData: this.#options, execArgv: [] };
+    const worker = new Worker(join(__dirname, "io-thread-main.js"), options);
+    worker.on("message", (message: ThreadMessage) => this.#receive(message));
+    worker.on("error", (error) => this.#listener.failed(error));
+    worker.on("exit", () => {
+      if (worker !== this.#worker) return; // it was stopped
+      this.#forgetWorker();
+      this.#restart = setTimeout(() => this.#spawn(), RESTART_MS).unref();
+    });
+    worker.unref();
+    return (this.#worker = worker);
+  }
+
+  #receive(message: ThreadMessage): void {
+    if (message.type === "routing") this.#listener.routing(message.routing);
+    if (message.type === "routing_unreadable") this.#listener.routingUnreadable(message.cause);
     if ("id" in message) {
       const call = this.#pending.get(message.id);
       this.#pending.delete(message.id);
@@ -102,13 +110,13 @@ export class IoThread {
     }
   }
 
-  #refuseAll(): void {
-    this.#stopped = true;
+  #forgetWorker(): void {
+    this.#worker = undefined;
     for (const call of this.#pending.values()) call.reject(notRunning());
     this.#pending.clear();
   }
 }
 
 function notRunning(): Refusal {
-  return new Refusal("unavailable", "the kit has stopped");
+  return new Refusal("unavailable", "the kit's thread has stopped");
 }

@@ -1,6 +1,6 @@
 import { messageOf } from "../errors.js";
 import type { Commands, RoutingSnapshot } from "../generated/types.js";
-import { abortable, within } from "../timing.js";
+import { abortable, keepAlive, within } from "../timing.js";
 import { Dispatcher } from "./dispatcher.js";
 import { IoThread } from "./io-thread.js";
 import { DedupedWarning, type Log } from "./log.js";
@@ -16,13 +16,13 @@ const ROUTING_WAIT_MS = 2000;
 
 /** Builds the kit's components, and starts and stops them in order. It exists only if observation is enabled. */
 export class KitRuntime {
-  readonly thread: IoThread;
   readonly outbox: Outbox;
   readonly observer: Observer;
   readonly gate: ValidationGate;
   /** Undefined until routing is first read. During an outage it keeps its last value. */
   routing: Routing | undefined;
 
+  readonly #thread: IoThread;
   readonly #dispatcher: Dispatcher;
   readonly #spool: Spool;
   #recovered: Promise<void> | undefined;
@@ -36,7 +36,7 @@ export class KitRuntime {
   ) {
     const { connection, routingPollMs, shadowTimeoutMs } = settings;
     const unreadable = new DedupedWarning(log, "routing cannot be read");
-    this.thread = new IoThread(
+    this.#thread = new IoThread(
       { connection: { ...connection, timeoutMs: shadowTimeoutMs }, routingPollMs },
       {
         routing: (snapshot) => {
@@ -47,12 +47,12 @@ export class KitRuntime {
         failed: (error) => log.write("error", `the kit's thread has failed: ${messageOf(error)}`),
       },
     );
-    const record = (event: PortalEvent) => this.thread.send("portal.record", event, shadowTimeoutMs);
+    const record = (event: PortalEvent) => this.#thread.send("portal.record", event, shadowTimeoutMs);
     this.#spool = spool;
     this.#dispatcher = new Dispatcher(settings.shadowConcurrency, settings.shadowQueue);
     this.outbox = new Outbox(record, settings.eventBuffer, log);
-    this.observer = new Observer(settings, this.thread, this.#dispatcher, this.outbox, log);
-    this.gate = new ValidationGate(settings, this.thread, this.#dispatcher, log);
+    this.observer = new Observer(settings, this.#thread, this.#dispatcher, this.outbox, log);
+    this.gate = new ValidationGate(settings, this.#thread, this.#dispatcher, log);
     this.routing = settings.killSwitch ? KILLED : undefined;
   }
 
@@ -75,21 +75,21 @@ export class KitRuntime {
     signal: AbortSignal | undefined,
   ): Promise<Commands[Name]["reply"]> {
     signal?.throwIfAborted();
-    const reply = this.thread.send(command, request, this.settings.handoffTimeoutMs);
-    return this.thread.hold(abortable(reply, signal));
+    const reply = this.#thread.send(command, request, this.settings.handoffTimeoutMs);
+    return keepAlive(abortable(reply, signal));
   }
 
   async stop(): Promise<void> {
     await within(this.settings.shadowTimeoutMs, this.#dispatcher.drained());
     this.#endObservation();
     await within(this.settings.shadowTimeoutMs, Promise.all([this.outbox.drained(), this.#recovered]));
+    await this.#thread.stop();
     this.#spoolUnsent();
-    await this.thread.stop();
   }
 
   async #start(): Promise<void> {
     const routingRead = new Promise<void>((resolve) => (this.#onRouting = resolve));
-    await this.thread.started();
+    await this.#thread.start();
     process.on("exit", this.#spoolUnsent);
     this.#recovered = this.#spool.recover(this.outbox);
     await within(ROUTING_WAIT_MS, routingRead);

@@ -1,8 +1,10 @@
 /** These need a stack with open gates and active routing. tests/typescript/test_client.py starts one. */
 import assert from "node:assert/strict";
 import { randomUUID } from "node:crypto";
+import { once } from "node:events";
 import { connect } from "node:net";
 import { test, type TestContext } from "node:test";
+import type { Worker } from "node:worker_threads";
 import { Environment } from "../../src/environment.js";
 import {
   type ArtifactRef,
@@ -90,6 +92,11 @@ test("a command reconnects to the broker", async (t) => {
   await client.send("run.start", observing());
   proxy.cut();
   assert.equal((await client.send("run.start", observing())).status, "succeeded");
+});
+
+test("a tls:// address does not fall back to plain text", async (t) => {
+  const client = clientFor(t, { natsUrl: natsUrl.replace("nats:", "tls:"), timeoutMs: 1000 });
+  await assert.rejects(client.send("run.start", observing()), refusal("unavailable"));
 });
 
 test("pages are followed to the last", async (t) => {
@@ -214,5 +221,14 @@ test("with a broker, a change of routing does not wait for the next poll", async
     const { version } = await admin.send("routing.set", { expectedVersion, mode, executionEnabled: true });
     await eventually(() => kit.routingVersion === version);
   }
+  await kit.close();
+});
+
+test("the kit's thread is restarted if it dies", async (t) => {
+  const [[worker], kit] = await Promise.all([once(process, "worker") as Promise<[Worker]>, kitFor(t)]);
+  const task = { runId: randomUUID(), taskType: "page_data", userId: "u1" };
+  await worker.terminate();
+  await assert.rejects(kit.settle(task), { name: "HandoffInDoubt" });
+  await eventually(() => kit.settle(task).then(Boolean, () => false));
   await kit.close();
 });
