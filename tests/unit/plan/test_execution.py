@@ -110,7 +110,7 @@ def test_a_missing_value_fails_a_call_or_is_omitted_or_is_marked_in_a_prompt():
     assert run.snapshot.blocked[0].failure == "missing_value"
 
 
-@pytest.mark.parametrize("path", ["etc/passwd", "docs/../a", "docs/%2e%2e/a", ["docs/a"]])
+@pytest.mark.parametrize("path", ["etc/passwd", "docs/../a", "docs/%2e%2e/a", ["docs/a", "etc/b"]])
 def test_resolved_arguments_outside_the_approved_authority_are_never_dispatched(path):
     run = PlanRun(draft(A, write("w", ref("a", "path")))).answer("a", {"path": path})
     assert (run.dispatched, run.snapshot.blocked[0].failure) == (["a"], "outside_authority")
