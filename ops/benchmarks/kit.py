@@ -52,7 +52,7 @@ async def suite(bench: Bench) -> None:
             "shadow_timeout_ms": 500,
             "portal_state_dir": stack.data_dir.with_name("portal"),
         }
-        return clean_environment(**wiring, **settings) | stack.env
+        return {**clean_environment(**wiring, **settings), **stack.env}
 
     def kit_with(**settings: object) -> PortalKit:
         with mock.patch.dict(os.environ, environment(**settings)):

@@ -57,7 +57,7 @@ export class IoThread {
     try {
       await keepAlive(once(this.#spawn(), "message"));
     } catch (cause) {
-      await this.stop();
+      this.stop();
       const advice = "if Portal is bundled, leave the package memind-orchestrator out of the bundle";
       throw new SetupError(`the kit's thread did not start: ${messageOf(cause)}; ${advice}`, { cause });
     }
@@ -77,11 +77,12 @@ export class IoThread {
     });
   }
 
-  async stop(): Promise<void> {
+  stop(): void {
     const worker = this.#worker;
     clearTimeout(this.#restart);
     this.#forgetWorker();
-    if (worker) await keepAlive(worker.terminate());
+    void worker?.terminate();
+    worker?.unref(); // `terminate` would keep the process alive until the thread has ended
   }
 
   #spawn(): Worker {

@@ -83,8 +83,8 @@ export class KitRuntime {
     await within(this.settings.shadowTimeoutMs, this.#dispatcher.drained());
     this.#endObservation();
     await within(this.settings.shadowTimeoutMs, Promise.all([this.outbox.drained(), this.#recovered]));
-    await this.#thread.stop();
     this.#spoolUnsent();
+    this.#thread.stop();
   }
 
   async #start(): Promise<void> {
