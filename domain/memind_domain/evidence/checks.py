@@ -7,6 +7,7 @@ from typing import NamedTuple
 from memind_domain.evidence.estimates import percentile, rate, smallest_sufficient
 from memind_domain.evidence.figures import lower_bound, native_join, outcomes
 from memind_domain.evidence.rollup import CONFIRMED
+from memind_domain.wording import first_few
 from memind_schemas.base import Record
 from memind_schemas.errors import SETTING_PREFIX
 from memind_schemas.health import Probe
@@ -81,8 +82,7 @@ def check_wiring(wiring: WiringState, thresholds: Thresholds) -> ReadinessCheck:
     if not reporting:
         missing.append(f"a wiring report from a Portal in the last {thresholds.portal_silence_seconds} s")
     if closed:
-        others = f" and {len(closed) - _MAX_PORTALS_NAMED} more" if len(closed) > _MAX_PORTALS_NAMED else ""
-        missing.append(f"shadow observation enabled on {', '.join(closed[:_MAX_PORTALS_NAMED])}{others}")
+        missing.append(f"shadow observation enabled on {first_few(closed, _MAX_PORTALS_NAMED)}")
     return _nothing_missing("shadow_wiring_enabled", missing)
 
 

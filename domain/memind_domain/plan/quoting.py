@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
+from memind_domain.wording import first_few
 from memind_schemas.plan.values import Json
 
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9_.:-]+")
@@ -55,9 +56,7 @@ def quote_name(text: str) -> str:
 
 def choices(names: Iterable[str]) -> str:
     """List the valid alternatives, for an error message."""
-    listed = sorted(names)
-    more = f" and {len(listed) - _MAX_CHOICES} more" if len(listed) > _MAX_CHOICES else ""
-    return (", ".join(map(quote_name, listed[:_MAX_CHOICES])) or "(none)") + more
+    return first_few(sorted(names), _MAX_CHOICES, quote_name) or "(none)"
 
 
 def describe_duration(milliseconds: int) -> str:

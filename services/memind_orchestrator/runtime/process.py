@@ -19,6 +19,8 @@ T = TypeVar("T")
 
 log = structlog.get_logger()
 
+_CLEANUP_SECONDS = 3.0
+
 
 def run(name: str, serve: Callable[[asyncio.Event], Coroutine[Any, Any, None]]) -> None:
     """Run `serve` until it returns. SIGINT and SIGTERM set the stop event that it is given."""
@@ -81,21 +83,31 @@ async def background(*work: Coroutine[Any, Any, object]) -> AsyncIterator[None]:
 
 async def unless_stopped(stop: asyncio.Event, work: Coroutine[Any, Any, T]) -> T | None:
     """Return the result of `work`. If `stop` is set first, cancel `work` and return None."""
+    task = await run_until(stop, work)
+    return None if task.cancelled() else task.result()
+
+
+async def run_until(
+    stop: asyncio.Event, work: Coroutine[Any, Any, T], cleanup_seconds: float | None = _CLEANUP_SECONDS
+) -> asyncio.Task[T]:
+    """Run `work`, cancel it if `stop` is set first, and return its task once that has ended."""
     task, stopping = asyncio.create_task(work), asyncio.create_task(stop.wait())
     try:
         if not stop.is_set():
             await asyncio.wait((task, stopping), return_when=asyncio.FIRST_COMPLETED)
     finally:
-        await _cancel_and_wait(task, stopping)
-    return None if task.cancelled() else task.result()
+        await _cancel_and_wait(task, stopping, cleanup_seconds=cleanup_seconds)
+    return task
 
 
-async def _cancel_and_wait(*tasks: asyncio.Task[Any]) -> None:
-    """Cancel repeatedly, because Python 3.11's `wait_for`, which libraries use, can swallow a cancellation."""
+async def _cancel_and_wait(
+    *tasks: asyncio.Task[Any], cleanup_seconds: float | None = _CLEANUP_SECONDS
+) -> None:
+    """Cancel again every `cleanup_seconds`, because Python 3.11's `wait_for` can swallow a cancellation."""
     while running := [task for task in tasks if not task.done()]:
         for task in running:
             task.cancel()
-        await asyncio.wait(running, timeout=3)
+        await asyncio.wait(running, timeout=cleanup_seconds)
 
 
 async def wait_for_event(event: asyncio.Event, seconds: float) -> bool:

@@ -18,7 +18,7 @@ from memind_schemas.errors import SetupError
 
 
 class AdapterRunner:
-    """An async context manager. Making one raises SetupError if an adapter cannot work here."""
+    """An async context manager. The constructor raises SetupError if an adapter cannot work here."""
 
     def __init__(self, config: WorkerConfig, *secrets: str) -> None:
         """`secrets` are redacted along with the adapters' keys and the tokens in the environment."""

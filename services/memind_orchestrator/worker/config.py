@@ -111,13 +111,13 @@ def _workspaces(file: Path, top: WorkerFile, off_limits: Sequence[Path]) -> dict
     root, temporary = top.root.resolve(), Path(tempfile.gettempdir()).resolve()
     defaults = top.model_dump(include=set(WorkspaceRules.model_fields))
     checked: dict[str, Workspace] = {}
-    spelt: dict[str, str] = {}
+    spellings: dict[str, str] = {}
     for alias, own in top.workspaces.items():
         try:
             folder = check_folder(alias, root / own.path.expanduser(), root, off_limits)
             if len(temporary.parts) >= len(folder.parts) and overlap(temporary, folder):
                 raise ValueError(f"{folder} holds the temporary files of every job; set TMPDIR elsewhere")
-            if spelt.setdefault(alias.lower(), alias) != alias:
+            if spellings.setdefault(alias.lower(), alias) != alias:
                 raise ValueError(f'"{alias}" is given twice, in different letter case')
         except (ValueError, RuntimeError, OSError) as error:
             raise SetupError(f"{file}: workspaces.{alias}: {error}") from None
@@ -134,7 +134,7 @@ def _adapter(file: Path, name: str, table: dict[str, Any]) -> AdapterSettings | 
     except ValidationError as error:
         problems = error.errors()
         if not any(key.lower() == "enabled" and value is not False for key, value in table.items()):
-            # An adapter that is off needs neither its program nor its key, but a misspelt key is refused.
+            # An adapter that is off needs neither its program nor its key, but a misspellings key is refused.
             problems = [problem for problem in problems if problem["type"] == "extra_forbidden"]
         if problems:
             raise _explain(file, problems, "adapters", name) from None
@@ -144,10 +144,10 @@ def _adapter(file: Path, name: str, table: dict[str, Any]) -> AdapterSettings | 
 
 
 def _explain(file: Path, problems: list[ErrorDetails], *table: str) -> SetupError:
-    plainer = {"extra_forbidden": "unknown key", "missing": "is required"}
+    plain_words = {"extra_forbidden": "unknown key", "missing": "is required"}
     lines = []
     for problem in problems:
         key = ".".join(str(part) for part in (*table, *problem["loc"]) if part != "[key]")
-        message = plainer.get(problem["type"], problem["msg"].removeprefix("Value error, "))
+        message = plain_words.get(problem["type"], problem["msg"].removeprefix("Value error, "))
         lines.append(": ".join(filter(None, [str(file), key, message])))
     return SetupError("\n".join(lines))

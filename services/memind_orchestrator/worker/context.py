@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
+from memind_orchestrator.runtime.process import run_until
 from memind_orchestrator.worker.assignment import STOPPED, Assignment, JobEnded, job_failure
 from memind_orchestrator.worker.job_log import JobLog
 from memind_orchestrator.worker.redaction import Redactor
@@ -70,14 +71,8 @@ class JobContext:
 
     async def unless_stopped(self, work: Coroutine[Any, Any, T]) -> T:
         """Await `work`; if the job is stopped first, cancel it and raise JobEnded."""
-        working = asyncio.create_task(work)
-        stopping = asyncio.create_task(self.assignment.stop.wait())
-        try:
-            await asyncio.wait([working, stopping], return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            stopping.cancel()
-            if working.cancel():
-                await asyncio.wait([working])
+        # An adapter's clean-up may wait for a remote agent, so it is never interrupted.
+        working = await run_until(self.assignment.stop, work, cleanup_seconds=None)
         if working.cancelled():
             raise JobEnded(STOPPED)
         return working.result()

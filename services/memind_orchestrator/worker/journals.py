@@ -49,7 +49,7 @@ class Journals:
         await self.delete(journal)
 
     async def delete(self, journal: Journal) -> None:
-        """One that cannot be deleted now is left for a sweep."""
+        """Delete a journal. If that fails, a later sweep deletes it."""
         with _logging_failure(journal):
             await in_thread(journal.delete)
 

@@ -6,12 +6,13 @@ A failure at any of them discards the copy, and leaves the workspace as it was.
 import asyncio
 import threading
 import traceback
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+from memind_domain.wording import first_few
 from memind_orchestrator.worker.adapters.registry import Adapter
 from memind_orchestrator.worker.aliases import Workspace, Workspaces
 from memind_orchestrator.worker.assignment import STOPPED, Artifact, Assignment, JobEnded, Result, job_failure
@@ -37,6 +38,8 @@ from memind_orchestrator.worker.workspace import (
 from memind_schemas.results import AttemptReport, CheckResult
 
 VERIFY_FAILED = Result("failed", "verify_failed", retryable=True)
+
+_MAX_NAMED_PATHS = 20
 
 
 class Guarantees(NamedTuple):
@@ -104,7 +107,7 @@ class Pipeline:
         self._journal: Journal | None = None
         self._agent_result = STOPPED
         self._copy_may_have_changed = False
-        """Since the checkout, or since the change set was taken."""
+        """Whether anything has run in the copy since the checkout, or since the change set was taken."""
 
     async def run(self, start: Callable[[Guarantees], Awaitable[bool]]) -> Outcome | None:
         try:
@@ -119,7 +122,7 @@ class Pipeline:
             if not await start(self._executor.guarantees):
                 return None
             result = await self._work(workspace)
-        except Exception as error:  # nothing is committed yet, so no failure here need end other jobs
+        except Exception as error:  # nothing is committed yet, so the error fails only this attempt
             result = self._result_of(error)
         finally:
             await self._release_copy()
@@ -193,8 +196,9 @@ class Pipeline:
         )
         self._changes = changes = self._copy.changes(policy, stop)
         self._copy_may_have_changed = False
-        if changes.withheld:
-            self._log.note(_describe_withheld(changes.withheld))
+        if withheld := changes.withheld:
+            named = first_few(withheld, _MAX_NAMED_PATHS, lambda path: f"{path!r} ({withheld[path]})")
+            self._log.note(f"not applied: {named}")
         if self._executor.settings.diff:
             self._diff = self._redactor.redact(unified_diff(changes, MAX_TEXT_BYTES, stop))
 
@@ -262,8 +266,3 @@ class Pipeline:
             confirmed_stopped=result.confirmed_stopped and agent.confirmed_stopped,
         )
         return Outcome(result, build_report(self._context, self._changes, self._check_results), self._journal)
-
-
-def _describe_withheld(withheld: Mapping[str, str], limit: int = 20) -> str:
-    named = ", ".join(f"{path!r} ({why})" for path, why in list(withheld.items())[:limit])
-    return f"not applied: {named}" + (f", and {len(withheld) - limit} more" if len(withheld) > limit else "")

@@ -17,6 +17,7 @@ from memind_orchestrator.worker.workspace import (
     index,
     mirror,
     storage_id,
+    working_copy,
 )
 from tests.unit.workspace.support import Site, shell, statuses, tree, write
 
@@ -174,7 +175,7 @@ def test_a_sweep_deletes_copies_of_vanished_workspaces_and_then_the_least_recent
 
 def test_a_copy_is_not_trusted_after_a_reboot(site, monkeypatch):
     before = site.checkout().path
-    monkeypatch.setattr(copies, "_boot_id", lambda: "another")
+    monkeypatch.setattr(working_copy, "_boot_id", lambda: "another")
     assert site.checkout().path != before
 
 

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from memind_orchestrator.worker.workspace import Policy, WorkspaceError, journal, prepare, unified_diff
+from memind_orchestrator.worker.workspace import Policy, WorkspaceError, journal_steps, prepare, unified_diff
 from tests.unit.workspace.support import shell, statuses, tree
 
 
@@ -83,14 +83,14 @@ def test_git_settings_that_the_agent_wrote_run_nothing(site):
 
 @pytest.mark.parametrize("finish", ["true", "git gc -q --prune=now"])
 def test_an_agents_commit_lands_and_the_repository_is_whole_after_every_step(site, monkeypatch, finish):
-    run_step, checked = journal._run_step, []
+    run_step, checked = journal_steps._run_step, []
 
     def check_after(*arguments):
         done = run_step(*arguments)
         checked.append(site.shell("git rev-list --objects HEAD > /dev/null; git log -1 --format=%s"))
         return done
 
-    monkeypatch.setattr(journal, "_run_step", check_after)
+    monkeypatch.setattr(journal_steps, "_run_step", check_after)
     changes = site.changes(f"echo b > a; git commit -qam second; {finish}", writable_git=True)
     site.shell("touch -d tomorrow a; git status")  # The owner's git refreshes the index meanwhile.
     site.land(changes)

@@ -11,7 +11,7 @@ from memind_orchestrator.worker.workspace import (
     Applied,
     WorkspaceError,
     find_journal,
-    journal,
+    journal_steps,
     list_journals,
     prepare,
     renames,
@@ -197,7 +197,7 @@ def test_an_edit_between_the_last_check_and_the_rename_is_kept(
 ):
     fill(site)
     prepared = prepare(site.changes(agent), "job", 1)
-    read_version, edits = journal.read_version, [owner]
+    read_version, edits = journal_steps.read_version, [owner]
 
     def edit_after_reading(folder, name, path):
         version = read_version(folder, name, path)
@@ -205,7 +205,7 @@ def test_an_edit_between_the_last_check_and_the_rename_is_kept(
             site.shell(edits.pop())
         return version
 
-    monkeypatch.setattr(journal, "read_version", edit_after_reading)
+    monkeypatch.setattr(journal_steps, "read_version", edit_after_reading)
     assert prepared.apply().unapplied == ("edited",)
     assert (site.path / "edited").read_text() == "owner\n"
 

@@ -22,8 +22,8 @@ from memind_orchestrator.worker.isolation.sandbox import Sandbox, untrusted_conf
 
 # Both protocols send keep-alives, so a minute of silence means that the link is dead.
 TIMEOUT = aiohttp.ClientTimeout(total=None, connect=10, sock_read=60)
-LEAST_TIME_TO_HALT = 3.0
-TIME_TO_CLOSE = 2.0
+MIN_SECONDS_TO_STOP = 3.0
+SECONDS_TO_CLOSE = 2.0
 LINK_ERRORS = (aiohttp.ClientError, ConnectionError, TimeoutError)
 MALFORMED = (ProtocolError, HttpProcessingError, ValueError, LookupError, TypeError)
 
@@ -54,7 +54,7 @@ class Goosed:
             try:
                 result = await self._prompt(session, context, text) or _judge(turn)
             finally:
-                await _stop_and_close(session, max(context.assignment.cancel_grace, LEAST_TIME_TO_HALT))
+                await _stop_and_close(session, max(context.assignment.cancel_grace, MIN_SECONDS_TO_STOP))
         context.summary = turn.last_message
         if session.running:
             context.log.note("Goose did not confirm that it stopped, and may still be changing files")
@@ -109,7 +109,7 @@ async def _stop_and_close(session: AcpSession | RestSession, seconds: float) -> 
         with suppress(*LINK_ERRORS, *MALFORMED):
             await asyncio.wait_for(session.stop(), seconds)
     with suppress(*LINK_ERRORS):
-        await asyncio.wait_for(session.close(), TIME_TO_CLOSE)
+        await asyncio.wait_for(session.close(), SECONDS_TO_CLOSE)
 
 
 def _with_inputs(context: JobContext) -> str:

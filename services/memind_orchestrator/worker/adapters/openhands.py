@@ -49,12 +49,12 @@ class OpenHands:
 
     async def run(self, context: JobContext) -> Result:
         errors: list[str] = []
-        last_words: list[str] = []
+        final_messages: list[str] = []
 
         def on_line(line: str) -> None:
             match _parse(line) if line.startswith("{") else None:
                 case {"kind": "ActionEvent", "tool_name": "finish", "action": {"message": str(text)}}:
-                    last_words.append(text)
+                    final_messages.append(text)
                 case {"kind": "ActionEvent", "tool_name": str(tool)}:
                     context.progress(f"using {tool}")
                 case {"kind": "ConversationErrorEvent", "code": str(code)}:
@@ -73,8 +73,8 @@ class OpenHands:
             cwd=context.home,  # It loads the .env of the directory that it starts in.
             hidden=() if self._settings.trust_workspace_config else WORKSPACE_CONFIG,
         )
-        if last_words:
-            context.summary = last_words[-1]
+        if final_messages:
+            context.summary = final_messages[-1]
         if status != 0:
             context.log.note(f"exit status {status}")
             return Result("failed", "agent_crashed")

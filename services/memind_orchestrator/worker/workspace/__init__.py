@@ -5,7 +5,7 @@ An attempt goes through `WorkingCopies.checkout`, `WorkingCopy.changes`, `prepar
 """
 
 from memind_orchestrator.worker.workspace.change_set import Change, ChangeSet
-from memind_orchestrator.worker.workspace.copies import WorkingCopies, WorkingCopy
+from memind_orchestrator.worker.workspace.copies import WorkingCopies
 from memind_orchestrator.worker.workspace.diff import unified_diff
 from memind_orchestrator.worker.workspace.errors import Stopped, WorkspaceError
 from memind_orchestrator.worker.workspace.journal import Applied, Journal, find_journal, list_journals
@@ -13,6 +13,7 @@ from memind_orchestrator.worker.workspace.patterns import literal_pattern
 from memind_orchestrator.worker.workspace.policy import Policy
 from memind_orchestrator.worker.workspace.staging import prepare
 from memind_orchestrator.worker.workspace.statx import storage_id
+from memind_orchestrator.worker.workspace.working_copy import WorkingCopy
 
 __all__ = [
     "Applied",

@@ -1,7 +1,7 @@
 """The ways in which an operation on a workspace or its copy can end early."""
 
 import errno
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from threading import Event
 from typing import Literal
@@ -22,7 +22,6 @@ Code = Literal[
 RETRYABLE: frozenset[Code] = frozenset({"disk_full", "workspace_conflict", "workspace_io_error"})
 DISK_FULL = frozenset({errno.ENOSPC, errno.EDQUOT})
 DENIED = frozenset({errno.EACCES, errno.EPERM, errno.EROFS})
-PATHS_IN_A_MESSAGE = 10
 
 
 class WorkspaceError(Exception):
@@ -59,10 +58,3 @@ def translate_os_errors(action: str, if_denied: Code = "workspace_io_error") -> 
         yield
     except OSError as error:
         raise from_os_error(error, action, if_denied) from error
-
-
-def name_paths(paths: Sequence[str]) -> str:
-    """The first few paths, quoted so that no name can disturb a terminal or a log."""
-    named = ", ".join(map(repr, paths[:PATHS_IN_A_MESSAGE]))
-    more = len(paths) - PATHS_IN_A_MESSAGE
-    return f"{named} and {more} more" if more > 0 else named

@@ -22,7 +22,7 @@ def literal_pattern(path: str) -> str:
 
 
 class PatternList:
-    """A list of gitignore patterns. Making one raises ValueError if a line is not a pattern."""
+    """A list of gitignore patterns. The constructor raises ValueError if a line is not a pattern."""
 
     def __init__(self, lines: Iterable[str]) -> None:
         spec = GitIgnoreSpec.from_lines(map(_spell_out_last_star, lines), backend="simple")

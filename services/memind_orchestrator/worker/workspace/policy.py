@@ -13,7 +13,7 @@ Reason = Literal["excluded", "git", "git_hook", "protected", "read_only", "reser
 
 @dataclass(frozen=True)
 class Policy:
-    """The operator's rules for a change set. Making one raises ValueError for a malformed pattern."""
+    """The operator's rules for a change set. The constructor raises ValueError for a malformed pattern."""
 
     exclude: tuple[str, ...] = ()
     """Gitignore patterns of paths that are never applied."""

@@ -14,15 +14,15 @@ from pathlib import Path
 
 from memind_orchestrator.client import Client
 from memind_orchestrator.worker.agent_attempt import AgentAttempt
-from memind_orchestrator.worker.workspace import journal, renames, staging
+from memind_orchestrator.worker.workspace import journal, journal_steps, renames, staging
 from memind_schemas.errors import Refusal
 
 _FUNCTIONS = {
     staging: "check_conflicts stage_file sync_staged write_journal",
     Client: "commit_job report_applied",
     journal.Journal: "apply",
-    journal: "add_path remove_file replace_file remove_folder change_mode sync_folders write_result save_aside"
-    " remove_journal_file remove_journal_folder",
+    journal_steps: "add_path remove_file replace_file remove_folder change_mode sync_folders",
+    journal: "write_result save_aside remove_journal_file remove_journal_folder",
     renames: "rename_no_replace exchange",
 }
 _request = ContextVar("request", default=None)

@@ -29,7 +29,7 @@ def break_deduplication():
 
 def break_the_journal():
     """Do not finish an interrupted apply, overwrite people's edits, and apply what was never committed."""
-    from memind_orchestrator.worker.workspace import Applied, Journal, WorkspaceError, journal
+    from memind_orchestrator.worker.workspace import Applied, Journal, WorkspaceError, journal, journal_steps
 
     apply = Journal.apply
 
@@ -45,7 +45,7 @@ def break_the_journal():
             self.apply(stop)
         self.delete(stop)
 
-    Journal.apply, journal.replace_file = apply_unless_begun, overwrite
+    Journal.apply, journal_steps.replace_file = apply_unless_begun, overwrite
     Journal.finish_or_discard = never_discard
 
 
