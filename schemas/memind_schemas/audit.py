@@ -137,6 +137,8 @@ class TimelineEvent(Record):
     data: dict[str, Any] | None
     """Null if the event has been erased."""
     erased_by: int | None
+    step: str | UnsetType = UNSET
+    """In a plan's run, the step that the event is about, such as `edit, item 3`."""
 
 
 class HandoffExplanation(Record):

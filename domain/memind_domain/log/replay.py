@@ -1,9 +1,11 @@
 """Replays a run: finds the streams that make up its history, and folds them up to any position or time."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
+
+from msgspec.structs import replace
 
 from memind_domain import job, routing, run
 from memind_domain.evidence import streams as evidence
@@ -102,10 +104,11 @@ def replay(
         streams.get(run.stream_of(run_id)),
         streams.get(execution.stream_of(run_id)),
     )
+    timeline = map(_timeline_event, own)
     return Replay(
         run_id=run_id,
         position=own[-1].position if own else 0,
-        timeline=list(map(_timeline_event, own)),
+        timeline=list(_with_steps(timeline, execution_stream.state) if execution_stream else timeline),
         handoff=_handoff(events, rows),
         run=run.snapshot(run_stream) if run_stream else None,
         jobs=[job.snapshot(stream) for name, stream in streams.items() if name.startswith(job.KIND.prefix)],
@@ -154,6 +157,18 @@ def _decode(rows: Iterable[RawRow]) -> list[RecordedEvent]:
 def _timeline_event(row: RawRow) -> TimelineEvent:
     data = None if row.body is None else decoder(dict[str, Any]).decode(row.body)
     return TimelineEvent(row.position, row.time, row.stream, row.type, row.actor, data, row.erased_by)
+
+
+def _with_steps(timeline: Iterable[TimelineEvent], state: execution.Execution) -> Iterator[TimelineEvent]:
+    """Name the step of each event that is about a frame, or about a frame's job."""
+    frames: dict[str, int] = {
+        job.stream_of(job.step_id(state.run_id, number, attempt)): number
+        for number, frame in state.frames.items()
+        for attempt in range(1, frame.attempt + 1)
+    }
+    for event in timeline:
+        number = frames.get(event.stream, (event.data or {}).get("frame"))
+        yield replace(event, step=state.frames[number].name) if number in state.frames else event
 
 
 def _gate_result(events: Iterable[RecordedEvent]) -> tuple[PlanBuilt, Gating] | None:

@@ -40,7 +40,7 @@ class ArtifactRoutes:
         self.routes = [
             ("PUT", UPLOAD_PATH, self._upload),
             ("GET", INPUT_PATH, self._fetch_input),
-            ("GET", ARTIFACT_PATH, self._fetch),
+            ("GET", ARTIFACT_PATH, self.fetch),
         ]
 
     async def _upload(self, request: web.Request) -> web.Response:
@@ -72,10 +72,11 @@ class ArtifactRoutes:
         )
         return await self._send(artifact.job_id, artifact.sha256)
 
-    async def _fetch(self, request: web.Request) -> web.Response:
-        is_step = job.is_step_id(request.match_info["jobId"])
+    async def fetch(self, request: web.Request) -> web.Response:
+        parameters = dict(request.match_info or request.query)  # the console's route has none in its path
+        is_step = job.is_step_id(parameters.get("jobId", ""))
         self._authenticator.require_role(request, "result_reader" if is_step else "service")
-        key = decode_parameters(dict(request.match_info), _ArtifactKey)
+        key = decode_parameters(parameters, _ArtifactKey)
         return await self._send(key.job_id, key.sha256)
 
     async def _send(self, job_id: str, sha256: str) -> web.Response:

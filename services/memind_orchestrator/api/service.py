@@ -101,7 +101,8 @@ class Api:
             if command.route:
                 method, path = command.route.split()
                 app.router.add_route(method, _pattern(path), partial(relay, command))
-        for method, path, handler in ArtifactRoutes(self._database, self._broker, self._authenticator).routes:
+        artifacts = ArtifactRoutes(self._database, self._broker, self._authenticator)
+        for method, path, handler in artifacts.routes:
             app.router.add_route(method, _pattern(path), handler)
         for read in READS:
             add_route = app.router.add_get if read.method == "GET" else app.router.add_post
@@ -126,7 +127,9 @@ class Api:
         for method, path, serve_output in output.routes:
             app.router.add_route(method, _pattern(path), serve_output)
         sessions = Sessions(self._database, credentials)
-        Console(context, self._authenticator, sessions, connections).mount(app, self._read, relay)
+        Console(context, self._authenticator, sessions, connections).mount(
+            app, self._read, relay, artifacts, output
+        )
         return app
 
     async def _read(self, read: Read[Any, Any], request: web.Request) -> web.Response:

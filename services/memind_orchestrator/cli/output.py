@@ -1,6 +1,6 @@
 """Prints tables and JSON. Text from users is escaped, so that a terminal cannot interpret it."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -9,6 +9,7 @@ import msgspec
 from tabulate import tabulate
 
 from memind_orchestrator.runtime.terminal import printable_json
+from memind_orchestrator.wording.values import as_pairs, as_text, flattened
 
 
 def printable(text: str) -> str:
@@ -19,18 +20,7 @@ def printable(text: str) -> str:
 
 
 def cell(value: object) -> str:
-    match value:
-        case None | [] | "":
-            return "-"
-        case bool():
-            return "yes" if value else "no"
-        case float():
-            return f"{value:.4g}" if abs(value) < 1000 else f"{value:.0f}"
-        case datetime():
-            return f"{value:%Y-%m-%d %H:%M:%S}Z"
-        case list() | tuple():
-            return ", ".join(map(cell, value))
-    return printable(str(value))
+    return printable(as_text(value))
 
 
 def json(value: object) -> None:
@@ -86,15 +76,4 @@ def more(cursor: int | None) -> None:
 
 
 def details(data: Mapping[str, Any]) -> str:
-    return " ".join(f"{name}={cell(value)}" for name, value in flattened(data) if cell(value) != "-")
-
-
-def flattened(value: Any, path: str = "") -> Iterator[tuple[str, object]]:
-    if isinstance(value, Mapping):
-        for name, inner in value.items():
-            yield from flattened(inner, f"{path}.{name}" if path else name)
-    elif isinstance(value, list | tuple) and any(isinstance(inner, Mapping) for inner in value):
-        for index, inner in enumerate(value):
-            yield from flattened(inner, f"{path}[{index}]")
-    else:
-        yield path, value
+    return printable(as_pairs(data))

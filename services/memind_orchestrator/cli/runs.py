@@ -12,6 +12,7 @@ from memind_orchestrator.cli.client import with_client
 from memind_orchestrator.cli.options import json_option, paging_options
 from memind_orchestrator.client import Client
 from memind_orchestrator.client.runs import RunFilters
+from memind_orchestrator.wording.reasons import REASONS
 from memind_schemas import feeds
 from memind_schemas.codec import decode
 from memind_schemas.fields import MAX_MESSAGE_BYTES
@@ -142,6 +143,8 @@ async def result(client: Client, run_id: str, as_json: bool) -> None:
         return output.json(found)
     facts = ["status", "reason", "native_may_run", "committed", "applied", "files_changed_count"]
     output.table((), [(name.replace("_", " "), getattr(found, name)) for name in facts])
+    if found.status != "halted" and found.reason in REASONS:
+        click.echo(f"\n{REASONS[found.reason]}")
     output.section(("CHANGE", "FILE"), [(each.change, each.path) for each in found.files_changed])
     output.section(("NOT APPLIED",), [(path,) for path in found.conflicts])
     output.section(("CHECK", "STATUS", "MS"), [astuple(check) for check in found.checks])

@@ -2,22 +2,21 @@
 
 import shutil
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import groupby
 
 import click
 
 from memind_orchestrator.cli import output
-from memind_orchestrator.cli.event_summary import summarize, type_in_words
+from memind_orchestrator.wording.events import summarize
 from memind_schemas.audit import HandoffExplanation, Replay, TimelineEvent
-from memind_schemas.jobs import JobSnapshot
 
 
 def show(replay: Replay) -> None:
     if not replay.timeline:
         click.echo("The run had not begun by then.")
         return
-    _show_events(replay.timeline, replay.jobs)
+    _show_events(replay.timeline)
     if replay.handoff:
         _show_handoff(replay.handoff)
     if replay.run:
@@ -28,20 +27,7 @@ def show(replay: Replay) -> None:
         _print_wrapped("  ", output.details({"cause": replay.erased.cause, **replay.erased.facts}))
 
 
-def _show_events(events: Sequence[TimelineEvent], jobs: Iterable[JobSnapshot] = ()) -> None:
-    steps = {job.job_id: step for job in jobs if job.dispatch and (step := job.dispatch.step)}
-    nodes = {step.frame: step.node for step in steps.values()}
-
-    def describe(event: TimelineEvent) -> str:
-        if event.data is None:
-            return f"{type_in_words(event.type)} (erased at {event.erased_by})"
-        words = summarize(event.type, event.data)
-        if step := steps.get(event.stream.removeprefix("job/")):
-            return f"[{step.node}] {words}"
-        if (frame := event.data.get("frame")) is not None:
-            return f"[{nodes.get(frame, f'frame {frame}')}] {words}"
-        return words
-
+def _show_events(events: Sequence[TimelineEvent]) -> None:
     position_width = max((len(str(event.position)) for event in events), default=0)
     actor_width = max((len(event.actor) for event in events), default=0)
     for day, of_day in groupby(events, lambda event: event.timestamp.date()):
@@ -50,7 +36,7 @@ def _show_events(events: Sequence[TimelineEvent], jobs: Iterable[JobSnapshot] = 
             time = event.timestamp.time().isoformat("milliseconds")
             _print_wrapped(
                 f"  {event.position:>{position_width}}  {time}  {event.actor:<{actor_width}}  ",
-                describe(event),
+                f"[{event.step}] {summarize(event)}" if event.step else summarize(event),
             )
 
 

@@ -18,7 +18,7 @@ _MAX_NAMED = 3
 _PAGE_STEPS = 100
 _PAGE_BYTES = 256 * 1024
 
-_HALTS: dict[HaltCause, str] = {
+HALTS: dict[HaltCause, str] = {
     "node_failed": "A step failed.",
     "process_death": "A worker was lost during a step.",
     "budget_exhausted": "It has reached its bounds.",
@@ -116,16 +116,12 @@ def _halt_summary(run: Execution, cause: HaltCause) -> str:
         remedy = f"An operator must retry, skip or fail {_names(run, undecided)}, and then resume the run."
     else:
         remedy = "It cannot go on, so cancel it."
-    return f"Halted. {_HALTS[cause]} {remedy}"
+    return f"Halted. {HALTS[cause]} {remedy}"
 
 
 def _names(run: Execution, numbers: Collection[int]) -> str:
-    named = "; ".join(_name(run.frames[number]) for number in sorted(numbers)[:_MAX_NAMED])
+    named = "; ".join(run.frames[number].name for number in sorted(numbers)[:_MAX_NAMED])
     return named if len(numbers) <= _MAX_NAMED else f"{named} and {len(numbers) - _MAX_NAMED} more"
-
-
-def _name(frame: Frame) -> str:
-    return frame.node if frame.item is None else f"{frame.node}, item {frame.item}"
 
 
 def _report(run: Execution, frame: Frame, unstarted: Collection[int]) -> StepReport:
@@ -138,7 +134,7 @@ def _report(run: Execution, frame: Frame, unstarted: Collection[int]) -> StepRep
         attempt=frame.attempt,
         node=frame.node,
         item=frame.item,
-        name=_name(frame),
+        name=frame.name,
         status=status,
         summary=_step_summary(frame) or _STATES[status],
         failure=frame.failure,

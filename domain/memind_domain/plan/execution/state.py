@@ -99,6 +99,11 @@ class Frame(Record):
     """For an item of a loop, its index. `parent` is then the loop's frame."""
 
     @property
+    def name(self) -> str:
+        """For people: its node, with its item if it has one."""
+        return self.node if self.item is None else f"{self.node}, item {self.item}"
+
+    @property
     def route(self) -> str:
         return "".join(self.route_chunks)
 

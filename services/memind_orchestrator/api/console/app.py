@@ -14,11 +14,13 @@ from aiohttp.typedefs import Handler
 
 from memind_orchestrator.api import responses
 from memind_orchestrator.api.access import CALLER, TOKEN_DIGEST, Authenticator
+from memind_orchestrator.api.artifacts import ArtifactRoutes
 from memind_orchestrator.api.console import files
 from memind_orchestrator.api.console.layout import GraphLayout
 from memind_orchestrator.api.console.queries import QUERIES, ConsoleQuery
 from memind_orchestrator.api.console.sessions import LIFETIME, Sessions
 from memind_orchestrator.api.console.vocabulary import VOCABULARY
+from memind_orchestrator.api.output.routes import OutputRoutes
 from memind_orchestrator.api.queries.context import QueryContext
 from memind_orchestrator.api.sse import SseConnection, SseConnections
 from memind_orchestrator.store import reading
@@ -45,6 +47,7 @@ _OPERATING_COMMANDS = (
     "run.resolve",
     "run.result",
     "run.resume",
+    "run.withdraw",
     "token.revoke",
     "webhook.remove",
     "workspace.release",
@@ -77,11 +80,15 @@ class Console:
         parent: web.Application,
         read: Callable[[Read[Any, Any], web.Request], Awaitable[web.Response]],
         relay: Callable[[Command[Any, Any], web.Request], Awaitable[web.Response]],
+        artifacts: ArtifactRoutes,
+        output: OutputRoutes,
     ) -> None:
         session_routes: list[tuple[str, str, Handler]] = [
             ("GET", "session", self._describe),
             ("DELETE", "session", self._log_out),
             ("GET", "changes", self._changes),
+            ("GET", "artifact", artifacts.fetch),
+            ("GET", "output", partial(self._follow_output, output)),
             ("POST", "layout", GraphLayout().serve),
             *((row.method, f"reads/{name}", partial(read, row)) for name, row in _READS.items()),
             *(("POST", f"commands/{name}", partial(relay, row)) for name, row in _COMMANDS.items()),
@@ -105,6 +112,9 @@ class Console:
         self._authenticator.require_role(request, query.role)
         body = await request.clone(client_max_size=max_bytes(query.request) + 1).read()
         return responses.json(encode(await query.answer(decode(body, query.request), self._context)))
+
+    async def _follow_output(self, output: OutputRoutes, request: web.Request) -> web.StreamResponse:
+        return await output.follow(request, partial(self._sessions.find, _cookie(request)))
 
     async def _log_in(self, request: web.Request) -> web.Response:
         self._authenticator.require_role(request, "auditor")

@@ -8,10 +8,12 @@ from memind_domain.canary import guard
 from memind_domain.log.fold import fold_all
 from memind_domain.rollout import state as rollouts
 from memind_domain.routing import effects
-from memind_orchestrator.api.queries import events, status
+from memind_orchestrator.api.queries import audit, events, status
 from memind_orchestrator.api.queries.context import QueryContext
 from memind_orchestrator.reports import canary
 from memind_orchestrator.store import reading
+from memind_orchestrator.wording.events import summarize
+from memind_schemas.audit import Replay, ReplayRun
 from memind_schemas.base import Record, Request
 from memind_schemas.errors import Refusal
 from memind_schemas.fields import MAX_POSITION, Count
@@ -31,6 +33,12 @@ class RoutingPreview(Record):
     begins_handoff: bool
     pauses_rollout: bool
     objection: str | None
+
+
+class SummarizedReplay(Record):
+    replay: Replay
+    summaries: list[str]
+    """One for each event of its timeline."""
 
 
 async def routing_version(query: GetRoutingVersion, context: QueryContext) -> RoutingSnapshot:
@@ -66,6 +74,11 @@ async def guard_events(query: PageQuery, context: QueryContext) -> EventPage:
     return await events.page(context, guard.STREAM, query)
 
 
+async def summarize_run(query: ReplayRun, context: QueryContext) -> SummarizedReplay:
+    replay = await audit.replay(query, context)
+    return SummarizedReplay(replay, list(map(summarize, replay.timeline)))
+
+
 class ConsoleQuery(NamedTuple):
     request: type[Request]
     role: Role
@@ -75,5 +88,6 @@ class ConsoleQuery(NamedTuple):
 QUERIES = {
     "GetRoutingVersion": ConsoleQuery(GetRoutingVersion, "service", routing_version),
     "PreviewRouting": ConsoleQuery(SetRouting, "admin", preview_routing),
+    "SummarizeRun": ConsoleQuery(ReplayRun, "auditor", summarize_run),
     "ListGuardEvents": ConsoleQuery(PageQuery, "auditor", guard_events),
 }

@@ -1,6 +1,7 @@
 """Routes through which a worker writes a job's live output, and a service follows it."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from aiohttp import web
@@ -49,7 +50,7 @@ class OutputRoutes:
         self._credentials = credentials
         self._connections = connections
         self._changes = changes
-        self.routes = [("POST", APPEND_OUTPUT_PATH, self._append), ("GET", OUTPUT_PATH, self._follow)]
+        self.routes = [("POST", APPEND_OUTPUT_PATH, self._append), ("GET", OUTPUT_PATH, self.follow)]
 
     async def _append(self, request: web.Request) -> web.StreamResponse:
         actor = self._authenticator.require_role(request, "worker")
@@ -63,9 +64,12 @@ class OutputRoutes:
             await job_output.append(db, job_id, leased.attempt, batch.offset, content, batch.last)
         return responses.json(b"{}")
 
-    async def _follow(self, request: web.Request) -> web.StreamResponse:
+    async def follow(
+        self, request: web.Request, check_session: Callable[[], Awaitable[object]] | None = None
+    ) -> web.StreamResponse:
+        """The stream ends once the token is revoked or, for the console, once `check_session` raises."""
         caller = Caller.from_subject_token(self._authenticator.require_role(request, "service"))
-        check_token = self._credentials.revocation_check(caller, request[TOKEN_DIGEST])
+        check_access = check_session or self._credentials.revocation_check(caller, request[TOKEN_DIGEST])
         query = decode_parameters({**request.query, **request.match_info}, FollowOutput)
         # A client reconnects with its original URL, so the header is newer than the query's cursor.
         after = request.headers.get("Last-Event-ID") or query.cursor
@@ -84,7 +88,7 @@ class OutputRoutes:
                 events = await reader.read()
 
         async def keepalive(connection: SseConnection) -> None:
-            await check_token()
+            await check_access()
             await connection.send("keepalive", {})
 
         with self._changes.watch(query.job_id) as changed:

@@ -23,7 +23,7 @@ function setSession(next, { lost = false } = {}) {
   dispatchEvent(new Event("sessionchange"));
 }
 
-async function call(method, path, { body, headers } = {}) {
+async function call(method, path, { body, headers, asText = false } = {}) {
   const sentIn = session;
   let response, reply;
   try {
@@ -33,11 +33,11 @@ async function call(method, path, { body, headers } = {}) {
       headers: { "Memind-Console": "1", ...headers },
       signal: AbortSignal.timeout(TIMEOUT_MS),
     });
-    reply = await response.json();
+    reply = await (asText && response.ok ? response.text() : response.json());
   } catch {
     // Without a reply in JSON, the api was not reached.
   }
-  if (reply && response.ok) return reply;
+  if (reply != null && response.ok) return reply;
   if (!reply?.error?.code) {
     throw new Refusal({ code: "unreachable", message: response ? `a proxy answered HTTP ${response.status}` : "" });
   }
@@ -53,6 +53,13 @@ export function queryString(parameters) {
 export const read = (name, parameters = {}) => call("GET", `reads/${name}?${queryString(parameters)}`);
 export const send = (name, body) => call("POST", `commands/${name}`, { body });
 export const layOut = (body) => call("POST", "layout", { body });
+
+/** A read whose parameters are private, and so go in the body. */
+export const readByPost = (name, body) => call("POST", `reads/${name}`, { body });
+
+const artifactPath = ({ jobId, sha256 }) => `artifact?${queryString({ jobId, sha256 })}`;
+export const artifactUrl = (artifact) => `api/${artifactPath(artifact)}`;
+export const readArtifact = (artifact) => call("GET", artifactPath(artifact), { asText: true });
 
 /** One of the console's own reads, which take a body. */
 export const query = (name, body) => call("POST", `queries/${name}`, { body });

@@ -21,7 +21,7 @@ function signature(element) {
 function focusOn(wanted) {
   const controls = [...document.querySelectorAll(`main :is(${FOCUSABLE})`)];
   const found = controls.find((control) => signature(control) === wanted);
-  (found ?? document.querySelector("main"))?.focus({ preventScroll: true });
+  (found ?? document.querySelector("main [data-landing]") ?? document.querySelector("main"))?.focus({ preventScroll: true });
 }
 
 /** Call it when the address has changed. Returns the place to go back to, if the reader has been here before. */
@@ -31,7 +31,7 @@ export function leavePlace() {
   return places.get(entry);
 }
 
-/** Without a place, goes to the start of the page. */
+/** Without a place, goes to the start of the page, and focuses its `data-landing` control if it has one. */
 export function goToPlace({ top = 0, focus } = {}) {
   scrollTo(0, top);
   focusOn(focus);

@@ -1,10 +1,9 @@
 """One-line summaries of events, for a run's timeline."""
 
 import re
-from collections.abc import Mapping
-from typing import Any
 
-from memind_orchestrator.cli import output
+from memind_orchestrator.wording.values import as_pairs, as_text, flattened
+from memind_schemas.audit import TimelineEvent
 from memind_schemas.results import MAX_CHECKS
 
 _FIELD = re.compile(r"{([\w.\[\]]+)}")
@@ -86,16 +85,18 @@ _TEMPLATES = {
 """The summary of each event type, as clauses separated by ` | `. A clause with an empty field is left out."""
 
 
-def summarize(event_type: str, data: Mapping[str, Any]) -> str:
-    if event_type not in _TEMPLATES:
-        return ", ".join(filter(None, [type_in_words(event_type), output.details(data)]))
-    fields = {name: output.cell(value) for name, value in output.flattened(data) if value not in (None, [])}
+def summarize(event: TimelineEvent) -> str:
+    if event.data is None:
+        return f"{_type_in_words(event.type)} (erased at {event.erased_by})"
+    if event.type not in _TEMPLATES:
+        return ", ".join(filter(None, [_type_in_words(event.type), as_pairs(event.data)]))
+    fields = {name: as_text(value) for name, value in flattened(event.data) if value not in (None, [])}
     return ", ".join(
         _FIELD.sub(lambda field: fields[field[1]], clause)
-        for clause in _TEMPLATES[event_type].split(" | ")
+        for clause in _TEMPLATES[event.type].split(" | ")
         if fields.keys() >= set(_FIELD.findall(clause))
     )
 
 
-def type_in_words(event_type: str) -> str:
+def _type_in_words(event_type: str) -> str:
     return event_type.removeprefix("workflow_").removeprefix("executor_").replace("_", " ").capitalize()

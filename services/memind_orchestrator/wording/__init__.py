@@ -1,0 +1,1 @@
+"""The wording that the CLI and the console share."""
