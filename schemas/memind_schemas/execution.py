@@ -66,6 +66,13 @@ class Authorization(Request):
     granted: bool
 
 
+AttemptTimeoutMs = Annotated[int, Meta(ge=1, le=_DAY_MS)]
+DEFAULT_ATTEMPT_TIMEOUT_MS = 900_000
+MaxAttempts = Annotated[int, Meta(ge=1, le=10)]
+MaxTokens = Annotated[int, Meta(ge=1, le=MAX_SAFE_INTEGER)]
+MaxCostUsd = Annotated[float, Meta(gt=0, le=MAX_COST_USD)]
+
+
 class Execution(Request, kw_only=True):
     """Which executor should carry out an active run, in which workspace, and within what limits."""
 
@@ -76,9 +83,9 @@ class Execution(Request, kw_only=True):
     workspace: Label
     """A workspace alias, never a path. Each worker maps it to a directory."""
     authorization: Authorization
-    timeout_ms: Annotated[int, Meta(ge=1, le=_DAY_MS)] = 900_000
+    timeout_ms: AttemptTimeoutMs = DEFAULT_ATTEMPT_TIMEOUT_MS
     """The time limit of each attempt, counted from its start."""
-    max_attempts: Annotated[int, Meta(ge=1, le=10)] = 1
+    max_attempts: MaxAttempts = 1
     """Set it above 1 only if the task is safe to repeat."""
     fallback: Literal["native"] = "native"
     input_artifacts: Artifacts = ()
@@ -88,9 +95,9 @@ class Execution(Request, kw_only=True):
     """False makes a proposal: the diff, the summary and the checks come back, and nothing is applied."""
     allow_no_changes: bool = False
     """Lets an agent that changed nothing succeed."""
-    max_tokens: Annotated[int, Meta(ge=1, le=MAX_SAFE_INTEGER)] | None = None
+    max_tokens: MaxTokens | None = None
     """A cap on the input and output tokens of all attempts together."""
-    max_cost_usd: Annotated[float, Meta(gt=0, le=MAX_COST_USD)] | None = None
+    max_cost_usd: MaxCostUsd | None = None
     """A cap on the cost of all attempts together."""
     session_bucket: SessionBucket | UnsetType | None = UNSET
     """As in Portal's events. The dry-run metrics count the run's decision in this session."""

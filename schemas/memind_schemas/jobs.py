@@ -15,12 +15,14 @@ JobStatus = Literal[
 StopCause = Literal["cancel_requested", "emergency_stop", "timeout"]
 
 
-class StepRef(Record):
+class StepRef(Record, omit_defaults=True):
     """The step of a plan run that a job carries out."""
 
     node: str
     frame: int
     attempt: int
+    agent: bool = False
+    """The node is a coding agent's, so its job has working copies, checks, retries and a commit."""
 
 
 class Dispatch(Record):
@@ -41,6 +43,11 @@ class Dispatch(Record):
     allow_no_changes: bool = False
     max_tokens: int | None = None
     max_cost_usd: float | None = None
+
+    @property
+    def runs_agent(self) -> bool:
+        """Whether an adapter carries it out: it is a code run's job, or an agent node's."""
+        return not self.step or self.step.agent
 
 
 class Progress(Record):

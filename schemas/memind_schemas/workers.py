@@ -88,7 +88,10 @@ class JobRequest(Record):
     max_attempts: int
     version: Literal["executor-job-request-v1"] = "executor-job-request-v1"
     step: Step | UnsetType = UNSET
-    """For a job that is a step of a plan: the step to run, instead of an instruction."""
+    """For a job that is a step of a plan: the step to run, instead of an instruction.
+
+    An agent node's job has it only if its instruction reads a stored output, and so has still to be resolved.
+    """
     traceparent: str | None = None
     apply: bool = True
     allow_no_changes: bool = False

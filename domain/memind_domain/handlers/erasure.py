@@ -134,14 +134,21 @@ def dependent_streams(run_id: str, state: Run, uow: UnitOfWork) -> list[str]:
     """Return the other streams to erase with a run. Its Portal events and its canary evidence are kept."""
     if state.has_steps:
         frames = execution.frames_in_order(uow.get(execution.stream_of(run_id)).state)
-        jobs = (job.step_id(run_id, each.number, n) for each in frames for n in range(1, each.attempt + 1))
-        return [*map(job.stream_of, jobs), execution.stream_of(run_id), run.admission_stream(run_id)]
+        ids = (job.step_id(run_id, each.number, n) for each in frames for n in range(1, each.attempt + 1))
+        jobs = [*map(job.stream_of, ids)]
+        uow.require(*jobs)
+        # Only a job names its result streams, so they come just before it, and are erased in its commit.
+        steps = (each for name in jobs for each in (*_result_streams(name, uow), name))
+        return [*steps, execution.stream_of(run_id), run.admission_stream(run_id)]
     if state.job_id is None:
         return []
     name = job.stream_of(state.job_id)
-    return (
-        [name, run.admission_stream(run_id), *result.all_streams(uow.get(name))] if state.gating else [name]
-    )
+    return [name, run.admission_stream(run_id), *_result_streams(name, uow)] if state.gating else [name]
+
+
+def _result_streams(job_stream: str, uow: UnitOfWork) -> list[str]:
+    stream = uow.find_any(job_stream)
+    return result.all_streams(stream) if has_state(stream, job.Job) else []
 
 
 HANDLERS: Handlers = {

@@ -23,13 +23,13 @@ def transition_job(
         name = hold.stream_of(after.key, job.current_attempt(after.state).number)
         uow.create(name, hold.place(after.key, after.state))
     if after.state.dispatch.step:
-        plan_runs.on_job_changed(after.state, result, uow)
+        plan_runs.on_job_changed(after, result, uow)
     elif not after.state.is_open:
         assert isinstance(last, AttemptEnded)
         if uow.get(run.stream_of(after.state.run_id)).state.is_active:  # unless an operator has ended it
             end_run(after.state.run_id, run.end_with_job(after.state, last), uow)
-        if after.state.commit:
-            end_deferred_runs(after.state.dispatch.workspace, uow)
+    if after.state.commit and not after.state.is_open:
+        end_deferred_runs(after.state.dispatch.workspace, uow)
     return after
 
 

@@ -27,7 +27,7 @@ from memind_schemas.execution import ArtifactRef, Subject
 from memind_schemas.fields import MAX_MESSAGE_BYTES
 from memind_schemas.jobs import JobEvent, JobSnapshot
 from memind_schemas.output import CheckLease, LeasedAttempt
-from memind_schemas.plan.steps import Step
+from memind_schemas.plan.steps import InstructAgent, Step
 from memind_schemas.results import AttemptReport, PrivateReport, ReportStored
 
 _MAX_UNAPPLIED_PER_HEARTBEAT = 256
@@ -140,6 +140,12 @@ def _claim_reply(
     for stream, run_state, step in leased:
         state, dispatch, attempt = stream.state, stream.state.dispatch, job.current_attempt(stream.state)
         assert attempt.token and run_state.request
+        if not step:
+            instruction = admissions[run.admission_stream(state.run_id)].state.private.text
+        elif isinstance(step.task, InstructAgent):
+            instruction, step = step.task.instruction, UNSET
+        else:
+            instruction = ""
         request = workers.JobRequest(
             job_id=stream.key,
             run_id=state.run_id,
@@ -148,7 +154,7 @@ def _claim_reply(
             workspace=dispatch.workspace,
             subject=Subject(dispatch.tenant_id, run_state.gate_input.user_id),
             task_type=run_state.request.task_type,
-            instruction="" if step else admissions[run.admission_stream(state.run_id)].state.private.text,
+            instruction=instruction,
             input_artifacts=dispatch.input_artifacts,
             timeout_ms=dispatch.timeout_ms,
             cancel_grace_ms=dispatch.cancel_grace_ms,

@@ -13,6 +13,7 @@ from memind_domain.log.stream import Stream
 from memind_domain.plan import decide as plan_rules
 from memind_domain.plan import state as plans
 from memind_domain.plan.catalogue import changed_tools
+from memind_domain.plan.execution import agents
 from memind_domain.plan.execution import decide as execution_rules
 from memind_domain.plan.execution import state as executions
 from memind_domain.plan.execution.program import Program
@@ -20,6 +21,7 @@ from memind_domain.plan.execution.progress import progress
 from memind_domain.plan.execution.state import Execution
 from memind_domain.routing import Selection, gates
 from memind_domain.run import Run
+from memind_domain.run.result import report_stream
 from memind_domain.scheduling.holders import holder_of
 from memind_schemas import runs
 from memind_schemas.base import Record, Request
@@ -31,6 +33,7 @@ from memind_schemas.plan.issues import PlanRefusal
 from memind_schemas.plan.progress import RunSteps
 from memind_schemas.plan.requests import ResolveCall
 from memind_schemas.plan.steps import StepResult
+from memind_schemas.results import PrivateReport, ReportStored
 
 _HALT_CAUSES: dict[str | None, HaltCause] = {
     "queue_timeout": "queue_timeout",
@@ -67,6 +70,7 @@ def start(run_id: str, request: PlanExecution, uow: UnitOfWork) -> Stream[Run]:
     )
     executors = sorted(set(program.executors.values()))
     closed = uow.closed_gates(gate_input, executors, gates.closed_by_authorization(request.authorization))
+    closed += _closed_to_agents(program, uow)
     selection, routing_stream = Selection(True, "plan_approved"), uow.find_permanent(routing.STREAM)
     uow.record(name, run.record_gating(gate_input, closed, selection, routing_stream, None, uow.traceparent))
     if closed:
@@ -108,8 +112,9 @@ def withdraw(stream: Stream[Run], uow: UnitOfWork) -> None:
         cancel(stream.key, "cancel_requested", uow)
 
 
-def on_job_changed(step_job: Job, result: StepResult | None, uow: UnitOfWork) -> None:
+def on_job_changed(stream: Stream[Job], result: StepResult | None, uow: UnitOfWork) -> None:
     """Update a plan run after one of its jobs was leased, started or ended."""
+    step_job = stream.state
     name = run.stream_of(step_job.run_id)
     if step_job.status == "leased" and not uow.get(name).state.has_workspace:
         uow.record(name, runs.WorkspaceTaken())
@@ -119,7 +124,22 @@ def on_job_changed(step_job: Job, result: StepResult | None, uow: UnitOfWork) ->
     elif not step_job.is_open:
         if step_job.reason in _HALT_CAUSES and not result:
             _halt(step_job.run_id, _HALT_CAUSES[step_job.reason], uow)
+        elif step_job.dispatch.runs_agent:
+            result = _agent_result(stream, uow)
         _report_ended_job(step_job, result, uow)
+
+
+def _agent_result(stream: Stream[Job], uow: UnitOfWork) -> StepResult | None:
+    """None if the job was cancelled because its run is stopping. It applied nothing, so a resume repeats it."""
+    ended, execution = stream.state, execution_of(stream.state.run_id, uow)
+    if ended.status == "cancelled" and (execution.cause or execution.cancel_requested):
+        return None
+    if ended.status != "succeeded":
+        return agents.failure(ended)
+    match uow.get(report_stream(stream.key, ended.report.attempt)).state if ended.report else None:
+        case ReportStored(private=PrivateReport() as report):
+            return agents.success(ended, report)
+    return agents.success(ended, PrivateReport())
 
 
 def apply_gates(run_id: str, uow: UnitOfWork) -> None:
@@ -150,9 +170,12 @@ def _apply_effects(run_id: str, effects: execution_rules.Effects, uow: UnitOfWor
     execution = uow.record(executions.stream_of(run_id), *effects.events).state
     state = uow.get(run.stream_of(run_id)).state
     for step in effects.steps:
-        assert state.gating and state.plan
+        assert state.gating and state.plan and execution.program
         executor = execution_rules.executor_of(execution, step)
-        job_id, queued = job.queue_step(run_id, step, executor, state.gating, state.plan.queue_timeout_ms)
+        agent = execution.program.agents.get(step.node)
+        job_id, queued = job.queue_step(
+            run_id, step, executor, state.gating, state.plan.queue_timeout_ms, agent
+        )
         uow.create(job.stream_of(job_id), queued)
     if events := run.follow_execution(state, execution.status, execution.cause):
         uow.record(run.stream_of(run_id), *events)
@@ -167,11 +190,16 @@ def _blocker(run_id: str, uow: UnitOfWork) -> tuple[HaltCause, str] | None:
     state = uow.get(run.stream_of(run_id)).state
     if state.in_doubt:
         return "gate_closed", "the run is in doubt after a restore; see `memind-orchestrator doubts`"
-    if closed := list(gates.closed_by_config(uow.routing, state.gate_input)):
+    if closed := [*gates.closed_by_config(uow.routing, state.gate_input), *_closed_to_agents(program, uow)]:
         return "gate_closed", "; ".join(each.explanation for each in closed)
     if changed := changed_tools(program.content, uow.catalogue):
         return "authority_revoked", f"{changed[0]} changed in the catalogue; restore it, or clone the plan"
     return None
+
+
+def _closed_to_agents(program: Program, uow: UnitOfWork) -> gates.ClosedGates:
+    for executor in sorted({agent.executor for agent in program.agents.values()}):
+        yield from gates.closed_by_executor(uow.routing, executor)
 
 
 def _halt(run_id: str, cause: HaltCause, uow: UnitOfWork) -> None:

@@ -24,6 +24,7 @@ from memind_schemas.codec import encode
 from memind_schemas.errors import Refusal
 from memind_schemas.execution import MAX_ARTIFACTS, ArtifactRef, Execution, Gate
 from memind_schemas.jobs import JobEvent, StopCause
+from memind_schemas.plan.definitions import Agent
 from memind_schemas.plan.steps import TOOL_PREFIX, Step, StepSucceeded
 from memind_schemas.results import AttemptReport
 from memind_schemas.runs import Gating, StartRun
@@ -79,7 +80,7 @@ def queue(request: StartRun, execution: Execution) -> tuple[str, jobs.JobQueued]
 
 
 def queue_step(
-    run_id: str, step: Step, executor: str, gating: Gating, queue_timeout_ms: int
+    run_id: str, step: Step, executor: str, gating: Gating, queue_timeout_ms: int, agent: Agent | None
 ) -> tuple[str, jobs.JobQueued]:
     """Return the id and the first event of the job for one step of a plan run."""
     dispatch = jobs.Dispatch(
@@ -90,8 +91,17 @@ def queue_step(
         queue_timeout_ms=queue_timeout_ms,
         cancel_grace_ms=_STEP_GRACE_MS,
         max_attempts=1,  # the plan decides whether a step is retried, and each retry is a new job
-        step=jobs.StepRef(step.node, step.frame, step.attempt),
+        step=jobs.StepRef(step.node, step.frame, step.attempt, agent=agent is not None),
     )
+    if agent:
+        dispatch = replace(
+            dispatch,
+            timeout_ms=agent.timeout_ms,
+            max_attempts=agent.max_attempts,
+            allow_no_changes=agent.allow_no_changes,
+            max_tokens=agent.max_tokens,
+            max_cost_usd=agent.max_cost_usd,
+        )
     queued = jobs.JobQueued(run_id, step.idempotency_key, dispatch, len(encode(step)) + _STEP_ENVELOPE_BYTES)
     return step_id(run_id, step.frame, step.attempt), queued
 
@@ -170,8 +180,10 @@ def start(job: Job, request: StartJob) -> list[JobEvent]:
     dispatch = job.dispatch
     if request.isolated and not request.working_copy:
         raise Refusal("invalid_request", "isolated: only an attempt with workingCopy can be isolated")
-    if request.working_copy and dispatch.step:
-        raise Refusal("invalid_request", "workingCopy: a plan's step works in the workspace itself")
+    if request.working_copy and not dispatch.runs_agent:
+        raise Refusal("invalid_request", "workingCopy: this step of a plan works in the workspace itself")
+    if dispatch.step and dispatch.step.agent and not request.working_copy:
+        return [jobs.JobFailed(reason="in_place_unsupported")]  # its reviewer was promised a working copy
     if not dispatch.apply and not request.working_copy:
         return [jobs.JobFailed(reason="proposal_unsupported")]
     if (dispatch.max_tokens or dispatch.max_cost_usd) and not request.metered:
@@ -227,7 +239,7 @@ def complete(job: Job, request: CompleteJob, now: datetime) -> list[JobEvent]:
     if job.commit:
         raise Refusal("invalid_request", "jobId: the job is committed; apply it, and send worker.applied")
     artifacts = _uploaded(job, request.artifacts)
-    if request.result or job.dispatch.step:
+    if request.result or not job.dispatch.runs_agent:
         _check_result(job, request)
     ending: jobs.JobEnd
     if request.outcome == "succeeded":
@@ -286,7 +298,7 @@ def expire_lease(job: Job, now: datetime) -> list[JobEvent]:
         return []
     if job.commit:
         return [jobs.JobFailed(reason="apply_incomplete") if job.in_recovery else jobs.RecoveryRequested()]
-    if job.status == "leased" and not job.dispatch.step:  # a plan dispatches a lost step again itself
+    if job.status == "leased" and job.dispatch.runs_agent:  # a plan dispatches any other lost step itself
         return [jobs.UnstartedLeaseExpired()]
     attempt = current_attempt(job)
     if attempt.stop_cause:
@@ -389,8 +401,10 @@ def _running_attempt(job: Job, token: str) -> Attempt:
 
 
 def _check_result(job: Job, request: CompleteJob) -> None:
-    if not job.dispatch.step:
-        raise Refusal("invalid_request", "result: only a plan's step has one")
+    if job.dispatch.runs_agent:
+        raise Refusal(
+            "invalid_request", "result: only a plan's step has one, and an agent sends a report instead"
+        )
     if isinstance(request.result, StepSucceeded) != (request.outcome == "succeeded"):
         raise Refusal("invalid_request", "result: it must have succeeded if, and only if, the job has")
     stored = isinstance(request.result, StepSucceeded) and request.result.stored

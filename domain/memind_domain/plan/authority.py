@@ -2,19 +2,29 @@
 
 import re
 from collections.abc import Iterable
+from typing import get_args
 from urllib.parse import unquote
 
 from memind_domain.plan.paths import lookup
 from memind_domain.plan.quoting import quote
-from memind_schemas.plan.authority import Claim
+from memind_schemas.plan.authority import Claim, Verb
 from memind_schemas.plan.catalogue import Tool
 from memind_schemas.plan.content import Content
+from memind_schemas.plan.definitions import Agent, Call, Definition
 from memind_schemas.plan.steps import NodeFailure
 from memind_schemas.plan.values import JsonObject
 
 SCOPE_VALUES = "text or whole numbers, or one list of them that is not empty"
 _ARGUMENT = re.compile(r"\{([^{}]+)\}")
 _PARENT_SEGMENT = re.compile(r"(^|[/\\:])\.\.($|[/\\])")
+_EVERY_FILE = tuple(Claim("files", "*", verb) for verb in get_args(Verb))
+
+
+def claims_of(definition: Definition) -> tuple[Claim, ...]:
+    """What approving a node grants. Nothing narrows what a coding agent does to the workspace's files."""
+    if isinstance(definition, Agent):
+        return _EVERY_FILE
+    return definition.authority if isinstance(definition, Call) else ()
 
 
 def scope_arguments(need: Claim) -> list[str]:

@@ -92,7 +92,7 @@ class _ParameterFiller:
         if self._is_safe(self.params[path]):
             return lookup(self.args, path)
         if "$ref" not in location:
-            if location[0] == "args" and (sanitiser := self._sanitiser_of(path, node)):
+            if location[0] in ("args", "instruction") and (sanitiser := self._sanitiser_of(path, node)):
                 return self._output_of(sanitiser, path)
             if location[0] in _MAY_READ_UNSAFE or (location[0] == "args" and self._declassified_by(node)):
                 self.tainted.append(node.id)

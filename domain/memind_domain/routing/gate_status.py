@@ -17,13 +17,7 @@ from memind_domain.routing.fleet import WorkerRegistry, is_healthy
 from memind_domain.routing.gates import PLAN_EXECUTOR, AdmissionLoad, ClosedGate, GateInput
 from memind_domain.routing.state import Routing
 from memind_schemas.execution import Gate
-from memind_schemas.plan.steps import (
-    CELL_PREFIX,
-    REASON_EXECUTOR,
-    TOOL_PREFIX,
-    TRANSFORM_EXECUTOR,
-    VALIDATE_EXECUTOR,
-)
+from memind_schemas.plan.steps import STEP_PREFIXES
 from memind_schemas.routing import GatesConfigured
 from memind_schemas.runs import CODE_RUN, PLAN_RUN
 from memind_schemas.status import GateStatus
@@ -106,6 +100,12 @@ def plan_workspaces(settings: GatesConfigured, workers: Iterable[Worker], now: d
             yield from allowed if worker.workspaces is None else _covered_by_both(worker.workspaces, allowed)
 
 
+def plan_adapters(settings: GatesConfigured, workers: Iterable[Worker], now: datetime) -> Iterator[str]:
+    """The executors that a plan's agent node could use now."""
+    healthy = [worker for worker in workers if is_healthy(worker, now)]
+    yield from filter(gates.is_adapter, _offers(settings, healthy))
+
+
 def _offers(
     settings: GatesConfigured, healthy_workers: Collection[Worker], usable: Callable[[str], bool] = bool
 ) -> dict[str, str]:
@@ -132,11 +132,7 @@ def _enables(enabled: Collection[str], executor: str) -> bool:
 
 
 def _runs_steps(executor: str) -> bool:
-    return executor.startswith((TOOL_PREFIX, CELL_PREFIX)) or executor in (
-        REASON_EXECUTOR,
-        TRANSFORM_EXECUTOR,
-        VALIDATE_EXECUTOR,
-    )
+    return executor.startswith(STEP_PREFIXES)
 
 
 def _candidates(routing: Routing, offers: dict[str, str]) -> Iterator[_Candidate]:

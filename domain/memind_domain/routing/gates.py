@@ -14,6 +14,7 @@ from memind_domain.routing.fleet import WorkerRegistry
 from memind_domain.routing.state import Routing
 from memind_schemas.errors import SETTING_PREFIX
 from memind_schemas.execution import Authorization, Execution, Gate
+from memind_schemas.plan.steps import STEP_PREFIXES
 from memind_schemas.runs import PLAN_RUN
 from memind_schemas.workspaces import match
 
@@ -113,14 +114,19 @@ def closed_by_config(routing: Routing, run: GateInput) -> ClosedGates:
         )
     if not settings.execution_enabled:
         yield ClosedGate("orchestrator_gate", "execution is off in the gates; run `gates set --execution`")
-    if not allows(settings.executors, run.executor):
-        yield _not_listed("adapter", f'executor "{run.executor}" is not enabled', "executor")
+    yield from closed_by_executor(routing, run.executor)
     if not allows(settings.allowed_tenants, run.tenant_id):
         yield _not_listed("admission", "the tenant is not allowed", "tenant")
     if not allows(routing.allowed_users, run.user_id):
         yield _not_listed("admission", "the user is not allowed", "user")
     if not match(settings.allowed_workspaces, run.workspace):
         yield _not_listed("admission", f'workspace "{run.workspace}" is not allowed', "workspace")
+
+
+def closed_by_executor(routing: Routing, executor: str) -> ClosedGates:
+    """Check the allowlist of executors. A plan run needs `plan`, and the executor of each of its agent nodes."""
+    if not allows(routing.gates.executors, executor):
+        yield _not_listed("adapter", f'executor "{executor}" is not enabled', "executor")
 
 
 def closed_by_guard(guards: Guards, run: GateInput) -> ClosedGates:
@@ -175,6 +181,11 @@ def closed_by_capacity(routing: Routing, run: GateInput, load: AdmissionLoad) ->
                 f"a limit is {'reached' if limit else 0}; raise it with `gates set --{name}`",
                 temporary=limit > 0,
             )
+
+
+def is_adapter(executor: str) -> bool:
+    """Whether the name could be an adapter's, and is not one of those that plans keep for their other steps."""
+    return executor != PLAN_EXECUTOR and not executor.startswith(STEP_PREFIXES)
 
 
 def allows(allowlist: Collection[str], name: str) -> bool:

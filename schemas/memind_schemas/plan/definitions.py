@@ -5,6 +5,13 @@ from typing import Annotated, Literal
 from msgspec import Meta, field
 
 from memind_schemas.base import Request
+from memind_schemas.execution import (
+    DEFAULT_ATTEMPT_TIMEOUT_MS,
+    AttemptTimeoutMs,
+    MaxAttempts,
+    MaxCostUsd,
+    MaxTokens,
+)
 from memind_schemas.fields import Count, Id, Label
 from memind_schemas.plan.authority import Claim
 from memind_schemas.plan.graph import Kind
@@ -96,6 +103,19 @@ class Call(Request):
     retry: Retry | None = None
 
 
+class Agent(Request):
+    """Gives a task to a coding agent. Its limits mean what they do in a code run's `execution`."""
+
+    executor: Label
+    instruction: Json
+    """Text, a reference, or a text with references."""
+    timeout_ms: AttemptTimeoutMs = DEFAULT_ATTEMPT_TIMEOUT_MS
+    max_attempts: MaxAttempts = 1
+    max_tokens: MaxTokens | None = None
+    max_cost_usd: MaxCostUsd | None = None
+    allow_no_changes: bool = False
+
+
 class Reason(Request):
     prompt: Annotated[tuple[Json, ...], Meta(min_length=1)]
     output_schema: JsonObject
@@ -172,11 +192,12 @@ class Join(Request):
     """Waits for all of its incoming edges. It has no fields."""
 
 
-Definition = Entry | Call | Reason | Transform | Validate | Branch | Select | Join | Wait
+Definition = Entry | Call | Agent | Reason | Transform | Validate | Branch | Select | Join | Wait
 
 DEFINITIONS: dict[Kind, type[Definition]] = {
     "entry": Entry,
     "call": Call,
+    "agent": Agent,
     "reason": Reason,
     "transform": Transform,
     "validate": Validate,

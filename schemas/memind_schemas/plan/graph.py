@@ -8,7 +8,9 @@ from memind_schemas.base import Record, Request
 from memind_schemas.fields import Id, Label
 from memind_schemas.plan.values import JsonObject
 
-Kind = Literal["entry", "call", "reason", "transform", "validate", "branch", "select", "join", "wait"]
+Kind = Literal[
+    "entry", "call", "agent", "reason", "transform", "validate", "branch", "select", "join", "wait"
+]
 
 
 class Node(Request):

@@ -34,6 +34,8 @@ class StepReport(Record):
     """The job of its latest attempt."""
     delayed_until: datetime | None
     resolutions: tuple[Resolution, ...]
+    executor: str | None = None
+    """Set for an agent node, whose job has live output, checks and a diff."""
     """What `run.resolve` accepts for it now."""
 
 

@@ -101,6 +101,8 @@ class PlanOptions(View):
     """Empty if the operator has listed none. A plan may then name any."""
     cells: tuple[str, ...]
     jexl_transforms: tuple[str, ...]
+    executors: tuple[str, ...] = ()
+    """For agent nodes: those that the gates allow and a healthy worker offers in an allowed workspace."""
 
 
 class Limit(Record):

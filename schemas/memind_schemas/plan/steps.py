@@ -25,6 +25,7 @@ CELL_PREFIX = "cell:"
 REASON_EXECUTOR = "step:reason"
 TRANSFORM_EXECUTOR = "step:transform"
 VALIDATE_EXECUTOR = "step:validate"
+STEP_PREFIXES = (TOOL_PREFIX, CELL_PREFIX, "step:")
 
 FailureCode = Literal[
     "missing_value",
@@ -41,6 +42,10 @@ FailureCode = Literal[
     "timeout",
     "too_large",
     "failed_by_operator",
+    "verify_failed",
+    "no_changes",
+    "apply_incomplete",
+    "agent_error",
 ]
 
 
@@ -52,6 +57,12 @@ class CallTool(Record, tag_field="kind", tag="call"):
     returns: Returns
     sandbox: ToolSandbox | UnsetType = UNSET
     """The approved sandbox. A worker that confines the tool less must fail the call with `outside_authority`."""
+
+
+class InstructAgent(Record, tag_field="kind", tag="agent"):
+    """A worker receives it as an ordinary job's `instruction`, and not as a step."""
+
+    instruction: str
 
 
 class AskModel(Record, tag_field="kind", tag="reason"):
@@ -84,7 +95,7 @@ class Evaluate(Record, tag_field="kind", tag="predicate"):
     """For a select, the answer is one of these or null. For a branch this is None, and the answer is a boolean."""
 
 
-StepPayload = CallTool | AskModel | ReadArtifact | CheckRows | Evaluate
+StepPayload = CallTool | InstructAgent | AskModel | ReadArtifact | CheckRows | Evaluate
 
 
 class StepInput(Record):

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from weakref import WeakValueDictionary
 
 from msgspec.structs import asdict, replace
@@ -15,7 +16,7 @@ from memind_domain.handlers.plans import AppendIfUnchanged, AppendResult
 from memind_domain.handlers.unit_of_work import StreamsNotLoaded
 from memind_domain.plan import catalogue, state
 from memind_domain.plan.freeze.draft import LibraryChecks
-from memind_domain.routing.gate_status import plan_workspaces
+from memind_domain.routing.gate_status import plan_adapters, plan_workspaces
 from memind_orchestrator.engine.loader import LoadSession, StreamLoader
 from memind_orchestrator.engine.slow_commands import SlowCommandHandler
 from memind_orchestrator.runtime import process
@@ -62,11 +63,13 @@ class PlanCommandExecutor:
 
     async def _options(self, request: Request, actor: str) -> bytes:
         gates = routing.state_of(self._engine.open.get(routing.STREAM)).gates
-        served = plan_workspaces(gates, list(self._engine.workers), process.now())
+        workers, now = list(self._engine.workers), process.now()
+        list_in_thread = partial(asyncio.get_running_loop().run_in_executor, _THREAD, _listed)
         options = PlanOptions(
             tenants=_listed(gates.allowed_tenants),
             workspaces=_listed(gates.allowed_workspaces),
-            served_workspaces=await asyncio.get_running_loop().run_in_executor(_THREAD, _listed, served),
+            served_workspaces=await list_in_thread(plan_workspaces(gates, workers, now)),
+            executors=await list_in_thread(plan_adapters(gates, workers, now)),
             models=_listed(self._models),
             cells=_listed(self._cells.enabled),
             jexl_transforms=_listed(self._cells.jexl_transforms),

@@ -134,7 +134,9 @@ TOOLS: dict[str, AgentTool] = {
         "front", "The templates that a plan can start from.", GetCatalogue, _list_templates
     ),
     "list_options": _command(
-        "front", commands.PLAN_OPTIONS, "The tenants, workspaces, models and cells that a plan may name."
+        "front",
+        commands.PLAN_OPTIONS,
+        "The tenants, workspaces, executors, models and cells that a plan may name.",
     ),
     "instantiate_plan": _command(
         "front", commands.INSTANTIATE_PLAN, "Create an editable plan from a template."

@@ -14,9 +14,11 @@ from memind_orchestrator.worker.attempt import JobAttempt
 from memind_orchestrator.worker.journals import Journals
 from memind_orchestrator.worker.live_output import LiveOutput
 from memind_orchestrator.worker.pipeline import Guarantees
+from memind_orchestrator.worker.steps import stored_outputs
 from memind_orchestrator.worker.workspace import Journal
 from memind_schemas.errors import Refusal
 from memind_schemas.execution import MAX_ARTIFACTS, ArtifactRef
+from memind_schemas.plan.steps import InstructAgent, NodeFailure, Unresolved
 from memind_schemas.results import AttemptReport, Usage
 from memind_schemas.workers import MAX_PROGRESS_REPORTS, ClaimedJob, CommitJob, CompleteJob, ReportProgress
 
@@ -43,6 +45,9 @@ class AgentAttempt(JobAttempt):
         except Refusal as refusal:
             log.warning("input_unavailable", job=self.lease.job_id, cause=refusal.message)
             return await self._complete(Result("failed", "input_unavailable", retryable=True))
+        except NodeFailure as failure:
+            code = failure.result.code
+            return await self._complete(Result("failed", code, retryable=code == "unavailable"))
         async with self._live_output.sending(partial(self._client.append_output, self.lease)):
             try:
                 outcome = await self._runner.run(assignment, self._start_with)
@@ -95,7 +100,7 @@ class AgentAttempt(JobAttempt):
             attempt=self._claimed.attempt,
             executor=request.executor,
             workspace=request.workspace,
-            instruction=request.instruction,
+            instruction=await self._instruction(),
             feedback=feedback[-MAX_FEEDBACK_CHARACTERS:],
             apply=request.apply,
             allow_no_changes=request.allow_no_changes,
@@ -111,6 +116,16 @@ class AgentAttempt(JobAttempt):
             stop=self._stop,
             lease_deadline=self._lease_deadline,
         )
+
+    async def _instruction(self) -> str:
+        """The job's own, unless it is a plan's step whose instruction reads a stored output."""
+        request = self._claimed.request
+        if not request.step:
+            return request.instruction
+        assert isinstance(request.step.task, Unresolved)
+        resolved = await stored_outputs.resolve(self._client, self.lease, request.step.task)
+        assert isinstance(resolved, InstructAgent)
+        return resolved.instruction
 
     def _note_progress(self, text: str) -> None:
         self._latest_progress = text

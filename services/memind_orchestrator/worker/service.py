@@ -133,8 +133,9 @@ class Worker:
             jobs.create_task(self._run_attempt(attempt, claimed.request))
 
     def _new_attempt(self, claimed: ClaimedJob) -> JobAttempt:
-        if self._steps and claimed.request.step:
-            return StepAttempt(self._client, self._steps, claimed, claimed.request.step)
+        request = claimed.request
+        if self._steps and request.step and request.executor not in self._runner.executors:
+            return StepAttempt(self._client, self._steps, claimed, request.step)
         return AgentAttempt(self._client, self._runner, self._journals, claimed)
 
     async def _run_attempt(self, attempt: JobAttempt, request: JobRequest) -> None:

@@ -72,6 +72,10 @@ def write(name, path, scope="docs/*", **more):
     )
 
 
+def agent(name, instruction="Mend the test.", **more):
+    return Node(name, "agent", {"executor": "aider", "instruction": instruction, **more})
+
+
 def reason(name, *prompt, **more):
     return Node(name, "reason", {"prompt": list(prompt), "outputSchema": {"type": "object"}, **more})
 

@@ -51,14 +51,14 @@ class PlanEngine(JobFixture):
         self.when(decided)
         return reply
 
-    def start_plan(self, name, *chain):
-        """Run the nodes in a line or, without any, three calls at once and then a fourth."""
+    def start_plan(self, name, *chain, wiring=None):
+        """Run the nodes by `wiring`, or in a line or, without any, three calls at once and then a fourth."""
         safe = given.call("a", replaySafe=True, onIndeterminate="retry")
         nodes = (
             given.ENTRY,
             *(chain or (safe, given.call("b"), given.call("c"), given.join("j"), given.call("d"))),
         )
-        line = " ".join(f"{one.id}>{other.id}" for one, other in pairwise(nodes))
+        line = wiring or " ".join(f"{one.id}>{other.id}" for one, other in pairwise(nodes))
         edges = tuple(given.edges(line if chain else "start>a start>b start>c a>j b>j c>j j>d"))
         self.when_optimistic(CreatePlan(name, given.TARGET, None, nodes, edges))
         self.when_optimistic(FreezePlan(name))

@@ -21,7 +21,7 @@ from memind_schemas.base import Record
 from memind_schemas.codec import encode
 from memind_schemas.execution import PlanInvocation
 from memind_schemas.plan.content import Content
-from memind_schemas.plan.definitions import Call, ForEach, Wait
+from memind_schemas.plan.definitions import Agent, Call, ForEach, Wait
 from memind_schemas.plan.events import Remark
 from memind_schemas.plan.execution import (
     Barrier,
@@ -139,7 +139,7 @@ def resume(run: Execution) -> Effects:
 
 
 def resolve(run: Execution, request: ResolveCall, operator: str) -> Effects:
-    """Apply an operator's decision to retry, skip or fail a call that blocks a halted run.
+    """Apply an operator's decision to retry, skip or fail a call or an agent that blocks a halted run.
 
     The run stays halted until it is resumed, except that failing a call with no error edge ends the run.
     """
@@ -149,7 +149,7 @@ def resolve(run: Execution, request: ResolveCall, operator: str) -> Effects:
         return Effects()
     if not (frame and frame.attempt == request.attempt and resolutions_of(run, frame)):
         raise PlanRefusal(
-            "nothing_to_resolve", "name the frame and attempt of a call that blocks a halted run"
+            "nothing_to_resolve", "name the frame and attempt of a call or an agent that blocks a halted run"
         )
     builder.record(CallResolved(frame.number, request.resolution, operator, Remark(request.reason)))
     if request.resolution == "skip":
@@ -162,9 +162,11 @@ def resolve(run: Execution, request: ResolveCall, operator: str) -> Effects:
 
 
 def resolutions_of(run: Execution, frame: Frame) -> tuple[Resolution, ...]:
-    """What an operator may decide about a frame: nothing, unless it is a call that blocks a halted run."""
-    is_call = run.program and isinstance(run.program.definitions[frame.node], Call)
-    return get_args(Resolution) if is_call and run.status == "halted" and frame.number in run.blocked else ()
+    """What an operator may decide about a frame: nothing, unless it is a call or an agent that blocks a halted run."""
+    has_effects = run.program and isinstance(run.program.definitions[frame.node], Call | Agent)
+    return (
+        get_args(Resolution) if has_effects and run.status == "halted" and frame.number in run.blocked else ()
+    )
 
 
 def is_resumable(run: Execution) -> bool:
@@ -228,7 +230,17 @@ class _EffectsBuilder:
         run = self.run
         has_capacity = len(run.running) < self.program.bounds.max_concurrent_frames
         is_live = run.status == "waiting" and not run.cancel_requested
-        return bool(run.pending) and has_capacity and is_live and not self._halt_cause()
+        if not (run.pending and has_capacity and is_live):
+            return False
+        return not self._halt_cause() and not self._would_overlap_agent()
+
+    def _would_overlap_agent(self) -> bool:
+        """An agent runs alone, so that it copies a workspace at rest, and no step meets its changes half applied."""
+        run, agents = self.run, self.program.agents
+        if not (agents and run.running):
+            return False
+        first, running = run.pending[run.queue_head], next(iter(run.running))
+        return run.frames[first].node in agents or run.frames[running].node in agents
 
     def _halt_cause(self) -> HaltCause | None:
         """Why no further frame may start, or None if one may."""
@@ -390,5 +402,7 @@ class _EffectsBuilder:
 
     def may_repeat(self, frame: Frame) -> bool:
         """Whether a resume may retry this frame. A failed call may have had side effects before it failed."""
+        if frame.failure == "apply_incomplete":
+            return False
         call = self.call_of(frame)
         return frame.status == "failed" and (call is None or bool(call.replay_safe) or frame.attempt == 0)

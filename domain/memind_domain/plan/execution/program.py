@@ -8,6 +8,7 @@ from memind_schemas.codec import encode
 from memind_schemas.plan.content import Content
 from memind_schemas.plan.definitions import (
     DEFINITIONS,
+    Agent,
     Branch,
     Call,
     Definition,
@@ -42,6 +43,7 @@ class Program:
         self.executors = {
             node: name for node, each in self.definitions.items() if (name := _executor_of(each))
         }
+        self.agents = {node: each for node, each in self.definitions.items() if isinstance(each, Agent)}
         self.forks = {node.id: self.topology.fork_of(node.id) for node in graph.nodes if node.kind == "join"}
 
     def loop_of(self, node: str, item: int | None) -> ForEach | None:
@@ -58,6 +60,8 @@ def _executor_of(definition: Definition) -> str | None:
     match definition:
         case Call():
             return TOOL_PREFIX + definition.tool
+        case Agent():
+            return definition.executor
         case Reason():
             return REASON_EXECUTOR
         case Transform():

@@ -42,6 +42,10 @@ _FAILURES = {
     "timeout": "it took too long",
     "too_large": "its input or result is too large",
     "failed_by_operator": "an operator chose to fail it",
+    "verify_failed": "the agent's changes did not pass a check",
+    "no_changes": "the agent changed nothing",
+    "apply_incomplete": "some of the agent's changes were not applied",
+    "agent_error": "the agent's job did not succeed",
 }
 _STATES = {
     "pending": "Has not started.",
@@ -129,6 +133,7 @@ def _report(run: Execution, frame: Frame, unstarted: Collection[int]) -> StepRep
     output = None if frame.loop else frame.output  # a loop's items have their own reports
     stored = output.stored if output else None
     result = _as_text(output) if output else None
+    agent = run.program.agents.get(frame.node) if run.program else None
     return StepReport(
         frame=frame.number,
         attempt=frame.attempt,
@@ -136,7 +141,7 @@ def _report(run: Execution, frame: Frame, unstarted: Collection[int]) -> StepRep
         item=frame.item,
         name=frame.name,
         status=status,
-        summary=_step_summary(frame) or _STATES[status],
+        summary=_step_summary(frame, is_agent=agent is not None) or _STATES[status],
         failure=frame.failure,
         error=frame.error,
         result=result and result[:_PREVIEW_CHARACTERS],
@@ -145,10 +150,11 @@ def _report(run: Execution, frame: Frame, unstarted: Collection[int]) -> StepRep
         job_id=job.step_id(run.run_id, frame.number, frame.attempt) if frame.attempt else None,
         delayed_until=run.delayed.get(frame.number) if run.is_open else None,
         resolutions=resolutions_of(run, frame),
+        executor=agent.executor if agent else None,
     )
 
 
-def _step_summary(frame: Frame) -> str | None:
+def _step_summary(frame: Frame, *, is_agent: bool) -> str | None:
     """None where the status says it all."""
     if frame.status == "skipped":
         return None
@@ -159,6 +165,9 @@ def _step_summary(frame: Frame) -> str | None:
         return f"{failed} The run took its error edge." if frame.edges else failed
     if frame.loop:
         return f"{frame.loop.ended} of {frame.loop.count} items have ended."
+    if frame.output and is_agent:
+        count = frame.output.items[0]["filesChangedCount"]
+        return f"Done. It changed {count} file{'' if count == 1 else 's'}."
     if frame.output and frame.output.verdict:
         return f"Done. The verdict was {frame.output.verdict}."
     return None

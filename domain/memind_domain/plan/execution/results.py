@@ -10,6 +10,7 @@ from memind_domain.plan.paths import assign
 from memind_domain.plan.references import as_text
 from memind_schemas.codec import encode
 from memind_schemas.plan.definitions import (
+    Agent,
     Branch,
     Call,
     EmitValue,
@@ -38,7 +39,7 @@ def shape_of(program: Program, frame: Frame) -> OutputShape | None:
             return OutputShape(
                 tool.returns, fields, fields[0].path if fields and tool.returns == "text" else "value"
             )
-        case Reason():
+        case Agent() | Reason():
             return OutputShape("record")
         case Transform(emit=EmitValue(field)):
             return OutputShape("joined", definition.output, field)

@@ -22,6 +22,7 @@ from memind_domain.plan.references import (
 )
 from memind_schemas.codec import encode
 from memind_schemas.plan.definitions import (
+    Agent,
     Branch,
     Call,
     Definition,
@@ -39,10 +40,12 @@ from memind_schemas.plan.definitions import (
 from memind_schemas.plan.outputs import Output
 from memind_schemas.plan.steps import (
     MAX_INLINE_BYTES,
+    MAX_STEP_BYTES,
     AskModel,
     CallTool,
     CheckRows,
     Evaluate,
+    InstructAgent,
     NodeFailure,
     ReadArtifact,
     Step,
@@ -136,6 +139,8 @@ def timeout_ms_of(program: Program, definition: Definition) -> int:
     match definition:
         case Call():
             return program.tools[definition.tool].timeout_ms
+        case Agent():
+            return definition.timeout_ms
         case Reason():
             return MODEL_TIMEOUT_MS * definition.max_attempts
         case Branch() | Select():
@@ -148,6 +153,8 @@ def payload_of(program: Program, reader: FrameReader, node: str) -> StepPayload:
     match definition := program.definitions[node]:
         case Call():
             return _call_tool(program, reader, definition)
+        case Agent():
+            return _instruct_agent(reader, definition)
         case Reason():
             return _ask_model(program, reader, definition)
         case Transform():
@@ -196,6 +203,15 @@ def _call_tool(program: Program, reader: FrameReader, call: Call) -> CallTool:
         raise NodeFailure("invalid_arguments", f"`args` {problem}")
     check_authority(tool, args, call.authority)
     return CallTool(tool.name, args, tool.arguments, tool.returns, sandbox=tool.sandbox)
+
+
+def _instruct_agent(reader: FrameReader, agent: Agent) -> InstructAgent:
+    instruction = as_text(_fill(reader, agent.instruction))
+    if not instruction.strip():
+        raise NodeFailure("invalid_arguments", "its instruction is empty")
+    if (size := len(instruction.encode())) > MAX_STEP_BYTES:
+        raise NodeFailure("too_large", f"its instruction is {size} bytes; pass at most {MAX_STEP_BYTES}")
+    return InstructAgent(instruction)
 
 
 def _ask_model(program: Program, reader: FrameReader, reason: Reason) -> AskModel:

@@ -21,6 +21,7 @@ from memind_schemas.plan.catalogue import Tool
 from memind_schemas.plan.definitions import (
     DEFINITIONS,
     ITEM,
+    Agent,
     Call,
     Definition,
     ForEach,
@@ -124,6 +125,8 @@ class Draft:
                 self._collect(node.id, "args", definition.args)
                 if definition.for_each:
                     self._collect_loop(node.id, definition.for_each)
+            case Agent():
+                self._collect(node.id, "instruction", definition.instruction)
             case Reason():
                 self._collect(node.id, "prompt", definition.prompt)
             case Transform():

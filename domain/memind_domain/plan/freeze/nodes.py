@@ -11,8 +11,19 @@ from memind_domain.plan.freeze.dataflow import MAX_FIELDS
 from memind_domain.plan.freeze.draft import Draft, LibraryChecks, advice, dotted
 from memind_domain.plan.freeze.outputs import output_fields
 from memind_domain.plan.quoting import choices, quote, quote_name
+from memind_domain.plan.references import is_computed
+from memind_domain.routing.gates import is_adapter
 from memind_schemas.errors import SETTING_PREFIX
-from memind_schemas.plan.definitions import Branch, Call, Operation, Reason, Select, Transform, Validate
+from memind_schemas.plan.definitions import (
+    Agent,
+    Branch,
+    Call,
+    Operation,
+    Reason,
+    Select,
+    Transform,
+    Validate,
+)
 from memind_schemas.plan.verbs import VERBS, ArtifactFormat, Pattern
 
 _READABLE_AS: dict[ArtifactFormat, str] = {
@@ -31,6 +42,8 @@ def check_nodes(draft: Draft, checks: LibraryChecks) -> None:
         match definition:
             case Call():
                 check_call(draft, node, definition, checks)
+            case Agent():
+                _check_agent(draft, node, definition)
             case Reason():
                 _check_reason(draft, node, definition, checks)
             case Transform():
@@ -39,6 +52,16 @@ def check_nodes(draft: Draft, checks: LibraryChecks) -> None:
                 _check_constraints(draft, node, definition, checks)
             case Branch() | Select():
                 _check_predicate(draft, node, definition, checks)
+
+
+def _check_agent(draft: Draft, node: str, agent: Agent) -> None:
+    if not is_adapter(agent.executor):
+        message = f'executor: {quote_name(agent.executor)} is not an adapter; name one, such as "aider"'
+        draft.error("invalid_definition", message, node)
+    instruction = agent.instruction
+    if not (is_computed(instruction) or (isinstance(instruction, str) and instruction.strip())):
+        message = 'instruction: write the task as text, or as {"$text": [...]} to join texts and references'
+        draft.error("invalid_definition", message, node)
 
 
 def _check_reason(draft: Draft, node: str, reason: Reason, checks: LibraryChecks) -> None:

@@ -6,7 +6,17 @@ from typing import NamedTuple
 from memind_domain.plan.freeze.draft import Draft
 from memind_domain.plan.paths import within
 from memind_schemas.plan.catalogue import Tool
-from memind_schemas.plan.definitions import Call, EmitValue, Entry, Field, Join, Reason, Transform, Validate
+from memind_schemas.plan.definitions import (
+    Agent,
+    Call,
+    EmitValue,
+    Entry,
+    Field,
+    Join,
+    Reason,
+    Transform,
+    Validate,
+)
 from memind_schemas.plan.verbs import JSON_FORMATS, VERBS
 
 
@@ -22,6 +32,12 @@ class OutputField(NamedTuple):
 ERROR_CODE = "error.code"
 ERROR_FIELDS = [OutputField(ERROR_CODE), OutputField("error.message")]
 """The fields of the one item that a failed node gives."""
+_AGENT_FIELDS = [
+    OutputField("summary"),
+    OutputField("filesChanged", has_members=True),
+    OutputField("filesChangedCount"),
+    OutputField("usage", has_members=True),
+]
 
 
 def output_fields(draft: Draft, node: str) -> list[OutputField] | None:
@@ -31,6 +47,8 @@ def output_fields(draft: Draft, node: str) -> list[OutputField] | None:
             return _declared(definition.input)
         case Call():
             return _call_fields(definition, draft.tool_of(node))
+        case Agent():
+            return _AGENT_FIELDS
         case Transform():
             return _declared(definition.output) or _transform_fields(definition)
         case Validate():

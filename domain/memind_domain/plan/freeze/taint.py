@@ -1,4 +1,4 @@
-"""Taint analysis: keeps untrusted data out of the arguments of calls."""
+"""Taint analysis: keeps untrusted data out of the arguments of calls, and out of agents' instructions."""
 
 from collections.abc import Iterable
 
@@ -9,22 +9,22 @@ from memind_domain.plan.freeze.outputs import ERROR_CODE, ERROR_FIELDS, outcomes
 from memind_domain.plan.paths import within
 from memind_domain.plan.quoting import choices, quote, quote_name
 from memind_domain.plan.references import Location, describe_reference
-from memind_schemas.plan.definitions import Branch, Call, Reference, Select, Validate
+from memind_schemas.plan.definitions import Agent, Branch, Call, Reference, Select, Validate
 
 
 def check_taint(draft: Draft, also_tainted: Iterable[str] = ()) -> None:
-    """Report each call argument that carries untrusted data. Taint follows data flow, not control flow."""
+    """Report each argument or instruction that carries untrusted data. Taint follows data flow, not control flow."""
     origins = {node: node for node in (*draft.topology.entries, *also_tainted)}
     for node in draft.topology.order:
         tainted = [read for read in draft.reads.get(node, ()) if _is_tainted(draft, node, read[1], origins)]
         tool = draft.tool_of(node)
         if tainted:
             origins[node] = origins[tainted[0][1].node]
-        elif tool and tool.untrusted:
+        elif (tool and tool.untrusted) or isinstance(draft.definitions.get(node), Agent):
             origins[node] = node
         elif isinstance(draft.definitions.get(node), Branch | Select):
             origins[node] = node  # Its error may quote anything that its predicate read.
-        if draft.topology.nodes[node].kind == "call" and not declassified(draft, node):
+        if draft.topology.nodes[node].kind in ("call", "agent") and not declassified(draft, node):
             for location, reference in tainted:
                 if draft.has_too_many_issues:
                     return
@@ -63,7 +63,11 @@ def _remedy(draft: Draft, node: str, location: Location, reference: Reference) -
     if (tool := draft.tool_of(node)) and tool.declassifies:
         return f"{tool.name} is a sanitiser, so {advice('declassifies', tool.declassifies)}"
     is_item = (node, location) in draft.item_reads
-    reader, source = ("`forEach.in`", draft.lists[node]) if is_item else ("this argument", reference)
+    reader, source = (
+        ("`forEach.in`", draft.lists[node])
+        if is_item
+        else ("this argument" if location[0] == "args" else "the instruction", reference)
+    )
     example = {
         "source": {"$ref": to_builtins(source)},
         "fields": {"value": {"pattern": "[A-Za-z0-9_ ]{1,100}"}},

@@ -2,6 +2,7 @@
 loop.
 """
 
+from memind_domain.plan.authority import claims_of
 from memind_domain.plan.catalogue import Catalogue
 from memind_domain.plan.digest import digest_of
 from memind_domain.plan.freeze.dataflow import check_references
@@ -13,7 +14,6 @@ from memind_domain.plan.state import Plan, content_at
 from memind_schemas.base import Record
 from memind_schemas.plan.authority import Claim
 from memind_schemas.plan.content import Content
-from memind_schemas.plan.definitions import Call
 from memind_schemas.plan.issues import Issue
 
 
@@ -48,7 +48,7 @@ def validate_plan(
     claims = {
         claim
         for node, definition in draft.definitions.items()
-        if isinstance(definition, Call) and node in draft.topology.reachable
-        for claim in definition.authority
+        if node in draft.topology.reachable
+        for claim in claims_of(definition)
     }
     return Validation(content, digest_of(content), tuple(sorted(claims)), (*draft.issues, *op_issues), draft)

@@ -18,6 +18,7 @@ from memind_domain.plan.references import (
 from memind_schemas.plan.authority import MODIFYING_VERBS
 from memind_schemas.plan.catalogue import Tool
 from memind_schemas.plan.definitions import (
+    Agent,
     Branch,
     Call,
     EmitValue,
@@ -38,6 +39,9 @@ _IF_INTERRUPTED = {
     "skip": "the run goes on without it. WARNING: nobody will know whether it took effect.",
     None: "the plan does not say what happens.",
 }
+AGENT_AUTHORITY = (
+    "It MAY CHANGE OR DELETE ANY FILE in the workspace, run programs, and send what it reads to its model."
+)
 _IF_MISSING = {"fail": "the step fails", "omit": "it is left out"}
 _REPEATING = {True: "safe to repeat", False: "NOT safe to repeat", None: "not said to be safe to repeat"}
 
@@ -48,6 +52,8 @@ def describe_node(draft: Draft, node: str) -> Iterator[str]:
             yield f"Takes untrusted input: {_fields(definition.input) or 'none'}."
         case Call():
             yield from _call(definition, legacy=draft.is_legacy, reads=bool(draft.reads[node]))
+        case Agent():
+            yield from _agent(definition)
         case Reason():
             yield f"Asks the model, up to {definition.max_attempts} times, with this prompt:"
             yield from (f"  {_describe_value(part, draft.is_legacy)}" for part in definition.prompt)
@@ -101,6 +107,23 @@ def _call(call: Call, *, legacy: bool, reads: bool) -> Iterator[str]:
         yield f"If the tool fails, it is tried up to {retry.max_attempts} times in all."
         yield f"  The delay begins at {first}, and doubles up to {longest}."
     yield f"If interrupted, {_IF_INTERRUPTED[call.on_indeterminate]}"
+
+
+def _agent(agent: Agent) -> Iterator[str]:
+    yield f"Gives the coding agent {quote_name(agent.executor)} this instruction:"
+    yield f"  {_describe_value(agent.instruction, legacy=False)}"
+    yield AGENT_AUTHORITY
+    yield "It works on a copy, while no other step runs. Its changes are applied only if the workspace's checks pass."
+    yield describe_agent_limits(agent)
+    yield f"If it changes nothing, the step {'succeeds' if agent.allow_no_changes else 'fails'}."
+    yield "Yields its summary and the files that it changed, untrusted."
+
+
+def describe_agent_limits(agent: Agent) -> str:
+    attempts = "1 attempt" if agent.max_attempts == 1 else f"up to {agent.max_attempts} attempts, each"
+    tokens = f"at most {agent.max_tokens} tokens" if agent.max_tokens else "NO CAP on tokens"
+    cost = f"at most {quote(agent.max_cost_usd)} USD" if agent.max_cost_usd else "NO CAP on cost"
+    return f"Makes {attempts} of at most {describe_duration(agent.timeout_ms)}; in all, {tokens} and {cost}."
 
 
 def _transform(transform: Transform) -> Iterator[str]:

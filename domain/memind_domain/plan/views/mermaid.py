@@ -8,6 +8,7 @@ from memind_schemas.plan.graph import Graph, Kind
 _BRACKETS: dict[Kind, tuple[str, str]] = {
     "entry": ("([", "])"),
     "call": ("[", "]"),
+    "agent": ("[\\", "\\]"),
     "reason": ("(", ")"),
     "transform": ("[/", "/]"),
     "validate": (">", "]"),
@@ -25,8 +26,8 @@ def mermaid(graph: Graph) -> str:
     lines = ["flowchart TD"]
     for node in graph.nodes:
         opening, closing = _BRACKETS[node.kind]
-        tool = node.definition.get("tool")
-        label = _label(f"{quote_name(node.id)}: {quote_name(tool) if isinstance(tool, str) else node.kind}")
+        name = node.definition.get("executor" if node.kind == "agent" else "tool")
+        label = _label(f"{quote_name(node.id)}: {quote_name(name) if isinstance(name, str) else node.kind}")
         lines.append(f"  {names[node.id]}{opening}{label}{closing}")
     for edge in graph.edges:
         arrow = "-.->" if edge.handle == "error" else "-->"

@@ -9,10 +9,10 @@ from memind_domain.plan import constraints
 from memind_domain.plan.authority import unknown_effects
 from memind_domain.plan.freeze.validation import Validation
 from memind_domain.plan.quoting import describe_duration, quote, quote_name
-from memind_domain.plan.views.descriptions import describe_sandbox
+from memind_domain.plan.views.descriptions import AGENT_AUTHORITY, describe_agent_limits, describe_sandbox
 from memind_domain.plan.views.order import running_order
 from memind_schemas.plan.catalogue import Tool
-from memind_schemas.plan.definitions import Call, Validate, Wait
+from memind_schemas.plan.definitions import Agent, Call, Validate, Wait
 from memind_schemas.plan.replies import Limit
 
 
@@ -57,7 +57,14 @@ def _of_steps(validation: Validation) -> Iterator[Limit]:
                 yield Limit(
                     f"Passes {quote_name(path)} on only if it is {constraints.describe(constraint)}.", node
                 )
-        if isinstance(definition, Call) and (times := draft.topology.executions[node]) > 1:
+        if isinstance(definition, Agent):
+            yield Limit(
+                f"Runs the coding agent {quote_name(definition.executor)}. {AGENT_AUTHORITY}",
+                node,
+                warning=True,
+            )
+            yield Limit(describe_agent_limits(definition), node)
+        if isinstance(definition, Call | Agent) and (times := draft.topology.executions[node]) > 1:
             yield Limit(f"Runs up to {times} times, once for each route that reaches it.", node)
         if isinstance(definition, Call) and definition.for_each:
             yield Limit(

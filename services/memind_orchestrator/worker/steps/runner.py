@@ -13,6 +13,7 @@ from memind_schemas.plan.steps import (
     CallTool,
     CheckRows,
     Evaluate,
+    InstructAgent,
     NodeFailure,
     ReadArtifact,
     Step,
@@ -67,7 +68,7 @@ class StepRunner:
         return StepSucceeded(value)
 
     async def _perform(self, step: Step, context: ToolCallContext) -> Json:
-        assert not isinstance(step.task, Unresolved)
+        assert not isinstance(step.task, Unresolved | InstructAgent)
         match payload := step.task:
             case CallTool():
                 if payload.tool not in self._tools:

@@ -25,7 +25,7 @@ export async function drawGraph({ nodes, edges }, runningOrder) {
   const boxes = nodes.map((node) => ({
     node: node.id,
     shape: `node ${node.kind}`,
-    ...measured([...wrapped(title(node.id), "name"), ...wrapped(toolOrKind(node), "minor")], NODE_PADDING),
+    ...measured([...wrapped(title(node.id), "name"), ...wrapped(subtitle(node), "minor")], NODE_PADDING),
   }));
   const indexes = new Map(nodes.map(({ id }, index) => [id, index]));
   const rows = rowsOf(edges, runningOrder);
@@ -54,8 +54,10 @@ export async function drawGraph({ nodes, edges }, runningOrder) {
   };
 }
 
-const toolOrKind = ({ kind, definition }) =>
-  kind === "call" && typeof definition.tool === "string" ? definition.tool : kind;
+function subtitle({ kind, definition }) {
+  if (kind === "agent" && typeof definition.executor === "string") return `agent: ${definition.executor}`;
+  return kind === "call" && typeof definition.tool === "string" ? definition.tool : kind;
+}
 
 /** Each node's row: the length of the longest route to it. */
 function rowsOf(edges, runningOrder) {
