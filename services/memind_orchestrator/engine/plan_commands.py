@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from weakref import WeakValueDictionary
 
 from msgspec.structs import asdict, replace
@@ -41,6 +40,10 @@ def _listed(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted(set(names))[:_MAX_LISTED])
 
 
+async def _listed_in_thread(names: Iterable[str]) -> tuple[str, ...]:
+    return await asyncio.get_running_loop().run_in_executor(_THREAD, _listed, names)
+
+
 class PlanCommandExecutor:
     """Decides a plan command in a thread, against streams read from the log, because validation is slow.
 
@@ -64,12 +67,11 @@ class PlanCommandExecutor:
     async def _options(self, request: Request, actor: str) -> bytes:
         gates = routing.state_of(self._engine.open.get(routing.STREAM)).gates
         workers, now = list(self._engine.workers), process.now()
-        list_in_thread = partial(asyncio.get_running_loop().run_in_executor, _THREAD, _listed)
         options = PlanOptions(
             tenants=_listed(gates.allowed_tenants),
             workspaces=_listed(gates.allowed_workspaces),
-            served_workspaces=await list_in_thread(plan_workspaces(gates, workers, now)),
-            executors=await list_in_thread(plan_adapters(gates, workers, now)),
+            served_workspaces=await _listed_in_thread(plan_workspaces(gates, workers, now)),
+            executors=await _listed_in_thread(plan_adapters(gates, workers, now)),
             models=_listed(self._models),
             cells=_listed(self._cells.enabled),
             jexl_transforms=_listed(self._cells.jexl_transforms),

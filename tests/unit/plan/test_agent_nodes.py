@@ -226,7 +226,7 @@ def test_its_executor_must_be_allowed_at_the_start_and_until_its_job_starts():
     engine = started(agent("mend"), executors=("plan", "aider"))
     engine.when(SetGates(1, "no agents", executors=("plan",)), "admin")
     assert (engine.claim(), engine.outcome("p1")) == ([], ("halted", "gate_closed"))
-    with refused("gate_closed", 'executor "aider"'):
+    with refused("version_conflict", 'gate_closed: executor "aider"'):
         engine.when(ResumeRun("p1"))
 
 
