@@ -112,11 +112,10 @@ async def test_the_example_commits_once_although_its_worker_is_killed(new_stack,
     )  # the instruction's reference, and the check's output
     async with stack.client("admin") as admin:
         steps = (await admin.run_steps("rename-1")).steps
+        assert set((await admin.get_execution("rename-1")).nodes.values()) == {"done"}
         edits = [(step.status, step.attempt) for step in steps if step.item is not None]
         assert edits == [("done", 1), ("skipped", 1), ("done", 1)]
         job_id = next(step.job_id for step in steps if step.executor)
         assert (await admin.get_fleet()).held_workspaces == []
         assert f"+{right}" in await shell(f"memind-orchestrator jobs artifact {job_id} diff")
         assert "Applied edit to test_titles.py" in await shell(f"memind-orchestrator jobs logs {job_id}")
-        await shell("memind-orchestrator audit replay rename-1")
-        await admin.delete_run("rename-1")

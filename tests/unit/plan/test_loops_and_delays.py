@@ -76,6 +76,7 @@ def test_a_lost_item_halts_the_run_and_no_earlier_item_is_repeated():
     assert run.status_and_cause == ("halted", "process_death")
     assert run.resolve("skip").resume().step("e").task.args == {"n": "z"}
     assert (run.finish().dispatched, run.status_and_cause) == (["e"] * 3, DONE)
+    assert run.snapshot.nodes["e"] == "done"
     assert state.snapshot(reduce(state.evolve, map(public, run.events), None)) == run.snapshot
 
 

@@ -369,6 +369,8 @@ def completed_nodes(run: Execution) -> set[str]:
 def snapshot(run: Execution, position: int = 0) -> ExecutionSnapshot:
     nodes: dict[str, FrameStatus] = {}
     for frame in frames_in_order(run):
+        if frame.item is not None and frame.status == "skipped":
+            continue  # one skipped item does not make its whole loop skipped
         nodes[frame.node] = min(status_of(run, frame), nodes.get(frame.node, "done"), key=_PRECEDENCE.index)
     blocked = tuple(
         FrameSnapshot(frame.number, frame.node, frame.status, frame.attempt, frame.failure, frame.item)
