@@ -9,8 +9,9 @@ import psutil
 import pytest
 from nats.js.errors import NotFoundError
 
-from memind_orchestrator.broker import accounts, streams
+from memind_orchestrator.broker import accounts
 from memind_orchestrator.broker.connection import OUTAGES
+from memind_orchestrator.broker.stream_info import identity
 from memind_orchestrator.client import Client
 from memind_orchestrator.settings import Tokens
 from memind_schemas import feeds
@@ -84,7 +85,7 @@ async def test_streams_whose_files_are_gone_are_made_anew(stack, client, jetstre
     async def identities():
         with suppress(NotFoundError):
             names = PROJECTION_STREAM, INGEST_STREAM
-            return {streams.identity(await jetstream.stream_info(name)) for name in names}
+            return {identity(await jetstream.stream_info(name)) for name in names}
 
     async def both_are_new():
         await client.start_run(observing())

@@ -5,8 +5,8 @@ their callers had given up, and it never reports a wrong password.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import count
 from urllib.parse import urlsplit
@@ -173,6 +173,14 @@ async def _connect(
 
 def unavailable(error: Exception) -> Refusal:
     return Refusal("unavailable", f"NATS: {str(error).removeprefix('nats: ') or 'no answer in time'}")
+
+
+@contextmanager
+def outages_as_refusals() -> Iterator[None]:
+    try:
+        yield
+    except OUTAGES as error:
+        raise unavailable(error) from None
 
 
 async def _ignore(error: Exception) -> None:

@@ -12,6 +12,7 @@ from nats.aio.msg import Msg
 from nats.js import JetStreamContext
 from nats.js.api import RawStreamMsg, StreamConfig, StreamInfo
 
+from memind_orchestrator.broker.stream_info import identity, is_clustered
 from memind_orchestrator.runtime.process import log
 from memind_orchestrator.settings import ProjectorSettings, ServerSettings
 from memind_schemas.base import Record
@@ -50,15 +51,6 @@ class _ApiError(Record):
 class _Ack(Record):
     seq: int = 0
     error: _ApiError | None = None
-
-
-def identity(stream: StreamInfo) -> str:
-    """A random id that changes when the stream is recreated, which invalidates its sequence numbers."""
-    return stream.config.description or ""
-
-
-def is_clustered(stream: StreamInfo) -> bool:
-    return bool(stream.cluster and stream.cluster.name)
 
 
 async def ensure_projection_stream(connection: Nats, settings: ProjectorSettings) -> StreamInfo:

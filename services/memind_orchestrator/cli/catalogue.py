@@ -12,8 +12,6 @@ from memind_orchestrator.cli import files, output
 from memind_orchestrator.cli.client import with_client
 from memind_orchestrator.cli.options import config_option, json_option
 from memind_orchestrator.client import Client
-from memind_orchestrator.worker.config import load_config
-from memind_orchestrator.worker.steps.toolbox import open_toolbox
 from memind_schemas.plan.catalogue import CatalogueSnapshot, Tool, UpdateCatalogue
 
 
@@ -43,6 +41,10 @@ async def import_tools(client: Client, config: Path, exclude: tuple[str, ...], a
     An MCP server's `tools` table sets what its tools may do, and those that it omits are removed. Without one,
     a tool that is already in the catalogue keeps the authority you granted it; only its sandbox is updated.
     """
+    # Imported late, so that the other commands do not load the worker.
+    from memind_orchestrator.worker.config import load_config
+    from memind_orchestrator.worker.steps.toolbox import open_toolbox
+
     worker = load_config(config)
     if worker.plans is None:
         raise click.ClickException(f"{worker.file} names no tools; add a [plans] table")

@@ -1,10 +1,13 @@
-"""Gives a verb a client for the deployment."""
+"""Gives a verb a client for the deployment, and prompts the user while the verb has one."""
 
 import asyncio
 import functools
+import signal
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
+
+import click
 
 from memind_orchestrator.cli.options import Verb, data_dir_option
 from memind_orchestrator.client import Client
@@ -36,3 +39,10 @@ def with_client(
         return run
 
     return decorate
+
+
+async def confirm(client: Client, question: str, *, err: bool = False) -> None:
+    """Ask a yes-or-no question, and abort the verb unless the answer is yes."""
+    await client.close()  # the answer may take longer than an idle connection stays open
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # asyncio's handler ignores the prompt
+    click.confirm(question, abort=True, err=err)

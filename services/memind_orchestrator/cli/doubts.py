@@ -6,7 +6,7 @@ import click
 
 from memind_orchestrator.cli import output
 from memind_orchestrator.cli.client import with_client
-from memind_orchestrator.cli.options import json_option, paging_options
+from memind_orchestrator.cli.options import DefaultGroup, json_option, paging_options
 from memind_orchestrator.client import Client
 from memind_schemas.routing import RESTORE_CAUSES
 from memind_schemas.runs import DoubtResolution, RunSnapshot
@@ -14,12 +14,9 @@ from memind_schemas.runs import DoubtResolution, RunSnapshot
 _reason_option = click.option("--reason", required=True, help="What you checked. It is kept in the log.")
 
 
-@click.group(invoke_without_command=True)
-@click.pass_context
-def doubts(context: click.Context) -> None:
-    """List and resolve the runs in doubt after a restore."""
-    if context.invoked_subcommand is None:
-        context.invoke(list_doubts)
+@click.group(cls=DefaultGroup, default="list")
+def doubts() -> None:
+    """List and resolve the runs in doubt after a restore. Without a command, this runs `doubts list`."""
 
 
 @doubts.command("list")

@@ -7,7 +7,7 @@ import click
 
 from memind_orchestrator.cli import output
 from memind_orchestrator.cli.client import with_client
-from memind_orchestrator.cli.options import Verb, json_option
+from memind_orchestrator.cli.options import DefaultGroup, Verb, json_option
 from memind_orchestrator.client import Client
 from memind_schemas.codec import decode, encode
 from memind_schemas.errors import Refusal
@@ -25,12 +25,9 @@ _PUBLIC_NAMES = dict(zip(GateSettings.__struct_fields__, GateSettings.__struct_e
 _MAX_SHOWN = 20
 
 
-@click.group(invoke_without_command=True)
-@click.pass_context
-def gates(context: click.Context) -> None:
-    """Show and change the allowlists and limits, without a restart."""
-    if context.invoked_subcommand is None:
-        context.invoke(show)
+@click.group(cls=DefaultGroup, default="show")
+def gates() -> None:
+    """Show and change the allowlists and limits, without a restart. Without a command, this runs `gates show`."""
 
 
 @gates.command()

@@ -1,17 +1,9 @@
 """Prints a job's output. An agent wrote it, so whatever could control a terminal is escaped, also in a pipe."""
 
-import json
-
 import click
-import msgspec
 
 from memind_orchestrator.cli import output
 from memind_schemas.output import OutputEnd, OutputEvent, OutputGap, OutputText
-
-
-def print_json(event: OutputEvent) -> None:
-    """Print the event as ASCII. JSON allows some control codes, such as U+009B, to stay unescaped."""
-    click.echo(json.dumps(msgspec.to_builtins(event), separators=(",", ":")))
 
 
 class LogPrinter:

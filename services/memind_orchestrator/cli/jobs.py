@@ -7,7 +7,7 @@ import click
 
 from memind_orchestrator.cli import output, watch
 from memind_orchestrator.cli.client import with_client
-from memind_orchestrator.cli.job_logs import LogPrinter, print_json
+from memind_orchestrator.cli.job_logs import LogPrinter
 from memind_orchestrator.cli.options import json_option, paging_options
 from memind_orchestrator.client import Client
 from memind_schemas import feeds
@@ -78,7 +78,7 @@ async def watch_jobs(client: Client, job_id: str | None, current: bool, as_json:
 @with_client()
 async def logs(client: Client, job_id: str, follow: bool, cursor: str | None, as_json: bool) -> None:
     """Print the output of a job's attempts and their checks, with control codes escaped."""
-    print_event = print_json if as_json else LogPrinter().print
+    print_event = output.json if as_json else LogPrinter().print
     async for event in client.job_output(job_id, cursor=cursor, follow=follow):
         print_event(event)
 

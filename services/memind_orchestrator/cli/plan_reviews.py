@@ -1,14 +1,13 @@
 """`plans approve`, `plans reject`, `plans withdraw` and `plans reviews`."""
 
 import math
-import signal
 from datetime import datetime
 
 import click
 
 from memind_domain.plan.quoting import quote
 from memind_orchestrator.cli import output, prose
-from memind_orchestrator.cli.client import with_client
+from memind_orchestrator.cli.client import confirm, with_client
 from memind_orchestrator.cli.options import json_option
 from memind_orchestrator.cli.plan_runs import digest_option
 from memind_orchestrator.client import Client
@@ -43,10 +42,8 @@ async def approve(
     prose.show(document.prose)
     await show_reviews(client, plan_id)
     if digest is None:
-        await client.close()  # reading may take longer than an idle connection stays open
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # asyncio's handler ignores the prompt
         unknown = ", with UNKNOWN EFFECTS" if document.unknown_effects else ""
-        click.confirm(f"\nApprove digest {document.digest}{unknown}?", abort=True)
+        await confirm(client, f"\nApprove digest {document.digest}{unknown}?")
     expires_in_ms = math.ceil(expires_in_hours * 3_600_000) if expires_in_hours else None
     review = (await client.approve_plan(document, reason, expires_in_ms=expires_in_ms)).review
     assert review is not None

@@ -1,14 +1,16 @@
 """`routing` and `stop`: which runs are handed off, and the emergency stop."""
 
+import sys
 from contextlib import suppress
 from typing import Any, get_args
 
 import click
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict, astuple, replace
 
-from memind_orchestrator.cli import output, widening
-from memind_orchestrator.cli.client import with_client
-from memind_orchestrator.cli.options import json_option, paging_options, reason_option
+from memind_domain.routing import config_of, effects
+from memind_orchestrator.cli import output
+from memind_orchestrator.cli.client import confirm, with_client
+from memind_orchestrator.cli.options import DefaultGroup, json_option, paging_options, reason_option
 from memind_orchestrator.client import Client
 from memind_schemas.codec import decode, encode
 from memind_schemas.errors import Refusal
@@ -28,12 +30,9 @@ _expected_version_option = click.option(
 )
 
 
-@click.group(invoke_without_command=True)
-@click.pass_context
-def routing(context: click.Context) -> None:
-    """Show and change which runs are observed or handed off."""
-    if context.invoked_subcommand is None:
-        context.invoke(show)
+@click.group(cls=DefaultGroup, default="show")
+def routing() -> None:
+    """Show and change which runs are observed or handed off. Without a command, this runs `routing show`."""
 
 
 @routing.command()
@@ -61,17 +60,7 @@ async def show(client: Client, as_json: bool) -> None:
     click.echo()
     return output.table(
         ("PORTAL", "HEARD", "SILENT", "SHADOW", "VALIDATION GATE", "HANDOFF"),
-        (
-            (
-                p.portal_id,
-                p.heard_at,
-                p.silent,
-                p.shadow_wiring_enabled,
-                p.validation_gate_enabled,
-                p.handoff_enabled,
-            )
-            for p in wiring.portals
-        ),
+        map(astuple, wiring.portals),
     )
 
 
@@ -127,7 +116,7 @@ async def set_routing(
     kept = {name: value for name, value in asdict(wanted).items() if name in SetRouting.__struct_fields__}
     request = decode(encode(SetRouting(current.version, **kept, reason=reason)), SetRouting)
     show_changes(current, wanted, as_json)
-    await widening.confirm(client, current, wanted, ask=not (yes or dry_run))
+    await _check_widening(client, current, wanted, ask=not (yes or dry_run))
     if wanted == current or dry_run:
         click.echo(f"Nothing was changed: routing is at version {current.version}.", err=as_json)
         return output.json(wanted) if as_json else None
@@ -213,3 +202,22 @@ async def _show_version(client: Client, snapshot: RoutingSnapshot, as_json: bool
         output.json(snapshot)
     else:
         click.echo(f"Routing is at version {snapshot.version}.")
+
+
+async def _check_widening(
+    client: Client, current: RoutingSnapshot, wanted: RoutingSnapshot, *, ask: bool
+) -> None:
+    """Warn if the change goes against the evidence. With `ask`, at a terminal, also abort unless the user agrees."""
+    old, new = config_of(current), config_of(wanted)
+    if not effects.widens(old, new):
+        return
+    try:
+        found = await client.canary_verdict(consistency="eventual")
+        verdict, explanation = found.verdict, found.explanation
+    except Refusal as refusal:
+        verdict, explanation = "inconclusive", str(refusal)
+    if not (objection := effects.objection(old, new, verdict, explanation)):
+        return
+    click.echo(output.printable(objection), err=True)
+    if ask and sys.stdin.isatty() and sys.stderr.isatty():
+        await confirm(client, "Hand more work over anyway?", err=True)

@@ -146,8 +146,8 @@ async def acknowledge(client: Client, position: int, as_json: bool) -> None:
     output.record(await client.acknowledge_evidence(through=position), as_json)
 
 
-def _summary(stats: WindowMetrics, *shown_apart: str) -> None:
-    left_out = {"evaluated_at", "window_seconds", "position", "revision", *shown_apart}
+def _summary(stats: WindowMetrics, *shown_separately: str) -> None:
+    left_out = {"evaluated_at", "window_seconds", "position", "revision", *shown_separately}
     fields = (field for field in structs.fields(stats) if field.name not in left_out)
     output.record({field.encode_name: getattr(stats, field.name) for field in fields}, as_json=False)
 
@@ -157,8 +157,8 @@ def _outcomes(name: object, each: Outcomes) -> tuple[object, ...]:
 
 
 def _groups(stats: CanaryVersionStats) -> dict[str, CanaryEngineStats]:
-    apart = {"orchestrator (proposals)": stats.proposals, "native (rescues)": stats.rescues}
-    shown = {name: runs for name, runs in apart.items() if runs.total}
+    extra = {"orchestrator (proposals)": stats.proposals, "native (rescues)": stats.rescues}
+    shown = {name: runs for name, runs in extra.items() if runs.total}
     return {"orchestrator": stats.orchestrator, "native": stats.native, **shown}
 
 

@@ -45,7 +45,7 @@ class NatsTransport:
     async def jetstream(self, seconds: float) -> JetStreamContext:
         return (await self.connection(seconds)).jetstream(prefix=self._jetstream_prefix, timeout=seconds)
 
-    async def puller(self, stream: str, consumer: str) -> PullConsumer:
+    async def pull_consumer(self, stream: str, consumer: str) -> PullConsumer:
         return PullConsumer(await self.connection(), stream, consumer, self._jetstream_prefix)
 
     async def send(self, command: str, body: bytes, seconds: float) -> bytes:

@@ -11,8 +11,8 @@ from nats.aio.msg import Msg
 from nats.js.api import AckPolicy, ConsumerConfig, ConsumerInfo, DeliverPolicy, StreamInfo
 from nats.js.errors import BadRequestError
 
-from memind_orchestrator.broker.connection import OUTAGES, unavailable
-from memind_orchestrator.broker.streams import identity
+from memind_orchestrator.broker.connection import OUTAGES, outages_as_refusals
+from memind_orchestrator.broker.stream_info import identity
 from memind_orchestrator.client.nats import NatsTransport
 from memind_orchestrator.client.retry import retry_transient
 from memind_schemas.codec import decoder
@@ -141,9 +141,9 @@ class Subscription(Generic[StateT]):
             raise Refusal("overloaded", f"JetStream refused the subscription: {error.description}") from None
         delivered = 0
         try:
-            async with await self._nats.puller(PROJECTION_STREAM, name) as puller:
+            async with await self._nats.pull_consumer(PROJECTION_STREAM, name) as consumer:
                 while True:
-                    if not (messages := await puller.fetch(_FETCH_SECONDS)):
+                    if not (messages := await consumer.fetch(_FETCH_SECONDS)):
                         if not _is_drained(await jetstream.consumer_info(PROJECTION_STREAM, name), delivered):
                             return
                         # No earlier message matches our subject. Move the cursor past them, so they can age out.
@@ -167,11 +167,9 @@ class Subscription(Generic[StateT]):
         return update if (not floor or update.position > floor) and self._is_new_revision(update) else None
 
     async def _stream_info(self, seconds: float) -> StreamInfo:
-        try:
+        with outages_as_refusals():
             jetstream = await self._nats.jetstream(min(seconds, _FETCH_SECONDS))
             return await jetstream.stream_info(PROJECTION_STREAM)
-        except OUTAGES as error:
-            raise unavailable(error) from None
 
     def _check_cursor(self, stream: StreamInfo) -> StreamInfo:
         if identity(stream) != self._cursor.stream_id:

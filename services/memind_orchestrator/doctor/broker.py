@@ -10,7 +10,7 @@ from nats.js.api import StorageType, StreamInfo
 
 from memind_orchestrator.broker import internal, marks
 from memind_orchestrator.broker.connection import OUTAGES, connect, unavailable
-from memind_orchestrator.broker.streams import is_clustered
+from memind_orchestrator.broker.stream_info import is_clustered
 from memind_orchestrator.doctor.findings import TIMEOUT_SECONDS, Finding
 from memind_orchestrator.settings import HeldToken
 from memind_schemas.commands import COMMANDS, RECORD_PORTAL_EVENT

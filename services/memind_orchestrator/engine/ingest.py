@@ -13,7 +13,7 @@ from nats.js.api import DiscardPolicy, RetentionPolicy, StreamConfig, StreamInfo
 from nats.js.errors import APIError, NotFoundError
 
 from memind_orchestrator.broker import streams
-from memind_orchestrator.broker.connection import OUTAGES, unavailable
+from memind_orchestrator.broker.connection import outages_as_refusals
 from memind_orchestrator.broker.pull_consumer import FETCH_SIZE, PullConsumer
 from memind_orchestrator.broker.reconnecting import ReconnectingConnection
 from memind_orchestrator.engine.backlog import Backlog, QueuedCommand
@@ -49,7 +49,7 @@ class Ingest:
         await retry_forever("ingest", self._consume)
 
     async def _consume(self) -> None:
-        try:
+        with outages_as_refusals():
             connection = await self._streams.connected()
             jetstream = connection.jetstream()
             stream = await _declare(jetstream, self._streams.settings)
@@ -60,8 +60,6 @@ class Ingest:
                     log.warning("stream_failed", stream=INGEST_STREAM, cause=failure.message)
                     await self._drain_and_delete(connection, consumer, stream)
                     raise
-        except OUTAGES as error:
-            raise unavailable(error) from None
 
     async def _ingest_and_probe(self, connection: Nats, consumer: PullConsumer) -> None:
         # Events that queued during an outage are the evidence of that outage, so do not report healthy until

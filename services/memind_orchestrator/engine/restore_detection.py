@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager, suppress
 
 from memind_domain.handlers.restore import RecordRestore
 from memind_orchestrator.broker import marks
-from memind_orchestrator.broker.connection import OUTAGES, unavailable
+from memind_orchestrator.broker.connection import outages_as_refusals
 from memind_orchestrator.broker.reconnecting import ReconnectingConnection
 from memind_orchestrator.runtime.process import log
 from memind_orchestrator.runtime.retry import retry_forever
@@ -80,18 +80,14 @@ class RestoreDetector:
             await self._check(db, stored)
         while connection is await self._broker.connected():  # a broker that restarts may have lost the mark
             if (seen := self._seen) and seen != stored:
-                try:
+                with outages_as_refusals():
                     await marks.write(connection, seen)
-                except OUTAGES as error:
-                    raise unavailable(error) from None
                 stored = seen
             await asyncio.sleep(MARK_SECONDS)
 
     async def _stored_mark(self) -> HeadMark | None:
-        try:
+        with outages_as_refusals():
             return await marks.read(await self._broker.connected(), self._broker.settings)
-        except OUTAGES as error:
-            raise unavailable(error) from None
 
     async def _check(self, db: Connection, *seen: HeadMark | None) -> bool:
         went_back = await lineage.check_for_copy(db)

@@ -6,7 +6,7 @@ from memind_domain import routing, user_erasure
 from memind_domain.handlers.routing import ReinstateRouting, UnlistUser
 from memind_domain.handlers.users import ReplacePrivateBody
 from memind_orchestrator.broker import streams
-from memind_orchestrator.broker.connection import OUTAGES, unavailable
+from memind_orchestrator.broker.connection import outages_as_refusals
 from memind_orchestrator.broker.reconnecting import ReconnectingConnection
 from memind_orchestrator.engine.loader import StreamLoader
 from memind_orchestrator.store import checkpoints, reading, users
@@ -89,10 +89,8 @@ class RoutingHistory:
         if not self._jetstream.is_up:
             raise Refusal("unavailable", "NATS: not connected")
         connection = await self._jetstream.connected()
-        try:
+        with outages_as_refusals():
             async for message in streams.on_subject(connection, PROJECTION_STREAM, subject):
                 update = decoder(feeds.Update[RoutingSnapshot]).decode(message.data or b"")
                 if message.seq and update.position < before and user_id in update.state.user_allowlist:
                     await connection.jetstream().delete_msg(PROJECTION_STREAM, message.seq)
-        except OUTAGES as error:
-            raise unavailable(error) from None

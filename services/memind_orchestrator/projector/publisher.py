@@ -8,8 +8,9 @@ from nats.aio.client import Client as Nats
 from nats.js.api import RawStreamMsg, StreamInfo
 
 from memind_orchestrator.broker import streams
-from memind_orchestrator.broker.connection import OUTAGES, unavailable
+from memind_orchestrator.broker.connection import outages_as_refusals
 from memind_orchestrator.broker.reconnecting import ReconnectingConnection
+from memind_orchestrator.broker.stream_info import identity
 from memind_orchestrator.probes import HealthResponder
 from memind_orchestrator.runtime.process import log, now, wait_for_event
 from memind_orchestrator.runtime.retry import retry_forever
@@ -65,7 +66,7 @@ class Publisher:
         connection = await self._broker.connected()
         async with self._database.connection() as db:
             checkpoint = await checkpoints.published(db, self._projection.name)
-        try:
+        with outages_as_refusals():
             stream = await streams.ensure_projection_stream(connection, self._settings)
             await streams.update_if_allowed(
                 connection.jetstream(),
@@ -79,8 +80,6 @@ class Publisher:
             async with self._health:
                 while True:
                     checkpoint = await self._verify_and_publish(connection, checkpoint)
-        except OUTAGES as error:
-            raise unavailable(error) from None
 
     async def _verify_and_publish(self, connection: Nats, checkpoint: PublishCheckpoint) -> PublishCheckpoint:
         stream = await streams.ensure_projection_stream(connection, self._settings)
@@ -125,7 +124,7 @@ class Publisher:
         Raises `StorageFailure` if the stream has lost the last update. JetStream would reuse the lost sequence
         numbers, so only a new stream makes subscribers start again.
         """
-        from_the_start = PublishCheckpoint(0, streams.identity(stream), 0)
+        from_the_start = PublishCheckpoint(0, identity(stream), 0)
         if checkpoint.stream_id != from_the_start.stream_id:
             return from_the_start
         last = None

@@ -12,7 +12,7 @@ from memind_domain.canary import verdict
 from memind_domain.evidence import figures, readiness
 from memind_domain.log import chain
 from memind_orchestrator.broker import streams
-from memind_orchestrator.broker.connection import OUTAGES, unavailable
+from memind_orchestrator.broker.connection import outages_as_refusals
 from memind_orchestrator.broker.reconnecting import ReconnectingConnection
 from memind_orchestrator.probes import HealthResponder, publisher_of
 from memind_orchestrator.reports import canary, metrics
@@ -75,7 +75,7 @@ class Reporter(ABC, Generic[StateT]):
 
     async def _report_on_one_connection(self) -> None:
         connection = await self._jetstream.connected()
-        try:
+        with outages_as_refusals():
             async with HealthResponder(self._core, publisher_of(self.feed.name)) as health:
                 while True:
                     self.changed.clear()
@@ -83,8 +83,6 @@ class Reporter(ABC, Generic[StateT]):
                     health.report(caught_up=True)
                     await asyncio.sleep(MIN_INTERVAL_SECONDS)
                     await wait_for_event(self.changed, seconds - MIN_INTERVAL_SECONDS)
-        except OUTAGES as error:
-            raise unavailable(error) from None
 
     async def _report(self, connection: Nats) -> float:
         stream = await streams.ensure_projection_stream(connection, self._settings)

@@ -9,7 +9,6 @@ from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Literal
 
-import structlog
 from opentelemetry.trace import (
     Span,
     SpanKind,
@@ -66,6 +65,8 @@ def _variable(name: str) -> str:
 
 
 def _log_unsupported(name: str, supported: str) -> None:
+    import structlog  # imported late, because the client imports this module and needs no logging
+
     structlog.get_logger().warning(
         "setting_unsupported", name=name, value=_variable(name), supported=supported
     )
