@@ -24,9 +24,9 @@ NativeChanges = Mapping[int, tuple[NativeSample | None, NativeSample | None]]
 """By an event's position: what one of Native's runs counted as before it, and after it."""
 
 _COMMON = ""
-"""The key of the row that holds all but the executors, which have a row each."""
+"""The key of the row that holds everything except the executors. Each executor has its own row."""
 
-_CHANGE_EXECUTORS = (
+_EVENTS_THAT_CHANGE_EXECUTORS = (
     HandoffConcluded,
     ValidationFailed,
     GuardTripped,
@@ -73,7 +73,7 @@ class CanaryTable:
         native_changes: NativeChanges,
         load_histories: LoadHistories,
     ) -> None:
-        changes_executors = any(isinstance(each.event, _CHANGE_EXECUTORS) for each in events)
+        changes_executors = any(isinstance(each.event, _EVENTS_THAT_CHANGE_EXECUTORS) for each in events)
         if not (changes_executors or native_changes):
             return
         restored_through = await self._restore_checkpoint(db, events[0].position)
@@ -90,9 +90,9 @@ class CanaryTable:
                 case ValidationFailed() if recorded.position in validated:
                     canary.fail_validation(validated[recorded.position])
                 case GuardTripped() | GuardReopened():
-                    canary.follow_guard(event, recorded.position, recorded.time)
+                    canary.apply_guard_event(event, recorded.position, recorded.time)
                 case RoutingSet() | GatesConfigured():
-                    canary.follow_routing(event, recorded.position)
+                    canary.apply_routing_event(event, recorded.position)
         await self._save(
             db, {key: state for key, state in _encode(canary).items() if stored.get(key) != state}
         )

@@ -54,9 +54,9 @@ set (firm, facts, latencies, sessions, session_bits)
 _DELETE = f"delete from {{table}} where ({_KEY}) = ($1, $2, $3, $4, $5)"
 
 _COVERING = """
-select found.* from unnest($1::integer[], $2::bigint[], $3::bigint[]) as stretch (width, start, stop), lateral (
+select found.* from unnest($1::integer[], $2::bigint[], $3::bigint[]) as buckets (width, start, stop), lateral (
     select {columns} from {table}
-    where measure = any($4) and width = stretch.width and start >= stretch.start and start < stretch.stop
+    where measure = any($4) and width = buckets.width and start >= buckets.start and start < buckets.stop
       and ($5::text is null or task_type = $5)
     offset 0
 ) as found

@@ -159,7 +159,7 @@ class ShadowProjection(PrunedProjection):
         )
         sql = _UNANSWERED.format(schema=self.schema)
         ((overdue, *times),) = await db.fetch(sql, oldest, since, acknowledged, due)
-        in_grace, earliest = (time and chain.EPOCH + timedelta(milliseconds=time) for time in times)
+        in_grace, earliest = (time and chain.from_epoch_ms(time) for time in times)
         return Unanswered(overdue, in_grace and in_grace + grace, earliest)
 
 

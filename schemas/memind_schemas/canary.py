@@ -72,7 +72,7 @@ class Comparison(Record, kw_only=True):
     counted_failures: int
     handoffs: RunFigures
     proposals: RunFigures
-    """They are shown, but not judged."""
+    """Proposals are shown, but not judged."""
     baseline: NativeBaseline
     outliers: tuple[Outlier, ...]
 
@@ -104,7 +104,7 @@ class CanaryVerdict(Record):
     """Whether handoffs succeed as often as Native's runs."""
 
     verdict: Verdict
-    """That of the worst executor. One that is disabled or has no counted handoff yet, counts only if `worse`."""
+    """The worst executor's verdict. One that is disabled, or has no counted handoff, counts only if `worse`."""
     explanation: str
     margin: float
     """`no_worse` means that the success rate is shown to be less than this far below Native's."""
@@ -114,7 +114,7 @@ class CanaryVerdict(Record):
     executors: tuple[ExecutorVerdict, ...]
     """Worst first."""
     omitted_executors: int
-    """How many more there are. They count towards `verdict`, and `executor` in the query shows any of them."""
+    """How many executors are not listed. They count towards `verdict`, and can be asked for by name."""
     position: int
     revision: int
 

@@ -37,6 +37,6 @@ class ListEvents(FollowEvents):
 class FeedPage(Record):
     events: list[PublicEvent]
     cursor: str
-    """Pass it as `after` to go on. It also passes the events that the filters left out."""
+    """Pass it as `after` to go on. It also moves past the events that the filters left out."""
     more: bool
     """Whether the log goes on after `cursor`. If so, ask again, even if this page is empty."""

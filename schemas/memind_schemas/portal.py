@@ -136,7 +136,7 @@ class PortalEventRecorded(Event, omit_defaults=True):
 
 
 class PortalEventRefused(Event):
-    """A Portal event was refused. Its body is not stored, because it may hold content that must not be."""
+    """A Portal event was refused. Its body is not stored, because it may hold private content."""
 
     TYPE = "portal_event_refused"
 

@@ -43,7 +43,7 @@ class WiringState(Record):
     portals: list[PortalWiring]
     """At most 200: first those that block readiness, then the silent ones, then the rest."""
     unlisted_portals: int = 0
-    """How many more there are. The checks cover them too."""
+    """How many Portals are left out of `portals`. The checks cover them too."""
 
 
 class Readiness(Record):

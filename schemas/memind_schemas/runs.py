@@ -207,7 +207,7 @@ class StartedRun(RunSnapshot, kw_only=True):
 
 class ValidatedRun(RunSnapshot, kw_only=True):
     verdict: Verdict
-    """That of the request's own observation. After a repeat, `validation` may show a later one."""
+    """The verdict of this request's observation. After a repeat, `validation` may show a later one."""
 
 
 class Settlement(Record):

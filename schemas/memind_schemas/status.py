@@ -64,7 +64,7 @@ class Status(Record):
     executors: tuple[str, ...] = ()
     """The executors that the gates allow."""
     executors_without_worker: tuple[str, ...] = ()
-    """Those of them that no healthy worker offers in an allowed workspace."""
+    """The allowed executors that no healthy worker offers in an allowed workspace."""
     engines: tuple[EngineStatus, ...] = ()
     disagreements: tuple[Disagreement, ...] = ()
     runs_in_doubt: int = 0

@@ -20,6 +20,7 @@ MAX_SECONDS_BEHIND = 30
 
 _TIMEOUT_SECONDS = 1.0
 _NEVER = 2**31
+"""The answer to a ping from a service that has not caught up yet."""
 
 
 def publisher_of(feed: str) -> str:
@@ -49,7 +50,7 @@ class HealthResponder:
         await self._subscription.__aexit__(None, None, None)
 
     def report(self, *, caught_up: bool) -> None:
-        """Called by the service after each round of work."""
+        """Note whether the service is caught up. It calls this after each round of work."""
         if caught_up:
             self._caught_up_at = time.monotonic()
 

@@ -53,7 +53,9 @@ class Evidence:
         return [self.handoff(failed, **fields) for _ in range(runs)]
 
     def route(self, percent, workflows=(CODE_RUN,)):
-        self.canary.follow_routing(RoutingSet(1, "canary", workflows, 0, percent, True), next(self.positions))
+        self.canary.apply_routing_event(
+            RoutingSet(1, "canary", workflows, 0, percent, True), next(self.positions)
+        )
 
     def judge(self, only=None):
         run_ids = {position: f"run-{position}" for position in verdict.example_positions(self.canary)}
@@ -218,7 +220,7 @@ def test_only_a_reopening_clears_worse_and_runs_from_before_it_do_not_count():
     evidence.route(1, ("review",))
     evidence.canary.enabled_executors = ()
     assert evidence.judge().verdict == "worse"
-    evidence.canary.follow_guard(GuardReopened("aider", 1, "fixed"), next(evidence.positions), NOW)
+    evidence.canary.apply_guard_event(GuardReopened("aider", 1, "fixed"), next(evidence.positions), NOW)
     evidence.canary.add_handoff(earlier[0])
     assert (evidence.aider.verdict, evidence.aider.counted_runs, evidence.aider.guard.epoch) == (
         "inconclusive",

@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from memind_orchestrator.cli.job_logs import LogPrinter, print_json
+from memind_orchestrator.cli import output
+from memind_orchestrator.cli.job_logs import LogPrinter
 from memind_orchestrator.worker.live_output import MAX_UNSENT_BYTES, LiveOutput
 from memind_orchestrator.worker.redaction import Redactor, StreamRedactor
 from memind_schemas.errors import Refusal
@@ -136,5 +137,5 @@ def test_an_agents_text_cannot_control_the_terminal(capsys):
         "a\tb\\x1b[2J\\x9b\\u202e\n10%\n20%\n",
         "--- attempt 2 ---\n--- 7 bytes skipped ---\n--- job failed: command_failed ---\n",
     )
-    print_json(OutputText(1, "\x1b\x7f\x9b", ""))
+    output.json(OutputText(1, "\x1b\x7f\x9b", ""))
     assert capsys.readouterr().out.strip().isprintable()

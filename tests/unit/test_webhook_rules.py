@@ -92,7 +92,7 @@ def test_a_rollouts_message_leaves_out_the_reason_that_a_person_wrote():
 
 
 def test_waits_double_up_to_their_limits():
-    assert [backoff.of_message(n, 0) for n in (1, 2, 3, 11, 10**6)] == [1, 2, 4, 600, 600]
-    assert backoff.of_message(11, 1) == 480
-    assert [backoff.of_endpoint(n, 0) for n in (1, 2, 7, 10**6)] == [0.25, 0.5, 10, 10]
-    assert [backoff.of_endpoint(1, asked) for asked in (30, 10**9)] == [30, 3600]
+    assert [backoff.message_delay(n, 0) for n in (1, 2, 3, 11, 10**6)] == [1, 2, 4, 600, 600]
+    assert backoff.message_delay(11, 1) == 480
+    assert [backoff.endpoint_delay(n, 0) for n in (1, 2, 7, 10**6)] == [0.25, 0.5, 10, 10]
+    assert [backoff.endpoint_delay(1, asked) for asked in (30, 10**9)] == [30, 3600]

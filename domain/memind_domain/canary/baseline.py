@@ -9,7 +9,7 @@ MEMORY_RUNS = 5000
 """The rate reflects about this many of Native's latest runs. It decays with each run, not with time."""
 
 MIN_SAMPLES = 20
-"""Fewer of Native's runs say too little about its rate for their failures to excuse an agent's."""
+"""With fewer of Native's runs than this, the lower bound on its failure rate is taken to be 0."""
 
 _Z = 1.3
 """Each bound is one-sided, at about 90%. The tests' own thresholds supply the rest of the confidence."""
@@ -21,18 +21,22 @@ class NativeRate(Record):
     failures: float = 0
     runs: float = 0
 
+    @property
+    def success_rate(self) -> float | None:
+        return 1 - self.failures / self.runs if self.runs else None
+
 
 class Baseline(NamedTuple):
     """Bounds on Native's failure rate."""
 
     low: float | None
-    """None when Native has no samples. Nothing can then be shown to be no worse than Native."""
+    """None when Native has no samples. The verdict `no_worse` is then impossible."""
     high: float
 
 
 def observe(rate: NativeRate, *, failed: bool) -> NativeRate:
-    keep = 1 if rate.runs < MEMORY_RUNS else 1 - 1 / MEMORY_RUNS
-    return NativeRate(rate.failures * keep + failed, rate.runs * keep + 1)
+    decay = 1 if rate.runs < MEMORY_RUNS else 1 - 1 / MEMORY_RUNS
+    return NativeRate(rate.failures * decay + failed, rate.runs * decay + 1)
 
 
 def baseline(rate: NativeRate, success_floor: float) -> Baseline:

@@ -4,13 +4,14 @@ from dataclasses import dataclass, field
 
 from memind_domain.canary.outcomes import Outcome
 from memind_domain.evidence.estimates import percentile, rate
+from memind_domain.evidence.figures import canary_usage
 from memind_domain.evidence.rollup import MICROS_PER_USD
 from memind_schemas.canary import RunFigures
 from memind_schemas.metrics import CanaryUsage
 from memind_schemas.results import Usage
 
 OTHER = "(other)"
-"""Stands for the names beyond a limit. No label can equal it."""
+"""Groups the reasons or task types beyond a limit. It is not a valid label, so no real name equals it."""
 
 MAX_REASONS = 10
 
@@ -32,7 +33,7 @@ class RunCounts:
         return self.outcomes.get("succeeded", 0) + self.outcomes.get("failed", 0)
 
     def count(self, outcome: Outcome, duration_bin: int, change: int = 1) -> None:
-        """Add a run or, with -1, take it back."""
+        """Add a run or, with a `change` of -1, remove it."""
         self.outcomes[outcome.kind] = self.outcomes.get(outcome.kind, 0) + change
         if outcome.kind != "excluded":
             self.durations[duration_bin] = self.durations.get(duration_bin, 0) + change
@@ -62,12 +63,6 @@ class RunCounts:
         )
 
     def _usage(self) -> CanaryUsage:
-        known_cost = self.cost_micros / MICROS_PER_USD
-        return CanaryUsage(
-            metered_runs=self.metered_runs,
-            input_tokens=self.input_tokens,
-            output_tokens=self.output_tokens,
-            cost_usd=None if self.unpriced_runs else known_cost,
-            unpriced_runs=self.unpriced_runs,
-            known_cost_usd=known_cost,
+        return canary_usage(
+            self.metered_runs, self.input_tokens, self.output_tokens, self.unpriced_runs, self.cost_micros
         )

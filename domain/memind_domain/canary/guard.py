@@ -52,7 +52,7 @@ def trip(guards: Guards, finding: GuardTripped) -> list[GuardEvent]:
 
 
 def reopen(guards: Guards, request: ReopenGuard) -> list[GuardEvent]:
-    """The expected epoch keeps a delayed repeat from reopening a guard that has tripped again."""
+    """Reopen handoff. The expected epoch keeps a delayed repeat from reopening a guard that has tripped again."""
     guard = guards.of(request.executor)
     if guard.epoch == request.expected_epoch + 1 and not guard.tripped_at:
         return []

@@ -1,9 +1,9 @@
 """The verdict on a series of handoffs, in which no one user or workspace outweighs the others.
 
-A source is a user or a workspace. Two rules limit its weight, and neither applies while there are no other runs:
+A source is a user or a workspace. Two rules limit a source's weight, unless all recent runs come from it:
 
 - Its runs are not counted while they are the majority of the recent counted runs.
-- If the evidence against the handoffs comes from its failures alone, it is named as an outlier and set aside.
+- If its failures alone make the handoffs look worse, it is reported as an outlier, and its runs are not counted.
 """
 
 from collections import Counter
@@ -17,20 +17,20 @@ from memind_schemas.canary import Verdict
 
 RECENT_RUNS = 200
 MIN_RUNS = 5
-"""Before this many, one busy source could easily seem to be the only one."""
+"""Nothing is judged before this many runs, because the first few may all come from one busy source."""
 MAX_OUTLIERS = 2
-"""If more sources than this are failing, the agent is blamed."""
+"""If more sources than this are failing, the further ones count against the agent."""
 RECOVERY_RUNS = 20
 """An outlier counts again after this many successes in a row."""
 
 _HEALTHY_SCORE = 0.6
-"""Runs that score this much, on the way to a finding at 1, are no longer taken to be healthy."""
+"""A test's score means `worse` at 1. Below this lower score, the runs count as healthy."""
 
 
 class Sample(NamedTuple):
     failed: bool
     sources: tuple[str, ...]
-    """One of each kind, always in the same order, such as `("user:3f2a", "workspace:site-a")`."""
+    """Its user and then its workspace, such as `("user:3f2a", "workspace:site-a")`."""
     position: int
     """The log position at which its run started."""
     counted: bool
@@ -44,7 +44,7 @@ class Outlier:
 
 
 @dataclass
-class Step:
+class StepCounts:
     """The counted runs that started after the log position `since`. They judge a rollout's step."""
 
     since: int = 0
@@ -57,16 +57,16 @@ class Monitor:
     """The state of the tests. `observe` and `revise_to_failure` change it, and it can be stored as JSON."""
 
     runs: int = 0
-    """Those that were counted."""
+    """The number of counted runs."""
     failures: int = 0
-    step: Step = field(default_factory=Step)
+    step: StepCounts = field(default_factory=StepCounts)
     cusums: sequential.Cusums = sequential.NO_CHANGE
     recent: list[Sample] = field(default_factory=list)
     outliers: dict[str, Outlier] = field(default_factory=dict)
     partial_failure: float = 0.0
-    """What is left over from late failures that counted only in part."""
+    """The fraction of a failure that `revise_to_failure` has not yet added to `failures`."""
     is_worse: bool = False
-    """Once found, this stays."""
+    """Once true, it stays true."""
 
     def __post_init__(self) -> None:
         self._reindex()
@@ -82,8 +82,8 @@ class Monitor:
     def step_verdict(self, native: Baseline, margin: float) -> Verdict:
         """As `verdict`, but `no_worse` only if the step's runs alone show it too."""
         verdict = self.verdict(native, margin)
-        is_shown = sequential.no_worse_score(self.step.failures, self.step.runs, native, margin) >= 1
-        return "inconclusive" if verdict == "no_worse" and not is_shown else verdict
+        step_is_no_worse = sequential.no_worse_score(self.step.failures, self.step.runs, native, margin) >= 1
+        return "inconclusive" if verdict == "no_worse" and not step_is_no_worse else verdict
 
     def observe(self, failed: bool, sources: tuple[str, ...], native: Baseline, position: int = 0) -> None:
         if self.outliers:
@@ -97,11 +97,11 @@ class Monitor:
             self._judge(native)
 
     def revise_to_failure(self, position: int, sources: tuple[str, ...], native: Baseline) -> None:
-        """Turn a success into a failure.
+        """Turn a success into a failure, because the run has failed a validation since.
 
-        It keeps its place in the series, or validations that arrive together would look like a sudden change.
-        Of a run that is no longer recent, it is not known whether it was counted. So its failure counts for the
-        share of its sources' recent runs that were.
+        The run keeps its place in the series. Otherwise validations that arrive together would look like a sudden
+        change. If the run has left `recent`, nothing says whether it was counted. It then adds a fraction of a
+        failure: the share of its sources' recent runs that were counted.
         """
         index = next((index for index, each in enumerate(self.recent) if each.position == position), None)
         if index is None:
@@ -121,7 +121,7 @@ class Monitor:
         return [sample.position for sample in self.recent if sample.failed and source in sample.sources]
 
     def _count(self, position: int, *, runs: int, failures: int) -> None:
-        totals: list[Monitor | Step] = [self, self.step] if position > self.step.since else [self]
+        totals: list[Monitor | StepCounts] = [self, self.step] if position > self.step.since else [self]
         for total in totals:
             total.runs += runs
             total.failures = max(0, min(total.failures + failures, total.runs))
@@ -155,7 +155,7 @@ class Monitor:
             if not self._recent_runs[source]:
                 del self._recent_runs[source], self._counted_runs[source]
 
-    def _is_alone(self, source: str) -> bool:
+    def _is_only_source(self, source: str) -> bool:
         return self._recent_runs[source] == len(self.recent)
 
     def _counted_share(self, sources: Iterable[str]) -> float:
@@ -165,16 +165,19 @@ class Monitor:
     # The majority
 
     def _outweighs_others(self, sources: tuple[str, ...]) -> bool:
-        """Whether some recent run has fewer sources in the majority. Such runs count, so counting never stops."""
-        own = self._majorities(sources)
+        """Whether a run goes uncounted because one of its sources has the majority of the counted runs.
+
+        That requires a recent run with fewer such sources, so that some runs are always counted.
+        """
+        own = self._count_majority_sources(sources)
         return own > 0 and any(
-            self._majorities(sample.sources) < own and not self._is_set_aside(sample.sources)
+            self._count_majority_sources(sample.sources) < own and not self._is_set_aside(sample.sources)
             for sample in reversed(self.recent)
         )
 
-    def _majorities(self, sources: Iterable[str]) -> int:
+    def _count_majority_sources(self, sources: Iterable[str]) -> int:
         return sum(
-            2 * self._counted_runs[source] > self._counted_total and not self._is_alone(source)
+            2 * self._counted_runs[source] > self._counted_total and not self._is_only_source(source)
             for source in sources
         )
 
@@ -184,7 +187,7 @@ class Monitor:
         return not self.outliers.keys().isdisjoint(sources)
 
     def _update_outliers(self, failed: bool, sources: Iterable[str]) -> None:
-        """An outlier counts again when it has recovered or left, or when outliers are all the canary there is."""
+        """An outlier counts again once it has recovered, has no recent run, or only outliers have recent runs."""
         for outlier in filter(None, map(self.outliers.get, sources)):
             outlier.runs += 1
             outlier.failures += failed
@@ -200,7 +203,7 @@ class Monitor:
         """Look among the sources with the most failures for one without which the runs are healthy."""
         if len(self.outliers) >= MAX_OUTLIERS:
             return
-        is_alarmed = _score(self.failures, self.runs, self.cusums, native) >= 1
+        would_be_worse = _score(self.failures, self.runs, self.cusums, native) >= 1
         failures = Counter(
             source
             for sample in self.recent
@@ -208,11 +211,13 @@ class Monitor:
             for source in sample.sources
         )
         suspects = [
-            source for source, count in failures.most_common() if count > 1 and not self._is_alone(source)
+            source
+            for source, count in failures.most_common()
+            if count > 1 and not self._is_only_source(source)
         ]
         for source in suspects[: MAX_OUTLIERS * len(self.recent[-1].sources)]:
             own = [sample for sample in self.recent if source in sample.sources]
-            if not _is_failing(own, native, is_alarmed):
+            if not _is_failing(own, native, would_be_worse):
                 continue
             rest = [sample for sample in self._counted() if source not in sample.sources]
             if self._would_be_outnumbered(rest, source):
@@ -223,7 +228,7 @@ class Monitor:
             # One failure among the first few runs has a high score, but shows nothing.
             if failed <= 1 or _score(failed, runs, cusums, native) < _HEALTHY_SCORE:
                 self.outliers[source], self.cusums = Outlier(failures[source], len(own)), cusums
-                self._take_back(source)
+                self._stop_counting(source)
                 return
 
     def _would_be_outnumbered(self, rest: Iterable[Sample], suspect: str) -> bool:
@@ -232,7 +237,7 @@ class Monitor:
         left = {source for sample in rest for source in sample.sources if source.startswith(kind)}
         return len(left) <= sum(source.startswith(kind) for source in self.outliers)
 
-    def _take_back(self, source: str) -> None:
+    def _stop_counting(self, source: str) -> None:
         for index, sample in enumerate(self.recent):
             if sample.counted and source in sample.sources:
                 self._count(sample.position, runs=-1, failures=-sample.failed)
@@ -244,13 +249,13 @@ def _score(failures: int, runs: int, cusums: sequential.Cusums, native: Baseline
     return max(sequential.worse_score(failures, runs, native), sequential.change_score(cusums))
 
 
-def _is_failing(own: Sequence[Sample], native: Baseline, is_alarmed: bool) -> bool:
-    """Whether a source's own runs show that it fails. Less will do when the alternative is `worse`.
+def _is_failing(own: Sequence[Sample], native: Baseline, would_be_worse: bool) -> bool:
+    """Whether a source's own runs show that it fails. Weaker evidence suffices if the verdict would be `worse`.
 
-    Having the most failures is not enough: of a few users of a poor agent, one always has.
+    Having the most failures is not enough, because even with a poor agent some user has the most.
     """
     score = sequential.change_score(_cusums(own, native))
-    if is_alarmed:
+    if would_be_worse:
         return score >= _HEALTHY_SCORE or all(sample.failed for sample in own[-2:])
     return score >= 1
 

@@ -52,7 +52,7 @@ def of_handoff(event: HandoffConcluded) -> Outcome | None:
 
 
 def native_sample(run: RunEvidence) -> NativeSample | None:
-    """None unless Native ran a real task. A rescue is no sample, because an agent's failure selected it."""
+    """None unless Native ran a real task. Rescues are left out: tasks that an agent failed would bias the rate."""
     decision, native = run.decision, run.native
     if not (decision and native and run.for_verdict) or decision.reports.synthetic or run.fallback:
         return None
@@ -68,5 +68,5 @@ def native_sample(run: RunEvidence) -> NativeSample | None:
 
 
 def user_tag(key: bytes, tenant_id: str, user_id: str) -> str:
-    """Tells users apart. Without the key, a guess at the user cannot be checked against it."""
+    """A keyed hash that tells users apart. Without the key, nobody can test which user it stands for."""
     return hmac.digest(key, encode(("user tag", tenant_id, user_id)), "sha256")[:8].hex()

@@ -1,7 +1,7 @@
 """Sequential tests of a failure rate, which stay valid when they are evaluated after every run.
 
-Each compares how likely the outcomes are if handoffs fail at a boundary rate, and if they fail at other
-rates. A score of 1 or more is a finding.
+Each is a likelihood ratio: of the outcomes if handoffs fail at some alternative rates, against the outcomes if they
+fail at a boundary rate. A score is the ratio's logarithm divided by its threshold, so 1 or more is significant.
 """
 
 from collections.abc import Iterable
@@ -23,27 +23,27 @@ _NO_WORSE_THRESHOLD = log(20)
 # A CUSUM starts a new test at every run, so it needs far more evidence.
 _CUSUM_THRESHOLD = 13.0
 
-_EDGE = 1e-4
+_MIN_RATE = 1e-4  # keeps the logarithms finite
 NO_CHANGE: Cusums = (0.0,) * len(_SUDDENLY_WORSE_BY)
 
 
 def worse_score(failures: int, runs: int, native: Baseline) -> float:
-    """Whether handoffs have failed more often than Native, over all of their runs."""
-    rate = _within_bounds(native.high)
+    """The evidence that handoffs have failed more often than Native, over all of their runs."""
+    rate = _clamp(native.high)
     return _mixture(failures, runs, rate, (_raised(rate, by) for by in _WORSE_BY)) / _WORSE_THRESHOLD
 
 
 def no_worse_score(failures: int, runs: int, native: Baseline, margin: float) -> float:
-    """Whether handoffs fail less often than Native does plus `margin`."""
+    """The evidence that handoffs fail less often than Native does plus `margin`."""
     if native.low is None:
         return 0
-    rate = _within_bounds(native.low + margin)
+    rate = _clamp(native.low + margin)
     return _mixture(failures, runs, rate, (rate * by for by in _BETTER_BY)) / _NO_WORSE_THRESHOLD
 
 
 def advance(cusums: Cusums, failed: bool, native: Baseline) -> Cusums:
     """Page's CUSUM, which forgets good runs, so that a long good record cannot hide an agent that has just broken."""
-    rate = _within_bounds(native.high)
+    rate = _clamp(native.high)
     return tuple(
         max(0.0, total + _log_ratio(failed, 1, rate, _raised(rate, by)))
         for total, by in zip(cusums, _SUDDENLY_WORSE_BY, strict=True)
@@ -51,7 +51,7 @@ def advance(cusums: Cusums, failed: bool, native: Baseline) -> Cusums:
 
 
 def change_score(cusums: Cusums) -> float:
-    """Whether handoffs have lately begun to fail more often than Native."""
+    """The evidence that handoffs have lately begun to fail more often than Native."""
     return max(cusums) / _CUSUM_THRESHOLD
 
 
@@ -72,5 +72,5 @@ def _raised(rate: float, by: float) -> float:
     return rate + (1 - rate) * by
 
 
-def _within_bounds(rate: float) -> float:
-    return min(max(rate, _EDGE), 1 - _EDGE)
+def _clamp(rate: float) -> float:
+    return min(max(rate, _MIN_RATE), 1 - _MIN_RATE)

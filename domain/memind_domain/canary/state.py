@@ -11,7 +11,7 @@ from memind_domain.canary import baseline, guard, outcomes
 from memind_domain.canary.baseline import Baseline, NativeRate
 from memind_domain.canary.counts import OTHER, RunCounts
 from memind_domain.canary.guard import Guards
-from memind_domain.canary.monitor import Monitor, Step
+from memind_domain.canary.monitor import Monitor, StepCounts
 from memind_domain.canary.outcomes import NativeSample
 from memind_domain.evidence.estimates import latency_bin_of
 from memind_domain.routing.gates import allows
@@ -42,7 +42,7 @@ class NativeRuns:
             self.rate = baseline.observe(self.rate, failed=sample.outcome.kind == "failed")
             self.last_sample_at = time
 
-    def take_back(self, sample: NativeSample) -> None:
+    def remove(self, sample: NativeSample) -> None:
         self.counts.count(sample.outcome, sample.duration_bin, -1)
         if sample.outcome.kind != "excluded":
             runs, failures = self.rate.runs - 1, self.rate.failures - (sample.outcome.kind == "failed")
@@ -111,9 +111,9 @@ class Canary:
         return NativeRate(runs * sum(share * rate.failures / rate.runs for share, rate in parts), runs)
 
     def is_judged(self, name: str) -> bool:
-        """Whether an executor must be `no_worse` for the canary to be.
+        """Whether the overall verdict `no_worse` requires that this executor is `no_worse`.
 
-        Proposals and excluded runs are no reason to wait for it. A reopened executor must prove itself again.
+        It must if the gates allow it, and it has been reopened or has a handoff that succeeded or failed.
         """
         has_record = self.executors[name].overall.counts.judged or self.guards.of(name).epoch
         return bool(has_record) and allows(self.enabled_executors, name)
@@ -122,7 +122,7 @@ class Canary:
         """Replace what one of Native's runs counted as, after another report about it."""
         if before:
             for runs in self._native_groups(before.task_type):
-                runs.take_back(before)
+                runs.remove(before)
         if after:
             for runs in self._native_groups(after.task_type):
                 runs.add(after, time)
@@ -144,7 +144,7 @@ class Canary:
                 )
 
     def fail_validation(self, event: HandoffConcluded) -> None:
-        """A handoff that has been counted has failed its validation since."""
+        """Count a handoff as failed instead of succeeded, because it has since failed its validation."""
         if outcomes.of_handoff(event) != outcomes.SUCCEEDED or not (executor := self._executor_of(event)):
             return
         assert event.origin
@@ -156,19 +156,19 @@ class Canary:
             for monitor, native in self._monitors(executor, event.task_type):
                 monitor.revise_to_failure(event.origin.position, _sources(event.origin), native)
 
-    def follow_guard(self, event: GuardEvent, position: int, time: datetime) -> None:
+    def apply_guard_event(self, event: GuardEvent, position: int, time: datetime) -> None:
         self.guards = guard.evolve(self.guards, event, time)
         if isinstance(event, GuardReopened):
             self.executors[event.executor] = ExecutorEvidence(position)
 
-    def follow_routing(self, event: RoutingSet | GatesConfigured, position: int) -> None:
-        """Other workflows are other work, so the evidence starts afresh. No change of routing clears `worse`."""
+    def apply_routing_event(self, event: RoutingSet | GatesConfigured, position: int) -> None:
+        """A new version begins a new step. A change of workflows also resets the evidence, unless that is `worse`."""
         if isinstance(event, GatesConfigured):
             self.enabled_executors = event.executors
             return
         self.routing_version, self.routing_since = event.version, position
         for executor in self.executors.values():
-            executor.overall.monitor.step = Step(position)
+            executor.overall.monitor.step = StepCounts(position)
         if event.workflow_allowlist != self.workflows:
             self.workflows, self.workflows_since = event.workflow_allowlist, position
             for name, executor in self.executors.items():
@@ -186,7 +186,7 @@ class Canary:
         assert event.executor and event.origin
         if event.executor not in self.executors:
             self.executors[event.executor] = ExecutorEvidence(self.workflows_since)
-            self.executors[event.executor].overall.monitor.step = Step(self.routing_since)
+            self.executors[event.executor].overall.monitor.step = StepCounts(self.routing_since)
         executor = self.executors[event.executor]
         return executor if event.origin.position > executor.since else None
 

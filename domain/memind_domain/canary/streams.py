@@ -10,7 +10,10 @@ VALIDATION_KIND = StreamKind[ValidationFailed, ValidationFailed]("validation", k
 CHECKPOINT_KIND = StreamKind[CanaryCheckpointed, CanaryCheckpointed]("checkpoint", keep_latest)
 
 MAX_CHECKPOINT_AGE = timedelta(days=7)
-"""An event after the checkpoint may refer to an earlier one. This keeps both far from what retention erases."""
+"""Retention saves a new checkpoint if the latest is older than this.
+
+A failed validation after a checkpoint refers to an earlier handoff, which retention must not have erased.
+"""
 
 
 def checkpoint_stream(through: int) -> StreamName[CanaryCheckpointed, CanaryCheckpointed]:

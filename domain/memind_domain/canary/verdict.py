@@ -46,7 +46,7 @@ def judge(
     """`run_ids` has the run at each of `example_positions`. `only` names the one executor to judge."""
     executors = sorted(
         (_executor(canary, name, run_ids) for name in canary.executors if only in (None, name)),
-        # Those that the guard has yet to close come first, so that they are never left out for good.
+        # Open executors sort before closed ones, so that one that the size limit left out is tripped later.
         key=lambda each: (_WORST_FIRST.index(each.verdict), bool(each.guard.tripped_at), each.executor),
     )
     shown = sum(size <= MAX_BYTES for size in accumulate(len(encode(each)) for each in executors))
@@ -75,7 +75,7 @@ def should_publish(published: CanaryVerdict, state: CanaryVerdict) -> bool:
 
 
 def _overall(canary: Canary, executors: Sequence[ExecutorVerdict]) -> tuple[Verdict, str]:
-    """The worst executor decides. One that is not being judged matters only if it is `worse`."""
+    """The worst executor's verdict. An executor for which `is_judged` is false counts only if it is `worse`."""
     for each in executors:
         if canary.is_judged(each.executor) or each.verdict == "worse":
             return each.verdict, f"{each.executor}: {each.explanation}"
@@ -109,8 +109,8 @@ def _compare(
     monitor = handoffs.monitor
     verdict = monitor.verdict(baseline.baseline(rate, SUCCESS_FLOOR), MARGIN)
     native = NativeBaseline("floor", SUCCESS_FLOOR, None)
-    if rate.runs:
-        native = NativeBaseline("native", 1 - rate.failures / rate.runs, last_sample_at)
+    if rate.success_rate is not None:
+        native = NativeBaseline("native", rate.success_rate, last_sample_at)
     outliers = []
     for source, outlier in monitor.outliers.items():
         kind, _, name = source.partition(":")

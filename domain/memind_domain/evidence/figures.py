@@ -146,6 +146,14 @@ def native_join(counters: Mapping[str, int], pending: int) -> metrics.NativeJoin
     )
 
 
+def canary_usage(
+    metered_runs: int, input_tokens: int, output_tokens: int, unpriced_runs: int, cost_micros: int
+) -> metrics.CanaryUsage:
+    known_cost = cost_micros / MICROS_PER_USD
+    cost = None if unpriced_runs else known_cost
+    return metrics.CanaryUsage(metered_runs, input_tokens, output_tokens, cost, unpriced_runs, known_cost)
+
+
 def _canary_stats(rows: Sequence[RollupRow]) -> metrics.CanaryStats:
     def of(*measures: Measure) -> list[RollupRow]:
         return [row for row in rows if row.key.measure in measures]
@@ -153,19 +161,19 @@ def _canary_stats(rows: Sequence[RollupRow]) -> metrics.CanaryStats:
     counters = sum_counters(of("handoff", "proposal"))
     fallback_reasons = counters_in_family(counters, "fallback")
     return metrics.CanaryStats(
-        orchestrator=_engine(of("handoff")),
-        native=_engine(of("native")),
+        orchestrator=_engine_stats(of("handoff")),
+        native=_engine_stats(of("native")),
         declined=counters["declined"],
         decline_reasons=counters_in_family(counters, "reason"),
         closed_gates=counters_in_family(counters, "gate"),
-        proposals=_engine(of("proposal")),
+        proposals=_engine_stats(of("proposal")),
         fallbacks=sum(fallback_reasons.values()),
         fallback_reasons=fallback_reasons,
-        rescues=_engine(of("rescue")),
+        rescues=_engine_stats(of("rescue")),
     )
 
 
-def _engine(rows: Sequence[RollupRow]) -> metrics.CanaryEngineStats:
+def _engine_stats(rows: Sequence[RollupRow]) -> metrics.CanaryEngineStats:
     counters, durations = sum_counters(rows), sum_latencies(rows)
     ended = {status: counters[status] for status in NATIVE_STATUSES}
     total = sum(ended.values())
@@ -181,15 +189,8 @@ def _engine(rows: Sequence[RollupRow]) -> metrics.CanaryEngineStats:
 
 
 def _usage(counters: defaultdict[str, int]) -> metrics.CanaryUsage:
-    known_cost = counters["cost_micros"] / MICROS_PER_USD
-    return metrics.CanaryUsage(
-        metered_runs=counters["metered"],
-        input_tokens=counters["input_tokens"],
-        output_tokens=counters["output_tokens"],
-        cost_usd=None if counters["unpriced"] else known_cost,
-        unpriced_runs=counters["unpriced"],
-        known_cost_usd=known_cost,
-    )
+    names = "metered", "input_tokens", "output_tokens", "unpriced", "cost_micros"
+    return canary_usage(*(counters[name] for name in names))
 
 
 def _outcomes_of_each(groups: Mapping[K, Sequence[RollupRow]]) -> dict[K, metrics.Outcomes]:

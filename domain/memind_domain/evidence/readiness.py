@@ -19,7 +19,7 @@ MAX_VALIDITY = timedelta(seconds=60)
 """The longest that a verdict is valid."""
 
 MAX_LISTED_PORTALS = 200
-"""It keeps a verdict within one message, even if every id is as long as it may be."""
+"""This limit keeps a verdict within one message, even if every id is as long as it may be."""
 
 
 class Evidence(NamedTuple):
@@ -95,10 +95,12 @@ def _wiring(evidence: Evidence, thresholds: Thresholds, now: datetime) -> Wiring
 
 
 def _trimmed(wiring: WiringState) -> WiringState:
-    def urgency(portal: PortalWiring) -> int:
+    def listing_order(portal: PortalWiring) -> int:
         return 1 if portal.silent else 2 if portal.shadow_wiring_enabled else 0
 
-    listed = sorted(sorted(wiring.portals, key=urgency)[:MAX_LISTED_PORTALS], key=lambda each: each.portal_id)
+    listed = sorted(
+        sorted(wiring.portals, key=listing_order)[:MAX_LISTED_PORTALS], key=lambda each: each.portal_id
+    )
     return replace(wiring, portals=listed, unlisted_portals=len(wiring.portals) - len(listed))
 
 

@@ -1,6 +1,6 @@
 """The streams that hold evidence: one for each Portal event, each refused event and each handoff's outcome."""
 
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from msgspec import UNSET
 from msgspec.structs import replace
@@ -33,7 +33,7 @@ ACKNOWLEDGEMENTS = ACKNOWLEDGEMENT_KIND.stream_of("current")
 def record(event: PortalEvent, now: datetime) -> PortalEventRecorded:
     """Normalise the timestamp, so that a resent event is equal whichever time format it uses."""
     ms = event.timestamp if isinstance(event.timestamp, int) else chain.epoch_ms(event.timestamp)
-    timestamp = chain.EPOCH + timedelta(milliseconds=min(max(ms, 0), _LATEST_MS))
+    timestamp = chain.from_epoch_ms(min(max(ms, 0), _LATEST_MS))
     for_verdict = isinstance(event, NativeRunFinished) or UNSET
     return PortalEventRecorded(
         min(timestamp, now), replace(event, timestamp=timestamp), for_verdict=for_verdict

@@ -36,8 +36,8 @@ def key_of(event: PortalEvent) -> str | None:
     return f"portal/{event.data.portal_id}" if isinstance(event, WiringReported) else None
 
 
-def is_news(process: PortalProcess, report: PortalEventRecorded) -> bool:
-    """Whether the log needs this event: all but a wiring report that changes nothing and reveals no gap."""
+def must_record(process: PortalProcess, report: PortalEventRecorded) -> bool:
+    """False only for a wiring report that changes nothing and reveals no gap."""
     event, omitted = report.event, process.omitted
     return not (
         event.data == process.wiring

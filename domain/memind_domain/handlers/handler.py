@@ -27,7 +27,7 @@ class DeferredReply(Record):
 
 
 class LongPoll(Record):
-    """A reply that the engine holds back for up to `wait_ms`, in the hope of a better one.
+    """A reply that the engine holds back for up to `wait_ms`, while it waits for a change.
 
     The command is handled again when the stream `wake_key` changes, or when a job that matches it is offered.
     `reply` is sent if the time runs out.

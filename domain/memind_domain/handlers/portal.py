@@ -71,7 +71,7 @@ def _record_first(report: PortalEventRecorded, uow: UnitOfWork) -> Receipt:
     if key := wiring.key_of(event):
         process = uow.engine.portals.get(key) or wiring.PortalProcess(key)
         # Only a recorded event can repair a refusal.
-        if not wiring.is_news(process, report) and uow.find(_invalid_stream(event)) is None:
+        if not wiring.must_record(process, report) and uow.find(_invalid_stream(event)) is None:
             uow.portal_process = wiring.after_omitting(process, report)
             return Receipt(event.event_id, False, uow.position)
         if process.omitted:

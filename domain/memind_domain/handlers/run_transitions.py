@@ -37,11 +37,11 @@ def _finalize(run_id: str, ending: RunFinalized, uow: UnitOfWork) -> Stream[Run]
         duration = uow.now - stream.created_at
         concluded = run.conclude_handoff(stream.state, ending, duration, uow.routing.version)
         concluded = replace(concluded, decision=handoff.counted_decision(stream.state, uow.routing.config))
-        uow.create(evidence.handoff_stream(run_id), _for_the_verdict(concluded, stream, uow))
+        uow.create(evidence.handoff_stream(run_id), _with_origin(concluded, stream, uow))
     return stream
 
 
-def _for_the_verdict(concluded: HandoffConcluded, stream: Stream[Run], uow: UnitOfWork) -> HandoffConcluded:
+def _with_origin(concluded: HandoffConcluded, stream: Stream[Run], uow: UnitOfWork) -> HandoffConcluded:
     """Add the origin of a run that had a job, and whether its changes met a conflict."""
     if concluded.status == "declined" or stream.state.job_id is None:
         return concluded

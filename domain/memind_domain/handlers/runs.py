@@ -98,7 +98,7 @@ def observe_validation(request: ObserveValidation, uow: UnitOfWork) -> runs.Vali
     before = _existing_run(request.run_id, uow).state
     stream = uow.record(run.stream_of(request.run_id), *run.observe_validation(before, request))
     is_first_failure = stream.state.has_failed_validation and not before.has_failed_validation
-    if is_first_failure and not (before.is_open or before.plan):  # an open run's ending will tell of it
+    if is_first_failure and not (before.is_open or before.plan):  # an open run records it when it ends
         uow.create(VALIDATION_KIND.stream_of(request.run_id), ValidationFailed())
     return runs.ValidatedRun(**asdict(run.snapshot(stream)), verdict=run.verdict(request.checks))
 

@@ -6,15 +6,15 @@ from hashlib import sha256
 GENESIS = bytes(32)
 
 EPOCH = datetime.fromtimestamp(0, UTC)
-_MILLISECOND = timedelta(milliseconds=1)
+MILLISECOND = timedelta(milliseconds=1)
 
 
 def epoch_ms(time: datetime) -> int:
-    return (time - EPOCH) // _MILLISECOND
+    return (time - EPOCH) // MILLISECOND
 
 
 def from_epoch_ms(ms: int) -> datetime:
-    return EPOCH + ms * _MILLISECOND
+    return EPOCH + ms * MILLISECOND
 
 
 def digest(body: bytes | None) -> bytes:

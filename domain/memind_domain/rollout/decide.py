@@ -1,12 +1,13 @@
 """A rollout's rules. It changes only routing's mode and percentage, and any other change of routing pauses it."""
 
 from collections.abc import Collection, Iterator
-from datetime import datetime, timedelta
+from datetime import datetime
 from itertools import pairwise
 from typing import NamedTuple, get_args
 
 from msgspec.structs import replace
 
+from memind_domain.log.chain import MILLISECOND
 from memind_domain.rollout.state import Rollout
 from memind_domain.routing import Routing, decide, gates
 from memind_schemas.errors import Refusal
@@ -24,8 +25,6 @@ from memind_schemas.rollout import (
 )
 from memind_schemas.routing import Mode, RoutingEvent
 
-_MILLISECOND = timedelta(milliseconds=1)
-
 
 class Move(NamedTuple):
     """The events of one decision, by stream. They are recorded together."""
@@ -35,7 +34,7 @@ class Move(NamedTuple):
 
 
 def start(rollout: Rollout | None, routing: Routing, tripped: Collection[str], request: StartRollout) -> Move:
-    """`tripped`, here and below, is the executors that the guard has closed."""
+    """Set routing to the first step. Throughout this module, `tripped` lists the executors closed by the guard."""
     steps, config = request.steps, routing.config
     if rollout and rollout.is_unfinished:
         started = rollout.started
@@ -85,7 +84,7 @@ def advance(
         return pause(rollout, routing, cause)
     if any(waiting_for(rollout, routing, evidence, now)):
         return Move()
-    number, lasted_ms = rollout.started.number, (now - rollout.step_started_at) // _MILLISECOND
+    number, lasted_ms = rollout.started.number, (now - rollout.step_started_at) // MILLISECOND
     if (percent := rollout.next_percent) is None:
         return Move((), (RolloutCompleted(number, rollout.percent, routing.version, lasted_ms, evidence),))
     return Move(
@@ -105,7 +104,7 @@ def interruption(rollout: Rollout, routing: Routing, tripped: Collection[str]) -
 
 def waiting_for(rollout: Rollout, routing: Routing, evidence: StepEvidence, now: datetime) -> Iterator[str]:
     """What a running rollout lacks for its next move."""
-    due = rollout.step_started_at + rollout.started.min_step_ms * _MILLISECOND
+    due = rollout.step_started_at + rollout.started.min_step_ms * MILLISECOND
     if now < due:
         yield f"the step lasts until {due:%Y-%m-%d %H:%M:%S}Z"
     if routing.gates.kill_switch:
@@ -176,7 +175,7 @@ def unfinished(rollout: Rollout | None) -> Rollout:
 
 
 def _obstacles(routing: Routing, tripped: Collection[str]) -> Iterator[str]:
-    """What only an admin's own command may clear, because it was put there to keep work on Native."""
+    """What keeps work on Native on purpose. A rollout never clears these itself: an admin must."""
     if routing.config.stopped:
         yield "an emergency stop is in force (`routing set --execution` ends it)"
     elif not routing.config.execution_enabled:
@@ -186,7 +185,7 @@ def _obstacles(routing: Routing, tripped: Collection[str]) -> Iterator[str]:
 
 
 def _enabled(executors: Collection[str], routing: Routing) -> list[str]:
-    """An executor that the gates no longer allow does not hold up a rollout of the others."""
+    """Those of the executors that the gates allow. A tripped one that they do not allow blocks no rollout."""
     return sorted(name for name in executors if gates.allows(routing.gates.executors, name))
 
 

@@ -8,7 +8,7 @@ from memind_schemas.rollout import ExecutorStep, StepEvidence
 def step_evidence(canary: Canary, position: int) -> StepEvidence:
     """Judge each executor by both its whole record and its handoffs under the latest version of routing.
 
-    One that has had no handoff under it is left out, if its record is `no_worse`.
+    An executor with no handoff under that version is left out, as long as its whole record is `no_worse`.
     """
     executors = []
     for name, evidence in sorted(canary.executors.items()):
@@ -19,6 +19,5 @@ def step_evidence(canary: Canary, position: int) -> StepEvidence:
             executors.append(
                 ExecutorStep(name, step.runs, step.failures, monitor.step_verdict(native, MARGIN))
             )
-    rate = canary.native.rate
-    success_rate = 1 - rate.failures / rate.runs if rate.runs else None
+    success_rate = canary.native.rate.success_rate
     return StepEvidence(canary.routing_version, position, tuple(executors), success_rate, MARGIN)

@@ -128,7 +128,7 @@ def new_version(
 
 
 def amend(routing: Routing, config: RoutingConfig, reason: str) -> tuple[RoutingEvent, ...]:
-    """A version that the engine makes. `routing_set` ends an emergency stop, so one in force is made again."""
+    """Make a version on the engine's own behalf. `RoutingSet` ends an emergency stop, so the stop is recorded again."""
     events = new_version(routing, routing.version, config, reason)
     if config.stopped:
         events.append(

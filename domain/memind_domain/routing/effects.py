@@ -27,7 +27,7 @@ def describe(config: RoutingConfig, kill_switch: bool) -> str:
 
 
 def widens(old: RoutingConfig, new: RoutingConfig) -> bool:
-    """Whether some task would be handed over that is not now."""
+    """Whether `new` hands over some task that `old` does not."""
     if not allows_handoff(new):
         return False
     if not allows_handoff(old) or new.workflows - old.workflows:
@@ -44,7 +44,7 @@ def objection(old: RoutingConfig, new: RoutingConfig, verdict: Verdict, explanat
 
 
 def _needs_evidence(old: RoutingConfig, new: RoutingConfig) -> bool:
-    """A canary must begin before it can have evidence. Raising its percentage, or selecting everybody, need not."""
+    """Raising a canary's percentage needs evidence, and so does selecting everybody. Starting a canary does not."""
     return _share(new) > _share(old) and (_share(old) > 0 or _share(new) == 100)
 
 

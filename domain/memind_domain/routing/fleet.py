@@ -45,7 +45,7 @@ def _listed_by(worker: Worker | None) -> int:
 
 
 def _overlaps(patterns: Iterable[str]) -> Iterator[str]:
-    """Where any two patterns overlap. That needs one's prefix to begin with the other's, so most pairs are skipped."""
+    """The overlap of each pair of patterns. Only pairs where one prefix starts with the other need testing."""
     by_prefix = sorted((pattern.partition("*")[0], pattern) for pattern in patterns)
     for index, (prefix, first) in enumerate(by_prefix):
         for other_prefix, second in by_prefix[index + 1 :]:

@@ -27,7 +27,7 @@ class EngineStart(NamedTuple):
 
     settings: GateSettings
     predecessor: Digests
-    """Those of the engine that had the same id before. Empty if there was none."""
+    """The settings of the previous engine with the same id. Empty if there was none."""
 
 
 class RegisteredEngine(NamedTuple):
@@ -66,7 +66,7 @@ def set_gates(
     gates: GatesConfigured, request: SetGates, engines: Iterable[RegisteredEngine]
 ) -> list[GatesConfigured]:
     before = settings_of(gates)
-    wanted = replace(before, **{name: _normal(name, value) for name, value in _given(request).items()})
+    wanted = replace(before, **{name: _normalised(name, value) for name, value in _given(request).items()})
     ends_kill_switch = gates.kill_switch and request.kill_switch == "off"
     changes_nothing = wanted == before and not ends_kill_switch
     if changes_nothing and gates.gates_version - request.expected_version in (0, 1):
@@ -82,7 +82,7 @@ def set_gates(
             f"killSwitch: {', '.join(running)} is running with {SETTING_PREFIX}KILL_SWITCH; restart it without",
         )
     held_by = None if ends_kill_switch or not gates.kill_switch else gates.kill_switch_engines
-    return [_next(gates, wanted, _recorded(gates), held_by, request.reason)]
+    return [_next_version(gates, wanted, _recorded(gates), held_by, request.reason)]
 
 
 def follow_engines(gates: GatesConfigured, engines: Collection[RegisteredEngine]) -> list[GatesConfigured]:
@@ -114,7 +114,7 @@ def follow_engines(gates: GatesConfigured, engines: Collection[RegisteredEngine]
         reason = f"the kill switch of {', '.join(holders)}" if holders else "no engine has the kill switch"
     else:
         return []
-    return [_next(gates, settings, recorded, holders or None, reason)]
+    return [_next_version(gates, settings, recorded, holders or None, reason)]
 
 
 def disagreements(engines: Iterable[RegisteredEngine]) -> list[Disagreement]:
@@ -137,7 +137,7 @@ def _recorded(gates: GatesConfigured) -> Digests:
     return digests_of(settings_of(gates)) | dict(recorded)
 
 
-def _next(
+def _next_version(
     gates: GatesConfigured,
     settings: GateSettings,
     recorded: Digests,
@@ -165,7 +165,7 @@ def _given(request: SetGates) -> dict[str, Any]:
     return {name: value for name in NAMES if (value := getattr(request, name)) is not None}
 
 
-def _normal(name: str, value: Any) -> Any:
+def _normalised(name: str, value: Any) -> Any:
     """Normalise a list as the engine's settings do, so that equal lists compare equal."""
     if not isinstance(value, tuple):
         return value

@@ -1,1 +1,1 @@
-"""Webhooks: the registry of endpoints, the messages that events give, and when a failed one is sent again."""
+"""Webhooks: the registry of endpoints, the message for each event, and the delay before a retry."""

@@ -30,7 +30,7 @@ BY_EVENT_TYPE: dict[str, MessageType] = {
     RunHalted.TYPE: "run.halted",
     RunFinalized.TYPE: "run.ended",
 }
-"""The events that give a message. A run's events do so only if the run was admitted."""
+"""The type of message that each type of event causes. A run's events cause one only if the run was admitted."""
 
 
 def message(events: Sequence[RecordedEvent]) -> Message:

@@ -1,4 +1,7 @@
-"""Acts on the canary's verdict, beside the writer's loop. A projector sends no command, so a rebuild trips nothing."""
+"""Trips guards and advances the rollout, from the canary's verdict.
+
+This runs in the engine and not in a projector, so that rebuilding a read model never sends a command.
+"""
 
 import asyncio
 
@@ -18,7 +21,7 @@ POLL_SECONDS = 0.5
 
 
 class CanarySupervisor:
-    """Reads the verdict again and again, and sends the engine the commands that it calls for."""
+    """Polls the verdict, and sends the engine the commands that it calls for."""
 
     def __init__(
         self, database: Database, backlog: Backlog, engine: EngineState, guard_enabled: bool
@@ -29,7 +32,7 @@ class CanarySupervisor:
         self._rollout = RolloutDriver(database, backlog, engine)
 
     async def run(self) -> None:
-        """A failure here is logged once for each cause, and must not stop the engine from serving commands."""
+        """Poll forever. A failure must not stop the engine, so it is only logged, once for each cause."""
         cause = None
         while True:
             await asyncio.sleep(POLL_SECONDS)

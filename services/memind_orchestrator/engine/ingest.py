@@ -136,7 +136,7 @@ def _may_be_uncommitted(reply: bytes) -> bool:
 
 
 async def _probe(connection: Nats) -> None:
-    """Only Portal would otherwise see that the stream refuses messages."""
+    """Write and read an empty message. Without this, only Portal would notice that the stream refuses messages."""
     sequence = await streams.publish(connection, [(INGEST_SUBJECT, b"")], {_PROBE_HEADER: "1"})
     await streams.read(connection, INGEST_STREAM, sequence)
 

@@ -34,9 +34,9 @@ class ProjectorNotifier:
         """Record that a batch of this many commands has committed these events."""
         clock = time.monotonic()
         if clock - self._last_commit_at > LONGEST_PAUSE_SECONDS and commands < _LARGE_BATCH_COMMANDS:
-            self._average_batch_size = 0  # the writer has been idle, so an earlier load says nothing
+            self._average_batch_size = 0  # the writer has been idle, so the earlier average is out of date
         self._last_commit_at = clock
-        counted = min(commands, 2 * _LARGE_BATCH_COMMANDS)  # a single burst is not a load
+        counted = min(commands, 2 * _LARGE_BATCH_COMMANDS)  # so that one burst barely moves the average
         self._average_batch_size += (counted - self._average_batch_size) / _BATCHES_AVERAGED
         if events:
             self._kinds.update({recorded.stream.partition("/")[0] for recorded in events})

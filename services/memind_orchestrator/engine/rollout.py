@@ -12,7 +12,7 @@ from memind_schemas.codec import decode_reply
 from memind_schemas.rollout import RolloutSnapshot
 
 MAX_EVIDENCE_AGE_SECONDS = 30
-"""A read model that is further behind the log may not have seen the agent go bad, so it widens nothing."""
+"""A rollout does not widen on older evidence than this, which may lack the agent's latest failures."""
 
 
 class RolloutDriver:
@@ -21,17 +21,16 @@ class RolloutDriver:
         self._backlog = backlog
         self._engine = engine
         self._needed_position = 0
-        self._needed_until = float("-inf")
+        """The log's head at most `MAX_EVIDENCE_AGE_SECONDS` ago. Evidence must reach it."""
+        self._refresh_at = float("-inf")
 
     async def advance(self) -> None:
         stream = self._engine.open.get(state.STREAM)
         if not stream or stream.state.state != "running":
             return
         evidence = await canary.step_evidence(self._database)
-        if (clock := time.monotonic()) >= self._needed_until:
-            self._needed_position, self._needed_until = (
-                self._engine.position,
-                clock + MAX_EVIDENCE_AGE_SECONDS,
-            )
+        if (clock := time.monotonic()) >= self._refresh_at:
+            self._needed_position = self._engine.position
+            self._refresh_at = clock + MAX_EVIDENCE_AGE_SECONDS
         if evidence.position >= self._needed_position:
             decode_reply(await self._backlog.submit(AdvanceRollout(evidence), "engine"), RolloutSnapshot)

@@ -133,7 +133,9 @@ class Publisher:
         if last and not self._is_at(last, checkpoint):
             raise streams.StorageFailure(f"message {checkpoint.sequence} was lost, and its number reused")
         # A Portal that starts must find routing, however long ago it was set and however busy the other feeds are.
-        if self._projection.name == feeds.ROUTING.name and (last is None or _is_halfway_out(last, stream)):
+        if self._projection.name == feeds.ROUTING.name and (
+            last is None or _is_halfway_to_expiry(last, stream)
+        ):
             return from_the_start
         return checkpoint
 
@@ -142,7 +144,7 @@ class Publisher:
         return ours and _position_of(message) == checkpoint.position
 
 
-def _is_halfway_out(message: RawStreamMsg, stream: StreamInfo) -> bool:
+def _is_halfway_to_expiry(message: RawStreamMsg, stream: StreamInfo) -> bool:
     """Whether a message has used half of any limit that would drop it. Bytes are estimated from the mean size."""
     config, state = stream.config, stream.state
     newer = state.last_seq - (message.seq or 0)

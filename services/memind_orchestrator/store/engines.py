@@ -33,7 +33,7 @@ values ($1, $2, $3, $4, $5, now(), now(), (
 on conflict (name) do nothing
 """
 
-# The row is missing after a restore, or if the engine was frozen for long. That is not a start.
+# The row is missing after a restore or a long freeze. It is then inserted without counting as a start.
 _HEARTBEAT = """
 insert into memind_orchestrator.engines (name, engine_id, kill_switch, digests, started_at, last_seen_at)
 values ($1, $2, $3, $4, '-infinity', now())

@@ -20,7 +20,7 @@ select count(*) filter (where surplus < 0), count(*) filter (where surplus > 0) 
         union all select record_send(fresh), -1 from {fresh} as fresh
     ) as both_sides
     group by sha256(content)
-) as tallied
+) as counted
 """
 _ERASED = """
 select exists (

@@ -15,7 +15,7 @@ from memind_schemas.webhooks import MAX_COUNTED_MESSAGES, Destination, Destinati
 
 SCAN_EVENTS = 50_000
 
-# Nothing before the oldest endpoint is scanned, however long there were none.
+# The scan skips the events from before the oldest endpoint was added.
 _CHECKPOINT = """
 select position, greatest(position, (
     select min(position + 0) from memind_orchestrator.events where stream = any($1)

@@ -1,1 +1,1 @@
-"""Delivers webhooks. It runs inside the api, so that no receiver can cost the engine anything."""
+"""Delivers webhooks. It runs inside the api, so that a slow receiver cannot delay the engine."""

@@ -23,13 +23,16 @@ SCAN_SECONDS = 0.5
 """How often the log is scanned and the lease is renewed, while there are endpoints."""
 
 IDLE_SECONDS = 10.0
-"""While there are none, the registry is read this often, in case a wake-up was lost."""
+"""While there are no endpoints, the registry is read this often, in case a wake-up was lost."""
 
 _LEASE = "webhooks"
 
 
 class Dispatcher:
-    """The lease only avoids duplicates. Two holders at once would send a message twice, but lose none."""
+    """Competes for the lease, and delivers while it holds it.
+
+    The lease only avoids duplicates. Two holders at once would send a message twice, but lose none.
+    """
 
     def __init__(self, settings: ApiSettings, database: Database, broker: ReconnectingConnection) -> None:
         self._settings = settings
@@ -94,14 +97,14 @@ class Dispatcher:
         running: dict[int, tuple[Sender, asyncio.Task[None]]] = {}
         async with asyncio.TaskGroup() as group:
             while await retry_forever("webhooks", self._acquire_lease) and self._registry.endpoints:
-                with_news, caught_up = await retry_forever("webhooks", self._enqueue)
+                with_messages, caught_up = await retry_forever("webhooks", self._enqueue)
                 endpoints = {each.number: each for each in self._registry.endpoints}
                 for number in running.keys() - endpoints.keys():
                     running.pop(number)[1].cancel()
                 for number in endpoints.keys() - running.keys():
                     sender = Sender(database, endpoints[number])
                     running[number] = sender, group.create_task(sender.run())
-                for number in with_news:
+                for number in with_messages:
                     running[number][0].woken.set()
                 if caught_up:
                     await asyncio.sleep(SCAN_SECONDS)

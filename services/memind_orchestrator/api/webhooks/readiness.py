@@ -29,7 +29,7 @@ async def record_changes(
     while True:
         if is_wanted():
             verdict = await readiness.evaluate(database, broker, settings.thresholds(), "strong")
-            if verdict.ready == previous != recorded:
+            if verdict.ready == previous and verdict.ready != recorded:
                 failed_checks = tuple(check.id for check in verdict.checks if not check.passed)
                 recorded = verdict.ready if await _record(broker, failed_checks) else None
             previous = verdict.ready

@@ -19,7 +19,7 @@ POLL_SECONDS = 5.0
 
 
 class Sender:
-    """It holds one message in memory, and no database connection while it waits for the receiver."""
+    """Delivers to one endpoint. While it waits for the receiver, it holds no database connection."""
 
     def __init__(self, database: Database, endpoint: Endpoint) -> None:
         self._database = database
@@ -40,7 +40,7 @@ class Sender:
             if pending and not pending.events:
                 await webhooks.drop(db, number, pending.position)
                 return
-            # It is read for each message, so that no request starts after the endpoint has been removed.
+            # The destination is read for each message, so that no request starts after the endpoint has been removed.
             destination = await webhooks.destination(db, number) if pending else None
             seconds = None if pending else await webhooks.seconds_until_retry(db, number)
         if pending and destination:
@@ -51,7 +51,7 @@ class Sender:
     async def _send(
         self, transport: WebhookTransport, destination: Destination, pending: PendingMessage
     ) -> None:
-        # Not the position: after a restore, the same position can hold another event.
+        # The id comes from the hash, because after a restore the same position can hold another event.
         message_id = f"msg_{pending.event_hash[:16].hex()}"
         try:
             await transport.post(destination, message_id, encode(messages.message(pending.events)))
@@ -67,7 +67,7 @@ class Sender:
             "webhook_failed", webhook=self._endpoint.name, position=pending.position, cause=failure.cause
         )
         self._failures_in_a_row += 1
-        seconds = backoff.of_message(pending.failures + 1, random.random())
+        seconds = backoff.message_delay(pending.failures + 1, random.random())
         async with self._database.connection() as db:
             await webhooks.mark_failed(db, self._endpoint.number, pending.position, failure.cause, seconds)
-        await asyncio.sleep(backoff.of_endpoint(self._failures_in_a_row, failure.retry_after))
+        await asyncio.sleep(backoff.endpoint_delay(self._failures_in_a_row, failure.retry_after))

@@ -83,7 +83,7 @@ class WebhookTransport:
 
 
 class _OwnThreadResolver(AbstractResolver):
-    """Looks up names in its own thread. A lookup that hangs in the event loop's few threads would block others."""
+    """Looks up names in its own thread. In the loop's shared pool, a lookup that hangs would block other work."""
 
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(1)
