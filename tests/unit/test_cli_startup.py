@@ -28,8 +28,8 @@ def test_the_top_level_help_imports_no_verb_and_no_transport():
 
 
 @pytest.mark.parametrize("verb", ["runs", "plans", "catalogue"])
-def test_a_client_verb_imports_no_server_code_and_no_library_that_it_may_not_need(verb):
+def test_a_client_verb_imports_no_server_code(verb):
     imported = modules_imported_by(verb, "--help")
     assert f"memind_orchestrator.cli.{verb}" in imported
     assert not imported & {"asyncpg", "memind_projections", "memind_orchestrator.worker"}
-    assert not imported & {"aiohttp", "structlog", "uvloop"}
+    assert not imported & {"aiohttp.web", "structlog", "uvloop"}

@@ -3,9 +3,10 @@
 import re
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import quote, urlencode
 
+import aiohttp
 import msgspec
 from yarl import URL
 
@@ -13,9 +14,6 @@ from memind_orchestrator.runtime import tracing
 from memind_schemas.base import Record, Request
 from memind_schemas.codec import decode, decode_reply
 from memind_schemas.errors import Refusal
-
-if TYPE_CHECKING:
-    import aiohttp
 
 _PARAMETER = re.compile(r"\{(\w+)\}")
 _SILENCE_SECONDS = 10
@@ -50,14 +48,18 @@ class HttpTransport:
         seconds: float,
         headers: dict[str, str] | None = None,
     ) -> bytes:
-        async with self._request(method, target, body, headers, total_seconds=seconds) as response:
+        timeout = aiohttp.ClientTimeout(total=seconds)
+        async with self._request(method, target, body, timeout, headers) as response:
             return await self._read(response)
 
     async def events(self, target: str) -> AsyncGenerator[tuple[bytes, bytes], None]:
         """Yield the name and data of each server-sent event, in the form that the api writes them."""
-        unfinished = b""
-        async with self._stream("GET", target, None, _SILENCE_SECONDS) as chunks:
-            async for received in chunks:
+        timeout = aiohttp.ClientTimeout(connect=_SILENCE_SECONDS, sock_read=_SILENCE_SECONDS)
+        async with self._request("GET", target, None, timeout, None) as response:
+            if response.status >= 300:
+                decode_reply(await self._read(response), Record)  # raises the failure
+            unfinished = b""
+            async for received in response.content.iter_any():
                 *events, unfinished = (unfinished + received).split(b"\n\n")
                 for event in events:
                     fields = dict(line.partition(b": ")[::2] for line in event.split(b"\n"))
@@ -66,9 +68,12 @@ class HttpTransport:
 
     async def lines(self, target: str, body: bytes) -> AsyncGenerator[bytes, None]:
         """POST a request, and yield each whole line of the response, however long it is."""
-        unfinished: list[bytes] = []
-        async with self._stream("POST", target, body, _LINE_SECONDS) as chunks:
-            async for received in chunks:
+        timeout = aiohttp.ClientTimeout(connect=_SILENCE_SECONDS, sock_read=_LINE_SECONDS)
+        async with self._request("POST", target, body, timeout, None) as response:
+            if response.status >= 300:
+                decode_reply(await self._read(response), Record)  # raises the failure
+            unfinished: list[bytes] = []
+            async for received in response.content.iter_any():
                 *ends, rest = received.split(b"\n")
                 for end in ends:
                     yield b"".join([*unfinished, end])
@@ -76,29 +81,14 @@ class HttpTransport:
                 unfinished.append(rest)
 
     @asynccontextmanager
-    async def _stream(
-        self, method: str, target: str, body: bytes | None, silence_seconds: float
-    ) -> AsyncIterator[AsyncIterator[bytes]]:
-        async with self._request(method, target, body, None, silence_seconds=silence_seconds) as response:
-            if response.status >= 300:
-                decode_reply(await self._read(response), Record)  # raises the failure
-            yield response.content.iter_any()
-
-    @asynccontextmanager
     async def _request(
         self,
         method: str,
         target: str,
         body: bytes | None,
+        timeout: aiohttp.ClientTimeout,
         headers: dict[str, str] | None,
-        *,
-        total_seconds: float | None = None,
-        silence_seconds: float | None = None,
-    ) -> AsyncIterator["aiohttp.ClientResponse"]:
-        import aiohttp  # imported late: it is a third of the start-up of a program that sends only over NATS
-
-        connect_seconds = _SILENCE_SECONDS if silence_seconds else None
-        timeout = aiohttp.ClientTimeout(total_seconds, connect=connect_seconds, sock_read=silence_seconds)
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
         if self._session is None:
             self._session = aiohttp.ClientSession(
                 headers=self._headers, connector=aiohttp.TCPConnector(limit=0)
@@ -114,7 +104,7 @@ class HttpTransport:
             raise Refusal("unavailable", f"{url.origin()}: {str(error) or 'no answer in time'}") from None
 
     @staticmethod
-    async def _read(response: "aiohttp.ClientResponse") -> bytes:
+    async def _read(response: aiohttp.ClientResponse) -> bytes:
         reply = await response.read()
         if response.status >= 300 and not reply.startswith(b'{"error":'):
             raise Refusal(
