@@ -10,7 +10,7 @@ from memind_schemas.commands import COMMANDS, Command
 from memind_schemas.errors import HTTP_STATUS, Failure
 from memind_schemas.event_feed import EVENT_STREAM_PATH, FollowEvents
 from memind_schemas.execution import ARTIFACT_PATH, INPUT_PATH, LEASE_HEADER, UPLOAD_PATH, ArtifactRef
-from memind_schemas.feeds import FEEDS, Feed, Update
+from memind_schemas.feeds import FEEDS, Update
 from memind_schemas.health import Health
 from memind_schemas.output import APPEND_OUTPUT_PATH, OUTPUT_PATH, FollowOutput, OutputBatch, OutputEvent
 from memind_schemas.pages import PublicEvent
@@ -38,8 +38,7 @@ def document(definitions: Definitions) -> Json:
     for method, path, operation in (
         *(_command(definitions, row) for row in COMMANDS.values() if row.route),
         *(_read(definitions, row) for row in READS),
-        *(_stream(definitions, feed) for feed in FEEDS),
-        _event_stream(definitions),
+        *_streams(definitions),
         _user_export(definitions),
         *_artifacts(definitions),
         *_output(definitions),
@@ -121,11 +120,7 @@ def _read(definitions: Definitions, read: Read) -> Route:
     operation = _operation(read.query.__name__, query.get("description"), read.role, responses)
     if read.method == "POST":
         return "POST", read.path, operation | {"requestBody": _body(definitions.of(read.query))}
-    operation["parameters"] = [
-        _parameter(name, "path" if f"{{{name}}}" in read.path else "query", schema, name in query["required"])
-        for name, schema in query["properties"].items()
-    ]
-    return "GET", read.path, operation
+    return "GET", read.path, operation | {"parameters": _url_parameters(read.path, query)}
 
 
 def _user_export(definitions: Definitions) -> Route:
@@ -137,34 +132,35 @@ def _user_export(definitions: Definitions) -> Route:
     return "POST", USER_EXPORT_PATH, operation | {"requestBody": _body(definitions.of(ExportUser))}
 
 
-def _stream(definitions: Definitions, feed: Feed) -> Route:
-    query = definitions.expanded(StreamQuery)
-    events = {
-        "description": "Server-sent events. The data of each `update` is as in `x-update`; see docs/sse.md.",
-        "content": {"text/event-stream": {"x-update": definitions.of(Update[feed.state])}},
-    }
-    operation = _operation(
-        f"Follow{feed.name.title()}", query["description"], feed.single.role, {"200": events}
+def _streams(definitions: Definitions) -> Iterator[Route]:
+    described = "Server-sent events. The data of each `update` is as in `x-update`; see docs/sse.md."
+    for feed in FEEDS:
+        events = _events(described, "x-update", definitions.of(Update[feed.state]))
+        query, path = definitions.expanded(StreamQuery), STREAM_PATH.format(feed=feed.name)
+        yield _stream(f"Follow{feed.name.title()}", path, query, feed.single.role, events)
+
+    described = "Server-sent events. The data of each `event` is as in `x-event`; see docs/events.md."
+    events = _events(described, "x-event", definitions.of(PublicEvent))
+    yield _stream(
+        "FollowEvents", EVENT_STREAM_PATH, definitions.expanded(FollowEvents), LIST_EVENTS.role, events
     )
-    operation["parameters"] = [
-        *(_parameter(name, "query", schema) for name, schema in query["properties"].items()),
-        _parameter("Last-Event-ID", "header", {"type": "string"}),
-    ]
-    return "GET", STREAM_PATH.format(feed=feed.name), operation
 
 
-def _event_stream(definitions: Definitions) -> Route:
-    query = definitions.expanded(FollowEvents)
-    events = {
-        "description": "Server-sent events. The data of each `event` is as in `x-event`; see docs/events.md.",
-        "content": {"text/event-stream": {"x-event": definitions.of(PublicEvent)}},
-    }
-    operation = _operation("FollowEvents", query["description"], LIST_EVENTS.role, {"200": events})
-    operation["parameters"] = [
-        *(_parameter(name, "query", schema) for name, schema in query["properties"].items()),
-        _parameter("Last-Event-ID", "header", {"type": "string"}),
+def _stream(name: str, path: str, query: Json, role: str, events: Json) -> Route:
+    operation = _operation(name, query["description"], role, {"200": events})
+    resume = _parameter("Last-Event-ID", "header", {"type": "string"})
+    return "GET", path, operation | {"parameters": [*_url_parameters(path, query), resume]}
+
+
+def _events(description: str, key: str, schema: Json) -> Json:
+    return {"description": description, "content": {"text/event-stream": {key: schema}}}
+
+
+def _url_parameters(path: str, query: Json) -> list[Json]:
+    return [
+        _parameter(name, "path" if f"{{{name}}}" in path else "query", schema, name in query["required"])
+        for name, schema in query["properties"].items()
     ]
-    return "GET", EVENT_STREAM_PATH, operation
 
 
 def _artifacts(definitions: Definitions) -> Iterator[Route]:
@@ -188,23 +184,16 @@ def _artifacts(definitions: Definitions) -> Iterator[Route]:
 
 def _output(definitions: Definitions) -> Iterator[Route]:
     query, batch = definitions.expanded(FollowOutput), definitions.expanded(OutputBatch)
-    job_id, *options = (
-        _parameter(name, "path" if name == "jobId" else "query", schema)
-        for name, schema in query["properties"].items()
-    )
+    job_id = _parameter("jobId", "path", query["properties"]["jobId"])
     stored = {"200": _json("Stored, or a repeat.", {"type": "object"})}
     append = _operation("AppendOutput", batch["description"], "worker", stored)
     append["parameters"] = [job_id, _parameter(LEASE_HEADER, "header", {"type": "string"}, required=True)]
     append["requestBody"] = _body(definitions.of(OutputBatch))
     yield "POST", APPEND_OUTPUT_PATH, append
 
-    events = {
-        "description": "Server-sent events, whose data is as in `x-event`; see docs/output.md.",
-        "content": {"text/event-stream": {"x-event": definitions.of(OutputEvent)}},
-    }
-    follow = _operation("FollowOutput", query["description"], "service", {"200": events})
-    follow["parameters"] = [job_id, *options, _parameter("Last-Event-ID", "header", {"type": "string"})]
-    yield "GET", OUTPUT_PATH, follow
+    described = "Server-sent events, whose data is as in `x-event`; see docs/output.md."
+    events = _events(described, "x-event", definitions.of(OutputEvent))
+    yield _stream("FollowOutput", OUTPUT_PATH, query, "service", events)
 
 
 def _unauthenticated(definitions: Definitions) -> Iterator[Route]:

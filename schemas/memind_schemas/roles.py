@@ -55,7 +55,7 @@ class Caller(NamedTuple):
         return self.person or self.role
 
     @property
-    def token(self) -> str:
+    def subject_token(self) -> str:
         """The caller as one token of a NATS subject. A token cannot contain dots, so they become slashes."""
         return f"{self.role}:{self.person.replace('.', '/')}" if self.person else self.role
 

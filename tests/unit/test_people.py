@@ -51,4 +51,4 @@ def test_a_late_repeat_does_not_bring_a_revoked_token_back():
 def test_a_name_round_trips_through_a_token_and_a_nats_subject():
     caller = Caller("reviewer", "mo_lin+x@example.com")
     assert person.name_in_token(person.token(caller.person, bytes(32))) == caller.person
-    assert ("." in caller.token, Caller.from_subject_token(caller.token)) == (False, caller)
+    assert ("." in caller.subject_token, Caller.from_subject_token(caller.subject_token)) == (False, caller)

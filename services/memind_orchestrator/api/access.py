@@ -1,5 +1,7 @@
 """Authentication by bearer token, and the role check for each route."""
 
+from collections.abc import Awaitable, Callable
+
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
@@ -13,14 +15,16 @@ from memind_schemas.roles import ROLES, Caller, Role, check_role
 CALLER = web.RequestKey("caller", Caller)
 TOKEN_DIGEST = web.RequestKey("token_digest", str)
 """The digest of the caller's bearer token, or of the token that opened their console session."""
+RECHECK_ACCESS: web.RequestKey[Callable[[], Awaitable[object]]] = web.RequestKey("recheck_access")
+"""Raises `Refusal` once the caller's token is revoked, or their console session has ended. Streams call it."""
 
 
 class Authenticator:
-    """Identifies the caller of a request from its bearer token: a role's shared token, or a person's own."""
+    """Knows the valid tokens: each role's shared ones, and each person's own."""
 
     def __init__(self, tokens: Tokens, database: Database) -> None:
         # Tokens are looked up by digest, so the lookup's timing reveals nothing about a token.
-        self._roles = {
+        self._shared = {
             person.digest(token.value): Caller(role)
             for role in ROLES
             for token in tokens.held()
@@ -36,24 +40,43 @@ class Authenticator:
         """
         token = _bearer(request) or ""
         request[TOKEN_DIGEST] = digest = person.digest(token)
-        if caller := self._roles.get(digest):
+        caller = self._shared.get(digest)
+        if caller is None and (name := person.name_in_token(token)):
+            holder = await self._holder(name)
+            caller = Caller(holder.role, name) if holder and holder.has_token(digest) else None
+        if caller:
             request[CALLER] = caller
-        elif name := person.name_in_token(token):
-            async with self._database.connection() as db:
-                holder = await people.find(db, name)
-            if holder and holder.name == name and holder.has_token(digest):
-                request[CALLER] = Caller(holder.role, name)
+            request[RECHECK_ACCESS] = lambda: self._recheck(caller, digest)
         return await handler(request)
 
-    def require_role(self, request: web.Request, required: Role) -> str:
-        """Refuse a caller who may not act as `required`. Return the caller as named in the engine's subjects."""
-        caller: Caller | None = request.get(CALLER)
-        if caller is None:
-            if _bearer(request) is None:
-                raise Refusal("unauthorized", "send a token in the header `Authorization: Bearer …`")
-            raise Refusal("unauthorized", "the bearer token in `Authorization` is not known, or was revoked")
-        check_role(caller.role, required)
-        return caller.token
+    async def valid_digests(self, caller: Caller) -> list[str]:
+        """The digests of the caller's valid tokens for this role. A role has two during a rotation."""
+        if caller.person is None:
+            return [digest for digest, owner in self._shared.items() if owner == caller]
+        holder = await self._holder(caller.person)
+        if holder and holder.role == caller.role and holder.revoked_at is None:
+            return [holder.digests[-1]]
+        return []
+
+    async def _recheck(self, caller: Caller, digest: str) -> None:
+        if digest not in await self.valid_digests(caller):
+            raise Refusal("unauthorized", "the token was revoked")
+
+    async def _holder(self, name: str) -> person.TokenHolder | None:
+        async with self._database.connection() as db:
+            holder = await people.find(db, name)
+        return holder if holder and holder.name == name else None  # names that look alike share a stream
+
+
+def require_role(request: web.Request, required: Role) -> Caller:
+    """Return the caller, or refuse one who may not act as `required`."""
+    caller: Caller | None = request.get(CALLER)
+    if caller is None:
+        if _bearer(request) is None:
+            raise Refusal("unauthorized", "send a token in the header `Authorization: Bearer …`")
+        raise Refusal("unauthorized", "the bearer token in `Authorization` is not known, or was revoked")
+    check_role(caller.role, required)
+    return caller
 
 
 def _bearer(request: web.Request) -> str | None:

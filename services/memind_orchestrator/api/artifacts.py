@@ -6,7 +6,7 @@ from aiohttp import web
 
 from memind_domain import job
 from memind_orchestrator.api import responses
-from memind_orchestrator.api.access import Authenticator
+from memind_orchestrator.api.access import require_role
 from memind_orchestrator.api.leases import send_under_lease
 from memind_orchestrator.broker.reconnecting import ReconnectingConnection
 from memind_orchestrator.store import artifacts
@@ -31,12 +31,9 @@ class ArtifactRoutes:
     and a plan's authors and reviewers those of its steps.
     """
 
-    def __init__(
-        self, database: Database, broker: ReconnectingConnection, authenticator: Authenticator
-    ) -> None:
+    def __init__(self, database: Database, broker: ReconnectingConnection) -> None:
         self._database = database
         self._broker = broker
-        self._authenticator = authenticator
         self.routes = [
             ("PUT", UPLOAD_PATH, self._upload),
             ("GET", INPUT_PATH, self._fetch_input),
@@ -44,7 +41,7 @@ class ArtifactRoutes:
         ]
 
     async def _upload(self, request: web.Request) -> web.Response:
-        actor = self._authenticator.require_role(request, "worker")
+        caller = require_role(request, "worker")
         if (request.content_length or 0) > MAX_ARTIFACT_BYTES:
             raise Refusal("too_large", _TOO_LARGE)
         try:
@@ -59,23 +56,23 @@ class ArtifactRoutes:
             "sha256": digest,
         }
         artifact = await send_under_lease(
-            self._broker, actor, commands.ATTACH_ARTIFACT, request, artifact=description
+            self._broker, caller, commands.ATTACH_ARTIFACT, request, artifact=description
         )
         async with self._database.connection() as db:
             await artifacts.put(db, artifact.job_id, artifact.sha256, content)
         return responses.json(encode(artifact), 201)
 
     async def _fetch_input(self, request: web.Request) -> web.Response:
-        actor = self._authenticator.require_role(request, "worker")
+        caller = require_role(request, "worker")
         artifact = await send_under_lease(
-            self._broker, actor, commands.FIND_INPUT, request, sha256=request.match_info["sha256"]
+            self._broker, caller, commands.FIND_INPUT, request, sha256=request.match_info["sha256"]
         )
         return await self._send(artifact.job_id, artifact.sha256)
 
     async def fetch(self, request: web.Request) -> web.Response:
         parameters = dict(request.match_info or request.query)  # the console's route has none in its path
         is_step = job.is_step_id(parameters.get("jobId", ""))
-        self._authenticator.require_role(request, "result_reader" if is_step else "service")
+        require_role(request, "result_reader" if is_step else "service")
         key = decode_parameters(parameters, _ArtifactKey)
         return await self._send(key.job_id, key.sha256)
 

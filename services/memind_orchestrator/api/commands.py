@@ -7,7 +7,7 @@ from aiohttp import web
 from msgspec import Raw
 
 from memind_orchestrator.api import responses
-from memind_orchestrator.api.access import Authenticator
+from memind_orchestrator.api.access import require_role
 from memind_orchestrator.broker import internal
 from memind_orchestrator.broker.reconnecting import ReconnectingConnection
 from memind_orchestrator.runtime import tracing
@@ -26,11 +26,10 @@ class _Outcome(Record):
 
 async def relay(
     broker: ReconnectingConnection,
-    authenticator: Authenticator,
     command: Command[Any, Any],
     request: web.Request,
 ) -> web.Response:
-    actor = authenticator.require_role(request, command.role)
+    caller = require_role(request, command.role)
     if request.query:
         raise Refusal("invalid_request", "a command takes no query string; put its fields in the JSON body")
     check_size(request.content_length or 0, command.request)
@@ -41,7 +40,7 @@ async def relay(
     seconds = ENGINE_TIMEOUT_SECONDS + long_poll_seconds(body, command.request)
     try:
         reply = await broker.send_request(
-            internal.intake_subject(actor, command.name), body, seconds, tracing.headers()
+            internal.intake_subject(caller.subject_token, command.name), body, seconds, tracing.headers()
         )
     except Refusal as outage:
         raise Refusal("unavailable", f"no engine answered ({outage.message}); send it again") from None

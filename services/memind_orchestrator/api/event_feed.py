@@ -8,10 +8,10 @@ from contextlib import suppress
 from aiohttp import web
 from msgspec.structs import replace
 
-from memind_orchestrator.api.access import TOKEN_DIGEST, Authenticator
-from memind_orchestrator.api.credentials import Credentials
+from memind_orchestrator.api.access import require_role
+from memind_orchestrator.api.changes import ChangePoller
 from memind_orchestrator.api.queries.events import event_id, public_event
-from memind_orchestrator.api.sse import SseConnection, SseConnections
+from memind_orchestrator.api.sse import SseConnection, SseConnections, resume_cursor
 from memind_orchestrator.store import event_feed, reading
 from memind_orchestrator.store.database import Database
 from memind_projections.projection import Connection
@@ -21,54 +21,57 @@ from memind_schemas.erasure import Erased
 from memind_schemas.errors import Refusal
 from memind_schemas.event_feed import KINDS, WAIT_SECONDS, FeedPage, FollowEvents, ListEvents
 from memind_schemas.pages import MAX_PAGE_SIZE
-from memind_schemas.roles import Caller
 from memind_schemas.stored import EVENT_TYPES
 
 POLL_SECONDS = 0.05
 MAX_POSITIONS_PER_PAGE = 50_000
 """Bounds the time of a request whose filters match little."""
 
+_HEAD = "head"
 _CURSOR = re.compile(r"([0-9]{1,18})(?::([0-9a-f]{32}))?")
 _TYPES = frozenset(name for name, _ in EVENT_TYPES)
 
 
 class EventFeed:
-    """Reads pages of the feed. One query watches the log's head for all the readers that wait."""
+    """Answers requests for a page of the feed, and for its stream."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, connections: SseConnections) -> None:
         self._database = database
-        self._waiting: dict[asyncio.Event, int] = {}
+        self._connections = connections
+        self.changes = ChangePoller(database, _head_position, POLL_SECONDS)
 
     async def page(self, query: ListEvents, _context: object = None) -> FeedPage:
-        page, position = await self._read(query)
-        with suppress(TimeoutError):
+        if not query.wait:
+            return await self._read(query)
+        with self.changes.watch(_HEAD) as changed:
+            page = await self._read(query)
             deadline = asyncio.get_running_loop().time() + WAIT_SECONDS
-            while query.wait and not (page.events or page.more):
-                async with asyncio.timeout_at(deadline):
-                    await self._until_head_leaves(position)
-                page, position = await self._read(replace(query, after=page.cursor))
+            with suppress(TimeoutError):
+                while not (page.events or page.more):
+                    async with asyncio.timeout_at(deadline):
+                        await changed.wait()
+                    changed.clear()
+                    page = await self._read(replace(query, after=page.cursor))
         return page
 
-    async def poll_forever(self) -> None:
-        while True:
-            await asyncio.sleep(POLL_SECONDS)
-            head = None
-            if self._waiting:
-                with suppress(Refusal):  # every reader is woken, and its own read reports the outage
-                    async with self._database.connection() as db:
-                        head = await reading.head_position(db)
-            for moved, position in self._waiting.items():
-                if position != head:
-                    moved.set()
+    async def follow(self, request: web.Request) -> web.StreamResponse:
+        require_role(request, reads.LIST_EVENTS.role)
+        asked = decode_parameters(dict(request.query), FollowEvents)
+        after = resume_cursor(request, asked.after)
+        query = ListEvents(after, asked.kinds, asked.types, MAX_PAGE_SIZE)
+        first = await self.page(query)  # before the stream opens, so that a refusal has its HTTP status
 
-    async def _until_head_leaves(self, position: int) -> None:
-        self._waiting[moved := asyncio.Event()] = position
-        try:
-            await moved.wait()
-        finally:
-            del self._waiting[moved]
+        async def relay(connection: SseConnection) -> None:
+            page = first
+            while True:
+                for event in page.events:
+                    await connection.send("event", event, f"{event.position}:{event.event_id}")
+                await connection.send("cursor", {"more": page.more}, page.cursor)
+                page = await self.page(replace(query, after=page.cursor, wait=True))
 
-    async def _read(self, query: ListEvents) -> tuple[FeedPage, int]:
+        return await self._connections.serve(request, relay)
+
+    async def _read(self, query: ListEvents) -> FeedPage:
         kinds = _parse_list("kinds", query.kinds, KINDS) or KINDS
         types = _parse_list("types", query.types, _TYPES)
         async with self._database.connection() as db:
@@ -79,45 +82,11 @@ class EventFeed:
             )
             cursor = await _cursor_at(db, last) or "0"
         events = [public_event(row, row["stream"]) for row in rows]
-        return FeedPage(events, cursor, more=last < head), last
+        return FeedPage(events, cursor, more=last < head)
 
 
-class EventFeedRoute:
-    """Streams the feed to a client for as long as the client's token stays valid."""
-
-    def __init__(
-        self,
-        feed: EventFeed,
-        authenticator: Authenticator,
-        credentials: Credentials,
-        connections: SseConnections,
-    ) -> None:
-        self._feed = feed
-        self._authenticator = authenticator
-        self._credentials = credentials
-        self._connections = connections
-
-    async def follow(self, request: web.Request) -> web.StreamResponse:
-        caller = Caller.from_subject_token(self._authenticator.require_role(request, reads.LIST_EVENTS.role))
-        check_token = self._credentials.revocation_check(caller, request[TOKEN_DIGEST])
-        asked = decode_parameters(dict(request.query), FollowEvents)
-        # A client reconnects with its original URL, so the header is newer than the query's cursor.
-        after = request.headers.get("Last-Event-ID") or asked.after
-        query = ListEvents(after, asked.kinds, asked.types, MAX_PAGE_SIZE)
-        first = await self._feed.page(query)  # before the stream opens, so that a refusal has its HTTP status
-
-        async def relay(connection: SseConnection) -> None:
-            page = first
-            while True:
-                for event in page.events:
-                    await connection.send("event", event, f"{event.position}:{event.event_id}")
-                await connection.send("cursor", {"more": page.more}, page.cursor)
-                page = await self._feed.page(replace(query, after=page.cursor, wait=True))
-
-        async def keepalive(_: SseConnection) -> None:
-            await check_token()  # `relay` writes often enough
-
-        return await self._connections.serve(request, relay, keepalive)
+async def _head_position(db: Connection, keys: Collection[str]) -> dict[str, int]:
+    return {_HEAD: await reading.head_position(db)}
 
 
 async def _position_of(db: Connection, cursor: str) -> int:

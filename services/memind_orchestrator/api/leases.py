@@ -10,11 +10,12 @@ from memind_schemas.codec import decode_parameters, decode_reply, encode
 from memind_schemas.commands import Command, ReplyT
 from memind_schemas.errors import Refusal
 from memind_schemas.execution import LEASE_HEADER
+from memind_schemas.roles import Caller
 
 
 async def send_under_lease(
     broker: ReconnectingConnection,
-    actor: str,
+    caller: Caller,
     command: Command[Any, ReplyT],
     request: web.Request,
     **fields: Any,
@@ -26,5 +27,5 @@ async def send_under_lease(
         "leaseToken": request.headers[LEASE_HEADER],
     }
     body = encode(decode_parameters({**lease, **fields}, command.request))
-    reply = await broker.send_request(internal.intake_subject(actor, command.name), body, 5)
+    reply = await broker.send_request(internal.intake_subject(caller.subject_token, command.name), body, 5)
     return decode_reply(reply, command.reply)

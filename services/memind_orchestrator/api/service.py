@@ -10,14 +10,12 @@ from msgspec import Raw
 
 from memind_orchestrator import probes
 from memind_orchestrator.api import commands, consistency, responses, spans, user_export
-from memind_orchestrator.api.access import Authenticator
+from memind_orchestrator.api.access import Authenticator, require_role
 from memind_orchestrator.api.artifacts import ArtifactRoutes
 from memind_orchestrator.api.console.app import Console
 from memind_orchestrator.api.console.sessions import Sessions
-from memind_orchestrator.api.credentials import Credentials
-from memind_orchestrator.api.event_feed import EventFeed, EventFeedRoute
+from memind_orchestrator.api.event_feed import EventFeed
 from memind_orchestrator.api.metrics import MetricsRoute
-from memind_orchestrator.api.output.changes import JobChanges
 from memind_orchestrator.api.output.routes import OutputRoutes, sweep_forever
 from memind_orchestrator.api.queries import QUERY_HANDLERS
 from memind_orchestrator.api.queries.context import QueryContext, QueryHandlers
@@ -53,8 +51,8 @@ async def serve(settings: ApiSettings, stop: asyncio.Event) -> None:
             async with (
                 broker.listening(consistency.SUBJECT, api.projection_waiter.on_progress),
                 background(
-                    api.job_changes.poll_forever(),
-                    api.event_feed.poll_forever(),
+                    api.output.changes.poll_forever(),
+                    api.event_feed.changes.poll_forever(),
                     sweep_forever(database),
                     webhooks.run(),
                 ),
@@ -84,8 +82,9 @@ class Api:
         self._broker = broker
         self._authenticator = Authenticator(settings, database)
         self.projection_waiter = consistency.ProjectionWaiter(database, broker, settings.read_wait_ms / 1000)
-        self.job_changes = JobChanges(database)
-        self.event_feed = EventFeed(database)
+        self._connections = SseConnections()
+        self.output = OutputRoutes(database, broker, self._connections)
+        self.event_feed = EventFeed(database, self._connections)
         self._query_handlers: QueryHandlers = {**QUERY_HANDLERS, ListEvents: self.event_feed.page}
         self.client = InProcessClient(settings, self._answer)
 
@@ -96,44 +95,37 @@ class Api:
         )
         if tracing.is_enabled():
             app.middlewares.insert(0, spans.traced)
-        relay = partial(commands.relay, self._broker, self._authenticator)
+        relay = partial(commands.relay, self._broker)
         for command in COMMANDS.values():
             if command.route:
                 method, path = command.route.split()
                 app.router.add_route(method, _pattern(path), partial(relay, command))
-        artifacts = ArtifactRoutes(self._database, self._broker, self._authenticator)
+        artifacts = ArtifactRoutes(self._database, self._broker)
         for method, path, handler in artifacts.routes:
             app.router.add_route(method, _pattern(path), handler)
         for read in READS:
             add_route = app.router.add_get if read.method == "GET" else app.router.add_post
             add_route(_pattern(read.path), partial(self._read, read))
-        app.router.add_post(USER_EXPORT_PATH, partial(user_export.serve, self._database, self._authenticator))
+        app.router.add_post(USER_EXPORT_PATH, partial(user_export.serve, self._database))
         app.router.add_get("/openapi.json", self._describe)
         app.router.add_get("/healthz", self._alive)
         app.router.add_get("/readyz", self._ready)
         context = QueryContext(self._settings, self._database, self._broker, 0)
         app.router.add_get("/metrics", MetricsRoute(context).serve)
 
-        credentials, connections = Credentials(self._settings, self._database), SseConnections()
-        app.on_shutdown.append(connections.close)
-        streams = FeedRoutes(self.client, self._authenticator, credentials, connections)
+        app.on_shutdown.append(self._connections.close)
+        streams = FeedRoutes(self.client, self._connections)
         for feed in FEEDS:
             app.router.add_route("GET", STREAM_PATH.format(feed=feed.name), partial(streams.follow, feed))
-        events = EventFeedRoute(self.event_feed, self._authenticator, credentials, connections)
-        app.router.add_route("GET", EVENT_STREAM_PATH, events.follow)
-        output = OutputRoutes(
-            self._database, self._broker, self._authenticator, credentials, connections, self.job_changes
-        )
-        for method, path, serve_output in output.routes:
+        app.router.add_route("GET", EVENT_STREAM_PATH, self.event_feed.follow)
+        for method, path, serve_output in self.output.routes:
             app.router.add_route(method, _pattern(path), serve_output)
-        sessions = Sessions(self._database, credentials)
-        Console(context, self._authenticator, sessions, connections).mount(
-            app, self._read, relay, artifacts, output
-        )
+        sessions = Sessions(self._database, self._authenticator)
+        Console(context, sessions, self._connections).mount(app, self._read, relay, artifacts, self.output)
         return app
 
     async def _read(self, read: Read[Any, Any], request: web.Request) -> web.Response:
-        self._authenticator.require_role(request, read.role)
+        require_role(request, read.role)
         if read.method == "POST":
             if request.query:
                 raise Refusal(

@@ -1,4 +1,4 @@
-"""Server-sent events: the wire format, keepalives, and limits on open connections."""
+"""Server-sent events: the wire format, keepalives, access checks, and limits on open connections."""
 
 import asyncio
 from collections import Counter
@@ -8,7 +8,7 @@ from typing import Any
 
 from aiohttp import web
 
-from memind_orchestrator.api.access import CALLER
+from memind_orchestrator.api.access import CALLER, RECHECK_ACCESS
 from memind_orchestrator.runtime.process import background, unless_stopped
 from memind_schemas.codec import encode
 from memind_schemas.errors import Refusal
@@ -23,6 +23,11 @@ WRITE_TIMEOUT_SECONDS = 30.0
 
 _UNREAD_BYTES = 16 * 1024
 _HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+
+
+def resume_cursor(request: web.Request, from_query: str | None) -> str | None:
+    """A client reconnects with its original URL, so its `Last-Event-ID` header is newer than the query's cursor."""
+    return request.headers.get("Last-Event-ID") or from_query
 
 
 class SseConnection:
@@ -52,11 +57,11 @@ class SseConnections:
         self,
         request: web.Request,
         produce: Callable[[SseConnection], Coroutine[Any, Any, None]],
-        keepalive: Callable[[SseConnection], Awaitable[None]],
+        keepalive: Callable[[SseConnection], Awaitable[None]] | None = None,
     ) -> web.StreamResponse:
-        """Run `produce` until the client disconnects, the api stops, or a callback raises `Refusal`.
+        """Run `produce` until the client disconnects, loses its access, the api stops, or a callback refuses.
 
-        `keepalive` is called periodically and must send an event, because only a write detects a disconnect.
+        Only a write detects a disconnect. So unless `produce` writes regularly, give a `keepalive` that sends an event.
         """
         caller = request[CALLER]
         self._check_limits(caller)
@@ -65,7 +70,9 @@ class SseConnections:
         async def keep_alive() -> None:
             while True:
                 await asyncio.sleep(KEEPALIVE_SECONDS)
-                await keepalive(connection)
+                await request[RECHECK_ACCESS]()
+                if keepalive:
+                    await keepalive(connection)
 
         self._open[caller] += 1
         try:

@@ -6,9 +6,8 @@ from typing import Any
 
 from aiohttp import web
 
-from memind_orchestrator.api.access import TOKEN_DIGEST, Authenticator
-from memind_orchestrator.api.credentials import Credentials
-from memind_orchestrator.api.sse import SseConnection, SseConnections
+from memind_orchestrator.api.access import require_role
+from memind_orchestrator.api.sse import SseConnection, SseConnections, resume_cursor
 from memind_orchestrator.client import Client
 from memind_orchestrator.client.subscription import CursorExpired
 from memind_orchestrator.settings import ApiSettings
@@ -17,7 +16,6 @@ from memind_schemas.codec import decode_parameters, decode_reply
 from memind_schemas.commands import ReplyT
 from memind_schemas.errors import Refusal
 from memind_schemas.reads import QueryT, Read
-from memind_schemas.roles import Caller
 from memind_schemas.sse import StreamQuery
 
 Answer = Callable[[Read[Any, Any], Any], Awaitable[bytes]]
@@ -39,28 +37,22 @@ class InProcessClient(Client):
 
 
 class FeedRoutes:
-    """Serves a feed to a client for as long as the client's token stays valid."""
+    """Serves each feed as a stream."""
 
     def __init__(
         self,
         client: Client,
-        authenticator: Authenticator,
-        credentials: Credentials,
         connections: SseConnections,
     ) -> None:
         self._client = client
-        self._authenticator = authenticator
-        self._credentials = credentials
         self._connections = connections
 
     async def follow(self, feed: feeds.Feed[Any], request: web.Request) -> web.StreamResponse:
-        caller = Caller.from_subject_token(self._authenticator.require_role(request, feed.single.role))
-        check_token = self._credentials.revocation_check(caller, request[TOKEN_DIGEST])
+        require_role(request, feed.single.role)
         query = decode_parameters(dict(request.query), StreamQuery)
         if not feed.key_field and query.key not in (None, feeds.CURRENT):
             raise Refusal("invalid_request", f'key: the {feed.name} stream has only "{feeds.CURRENT}"')
-        # A client reconnects with its original URL, so the header is newer than the query's cursor.
-        cursor = request.headers.get("Last-Event-ID") or query.cursor
+        cursor = resume_cursor(request, query.cursor)
         updates = self._client.subscribe(feed, query.key, cursor=cursor, from_current=query.current)
 
         async def relay(connection: SseConnection) -> None:
@@ -70,7 +62,6 @@ class FeedRoutes:
                     await connection.send("update", update, updates.cursor)
 
         async def keepalive(connection: SseConnection) -> None:
-            await check_token()
             await connection.send("cursor", {}, updates.cursor)
 
         with _refuse_expired_cursor():

@@ -16,7 +16,7 @@ from memind_domain.handlers.unit_of_work import ClockReading, StreamsNotLoaded, 
 from memind_domain.log.fold import fold_all
 from memind_domain.log.stream import Stream, has_state
 from memind_domain.run import Run, result
-from memind_orchestrator.api.access import CALLER, Authenticator
+from memind_orchestrator.api.access import require_role
 from memind_orchestrator.runtime.process import log, now
 from memind_orchestrator.store import artifacts, auditing, reading, users
 from memind_orchestrator.store.database import Database
@@ -39,13 +39,13 @@ from memind_schemas.users import (
 _NULL = Raw(b"null")
 
 
-async def serve(database: Database, authenticator: Authenticator, request: web.Request) -> web.StreamResponse:
-    authenticator.require_role(request, "admin")
+async def serve(database: Database, request: web.Request) -> web.StreamResponse:
+    caller = require_role(request, "admin")
     if request.query:
         raise Refusal("invalid_request", "this takes no query string; put userId in the JSON body")
     lines = _export(database, decode(await request.read(), ExportUser).user_id)
     first = await anext(lines)  # an outage so far still gets its own status
-    log.info("user_export_started", actor=request[CALLER].actor)
+    log.info("user_export_started", actor=caller.actor)
     response = web.StreamResponse(headers={"Content-Type": "application/jsonl", "Cache-Control": "no-store"})
     with suppress(ConnectionError):
         await response.prepare(request)

@@ -17,9 +17,9 @@ def next_user(user: str) -> str:
     return f"{user}-next"
 
 
-def intake_subject(actor: str, command: str) -> str:
-    """The subject on which the engine receives a command. The broker or the api sets `actor`, not the caller."""
-    return f"{INTAKE_PREFIX}.{actor}.{command}"
+def intake_subject(sender: str, command: str) -> str:
+    """The subject on which the engine receives a command. The broker or the api sets `sender`, not the caller."""
+    return f"{INTAKE_PREFIX}.{sender}.{command}"
 
 
 def wake_subject(kind: str) -> str:

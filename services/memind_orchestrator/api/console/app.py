@@ -13,7 +13,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from memind_orchestrator.api import responses
-from memind_orchestrator.api.access import CALLER, TOKEN_DIGEST, Authenticator
+from memind_orchestrator.api.access import CALLER, RECHECK_ACCESS, TOKEN_DIGEST, require_role
 from memind_orchestrator.api.artifacts import ArtifactRoutes
 from memind_orchestrator.api.console import files
 from memind_orchestrator.api.console.layout import GraphLayout
@@ -66,12 +66,10 @@ class Console:
     def __init__(
         self,
         context: QueryContext,
-        authenticator: Authenticator,
         sessions: Sessions,
         connections: SseConnections,
     ) -> None:
         self._context = context
-        self._authenticator = authenticator
         self._sessions = sessions
         self._connections = connections
 
@@ -88,7 +86,7 @@ class Console:
             ("DELETE", "session", self._log_out),
             ("GET", "changes", self._changes),
             ("GET", "artifact", artifacts.fetch),
-            ("GET", "output", partial(self._follow_output, output)),
+            ("GET", "output", output.follow),
             ("POST", "layout", GraphLayout().serve),
             *((row.method, f"reads/{name}", partial(read, row)) for name, row in _READS.items()),
             *(("POST", f"commands/{name}", partial(relay, row)) for name, row in _COMMANDS.items()),
@@ -105,19 +103,18 @@ class Console:
         parent.add_subapp(PATH, app)
 
     async def _in_session(self, handler: Handler, request: web.Request) -> web.StreamResponse:
-        request[CALLER], request[TOKEN_DIGEST] = await self._sessions.find(_cookie(request))
+        cookie = _cookie(request)
+        request[CALLER], request[TOKEN_DIGEST] = await self._sessions.find(cookie)
+        request[RECHECK_ACCESS] = lambda: self._sessions.find(cookie)
         return await handler(request)
 
     async def _query(self, query: ConsoleQuery, request: web.Request) -> web.Response:
-        self._authenticator.require_role(request, query.role)
+        require_role(request, query.role)
         body = await request.clone(client_max_size=max_bytes(query.request) + 1).read()
         return responses.json(encode(await query.answer(decode(body, query.request), self._context)))
 
-    async def _follow_output(self, output: OutputRoutes, request: web.Request) -> web.StreamResponse:
-        return await output.follow(request, partial(self._sessions.find, _cookie(request)))
-
     async def _log_in(self, request: web.Request) -> web.Response:
-        self._authenticator.require_role(request, "auditor")
+        require_role(request, "auditor")
         response = await self._describe(request)
         response.set_cookie(
             COOKIE,
@@ -159,7 +156,6 @@ class Console:
                 await asyncio.sleep(POLL_SECONDS)
 
         async def keepalive(connection: SseConnection) -> None:
-            await self._sessions.find(_cookie(request))
             await connection.send("beat", {})
 
         return await self._connections.serve(request, watch, keepalive)

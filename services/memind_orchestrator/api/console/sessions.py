@@ -5,7 +5,7 @@ import re
 import secrets
 from datetime import timedelta
 
-from memind_orchestrator.api.credentials import Credentials
+from memind_orchestrator.api.access import Authenticator
 from memind_orchestrator.store import console_sessions
 from memind_orchestrator.store.database import Database
 from memind_schemas.errors import Refusal
@@ -23,13 +23,13 @@ class Sessions:
     A session is stored under a hash of its cookie and the token that opened it, so it ends with that token.
     """
 
-    def __init__(self, database: Database, credentials: Credentials) -> None:
+    def __init__(self, database: Database, authenticator: Authenticator) -> None:
         self._database = database
-        self._credentials = credentials
+        self._authenticator = authenticator
 
     async def open(self, caller: Caller, token_digest: str) -> str:
         """Start a session and return its cookie."""
-        cookie = f"{secrets.token_hex(32)}.{caller.token.encode().hex()}"
+        cookie = f"{secrets.token_hex(32)}.{caller.subject_token.encode().hex()}"
         async with self._database.connection() as db:
             await console_sessions.add(db, _key(cookie, token_digest), LIFETIME)
         return cookie
@@ -43,7 +43,7 @@ class Sessions:
         """Return the caller of an open session, and the digest of the token that opened it."""
         if parts := _COOKIE.fullmatch(cookie):
             caller = Caller.from_subject_token(bytes.fromhex(parts[2]).decode())
-            for digest in await self._credentials.digests(caller):
+            for digest in await self._authenticator.valid_digests(caller):
                 async with self._database.connection() as db:
                     if await console_sessions.is_open(db, _key(cookie, digest)):
                         return caller, digest

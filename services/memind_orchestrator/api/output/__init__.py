@@ -1,1 +1,1 @@
-"""The live output of jobs: `routes` serves it, `reader` reads it from a cursor, and `changes` wakes followers."""
+"""The live output of jobs: `routes` serves it, and `reader` reads it from a cursor."""

@@ -1,18 +1,16 @@
 """Routes through which a worker writes a job's live output, and a service follows it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 from functools import partial
 
 from aiohttp import web
 
 from memind_orchestrator.api import responses
-from memind_orchestrator.api.access import TOKEN_DIGEST, Authenticator
-from memind_orchestrator.api.credentials import Credentials
+from memind_orchestrator.api.access import require_role
+from memind_orchestrator.api.changes import ChangePoller
 from memind_orchestrator.api.leases import send_under_lease
-from memind_orchestrator.api.output.changes import JobChanges
 from memind_orchestrator.api.output.reader import Cursor, OutputReader
-from memind_orchestrator.api.sse import SseConnection, SseConnections
+from memind_orchestrator.api.sse import SseConnection, SseConnections, resume_cursor
 from memind_orchestrator.broker.reconnecting import ReconnectingConnection
 from memind_orchestrator.runtime.retry import retry_forever
 from memind_orchestrator.store import job_output
@@ -29,8 +27,8 @@ from memind_schemas.output import (
     OutputEnd,
     OutputEvent,
 )
-from memind_schemas.roles import Caller
 
+_POLL_SECONDS = 0.1
 _SWEEP_SECONDS = 60
 
 
@@ -39,40 +37,30 @@ class OutputRoutes:
         self,
         database: Database,
         broker: ReconnectingConnection,
-        authenticator: Authenticator,
-        credentials: Credentials,
         connections: SseConnections,
-        changes: JobChanges,
     ) -> None:
         self._database = database
         self._broker = broker
-        self._authenticator = authenticator
-        self._credentials = credentials
         self._connections = connections
-        self._changes = changes
+        self.changes = ChangePoller(database, job_output.versions, _POLL_SECONDS)
         self.routes = [("POST", APPEND_OUTPUT_PATH, self._append), ("GET", OUTPUT_PATH, self.follow)]
 
     async def _append(self, request: web.Request) -> web.StreamResponse:
-        actor = self._authenticator.require_role(request, "worker")
+        caller = require_role(request, "worker")
         batch = decode(await request.read(), OutputBatch)
         content = batch.text.encode()
         if len(content) > MAX_BATCH_BYTES:
             raise Refusal("too_large", f"text: a batch is at most {MAX_BATCH_BYTES} bytes; split it")
-        leased = await send_under_lease(self._broker, actor, commands.CHECK_LEASE, request)
+        leased = await send_under_lease(self._broker, caller, commands.CHECK_LEASE, request)
         async with self._database.connection() as db:
             job_id = request.match_info["jobId"]
             await job_output.append(db, job_id, leased.attempt, batch.offset, content, batch.last)
         return responses.json(b"{}")
 
-    async def follow(
-        self, request: web.Request, check_session: Callable[[], Awaitable[object]] | None = None
-    ) -> web.StreamResponse:
-        """The stream ends once the token is revoked or, for the console, once `check_session` raises."""
-        caller = Caller.from_subject_token(self._authenticator.require_role(request, "service"))
-        check_access = check_session or self._credentials.revocation_check(caller, request[TOKEN_DIGEST])
+    async def follow(self, request: web.Request) -> web.StreamResponse:
+        require_role(request, "service")
         query = decode_parameters({**request.query, **request.match_info}, FollowOutput)
-        # A client reconnects with its original URL, so the header is newer than the query's cursor.
-        after = request.headers.get("Last-Event-ID") or query.cursor
+        after = resume_cursor(request, query.cursor)
         cursor = Cursor.parse(after) if after else Cursor()
         reader = OutputReader(self._database, query.job_id, cursor, follow=query.follow)
 
@@ -88,10 +76,9 @@ class OutputRoutes:
                 events = await reader.read()
 
         async def keepalive(connection: SseConnection) -> None:
-            await check_access()
             await connection.send("keepalive", {})
 
-        with self._changes.watch(query.job_id) as changed:
+        with self.changes.watch(query.job_id) as changed:
             events = await reader.read()  # before the stream opens, so that a refusal has its HTTP status
             return await self._connections.serve(request, partial(relay, events), keepalive)
 

@@ -7,6 +7,7 @@ from msgspec.structs import astuple, replace
 from memind_domain import job
 from memind_domain.log.replay import RawRow
 from memind_orchestrator.api.queries.context import QueryContext, QueryHandlers
+from memind_orchestrator.api.queries.events import contract_version, event_id
 from memind_orchestrator.audit.entries import entry_of
 from memind_orchestrator.audit.logs import BATCH_SIZE, DatabaseLogReader
 from memind_orchestrator.store import auditing
@@ -79,8 +80,8 @@ def _event(row: RawRow) -> AuditEvent:
         data = _NULL  # a damaged row is still listed, so that an auditor can see it
     return AuditEvent(
         *astuple(entry),
-        version="executor-job-event-v1" if row.stream.startswith("job/") else "orchestrator-event-v1",
-        event_id=row.hash[:16].hex(),
+        version=contract_version(row.stream),
+        event_id=event_id(row.hash),
         data=data,
     )
 

@@ -1,6 +1,6 @@
 """Pages of a stream's events. They are read from the log, so erasure has no second copy to remove."""
 
-from typing import Any
+from typing import Any, Literal
 
 from asyncpg import Record
 
@@ -23,7 +23,7 @@ async def page(context: QueryContext, stream: str, query: PageQuery, run_id: str
 def public_event(row: Record, stream: str, run_id: str | None = None) -> PublicEvent:
     kind, _, key = stream.partition("/")
     return PublicEvent(
-        version="executor-job-event-v1" if kind == job.KIND.name else "orchestrator-event-v1",
+        version=contract_version(stream),
         event_id=event_id(row["hash"]),
         sequence=row["sequence"],
         position=row["position"],
@@ -35,6 +35,10 @@ def public_event(row: Record, stream: str, run_id: str | None = None) -> PublicE
         run_id=key if kind in (run.KIND.name, execution.KIND.name) else run_id,
         job_id=key if kind == job.KIND.name else None,
     )
+
+
+def contract_version(stream: str) -> Literal["executor-job-event-v1", "orchestrator-event-v1"]:
+    return "executor-job-event-v1" if stream.startswith(job.KIND.prefix) else "orchestrator-event-v1"
 
 
 def event_id(row_hash: bytes) -> str:

@@ -17,7 +17,7 @@ from memind_schemas.webhooks import RecordReadiness
 
 INTERVAL_SECONDS = 5.0
 
-_SUBJECT = internal.intake_subject(Caller("admin", "system").token, RECORD_READINESS.name)
+_SUBJECT = internal.intake_subject(Caller("admin", "system").subject_token, RECORD_READINESS.name)
 
 
 async def record_changes(
