@@ -55,7 +55,9 @@ def ollama(request):
 
 def ollama_without_tools(request):
     return (
-        error(400, "api_error", "a-model does not support tools") if "tools" in request else ollama(request)
+        error(400, "invalid_request_error", "a-model does not support tools")
+        if "tools" in request
+        else ollama(request)
     )
 
 
@@ -89,6 +91,12 @@ async def test_each_provider_answers_and_its_way_is_remembered(perform, provider
         assert (await perform(question(), reasoner=reasoner), len(times)) == (TWO, requests + 1)
 
 
+async def test_a_node_with_one_attempt_succeeds_when_it_is_resumed_on_ollama(perform):
+    async with endpoint(ollama) as (reasoner, _):
+        assert (await perform(question(), reasoner=reasoner)).code == "output_schema_violation"
+        assert await perform(question(), reasoner=reasoner) == TWO
+
+
 async def test_a_busy_endpoint_is_waited_for_and_costs_no_attempt(perform):
     limited = error(429, "rate_limit_error", "Slow down.", **{"retry-after": "1"})
     overloaded = (error(529, "overloaded_error", "Overloaded") for _ in range(3))
@@ -104,6 +112,7 @@ async def test_a_busy_endpoint_is_waited_for_and_costs_no_attempt(perform):
             lambda: error(429, "insufficient_quota", "You exceeded your quota."),
             "429: You exceeded your quota.",
         ),
+        (lambda: error(429, "error", "No credit.", "credit_balance_exhausted"), "429: No credit."),
         (lambda: error(429, "requests", "Limit.", **{"Retry-After": "3600"}), "Limit. (try again in 3600 s)"),
         (lambda: error(401, "invalid_request_error", f"Incorrect API key: {KEY}"), "401: Incorrect API key"),
         (lambda: error(404, "api_error", 'model "a-model" not found'), '404: model "a-model" not found'),

@@ -24,6 +24,14 @@ _MAX_QUOTED_LENGTH = 500
 _BUSY_STATUSES = frozenset({429, 503, 529})
 _TRANSIENT_STATUSES = frozenset({408, 500, 502, 504})
 _REFUSED_STATUSES = frozenset({400, 422})
+_OUT_OF_CREDIT = (
+    "insufficient_quota",
+    "credit_balance_exhausted",
+    "organization_spend_limit_exceeded",
+    "organization_usage_limit_exceeded",
+    "project_spend_limit_exceeded",
+)
+"""What OpenAI gives as the `type` or `code` of a 429 that waiting does not cure."""
 _MAX_WAITS = 10
 _WAIT_SECONDS_PER_ATTEMPT = 90
 """Less than a step's timeout, so that a node fails with the endpoint's message and not as a timeout."""
@@ -70,7 +78,7 @@ class Reasoner:
         self._redactor = Redactor([api_key] if api_key else [])
         self._backoff = backoff
         self._needs_response_format: set[str] = set()
-        """The models that have answered only once a forced tool call was given up."""
+        """The models that have answered in text, and so do not obey a forced tool call."""
 
     async def ask(self, question: AskModel) -> Json:
         known = question.model in self._needs_response_format
@@ -78,7 +86,7 @@ class Reasoner:
         progress = _Progress(method, _WAIT_SECONDS_PER_ATTEMPT * question.max_attempts)
         for attempt in range(1, question.max_attempts + 1):
             try:
-                answer = await self._attempt(question, progress)
+                return await self._attempt(question, progress)
             except _InvalidAnswer as problem:
                 failure = NodeFailure("output_schema_violation", f"attempt {attempt}: {problem}")
                 progress.feedback = f"\n\nYour last answer was refused: {problem}. Answer again."
@@ -86,10 +94,6 @@ class Reasoner:
                 failure = NodeFailure("model_error", f"attempt {attempt}: {problem}")
                 if attempt < question.max_attempts:
                     await asyncio.sleep(self._backoff * attempt)
-            else:
-                if progress.method == _Method.RESPONSE_FORMAT:
-                    self._needs_response_format.add(question.model)
-                return answer
         raise failure
 
     async def _attempt(self, question: AskModel, progress: _Progress) -> Json:
@@ -103,6 +107,8 @@ class Reasoner:
             case {"choices": [{"message": {"content": str(text)}}, *_]}:
                 # If a tool call was forced, the endpoint has ignored that, as Ollama does.
                 progress.method = max(progress.method, _Method.RESPONSE_FORMAT)
+                if progress.method == _Method.RESPONSE_FORMAT:
+                    self._needs_response_format.add(question.model)
                 block = _CODE_BLOCK.search(text)
                 return await _checked(_decode(block[1] if block else text), question.output_schema)
         raise _InvalidAnswer("it was empty")
@@ -194,7 +200,7 @@ def _error_in(body: bytes) -> tuple[str, bool]:
     with suppress(_InvalidAnswer):
         match _decode(body):
             case {"error": {"message": str(message)} as error}:
-                return message, "insufficient_quota" in (error.get("type"), error.get("code"))
+                return message, any(error.get(key) in _OUT_OF_CREDIT for key in ("type", "code"))
             case {"error": str(message)}:
                 return message, False
     return body.decode(errors="replace"), False
