@@ -1,6 +1,7 @@
 """The worker's MCP servers: their sandbox, their lifetime, and their less usual answers."""
 
 import asyncio
+import subprocess
 import sys
 
 import pytest
@@ -136,6 +137,7 @@ async def test_a_tool_cannot_change_what_the_owners_git_runs(tmp_path, writable_
     make_repository(one := tmp_path / "one")
     make_repository(one / "lib")
     git(one, "add", "lib")
+    git(one, "init", "-q", "--bare", "bare")
     (one / "tools" / "hooks").mkdir(parents=True)
     attempts = (
         *(f"echo x >> {path}" for path in (".git/config", ".git/hooks/pre-commit", ".git/commondir")),
@@ -143,15 +145,36 @@ async def test_a_tool_cannot_change_what_the_owners_git_runs(tmp_path, writable_
             f"echo x >> {path}"
             for path in (".git/objects/info/alternates", "lib/.git/config", "tools/hooks/a")
         ),
+        *(f"echo x >> {path}" for path in ("bare/config", "vendor/untracked/.git/config")),
         "ln -s ../config .git/logs/ORIG_HEAD",
         *(f"mv {path} {path}.old" for path in (".git", ".git/config", "tools", "lib")),
     )
     async with mcp_worker(tmp_path, launched(writable_git=writable_git)) as worker:
         await worker.call("ex.answer")
         git(one, "config", "core.hooksPath", "tools/hooks")  # after the server has started
+        await worker.call("ex.answer")
+        make_repository(one / "vendor" / "untracked")
         before = files_in(one)
         assert await shell(worker, "; ".join([*attempts, "true"])) == StepSucceeded("")
     assert files_in(one) == before
+
+
+async def test_git_ignores_a_repository_that_a_tool_made(tmp_path):
+    (one := tmp_path / "one").mkdir()
+    scripts = {
+        ".": "git init -q",
+        "a/b": "git init -q a/b",
+        "bare/inner": "git init -q --bare bare; git init -q bare/inner",
+        "named": "git init -q --separate-git-dir elsewhere named",
+    }
+    async with mcp_worker(tmp_path, launched()) as worker:
+        for script in scripts.values():
+            assert "may not make a git repository" in (await shell(worker, script)).message
+        assert (await shell(worker, "git init -q killed; kill -9 $PPID")).code == "unavailable"
+    for folder in (*scripts, "bare", "elsewhere", "killed"):
+        with pytest.raises(subprocess.CalledProcessError):
+            git(one / folder, "rev-parse", "--git-dir")
+    assert (one / "a/b/.git/HEAD.disabled").is_file()
 
 
 async def test_a_tool_commits_beside_the_owner_but_adds_no_submodule(tmp_path, monkeypatch):
@@ -168,8 +191,8 @@ async def test_a_tool_commits_beside_the_owner_but_adds_no_submodule(tmp_path, m
         assert (
             await shell(worker, "git commit -q --allow-empty -m Again && git pack-refs --all")
         ).value == ""
-        nested = "git init -q sub && git -C sub commit -q --allow-empty -m x && git add sub"
-        assert "may not add a submodule ('sub')" in (await shell(worker, nested)).message
+        make_repository(one / "sub")
+        assert "may not add a submodule ('sub')" in (await shell(worker, "git add sub")).message
         (one / ".git" / "refs" / "heads" / "work.lock").touch()
         assert (await shell(worker, "git commit --allow-empty -m Locked")).code == "unavailable"
     assert git(one, "log", "--format=%an: %s").split("\n") == [

@@ -40,6 +40,9 @@ class Endpoint:
             return False
         return True
 
+    def before_call(self) -> None:
+        pass
+
     async def after_call(self) -> None:
         pass
 

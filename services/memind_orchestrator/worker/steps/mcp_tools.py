@@ -156,6 +156,7 @@ async def _call(
         connection.retire()
         connection.lifetime.add_done_callback(lambda _: ended.set_result(None))
 
+    endpoint.before_call()
     try:
         answer = await _answer(client, name, call.args, meta)
         await endpoint.after_call()

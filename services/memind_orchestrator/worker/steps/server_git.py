@@ -9,12 +9,13 @@ import re
 import shutil
 import stat
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from memind_orchestrator.worker.isolation.mounts import Bind, outermost
-from memind_orchestrator.worker.workspace import repositories
+from memind_orchestrator.worker.steps.repository_scan import DISABLED_SUFFIX, RepositoryScan
+from memind_orchestrator.worker.workspace import paths, repositories
 from memind_schemas.plan.steps import NodeFailure
 
 _STATE_FOLDERS = ("refs", "logs", "reftable")
@@ -34,7 +35,9 @@ class GitGuard:
     """The mounts that make read-only whatever git runs or takes settings from in one workspace."""
 
     def __init__(self, workspace: Path) -> None:
-        protected = _protected_paths(workspace)
+        self._scan = RepositoryScan(workspace)
+        self._markers = self._scan.markers()
+        protected = _protected_paths(workspace, self._markers)
         # A mount point cannot be renamed, so mounting each parent keeps a protected path where git looks for it.
         parents = sorted({up for path in protected for up in path.parents if workspace in up.parents})
         self.binds = [
@@ -46,8 +49,25 @@ class GitGuard:
         self._at_launch = self._fingerprint()
 
     def is_current(self) -> bool:
-        """False once a mounted path has been replaced, which undoes its mount, or git's settings have changed."""
-        return self._fingerprint() == self._at_launch
+        """False once a mounted path has been replaced, which undoes its mount, or git's settings have changed.
+
+        Or once the owner has added a repository, which has no mount.
+        """
+        return self._fingerprint() == self._at_launch and self._scan.markers() == self._markers
+
+    def refuse_new_repositories(self) -> None:
+        """No mount can keep a server from making a repository, whose settings the owner's git would obey there."""
+        disabled: set[str] = set()
+        while new := self._scan.markers() - self._markers - disabled:  # One may have hidden another.
+            for marker in new:
+                self._scan.disable(marker)
+            disabled |= new
+        if disabled:
+            first = min(disabled)
+            message = (
+                f"a tool may not make a git repository, so {first!r} was renamed to end in {DISABLED_SUFFIX}"
+            )
+            raise NodeFailure("tool_error", message)
 
     def _fingerprint(self) -> list[object]:
         inodes = [version and version[0] for version in map(_version_at, self._mounted)]
@@ -137,16 +157,22 @@ def copy_identity(workspace: Path, home: Path) -> None:
             repositories.run_git(workspace / ".git", "config", f"--file={home / '.gitconfig'}", key, value)
 
 
-def _protected_paths(workspace: Path) -> list[Path]:
+def _protected_paths(workspace: Path, markers: Iterable[str]) -> list[Path]:
     found = {path for checkout in workspace.parents for path in repositories.paths_that_git_runs(checkout)}
     checkouts = [workspace]
+    for folder, name in map(paths.split, markers):
+        git_entry = workspace / folder if name == "HEAD" else workspace / folder / name
+        found.add(git_entry)
+        if git_entry.name == ".git" and git_entry.parent != workspace:
+            checkouts.append(git_entry.parent)
     for checkout in checkouts:
         if os.path.lexists(checkout / ".git"):
             found |= {checkout / ".git", *repositories.paths_that_git_runs(checkout)}
         elif checkout != workspace:  # a submodule that is not checked out
             found.add(checkout)
         if git := repositories.git_folder(checkout):
-            checkouts += [checkout / name for name in _submodules(git) if (checkout / name).is_dir()]
+            submodules = (checkout / name for name in _submodules(git))
+            checkouts += [each for each in submodules if each.is_dir() and each not in checkouts]
     protected = outermost(sorted(path for path in found if path.is_relative_to(workspace)))
     for path in protected:
         if not path.exists() or path.resolve() != path:

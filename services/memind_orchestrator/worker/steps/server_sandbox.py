@@ -37,6 +37,7 @@ from memind_orchestrator.worker.steps.server_git import (
 )
 from memind_orchestrator.worker.steps.server_programs import find_server_program
 from memind_schemas.errors import SetupError
+from memind_schemas.plan.steps import NodeFailure
 
 T = TypeVar("T")
 
@@ -83,6 +84,7 @@ class SandboxedServer(Endpoint):
         self._log = _ServerLog()
         self._private_git: PrivateGitFolder | None = None
         self._thread: asyncio.Task[Any] | None = None
+        self._unanswered_calls = 0
 
     @asynccontextmanager
     async def transport(self) -> AsyncIterator[TransportStreams]:
@@ -102,19 +104,31 @@ class SandboxedServer(Endpoint):
                 # Copying back from a folder that is being removed would delete the real refs.
                 if self._thread:
                     await asyncio.wait([self._thread])
+                if self._unanswered_calls:
+                    with suppress(NodeFailure, OSError):  # Those calls have already failed.
+                        await asyncio.to_thread(self._guard.refuse_new_repositories)
                 await context.close()
 
     async def is_usable(self, client: mcp.Client) -> bool:
-        if self._output.at_eof() or not self._guard.is_current():
-            return False
-        return self._private_git is None or await self._in_thread(self._private_git.is_current)
+        return not self._output.at_eof() and await self._in_thread(self._is_git_current)
+
+    def before_call(self) -> None:
+        self._unanswered_calls += 1
 
     async def after_call(self) -> None:
-        if self._private_git:
-            await self._in_thread(self._private_git.copy_back)
+        self._unanswered_calls -= 1
+        await self._in_thread(self._accept_changes_to_git)
 
     def last_output(self) -> str:
         return self._log.last_lines()
+
+    def _is_git_current(self) -> bool:
+        return self._guard.is_current() and (self._private_git is None or self._private_git.is_current())
+
+    def _accept_changes_to_git(self) -> None:
+        self._guard.refuse_new_repositories()
+        if self._private_git:
+            self._private_git.copy_back()
 
     async def _in_thread(self, work: Callable[[], T]) -> T:
         self._thread = thread = asyncio.create_task(asyncio.to_thread(work))

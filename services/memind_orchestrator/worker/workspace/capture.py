@@ -5,7 +5,7 @@ import stat
 from contextlib import suppress
 from threading import Event
 
-from memind_orchestrator.worker.workspace import files, line_endings, paths
+from memind_orchestrator.worker.workspace import files, line_endings, paths, repositories
 from memind_orchestrator.worker.workspace.blobs import BlobFile, Span
 from memind_orchestrator.worker.workspace.change_set import Change, ChangeSet
 from memind_orchestrator.worker.workspace.errors import (
@@ -254,10 +254,8 @@ def _as_deleted(path: str, entry: IndexEntry) -> Change:
 
 
 def _completes_repository(name: str, names: set[str], subfolders: set[str]) -> bool:
-    """Whether git would take this folder for a repository, and obey its `config`, though it is not a `.git`."""
-    if name not in ("HEAD", "config", "commondir") or "HEAD" not in names:
-        return False
-    return "commondir" in names or {"objects", "refs"} <= names | subfolders
+    """Whether this file makes git take its folder for a repository, or is the `config` that git then obeys."""
+    return name in ("HEAD", "config", "commondir") and repositories.is_git_folder(names, subfolders)
 
 
 def _ignores_itself(fd: int, name: str) -> bool:

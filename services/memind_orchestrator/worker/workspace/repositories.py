@@ -25,6 +25,11 @@ def git_folder(checkout: Path) -> Path | None:
     return Path(os.path.realpath(folder)) if os.path.isfile(folder / "HEAD") else None
 
 
+def is_git_folder(names: set[str], subfolders: set[str]) -> bool:
+    """Whether git would take a folder with these files and subfolders for a repository, whatever its own name."""
+    return "HEAD" in names and ("commondir" in names or {"objects", "refs"} <= names | subfolders)
+
+
 def common_folder(git: Path) -> Path:
     """The folder with the objects, refs and configuration, which linked worktrees share."""
     return Path(os.path.realpath(git / _first_line(git / "commondir")))
