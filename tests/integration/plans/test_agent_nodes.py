@@ -1,0 +1,34 @@
+"""Agent nodes on a real worker, with a shell script as the adapter."""
+
+from tests.integration.plans.plan_fixture import TOOLS
+from tests.integration.test_deletion import MARKER, marker_is_stored
+from tests.unit.plan import given
+
+
+def serve(site, script):
+    site.top = {"plans": {"tool_files": [TOOLS]}}
+    site.shell_config(script)
+
+
+async def test_it_is_given_a_stored_result_and_deleting_the_plan_erases_all_that_it_said(stack, site, admin):
+    serve(site, 'task=$MEMIND_JOB_INSTRUCTION_FILE; head -n 1 "$task"; cat "$task" > "$(head -n 1 "$task")"')
+    instruction = {"$text": [f"{MARKER}\n", given.ref("a", "value")]}
+    async with stack.worker(site.file):
+        large = given.call("a", "large", {"size": 70_000})
+        run = await site.start(large, given.agent("mend", instruction, executor="command"))
+        assert await site.outcome(run) == ("succeeded", None)
+    assert (site.workspace / MARKER).read_text() == f"{MARKER}\n" + "x" * 70_000
+    assert f'"path":"{MARKER}"' in (await admin.run_steps(run.run_id)).steps[-1].result
+    assert marker_is_stored(stack)
+    await admin.delete_plan(run.plan.plan_id)
+    assert not marker_is_stored(stack)
+
+
+async def test_a_cancel_leaves_the_workspace_untouched(stack, site, admin):
+    serve(site, "touch half-done; sleep 600")
+    async with stack.worker(site.file):
+        run = await site.start(given.agent("mend", executor="command"))
+        await site.appeared("half-done")
+        await admin.cancel_run(run.run_id)
+        assert (await site.outcome(run))[0] == "cancelled"
+    assert (list(site.workspace.iterdir()), await site.holds()) == ([], [])
