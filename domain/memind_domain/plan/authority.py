@@ -1,9 +1,11 @@
 """Works out the authority that a call needs, and whether the call's claims cover it."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import get_args
 from urllib.parse import unquote
+
+from msgspec.structs import replace
 
 from memind_domain.plan.paths import lookup
 from memind_domain.plan.quoting import quote
@@ -11,7 +13,7 @@ from memind_schemas.plan.authority import Claim, Verb
 from memind_schemas.plan.catalogue import Tool
 from memind_schemas.plan.content import Content
 from memind_schemas.plan.definitions import Agent, Call, Definition
-from memind_schemas.plan.steps import NodeFailure
+from memind_schemas.plan.steps import CallAuthority, NodeFailure
 from memind_schemas.plan.values import JsonObject
 
 SCOPE_VALUES = "text or whole numbers, or one list of them that is not empty"
@@ -75,6 +77,15 @@ def check_authority(tool: Tool, args: JsonObject, approved: Iterable[Claim]) -> 
         for each in bound:
             if not any(covers(claim, each) for claim in approved):
                 raise NodeFailure("outside_authority", f"{describe(each)} was not approved for this call")
+
+
+def check_links(authority: CallAuthority, args: JsonObject, follow: Callable[[str], str | None]) -> None:
+    """Fail the node unless the approved claims also cover where each scope leads, if `follow` finds a link in it."""
+    for need in (each for unbound in authority.needs for each in bind(unbound, args)):
+        target = follow(need.scope)
+        if target and not any(covers(claim, replace(need, scope=target)) for claim in authority.approved):
+            message = f"{describe(need)} leads through a link to {quote(target)}, which was not approved"
+            raise NodeFailure("outside_authority", message)
 
 
 def unknown_effects(content: Content) -> tuple[str, ...]:

@@ -106,7 +106,7 @@ def _phrases(constraint: Constraint) -> Iterator[str]:
     elif _is_on_text(constraint) and constraint.pattern is None and constraint.under is None:
         yield "ANY text"
     if constraint.under is not None:
-        yield f"a path under the folder {quote(constraint.under)}"
+        yield f"a path that is written under the folder {quote(constraint.under)}"
     if constraint.pattern is not None:
         yield f"text that matches {quote(constraint.pattern)} in full"
     if constraint.min_length is not None:

@@ -34,9 +34,9 @@ class StepReport(Record):
     """The job of its latest attempt."""
     delayed_until: datetime | None
     resolutions: tuple[Resolution, ...]
+    """What `run.resolve` accepts for it now."""
     executor: str | None = None
     """Set for an agent node, whose job has live output, checks and a diff."""
-    """What `run.resolve` accepts for it now."""
 
 
 class RunSteps(Record):

@@ -7,6 +7,7 @@ from msgspec import UNSET, UnsetType
 from memind_schemas.base import Record, Request
 from memind_schemas.codec import encode
 from memind_schemas.execution import MAX_ARTIFACT_BYTES
+from memind_schemas.plan.authority import Claim
 from memind_schemas.plan.catalogue import Returns, ToolSandbox
 from memind_schemas.plan.content import Content
 from memind_schemas.plan.definitions import Constraint, Operation
@@ -49,6 +50,12 @@ FailureCode = Literal[
 ]
 
 
+class CallAuthority(Record):
+    needs: tuple[Claim, ...]
+    """Those of the tool's claims whose scopes name an argument, as in the catalogue."""
+    approved: tuple[Claim, ...]
+
+
 class CallTool(Record, tag_field="kind", tag="call"):
     tool: str
     args: JsonObject
@@ -57,6 +64,8 @@ class CallTool(Record, tag_field="kind", tag="call"):
     returns: Returns
     sandbox: ToolSandbox | UnsetType = UNSET
     """The approved sandbox. A worker that confines the tool less must fail the call with `outside_authority`."""
+    authority: CallAuthority | UnsetType = UNSET
+    """The scopes have passed as text. Only a worker can check where they lead through the workspace's links."""
 
 
 class InstructAgent(Record, tag_field="kind", tag="agent"):

@@ -9,7 +9,9 @@ import pytest
 from memind_domain.plan.catalogue import Catalogue
 from memind_orchestrator.worker.steps.runner import StepRunner
 from memind_orchestrator.worker.steps.tools import ToolCallContext, tool
+from memind_schemas.execution import MAX_ARTIFACT_BYTES
 from memind_schemas.plan.authority import Claim
+from memind_schemas.plan.catalogue import ToolSandbox
 from memind_schemas.plan.definitions import Field
 from memind_schemas.plan.steps import CallTool, StepSucceeded
 from tests.unit.plan import given
@@ -47,7 +49,7 @@ async def test_a_typed_function_describes_itself_and_is_given_its_key(perform):
         (lambda: next(iter(())), "tool_error"),
         (lambda: 7, "output_schema_violation"),
         (lambda: "\ud800", "output_schema_violation"),
-        (lambda: "x" * 4_000_000, "too_large"),
+        (lambda: "x" * MAX_ARTIFACT_BYTES, "too_large"),
     ],
 )
 async def test_a_misbehaving_function_fails_its_node(perform, behaviour, code):
@@ -103,3 +105,38 @@ async def test_an_approved_plan_changes_a_real_file(tmp_path):
             ),
         )
     assert (run.state.status, (tmp_path / "home").read_text()) == ("succeeded", "published")
+
+
+@tool(authority=[Claim("files", "{path}", "update")])
+def write(workspace: Path, path: str) -> str:
+    (workspace / path).write_text("changed")
+    return "done"
+
+
+@pytest.mark.parametrize(
+    ("path", "scope", "is_allowed"),
+    [
+        ("docs/new", "docs/*", True),
+        ("docs/near", "docs/*", True),
+        ("docs/far", "*", True),
+        ("docs/far", "docs/*", False),
+        ("docs/far", "docs/far", False),
+        ("docs/up/secret", "docs/*", False),
+    ],
+)
+async def test_a_link_does_not_lead_a_call_out_of_its_authority(perform, tmp_path, path, scope, is_allowed):
+    (tmp_path / "docs").mkdir()
+    for name, target in {"near": "a", "far": "../secret", "up": ".."}.items():
+        (tmp_path / "docs" / name).symlink_to(target)
+    step = given.PlanRun(given.draft(given.write("w", path, scope))).step("w")
+    result = await perform(given.stored(step).task, write)
+    if is_allowed:
+        assert result == StepSucceeded("done")
+    else:
+        assert (result.code, '"secret"' in result.message) == ("outside_authority", True)
+        assert not (tmp_path / "secret").exists()
+
+
+async def test_a_python_tool_is_not_called_where_a_sandbox_was_approved(perform):
+    approved = msgspec.structs.replace(calling(pages, count=1), sandbox=ToolSandbox())
+    assert (await perform(approved, pages)).code == "outside_authority"

@@ -81,7 +81,10 @@ def test_an_untrusted_listing_becomes_checked_paths_that_a_call_may_take():
     assert run.step("use").task.args == {"paths": ["a.md", "é.md"]}
     assert run.answer("use", 1).step("w").task.args == {"path": "docs/é.md"}
     shown = prose(validated(plan), "operator")
-    assert r'value must be a path under the folder ".", text that matches ".+\\.md" in full' in shown
+    assert (
+        r'value must be a path that is written under the folder ".", text that matches ".+\\.md" in full'
+        in shown
+    )
     assert 'path = (the text "docs/" + (← value of the last item of step pages))' in shown
 
 

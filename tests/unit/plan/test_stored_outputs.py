@@ -6,13 +6,13 @@ import pytest
 
 from memind_domain.plan.execution import decide as execution_rules
 from memind_domain.plan.execution import unresolved
-from memind_domain.plan.execution.results import shaped
+from memind_domain.plan.execution.results import fits_in_log, shaped
 from memind_domain.plan.execution.steps import MAX_HELD_BYTES
 from memind_schemas.codec import encode
 from memind_schemas.execution import ArtifactRef
 from memind_schemas.plan.graph import Bounds
 from memind_schemas.plan.outputs import StoredOutput
-from memind_schemas.plan.steps import NodeFailure, StepSucceeded, Unresolved
+from memind_schemas.plan.steps import MAX_INLINE_BYTES, NodeFailure, StepSucceeded, Unresolved
 from memind_schemas.workers import FindInput
 from tests.support import refused
 from tests.unit.plan.given import PlanRun, branch, call, draft, reason, ref, stored, transform, write
@@ -28,7 +28,7 @@ class StoringRun(PlanRun):
 
     def answer(self, node, value):
         step = self.step(node)
-        if len(encode(value)) <= step.max_inline_bytes:
+        if fits_in_log(value, step.max_inline_bytes):
             return super().answer(node, value)
         output = shaped(step.shape, value)
         digest = hashlib.sha256(content := encode(output)).hexdigest()
@@ -102,7 +102,13 @@ def test_the_outputs_that_the_engine_holds_level_off():
     run = StoringRun(draft(*(call(f"n{number}") for number in range(250))))
     for number in range(250):
         run.answer(f"n{number}", "x" * 60_000)
-    assert (run.status_and_cause, run.state.output_bytes < MAX_HELD_BYTES) == (("succeeded", None), True)
+    assert run.status_and_cause == ("succeeded", None)
+    assert run.state.output_bytes < MAX_HELD_BYTES + MAX_INLINE_BYTES
+
+
+def test_a_result_that_the_log_can_hold_is_not_stored():
+    run = StoringRun(draft(call("a"), call("b"))).answer("a", "x" * 250_000).answer("b", [0] * 100_000)
+    assert [output.stored is not None for _, output in sorted(run.outputs.items())] == [False, True, False]
 
 
 def test_a_stored_result_must_have_been_uploaded_and_a_step_downloads_nothing_else():

@@ -72,7 +72,7 @@ def test_the_limits_give_each_confinement_constraint_and_maximum_with_warnings_f
     assert [(limit.warning, limit.node, limit.text) for limit in found] == [
         (True, None, "c: Runs in a sandbox, with this workspace only and ANY HOST; .git is read-only."),
         (False, None, "a, b: Runs in a sandbox, with this workspace only and no network; .git is read-only."),
-        (False, "check", 'Passes value on only if it is a path under the folder "docs".'),
+        (False, "check", 'Passes value on only if it is a path that is written under the folder "docs".'),
         (False, "each", "Makes up to 25 calls, one for each element of a list."),
     ]
 

@@ -28,6 +28,11 @@ MAX_ITEMS_BYTES = 768 * 1024
 """Wrapping each value of a list as an item can make it six times larger, and it must still fit in a page."""
 
 
+def fits_in_log(value: Json, max_inline_bytes: int) -> bool:
+    size, elements = len(encode(value)), len(value) if isinstance(value, list) else 0
+    return size <= max_inline_bytes and size + elements * len('{"value":}') <= MAX_ITEMS_BYTES
+
+
 def shape_of(program: Program, frame: Frame) -> OutputShape | None:
     """None for a predicate."""
     if program.loop_of(frame.node, frame.item):

@@ -3,10 +3,10 @@
 import hashlib
 import re
 
-from msgspec import to_builtins
+from msgspec import UNSET, to_builtins
 
 from memind_domain.plan import predicates
-from memind_domain.plan.authority import check_authority
+from memind_domain.plan.authority import check_authority, scope_arguments
 from memind_domain.plan.execution.program import Program
 from memind_domain.plan.execution.reader import BYTES_PER_VALUE, FrameReader
 from memind_domain.plan.execution.results import MAX_ITEMS_BYTES, rows, shape_of
@@ -42,6 +42,7 @@ from memind_schemas.plan.steps import (
     MAX_INLINE_BYTES,
     MAX_STEP_BYTES,
     AskModel,
+    CallAuthority,
     CallTool,
     CheckRows,
     Evaluate,
@@ -61,8 +62,7 @@ MODEL_TIMEOUT_MS = 120_000
 """A reason node's timeout is this, times its `maxAttempts`."""
 
 MAX_HELD_BYTES = 8 * 1024 * 1024
-"""As a run's outputs near this total, its workers store ever smaller ones, so the engine's memory levels off."""
-_STORE_ABOVE_BYTES = 64 * 1024
+"""Past this total of a run's outputs, its workers store all but the smallest, so the engine's memory levels off."""
 _NEVER_STORE_BYTES = 1024
 """A stored output's reference takes about half as much."""
 
@@ -127,12 +127,11 @@ def step_for(
 
 
 def _max_inline_bytes(run: Execution, program: Program, frame: Frame) -> int:
-    limit = min(
-        _STORE_ABOVE_BYTES, (MAX_HELD_BYTES - run.output_bytes) // program.bounds.max_concurrent_frames
-    )
+    if run.output_bytes > MAX_HELD_BYTES and not program.content.is_legacy:
+        return _NEVER_STORE_BYTES
     if frame.parent is not None and (loop := run.frames[frame.parent].loop):
-        limit = min(limit, MAX_INLINE_BYTES // loop.count)  # so that one later step can read all the items
-    return max(limit, _NEVER_STORE_BYTES)
+        return max(MAX_INLINE_BYTES // loop.count, _NEVER_STORE_BYTES)  # so that one step can read every item
+    return MAX_INLINE_BYTES
 
 
 def timeout_ms_of(program: Program, definition: Definition) -> int:
@@ -202,7 +201,9 @@ def _call_tool(program: Program, reader: FrameReader, call: Call) -> CallTool:
     if problem := json_problem(args):
         raise NodeFailure("invalid_arguments", f"`args` {problem}")
     check_authority(tool, args, call.authority)
-    return CallTool(tool.name, args, tool.arguments, tool.returns, sandbox=tool.sandbox)
+    needs = () if reader.is_legacy else tuple(filter(scope_arguments, tool.authority))
+    authority = CallAuthority(needs, call.authority) if needs else UNSET
+    return CallTool(tool.name, args, tool.arguments, tool.returns, tool.sandbox, authority)
 
 
 def _instruct_agent(reader: FrameReader, agent: Agent) -> InstructAgent:

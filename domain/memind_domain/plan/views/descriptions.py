@@ -40,7 +40,8 @@ _IF_INTERRUPTED = {
     None: "the plan does not say what happens.",
 }
 AGENT_AUTHORITY = (
-    "It MAY CHANGE OR DELETE ANY FILE in the workspace, run programs, and send what it reads to its model."
+    "It MAY CHANGE OR DELETE ANY FILE in the workspace, run programs, and send what it reads to its model. "
+    "Its worker, and not this plan, decides whether it may also commit or reach other hosts."
 )
 _IF_MISSING = {"fail": "the step fails", "omit": "it is left out"}
 _REPEATING = {True: "safe to repeat", False: "NOT safe to repeat", None: "not said to be safe to repeat"}

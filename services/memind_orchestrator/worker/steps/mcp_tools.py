@@ -27,7 +27,7 @@ from memind_orchestrator.worker.plan_settings import McpServer, McpToolSettings
 from memind_orchestrator.worker.steps.mcp_connections import Connection, Connections
 from memind_orchestrator.worker.steps.tools import ServedTool, ToolCallContext, output_fields
 from memind_schemas.errors import SetupError
-from memind_schemas.plan.catalogue import MAX_TOOL_NAME_LENGTH, Tool, is_as_confined
+from memind_schemas.plan.catalogue import MAX_TOOL_NAME_LENGTH, Tool
 from memind_schemas.plan.steps import CallTool, NodeFailure
 from memind_schemas.plan.values import Json, JsonObject, json_problem
 
@@ -84,7 +84,7 @@ def serve_tools(
         if problem:
             log.warning("mcp_tool_left_out", server=server_name, tool=own_name[:200], cause=problem)
             continue
-        yield ServedTool(_describe(name, tool, declared, server), partial(_invoke, server, connections, tool))
+        yield ServedTool(_describe(name, tool, declared, server), partial(_invoke, connections, tool))
 
 
 def _problem(name: str, tool: mcp.Tool) -> str | None:
@@ -114,15 +114,7 @@ def _describe(name: str, tool: mcp.Tool, declared: McpToolSettings, server: McpS
     )
 
 
-async def _invoke(
-    server: McpServer, connections: Connections, tool: mcp.Tool, call: CallTool, context: ToolCallContext
-) -> Json:
-    if not is_as_confined(server.tool_sandbox, call.sandbox):
-        raise NodeFailure(
-            "outside_authority",
-            f"this worker confines {call.tool} less than was approved; "
-            "give its server the sandbox, network and writable_git that the catalogue shows",
-        )
+async def _invoke(connections: Connections, tool: mcp.Tool, call: CallTool, context: ToolCallContext) -> Json:
     async with connections.use(context.workspace) as connection:
         result = await _call(connection, tool.name, call, context)
         if result.is_error:

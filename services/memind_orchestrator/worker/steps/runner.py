@@ -1,12 +1,17 @@
 """Runs one step of any kind, within its timeout."""
 
 import asyncio
+import os
 from collections.abc import Iterable
+from functools import partial
+from pathlib import Path
 
+from memind_domain.plan.authority import check_links
 from memind_orchestrator.evaluators import child_process
 from memind_orchestrator.evaluators.json_schema import violations
 from memind_orchestrator.worker.steps.reasoner import Reasoner
 from memind_orchestrator.worker.steps.tools import ServedTool, ToolCallContext
+from memind_schemas.plan.catalogue import is_as_confined
 from memind_schemas.plan.cells import Cells
 from memind_schemas.plan.steps import (
     AskModel,
@@ -71,13 +76,7 @@ class StepRunner:
         assert not isinstance(step.task, Unresolved | InstructAgent)
         match payload := step.task:
             case CallTool():
-                if payload.tool not in self._tools:
-                    raise NodeFailure(
-                        "unavailable", f"this worker does not serve {payload.tool}; give it the tool"
-                    )
-                if problems := violations(payload.schema, payload.args):
-                    raise NodeFailure("invalid_arguments", "; ".join(problems))
-                return await self._tools[payload.tool].invoke(payload, context)
+                return await self._call(payload, context)
             case AskModel():
                 if self._reasoner is None:
                     raise NodeFailure("unavailable", "this worker has no model endpoint; give it one")
@@ -86,3 +85,27 @@ class StepRunner:
                 raise NodeFailure("unavailable", f"the {payload.cell} cell is off on this worker; turn it on")
             case Evaluate() | ReadArtifact() | CheckRows():
                 return await child_process.run(payload, self._cells, step.timeout_ms)
+
+    async def _call(self, call: CallTool, context: ToolCallContext) -> Json:
+        if (tool := self._tools.get(call.tool)) is None:
+            raise NodeFailure("unavailable", f"this worker does not serve {call.tool}; give it the tool")
+        if not is_as_confined(tool.definition.sandbox, call.sandbox):
+            raise NodeFailure(
+                "outside_authority",
+                f"this worker confines {call.tool} less than was approved; "
+                "serve it with the sandbox, network and writable_git that the catalogue shows",
+            )
+        if problems := violations(call.schema, call.args):
+            raise NodeFailure("invalid_arguments", "; ".join(problems))
+        if call.authority:
+            check_links(call.authority, call.args, partial(_follow_links, context.workspace))
+        return await tool.invoke(call, context)
+
+
+def _follow_links(workspace: Path, scope: str) -> str | None:
+    """Where a scope leads, read as a path in the workspace. None if it is not in there, or meets no link."""
+    written, real = Path(os.path.normpath(workspace / scope)), Path(os.path.realpath(workspace / scope))
+    if real == written or not written.is_relative_to(workspace):
+        return None
+    stays_relative = real.is_relative_to(workspace) and not Path(scope).is_absolute()
+    return str(real.relative_to(workspace) if stays_relative else real)

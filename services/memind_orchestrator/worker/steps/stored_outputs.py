@@ -4,7 +4,7 @@ import asyncio
 from functools import partial
 
 from memind_domain.plan.execution import unresolved
-from memind_domain.plan.execution.results import shaped
+from memind_domain.plan.execution.results import fits_in_log, shaped
 from memind_domain.plan.references import as_text
 from memind_orchestrator.client import Client
 from memind_orchestrator.runtime.retry import retry_forever
@@ -36,7 +36,7 @@ async def resolve(client: Client, lease: Lease, task: Unresolved) -> StepPayload
 
 
 async def store_if_large(client: Client, lease: Lease, step: Step, result: StepSucceeded) -> StepSucceeded:
-    if step.shape is None or len(encode(result.value)) <= step.max_inline_bytes:
+    if step.shape is None or fits_in_log(result.value, step.max_inline_bytes):
         return result
     content, count, preview = await asyncio.to_thread(_serialize, step.shape, result.value)
     upload = partial(client.upload_artifact, lease, "result", "application/json", content)
