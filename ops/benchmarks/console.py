@@ -14,13 +14,16 @@ from playwright.async_api import Page
 
 from memind_schemas.plan.search import PROGRESS_GROUPS
 from memind_schemas.runs import StartRun
+from memind_schemas.workers import ClaimJobs, CompleteJob, Heartbeat, Lease, StartJob
 from ops import portal_events, sample_plans
 from ops.benchmarks.bench import ROUNDS, Bench, report
 from ops.browser import chromium, log_in
+from ops.harness import ACTIVE_ROUTING, OPEN_GATES, active, new_id
 
 STORED_RUNS = int(os.environ.get("STORED_RUNS", 1_000_000))
 TARGET_MS = 200
 RENDER_TARGET_MS = 1000
+SETTINGS = OPEN_GATES
 
 _CALLERS = 256
 _VISITS = 30
@@ -151,12 +154,35 @@ async def large_plans(bench: Bench) -> dict[str, tuple[str, str]]:
     return found
 
 
+async def large_runs(bench: Bench) -> dict[str, tuple[str, str]]:
+    line = b"\x1b[32mPASSED\x1b[0m tests/test_checkout.py::test_the_total_includes_tax[%06d] \xe2\x9c\x93\n"
+    log = b"".join(line % number for number in range(100_000))[: 4 * 2**20]
+    hunk = b"@@ -1,100 +1,100 @@\n" + b"-    total = sum(prices)\n+    total = sum(prices) + tax\n" * 100
+    diff = b"".join(b"diff --git a/src/%d.py b/src/%d.py\n%b" % (n, n, hunk) for n in range(500))
+    found = {}
+    async with bench.stack.client("admin") as admin, bench.stack.client("worker") as worker:
+        await admin.set_routing(ACTIVE_ROUTING)
+        await worker.heartbeat(Heartbeat("w1", ("aider",)))
+        for title, name, content, selector in (
+            ("A run with a log of 4 MiB", "log", log, ".log pre"),
+            ("A run with a diff of 500 files", "diff", diff, ".file:nth-child(500)"),
+        ):
+            run = await admin.start_run(active())
+            [job] = (await worker.claim_jobs(ClaimJobs("w1", new_id(), ("aider",)))).jobs
+            lease = job.job_id, job.lease_token
+            await worker.start_job(StartJob(*lease))
+            artifact = await worker.upload_artifact(Lease(*lease), name, "text/plain", content)
+            await worker.complete_job(CompleteJob(*lease, "succeeded", artifacts=(artifact,)))
+            found[title] = f"#/run?id={run.run_id}", selector
+    return found
+
+
 async def suite(bench: Bench) -> None:
     rows = []
     async with chromium() as browser, asyncio.timeout(300):
         page = await browser.new_page()
         await log_in(page, f"{bench.stack.setting('url')}/console/", bench.stack.setting("admin_token"))
-        for name, target in (await large_plans(bench)).items():
+        for name, target in (await large_plans(bench) | await large_runs(bench)).items():
             took = [await render(page, *target) for _ in range(ROUNDS)]
             within = "yes" if max(took) < RENDER_TARGET_MS else "NO"
             rows.append([name, f"{statistics.median(took):.0f}", f"{max(took):.0f}", within])

@@ -1,4 +1,4 @@
-"""Runs and jobs in the console: the lists, and the page of each."""
+"""Runs and jobs in the console: the lists, and the pages of coding runs."""
 
 import asyncio
 from urllib.parse import urlencode
@@ -6,11 +6,14 @@ from urllib.parse import urlencode
 import pytest
 from playwright.async_api import expect
 
+from memind_orchestrator.client import Client
 from memind_schemas.execution import Authorization
+from memind_schemas.output import OutputBatch
 from memind_schemas.results import AttemptReport, CheckResult, Usage
 from memind_schemas.workers import ClaimJobs, CommitJob, CompleteJob, Lease, ReportApplied, StartJob
 from ops.browser import log_in
-from tests.console.actions import MARKUP, card, press, route
+from tests.console.actions import MARKUP, card, confirm, press, route, row
+from tests.integration.worker.worker_fixture import WorkerFixture
 from tests.support import active, new_id, observing
 
 HOSTILE = {
@@ -20,6 +23,24 @@ HOSTILE = {
     "..": "..",
     "a/b?c=d&e#f%20+ שלום": "a/b?c=d&e#f%20+ שלום",
 }
+
+
+@pytest.fixture
+async def routed(admin, worker):
+    """Routing hands runs over, and a worker offers Aider in any workspace."""
+    await route(admin, "active", execution_enabled=True)
+
+
+async def start_attempt(worker, run):
+    claim = ClaimJobs("w1", new_id(), ("aider",), workspaces=(run.gating.workspace,))
+    [job] = (await worker.claim_jobs(claim)).jobs
+    lease = job.job_id, job.lease_token
+    await worker.start_job(StartJob(*lease, working_copy=True, isolated=True))
+    return lease
+
+
+def log_of(page):
+    return page.get_by_role("group", name="Log")
 
 
 async def test_hostile_ids_stay_text_and_fit_a_phone(operator, console, client):
@@ -49,67 +70,225 @@ async def test_a_list_stays_live_through_a_flood_and_keeps_what_is_typed(operato
     await expect(operator.get_by_label("Id, or its start")).to_have_value("half-typed")
     await expect(operator.get_by_label("Id, or its start")).to_be_focused()
 
-    await operator.get_by_role("link", name="Older").click()
-    await expect(operator.get_by_role("link", name="Newest")).to_be_visible()
+    older = operator.get_by_role("link", name="Older").first
+    await older.press("Enter")
     await expect(operator.locator("tbody")).not_to_contain_text(last.run_id)
+    await expect(older).to_be_focused()
+    opened = operator.locator("tbody tr").last.get_by_role("link").first
+    run_id = await opened.text_content()
+    await opened.press("Enter")
+    await expect(card(operator, "Outcome")).to_contain_text("Observed only")
+    await operator.go_back()
+    await expect(operator.get_by_role("link", name=run_id)).to_be_focused()
+    await expect(opened).to_be_in_viewport()
 
 
-async def test_a_person_cancels_a_run_and_replays_it_by_keyboard(page, console, admin, worker):
-    await route(admin, "active", execution_enabled=True)
-    run = await admin.start_run(active(instruction="private words"))
-    await log_in(
-        page, f"{console}#/run?{urlencode({'id': run.run_id})}", await admin.issue_token("ada", "admin")
+async def test_filters_combine_and_a_users_id_stays_out_of_every_url(operator, console, admin, routed):
+    tenant, denied = new_id(), Authorization(granted=False)
+    runs = [
+        await admin.start_run(active(tenant=tenant, user=user, executor=executor, authorization=denied))
+        for user, executor in (("ada-lovelace", "aider"), ("bob", "aider"), ("bob", "goosed"))
+    ]
+    urls = []
+    operator.on("request", lambda request: urls.append(request.url))
+    await operator.goto(f"{console}#/runs?status=declined&reason=gate_closed")
+
+    async def apply(label, value, expected):
+        await operator.get_by_label(label, exact=True).fill(value)
+        await operator.keyboard.press("Enter")
+        shown = operator.locator("tbody td:first-child")
+        await expect(shown).to_have_text([run.run_id for run in reversed(expected)])
+        await expect(operator.get_by_label(label, exact=True)).to_be_focused()
+
+    await apply("Tenant", tenant, runs)
+    await apply("Executor", "aider", runs[:2])
+    await apply("Workspace", runs[1].gating.workspace, runs[1:2])
+    await apply("Workspace", "", runs[:2])
+    await apply("Before", "2020-01-01T00:00", [])
+    await apply("Before", "2999-01-01T00:00", runs[:2])
+    await apply("From", "2998-01-01T00:00", [])
+    await apply("From", "2020-01-01T00:00", runs[:2])
+    await apply("User", "ada-lovelace", runs[:1])
+    await apply("Task type", "page data", [])
+    await expect(operator.get_by_text("The filter “Task type”")).to_be_visible()
+    await operator.go_back()
+    await expect(operator.locator("tbody tr")).to_have_count(1)
+    await operator.reload()
+    await expect(operator.get_by_text("so enter it again")).to_be_visible()
+    assert not [url for url in [*urls, operator.url] if "lovelace" in url]
+
+
+async def test_a_failed_job_leads_with_its_error_and_only_an_admin_gets_its_log_and_diff(
+    stack, operator, console, admin, routed, tmp_path
+):
+    site = WorkerFixture(tmp_path, alias=new_id())
+    site.commit({"a.txt": "same\nold\n", "gone.txt": "bye\n", "markup": f"{MARKUP}\x1b[31m\n"})
+    site.shell_config(
+        r"""printf 'same\nnew\n' > a.txt; rm gone.txt; cp markup 'say "hi".html'; printf '\0' > blob
+        seq 500; cat markup; echo 'FATAL: no such table' >&2; exit 3"""
     )
-    await press(page, "Cancel run")
-    await press(page.get_by_role("dialog"), "Cancel the run")
-    await expect(card(page, "Run")).to_contain_text("Cancelled")
+    async with stack.worker(site.file):
+        run = await admin.start_run(active(executor="command", workspace=site.alias))
+        await admin.wait_for_run(run.run_id)
+    await operator.goto(f"{console}#/run?id={run.run_id}")
+    await expect(card(operator, "Outcome")).to_contain_text("The program exited with an error.")
+    await expect(log_of(operator)).to_contain_text(f"{MARKUP}⟨U+001B⟩[31m\nFATAL: no such table")
+    await expect(log_of(operator)).to_contain_text("exit status 3")
+    changes = card(operator, "Changes")
+    await expect(changes).to_contain_text("Discarded, not applied")
+    await expect(changes.locator(".file summary")).to_have_text(
+        ["a.txt+1-1", "gone.txtDeleted-1", 'say "hi".htmlAdded+1']
+    )
+    await expect(changes.locator(".line.added")).to_have_text(["2+new", f"1+{MARKUP}⟨U+001B⟩[31m"])
+    await expect(changes).to_contain_text("as it is binary or too large: 'blob'")
+    await expect(operator.locator("main :is(img, b)")).to_have_count(0)
+    async with operator.expect_download() as download:
+        await operator.get_by_role("link", name="diff (").click()
+    assert "-old\n+new\n" in (await (await download.value).path()).read_text()
+
+    await card(operator, "Details").get_by_role("link", name=run.job_id).click()
+    await expect(operator.get_by_role("heading", level=1)).to_contain_text("Job")
+    await expect(log_of(operator)).to_contain_text("FATAL: no such table")
+
+    artifact = urlencode(
+        {"jobId": run.job_id, "sha256": (await admin.get_job(run.job_id)).artifacts[0].sha256}
+    )
+
+    async def statuses():
+        api, http = f"{console}api", operator.request
+        result = {"data": {"runId": run.run_id}, "headers": {"Memind-Console": "1"}}
+        return [
+            (await http.get(f"{api}/artifact?{artifact}")).status,
+            (await http.get(f"{api}/output?{urlencode({'jobId': run.job_id})}")).status,
+            (await http.post(f"{api}/commands/run.result", **result)).status,
+        ]
+
+    assert await statuses() == [200] * 3
+    for role in "reviewer", "auditor":
+        await press(operator, "Log out")
+        await expect(operator.get_by_label("Token")).to_be_visible()
+        assert await statuses() == [401] * 3
+        await log_in(operator, operator.url, await admin.issue_token(f"p{new_id()}", role))
+        await expect(card(operator, "Attempt 1")).to_contain_text("The log is private")
+        await expect(card(operator, "Changes")).to_contain_text("The diff is private")
+        await expect(card(operator, "Outcome")).to_contain_text("The program exited with an error.")
+        assert await statuses() == [403] * 3
+
+
+async def test_a_run_is_followed_live_through_a_failed_check_to_its_commit(
+    operator, console, admin, worker, routed
+):
+    run = await admin.start_run(active(max_attempts=2))
+    await operator.goto(f"{console}#/run?id={run.run_id}")
+    outcome = card(operator, "Outcome")
+    await expect(outcome.get_by_role("heading")).to_have_text("Queued")
+    lease = await start_attempt(worker, run)
+    await expect(outcome.get_by_role("heading")).to_have_text("Running")
+    await worker.append_output(Lease(*lease), OutputBatch(0, "one\r"))
+    await expect(log_of(operator)).to_have_text("one")
+    await worker.append_output(Lease(*lease), OutputBatch(4, "\ntwo\n"))
+    await worker.append_output(Lease(*lease), OutputBatch(109, "three\n"))
+    await expect(log_of(operator)).to_contain_text("100 bytes of output skipped")
+    await expect(log_of(operator)).to_contain_text("three")
+    assert await log_of(operator).locator("pre").first.text_content() == "one\ntwo\n"
+
+    checks = await worker.upload_artifact(Lease(*lease), "checks", "text/plain", b"1 test failed")
+    report = AttemptReport(checks=(CheckResult(MARKUP, "failed", 5),), usage=Usage(7, 1, 0.25))
+    failure = {"retryable": True, "error_code": "verify_failed", "artifacts": (checks,), "report": report}
+    await worker.complete_job(CompleteJob(*lease, "failed", **failure))
+    await expect(log_of(operator)).to_have_text("1 test failed")
+    await expect(outcome.get_by_role("heading")).to_have_text("Queued")
+
+    lease = await start_attempt(worker, run)
+    await expect(card(operator, "Attempt 2")).to_contain_text("No output yet")
+    report = AttemptReport("I renamed it.", files_changed_count=2, usage=Usage(3, 1, 0.5))
+    await worker.commit_job(CommitJob(*lease, report=report))
+    await expect(outcome.get_by_role("heading")).to_have_text("Applying its changes")
+    await expect(operator.get_by_role("button", name="Cancel run")).to_have_count(0)
+    await worker.report_applied(ReportApplied("w1", run.job_id, 2, complete=True))
+    await expect(outcome).to_contain_text("Its changes to 2 files were applied")
+    await expect(card(operator, "The agent's last message")).to_contain_text("I renamed it.")
+    await expect(card(operator, "Details")).to_contain_text("$0.75 10 tokens in, 2 out")
+
+    await operator.get_by_role("link", name="Attempt 1", exact=True).click()
+    await expect(card(operator, "Attempt 1")).to_contain_text("A check of its changes failed")
+    await expect(row(card(operator, "Attempt 1"), MARKUP)).to_contain_text("Failed")
+    await expect(card(operator, "The agent's last message")).to_have_count(0)
+
+
+async def test_a_long_log_and_a_long_diff_are_whole(operator, console, admin, worker, routed):
+    run = await admin.start_run(active())
+    lease = await start_attempt(worker, run)
+    log = "line\n" * 20_000 + "x" + "😀" * 50_000 + "\nthe end\n"
+    diff = "diff --git a/a b/a\nnew file mode 100644\n@@ -0,0 +1,1500 @@\n" + "+diff --git a/b b/b\n" * 1500
+    artifacts = [
+        await worker.upload_artifact(Lease(*lease), name, "text/plain", text.encode())
+        for name, text in (("log", log), ("diff", diff))
+    ]
+    await worker.complete_job(
+        CompleteJob(*lease, "failed", error_code="constructor", artifacts=tuple(artifacts))
+    )
+    await operator.goto(f"{console}#/run?id={run.run_id}")
+    await expect(card(operator, "Outcome")).to_contain_text("The reason given is constructor.")
+    await expect(card(operator, "Outcome")).to_contain_text("Native may run the task")
+    await expect(log_of(operator).locator("pre").last).to_be_in_viewport()
+    assert "".join(await log_of(operator).locator("pre").all_text_contents()) == log
+    await operator.locator(".file summary").press("Enter")
+    await operator.get_by_role("button", name="Show more").press("Enter")
+    await expect(operator.locator(".line.added")).to_have_count(1500)
+
+
+async def test_a_person_cancels_a_run_and_replays_it_by_keyboard(page, console, admin, routed):
+    run = await admin.start_run(active(instruction="private words"))
+    await log_in(page, f"{console}#/run?id={run.run_id}", await admin.issue_token("ada", "admin"))
+    await page.get_by_role("button", name="Cancel run").press("Enter")
+    await expect(page.get_by_role("dialog")).to_contain_text(run.gating.workspace)
+    await page.get_by_role("button", name="Cancel the run").press("Enter")
+    await expect(card(page, "Outcome")).to_contain_text("Cancelled")
     await expect(card(page, "Timeline")).to_contain_text("· ada ·")
     assert "private words" not in await page.content()
 
-    await page.get_by_role("slider").press("Home")
-    await expect(page.get_by_role("region", name="Run at position")).to_contain_text("Waiting")
-    await expect(page.get_by_role("slider")).to_be_focused()
-    await page.get_by_role("link", name="Back to now").click()
-    await card(page, "Job").get_by_role("link").first.click()
-    await expect(card(page, "Timeline")).to_contain_text("Job cancelled")
+    slider = page.get_by_role("slider")
+    now = await slider.input_value()
+    await slider.press("Home")
+    await expect(page.get_by_role("region", name="Run at position")).to_contain_text("In progress")
+    await expect(slider).to_be_focused()
+    await page.get_by_role("link", name="Back to now").press("Enter")
+    await expect(slider).to_have_value(now)
 
 
-@pytest.mark.parametrize(("applied", "native_may_run"), [(True, "No"), (False, "Yes, the run had no effect")])
-async def test_a_run_shows_its_attempt_and_whether_native_may_run(
-    operator, console, admin, worker, applied, native_may_run
+async def test_a_run_is_withdrawn_only_if_it_has_not_started(operator, console, admin, worker, routed):
+    late, queued = await admin.start_run(active()), await admin.start_run(active())
+    await operator.goto(f"{console}#/run?id={late.run_id}")
+    await press(operator, "Withdraw")
+    lease = await start_attempt(worker, late)
+    await press(operator.get_by_role("dialog"), "Withdraw")
+    await expect(operator.get_by_role("dialog")).to_contain_text("Not done")
+    await worker.complete_job(CompleteJob(*lease, "failed"))
+
+    await operator.goto(f"{console}#/run?id={queued.run_id}")
+    await expect(card(operator, "Outcome")).to_contain_text("Queued")
+    await press(operator, "Withdraw")
+    await confirm(operator, "Withdraw")
+    await expect(card(operator, "Outcome")).to_contain_text("withdrawn before any worker started it")
+
+
+async def test_a_declined_run_names_its_closed_gates_and_who_set_each_rule(
+    stack, operator, console, admin, routed
 ):
-    await route(admin, "active", execution_enabled=True)
-    workspace = new_id()
-    run = await admin.start_run(active(workspace=workspace))
-    [job] = (await worker.claim_jobs(ClaimJobs("w1", new_id(), ("aider",), workspaces=(workspace,)))).jobs
-    lease = job.job_id, job.lease_token
-    await worker.start_job(StartJob(*lease, working_copy=True, isolated=True))
-    checks = await worker.upload_artifact(Lease(*lease), "checks", "text/plain", b"output")
-    check = CheckResult(MARKUP, "passed" if applied else "failed", 5)
-    details = {
-        "artifacts": (checks,),
-        "report": AttemptReport("private words", checks=(check,), usage=Usage(7, 1, None)),
-    }
-    if applied:
-        await worker.commit_job(CommitJob(*lease, **details))
-        await worker.report_applied(ReportApplied("w1", job.job_id, job.attempt, complete=True))
-    else:
-        await worker.complete_job(CompleteJob(*lease, "failed", error_code="verify_failed", **details))
-
-    await operator.goto(f"{console}#/run?id={run.run_id}")
-    await expect(operator.locator("dt:text('Native may run') + dd")).to_have_text(native_may_run)
-    await expect(card(operator, "Job")).to_contain_text("checks, 6 bytes, attempt 1")
-    await expect(card(operator, "Timeline")).to_contain_text("committed" if applied else "discarded")
-    for event in await operator.locator("ol.timeline li").all():
-        await event.get_by_role("link").click()
-        await expect(event.locator("pre")).to_be_visible()
-        assert "private words" not in await operator.content()
-
-
-async def test_each_closed_gate_is_shown_beside_its_own_cause(operator, console, admin):
-    await route(admin, "active", execution_enabled=True)
+    queued = await admin.start_run(active())
+    async with Client(token=await admin.issue_token("hopper", "admin"), url=stack.setting("url")) as hopper:
+        await hopper.stop_execution()
     run = await admin.start_run(active(executor="openhands", authorization=Authorization(granted=False)))
+    await route(admin, "active", execution_enabled=True)
+
     await operator.goto(f"{console}#/run?id={run.run_id}")
-    refusal = card(operator, "Handoff refused")
-    await expect(refusal.locator("dt:text('Worker health') + dd")).to_contain_text("no healthy worker")
-    await expect(refusal.locator("dt:text('Authorization') + dd")).to_contain_text("was not granted")
+    outcome, rules = card(operator, "Outcome"), card(operator, "In force when it arrived")
+    await expect(row(outcome, "Worker health")).to_contain_text("no healthy worker")
+    await expect(row(outcome, "Authorization")).to_contain_text("was not granted")
+    await expect(rules.locator("dt:text('Routing') + dd")).to_contain_text("by admin")
+    await expect(rules.locator("dt:text('Emergency stop') + dd")).to_contain_text("by hopper")
+
+    await operator.goto(f"{console}#/run?id={queued.run_id}")
+    await expect(row(outcome, "Kill switch")).to_contain_text("closed while the run waited")
+    await expect(operator.locator("main")).not_to_contain_text("Handoff allowed")

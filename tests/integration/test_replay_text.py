@@ -62,4 +62,4 @@ async def test_a_plan_run_is_shown_with_its_approver_and_the_state_of_each_node(
     first_step = next(moment for moment in replay.timeline if moment.type == "plan_step_dispatched")
     printed = replay_text(stack, run, "--at", first_step.position)
     assert "Approved by admin at" in printed
-    assert "Nodes start: done, a: running" in printed
+    assert "Nodes start: done, a: queued" in printed

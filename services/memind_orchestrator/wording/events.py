@@ -72,6 +72,10 @@ _TEMPLATES = {
     "plan_delay_ended": "Delay ended",
     "plan_steps_exhausted": "Reached maxSteps",
     "plan_call_resolved": "Call resolved by {decidedBy} | {resolution}",
+    "plan_halt_requested": "Plan will halt once its running steps end | cause {cause}",
+    "plan_cancel_requested": "Plan asked to stop",
+    "plan_execution_halted": "Plan halted | cause {cause}",
+    "plan_execution_resumed": "Plan resumed",
     "plan_execution_ended": "Plan {status}",
     "routing_set": "Routing version {version} | mode {mode} | rollout {rolloutPercent}% | {userCount} listed users"
     " | workflows: {workflowAllowlist} | execution enabled: {executionEnabled} | reason: {reason}",

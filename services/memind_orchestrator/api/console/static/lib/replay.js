@@ -1,14 +1,22 @@
-// A run's whole replay, joined from all pages.
+// A run's whole replay, joined from all pages. Each event of its timeline has a `summary`.
 
-import { read } from "./api.js";
+import { query } from "./api.js";
 
-export async function readReplay(query) {
-  const whole = await read("ReplayRun", query);
-  for (let after = whole.nextCursor; after; ) {
-    const page = await read("ReplayRun", { ...query, at: whole.position, after });
+async function readPage(request) {
+  const { replay, summaries } = await query("SummarizeRun", request);
+  return { ...replay, timeline: replay.timeline.map((event, place) => ({ ...event, summary: summaries[place] })) };
+}
+
+/** `at` is a position from the address. Text that is no number is sent as it is, for the api to refuse. */
+export async function readReplay(runId, at) {
+  const whole = await readPage({ runId, at: /^\d+$/.test(at) ? Number(at) : at });
+  for (let after = whole.nextCursor; after;) {
+    const page = await readPage({ runId, at: whole.position, after });
     whole.timeline = whole.timeline.concat(page.timeline);
     whole.jobs = whole.jobs.concat(page.jobs);
     after = page.nextCursor;
   }
   return whole;
 }
+
+export const eventsOfJob = ({ timeline }, { jobId }) => timeline.filter((event) => event.stream === `job/${jobId}`);

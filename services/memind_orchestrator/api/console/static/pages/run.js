@@ -1,75 +1,90 @@
-// One run: its timeline, and its state at any position in it.
+// One run: what happened and why, its attempts or its steps, and its timeline.
 
-import { may, send } from "../lib/api.js";
+import { Refusal, may, read, send } from "../lib/api.js";
+import { attemptsOf } from "../lib/attempts.js";
 import { h } from "../lib/dom.js";
-import { words } from "../lib/format.js";
-import { readReplay } from "../lib/replay.js";
-import { ask } from "../parts/dialog.js";
-import { badge, button, card, facts, heading, id, link, notice } from "../parts/elements.js";
-import { cancelButton, jobFacts, runFacts } from "../parts/snapshots.js";
+import { eventsOfJob, readReplay } from "../lib/replay.js";
+import { attemptCards } from "../parts/attempts.js";
+import { badge, card, facts, heading, id, names } from "../parts/elements.js";
+import { banner, jobPhase, runOutcome, statusBadge } from "../parts/outcome.js";
+import { holdNotice, runActions } from "../parts/run-actions.js";
+import { stepCards } from "../parts/run-steps.js";
+import { rulesCard, runFacts } from "../parts/snapshots.js";
 import { timeline } from "../parts/timeline.js";
 
 export const run = {
   title: "Run",
   section: "runs",
 
-  async load({ id: runId, at }) {
-    const [now, then] = await Promise.all([readReplay({ runId }), at && readReplay({ runId, at })]);
-    return { now, then: then || now };
+  async load({ id: runId, at, steps: after }) {
+    const [replay, then] = await Promise.all([readReplay(runId), at && readReplay(runId, at)]);
+    return { replay, then, ...(await readProgress(replay, Number(after) || 0)) };
   },
 
-  view({ now, then }, parameters) {
-    const status = now.run?.status;
-    const when = parameters.at ? ` at position ${parameters.at}` : "";
+  view({ replay, then, result, steps, holds }, parameters) {
+    const job = ownJob(replay);
+    const attempts = job ? attemptsOf(eventsOfJob(replay, job)) : [];
+    const events = timeline("run", replay.timeline, parameters, then && { title: "Run", content: stateAt(then) });
+    const top = heading(["Run ", id(replay.runId)], runActions(replay, steps));
+    if (!replay.run) return [top, deleted(replay), events];
     return [
-      heading(
-        ["Run ", id(now.runId)],
-        status && badge(status),
-        status === "halted" && may("run.resume") && button("Resume", () => resume(now.runId)),
-        ["waiting", "halted"].includes(status) && cancelButton(now.runId),
-      ),
-      now.run?.inDoubt &&
-        notice(
-          "bad",
-          "This run is in doubt",
-          "The log was restored, and the run may have gone further than shown. Decide with memind-orchestrator doubts.",
-        ),
-      now.erased && notice("idle", "This run was deleted", "Its content is erased. The order of its events remains."),
-      h(
-        "div.columns",
-        timeline("run", now.timeline, parameters),
-        h(
-          "div.stack",
-          card({ title: `Run${when}` }, runFacts(then.run)),
-          then.handoff && handoff(then.handoff),
-          then.jobs.map((job) => card({ title: `Job${when}`, aside: link("job", job.jobId) }, jobFacts(job))),
-        ),
+      top,
+      runOutcome({ replay, job, attempts, steps }),
+      holdNotice(replay, holds),
+      detailColumns(
+        job ? attemptCards({ job, attempts, result }, "run", parameters) : stepCards(replay, steps, parameters),
+        [card({ title: "Details" }, runFacts(replay)), replay.handoff && rulesCard(replay.handoff)],
+        events,
       ),
     ];
   },
 };
 
-function handoff({ decision, gating, rules }) {
-  // Each explanation reads "gate: cause", and a gate may have several.
-  const causes = (gate) =>
-    gating.explanations
-      .filter((each) => each.startsWith(`${gate}: `))
-      .map((each) => h("div", each.slice(gate.length + 2)));
-  return card(
-    { title: decision.handoffAllowed ? "Handoff allowed" : "Handoff refused" },
-    facts({
-      "Routing version": gating.routingVersion,
-      "Set by": rules.find((rule) => rule.type === "routing_set")?.actor,
-      ...Object.fromEntries(decision.closedGates.map((gate) => [words(gate), causes(gate)])),
-    }),
+/**
+ * What the log's public events lack, as far as the reader may have it: a coding run's `result`, a page of a plan's
+ * `steps`, and the `holds` on workspaces. The engine has the first two, and the page is still shown while it is down.
+ */
+export async function readProgress({ run: snapshot, runId, execution }, after) {
+  const ask = (name, body) => may(name) && send(name, body).catch(unlessLoggedOut);
+  const [result, steps, fleet] = await Promise.all([
+    snapshot?.gating && !snapshot.plan && ask("run.result", { runId }),
+    execution && ask("run.steps", { runId, after }),
+    snapshot?.gating && read("GetFleet").catch(unlessLoggedOut),
+  ]);
+  return { result, steps, holds: fleet?.heldWorkspaces ?? [] };
+}
+
+function unlessLoggedOut(error) {
+  if (error instanceof Refusal && error.code !== "unauthorized") return error;
+  throw error;
+}
+
+/** On a narrow screen, the facts come between the work and the timeline. */
+export function detailColumns(work, side, events) {
+  return h("div.detail", h("div.work.stack", work), h("div.side.stack", side), events);
+}
+
+/** The one job of a coding run. An observe-only run's job is never dispatched. */
+const ownJob = ({ run: snapshot, jobs }) => jobs.find((job) => job.jobId === snapshot?.jobId && job.dispatch);
+
+function deleted({ erased }) {
+  return (
+    erased &&
+    banner({ status: "deleted" }, "This run was deleted. Its content is erased, and the order of its events remains.")
   );
 }
 
-function resume(runId) {
-  ask({
-    title: "Resume this run?",
-    body: h("p", id(runId), " goes on from where it halted."),
-    confirm: "Resume",
-    act: () => send("run.resume", { runId }),
+function stateAt(replay) {
+  const { run: snapshot, execution } = replay;
+  if (!snapshot) return h("p", replay.erased ? "Its state is erased." : "The run had not begun.");
+  const job = ownJob(replay);
+  const nodes = Map.groupBy(Object.entries(execution?.nodes ?? {}), ([, status]) => status);
+  const group = ([status, entries]) => h("div", badge(status), " ", names(entries.map(([node]) => node)));
+  return facts({
+    Run: statusBadge(snapshot.status),
+    Reason: snapshot.reason && id(snapshot.reason),
+    Job: job && badge(job.status, jobPhase(job)),
+    Attempt: job?.attempt || null,
+    Nodes: execution && [...nodes].map(group),
   });
 }

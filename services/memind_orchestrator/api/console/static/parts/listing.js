@@ -1,59 +1,78 @@
-// A page that lists runs or jobs: newest first, by one filter, or by the start of an id.
-// Only one filter applies at a time, because no index covers a combination.
+// A page that lists runs or jobs: newest first by status and filters, or else by the start of an id.
 
 import { address, go } from "../lib/address.js";
-import { read } from "../lib/api.js";
+import { Refusal, optional, read } from "../lib/api.js";
 import { h } from "../lib/dom.js";
+import { explain, fieldOf } from "../lib/errors.js";
 import { words } from "../lib/format.js";
-import { heading, table, tabs } from "./elements.js";
+import { heading, notice, pageLink, table, tabs } from "./elements.js";
+import { filterForm, filterValues } from "./filters.js";
+import { statusLabel } from "./outcome.js";
 
 export const LIMIT = 50;
 
-export function listing({ section, list, find, statuses, filter, columns }) {
+export const reasonCell = ({ reason }) => (reason ? h("span.clip", reason) : "");
+
+export function listing({ section, list, find, key, statuses, filters, columns }) {
   const title = words(section);
 
-  function load(parameters) {
-    const { prefix, status, after, [filter.name]: value } = parameters;
+  async function readPage({ prefix, status, after, ...parameters }) {
     if (prefix) return read(find, { prefix, limit: LIMIT });
-    return read(list, { ...(value ? { [filter.name]: value } : { status }), after, limit: LIMIT });
+    return list({ ...filterValues(filters(), parameters), status, after: after && Number(after), limit: LIMIT });
   }
 
-  function search(name, label, value = "") {
+  function search(value = "") {
     const onsubmit = (event) => {
       event.preventDefault();
-      go(section, { [name]: event.target.elements[name].value.trim() });
+      go(section, { prefix: event.target.elements.prefix.value.trim() });
     };
-    const input = h("input", { type: "search", name, value, maxlength: 512, placeholder: label, "aria-label": label });
-    return h("form", { role: "search", onsubmit, "data-key": value }, input);
+    const label = "Id, or its start";
+    const input = { type: "search", name: "prefix", value, maxlength: 512, placeholder: label, "aria-label": label };
+    return h("form", { role: "search", onsubmit, "data-key": value }, h("input", input));
   }
 
-  function view(data, { after, ...chosen }) {
-    const searching = chosen.prefix || chosen[filter.name];
+  function view(data, parameters) {
+    const { prefix, after, ...rest } = parameters;
+    const chosen = prefix ? {} : rest;
     const tab = (status) => [
-      words(status ?? "all"),
-      address(section, { status }),
-      !searching && chosen.status === status,
+      statusLabel(status ?? "all"),
+      address(section, { ...chosen, status }),
+      !prefix && chosen.status === status,
     ];
     return [
-      heading(
-        title,
-        search("prefix", "Id, or its start", chosen.prefix),
-        search(filter.name, filter.label, chosen[filter.name]),
+      heading(title, search(prefix)),
+      filterForm(section, filters(), chosen),
+      h(
+        "div.heading",
+        tabs("Status", [undefined, ...statuses].map(tab)),
+        after && pager(section, parameters, data.nextCursor, { landing: true }),
       ),
-      tabs("Status", [undefined, ...statuses].map(tab)),
-      h("section.card", table(columns, data[section], { none: `No ${section} here.`, moving: true })),
-      data.more && h("p.muted", `These are the first ${LIMIT}. Type more of the id to narrow them down.`),
-      pager(section, { ...chosen, after }, data.nextCursor),
+      data instanceof Refusal ? refused(data) : found(data, parameters),
     ];
   }
 
-  return { title, section, load, view };
+  function found(data, parameters) {
+    const none = Object.keys(parameters).length ? `No ${section} match.` : `There are no ${section} yet.`;
+    return [
+      h("section.card.listing", table(columns, data[section], { none, moving: true, key })),
+      data.more && h("p.muted", `These are the first ${LIMIT}. Type more of the id to narrow them down.`),
+      pager(section, parameters, data.nextCursor),
+    ];
+  }
+
+  function refused(error) {
+    const label = filters().find(({ name }) => name === fieldOf(error))?.label;
+    const text = explain(error, label && `The filter “${label}”`);
+    const all = pageLink(section, `Show all ${section}`, "button");
+    return h("div", { role: "alert" }, notice("warn", `No ${section} can be listed for this`, text, all));
+  }
+
+  return { title, section, load: (parameters) => optional(readPage(parameters)), view };
 }
 
-export function pager(section, { after, ...chosen }, nextCursor) {
-  return h(
-    "div.actions",
-    after && h("a.button", { href: address(section, chosen) }, "Newest"),
-    nextCursor && h("a.button", { href: address(section, { ...chosen, after: nextCursor }) }, "Older"),
-  );
+/** The last link of a `landing` pager takes the focus when a page is turned, so that Enter turns the next. */
+export function pager(section, { after, ...chosen }, nextCursor, { landing = false } = {}) {
+  const to = (label, cursor, isLast) =>
+    h("a.button", { href: address(section, { ...chosen, after: cursor }), "data-landing": landing && isLast }, label);
+  return h("div.actions", after && to("Newest", null, !nextCursor), nextCursor && to("Older", nextCursor, true));
 }

@@ -1,44 +1,59 @@
-// Events in order. Choosing one, or moving the slider, replays the page to its position.
+// Events in order. Choosing one, or moving the slider, shows the state at its position.
 
-import { address, replaceAddress } from "../lib/address.js";
-import { h } from "../lib/dom.js";
-import { counted, words } from "../lib/format.js";
-import { card, time } from "./elements.js";
+import { address, here, replaceAddress } from "../lib/address.js";
+import { h, widget } from "../lib/dom.js";
+import { counted } from "../lib/format.js";
+import { card, id, time } from "./elements.js";
 
-const WINDOW = 200; // a plan's run can have tens of thousands of events
+const WINDOW = 16; // a plan's run can have tens of thousands of events
 
-export function timeline(page, moments, { id, at }) {
-  const last = moments.length - 1;
-  const chosen = at ? moments.findLastIndex((moment) => moment.position <= Number(at)) : last;
-  const first = Math.max(0, Math.min(chosen - WINDOW / 2, moments.length - WINDOW));
-  const to = (place) => ({ id, at: place < last ? moments[place].position : null });
+/** `state` is `{title, content}` at the position `parameters.at`, if the address has one. */
+export function timeline(page, events, parameters, state) {
+  const { at } = parameters;
+  const last = events.length - 1;
+  const chosen = at ? events.findLastIndex((event) => event.position <= Number(at)) : last;
+  const first = Math.max(0, Math.min(chosen - WINDOW / 2, events.length - WINDOW));
+  const end = Math.min(first + WINDOW, events.length);
+  const to = (place) => ({ ...parameters, at: events[place]?.position });
+  const jump = (label, place) => h("a", { href: address(page, to(place)) }, label);
 
-  const slider = h("input", {
-    type: "range",
-    max: last,
-    value: chosen,
-    "aria-label": "Replay",
-    "aria-valuetext": `position ${moments[chosen]?.position ?? 0}`,
-    oninput: (event) => replaceAddress(page, to(event.target.valueAsNumber)),
-  });
-  // A slider that was dragged ignores its attribute, so it is replaced unless it is in use.
-  slider.dataset.key = document.activeElement?.type === "range" ? document.activeElement.dataset.key : chosen;
-
-  const entry = (moment, offset) => {
+  const entry = (event, offset) => {
     const place = first + offset;
     return h(
       "li",
-      { class: place > chosen && "later", "aria-current": place === chosen && "step" },
-      h(
-        "a",
-        { href: address(page, to(place)) },
-        h("strong", words(moment.type.replace(/^(workflow|executor)_/, ""))),
-        h("span.muted", time(moment.timestamp), ` · ${moment.actor} · position ${moment.position}`),
+      { "data-key": event.position, class: place > chosen && "later", "aria-current": place === chosen && "step" },
+      jump(
+        [
+          h("strong", event.step && [id(event.step), " "], event.summary),
+          h("span.muted", time(event.timestamp), ` · ${event.actor} · position ${event.position}`),
+        ],
+        place,
       ),
-      place === chosen && h("pre", moment.data ? JSON.stringify(moment.data, null, 2) : "Erased."),
+      at && place === chosen && event.data && h("pre", JSON.stringify(event.data, null, 2)),
     );
   };
 
-  const aside = at ? h("a", { href: address(page, { id }) }, "Back to now") : counted(moments.length, "event");
-  return card({ title: "Timeline", aside }, slider, h("ol.timeline", moments.slice(first, first + WINDOW).map(entry)));
+  const slider = widget("div.slider", "slider", (element) => {
+    const input = element.firstChild ?? element.appendChild(h("input", { type: "range", "aria-label": "Replay" }));
+    input.max = last;
+    input.oninput = () => replaceAddress(page, to(input.valueAsNumber < last ? input.valueAsNumber : null));
+    if (here().parameters.at !== at) return; // it has been moved again since this was read
+    input.value = chosen;
+    input.ariaValueText = `position ${events[chosen]?.position ?? 0}`;
+  });
+
+  return card(
+    { title: "Timeline", aside: at ? jump("Back to now", null) : counted(events.length, "event") },
+    slider,
+    at &&
+      h(
+        "section.inset.stack",
+        { "aria-label": `${state.title} at position ${at}` },
+        h("h3", `At position ${at}`),
+        state.content,
+      ),
+    first > 0 && jump(counted(first, "earlier event"), first - 1),
+    h("ol.timeline", events.slice(first, end).map(entry)),
+    end <= last && jump(counted(events.length - end, "later event"), end),
+  );
 }
