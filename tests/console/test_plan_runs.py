@@ -94,3 +94,17 @@ async def test_a_run_shows_its_items_and_what_it_waits_for_and_hides_results_fro
     assert (await page.request.post(f"{console}api/commands/run.steps", **request)).status == 403
     for run in second, first:
         await admin.cancel_run(run.run_id)
+
+
+async def test_an_agents_step_leads_a_reviewer_to_its_log_and_diff(stack, page, console, admin, tmp_path):
+    site = PlanFixture(tmp_path, admin)
+    site.shell_config("echo made > b.txt; echo 'I wrote b.txt'")
+    await route(admin, "active", workflow_allowlist=("plan-run-v1",), execution_enabled=True)
+    async with stack.worker(site.file):
+        run = await site.start(given.agent("mend", "Add b.txt.", executor="command"))
+        assert await site.outcome(run) == ("succeeded", None)
+    await log_in(page, f"{console}#/run?id={run.run_id}", await admin.issue_token(f"p{new_id()}", "reviewer"))
+    await row(card(page, "Steps"), "mend").get_by_role("link", name="Log and diff").click()
+    await expect(page.get_by_role("group", name="Log")).to_contain_text("I wrote b.txt")
+    await expect(card(page, "Changes")).to_contain_text("+made")
+    await expect(card(page, "Outcome")).to_contain_text("Its changes to 1 file were applied")

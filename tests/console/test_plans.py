@@ -69,8 +69,8 @@ async def test_a_reviewer_approves_a_plan_watches_it_run_and_replays_it(stack, p
         (site.workspace / "go").touch()
         await expect(card(page, "Progress")).to_contain_text("Succeeded")
     await page.get_by_role("link", name=run.run_id).click()
-    await card(page, "Timeline").get_by_role("link", name="Run began").click()
-    await expect(page.get_by_role("region", name="Run at position")).to_contain_text("Waiting")
+    await card(page, "Timeline").get_by_role("link", name="save Job started").click()
+    await expect(page.get_by_role("region", name="Run at position")).to_contain_text("Running save")
 
 
 async def test_an_approval_is_refused_if_the_plan_changed_while_the_dialog_was_open(

@@ -3,6 +3,7 @@
 import asyncio
 from urllib.parse import urlencode
 
+import aiohttp
 import pytest
 from playwright.async_api import expect
 
@@ -14,7 +15,7 @@ from memind_schemas.workers import ClaimJobs, CommitJob, CompleteJob, Lease, Rep
 from ops.browser import log_in
 from tests.console.actions import MARKUP, card, confirm, press, route, row
 from tests.integration.worker.worker_fixture import WorkerFixture
-from tests.support import active, new_id, observing
+from tests.support import active, claim_and_start, eventually, new_id, observing
 
 HOSTILE = {
     MARKUP: MARKUP,
@@ -292,3 +293,45 @@ async def test_a_declined_run_names_its_closed_gates_and_who_set_each_rule(
     await operator.goto(f"{console}#/run?id={queued.run_id}")
     await expect(row(outcome, "Kill switch")).to_contain_text("closed while the run waited")
     await expect(operator.locator("main")).not_to_contain_text("Handoff allowed")
+
+
+async def test_a_live_log_keeps_the_readers_place_and_its_stream_ends_with_the_session(
+    operator, console, admin, worker, routed
+):
+    run = await admin.start_run(active())
+    lease = await start_attempt(worker, run)
+    await operator.goto(f"{console}#/run?id={run.run_id}")
+    log, lines = log_of(operator), "line\n" * 200
+    await worker.append_output(Lease(*lease), OutputBatch(0, lines))
+    from_top = "log => Math.round(log.scrollHeight - log.clientHeight + log.scrollTop)"
+    await expect(log).to_contain_text("line")
+    assert await log.evaluate(from_top) > 1000
+    await log.press("Home")
+    await eventually(lambda: log.evaluate(f"log => ({from_top})(log) < 2"))
+    await worker.append_output(Lease(*lease), OutputBatch(len(lines), f"{lines}more\n"))
+    await expect(log).to_contain_text("more")
+    assert await log.evaluate(from_top) < 2
+
+    cookies = {each["name"]: each["value"] for each in await operator.context.cookies()}
+    url = f"{console}api/output?{urlencode({'jobId': run.job_id})}"
+    async with aiohttp.request("GET", url, cookies=cookies) as stream, asyncio.timeout(30):
+        await press(operator, "Log out")
+        assert "unauthorized" in await stream.text()
+    await worker.complete_job(CompleteJob(*lease, "failed"))
+
+
+async def test_a_run_shows_the_hold_that_it_left_and_later_that_it_was_deleted(
+    operator, console, admin, worker, routed
+):
+    run = await admin.start_run(active())
+    await worker.complete_job(
+        CompleteJob(*await claim_and_start(worker, run), "failed", confirmed_stopped=False)
+    )
+    await operator.goto(f"{console}#/run?id={run.run_id}")
+    await expect(card(operator, "Outcome")).to_contain_text("Native may not run the task")
+    await operator.get_by_role("link", name="See the hold").click()
+    await press(row(operator, run.job_id), "Release")
+    await confirm(operator, "Release")
+    await operator.go_back()
+    await admin.delete_run(run.run_id)
+    await expect(card(operator, "Outcome")).to_contain_text("This run was deleted")

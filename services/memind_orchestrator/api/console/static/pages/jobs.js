@@ -69,8 +69,7 @@ function outcome(now, attempt, step) {
   const state = { status: now.status, title: jobPhase(now) };
   if (!now.dispatch) return banner(state, "Its run was only observed, so this job was recorded and never dispatched.");
   if (isOpenJob(now)) return banner(state, describeOpenJob(now));
-  if (step?.failure && step.failure === now.reason)
-    return banner(state, stepDetail(step));
+  if (step?.failure && step.failure === now.reason) return banner(state, stepDetail(step));
   return banner(
     state,
     now.reason ? describeReason(now.reason) : now.status === "succeeded" && describeSuccess(now, attempt),

@@ -117,7 +117,15 @@ function resolve(run, { name, frame, attempt, summary }, resolution) {
   ask({
     title: `${words(resolution)} this step?`,
     subject: { Step: id(name), ...subjectOf(run) },
-    body: [h("p", summary), h("p", RESOLUTIONS[resolution]), field("Reason, if any", h("input", { name: "reason", maxlength: 500, autocomplete: "off" }), "It is kept with the decision.")],
+    body: [
+      h("p", summary),
+      h("p", RESOLUTIONS[resolution]),
+      field(
+        "Reason, if any",
+        h("input", { name: "reason", maxlength: 500, autocomplete: "off" }),
+        "It is kept with the decision.",
+      ),
+    ],
     confirm: `${words(resolution)} the step`,
     danger: resolution === "fail",
     act: ({ reason }) => send("run.resolve", { runId: run.runId, frame, attempt, resolution, reason }),
