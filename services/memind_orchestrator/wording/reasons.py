@@ -8,6 +8,7 @@ REASONS = {
     "emergency_stop": "An emergency stop cancelled it.",
     "failed_by_operator": "An operator chose to fail one of its calls.",
     "gate_closed": "A gate was closed.",
+    "in_place_unsupported": "A plan's agent needs a working copy, but its worker edits the workspace in place.",
     "lease_expired": "Its worker stopped answering. It may have crashed, or lost its connection.",
     "proposal_unsupported": "It asks for a proposal, but its worker edits the workspace in place.",
     "queue_timeout": "No worker started it within the time that it may wait.",
