@@ -1,11 +1,6 @@
 """A minimal Portal. It runs tasks itself, and reports them to the orchestrator through the kit.
 
-memind-orchestrator routing set --mode shadow
-export MEMIND_ORCHESTRATOR_SHADOW_OBSERVATION_ENABLED=1
-export MEMIND_ORCHESTRATOR_SESSION_SECRET=$(openssl rand -hex 32)
-python portal.py 120
-memind-orchestrator readiness
-
+docs/tutorials/shadow.md shows how to run it.
 With MEMIND_ORCHESTRATOR_HANDOFF_ENABLED=1, the tasks that routing selects go to an agent (docs/rollout.md).
 """
 

@@ -133,13 +133,13 @@ def _user_export(definitions: Definitions) -> Route:
 
 
 def _streams(definitions: Definitions) -> Iterator[Route]:
-    described = "Server-sent events. The data of each `update` is as in `x-update`; see docs/sse.md."
+    described = "Server-sent events. The data of each `update` is as in `x-update`; see docs/streams.md."
     for feed in FEEDS:
         events = _events(described, "x-update", definitions.of(Update[feed.state]))
         query, path = definitions.expanded(StreamQuery), STREAM_PATH.format(feed=feed.name)
         yield _stream(f"Follow{feed.name.title()}", path, query, feed.single.role, events)
 
-    described = "Server-sent events. The data of each `event` is as in `x-event`; see docs/events.md."
+    described = "Server-sent events. The data of each `event` is as in `x-event`; see docs/streams.md."
     events = _events(described, "x-event", definitions.of(PublicEvent))
     yield _stream(
         "FollowEvents", EVENT_STREAM_PATH, definitions.expanded(FollowEvents), LIST_EVENTS.role, events

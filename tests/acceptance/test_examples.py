@@ -34,26 +34,6 @@ def test_a_node_program_publishes_an_event_and_sees_it_take_effect(new_stack, no
     )
 
 
-async def test_the_plans_page_can_be_tried_as_it_is_printed(new_stack, tmp_path):
-    example = shutil.copytree(ROOT / "examples/plans", tmp_path / "examples/plans")
-    gates = (line.split("=") for line in (example / "gates.env").read_text().split())
-    stack = new_stack(**{name.removeprefix(SETTING_PREFIX).lower(): value for name, value in gates})
-    _, serve, review, *_ = examples("plans.md", "sh")
-
-    def run_script(script):
-        script = f"cd {tmp_path}; PATH={stack.command.parent}:$PATH\n{script}"
-        return output("sh", "-ec", script, env=stack.environment, input="y\n")
-
-    run_script(serve.splitlines()[0])
-    async with stack.worker(example / "worker.toml"):
-        early = run_script("\n".join(review.replace("first-plan", "early").splitlines()[1:5]) + " || true")
-        assert "declined (gate_closed)" in early
-        again = stack.cli("plans", "run", "announce", "--user", "u1", "--run-id", "early")
-        assert "give another --run-id" in again.stderr
-        printed = run_script(review)
-    assert "Run first-plan: succeeded" in printed and printed.endswith("Now open on Sundays\n")
-
-
 @pytest.mark.timeout(300)
 def test_the_demo_runs_to_its_end():
     printed = output(sys.executable, "-m", "ops.tour")

@@ -128,7 +128,7 @@ class TestOnAStackOfItsOwn:
 
 
 def test_the_manuals_curl_example_prints_the_current_routing(stack):
-    script = (Path(__file__).parents[2] / "docs/sse.md").read_text().split("```")[1].removeprefix("sh\n")
+    script = (Path(__file__).parents[2] / "docs/streams.md").read_text().split("```")[1].removeprefix("sh\n")
     with subprocess.Popen(
         ["sh", "-c", f"exec {script}"], env=stack.environment, stdout=subprocess.PIPE, text=True
     ) as curl:

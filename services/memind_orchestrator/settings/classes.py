@@ -103,7 +103,7 @@ class NextTokens(Settings):
     """A second valid token for each role, so that its callers can change over one by one."""
 
     service_next_token: Token | None = None
-    """Valid beside `SERVICE_TOKEN`, during a [rotation](operations.md#rotating-a-token)."""
+    """Valid beside `SERVICE_TOKEN`, during a [rotation](tokens.md#rotating-a-token)."""
     worker_next_token: Token | None = None
     """Valid beside `WORKER_TOKEN`."""
     agent_next_token: Token | None = None
