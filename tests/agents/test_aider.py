@@ -40,6 +40,13 @@ async def test_a_failing_model_fails_the_job(run, aider, model):
     assert (ending.outcome, ending.error_code, ending.diff) == ("failed", "model_failed", "")
 
 
+async def test_a_whole_file_that_aider_drops_fails_the_job(run, aider, model, worker_fixture):
+    aider.table["edit_format"] = "whole"  # its default for a model that it does not know
+    worker_fixture.commit({"b.txt": "old\n"})
+    model.script = [say("a.txt\n```\nnew\n```\nI also need b.txt for this."), say("b.txt\n```\nnew\n```\n")]
+    assert (await run(aider, "Change a.txt.")).error_code == "edit_failed"
+
+
 @pytest.mark.parametrize(
     ("edited_next", "code"),
     [([], "edit_failed"), (["b.txt"], "edit_failed"), (["a.txt", "b.txt"], None)],

@@ -6,6 +6,10 @@ BLOCK = "<<<<<<< SEARCH\nold\n=======\nnew\n>>>>>>> REPLACE\n```\n"
 ADDED = "\n> b.py  \n> Add file to the chat? (Y)es/(N)o/(D)on't ask again [Yes]: y  \n"
 
 
+def using(edit_format):
+    return f"> Model: openai/m with {edit_format} edit format  \n"
+
+
 @pytest.mark.parametrize(
     ("history", "dropped"),
     [
@@ -13,6 +17,21 @@ ADDED = "\n> b.py  \n> Add file to the chat? (Y)es/(N)o/(D)on't ask again [Yes]:
         (f"```\ncafé.py\n{BLOCK}{ADDED}> Applied edit to b.py  \n", ["café.py"]),
         (f"**a.py**\n```\n{BLOCK}\n```python\n{BLOCK}{ADDED}> Applied edit to src/a.py  \n", []),
         (f"a.py\n```\n{BLOCK}> Applied edit to a.py  \nShow me b.py\n{ADDED}", []),
+        (f"Dockerfile\n```\n{BLOCK}{ADDED}> Applied edit to b.py  \n", ["Dockerfile"]),
+        (f"Run\n```sh\nmake\n```\nShow me b.py\n{ADDED}", []),
+        (
+            f"{using('whole')}a.py\n```python\npass\n```\n\n**c.py**\n```\npass\n```\n{ADDED}",
+            ["a.py", "c.py"],
+        ),
+        (
+            f"{using('whole')}a.py\n```\npass\n```\n{ADDED}a.py\n```\npass\n```\n> Applied edit to a.py  \n",
+            [],
+        ),
+        (
+            f"{using('whole')}a.py\n```\ncut off\n{ADDED}b.py\n```\npass\n```\n> Applied edit to b.py  \n",
+            ["a.py"],
+        ),
+        (f"{using('udiff')}```diff\n--- a/a.py\n+++ b/a.py\n@@ ... @@\n-old\n+new\n```\n{ADDED}", ["a.py"]),
     ],
 )
 def test_an_edit_counts_as_dropped_until_its_file_is_edited(history, dropped):

@@ -58,12 +58,15 @@ EDIT_FAILURE = re.compile(
     rb"|Skipping edits to .+|Cmd\('git'\) failed.+)  $",
     re.MULTILINE,
 )
-# In the chat history: the name above a SEARCH block or its fence, an added file, or an applied edit.
-EDIT_EVENT = re.compile(
-    rb"^(?:(?!```)[#*` ]*(?P<proposed>[^\s*`]+\.\w+)[*`: ]*\n(?:```.*\n)?<{5,9} SEARCH"
-    rb"|> (?P<asked>Add file to the chat\?)|> Applied edit to (?P<applied>.+)  $)",
-    re.MULTILINE,
-)
+EDIT_FORMAT = re.compile(rb"^> .+ with ([\w-]+) edit format", re.MULTILINE)
+FILE_NAME_LINE = rb"(?!```)[#*` ]*(?P<proposed>[^\s*`:]+)[*`: ]*\n"
+ASKS_TO_ADD = rb"> Add file to the chat\?"
+# How a reply names a file that it edits, in each format. A whole file is consumed, so its last line is no name.
+PROPOSED_EDIT = {
+    b"diff": FILE_NAME_LINE + rb"(?:```.*\n)?<{5,9} SEARCH",
+    b"whole": FILE_NAME_LINE + rb"```.*\n(?:(?!```|" + ASKS_TO_ADD + rb").*\n)*",
+    b"udiff": rb"\+\+\+ (?P<proposed>\S+)\n@@",
+}
 MAX_NAMED_FILES = 50
 
 
@@ -155,9 +158,12 @@ def _dropped_edits(history: bytes) -> list[str]:
 
     Only base names are compared, as Aider accepts those for paths.
     """
+    named = EDIT_FORMAT.search(history)
+    proposed = PROPOSED_EDIT.get(named[1] if named else b"diff", PROPOSED_EDIT[b"diff"])
+    events = rb"^(?:%b|(?P<asked>%b)|> Applied edit to (?P<applied>.+)  $)" % (proposed, ASKS_TO_ADD)
     in_reply: set[bytes] = set()
     dropped: set[bytes] = set()
-    for event in EDIT_EVENT.finditer(history):
+    for event in re.finditer(events, history, re.MULTILINE):
         if event["proposed"]:
             in_reply.add(event["proposed"].rpartition(b"/")[2])
             continue
