@@ -21,7 +21,9 @@ class Step(NamedTuple):
 def steps(page):
     """Each `sh` block, with the block of output that follows it directly, if there is one."""
     blocks = r"^```sh\n(.*?)^```\n(?:\n```(?:text|diff)\n(.*?)^```)?"
-    return [Step(*found) for found in re.findall(blocks, (TUTORIALS / page).read_text(), re.S | re.M)]
+    return [
+        Step(*found) for found in re.findall(blocks, (TUTORIALS / page).read_text(), re.DOTALL | re.MULTILINE)
+    ]
 
 
 def shows(printed, shown):

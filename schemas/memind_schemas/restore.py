@@ -34,6 +34,8 @@ class FinishRestore(Request):
     reason: Reason
     keep_in_doubt: bool = False
     """Finish although some runs are still in doubt. They stay so until each is resolved."""
+    keep_approvals: bool = False
+    """Let plans run on approvals from before the restore. Set it only if none was used or withdrawn since."""
 
 
 class RestoreFinishedReply(Record):

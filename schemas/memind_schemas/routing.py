@@ -141,6 +141,7 @@ class RestoreFinished(Event):
 
     reason: str
     runs_in_doubt: int
+    approvals_kept: bool = False
 
 
 RoutingEvent = RoutingSet | ExecutionStopped | GatesConfigured | RestoreDetected | RestoreFinished

@@ -1,15 +1,11 @@
 """Runs the programs in examples/, and the demo."""
 
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-
-from memind_schemas.errors import SETTING_PREFIX
-from tests.acceptance.test_manual import examples
 
 ROOT = Path(__file__).parents[2]
 

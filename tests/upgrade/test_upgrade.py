@@ -148,7 +148,7 @@ async def test_a_repeated_request_is_still_recognised(client):
 async def test_the_open_runs_are_in_doubt_and_go_on_once_an_operator_has_resumed_them(admin, worker):
     queued = ["queued-for-a-week", "queued-briefly"]
     assert {run.run_id for run in (await admin.runs_in_doubt()).runs} == {*queued, "plan-halted"}
-    await admin.finish_restore("nothing ran after the backup", keep_in_doubt=True)
+    await admin.finish_restore("nothing ran after the backup", keep_in_doubt=True, keep_approvals=True)
     await admin.roll_back_routing(expected_version=5, to_version=4)
     with refused("version_conflict", "in doubt"):
         await admin.resume_run("plan-halted")

@@ -62,6 +62,7 @@ def start(run_id: str, request: PlanExecution, uow: UnitOfWork) -> Stream[Run]:
     name, plan_name = run.stream_of(run_id), plans.stream_of(request.plan_id)
     plan = plans.existing(uow.find(plan_name)).state
     reservation = plan_rules.reserve_run(plan, run_id, request, uow.catalogue, uow.now)
+    plan_rules.check_approval_not_void(plan, uow.routing.approvals_void_until)
     assert plan.frozen is not None
     program = Program(plan.frozen.content)
     target = program.content.graph.target

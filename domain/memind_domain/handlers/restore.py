@@ -92,7 +92,7 @@ def finish(request: FinishRestore, uow: UnitOfWork) -> RestoreFinishedReply:
                 "in_doubt",
                 f"keepInDoubt: runs in doubt remain ({count}); resolve them, or keep them in doubt",
             )
-        uow.record(routing.STREAM, RestoreFinished(request.reason, count))
+        uow.record(routing.STREAM, RestoreFinished(request.reason, count, request.keep_approvals))
     return RestoreFinishedReply(count, uow.position)
 
 

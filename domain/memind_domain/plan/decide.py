@@ -151,6 +151,16 @@ def reserve_run(
     return [PlanRunClaimed(run_id)]
 
 
+def check_approval_not_void(plan: Plan, void_until: datetime | None) -> None:
+    """Refuse an approval from before a restore: the plan may already have had its one run."""
+    if void_until and plan.review and plan.review.decided_at <= void_until:
+        raise PlanRefusal(
+            "approval_expired",
+            "the plan was approved before the log was restored, and may have run since; "
+            "if it has not, withdraw the approval and approve it again",
+        )
+
+
 def is_approved(plan: Plan, now: datetime) -> bool:
     """Whether the plan has an approval that has neither expired nor been withdrawn."""
     review = plan.review

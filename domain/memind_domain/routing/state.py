@@ -45,6 +45,8 @@ class Routing(Record):
     last_restore: RestoreDetected | None = None
     is_restoring: bool = False
     """Whether no operator has finished `last_restore` yet."""
+    approvals_void_until: datetime | None = None
+    """An approval given by this time may have been used or withdrawn in a part of the log that was lost."""
 
 
 def config_of(source: SetRouting | RoutingSnapshot) -> RoutingConfig:
@@ -66,6 +68,8 @@ def evolve(routing: Routing | None, event: RoutingEvent, time: datetime) -> Rout
         case RestoreDetected():
             return replace(routing, last_restore=event, is_restoring=True)
         case RestoreFinished():
+            if routing.last_restore and not event.approvals_kept:
+                routing = replace(routing, approvals_void_until=routing.last_restore.last_event_at)
             return replace(routing, is_restoring=False)
         case ExecutionStopped():
             config = replace(

@@ -72,11 +72,16 @@ async def resolve(
 @doubts.command()
 @_reason_option
 @click.option("--keep-in-doubt", is_flag=True, help="Finish although some runs are still in doubt.")
+@click.option(
+    "--keep-approvals", is_flag=True, help="No approved plan ran, or lost its approval, in the lost part."
+)
 @json_option
 @with_client("admin")
-async def finish(client: Client, reason: str, keep_in_doubt: bool, as_json: bool) -> None:
+async def finish(
+    client: Client, reason: str, keep_in_doubt: bool, keep_approvals: bool, as_json: bool
+) -> None:
     """Finish the restore. From then on, a run that the log lacks counts as never run."""
-    reply = await client.finish_restore(reason, keep_in_doubt=keep_in_doubt)
+    reply = await client.finish_restore(reason, keep_in_doubt=keep_in_doubt, keep_approvals=keep_approvals)
     if as_json:
         return output.json(reply)
     click.echo(f"The restore is finished. Runs still in doubt: {reply.runs_in_doubt}.")

@@ -68,5 +68,7 @@ class RoutingCalls(BaseClient):
     async def resolve_doubt(self, run_id: str, resolution: DoubtResolution, reason: str) -> RunSnapshot:
         return await self.send(commands.RESOLVE_DOUBT, ResolveDoubt(run_id, resolution, reason))
 
-    async def finish_restore(self, reason: str, *, keep_in_doubt: bool = False) -> RestoreFinishedReply:
-        return await self.send(commands.FINISH_RESTORE, FinishRestore(reason, keep_in_doubt))
+    async def finish_restore(
+        self, reason: str, *, keep_in_doubt: bool = False, keep_approvals: bool = False
+    ) -> RestoreFinishedReply:
+        return await self.send(commands.FINISH_RESTORE, FinishRestore(reason, keep_in_doubt, keep_approvals))

@@ -11,14 +11,16 @@ from hypothesis import strategies as st
 from memind_domain.handlers import authoring
 from memind_domain.handlers.optimistic import OptimisticUnitOfWork
 from memind_domain.handlers.plans import AppendIfUnchanged
+from memind_domain.handlers.restore import RecordRestore
 from memind_domain.job import Job
 from memind_domain.log.fold import fold_all
 from memind_domain.plan import catalogue
 from memind_schemas.errors import Refusal
 from memind_schemas.plan.catalogue import UpdateCatalogue
 from memind_schemas.plan.ops import Edit, SetNodePhase
-from memind_schemas.plan.requests import CreatePlan, EditPlan, FreezePlan
+from memind_schemas.plan.requests import CreatePlan, EditPlan, FreezePlan, WithdrawApproval
 from memind_schemas.plan.steps import StepSucceeded
+from memind_schemas.restore import FinishRestore
 from memind_schemas.routing import SetRouting, StopExecution
 from memind_schemas.runs import CancelRun, ResumeRun, WithdrawRun
 from memind_schemas.workers import ClaimJobs, Heartbeat, StartJob
@@ -52,7 +54,10 @@ class PlanEngine(JobFixture):
         return reply
 
     def start_plan(self, name, *chain, wiring=None):
-        """Run the nodes by `wiring`, or in a line or, without any, three calls at once and then a fourth."""
+        return self.when(invocation(self.approve_plan(name, *chain, wiring=wiring), name))
+
+    def approve_plan(self, name, *chain, wiring=None):
+        """Join the nodes by `wiring`, or in a line or, without any, three calls at once and then a fourth."""
         safe = given.call("a", replaySafe=True, onIndeterminate="retry")
         nodes = (
             given.ENTRY,
@@ -62,8 +67,7 @@ class PlanEngine(JobFixture):
         edges = tuple(given.edges(line if chain else "start>a start>b start>c a>j b>j c>j j>d"))
         self.when_optimistic(CreatePlan(name, given.TARGET, None, nodes, edges))
         self.when_optimistic(FreezePlan(name))
-        plan = self.when(given.approval(self.stream(f"plan/{name}").state))
-        return self.when(invocation(plan, name))
+        return self.when(given.approval(self.stream(f"plan/{name}").state))
 
     def claim(self, limit=1):
         return self.when(ClaimJobs("w1", new_id(), EXECUTORS, limit)).jobs
@@ -237,3 +241,31 @@ def act(engine, action, number, held):
             )
         case "resume" | "cancel" | "withdraw":
             engine.when({"resume": ResumeRun, "cancel": CancelRun, "withdraw": WithdrawRun}[action](run_id))
+
+
+def restore_and_reopen(engine, **finish):
+    last_event_at = engine.now
+    engine.wait(60)
+    engine.when(RecordRestore(new_id(), "restored_backup", last_event_at), "engine")
+    engine.when(FinishRestore("checked", **finish))
+    engine.when(SetRouting(engine.stream("routing/current").state.version, "active", execution_enabled=True))
+    engine.when(Heartbeat("w1", EXECUTORS))
+
+
+def test_a_plan_that_may_have_run_before_a_restore_needs_a_new_approval():
+    engine = PlanEngine()
+    plan = engine.approve_plan("p1")
+    for keep_approvals in (False, True):  # a later restore does not bring a void approval back
+        restore_and_reopen(engine, keep_approvals=keep_approvals)
+        with refused("version_conflict", "before the log was restored"):
+            engine.when(invocation(plan, "r1"))
+    engine.when(WithdrawApproval("p1", plan.digest, "restored"), "ada")
+    engine.when(given.approval(engine.stream("plan/p1").state), "ada")
+    assert engine.when(invocation(plan, "r1")).status == "waiting"
+
+
+def test_an_operator_can_keep_the_approvals_after_a_restore_that_lost_nothing():
+    engine = PlanEngine()
+    plan = engine.approve_plan("p1")
+    restore_and_reopen(engine, keep_approvals=True)
+    assert engine.when(invocation(plan, "r1")).status == "waiting"

@@ -108,10 +108,16 @@ function finish({ detectedAt }, inDoubt) {
         "From then on, a run that the log lacks counts as never run. The emergency stop stays until routing is set.",
       ),
       checkbox("keepInDoubt", "Finish although some runs are still in doubt"),
+      checkbox("keepApprovals", "Keep plans' approvals: none was used or withdrawn in the lost part"),
       reasonField({ required: true, label: "What you checked" }),
     ],
     confirm: "Finish",
-    act: (values) => send("restore.finish", { reason: values.reason, keepInDoubt: "keepInDoubt" in values }),
+    act: (values) =>
+      send("restore.finish", {
+        reason: values.reason,
+        keepInDoubt: "keepInDoubt" in values,
+        keepApprovals: "keepApprovals" in values,
+      }),
     done: ({ runsInDoubt }) => `The restore is finished, with ${counted(runsInDoubt, "run")} still in doubt.`,
   });
 }
