@@ -167,7 +167,7 @@ def _with_steps(timeline: Iterable[TimelineEvent], state: execution.Execution) -
         for attempt in range(1, frame.attempt + 1)
     }
     for event in timeline:
-        number = frames.get(event.stream, (event.data or {}).get("frame"))
+        number = frames.get(event.stream, (event.data or {}).get("frame", -1))
         yield replace(event, step=state.frames[number].name) if number in state.frames else event
 
 
