@@ -1,12 +1,10 @@
 """The costliest requests that each role may send within the stated limits. A test and a benchmark share them."""
 
 import asyncio
-import re
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from memind_orchestrator.client import Client
 from memind_orchestrator.client.retry import retry_transient
@@ -22,7 +20,7 @@ from memind_schemas.routing import RoutingSnapshot, SetRouting
 from memind_schemas.runs import StartRun
 from memind_schemas.validation import Check, ObserveValidation
 from memind_schemas.workers import ClaimJobs, CompleteJob, Heartbeat, StartJob
-from ops.harness import Stack, new_id
+from ops.harness import Stack, new_id, peak_resident_mb
 
 USERS = tuple(f"{number:064}" for number in range(10_000))
 CHECKS = tuple(Check(f"{number:0128}", "failed", error_code="e" * 128) for number in range(256))
@@ -43,9 +41,7 @@ class PatientClient(Client):
 
 
 def peak_memory_mb(stack: Stack, service: str = "engine") -> float:
-    """The most resident memory that a service has had since it started."""
-    status = Path(f"/proc/{stack.processes()[service].pid}/status").read_text()
-    return int(re.search(r"VmHWM:\s+(\d+)", status)[1]) * 1024 / 1e6
+    return peak_resident_mb(stack.processes()[service])
 
 
 def workspaces(prefix: str) -> tuple[str, ...]:

@@ -2,12 +2,13 @@
 
 import asyncio
 import os
+import re
 import select
 import signal
 import subprocess
 import sys
 import uuid
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
@@ -57,6 +58,23 @@ def active(run_id=None, instruction="edit the site", *, tenant="t1", user="u1", 
 
 def new_id() -> str:
     return str(uuid.uuid4())
+
+
+async def repeat(times: int, call: Callable[[int], Awaitable[object]], callers: int = 64) -> None:
+    """Call `call` with each number below `times`, with `callers` calls in flight."""
+    numbers = iter(range(times))
+
+    async def caller() -> None:
+        for number in numbers:
+            await call(number)
+
+    await asyncio.gather(*(caller() for _ in range(callers)))
+
+
+def peak_resident_mb(process: psutil.Process) -> float:
+    """The most resident memory that a process has had since it started."""
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(re.search(r"VmHWM:\s+(\d+)", status)[1]) * 1024 / 1e6
 
 
 async def caught_up(db: asyncpg.Connection) -> None:

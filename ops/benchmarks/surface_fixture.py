@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-from collections.abc import Awaitable, Callable
 from itertools import pairwise
 from pathlib import Path
 
@@ -30,23 +29,13 @@ from memind_schemas.workers import (
 from ops import portal_events
 from ops.benchmarks.bench import Bench
 from ops.benchmarks.noop_tools import noop
-from ops.harness import active, new_id
+from ops.harness import active, new_id, repeat
 
 EXECUTORS = "aider", "tool:noop"
 STORED_RUNS = 50_000
 
 _CALL = {"tool": "noop", "replaySafe": False, "onIndeterminate": "halt"}
 _BOUNDS = Bounds(max_nodes=1024, max_edges=2048)
-
-
-async def repeat(times: int, call: Callable[[int], Awaitable[object]]) -> None:
-    numbers = iter(range(times))
-
-    async def caller() -> None:
-        for number in numbers:
-            await call(number)
-
-    await asyncio.gather(*(caller() for _ in range(64)))
 
 
 def lease(job) -> tuple[str, str]:

@@ -7,11 +7,9 @@ import subprocess
 import time
 from pathlib import Path
 
-import psutil
-
 from memind_orchestrator.client import Client
 from ops.benchmarks.bench import Bench, report
-from ops.harness import ACTIVE_ROUTING, OPEN_GATES, active
+from ops.harness import ACTIVE_ROUTING, OPEN_GATES, active, peak_resident_mb
 
 SETTINGS = OPEN_GATES | {"lease_ms": 3000}
 """With so short a lease, a job fails if the worker misses its heartbeats while it copies."""
@@ -72,11 +70,6 @@ async def _job(client: Client, folder: Path) -> float:
     return time.perf_counter() - started
 
 
-def _peak_mb(worker: psutil.Process) -> float:
-    status = dict(line.split(":", 1) for line in Path(f"/proc/{worker.pid}/status").read_text().splitlines())
-    return int(status["VmHWM"].split()[0]) * 1024 / 1e6
-
-
 async def _measure(bench: Bench, client: Client, files: int, rounds: int) -> list[str]:
     folder = bench.stack.data_dir.with_name(f"files-{files}")
     site, config = folder / "root" / "site", folder / "worker.toml"
@@ -97,7 +90,7 @@ async def _measure(bench: Bench, client: Client, files: int, rounds: int) -> lis
         for _ in range(rounds):
             warm.append(await _job(client, folder) - in_place)
             worktree.append(await asyncio.to_thread(_worktree_cycle, site, folder / "worktree"))
-        peak = _peak_mb(worker)
+        peak = peak_resident_mb(worker)
     await asyncio.to_thread(shutil.rmtree, folder)
     warm, worktree, cold, plain = map(statistics.median, (warm, worktree, cold, plain))
     warm_figures = [f"{warm:.3f}", f"{worktree:.3f}", f"{warm / worktree:.2f}x"]

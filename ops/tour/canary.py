@@ -1,10 +1,9 @@
 """A canary run that really changes a workspace. Its executor is a shell script, so it needs no model."""
 
-import sys
-
 from memind_schemas.routing import SetRouting
 from ops.harness import Stack, active
 from ops.tour.output import heading, say, show
+from ops.tour.sites import can_run_agents, new_site
 
 SETTINGS = {
     "execution_enabled": 1,
@@ -26,14 +25,11 @@ argv = ["sh", "-c", 'cat "$MEMIND_JOB_INSTRUCTION_FILE" >> index.html']
 
 async def demonstrate(stack: Stack) -> None:
     heading("Canary: one user's task is handed over, and everyone else stays on Native")
-    if sys.platform != "linux":
-        say("Skipped: a worker confines its programs with bubblewrap, which needs Linux.")
+    if not can_run_agents():
         return
-    config = stack.data_dir.with_name("canary") / "worker.toml"
-    page = config.with_name("sites") / "a" / "index.html"
-    page.parent.mkdir(parents=True)
+    config, site = new_site(stack, "canary", _WORKER, "a")
+    page = site / "index.html"
     page.write_text("<h1>Site A</h1>\n")
-    config.write_text(_WORKER)
 
     async with stack.client("admin") as admin, stack.client() as client, stack.worker(config):
         version = (await admin.get_routing()).version

@@ -6,6 +6,7 @@ from memind_orchestrator.portal import Task, Work
 from ops.harness import Stack
 from ops.tour.output import heading, say, show
 from ops.tour.shadow import wired_kit
+from ops.tour.sites import can_run_agents, new_site
 
 _PAGE = "<html><body>\n<h1>Site B</h1>\n</body></html>\n"
 _CHECK = "import xml.etree.ElementTree as tree\ntree.parse('index.html')\n"
@@ -21,15 +22,12 @@ argv = ["sed", "-i", "s|</body>|<p>Now open on Sundays.</body>|", "index.html"]
 
 async def demonstrate(stack: Stack) -> None:
     heading("Fallback: an agent breaks a site, the check catches it, and Native finishes the task")
-    if sys.platform != "linux":
-        say("Skipped: a worker confines its programs with bubblewrap, which needs Linux.")
+    if not can_run_agents():
         return
-    config = stack.data_dir.with_name("fallback") / "worker.toml"
-    page = config.with_name("sites") / "b" / "index.html"
-    page.parent.mkdir(parents=True)
+    config, site = new_site(stack, "fallback", _WORKER.replace("python3", sys.executable), "b")
+    page = site / "index.html"
     page.write_text(_PAGE)
     page.with_name("check.py").write_text(_CHECK)
-    config.write_text(_WORKER.replace("python3", sys.executable))
 
     task = Task("opening-hours", "page_data", "u1", "session-1")
     work = Work(

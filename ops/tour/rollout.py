@@ -1,7 +1,6 @@
 """A rollout widens, the agent goes bad, the guard stops it, and Native carries on. A script plays the agent."""
 
 import asyncio
-import sys
 from collections import Counter
 from collections.abc import Callable
 from itertools import count
@@ -13,6 +12,7 @@ from memind_schemas.rollout import RolloutSnapshot
 from ops.harness import Stack
 from ops.tour.output import heading, say, show
 from ops.tour.shadow import wired_kit
+from ops.tour.sites import can_run_agents
 
 _SHOPS = 8
 _TASKS_AT_ONCE = 16
@@ -31,8 +31,7 @@ argv = ["sh", "-c", '{agent}']
 
 async def demonstrate(stack: Stack) -> None:
     heading("Rollout: the canary widens by itself, once its handoffs are no worse than Native")
-    if sys.platform != "linux":
-        say("Skipped: a worker confines its programs with bubblewrap, which needs Linux.")
+    if not can_run_agents():
         return
     config = stack.data_dir.with_name("rollout") / "worker.toml"
     for number in range(_SHOPS):

@@ -1,6 +1,5 @@
 """Follows a run from its command to the log, the read models and a subscriber."""
 
-import asyncio
 import time
 
 from memind_orchestrator.client import Refusal
@@ -29,15 +28,14 @@ async def demonstrate(stack: Stack) -> None:
         show(stack, "runs", "events", "first-run")
 
         heading(f"{RUNS} more, with the engine killed half-way")
-        numbers, start = iter(range(RUNS)), time.perf_counter()
+        start = time.perf_counter()
 
-        async def caller() -> None:
-            for number in numbers:
-                if number == RUNS // 2:
-                    stack.processes()["engine"].kill()
-                await client.start_run(StartRun.observing(f"run-{number}", "bulk"))
+        async def start_run(number: int) -> None:
+            if number == RUNS // 2:
+                stack.processes()["engine"].kill()
+            await client.start_run(StartRun.observing(f"run-{number}", "bulk"))
 
-        await asyncio.gather(*(caller() for _ in range(32)))
+        await repeat(RUNS, start_run, callers=32)
         say(f"all answered in {time.perf_counter() - start:.1f} s, the wait for a new engine included")
         stored, after = [], None
         while not stored or after:

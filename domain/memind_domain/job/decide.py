@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from memind_domain.job.state import (
     EXECUTOR_SUFFIX,
-    MILLISECOND,
     PREVIEW_SUFFIX,
     Attempt,
     Job,
@@ -19,6 +18,7 @@ from memind_domain.job.state import (
     is_unconfirmed_stop,
     step_id,
 )
+from memind_domain.log.chain import MILLISECOND
 from memind_schemas import jobs
 from memind_schemas.codec import encode
 from memind_schemas.errors import Refusal
@@ -376,6 +376,7 @@ def _report(report: AttemptReport | None) -> list[JobEvent]:
 
 
 def _end_uncommitted(job: Job, ending: jobs.JobEnd) -> list[JobEvent]:
+    """End an attempt without a commit. Its working copy is discarded, unless it succeeded with nothing to apply."""
     attempt = current_attempt(job)
     changed_nothing = isinstance(ending, jobs.JobSucceeded) and job.dispatch.apply
     if attempt.working_copy and not changed_nothing:

@@ -3,13 +3,14 @@
 import hashlib
 import re
 from collections.abc import Callable
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import reduce
 from operator import add
 from typing import cast
 
 from msgspec.structs import replace
 
+from memind_domain.log.chain import MILLISECOND
 from memind_domain.log.stream import Stream, StreamKind, StreamName
 from memind_schemas import jobs
 from memind_schemas.base import Record
@@ -18,7 +19,6 @@ from memind_schemas.jobs import Dispatch, JobSnapshot, JobStatus, Progress, Stop
 from memind_schemas.results import AttemptUsage, CheckResult, Usage
 from memind_schemas.subjects import is_safe_token
 
-MILLISECOND = timedelta(milliseconds=1)
 EXECUTOR_SUFFIX = ":executor"
 PREVIEW_SUFFIX = ":executor-preview"
 _DERIVED_PREFIX = re.compile(r"sha256-[0-9a-f]{64}")

@@ -19,8 +19,7 @@ from memind_orchestrator.audit.export import ExportReader, write
 from memind_orchestrator.audit.logs import DatabaseLogReader, LogReader, open_log
 from memind_orchestrator.audit.results import IntegrityError, VerificationReport
 from memind_orchestrator.audit.verify import verify_export, verify_log
-from memind_orchestrator.cli import audit_arguments as arguments
-from memind_orchestrator.cli import files, output, progress, timeline
+from memind_orchestrator.cli import arguments, files, output, progress, timeline
 from memind_orchestrator.cli.options import data_dir_option, json_option
 from memind_schemas.audit import Anchor, ExportHeader, LogSelection, Replay
 

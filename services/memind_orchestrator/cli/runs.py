@@ -7,7 +7,7 @@ from uuid import uuid4
 import click
 from msgspec.structs import astuple
 
-from memind_orchestrator.cli import audit_arguments, output, progress, watch
+from memind_orchestrator.cli import arguments, output, progress, watch
 from memind_orchestrator.cli.client import with_client
 from memind_orchestrator.cli.options import json_option, paging_options
 from memind_orchestrator.client import Client
@@ -61,13 +61,11 @@ async def start(
 @click.option("--workspace")
 @click.option("--executor")
 @click.option("--reason", help="Why the run ended or halted, such as verify_failed.")
-@click.option(
-    "--since", type=audit_arguments.time, help="Created at this time or later, such as 2027-01-31T09:30."
-)
-@click.option("--until", type=audit_arguments.time, help="Created before this time. UTC is the default.")
+@click.option("--since", type=arguments.time, help="Created at this time or later, such as 2027-01-31T09:30.")
+@click.option("--until", type=arguments.time, help="Created before this time. UTC is the default.")
 @paging_options
 @json_option
-@with_client(lambda arguments: "service" if arguments["user"] is None else "admin")
+@with_client(lambda given: "service" if given["user"] is None else "admin")
 async def list_runs(client: Client, user: str | None, as_json: bool, **filters: Unpack[RunFilters]) -> None:
     """List runs, newest first."""
     page = await (client.list_runs(**filters) if user is None else client.list_user_runs(user, **filters))

@@ -35,7 +35,7 @@ class AgentAttempt(JobAttempt):
         self._journals = journals
         self._latest_progress = ""
         self._usage: Usage | None = None
-        self._has_news = asyncio.Event()
+        self._report_due = asyncio.Event()
         self._live_output = LiveOutput(runner.redactor)
         self._reporter: asyncio.Task[None] | None = None
 
@@ -136,14 +136,14 @@ class AgentAttempt(JobAttempt):
         self._report_soon()
 
     def _report_soon(self) -> None:
-        self._has_news.set()
+        self._report_due.set()
         self._reporter = self._reporter or asyncio.create_task(self._report_progress())
 
     async def _report_progress(self) -> None:
         """The pauses grow, so that an attempt's limited number of reports lasts for hours."""
         for serial in range(1, MAX_PROGRESS_REPORTS + 1):
-            await self._has_news.wait()
-            self._has_news.clear()
+            await self._report_due.wait()
+            self._report_due.clear()
             with suppress(Refusal):
                 report = ReportProgress(
                     self.lease.job_id,
