@@ -19,8 +19,8 @@ async def demonstrate(stack: Stack) -> None:
             say(f"reply    {run.run_id}: {run.status}, committed at position {run.position}")
             update = await anext(updates)
             say(f"stream   {update.key}: {update.state.status}, revision {update.revision}")
-        repeat = await client.start_run(StartRun.observing("first-run", "page_data"))
-        say(f"repeat   created={repeat.created}, still position {repeat.position}")
+        again = await client.start_run(StartRun.observing("first-run", "page_data"))
+        say(f"repeat   created={again.created}, still position {again.position}")
         try:
             await client.start_run(StartRun.observing("first-run", "something_else"))
         except Refusal as refusal:
