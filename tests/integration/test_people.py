@@ -44,13 +44,13 @@ async def test_an_auditor_only_reads_and_a_reviewer_also_reviews(admin, http, na
         response = await http.request(method, path.replace("{", "").replace("}", ""), headers=headers)
         return response.status not in (401, 403)
 
+    reviewing = ("reviewer", "plan_reader", "result_reader") if role == "reviewer" else ()
     for command in COMMANDS.values():
         if command.route:
-            allowed = role == "reviewer" and command.role in ("reviewer", "plan_reader", "result_reader")
-            assert await admitted(*command.route.split()) == allowed, command.name
+            assert await admitted(*command.route.split()) == (command.role in reviewing), command.name
     for read in READS:
         assert await admitted(read.method, read.path) == (
-            read.role in ("reader", "plan_lister", "auditor", role)
+            read.role in ("reader", "plan_lister", "auditor", *reviewing)
         ), read.path
     assert await admitted("GET", "/v1/runs")
     assert not await admitted("GET", GET_ROUTING.path)

@@ -7,6 +7,7 @@ from memind_domain.plan.execution.decide import is_resumable, resolutions_of
 from memind_domain.plan.execution.state import Execution, Frame, halt_expiry, status_of
 from memind_domain.plan.quoting import quote_name
 from memind_domain.plan.references import as_text
+from memind_domain.wording import first_few
 from memind_schemas.codec import encode
 from memind_schemas.plan.execution import HaltCause, WorkspaceHolder
 from memind_schemas.plan.outputs import Output
@@ -124,8 +125,7 @@ def _halt_summary(run: Execution, cause: HaltCause) -> str:
 
 
 def _names(run: Execution, numbers: Collection[int]) -> str:
-    named = "; ".join(run.frames[number].name for number in sorted(numbers)[:_MAX_NAMED])
-    return named if len(numbers) <= _MAX_NAMED else f"{named} and {len(numbers) - _MAX_NAMED} more"
+    return first_few(sorted(numbers), _MAX_NAMED, lambda number: run.frames[number].name, "; ")
 
 
 def _report(run: Execution, frame: Frame, unstarted: Collection[int]) -> StepReport:
