@@ -5,7 +5,7 @@ import time
 from memind_orchestrator.client import Refusal
 from memind_schemas import feeds
 from memind_schemas.runs import StartRun
-from ops.harness import Stack
+from ops.harness import Stack, repeat
 from ops.tour.output import heading, say, show
 
 RUNS = 2000
