@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -10,7 +9,6 @@ from pathlib import Path
 import pytest
 from ruamel.yaml import YAML
 
-from memind_schemas.errors import SETTING_PREFIX
 from tests.acceptance.test_manual import examples
 from tests.agents.conftest import AGENTS, installed
 from tests.agents.scripted_model import HANG, say
@@ -44,7 +42,7 @@ async def kill_once_the_edit_has_taken_effect(worker, page, text):
 async def test_the_example_commits_once_although_its_worker_is_killed(new_stack, model, tmp_path):
     gates, set_up, _, approve_and_run, read, recover = examples("plan-example.md", "sh")
     assert examples("plan-example.md", "yaml") == [(EXAMPLE / "rename.yaml").read_text()]
-    stack = new_stack(**dict(re.findall(rf"{SETTING_PREFIX}(\w+)=(\S+)", gates)), lease_ms=5000)
+    stack = new_stack(lease_ms=5000)
     folder = shutil.copytree(EXAMPLE, tmp_path / "example")
     notes, config = folder / "notes", folder / "worker.toml"
     (tmp_path / "gitconfig").write_text("[user]\nname = Ada\nemail = ada@example.com\n")
@@ -65,7 +63,7 @@ async def test_the_example_commits_once_although_its_worker_is_killed(new_stack,
         print(done.stdout)
         return done.stdout
 
-    await shell(set_up)
+    await shell(gates + set_up)
     with config.open("a") as file:
         file.write(f'base_url = "{model.origin}"\n')
     wrong, right = (f'PRODUCT = "Acme {word}"\n' for word in ("Clod", "Cloud"))
