@@ -16,9 +16,13 @@ plans.tool_files = ["tools.py"]
 """
 
 
+def worker_config(stack: Stack) -> Path:
+    return stack.data_dir.with_name("plans") / "worker.toml"
+
+
 async def demonstrate(stack: Stack) -> None:
     heading("Plans: an agent lists its tool calls, a person approves exactly those, and then they run")
-    config = stack.data_dir.with_name("plans") / "worker.toml"
+    config = worker_config(stack)
     site = config.with_name("sites") / "a"
     site.mkdir(parents=True)
     (site / "draft.md").write_text("# Now open on Sundays\n\nFrom ten till four.\n")
