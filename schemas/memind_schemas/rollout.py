@@ -37,22 +37,22 @@ class StartRollout(Request):
     reason: Reason | None = None
 
 
-class PauseRollout(Request):
+class MoveRollout(Request):
+    reason: Reason | None = None
+    number: Count | None = None
+    """If given, the request is refused unless this is still the latest rollout."""
+
+
+class PauseRollout(MoveRollout):
     """Stop widening. Routing stays as it is."""
 
-    reason: Reason | None = None
 
-
-class ResumeRollout(Request):
+class ResumeRollout(MoveRollout):
     """Begin a step afresh, at the percentage that routing has now."""
 
-    reason: Reason | None = None
 
-
-class AbortRollout(Request):
+class AbortRollout(MoveRollout):
     """End the rollout, and return routing to the mode and percentage that it had before."""
-
-    reason: Reason | None = None
 
 
 class GetRolloutStatus(Query):

@@ -23,6 +23,8 @@ class GateStatus(Record):
     detail: str
     temporary: bool = False
     """Whether it is closed only by the current load, and so opens again without a change of settings."""
+    partial: bool = False
+    """Whether it is open, but stops every code run, or every run of one executor. `detail` says which."""
 
 
 class RoutingSummary(Record):

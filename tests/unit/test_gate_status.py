@@ -79,6 +79,8 @@ def test_the_routing_mode_does_not_stop_plan_runs():
     deployment = Deployment(executors=("plan",))
     deployment.set_routing(mode="off")
     assert deployment.closed() == {}
+    [partial] = (each for each in deployment.status() if each.partial)
+    assert partial.detail.endswith("no code run passes, because the mode is off")
     assert deployment.when(invocation(deployment.approved_plan())).status == "waiting"
 
 

@@ -32,16 +32,19 @@ def advance(request: AdvanceRollout, uow: UnitOfWork) -> RolloutSnapshot:
 
 
 def pause(request: PauseRollout, uow: UnitOfWork) -> RolloutSnapshot:
-    return _record(decide.pause(decide.unfinished(_rollout(uow)), uow.routing, "admin", request.reason), uow)
+    rollout = decide.unfinished(decide.named(_rollout(uow), request.number))
+    return _record(decide.pause(rollout, uow.routing, "admin", request.reason), uow)
 
 
 def resume(request: ResumeRollout, uow: UnitOfWork) -> RolloutSnapshot:
-    rollout = decide.unfinished(_rollout(uow))
+    rollout = decide.unfinished(decide.named(_rollout(uow), request.number))
     return _record(decide.resume(rollout, uow.routing, uow.guards.tripped, request.reason), uow)
 
 
 def abort(request: AbortRollout, uow: UnitOfWork) -> RolloutSnapshot:
-    return _record(decide.abort(_rollout(uow), uow.routing, request.reason), uow)
+    return _record(
+        decide.abort(decide.named(_rollout(uow), request.number), uow.routing, request.reason), uow
+    )
 
 
 def pause_if_interrupted(uow: UnitOfWork) -> None:

@@ -163,6 +163,13 @@ def abort(rollout: Rollout | None, routing: Routing, reason: str | None) -> Move
     return Move(change, (RolloutAborted(started.number, percent, routing.version + len(change), reason),))
 
 
+def named(latest: Rollout | None, number: int | None) -> Rollout | None:
+    """The latest rollout, unless the request was meant for another."""
+    if latest and number not in (None, latest.started.number):
+        raise Refusal("version_conflict", f"the latest rollout is {latest.started.number}, not {number}")
+    return latest
+
+
 def unfinished(rollout: Rollout | None) -> Rollout:
     if rollout is None:
         raise Refusal("not_found", "no rollout has been started")

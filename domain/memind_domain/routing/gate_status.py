@@ -69,16 +69,26 @@ def gate_statuses(
             *gates.closed_by_capacity(routing, run, load),
         ]
 
-    best = min(_candidates(routing, offers), key=lambda candidate: len(closed_for(candidate)))
-    closed = closed_for(best)
+    outcomes = [(candidate, closed_for(candidate)) for candidate in _candidates(routing, offers)]
+    best, closed = min(outcomes, key=lambda outcome: len(outcome[1]))
     details = _PER_RUN | _open_details(routing, best.run, offers, active_runs)
+    exceptions: dict[Gate, str] = {
+        each.gate: f"no code run passes, because {each.summary or each.explanation}"
+        for _, causes in outcomes
+        for each in causes
+        if each.gate == "routing"
+    }
     if guards.tripped:
-        details["adapter"] += f"; the guard has closed {', '.join(guards.tripped)}"
+        exceptions["adapter"] = f"the guard has closed {', '.join(guards.tripped)}"
+    if missing := enabled_without_worker(routing.gates, workers, now):
+        exceptions["worker_health"] = f"none offers {', '.join(missing)}"
 
     def status(gate: Gate) -> GateStatus:
         if causes := [each for each in closed if each.gate == gate]:
             detail = "; ".join(each.summary or each.explanation for each in causes)
             return GateStatus(gate, "closed", detail, temporary=all(each.temporary for each in causes))
+        if gate in exceptions:
+            return GateStatus(gate, "open", f"{details[gate]}; {exceptions[gate]}", partial=True)
         return GateStatus(gate, "per_run" if gate in _PER_RUN else "open", details[gate])
 
     return [status(gate) for gate in get_args(Gate)]
