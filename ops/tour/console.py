@@ -1,7 +1,9 @@
 """Leaves work for a reviewer and for on-call, and keeps the stack running so that the user can do it in the console."""
 
 import asyncio
+import random
 import shlex
+from collections.abc import Iterator
 from contextlib import suppress
 
 from memind_orchestrator.client import Client
@@ -9,7 +11,7 @@ from memind_schemas.execution import Authorization, PlanExecution
 from memind_schemas.plan.ops import Edit, SetNodeField
 from memind_schemas.plan.requests import ClonePlan, EditPlan
 from memind_schemas.runs import StartRun
-from ops import sample_plans
+from ops import portal_events, sample_plans
 from ops.harness import Stack
 from ops.tour import plans
 from ops.tour.output import heading, say
@@ -25,6 +27,7 @@ def stay(stack: Stack) -> None:
 async def _stay(stack: Stack) -> None:
     async with stack.client("admin") as admin, stack.worker(plans.worker_config(stack)):
         tokens = {role: await admin.issue_token(name, role) for name, role in _PEOPLE.items()}
+        await portal_events.deliver(stack, _a_day_of_shadow_runs())
         await _halt_a_run(admin)
         await _bring_back_a_rejected_plan(admin)
         await admin.update_catalogue(sample_plans.CATALOGUE)
@@ -38,6 +41,17 @@ async def _stay(stack: Stack) -> None:
             say(f"{role:<9} {token}")
         while stack.up.poll() is None:  # noqa: ASYNC110
             await asyncio.sleep(0.5)
+
+
+def _a_day_of_shadow_runs() -> Iterator[dict]:
+    """Invented reports from Portal, so that the charts have a history."""
+    chance = random.Random(1)
+    for number in range(600):
+        run_id, age = f"earlier-{number}", chance.uniform(600, 85_000)
+        at = portal_events.ago(age)
+        yield portal_events.decision(run_id, portal_events.ago(age + chance.uniform(20, 90)))
+        yield portal_events.sample(run_id, at=at, latencyMs=chance.randint(8, 300), sessionBucket=number)
+        yield portal_events.native(run_id, "failed" if chance.random() < 0.02 else "succeeded", at)
 
 
 async def _halt_a_run(admin: Client) -> None:
