@@ -1,5 +1,7 @@
 """The Overview page: readiness, its causes and remedies, and the next step."""
 
+import re
+
 import pytest
 from playwright.async_api import expect
 
@@ -63,7 +65,9 @@ async def test_each_next_step_and_remedy_leads_from_an_empty_stack_to_a_rollout(
     await confirm(page, "Apply")
     await expect(page.get_by_text("Next step: start a rollout")).to_be_visible()
     await admin.start_rollout(expected_version=(await admin.get_routing()).version)
-    await expect(verdict).to_contain_text("A worker is missing")
+    await expect(verdict).to_contain_text("1 gate partly open")
+    health = row(card(page, "Gates"), "Worker health")
+    await expect(health).to_contain_text(re.compile("none offers goosed.*See the workers.*Partly open"))
     await expect(card(page, "Needs attention")).to_contain_text("No healthy worker offers goosed")
 
     with paused(stack.processes()["projector shadow"]):

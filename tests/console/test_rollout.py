@@ -70,6 +70,7 @@ async def test_a_rollout_is_steered_until_the_guard_closes_and_its_failures_lead
         await hand_off(admin, worker, "verify_failed")
     await expect(card(page, "Verdict")).to_contain_text("Handoffs do worse than Native")
     await expect(steps).to_contain_text("Paused by the guard")
+    await expect(executor).to_contain_text("The agent changed no file")
     figures = (await admin.canary_metrics()).overall.orchestrator
     await expect(executor).to_contain_text(
         f"1 of {figures.total} counted handoffs succeeded, against Native's 100.0%"
@@ -91,6 +92,14 @@ async def test_a_rollout_is_steered_until_the_guard_closes_and_its_failures_lead
     await confirm(page, "Abort")
     assert (await admin.get_routing()).mode == "shadow"
     assert (await admin.canary_verdict()).executors[0].guard.tripped_at is None
+
+    await admin.start_rollout(expected_version=(await admin.get_routing()).version)
+    await press(steps, "Abort rollout")
+    await admin.abort_rollout()
+    await admin.start_rollout(expected_version=(await admin.get_routing()).version)
+    await press(dialog, "Abort")
+    await expect(dialog).to_contain_text("The latest rollout is 3, not 2")
+    assert (await admin.rollout_status()).rollout.state == "running"
 
 
 async def test_a_closed_gate_is_opened_from_its_row_without_undoing_another_admins_change(

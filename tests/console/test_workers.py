@@ -22,6 +22,10 @@ async def test_a_hold_is_released_and_one_that_is_gone_is_not_said_to_be(operato
     await row(card(operator, "Needs attention"), "held").get_by_role("link").click()
     await expect(row(card(operator, "Workspaces"), first)).to_contain_text(f"{MARKUP} Held")
 
+    await worker.heartbeat(Heartbeat(MARKUP, (), workspaces=(first,)))
+    await expect(row(card(operator, "Workers"), MARKUP)).to_contain_text("Drained")
+    await expect(row(card(operator, "Workspaces"), first)).not_to_contain_text(MARKUP)
+
     dialog, holds = operator.get_by_role("dialog"), card(operator, "Held workspaces")
     await press(row(holds, first), "Release")
     await expect(dialog).to_contain_text(first_job)

@@ -1,13 +1,13 @@
 // One plan: what it is for, its authority, its reviews, its graph and prose, and its run's progress.
 
 import { redraw } from "../lib/address.js";
-import { may, optional, read, send } from "../lib/api.js";
+import { may, optional, read, send, session } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { explain } from "../lib/errors.js";
 import { counted, words } from "../lib/format.js";
 import { remembered } from "../lib/visit.js";
 import { announce, dismiss } from "../parts/announcements.js";
-import { badge, button, card, facts, heading, id, link, notice, time } from "../parts/elements.js";
+import { badge, button, card, facts, heading, id, link, notice, pageLink, time } from "../parts/elements.js";
 import { graphAndProse, isolated, showInProse } from "../parts/plan-prose.js";
 import { approve, authority, reject, reviews, withdraw } from "../parts/plan-review.js";
 import { progressBadge } from "./plans.js";
@@ -102,14 +102,15 @@ function reviewersView({ status, planDocument, past, progress }) {
       ),
     notices(status, planDocument, progress),
     h(
-      "div.columns.plan-facts",
+      "div.plan-facts",
       card(
         { title: "Summary" },
         request && h("div", h("h3", "Its author says it was asked for"), h("p.request", { dir: "auto" }, request)),
         summary(status, content.graph.target, status.runDeleted),
       ),
       card({ title: "Authority" }, authority(planDocument, showInProse)),
-      h("div.stack", status.execution && runProgress(status.execution), card({ title: "Reviews" }, reviews(past))),
+      status.execution && runProgress(status.execution, status.runId),
+      card({ title: "Reviews" }, reviews(past)),
     ),
     graphAndProse(planDocument, status.execution?.nodes),
   ];
@@ -180,14 +181,15 @@ function summary(status, target, runDeleted) {
   });
 }
 
-function runProgress({ status, cause, steps, blocked }) {
+function runProgress({ status, cause, steps, blocked }, runId) {
   const stuck = (frame) => h("div", id(frame.node), `: ${words(frame.failure ?? frame.status)}`);
   return card(
     { title: "Progress", aside: badge(status, status === "waiting" ? "In progress" : undefined) },
     facts({
       Steps: steps,
-      [status === "halted" ? "Halted by" : "Halting for"]: cause && words(cause),
+      [status === "halted" ? "Why it halted" : "Why it is halting"]: cause && session.vocabulary.halts[cause],
       "Blocked at": status === "halted" && blocked.length > 0 && blocked.map(stuck),
     }),
+    h("div.remedies", pageLink("run", "See each step's result or error", null, { id: runId })),
   );
 }

@@ -79,7 +79,7 @@ function list({ plans: found, nextCursor }) {
     Progress: ({ plan, progress }) => [progressBadge(progress), earlierReview(plan, progress)],
   };
   const none = nextCursor ? "None among the plans searched so far. Older ones may match." : "No plans here.";
-  return table(columns, found, { none, moving: true, key: ({ plan }) => plan.planId });
+  return h("div.plan-list", table(columns, found, { none, moving: true, key: ({ plan }) => plan.planId }));
 }
 
 function earlierReview({ lastReview }, progress) {

@@ -12,6 +12,8 @@ import { unserved } from "../parts/standing.js";
 const WORKSPACES_SHOWN = 200;
 const JOBS_SHOWN = 3;
 
+const takesJobs = (worker) => worker.healthy && worker.executors.length > 0;
+
 const WORKERS = {
   Worker: (worker) => h("span.clip", id(worker.workerId)),
   Executors: (worker) => names(worker.executors),
@@ -24,8 +26,15 @@ const WORKERS = {
         ]
       : "none",
   "Last heard": (worker) => time(worker.lastSeenAt),
-  State: (worker) => badge(worker.healthy ? "healthy" : "silent"),
+  State: state,
 };
+
+/** A worker that is told to stop withdraws its executors, and then finishes its jobs. */
+function state({ executors, jobs, healthy }) {
+  if (!executors.length && !jobs.length) return badge("drained");
+  if (!healthy) return badge("silent");
+  return executors.length ? badge("healthy") : badge("running", "Draining");
+}
 
 const HOLDS = {
   Workspace: (hold) => runsIn(hold.workspace),
@@ -45,18 +54,19 @@ export const workers = {
 
   view({ status, fleet }, { after }) {
     const aside = [
-      `${count(fleet.healthyCount)} of ${count(fleet.workerCount)} healthy`,
+      `${count(fleet.workerCount)} in the last day`,
       after && h("a", { href: address("workers") }, "First"),
       fleet.nextCursor && h("a", { href: address("workers", { after: fleet.nextCursor }) }, "Next"),
     ];
-    const healthyFirst = fleet.workers.toSorted((a, b) => b.healthy - a.healthy);
+    const rank = (worker) => 2 * takesJobs(worker) + (worker.executors.length + worker.jobs.length > 0);
+    const inUseFirst = fleet.workers.toSorted((a, b) => rank(b) - rank(a));
     const none = withCode("No worker was heard from in the last day. Start one with `memind-orchestrator worker`.");
     return [
       heading("Workers"),
       status.executorsWithoutWorker.length > 0 &&
         notice(
           "warn",
-          `No healthy worker offers ${unserved(status)} in an allowed workspace`,
+          unserved(status),
           withCode(
             "Such runs are declined. Start `memind-orchestrator worker` with that executor, or change what the gates allow.",
           ),
@@ -75,7 +85,7 @@ export const workers = {
           h("p.muted", "No job starts in these, because an earlier job's agent may still be writing there."),
           table(HOLDS, fleet.heldWorkspaces, { moving: true, key: (hold) => `${hold.workspace} ${hold.jobId}` }),
         ),
-      card({ title: "Workers", aside }, table(WORKERS, healthyFirst, { none, key: (worker) => worker.workerId })),
+      card({ title: "Workers", aside }, table(WORKERS, inUseFirst, { none, key: (worker) => worker.workerId })),
       workspaces(fleet),
     ];
   },
@@ -88,7 +98,7 @@ const runsIn = (workspace) =>
 function workspaces({ workers: all, heldWorkspaces, storageConflicts }) {
   const offers = all.flatMap((worker) => (worker.workspaces ?? ["*"]).map((workspace) => ({ workspace, worker })));
   const rows = [...Map.groupBy(offers, (offer) => offer.workspace)].sort(([a], [b]) => a.localeCompare(b));
-  const healthy = (group) => group.map((offer) => offer.worker).filter((worker) => worker.healthy);
+  const healthy = (group) => group.map((offer) => offer.worker).filter(takesJobs);
   const columns = {
     Workspace: ([workspace]) => runsIn(workspace),
     "Healthy workers that list it": ([, group]) => names(healthy(group).map((worker) => worker.workerId)),

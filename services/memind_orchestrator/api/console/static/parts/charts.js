@@ -1,6 +1,7 @@
 // The charts of shadow outcomes, latency and counts by name. Shapes are in percentages, so they fit any width.
 
 import { address } from "../lib/address.js";
+import { session } from "../lib/api.js";
 import { h, svg } from "../lib/dom.js";
 import { count, duration, milliseconds, moment, words } from "../lib/format.js";
 import { empty, tabs } from "./elements.js";
@@ -24,9 +25,9 @@ export function windowTabs(page, metrics) {
   return tabs("Window", WINDOWS.map(tab));
 }
 
-/** Counts by code, which come largest first. `linkTo(code)` gives the address of what was counted. */
+/** Counts by code, which come largest first. If they are runs' reasons, `linkTo(code)` gives the address of those runs. */
 export function ranking(title, counts, linkTo) {
-  const entries = Object.entries(counts);
+  const [entries, { reasons }] = [Object.entries(counts), session.vocabulary];
   const largest = Math.max(...Object.values(counts));
   const row = ([code, number]) => [
     h(linkTo ? "a.id" : "span.id", { href: linkTo?.(code) }, code),
@@ -36,6 +37,7 @@ export function ranking(title, counts, linkTo) {
       svg("rect.warn", { width: share(Math.max((number / largest) * 100, 1)), y: 5, height: 8, rx: 4 }),
     ),
     h("span.measure", count(number)),
+    linkTo && Object.hasOwn(reasons, code) && h("small.meaning", reasons[code]),
   ];
   return (
     entries.length > 0 &&

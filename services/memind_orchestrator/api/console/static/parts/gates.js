@@ -52,7 +52,7 @@ function remedies(gate, { routing, executors }) {
 
 /** `settings` is the gate settings in force, if the page shows them. */
 export function gates(status, settings) {
-  const row = ({ gate, state, detail }) =>
+  const row = ({ gate, state, detail, partial }) =>
     h(
       "li",
       { "data-key": gate },
@@ -60,12 +60,12 @@ export function gates(status, settings) {
         "div",
         h("span", words(gate)),
         h("small", withCode(detail)),
-        state === "closed" && h("div.remedies", remedies(gate, status)),
+        (state === "closed" || partial) && h("div.remedies", remedies(gate, status)),
       ),
-      badge(state),
+      partial ? badge("closed", "Partly open") : badge(state),
     );
   return card(
-    { title: "Gates", aside: [`${closedGates(status).length || "none"} closed`, editGatesButton("quiet")] },
+    { title: "Gates", aside: editGatesButton("quiet") },
     h("ul.rows", status.gates.map(row)),
     settings && disclosure({ summary: `Settings, version ${settings.version}` }, settingsInForce(settings)),
   );

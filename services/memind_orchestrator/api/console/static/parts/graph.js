@@ -68,6 +68,7 @@ class GraphView {
     const label = `${counted(nodes.size, "node")} and ${counted(this.#document.content.graph.edges.length, "edge")}`;
     const attributes = { tabindex: 0, role: "application", "aria-label": label, "aria-description": HELP };
     const canvas = h("div.canvas", attributes, svg);
+    canvas.style.setProperty("--drawing-height", `${size[1]}px`);
     svg.onclick = ({ target }) => this.#click(target.closest("[data-node]"));
     canvas.onkeydown = (event) => this.#key(event);
     this.#element.replaceChildren(canvas);

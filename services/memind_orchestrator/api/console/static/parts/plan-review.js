@@ -12,7 +12,8 @@ const DECISIONS = { approved: "Approved", rejected: "Rejected", withdrawn: "Appr
 const LIFETIMES_IN_HOURS = { "In 1 hour": 1, "In 8 hours": 8, "In 1 day": 24, "In 1 week": 168 };
 
 /** Unknown effects first, then the claims, then their limits. `onStep(node)` makes a step's name a link. */
-export function authority({ unknownEffects, authoritySet, limits }, onStep) {
+export function authority({ content, unknownEffects, authoritySet, limits: declared }, onStep) {
+  const limits = [...repeatedSteps(content), ...declared];
   const columns = {
     May: ({ verb }) => h(`span.badge.${MODIFYING.includes(verb) ? "warn" : "idle"}`, words(verb)),
     Scope: ({ scope }) => h("span.whole", id(scope)),
@@ -36,6 +37,15 @@ export function authority({ unknownEffects, authoritySet, limits }, onStep) {
     (authoritySet.length > 0 || !unknownEffects.length) && table(columns, authoritySet, { none: "It claims none." }),
     limits.length > 0 && h("div.limits", h("h3", "Limits"), h("ul.points", limits.map(limit))),
   ];
+}
+
+/** A clone runs again what its parent's run has completed. The prose says so too, but the dialog has no prose. */
+function repeatedSteps({ graph, provenance }) {
+  const completed = new Set(provenance.lineage?.completedAtClone);
+  const text = "Completed in the plan that this was cloned from, and runs again.";
+  return graph.nodes
+    .filter(({ id: node, kind }) => completed.has(node) && ["call", "agent"].includes(kind))
+    .map(({ id: node }) => ({ node, text, warning: true }));
 }
 
 /** Newest first. An auditor's have no `reason` or `changes`. */

@@ -5,12 +5,12 @@ import { h } from "../lib/dom.js";
 import { count, duration, listed } from "../lib/format.js";
 import { checkTitle } from "./check-titles.js";
 import { ask, reasonField } from "./dialog.js";
-import { badge, button, field, notice, table, time, withCode } from "./elements.js";
+import { badge, button, field, id, notice, table, time, withCode } from "./elements.js";
 
 const UNITS_MS = { minutes: 60_000, hours: 3_600_000, days: 86_400_000 };
 
 const EXECUTORS = {
-  Executor: (each) => each.executor,
+  Executor: (each) => id(each.executor),
   "Failed in this step": (each) => `${count(each.failures)} of ${count(each.runs)}`,
   Verdict: (each) => badge(each.verdict),
 };
@@ -45,8 +45,8 @@ export function steps({ rollout, evidence, waitingFor }, status, readiness) {
       `It reached ${rollout.percent}% at `,
       time(rollout.stepStartedAt),
       `. Each step lasts at least ${duration(rollout.minStepMs / 1000)}.`,
-      reason && [" Reason: ", reason],
     ),
+    reason && h("p.muted", "Reason: ", reason),
     waitingFor.length > 0 && [
       h("h3", state === "running" ? "It does not move yet, because" : "It cannot resume, because"),
       h(
@@ -91,7 +91,7 @@ function control(verb, { number }, { routing }) {
       body: [h("p", text), reasonField()],
       confirm: label,
       danger,
-      act: ({ reason }) => send(`rollout.${verb}`, { reason: reason || null }),
+      act: ({ reason }) => send(`rollout.${verb}`, { number, reason: reason || null }),
       done: outcome,
     });
   return may(`rollout.${verb}`) && button(`${label} rollout`, confirm, danger ? "warning" : "plain");

@@ -1,8 +1,9 @@
 // What the status says of the whole deployment: what overrides routing, what needs attention, and the next step.
 
+import { here } from "../lib/address.js";
 import { h } from "../lib/dom.js";
 import { counted, duration, listed, sentence, words } from "../lib/format.js";
-import { badge, card, notice, pageLink, withCode } from "./elements.js";
+import { badge, card, names, notice, pageLink, withCode } from "./elements.js";
 import { closedGates, editGatesButton, endKillSwitchButton } from "./gates.js";
 import { editRoutingButton } from "./routing-changes.js";
 
@@ -10,8 +11,10 @@ const LAGGING_SECONDS = 2;
 
 export const isLagging = (projector) => projector.lagSeconds >= LAGGING_SECONDS;
 
-/** "aider, goosed", from the executors that the gates allow and no healthy worker offers. */
-export const unserved = (status) => listed(status.executorsWithoutWorker).replace("*", "any executor");
+/** Names the executors that the gates allow and no healthy worker offers. */
+export function unserved({ executorsWithoutWorker: all }) {
+  return ["No healthy worker offers ", all.includes("*") ? "any executor " : names(all), "in an allowed workspace"];
+}
 
 /** Notices for the kill switch, a restore and the emergency stop, which override routing. */
 export function overrides({ routing, engines }) {
@@ -41,7 +44,6 @@ export function overrides({ routing, engines }) {
 
 /** A page's verdict, beside the state of routing and the gates. */
 export function verdict({ tone, title, text }, status) {
-  const closed = closedGates(status).length;
   return h(
     `section.verdict.${tone}`,
     { "aria-label": "Verdict" },
@@ -49,36 +51,37 @@ export function verdict({ tone, title, text }, status) {
     h("div", { role: "status" }, h("h2", title), h("p", text)),
     h(
       "div.standing",
-      h(
-        "p.badges",
-        badge(status.routing.mode),
-        closed > 0 && badge("closed", `${counted(closed, "gate")} closed`),
-        !closed && status.executorsWithoutWorker.length > 0 && badge("closed", "A worker is missing"),
-        !closed && !status.executorsWithoutWorker.length && badge("open", "No gate is closed"),
-      ),
+      h("p.badges", badge(status.routing.mode), gatesBadge(status)),
       h("p.muted", status.routing.effect),
     ),
   );
+}
+
+function gatesBadge(status) {
+  const [closed, partial] = [closedGates(status).length, status.gates.filter((gate) => gate.partial).length];
+  if (closed) return badge("closed", `${counted(closed, "gate")} closed`);
+  return partial ? badge("closed", `${counted(partial, "gate")} partly open`) : badge("open", "No gate is closed");
 }
 
 /** `canary` and `webhooks` may be refusals, which have no executors or endpoints to report. */
 export function attention(status, canary, webhooks) {
   const { fleet, runs, runsInDoubt } = status;
   const item = (text, page, label, parameters) =>
-    h("li", h("span.dot.warn"), h("div", text), pageLink(page, label, "measure", parameters));
+    h("li", h("span.dot.warn"), h("div", h("span", text)), pageLink(page, label, "measure", parameters));
   const items = [
     runsInDoubt > 0 && item(`${counted(runsInDoubt, "run")} in doubt after a restore.`, "doubts", "Resolve"),
     (canary.executors ?? [])
       .filter(({ guard, verdict }) => guard.trippedAt || verdict === "worse")
       .map(({ executor, guard }) =>
         item(
-          guard.trippedAt ? `The guard has closed ${executor}.` : `Handoffs to ${executor} do worse than Native.`,
+          guard.trippedAt
+            ? ["The guard has closed ", names([executor]), "to handoffs."]
+            : ["Handoffs to ", names([executor]), "do worse than Native."],
           "rollout",
           "Rollout",
         ),
       ),
-    status.executorsWithoutWorker.length > 0 &&
-      item(`No healthy worker offers ${unserved(status)} in an allowed workspace.`, "workers", "Workers"),
+    status.executorsWithoutWorker.length > 0 && item([unserved(status), "."], "workers", "Workers"),
     fleet.heldWorkspaces.length > 0 &&
       item(`${counted(fleet.heldWorkspaces.length, "workspace")} held.`, "workers", "Workers"),
     fleet.storageConflicts.map(({ explanation }) => item(sentence(explanation), "workers", "Workers")),
@@ -115,7 +118,11 @@ export function nextStep(status, readiness) {
   if (!readiness.wiring.effective) {
     return step("connect Portal", readiness.checks.find((check) => check.id === "shadow_wiring_enabled").remedy);
   }
-  if (!readiness.ready) return step("gather evidence", "Each failing check of readiness says what it needs.");
+  if (!readiness.ready) {
+    const needs = readiness.checks.filter((check) => !check.passed).map((check) => check.missing);
+    const checks = here().page !== "overview" && pageLink("overview", "See the checks", "button");
+    return step("gather evidence", `Readiness needs ${needs.join("; ")}.`, checks);
+  }
   if (isClosed("orchestrator_gate", "adapter", "admission")) {
     return step(
       "open the gates",
