@@ -10,7 +10,7 @@ from memind_schemas import commands
 from memind_schemas.plan.catalogue import Tool, UpdateCatalogue
 from memind_schemas.plan.graph import Node
 from memind_schemas.plan.ops import Edit, SetNodeField
-from memind_schemas.plan.requests import EditPlan, UnfreezePlan
+from memind_schemas.plan.requests import ClonePlan, EditPlan, UnfreezePlan
 from ops.browser import log_in
 from tests.console.actions import MARKUP, card, press, route
 from tests.integration.plans.plan_fixture import PlanFixture, act, invocation
@@ -160,6 +160,18 @@ async def test_a_plan_that_comes_back_shows_its_rejection_and_what_changed(page,
     await admin.approve_plan(await admin.get_plan(plan.plan_id))
     await admin.unfreeze_plan(plan.plan_id, changed.digest)
     await expect(page.get_by_text("The approval by admin no longer holds")).to_be_visible()
+
+
+async def test_a_clones_approval_warns_of_the_calls_that_it_repeats(stack, page, reviewer, admin, site):
+    await route(admin, "active", execution_enabled=True)
+    async with stack.worker(site.file):
+        run = await site.start(act("first"))
+        assert (await site.outcome(run))[0] == "succeeded"
+    clone = await admin.clone_plan(ClonePlan(new_id(), run.plan.plan_id))
+    await admin.freeze_plan(clone.plan_id)
+    await reviewer(f"plan?id={clone.plan_id}")
+    await approve_button(page).click()
+    await expect(page.get_by_role("dialog")).to_contain_text(re.compile("first: Completed in .* runs again"))
 
 
 async def test_an_edit_is_announced_to_someone_who_reads_further_down(page, reviewer, admin, site):

@@ -1,6 +1,5 @@
 """The Rollout page: the verdict and its figures, the rollout's controls, the guard and the gates."""
 
-import re
 from itertools import count
 
 import pytest
@@ -82,7 +81,8 @@ async def test_a_rollout_is_steered_until_the_guard_closes_and_its_failures_lead
     await expect(chart.locator(".orchestrator .interval").first).to_be_attached()
 
     await executor.get_by_role("link", name="no_changes").click()
-    await expect(row(page, unchanged.run_id)).to_contain_text(re.compile("no.changes", re.IGNORECASE))
+    await expect(row(page, unchanged.run_id)).to_contain_text("no_changes")
+    await expect(page.locator("tbody tr")).to_have_count(1)
     await page.go_back()
 
     await press(executor, "Reopen")

@@ -10,6 +10,9 @@ export class Refusal extends Error {
   }
 }
 
+/** A refusal that the console itself makes, as when a reply shows that nothing happened. */
+export const refusal = (message) => new Refusal({ code: "invalid_request", message });
+
 /** `{name, role, may, vocabulary}`. It is null without a session, and undefined until the api has said which. */
 export let session;
 
@@ -64,10 +67,10 @@ export const readArtifact = (artifact) => call("GET", artifactPath(artifact), { 
 /** One of the console's own reads, which take a body. */
 export const query = (name, body) => call("POST", `queries/${name}`, { body });
 
-/** Every event of a short stream. `readPage` is given the cursor. */
-export async function readAllEvents(readPage, after) {
-  const { events, nextCursor } = await readPage(after);
-  return nextCursor ? events.concat(await readAllEvents(readPage, nextCursor)) : events;
+/** The list in `field`, joined from every page. `readPage` is given the cursor. */
+export async function readAll(field, readPage, after) {
+  const { [field]: list, nextCursor } = await readPage(after);
+  return nextCursor == null ? list : list.concat(await readAll(field, readPage, nextCursor));
 }
 
 /** For one part of a page: its refusal becomes its value, so the rest is still shown. An outage fails the page. */

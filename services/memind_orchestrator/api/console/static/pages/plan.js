@@ -1,7 +1,7 @@
 // One plan: what it is for, its authority, its reviews, its graph and prose, and its run's progress.
 
 import { redraw } from "../lib/address.js";
-import { may, optional, read, send, session } from "../lib/api.js";
+import { may, optional, read, readAll, send, session } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { explain } from "../lib/errors.js";
 import { counted, words } from "../lib/format.js";
@@ -39,36 +39,30 @@ async function cached(version, load) {
   return cache.value;
 }
 
-async function everyPage(loadPage) {
-  const pages = [await loadPage()];
-  while (pages.at(-1).nextCursor != null) pages.push(await loadPage(pages.at(-1).nextCursor));
-  return pages;
-}
-
 async function loadContent(planId) {
   const seen = digests();
   const status = await send("plan.status", { planId });
   const { revision, state, updatedAt, lastReview, changedTools } = status;
-  const [planDocument, pages] = await cached([planId, revision, state, updatedAt, lastReview, changedTools], () =>
-    Promise.all([send("plan.get", { planId }), everyPage((after) => send("plan.reviews", { planId, after }))]),
+  const [planDocument, past] = await cached([planId, revision, state, updatedAt, lastReview, changedTools], () =>
+    Promise.all([send("plan.get", { planId }), readAll("reviews", (after) => send("plan.reviews", { planId, after }))]),
   );
   seen.reading ??= planDocument.digest;
   if (seen === digests() && planDocument.digest !== (seen.announced ?? seen.reading)) {
     seen.announced = planDocument.digest;
     announce("warn", `Plan ${planId} was just changed`, "What you have read may be out of date.");
   }
-  return { status, planDocument, past: pages.flatMap((page) => page.reviews) };
+  return { status, planDocument, past };
 }
 
 async function loadPublicParts(planId) {
   const status = await read("GetPlanSummary", { planId });
-  const [pages, run] = await Promise.all([
+  const [events, run] = await Promise.all([
     cached([planId, status.lastReview], () =>
-      everyPage((after) => read("ListPlanEvents", { planId, after, limit: 1000 })),
+      readAll("events", (after) => read("ListPlanEvents", { planId, after, limit: 1000 })),
     ),
     status.runId && optional(read("GetRun", { runId: status.runId })),
   ]);
-  const decisions = pages.flatMap((page) => page.events).filter(({ type }) => type in DISPOSITIONS);
+  const decisions = events.filter(({ type }) => type in DISPOSITIONS);
   const past = decisions.map(({ type, timestamp, data }) => ({
     review: { ...data, disposition: DISPOSITIONS[type], decidedAt: timestamp },
   }));

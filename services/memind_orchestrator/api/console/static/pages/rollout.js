@@ -1,6 +1,6 @@
 // How the handoffs compare with Native, and the rollout, the guard and the gates that act on it.
 
-import { optional, query, read, readAllEvents, session } from "../lib/api.js";
+import { optional, query, read, readAll, session } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { explain } from "../lib/errors.js";
 import { counted, sentence } from "../lib/format.js";
@@ -34,8 +34,8 @@ export const rollout = {
       eventual("GetRolloutStatus"),
       eventual("GetCanaryMetrics", { windowSeconds }),
       readGatesIfAllowed(),
-      readAllEvents((after) => read("ListRolloutEvents", { after })),
-      readAllEvents((after) => query("ListGuardEvents", { after })),
+      readAll("events", (after) => read("ListRolloutEvents", { after })),
+      readAll("events", (after) => query("ListGuardEvents", { after })),
     ]);
     return { status, readiness, canary, progress, metrics, settings, moves, guards };
   },

@@ -1,6 +1,6 @@
 // The services, the webhooks, and the people who have a token.
 
-import { Refusal, may, optional, read, send, session } from "../lib/api.js";
+import { may, optional, read, refusal, send, session } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { count, counted, duration, listed, sentence, words } from "../lib/format.js";
 import { ask } from "../parts/dialog.js";
@@ -118,7 +118,7 @@ function remove({ name, events, pending }) {
     danger: true,
     async act() {
       const { changed } = await send("webhook.remove", { name });
-      if (!changed) throw new Refusal({ code: "not_found", message: "this webhook had already been removed" });
+      if (!changed) throw refusal("this webhook had already been removed");
     },
     done: () => `The webhook ${name} is removed.`,
   });

@@ -1,7 +1,7 @@
 // The workers, the workspaces that they serve, and the holds on those.
 
 import { address } from "../lib/address.js";
-import { Refusal, may, read, send } from "../lib/api.js";
+import { may, read, refusal, send } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { count, sentence } from "../lib/format.js";
 import { ask } from "../parts/dialog.js";
@@ -123,7 +123,7 @@ function release({ workspace, jobId, since }) {
     danger: true,
     async act() {
       const { released } = await send("workspace.release", { workspace, jobId });
-      if (!released) throw new Refusal({ code: "not_found", message: "this job no longer holds the workspace" });
+      if (!released) throw refusal("this job no longer holds the workspace");
     },
     done: () => `This job's hold on ${workspace} is released.`,
   });

@@ -57,12 +57,12 @@ export async function ask(question) {
 }
 
 /** The field in which an operator says why, for the log. */
-export function reasonField({ required = false, label = required ? "Reason" : "Reason, if any" } = {}) {
-  return field(
-    label,
-    h("input", { name: "reason", maxlength: 500, required, autocomplete: "off" }),
-    "It stays in the log, where auditors can read it.",
-  );
+export function reasonField({
+  required = false,
+  label = required ? "Reason" : "Reason, if any",
+  hint = "It stays in the log, where auditors can read it.",
+} = {}) {
+  return field(label, h("input", { name: "reason", maxlength: 500, required, autocomplete: "off" }), hint);
 }
 
 const titled = (title) => h("h2", { id: "dialog-title" }, title);

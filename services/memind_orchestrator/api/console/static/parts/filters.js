@@ -2,7 +2,7 @@
 // The value of a `private` one stays in this tab's memory, and the address has only a random key to it.
 
 import { address, go } from "../lib/address.js";
-import { Refusal } from "../lib/api.js";
+import { refusal } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { disclosure, field } from "./elements.js";
 
@@ -35,7 +35,7 @@ export function filterValues(filters, parameters) {
     if (kind !== "private") return parameters[name];
     if (privateValues.has(parameters[name])) return privateValues.get(parameters[name]);
     const message = `the ${label.toLowerCase()} is not kept in the address, so enter it again`;
-    throw new Refusal({ code: "invalid_request", message });
+    throw refusal(message);
   };
   return Object.fromEntries(filters.filter(({ name }) => parameters[name]).map((each) => [each.name, value(each)]));
 }

@@ -5,13 +5,13 @@ import { Refusal, optional, read } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { explain, fieldOf } from "../lib/errors.js";
 import { words } from "../lib/format.js";
-import { heading, notice, pageLink, table, tabs } from "./elements.js";
+import { heading, id, notice, pageLink, table, tabs } from "./elements.js";
 import { filterForm, filterValues } from "./filters.js";
 import { statusLabel } from "./outcome.js";
 
 export const LIMIT = 50;
 
-export const reasonCell = ({ reason }) => (reason ? h("span.clip", reason) : "");
+export const reasonCell = ({ reason }) => (reason ? h("span.clip", id(reason)) : "");
 
 export function listing({ section, list, find, key, statuses, filters, columns }) {
   const title = words(section);

@@ -1,6 +1,6 @@
 // The rollout's steps, what the current one waits for, and the controls that start, pause, resume and abort it.
 
-import { Refusal, may, read, send, session } from "../lib/api.js";
+import { may, read, refusal, send, session } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { count, duration, listed } from "../lib/format.js";
 import { checkTitle } from "./check-titles.js";
@@ -156,5 +156,5 @@ async function starting(readiness) {
 function parseSteps(text) {
   const percentages = text.split(/[\s,%]+/).filter(Boolean);
   if (percentages.every((each) => /^\d+$/.test(each))) return percentages.map(Number);
-  throw new Refusal({ code: "invalid_request", message: "steps: must be whole numbers, such as 1, 5, 25, 100" });
+  throw refusal("steps: must be whole numbers, such as 1, 5, 25, 100");
 }

@@ -1,18 +1,16 @@
 // What an operator can do to a run. Each outcome is worded from the engine's reply.
 
-import { Refusal, may, send } from "../lib/api.js";
+import { may, refusal, send } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { words } from "../lib/format.js";
-import { ask } from "./dialog.js";
-import { button, field, id, notice, pageLink } from "./elements.js";
+import { ask, reasonField } from "./dialog.js";
+import { button, id, notice, pageLink } from "./elements.js";
 
 const RESOLUTIONS = {
   retry: "It is tried again when the run is resumed. If it took effect the first time, it will take effect twice.",
   skip: "The run goes on without it when it is resumed. Steps that read its result will have none.",
   fail: "The run takes its error edge when it is resumed. If it has none, the run fails now, for good.",
 };
-
-const notDone = (message) => new Refusal({ code: "invalid_request", message });
 
 function subjectOf({ runId, plan, gating }) {
   return {
@@ -69,7 +67,7 @@ function cancel(run) {
     danger: true,
     async act() {
       const { status } = await send("run.cancel", { runId: run.runId });
-      if (!["waiting", "cancelled"].includes(status)) throw notDone(`the run had already ended as ${status}`);
+      if (!["waiting", "cancelled"].includes(status)) throw refusal(`the run had already ended as ${status}`);
       return status;
     },
     done: (status) =>
@@ -89,7 +87,7 @@ function withdraw(run) {
     confirm: "Withdraw",
     async act() {
       const { status } = await send("run.withdraw", { runId: run.runId });
-      if (status !== "declined") throw notDone(`the run had already ended as ${status}`);
+      if (status !== "declined") throw refusal(`the run had already ended as ${status}`);
     },
     done: () => "The run is declined.",
   });
@@ -106,7 +104,7 @@ function resume(run) {
     confirm: "Resume",
     async act() {
       const { status } = await send("run.resume", { runId: run.runId });
-      if (status === "halted") throw notDone("the run is still halted; its page says why");
+      if (status === "halted") throw refusal("the run is still halted; its page says why");
       return status;
     },
     done: (status) => (status === "waiting" ? "The run goes on." : `The run has ended as ${status}.`),
@@ -117,15 +115,7 @@ function resolve(run, { name, frame, attempt, summary }, resolution) {
   ask({
     title: `${words(resolution)} this step?`,
     subject: { Step: id(name), ...subjectOf(run) },
-    body: [
-      h("p", summary),
-      h("p", RESOLUTIONS[resolution]),
-      field(
-        "Reason, if any",
-        h("input", { name: "reason", maxlength: 500, autocomplete: "off" }),
-        "It is kept with the decision.",
-      ),
-    ],
+    body: [h("p", summary), h("p", RESOLUTIONS[resolution]), reasonField({ hint: "It is kept with the decision." })],
     confirm: `${words(resolution)} the step`,
     danger: resolution === "fail",
     act: ({ reason }) => send("run.resolve", { runId: run.runId, frame, attempt, resolution, reason }),
