@@ -118,7 +118,7 @@ class ExportedListing(_Line, tag="listing"):
 
 
 class ExportedRun(_Line, tag="run"):
-    """A run. Its events, artifacts and output follow."""
+    """A run. Its events, artifacts and output come later, and name it in `runId`."""
 
     run: RunSnapshot
     result: RunResult

@@ -32,7 +32,7 @@ class _PortalReport(Record):
 async def from_database(database: Database, run_id: str) -> list[RawRow]:
     # Use one consistent read, or a concurrent deletion could blank only some of the events.
     async with database.transaction(repeatable_read=True) as db:
-        first = replay.streams_of_run(run_id) | await auditing.reports(db, run_id)
+        first = replay.streams_of_run(run_id) | set(await auditing.reports(db, [run_id]))
         rows = await _fetch_with_references(first, partial(auditing.of_streams, db))
         routing_rows = await auditing.of_streams(db, [routing.STREAM], _routing_position(rows))
     return _in_order(rows, routing_rows)

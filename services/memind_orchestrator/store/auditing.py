@@ -42,9 +42,9 @@ _OF_STREAMS = _ROWS.format(needs_previous_hash="true") + "where stream = any($1)
 
 # The conditions repeat those of a partial index, which the planner would not use otherwise.
 _REPORTS = """
-select stream from memind_orchestrator.events
+select stream, memind_orchestrator.reported_run(body) from memind_orchestrator.events
 where type = 'portal_event_recorded' and position('"runId":' in body) > 0
-  and memind_orchestrator.reported_run(body) = $1
+  and memind_orchestrator.reported_run(body) = any($1)
 """
 _PRIVATE = "select position, private from memind_orchestrator.events where position = any($1)"
 _HEAD = "select position, encode(hash, 'hex') from memind_orchestrator.head"
@@ -97,9 +97,10 @@ async def of_streams(db: Connection, streams: Collection[str], through: int = MA
     return list(starmap(RawRow, await db.fetch(_OF_STREAMS, streams, through)))
 
 
-async def reports(db: Connection, run_id: str) -> set[str]:
-    """The names of the streams that hold Portal's events about a run."""
-    return {row["stream"] for row in await db.fetch(_REPORTS, encode(run_id))}
+async def reports(db: Connection, run_ids: Collection[str]) -> dict[str, str]:
+    """The names of the streams that hold Portal's events about some runs, each with its run's id."""
+    by_json = {encode(run_id): run_id for run_id in run_ids}
+    return {stream: by_json[run_id] for stream, run_id in await db.fetch(_REPORTS, list(by_json))}
 
 
 async def private_bodies(db: Connection, positions: Collection[int]) -> dict[int, bytes]:

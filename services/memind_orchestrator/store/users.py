@@ -1,19 +1,23 @@
 """Finds what the log holds about a user. It reads private bodies, so no read model needs the user's id."""
 
 from collections import Counter
-from collections.abc import AsyncIterator, Collection, Iterable
-from typing import NamedTuple
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator, Sequence
+from operator import itemgetter
+from typing import NamedTuple, TypeVar
 
 from asyncpg import Record
 
-from memind_domain import routing, run
+from memind_domain import job, routing, run
 from memind_orchestrator.store.database import Database
 from memind_orchestrator.store.reading import CURRENT_PRIVATE
 from memind_schemas.codec import encode
-from memind_schemas.pages import PAGE_BYTES
+from memind_schemas.execution import ArtifactRef
+from memind_schemas.pages import PAGE_BYTES, first_page
 from memind_schemas.routing import GatesConfigured, PrivateGates, RoutingSet, UserIds
 from memind_schemas.stored import decode_event
 from memind_schemas.users import ExportedListing, UserData
+
+T = TypeVar("T")
 
 _ALLOWLISTS_AT_ONCE = 16  # each may be as large as a request
 
@@ -44,12 +48,18 @@ select * from (
     where stream = any($1) and position + 0 > $2 and erased_by is null
 ) as page where bytes_before < {PAGE_BYTES} order by position + 0
 """
+_ARTIFACTS = """
+select content from unnest($1::text[], $2::bytea[]) with ordinality as wanted (stream, sha256, number)
+left join memind_orchestrator.artifacts using (stream, sha256) order by number
+"""
 _ATTEMPTS_WITH_OUTPUT = """
-select distinct stream, attempt from memind_orchestrator.job_output where stream = any($1) order by 1, 2
+select stream, attempt, sum(octet_length(content)) as size from memind_orchestrator.job_output
+where stream = any($1) group by 1, 2 order by 1, 2
 """
 _OUTPUT = """
-select string_agg(content, '' order by end_offset) from memind_orchestrator.job_output
-where stream = $1 and attempt = $2
+select stream, attempt, string_agg(content, '' order by end_offset)
+from unnest($1::text[], $2::integer[]) as wanted (stream, attempt)
+join memind_orchestrator.job_output using (stream, attempt) group by 1, 2 order by 1, 2
 """
 
 
@@ -109,12 +119,32 @@ async def events(database: Database, streams: Collection[str]) -> AsyncIterator[
         after = rows[-1]["position"]
 
 
+async def artifacts(
+    database: Database, wanted: Sequence[ArtifactRef]
+) -> AsyncIterator[tuple[ArtifactRef, bytes]]:
+    """Each artifact with its content, unless its upload was cut off or its run has been erased."""
+    for page in _pages(wanted, lambda each: each.size):
+        streams = [job.stream_of(each.job_id) for each in page]
+        async with database.connection() as db:
+            rows = await db.fetch(_ARTIFACTS, streams, [bytes.fromhex(each.sha256) for each in page])
+        for artifact, (content,) in zip(page, rows, strict=True):
+            if content is not None:
+                yield artifact, content
+
+
 async def output(database: Database, streams: Collection[str]) -> AsyncIterator[tuple[str, int, bytes]]:
     """The stream, the number and the stored live output of each attempt that has any."""
     async with database.connection() as db:
         attempts = await db.fetch(_ATTEMPTS_WITH_OUTPUT, streams)
-    for stream, attempt in attempts:
+    for page in _pages(attempts, itemgetter("size")):
         async with database.connection() as db:
-            content = await db.fetchval(_OUTPUT, stream, attempt)
-        if content:
-            yield stream, attempt, content
+            rows = await db.fetch(_OUTPUT, [row["stream"] for row in page], [row["attempt"] for row in page])
+        for stream, attempt, content in rows:
+            if content:
+                yield stream, attempt, content
+
+
+def _pages(items: Sequence[T], size_of: Callable[[T], int]) -> Iterator[Sequence[T]]:
+    while items:
+        yield (page := first_page(items, size_of))
+        items = items[len(page) :]
