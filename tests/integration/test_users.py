@@ -3,18 +3,28 @@
 import asyncio
 import json
 import stat
+from collections import defaultdict
 
 import asyncpg
 import pytest
 
+from memind_orchestrator.api.user_export import RUNS_AT_ONCE
 from memind_orchestrator.engine.routing_history import VERSIONS_PER_CALL
 from memind_orchestrator.engine.user_erasure import RUNS_PER_CALL
 from memind_schemas import commands, feeds
 from memind_schemas.gates import SetGates
 from memind_schemas.output import OutputBatch
+from memind_schemas.pages import PAGE_BYTES
 from memind_schemas.results import AttemptReport
 from memind_schemas.routing import SetRouting
-from memind_schemas.users import EraseUser, UserData
+from memind_schemas.users import (
+    EraseUser,
+    ExportedArtifact,
+    ExportedEvent,
+    ExportedOutput,
+    ExportedRun,
+    UserData,
+)
 from memind_schemas.workers import CompleteJob, Lease, ReportProgress
 from tests.scanning import places_holding
 from tests.support import (
@@ -136,6 +146,39 @@ async def test_an_export_has_the_users_content_and_nobody_elses(stack, admin, wo
     assert stat.S_IMODE(file.stat().st_mode) == 0o600
 
 
+async def test_each_line_of_a_long_export_names_its_own_run(admin, worker, user):
+    declined = [admin.start_run(active(user=user, portal_gate_open=False)) for _ in range(RUNS_AT_ONCE - 1)]
+    await asyncio.gather(*declined)
+    run_ids, stored = [], {}
+    for number in range(3):  # in two batches, the second of which is over a page
+        run = await admin.start_run(active(user=user))
+        run_ids.append(run.run_id)
+        lease = await claim_and_start(worker, run)
+        await worker.append_output(Lease(*lease), OutputBatch(0, run.run_id))
+        for name in ("log", "diff", "checks"):
+            stored[run.run_id, name] = f"{number} {name}".encode().ljust(PAGE_BYTES // 4)
+            await worker.upload_artifact(Lease(*lease), name, "text/plain", stored[run.run_id, name])
+        await worker.complete_job(CompleteJob(*lease, "succeeded", report=AttemptReport(run.run_id)))
+
+    lines = defaultdict(list)
+    async for line in admin.export_user(user):
+        lines[type(line)].append(line)
+    listed = (await admin.list_user_runs(user)).runs
+    assert [line.run.run_id for line in lines[ExportedRun]] == [run.run_id for run in reversed(listed)]
+    assert [line.result.summary for line in lines[ExportedRun][-3:]] == run_ids
+    assert {(line.run_id, line.artifact.name): line.content for line in lines[ExportedArtifact]} == stored
+    assert {line.run_id: line.text for line in lines[ExportedOutput]} == {each: each for each in run_ids}
+    assert all(line.run_id in line.stream for line in lines[ExportedEvent] if line.stream.startswith("run/"))
+    assert len({line.position for line in lines[ExportedEvent]}) == len(lines[ExportedEvent])
+
+
+async def test_a_mistyped_id_is_said_to_match_nothing(stack, admin, user):
+    await admin.start_run(active(user=user, portal_gate_open=False))
+    assert "match exactly" in (await cli(stack, "users", "erase", f"{user} ", "--apply")).stderr
+    assert "match exactly" in (await cli(stack, "users", "export", user.upper())).stderr
+    assert "match exactly" not in (await cli(stack, "users", "erase", user)).stderr
+
+
 @pytest.mark.parametrize("start", ['","fingerprint":"', "\\é\u202e😀,", "' or ''='"])
 async def test_a_user_is_matched_by_their_whole_id_whatever_it_holds(admin, user, start):
     wanted, longer = start + user, start + user + "2"
@@ -160,7 +203,7 @@ async def test_open_runs_are_cancelled_and_erased_once_they_have_ended(stack, ad
 
     erasure_id = new_id()
     waited = await cli(
-        stack, "users", "erase", user, "--apply", "--wait", 0, "--erasure-id", erasure_id, check=False
+        stack, "users", "erase", user, "--apply", "--wait", 0, "--erasure-id", erasure_id.upper(), check=False
     )
     assert (waited.returncode, running.run_id in waited.stderr, queued.run_id in waited.stderr) == (
         1,

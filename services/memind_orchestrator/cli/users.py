@@ -1,9 +1,10 @@
 """`users`: export and erase what is stored about one of Portal's users."""
 
 from pathlib import Path
-from uuid import uuid4
+from uuid import UUID, uuid4
 
 import click
+from msgspec.structs import astuple
 
 from memind_orchestrator.cli import files, output, progress
 from memind_orchestrator.cli.client import with_client
@@ -11,7 +12,7 @@ from memind_orchestrator.cli.options import json_option
 from memind_orchestrator.client import Client
 from memind_orchestrator.runtime.terminal import printable_json
 from memind_schemas.codec import encode
-from memind_schemas.users import ExportedRun, UserData, UserErasure
+from memind_schemas.users import ExportedRun, ExportReceipt, UserData, UserErasure
 
 
 @click.group()
@@ -34,18 +35,22 @@ async def export(client: Client, user: str, path: Path | None) -> None:
     if path is None:
         async for line in client.export_user(user):
             output.json(line)
-        return
-    with files.create_private(path) as file, progress.bar("Exporting", None, " runs") as bar:
-        async for line in client.export_user(user):
-            file.write(printable_json(encode(line)) + b"\n")
-            bar.update(isinstance(line, ExportedRun))
-    output.record(line, as_json=False)
+    else:
+        with files.create_private(path) as file, progress.bar("Exporting", None, " runs") as bar:
+            async for line in client.export_user(user):
+                file.write(printable_json(encode(line)) + b"\n")
+                bar.update(isinstance(line, ExportedRun))
+        output.record(line, as_json=False)
+    assert isinstance(line, ExportReceipt)
+    _warn_if_empty(line.exported)
 
 
 @users.command()
 @click.argument("user")
 @click.option("--apply", is_flag=True, help="Erase. Without this, what would be erased is only counted.")
-@click.option("--erasure-id", metavar="UUID", help="Continue this erasure, or print its receipt again.")
+@click.option(
+    "--erasure-id", "given_id", type=click.UUID, help="Continue this erasure, or print its receipt again."
+)
 @click.option(
     "--wait",
     type=click.FloatRange(0),
@@ -56,13 +61,13 @@ async def export(client: Client, user: str, path: Path | None) -> None:
 @json_option
 @with_client("admin")
 async def erase(
-    client: Client, user: str, apply: bool, erasure_id: str | None, wait: float, as_json: bool
+    client: Client, user: str, apply: bool, given_id: UUID | None, wait: float, as_json: bool
 ) -> None:
     """Erase a user's runs, and their id from routing and the gates, past and present. It cannot be undone.
 
     Open runs are cancelled first. The exit status is 1 if one has not ended in time.
     """
-    erasure_id = erasure_id or str(uuid4())
+    erasure_id = str(given_id or uuid4())
     if apply:
         click.echo(f"If this is interrupted, run it again with --erasure-id {erasure_id}", err=True)
     with progress.bar("Erasing", None, " runs") as bar:
@@ -72,6 +77,7 @@ async def erase(
             bar.update(reply.found.runs - reply.runs_left - bar.n)
 
         reply = await client.erase_user(user, apply=apply, erasure_id=erasure_id, wait=wait, on_progress=show)
+    _warn_if_empty(reply.found)
     if as_json:
         output.json(reply)
     elif reply.receipt:
@@ -88,6 +94,14 @@ async def erase(
         raise click.ClickException(
             f"these runs were cancelled, and have not ended yet: {output.cell(reply.open_run_ids)}. "
             f"Run this again with --erasure-id {erasure_id}"
+        )
+
+
+def _warn_if_empty(found: UserData) -> None:
+    """A mistyped id gets a receipt too, which could be filed as proof."""
+    if not any(astuple(found)):
+        click.echo(
+            "Nothing is stored under this id. It must match exactly, in case and spaces too.", err=True
         )
 
 

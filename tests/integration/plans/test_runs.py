@@ -13,6 +13,7 @@ from memind_schemas.plan.requests import ClonePlan, ResolveCall
 from memind_schemas.routing import SetRouting
 from memind_schemas.workers import ClaimJobs, Heartbeat
 from tests.integration.plans.plan_fixture import act, invocation
+from tests.scanning import places_holding
 from tests.support import active, eventually, new_id, refused
 from tests.unit.plan import given
 
@@ -174,6 +175,29 @@ async def test_results_and_history_larger_than_a_message_are_paged(stack, site, 
         "too_large",
     )
     assert (await admin.plan_history(run.plan.plan_id)).count("x" * 60_000) == 20
+
+
+async def test_a_users_large_results_and_loops_are_exported_and_erased(stack, site, admin):
+    user = f"user-{new_id()}"
+    site.write({"large.md": f"{user}\n" * 5000})
+    claim = [{"capability": "files", "scope": "large.md", "verb": "read"}]
+    load = given.call("a", "load", {"path": "large.md"}, authority=claim)
+    loop = given.call("b", "large", {"size": given.ref("$item")}, forEach={"in": [1, 99_999], "maxItems": 2})
+    async with stack.worker(site.file):
+        run = await site.start(load, loop, user_id=user)
+        assert await site.outcome(run) == ("succeeded", None)
+    assert await places_holding(stack, user) == {"events"}
+    assert await places_holding(stack, "x" * 99_999) == {"artifacts"}
+
+    exported = [line async for line in admin.export_user(user)]
+    assert (
+        max(bytes(line.private).count(user.encode()) for line in exported if hasattr(line, "private")) >= 5000
+    )
+    assert any(b"x" * 99_999 in line.content for line in exported if hasattr(line, "content"))
+    assert (await admin.erase_user(user, apply=True)).receipt.erased == exported[-1].exported
+    assert await places_holding(stack, user) == await places_holding(stack, "x" * 99_999) == set()
+    with refused("run_deleted"):
+        await admin.run_steps(run.run_id)
 
 
 async def test_a_large_result_reaches_a_later_step_and_its_readers_and_is_erased(stack, site, admin):
