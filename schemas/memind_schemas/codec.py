@@ -28,6 +28,7 @@ _STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
 _MAX_ERROR_LENGTH = 200
 _PATH = re.compile(r" - at `\$\.?([\w.\[\]]{0,200})`$", re.ASCII)
 _EPOCH_MS = re.compile(r"[1-9][0-9]{11,13}")
+_NOT_A_TIME = "must be an RFC 3339 time, such as 2027-01-31T09:30:00Z; in a URL, write + as %2B"
 _TIME_PARAMETERS = ("time", "since", "until")
 _OFFSET = re.compile(r"\(byte (\d+)\)")
 _KEY = re.compile(rb'"(\w{1,64})"\s*:')
@@ -157,6 +158,7 @@ def _describe_invalid(error: msgspec.ValidationError) -> str:
     for pattern, words in PATTERN_MESSAGES.items():
         if repr(pattern) in cause:
             cause = words
+    cause = cause.replace("Invalid RFC3339 encoded datetime", _NOT_A_TIME)
     cause = _REJECTED_VALUE.sub("is not one of the values this field takes", cause)
     cause = _UNKNOWN_FIELD.sub("with a name that is not a plain word", cause)
     return (f"{path}: {cause}" if path else cause)[:_MAX_ERROR_LENGTH]

@@ -1,16 +1,37 @@
 """The feed of public events: the log in order, for those who build read models of their own."""
 
-from typing import Annotated
+from typing import Annotated, Any, get_args
 
 from msgspec import Meta
 
 from memind_schemas.base import Record
+from memind_schemas.canary import GuardEvent
+from memind_schemas.erasure import Erased
+from memind_schemas.jobs import JobEvent
 from memind_schemas.pages import DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE, PublicEvent, Query
+from memind_schemas.plan.events import PlanEvent
+from memind_schemas.plan.execution import ExecutionEvent
+from memind_schemas.portal import PortalEventRecorded
+from memind_schemas.rollout import RolloutEvent
+from memind_schemas.routing import RoutingEvent
+from memind_schemas.runs import RunEvent
+from memind_schemas.workers import HoldEvent
 
 EVENT_STREAM_PATH = "/v1/streams/events"
 
-KINDS = ("run", "job", "execution", "plan", "portal", "routing", "rollout", "guard", "hold")
-"""The kinds of stream in the feed. The others are about tokens, or are the service's own bookkeeping."""
+_EVENTS: dict[str, Any] = {
+    "run": RunEvent,
+    "job": JobEvent,
+    "execution": ExecutionEvent,
+    "plan": PlanEvent,
+    "portal": PortalEventRecorded,
+    "routing": RoutingEvent,
+    "rollout": RolloutEvent,
+    "guard": GuardEvent,
+    "hold": HoldEvent,
+}
+KINDS = {kind: {each.TYPE for each in get_args(events | Erased)} for kind, events in _EVENTS.items()}
+"""The kinds of stream in the feed, with their types of event. The others are about tokens, or are bookkeeping."""
 
 WAIT_SECONDS = 2.0
 

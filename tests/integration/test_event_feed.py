@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import aiohttp
 import pytest
 
 from memind_orchestrator.runtime.process import background
@@ -76,6 +77,8 @@ async def test_a_follower_gets_each_new_event(client, head):
         (ListEvents(after="1:" + "0" * 32), "cursor_expired"),  # a restored log has another event there
         (ListEvents(after="9" * 18), "cursor_expired"),
         (ListEvents(after="-1"), "invalid_request"),
+        (ListEvents(types="handoff_concluded"), "invalid_request"),  # in the log, but not in the feed
+        (ListEvents(kinds="job", types="workflow_run_finalized"), "invalid_request"),
         (ListEvents(kinds="person"), "invalid_request"),
         (ListEvents(types="workflow_run_finalised"), "invalid_request"),
     ],
@@ -85,6 +88,21 @@ async def test_what_would_skip_events_in_silence_is_refused(client, query, code)
     with pytest.raises(Refusal) as refused:
         await client.read(reads.LIST_EVENTS, query)
     assert refused.value.code == code
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        "/v1/events?kinds=run&kinds=job",
+        "/v1/streams/events?kinds=run&kinds=job",
+        "/v1/streams/runs?key=a&key=b",
+    ],
+)
+async def test_a_filter_that_is_given_twice_is_refused_and_not_half_applied(stack, target):
+    headers = {"Authorization": f"Bearer {stack.setting('service_token')}"}
+    async with aiohttp.request("GET", stack.setting("url") + target, headers=headers) as response:
+        assert response.status == 400
+        assert "given twice" in await response.text()
 
 
 async def test_a_stream_resumes_without_gap_or_repeat(stack, client, head):
@@ -107,6 +125,7 @@ async def test_a_stream_resumes_without_gap_or_repeat(stack, client, head):
     [(sys.executable, EXAMPLES / "python/read_model.py"), ("node", EXAMPLES / "node/read-model.js")],
     ids=["python", "node"],
 )
+@pytest.mark.usefixtures("node_package")
 async def test_the_example_read_model_counts_each_run_once(stack, client, tmp_path, argv):
     def lines_of_tenant():
         printed = subprocess.check_output([*argv, tmp_path / "model"], env=stack.environment, text=True)

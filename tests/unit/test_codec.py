@@ -5,7 +5,7 @@ import pytest
 
 from memind_schemas.audit import GetHead
 from memind_schemas.codec import decode, decode_parameters, encode
-from memind_schemas.pages import ListJobs
+from memind_schemas.pages import ListJobs, ListRuns
 from memind_schemas.portal import ShadowOutcome
 from tests.support import refused
 
@@ -57,3 +57,9 @@ def test_a_number_in_a_url_is_not_taken_for_a_time():
 def test_a_time_in_a_url_may_be_epoch_milliseconds():
     spellings = "1798797600123", "2027-01-01T12:00:00.123+02:00"
     assert len({decode_parameters({"time": time}, GetHead).time for time in spellings}) == 1
+
+
+@pytest.mark.parametrize("since", ["2027-01-31", "2027-01-31T09:30:00 01:00"])  # a URL turns + into a space
+def test_a_time_that_cannot_be_read_gets_an_example(since):
+    with refused("invalid_request", "write + as %2B"):
+        decode_parameters({"since": since}, ListRuns)

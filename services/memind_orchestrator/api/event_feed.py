@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from memind_orchestrator.api.access import require_role
 from memind_orchestrator.api.changes import ChangePoller
+from memind_orchestrator.api.parameters import query_of
 from memind_orchestrator.api.queries.events import event_id, public_event
 from memind_orchestrator.api.sse import SseConnection, SseConnections, resume_cursor
 from memind_orchestrator.store import event_feed, reading
@@ -21,7 +22,6 @@ from memind_schemas.erasure import Erased
 from memind_schemas.errors import Refusal
 from memind_schemas.event_feed import KINDS, WAIT_SECONDS, FeedPage, FollowEvents, ListEvents
 from memind_schemas.pages import MAX_PAGE_SIZE
-from memind_schemas.stored import EVENT_TYPES
 
 POLL_SECONDS = 0.05
 MAX_POSITIONS_PER_PAGE = 50_000
@@ -29,7 +29,6 @@ MAX_POSITIONS_PER_PAGE = 50_000
 
 _HEAD = "head"
 _CURSOR = re.compile(r"([0-9]{1,18})(?::([0-9a-f]{32}))?")
-_TYPES = frozenset(name for name, _ in EVENT_TYPES)
 
 
 class EventFeed:
@@ -56,7 +55,7 @@ class EventFeed:
 
     async def follow(self, request: web.Request) -> web.StreamResponse:
         require_role(request, reads.LIST_EVENTS.role)
-        asked = decode_parameters(dict(request.query), FollowEvents)
+        asked = decode_parameters(query_of(request), FollowEvents)
         after = resume_cursor(request, asked.after)
         query = ListEvents(after, asked.kinds, asked.types, MAX_PAGE_SIZE)
         first = await self.page(query)  # before the stream opens, so that a refusal has its HTTP status
@@ -72,8 +71,8 @@ class EventFeed:
         return await self._connections.serve(request, relay)
 
     async def _read(self, query: ListEvents) -> FeedPage:
-        kinds = _parse_list("kinds", query.kinds, KINDS) or KINDS
-        types = _parse_list("types", query.types, _TYPES)
+        kinds = _parse_list("kinds", query.kinds, KINDS) or set(KINDS)
+        types = _parse_list("types", query.types, {name for kind in kinds for name in KINDS[kind]})
         async with self._database.connection() as db:
             after, head = await _position_of(db, query.after or "0"), await reading.head_position(db)
             positions = range(after + 1, min(head, after + MAX_POSITIONS_PER_PAGE) + 1)

@@ -17,6 +17,7 @@ from memind_orchestrator.api.console.sessions import Sessions
 from memind_orchestrator.api.event_feed import EventFeed
 from memind_orchestrator.api.metrics import MetricsRoute
 from memind_orchestrator.api.output.routes import OutputRoutes, sweep_forever
+from memind_orchestrator.api.parameters import query_of
 from memind_orchestrator.api.queries import QUERY_HANDLERS
 from memind_orchestrator.api.queries.context import QueryContext, QueryHandlers
 from memind_orchestrator.api.sse import SseConnections
@@ -132,10 +133,7 @@ class Api:
                     "invalid_request", "this takes no query string; put its fields in the JSON body"
                 )
             return responses.json(await self._answer(read, decode(await request.read(), read.query)))
-        parameters = dict(request.match_info)
-        for name, value in request.query.items():
-            if parameters.setdefault(name, value) != value:
-                raise Refusal("invalid_request", f"{name!r} is given twice")
+        parameters = query_of(request, request.match_info)
         return responses.json(await self._answer(read, decode_parameters(parameters, read.query)))
 
     async def _answer(self, read: Read[Any, Any], query: Any) -> bytes:

@@ -7,6 +7,7 @@ from typing import Any
 from aiohttp import web
 
 from memind_orchestrator.api.access import require_role
+from memind_orchestrator.api.parameters import query_of
 from memind_orchestrator.api.sse import SseConnection, SseConnections, resume_cursor
 from memind_orchestrator.client import Client
 from memind_orchestrator.client.subscription import CursorExpired
@@ -49,7 +50,7 @@ class FeedRoutes:
 
     async def follow(self, feed: feeds.Feed[Any], request: web.Request) -> web.StreamResponse:
         require_role(request, feed.single.role)
-        query = decode_parameters(dict(request.query), StreamQuery)
+        query = decode_parameters(query_of(request), StreamQuery)
         if not feed.key_field and query.key not in (None, feeds.CURRENT):
             raise Refusal("invalid_request", f'key: the {feed.name} stream has only "{feeds.CURRENT}"')
         cursor = resume_cursor(request, query.cursor)

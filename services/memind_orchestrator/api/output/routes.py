@@ -10,6 +10,7 @@ from memind_orchestrator.api.access import require_role
 from memind_orchestrator.api.changes import ChangePoller
 from memind_orchestrator.api.leases import send_under_lease
 from memind_orchestrator.api.output.reader import Cursor, OutputReader
+from memind_orchestrator.api.parameters import query_of
 from memind_orchestrator.api.sse import SseConnection, SseConnections, resume_cursor
 from memind_orchestrator.broker.reconnecting import ReconnectingConnection
 from memind_orchestrator.runtime.retry import retry_forever
@@ -59,7 +60,7 @@ class OutputRoutes:
 
     async def follow(self, request: web.Request) -> web.StreamResponse:
         require_role(request, "service")
-        query = decode_parameters({**request.query, **request.match_info}, FollowOutput)
+        query = decode_parameters(query_of(request, request.match_info), FollowOutput)
         after = resume_cursor(request, query.cursor)
         cursor = Cursor.parse(after) if after else Cursor()
         reader = OutputReader(self._database, query.job_id, cursor, follow=query.follow)
