@@ -34,6 +34,12 @@ def test_the_first_client_example_prints_a_run_and_its_events(stack):
     assert printed.splitlines()[:2] == ["succeeded True", "1 workflow_run_validated"]
 
 
+async def test_the_feed_example_prints_how_a_run_ended(stack, client):
+    run = await client.start_run(observing())
+    (example,) = (code for code in examples("client.md", "python") if "client.events" in code)
+    assert f"{run.run_id} succeeded" in output_of(stack, sys.executable, "-c", example).splitlines()
+
+
 async def test_the_printed_hash_is_the_one_in_the_log(client, db):
     printed = {}
     exec(examples("architecture.md", "python")[0], printed)

@@ -156,7 +156,7 @@ async def test_observing_keeps_no_process_alive_and_its_exit_loses_nothing(
         assert count_gaps([event for event in events if event["bootId"] == boot]) == 0
 
 
-def test_the_examples_in_the_docs_pass_strict_tsc_and_the_first_two_run(
+def test_the_examples_in_the_docs_pass_strict_tsc_and_the_whole_programs_run(
     stack, project, node_package, tmp_path
 ):
     files = {f"example-{number}.mts": code for number, code in enumerate(examples("typescript.md", "ts"))}
@@ -171,3 +171,4 @@ def test_the_examples_in_the_docs_pass_strict_tsc_and_the_first_two_run(
     assert run("node", "example-1.mjs", cwd=project, env=env).startswith(
         "succeeded\nworkflow_run_validated\n"
     )
+    assert "from-typescript succeeded\n" in run("node", "example-3.mjs", cwd=project, env=env)

@@ -1,5 +1,12 @@
 export { Client } from "./client/client.js";
-export type { CallOptions, EventOptions, OutputEvent, OutputOptions, PagedRead } from "./client/client.js";
+export type {
+  CallOptions,
+  EventOptions,
+  OutputEvent,
+  OutputOptions,
+  PagedRead,
+  UserExportLine,
+} from "./client/client.js";
 export type { ClientOptions, Role } from "./client/options.js";
 export type { SubscribeOptions, Subscription } from "./client/subscription.js";
 export type { EnvironmentOptions } from "./environment.js";

@@ -82,3 +82,19 @@ test("the local stack's tokens are not sent to a deployment that the environment
   const env = variables({ DATA_DIR, URL: "https://other.example" });
   assert.throws(() => Client.fromEnv({ env }), { name: "SetupError", message: /SERVICE_TOKEN/ });
 });
+
+test("an export that ends without its receipt throws, after its whole lines", async (t) => {
+  const text = "é".repeat(200_000); // it arrives in several parts, which may split a character
+  const whole = `${JSON.stringify({ kind: "output", text })}\n`;
+  for (const [ending, expected] of [
+    ['{"kind":"rece', refusal("unavailable", /cut off/)],
+    ['{"error":{"code":"overloaded","message":"busy"}}\n', refusal("overloaded")],
+  ] as const) {
+    const { url } = await serve(t, (socket) =>
+      socket.once("data", () => socket.end(`HTTP/1.1 200 OK\r\nconnection: close\r\n\r\n${whole}${ending}`)),
+    );
+    const lines = new Client({ token: "t", url }).exportUser("u1");
+    assert.deepEqual((await lines.next()).value, { kind: "output", text });
+    await assert.rejects(lines.next(), expected);
+  }
+});

@@ -31,6 +31,14 @@ export interface OutputOptions extends CallOptions {
 
 export type OutputEvent = api.OutputText | api.OutputGap | api.OutputEnd;
 
+export type UserExportLine =
+  | api.ExportedListing
+  | api.ExportedRun
+  | api.ExportedEvent
+  | api.ExportedArtifact
+  | api.ExportedOutput
+  | api.ExportReceipt;
+
 export interface EventOptions extends CallOptions {
   /** A page's cursor. Without it, the feed starts at the beginning of the log. */
   after?: string;
@@ -58,6 +66,9 @@ const NATS_ATTEMPT_MS = 2000;
 
 /** How long the api waits for a new event before it answers with an empty page. */
 const FEED_WAIT_MS = 2000;
+
+/** An export that is silent for this long is broken. */
+const EXPORT_SILENCE_MS = 60_000;
 
 /** Sends any command or read, and follows streams. It retries transient failures, and throws `Refusal`. */
 export class Client {
@@ -137,7 +148,7 @@ export class Client {
   /** Yield pages of public events, in log order. A page may be empty. */
   async *events(options: EventOptions = {}): AsyncGenerator<api.FeedPage, void> {
     const { kinds, types, follow = false, signal, timeoutMs = this.#timeoutMs } = options;
-    const query = { kinds: kinds?.join(), types: types?.join(), limit: 1000, wait: follow };
+    const query = { kinds: commaListOf(kinds), types: commaListOf(types), limit: 1000, wait: follow };
     for (let { after } = options; ;) {
       const page = await this.read(
         "ListEvents",
@@ -147,6 +158,32 @@ export class Client {
       yield page;
       if (!page.more && !follow) return;
       after = page.cursor;
+    }
+  }
+
+  /** Yield each line of a user's export. The last is the receipt, or else it throws. It needs the admin role. */
+  async *exportUser(
+    userId: string,
+    options: Pick<CallOptions, "signal"> = {},
+  ): AsyncGenerator<UserExportLine, void> {
+    const lifetime = new Deadline(options.signal, this.#closing.signal);
+    try {
+      for await (const text of this.#api.lines(
+        "ExportUser",
+        { userId },
+        EXPORT_SILENCE_MS,
+        lifetime.signal,
+      )) {
+        const line = decodeReply(text) as UserExportLine;
+        yield line;
+        if (line.kind === "receipt") return;
+      }
+      throw new Refusal("unavailable", "the export was cut off; start it again");
+    } catch (error) {
+      lifetime.signal.throwIfAborted();
+      throw error;
+    } finally {
+      lifetime.dispose();
     }
   }
 
@@ -230,4 +267,9 @@ export class Client {
       call.dispose();
     }
   }
+}
+
+/** An empty list is no filter. */
+function commaListOf(names: readonly string[] = []): string | undefined {
+  return names.length > 0 ? names.join() : undefined;
 }

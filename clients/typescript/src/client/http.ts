@@ -12,7 +12,7 @@ export interface ServerEvent {
 }
 
 /** The api sends an event every two seconds, so a stream that is silent for this long is broken. */
-const SILENCE_MS = 10_000;
+const EVENT_SILENCE_MS = 10_000;
 
 /** The HTTP transport. It makes one attempt at each request; the caller retries. */
 export class HttpTransport {
@@ -41,24 +41,45 @@ export class HttpTransport {
     fields: object,
     signal: AbortSignal,
   ): AsyncGenerator<ServerEvent, never> {
+    let block: string[] = [];
+    for await (const line of this.lines(operation, fields, EVENT_SILENCE_MS, signal)) {
+      if (line) {
+        block.push(line);
+      } else {
+        yield* parseEvent(block);
+        block = [];
+      }
+    }
+    throw new Refusal("unavailable", "the api closed the stream");
+  }
+
+  /** Yield each whole line of a response, however long it is. It throws if nothing arrives for `silenceMs`. */
+  async *lines(
+    operation: Operation,
+    fields: object,
+    silenceMs: number,
+    signal: AbortSignal,
+  ): AsyncGenerator<string, void> {
     const silence = new Deadline(signal);
     let reader;
     try {
-      silence.start(SILENCE_MS);
+      silence.start(silenceMs);
       const response = await this.#request(operation, fields, silence.signal);
       reader = response.body?.pipeThrough(new TextDecoderStream()).getReader();
       let unfinished = "";
       for (;;) {
         const received = await reader?.read().catch(this.#unavailable);
-        if (!received || received.done) throw new Refusal("unavailable", "the api closed the stream");
+        if (!received || received.done) return;
         silence.stop(); // a slow consumer is not silence
-        const blocks = (unfinished + received.value).split("\n\n");
-        unfinished = blocks.pop() ?? "";
-        for (const block of blocks) {
+        const ends = received.value.split("\n");
+        const rest = ends.pop() ?? "";
+        for (const end of ends) {
           signal.throwIfAborted();
-          yield* parseEvent(block);
+          yield unfinished + end;
+          unfinished = "";
         }
-        silence.start(SILENCE_MS);
+        unfinished += rest;
+        silence.start(silenceMs);
       }
     } finally {
       silence.dispose();
@@ -113,12 +134,9 @@ function escape(name: string, value: unknown): string {
 }
 
 /** Parse one event, in the form that the api writes. A `failure` event is thrown. */
-function* parseEvent(block: string): Generator<ServerEvent> {
+function* parseEvent(lines: string[]): Generator<ServerEvent> {
   const line = (field: string) =>
-    block
-      .split("\n")
-      .find((each) => each.startsWith(`${field}: `))
-      ?.slice(field.length + 2);
+    lines.find((each) => each.startsWith(`${field}: `))?.slice(field.length + 2);
   const data = line("data");
   if (data !== undefined) yield { name: line("event") ?? "", id: line("id"), data: decodeReply(data) };
 }

@@ -34,7 +34,9 @@ async function pollRouting(): Promise<never> {
     const changed = new Promise<void>((resolve) => (readRoutingAgain = resolve));
     try {
       const routing = await client.read("GetRouting");
-      if (posted !== (posted = JSON.stringify(routing))) post({ type: "routing", routing });
+      const json = JSON.stringify(routing);
+      if (json !== posted) post({ type: "routing", routing });
+      posted = json;
       await within(routingPollMs, changed);
     } catch (error) {
       posted = undefined;

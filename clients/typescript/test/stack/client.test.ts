@@ -232,3 +232,34 @@ test("the kit's thread is restarted if it dies", async (t) => {
   await eventually(() => kit.settle(task).then(Boolean, () => false));
   await kit.close();
 });
+
+test("an empty filter of the feed is no filter", async (t) => {
+  const client = clientFor(t);
+  const { runId, position } = await client.send("run.start", observing());
+  const runIds = [];
+  for await (const { events } of client.events({ after: String(position - 1), kinds: [], types: [] })) {
+    runIds.push(...events.map((event) => event.runId));
+  }
+  assert.ok(runIds.includes(runId));
+});
+
+test("an admin, and nobody else, exports a user", async (t) => {
+  const [admin, userId] = [clientFor(t, { role: "admin" }), `é ${randomUUID()}`];
+  await admin.send("run.start", {
+    ...observing(),
+    instruction: "Fix the title",
+    policy: { sideEffectsAllowed: true },
+    execution: {
+      version: "workflow-execution-request-v1",
+      executor: "aider",
+      workspace: "site",
+      portalGateOpen: false,
+      subject: { tenantId: "t1", userId },
+      authorization: { granted: true },
+    },
+  });
+  const kinds = new Set();
+  for await (const line of admin.exportUser(userId)) kinds.add(line.kind);
+  assert.deepEqual([...kinds], ["run", "event", "receipt"]);
+  await assert.rejects(clientFor(t).exportUser(userId).next(), refusal("forbidden"));
+});
