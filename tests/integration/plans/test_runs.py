@@ -179,21 +179,19 @@ async def test_results_and_history_larger_than_a_message_are_paged(stack, site, 
 
 async def test_a_users_large_results_and_loops_are_exported_and_erased(stack, site, admin):
     user = f"user-{new_id()}"
-    site.write({"large.md": f"{user}\n" * 5000})
+    site.write({"large.md": f"{user}\n" * 10_000})
     claim = [{"capability": "files", "scope": "large.md", "verb": "read"}]
     load = given.call("a", "load", {"path": "large.md"}, authority=claim)
-    loop = given.call("b", "large", {"size": given.ref("$item")}, forEach={"in": [1, 99_999], "maxItems": 2})
+    loop = given.call("b", "large", {"size": given.ref("$item")}, forEach={"in": [1, 300_000], "maxItems": 2})
     async with stack.worker(site.file):
         run = await site.start(load, loop, user_id=user)
         assert await site.outcome(run) == ("succeeded", None)
-    assert await places_holding(stack, user) == {"events"}
+    assert await places_holding(stack, user) == {"events", "artifacts"}
     assert await places_holding(stack, "x" * 99_999) == {"artifacts"}
 
     exported = [line async for line in admin.export_user(user)]
-    assert (
-        max(bytes(line.private).count(user.encode()) for line in exported if hasattr(line, "private")) >= 5000
-    )
-    assert any(b"x" * 99_999 in line.content for line in exported if hasattr(line, "content"))
+    stored = b"".join(line.content for line in exported if hasattr(line, "content"))
+    assert stored.count(user.encode()) >= 10_000 and b"x" * 300_000 in stored
     assert (await admin.erase_user(user, apply=True)).receipt.erased == exported[-1].exported
     assert await places_holding(stack, user) == await places_holding(stack, "x" * 99_999) == set()
     with refused("run_deleted"):
