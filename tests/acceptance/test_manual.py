@@ -67,7 +67,7 @@ def test_every_link_in_the_docs_has_a_target():
         headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
         return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
-    for page in [*DOCS.glob("*.md"), *DOCS.parent.glob("*.md")]:
+    for page in [*DOCS.rglob("*.md"), *DOCS.parent.glob("*.md")]:
         for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / path if path else page
             assert target.exists(), f"{page.name} links to {path}"
