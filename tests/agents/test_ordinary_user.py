@@ -1,4 +1,4 @@
-"""Each agent's work lands whole or not at all, with a worker that has no privileges, in both confinements."""
+"""With a worker that has no privileges, each agent's work lands whole or not at all, and a plan's servers work."""
 
 import os
 import shlex
@@ -10,10 +10,13 @@ from pathlib import Path
 import pytest
 
 from tests.agents.conftest import AGENTS
+from tests.agents.mcp_servers import installed_server
 from tests.agents.scripted_model import HANG, call, say
 from tests.agents.test_aider import edit
 from tests.agents.test_openhands import FINISH, terminal
-from tests.integration.worker.worker_fixture import WorkerFixture, tree
+from tests.integration.plans.plan_fixture import PlanFixture
+from tests.integration.worker.worker_fixture import tree
+from tests.unit.plan import given
 
 USER = os.geteuid() or 65534
 # The reply that edits a.txt, and the one that ends the task. Aider asks again only after an edit that fails.
@@ -54,10 +57,10 @@ def as_nobody(command, folder):
 
 
 @pytest.fixture
-def worker_fixture(stack, monkeypatch):
+def worker_fixture(stack, admin, monkeypatch):
     with tempfile.TemporaryDirectory() as name:  # pytest's own folder is private too
         folder = Path(name)
-        worker_fixture = WorkerFixture(folder, alias=folder.name)
+        worker_fixture = PlanFixture(folder, admin)
         worker_fixture.commit({"a.txt": "old\n"})
         if os.geteuid() == 0:
             monkeypatch.setattr(stack, "command", as_nobody(stack.command, folder))
@@ -95,3 +98,24 @@ async def test_an_edit_lands_or_leaves_nothing(run, agent, model, worker_fixture
     assert (worker_fixture.workspace / "a.txt").stat().st_uid == USER
     assert ending.result.native_may_run == (ending.outcome == "failed")
     assert (ending.held, worker_fixture.processes()) == (False, [])
+
+
+async def test_sandboxed_servers_change_a_file_and_commit_it(stack, worker_fixture):
+    site = worker_fixture
+    site.serve(
+        mcp={
+            "fs": {"program": installed_server("filesystem"), "args": ["{workspace}"]},
+            "git": {"program": installed_server("git"), "writable_git": True},
+        }
+    )
+    imported = stack.cli("catalogue", "import", "-c", site.file)
+    assert imported.returncode == 0, imported.stderr
+    async with stack.worker(site.file, XDG_CACHE_HOME=str(site.folder / ".cache")):
+        run = await site.start(
+            given.call("write", "fs.write_file", {"path": "a.txt", "content": "new\n"}),
+            given.call("add", "git.git_add", {"repo_path": ".", "files": ["a.txt"]}),
+            given.call("commit", "git.git_commit", {"repo_path": ".", "message": "Change"}),
+        )
+        assert await site.outcome(run) == ("succeeded", None)
+    assert site.git("-c", "safe.directory=*", "show", "HEAD:a.txt") == "new\n"
+    assert {path.lstat().st_uid for path in site.workspace.rglob("*")} == {USER}

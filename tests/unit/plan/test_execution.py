@@ -130,6 +130,12 @@ def test_a_bad_result_fails_its_node(value, failure):
     assert run.snapshot.blocked[0].failure == failure
 
 
+def test_a_transform_whose_result_is_not_a_list_gives_one_item():
+    count = transform("t", "a", ("line_count", {}))
+    run = PlanRun(draft(call("a", "load"), count, call("b", args={"x": ref("t", "value")})))
+    assert run.answer("a", "[1]").answer("t", 1).step("b").task.args == {"x": 1}
+
+
 def test_an_artifact_survives_storage_and_feeds_a_transform():
     run = PlanRun(
         draft(call("a", "load"), transform("t", "a", emit="value"), call("b", args={"x": ref("t", "value")}))

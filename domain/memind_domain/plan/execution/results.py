@@ -49,7 +49,8 @@ def shape_of(program: Program, frame: Frame) -> OutputShape | None:
         case Transform(emit=EmitValue(field)):
             return OutputShape("joined", definition.output, field)
         case Transform():
-            return OutputShape("rows", definition.output)
+            # As `json`, a result that is not a list, such as a count, is one item.
+            return OutputShape("rows" if program.content.is_legacy else "json", definition.output)
         case Validate():
             return OutputShape("rows")
     return None
