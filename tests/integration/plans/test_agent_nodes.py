@@ -14,10 +14,10 @@ async def test_it_is_given_a_stored_result_and_deleting_the_plan_erases_all_that
     serve(site, 'task=$MEMIND_JOB_INSTRUCTION_FILE; head -n 1 "$task"; cat "$task" > "$(head -n 1 "$task")"')
     instruction = {"$text": [f"{MARKER}\n", given.ref("a", "value")]}
     async with stack.worker(site.file):
-        large = given.call("a", "large", {"size": 70_000})
+        large = given.call("a", "large", {"size": 300_000})
         run = await site.start(large, given.agent("mend", instruction, executor="command"))
         assert await site.outcome(run) == ("succeeded", None)
-    assert (site.workspace / MARKER).read_text() == f"{MARKER}\n" + "x" * 70_000
+    assert (site.workspace / MARKER).read_text() == f"{MARKER}\n" + "x" * 300_000
     assert f'"path":"{MARKER}"' in (await admin.run_steps(run.run_id)).steps[-1].result
     assert marker_is_stored(stack)
     await admin.delete_plan(run.plan.plan_id)
