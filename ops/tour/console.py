@@ -13,8 +13,9 @@ from memind_schemas.plan.requests import ClonePlan, EditPlan
 from memind_schemas.runs import StartRun
 from ops import portal_events, sample_plans
 from ops.harness import Stack
-from ops.tour import plans
 from ops.tour.output import heading, say
+from ops.tour.shadow import wired_kit
+from ops.tour.sites import worker_config
 
 _PEOPLE = {"grace": "reviewer", "lin": "auditor"}
 
@@ -25,7 +26,7 @@ def stay(stack: Stack) -> None:
 
 
 async def _stay(stack: Stack) -> None:
-    async with stack.client("admin") as admin, stack.worker(plans.worker_config(stack)):
+    async with stack.client("admin") as admin, stack.worker(worker_config(stack, "plans")), wired_kit(stack):
         tokens = {role: await admin.issue_token(name, role) for name, role in _PEOPLE.items()}
         await portal_events.deliver(stack, _a_day_of_shadow_runs())
         await _halt_a_run(admin)

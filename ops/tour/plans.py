@@ -6,6 +6,7 @@ from pathlib import Path
 from memind_schemas.routing import SetRouting
 from ops.harness import Stack
 from ops.tour.output import heading, say, show
+from ops.tour.sites import new_site
 
 EXAMPLES = Path("examples/plans")
 
@@ -16,17 +17,10 @@ plans.tool_files = ["tools.py"]
 """
 
 
-def worker_config(stack: Stack) -> Path:
-    return stack.data_dir.with_name("plans") / "worker.toml"
-
-
 async def demonstrate(stack: Stack) -> None:
     heading("Plans: an agent lists its tool calls, a person approves exactly those, and then they run")
-    config = worker_config(stack)
-    site = config.with_name("sites") / "a"
-    site.mkdir(parents=True)
+    config, site = new_site(stack, "plans", _WORKER, "a")
     (site / "draft.md").write_text("# Now open on Sundays\n\nFrom ten till four.\n")
-    config.write_text(_WORKER)
     shutil.copy(EXAMPLES / "tools.py", config.parent)
 
     async with stack.client("admin") as admin, stack.worker(config):

@@ -14,9 +14,13 @@ def can_run_agents() -> bool:
     return sys.platform == "linux"
 
 
+def worker_config(stack: Stack, chapter: str) -> Path:
+    return stack.data_dir.with_name(chapter) / "worker.toml"
+
+
 def new_site(stack: Stack, chapter: str, worker_file: str, name: str) -> tuple[Path, Path]:
     """Write the chapter's worker file, and make the empty folder `sites/NAME` beside it. Returns both paths."""
-    config = stack.data_dir.with_name(chapter) / "worker.toml"
+    config = worker_config(stack, chapter)
     site = config.with_name("sites") / name
     site.mkdir(parents=True)
     config.write_text(worker_file)

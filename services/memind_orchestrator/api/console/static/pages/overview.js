@@ -7,6 +7,7 @@ import { count, percent, words } from "../lib/format.js";
 import { latency, outcomes, ranking, windowTabs } from "../parts/charts.js";
 import { card, figures, heading, loaded } from "../parts/elements.js";
 import { gates } from "../parts/gates.js";
+import { statusLabel } from "../parts/outcome.js";
 import { checks, readinessVerdict, wiring } from "../parts/readiness.js";
 import { stopButton } from "../parts/routing-changes.js";
 import { attention, nextStep, overrides, verdict } from "../parts/standing.js";
@@ -65,7 +66,7 @@ function queues({ runs, jobs }) {
     Object.entries(counts).map(([status, number]) =>
       h(
         "li",
-        h("a.plain", { href: address(page, { status }) }, `${words(status)} ${page}`),
+        h("a.plain", { href: address(page, { status }) }, `${words(page)} ${statusLabel(status).toLowerCase()}`),
         h("strong.measure", count(number)),
       ),
     );

@@ -1,5 +1,6 @@
 // The gates: whether each is open, what opens one that is closed, and the dialogs that change their settings.
 
+import { here } from "../lib/address.js";
 import { may, read, send, session } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { words } from "../lib/format.js";
@@ -44,7 +45,10 @@ function remedies(gate, { routing, executors }) {
     case "worker_health":
       return pageLink("workers", "See the workers");
     case "adapter":
-      return [editGatesButton("quiet"), executors.length > 0 && pageLink("rollout", "See the guard")];
+      return [
+        editGatesButton("quiet"),
+        executors.length > 0 && here().page !== "rollout" && pageLink("rollout", "See the guard"),
+      ];
     default:
       return editGatesButton("quiet");
   }
