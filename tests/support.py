@@ -99,7 +99,7 @@ async def assert_chain_holds(db):
     previous = chain.GENESIS
     for position, row in enumerate(rows, 1):
         columns = row["stream"], row["sequence"], row["type"], row["version"], chain.epoch_ms(row["time"])
-        digests = chain.digest(row["body"]), chain.digest(row["private"])
+        digests = (row[f"{part}_digest"] or chain.digest(row[part]) for part in ("body", "private"))
         previous = chain.row_hash(previous, position, *columns, row["actor"], *digests)
         assert (row["position"], row["hash"]) == (position, previous)
     assert tuple(head) == (len(rows), previous)

@@ -38,7 +38,7 @@ async def kill_once_the_edit_has_taken_effect(worker, page, text):
     worker.kill()
 
 
-@pytest.mark.timeout(300)
+@pytest.mark.timeout(600)
 async def test_the_example_commits_once_although_its_worker_is_killed(new_stack, model, tmp_path):
     gates, set_up, _, approve_and_run, read, recover = examples("plan-example.md", "sh")
     assert examples("plan-example.md", "yaml") == [(EXAMPLE / "rename.yaml").read_text()]

@@ -42,8 +42,8 @@ def filled(path):
 async def test_over_http_a_role_reaches_only_its_routes(stack, http, role):
     headers = {"Authorization": f"Bearer {stack.setting(f'{role}_token')}"}
     for method, path, needed in ROUTES:
-        response = await http.request(method, filled(path), headers=headers, data=b'{"nonsense": 1}')
-        assert (response.status == 403) == (needed not in MAY_ACT_AS[role]), (method, path)
+        async with http.request(method, filled(path), headers=headers, data=b'{"nonsense": 1}') as response:
+            assert (response.status == 403) == (needed not in MAY_ACT_AS[role]), (method, path)
 
 
 @pytest.mark.parametrize(

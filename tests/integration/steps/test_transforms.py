@@ -13,6 +13,7 @@ CASES = [
     (LINES, {"tail": {"n": 0}}, []),
     (LINES, {"cat": {"end": 2, "start": 1}}, ["Two"]),
     (LINES, {"grep": {"flags": "i", "pattern": "^t"}, "tail": {"n": 1}}, ["three"]),
+    (LINES, {"extract": {"pattern": "^t(.)"}}, ["h"]),
     (LINES, {"byte_length": {}}, 14),
     (LINES, {"line_count": {}}, 3),
     (LINES, {"estimate_tokens": {}}, 4),
