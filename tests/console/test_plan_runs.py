@@ -64,7 +64,7 @@ async def test_a_run_shows_its_items_and_what_it_waits_for_and_hides_results_fro
         "each", "look", {"name": {"$ref": {"node": "$item"}}}, forEach={"in": ["x", "y"], "maxItems": 2}
     )
     first = await site.start(
-        loop, given.call("big", "large", {"size": 100_000}), Node("pause", "wait", {"durationMs": 600_000})
+        loop, given.call("big", "large", {"size": 300_000}), Node("pause", "wait", {"durationMs": 600_000})
     )
     await log_in(
         page, f"{console}#/run?id={first.run_id}", await admin.issue_token(f"p{new_id()}", "reviewer")
@@ -76,7 +76,7 @@ async def test_a_run_shows_its_items_and_what_it_waits_for_and_hides_results_fro
     await row(steps, "big").get_by_text("Result", exact=True).click()
     async with page.expect_download() as download:
         await page.get_by_role("link", name="Download all of it").click()
-    assert (await (await download.value).path()).stat().st_size > 100_000
+    assert (await (await download.value).path()).stat().st_size > 300_000
     await row(steps, "each, item 1").get_by_role("link").click()
     await expect(card(page, "Result")).to_contain_text("y")
 

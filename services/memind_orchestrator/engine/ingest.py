@@ -19,7 +19,7 @@ from memind_orchestrator.broker.reconnecting import ReconnectingConnection
 from memind_orchestrator.engine.backlog import Backlog, QueuedCommand
 from memind_orchestrator.engine.intake import decode_portal_event
 from memind_orchestrator.probes import HealthResponder
-from memind_orchestrator.runtime.process import log
+from memind_orchestrator.runtime.process import log, now
 from memind_orchestrator.runtime.retry import retry_forever
 from memind_orchestrator.settings import ServerSettings
 from memind_schemas.codec import decode_reply
@@ -30,6 +30,7 @@ CAPACITY = 5_000_000
 
 _CONSUMER = "engine"
 _FETCH_SECONDS = 1.0
+_CURRENT_SECONDS = 5.0
 
 _PROBE_HEADER = "Memind-Probe"
 """Marks the empty message with which an idle engine checks that the stream can be written and read."""
@@ -73,7 +74,7 @@ class Ingest:
         async with HealthResponder(self._core, "ingest") as health:
             while True:
                 if messages := await self._ingest_next(consumer):
-                    health.report(caught_up=messages[-1].metadata.num_pending == 0)
+                    health.report(caught_up=_is_current(messages[-1]))
                 else:
                     await _has_unacknowledged(jetstream)  # raises if the consumer has been deleted
                     await _probe(connection)
@@ -114,6 +115,15 @@ class Ingest:
         answered.release()
         if not _may_be_uncommitted(reply):
             await self._streams.send(message.reply)
+
+
+def _is_current(message: Msg) -> bool:
+    """Whether no message waits behind this one, or it has only just been stored.
+
+    The count is not enough: after a cluster has lost nodes, NATS 2.9's may never return to zero.
+    """
+    metadata = message.metadata
+    return metadata.num_pending == 0 or abs((now() - metadata.timestamp).total_seconds()) < _CURRENT_SECONDS
 
 
 async def _has_unacknowledged(jetstream: JetStreamContext, through: float = math.inf) -> bool:
