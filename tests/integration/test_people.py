@@ -41,8 +41,8 @@ async def test_an_auditor_only_reads_and_a_reviewer_also_reviews(admin, http, na
     headers = {"Authorization": f"Bearer {await admin.issue_token(name, role)}"}
 
     async def admitted(method, path):
-        response = await http.request(method, path.replace("{", "").replace("}", ""), headers=headers)
-        return response.status not in (401, 403)
+        async with http.request(method, path.replace("{", "").replace("}", ""), headers=headers) as response:
+            return response.status not in (401, 403)
 
     reviewing = ("reviewer", "plan_reader", "result_reader") if role == "reviewer" else ()
     for command in COMMANDS.values():
