@@ -106,14 +106,26 @@ class ListAuditRows(Query):
     through: Count | None = None
 
 
-_Bytes = bytes | None
-Row = tuple[int, str, int, str, int, int, str, _Bytes, _Bytes, _Bytes, int | None, bytes, _Bytes]
+class CompactRow(Record, array_like=True):
+    """A row of the log, as an array. Bytes are in base64."""
+
+    position: int
+    stream: str
+    sequence: int
+    type: str
+    version: int
+    time_ms: int
+    actor: str
+    body: bytes | None
+    body_digest: bytes | None
+    private_digest: bytes | None
+    erased_by: int | None
+    hash: bytes
+    previous: bytes | None
 
 
 class RowPage(Record):
-    rows: list[Row]
-    """Position, stream, sequence, type, version, epoch milliseconds, actor, body, the digests of an erased body and of
-    the private body, the tombstone's position, the hash and, in the first row, the previous hash."""
+    rows: list[CompactRow]
     more: bool
 
 

@@ -9,6 +9,8 @@ from itertools import starmap
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from msgspec.structs import astuple
+
 from memind_domain.log.replay import RawRow
 from memind_orchestrator import settings
 from memind_orchestrator.audit import run_history
@@ -110,7 +112,7 @@ class ApiLogReader(LogReader):
     async def page(self, selection: LogSelection, after: int | None) -> tuple[list[RawRow], bool]:
         if selection.run_id is None:
             compact = await self._client.read(reads.AUDIT_ROWS, ListAuditRows(after, selection.through))
-            return list(starmap(RawRow, compact.rows)), compact.more
+            return list(starmap(RawRow, map(astuple, compact.rows))), compact.more
         page = await self._client.audit_events(
             after=after, through=selection.through, run_id=selection.run_id, limit=MAX_PAGE_SIZE
         )

@@ -1,5 +1,7 @@
 """Reads of the log itself."""
 
+from itertools import starmap
+
 import msgspec
 from msgspec import UNSET, Raw
 from msgspec.structs import astuple, replace
@@ -15,6 +17,7 @@ from memind_schemas.audit import (
     Anchor,
     AuditEvent,
     AuditPage,
+    CompactRow,
     GetHead,
     ListAuditEvents,
     ListAuditRows,
@@ -53,7 +56,7 @@ async def rows(query: ListAuditRows, context: QueryContext) -> RowPage:
         end = await auditing.page_end(db, query.after, BATCH_SIZE, PAGE_BYTES)
         is_cut = end is not None and (query.through is None or end < query.through)
         found = await auditing.span(db, query.after, end if is_cut else query.through, BATCH_SIZE)
-    return RowPage(list(map(tuple, found)), more=is_cut or len(found) == BATCH_SIZE)
+    return RowPage(list(starmap(CompactRow, found)), more=is_cut or len(found) == BATCH_SIZE)
 
 
 async def replay(query: ReplayRun, context: QueryContext) -> Replay:
