@@ -50,6 +50,7 @@ nodes:
           - "The titles of these pages in docs now end with Acme Cloud: "
           - {$ref: {node: pages, select: all, path: value}}
           - ". Mend test_titles.py so that it expects that."
+      allowTestChanges: true
       maxAttempts: 3
       maxCostUsd: 0.5
   - id: tests

@@ -95,6 +95,8 @@ class Execution(Request, kw_only=True):
     """False makes a proposal: the diff, the summary and the checks come back, and nothing is applied."""
     allow_no_changes: bool = False
     """Lets an agent that changed nothing succeed."""
+    allow_test_changes: bool = False
+    """Checks the changes only with the tests as the agent left them, and not also with the original ones."""
     max_tokens: MaxTokens | None = None
     """A cap on the input and output tokens of all attempts together."""
     max_cost_usd: MaxCostUsd | None = None

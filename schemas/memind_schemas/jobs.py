@@ -43,6 +43,7 @@ class Dispatch(Record):
     allow_no_changes: bool = False
     max_tokens: int | None = None
     max_cost_usd: float | None = None
+    allow_test_changes: bool | UnsetType = UNSET
 
     @property
     def runs_agent(self) -> bool:

@@ -8,6 +8,7 @@ from msgspec import UNSET, Meta, UnsetType, field
 from memind_schemas.base import Event, Record, Request
 from memind_schemas.execution import ArtifactRef, Artifacts, Subject
 from memind_schemas.fields import Count, Id, Label, Sha256, WaitMs, WorkspacePattern
+from memind_schemas.plan.catalogue import ToolSandbox
 from memind_schemas.plan.steps import Step, StepResult
 from memind_schemas.results import MAX_LISTED_PATHS, AttemptReport, FilePath, Usage
 
@@ -101,6 +102,10 @@ class JobRequest(Record):
     """What earlier attempts used. It counts against the caps."""
     feedback: ArtifactRef | None = None
     """The output of the check that failed the previous attempt. Fetch it like an input."""
+    allow_test_changes: bool | UnsetType = UNSET
+    """Absent means false."""
+    sandbox: ToolSandbox | UnsetType = UNSET
+    """For an agent node: what was approved. A worker that confines it less must fail with `outside_authority`."""
 
 
 class ClaimedJob(Record):

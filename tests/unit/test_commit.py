@@ -263,7 +263,13 @@ def test_a_request_keeps_the_fingerprint_that_version_0_1_stored():
     request = decode_reply(stored, StartRun)
     assert run.validate(request).private.fingerprint == hashlib.sha256(stored).hexdigest()
     engine = JobFixture(request)
-    for terms in ({"apply": False}, {"allow_no_changes": True}, {"max_tokens": 1}, {"max_cost_usd": 1.0}):
+    for terms in (
+        {"apply": False},
+        {"allow_no_changes": True},
+        {"allow_test_changes": True},
+        {"max_tokens": 1},
+        {"max_cost_usd": 1.0},
+    ):
         with refused("idempotency_conflict"):
             engine.when(active("r1", workspace="a", **terms))
 

@@ -27,6 +27,7 @@ from memind_schemas.execution import ArtifactRef, Subject
 from memind_schemas.fields import MAX_MESSAGE_BYTES
 from memind_schemas.jobs import JobEvent, JobSnapshot
 from memind_schemas.output import CheckLease, LeasedAttempt
+from memind_schemas.plan.catalogue import ToolSandbox
 from memind_schemas.plan.steps import InstructAgent, Step
 from memind_schemas.results import AttemptReport, PrivateReport, ReportStored
 
@@ -140,10 +141,11 @@ def _claim_reply(
     for stream, run_state, step in leased:
         state, dispatch, attempt = stream.state, stream.state.dispatch, job.current_attempt(stream.state)
         assert attempt.token and run_state.request
+        sandbox: ToolSandbox | UnsetType = UNSET
         if not step:
             instruction = admissions[run.admission_stream(state.run_id)].state.private.text
         elif isinstance(step.task, InstructAgent):
-            instruction, step = step.task.instruction, UNSET
+            instruction, sandbox, step = step.task.instruction, step.task.sandbox, UNSET
         else:
             instruction = ""
         request = workers.JobRequest(
@@ -163,6 +165,8 @@ def _claim_reply(
             traceparent=run_state.traceparent,
             apply=dispatch.apply,
             allow_no_changes=dispatch.allow_no_changes,
+            allow_test_changes=dispatch.allow_test_changes,
+            sandbox=sandbox,
             max_tokens=dispatch.max_tokens,
             max_cost_usd=dispatch.max_cost_usd,
             usage=state.usage,

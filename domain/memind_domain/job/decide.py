@@ -73,6 +73,7 @@ def queue(request: StartRun, execution: Execution) -> tuple[str, jobs.JobQueued]
         input_artifacts=without_attempts(execution.input_artifacts),
         apply=execution.apply,
         allow_no_changes=execution.allow_no_changes,
+        allow_test_changes=execution.allow_test_changes or UNSET,
         max_tokens=execution.max_tokens,
         max_cost_usd=execution.max_cost_usd,
     )
@@ -99,6 +100,7 @@ def queue_step(
             timeout_ms=agent.timeout_ms,
             max_attempts=agent.max_attempts,
             allow_no_changes=agent.allow_no_changes,
+            allow_test_changes=agent.allow_test_changes or UNSET,
             max_tokens=agent.max_tokens,
             max_cost_usd=agent.max_cost_usd,
         )

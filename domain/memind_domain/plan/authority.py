@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterable
 from typing import get_args
 from urllib.parse import unquote
 
+from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 
 from memind_domain.plan.paths import lookup
 from memind_domain.plan.quoting import quote
 from memind_schemas.plan.authority import Claim, Verb
-from memind_schemas.plan.catalogue import Tool
+from memind_schemas.plan.catalogue import Tool, ToolSandbox
 from memind_schemas.plan.content import Content
 from memind_schemas.plan.definitions import Agent, Call, Definition
 from memind_schemas.plan.steps import CallAuthority, NodeFailure
@@ -27,6 +28,11 @@ def claims_of(definition: Definition) -> tuple[Claim, ...]:
     if isinstance(definition, Agent):
         return _EVERY_FILE
     return definition.authority if isinstance(definition, Call) else ()
+
+
+def sandbox_of(agent: Agent) -> ToolSandbox | UnsetType:
+    """The loosest sandbox in which a coding agent may run. Unset if it needs none."""
+    return ToolSandbox(agent.network, agent.writable_git) if agent.sandbox else UNSET
 
 
 def scope_arguments(need: Claim) -> list[str]:

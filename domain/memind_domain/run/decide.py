@@ -43,7 +43,13 @@ from memind_schemas.validation import Check, ObserveValidation, Validation, Verd
 
 MAX_OBSERVATIONS = 100
 
-_HASHED_ONLY_IF_SET = {"apply": True, "allowNoChanges": False, "maxTokens": None, "maxCostUsd": None}
+_HASHED_ONLY_IF_SET = {
+    "apply": True,
+    "allowNoChanges": False,
+    "allowTestChanges": False,
+    "maxTokens": None,
+    "maxCostUsd": None,
+}
 """Fields of `execution`, with their defaults, that the oldest stored fingerprints do not cover. Add new ones."""
 
 _REASON_BY_EXECUTION_STATUS = {"failed": "failed_by_operator", "cancelled": "cancel_requested"}

@@ -7,7 +7,7 @@ from msgspec import UNSET, Meta, UnsetType, field
 from memind_schemas.base import Event, Record, Request
 from memind_schemas.fields import Label
 from memind_schemas.plan.authority import Claim
-from memind_schemas.plan.definitions import Field
+from memind_schemas.plan.definitions import Field, Network
 from memind_schemas.plan.graph import Bounds, Edge, Node
 from memind_schemas.plan.values import JsonObject
 from memind_schemas.plan.verbs import ArtifactFormat
@@ -19,12 +19,12 @@ MAX_TOOL_NAME_LENGTH = 120
 
 
 class ToolSandbox(Request):
-    """The sandbox in which a tool runs. It sees the plan's workspace, and no other."""
+    """The sandbox in which a tool or an agent runs. It sees the plan's workspace, and no other."""
 
-    network: bool | tuple[Annotated[str, Meta(min_length=1, max_length=300)], ...] = False
+    network: Network = False
     """Whether it may reach any host, or else the hosts that it may reach."""
     writable_git: bool = False
-    """It may commit, and change branches and the index. It can never change git's hooks or configuration."""
+    """It may commit, and change branches and the index. A tool can never change git's hooks or configuration."""
 
 
 def is_as_confined(actual: ToolSandbox | UnsetType, approved: ToolSandbox | UnsetType) -> bool:

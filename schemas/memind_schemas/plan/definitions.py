@@ -19,6 +19,8 @@ from memind_schemas.plan.values import Json, JsonObject
 from memind_schemas.plan.verbs import ArtifactFormat
 
 FieldType = Literal["string", "number", "boolean", "enum", "json"]
+Network = bool | tuple[Annotated[str, Meta(min_length=1, max_length=300)], ...]
+"""Whether a program may reach any host, or else the hosts that it may reach."""
 
 ITEM = "$item"
 """In the arguments of a call with `forEach`, a reference to this node reads the current element of the list."""
@@ -114,6 +116,11 @@ class Agent(Request):
     max_tokens: MaxTokens | None = None
     max_cost_usd: MaxCostUsd | None = None
     allow_no_changes: bool = False
+    allow_test_changes: bool = False
+    sandbox: bool = True
+    """False allows an adapter that does not run under bubblewrap, and so any network and any change to git."""
+    network: Network = False
+    writable_git: bool = False
 
 
 class Reason(Request):

@@ -72,6 +72,8 @@ class InstructAgent(Record, tag_field="kind", tag="agent"):
     """A worker receives it as an ordinary job's `instruction`, and not as a step."""
 
     instruction: str
+    sandbox: ToolSandbox | UnsetType = UNSET
+    """The approved sandbox. Absent if none is required."""
 
 
 class AskModel(Record, tag_field="kind", tag="reason"):

@@ -30,6 +30,7 @@ class Work:
     apply: bool = True
     """False makes a proposal: the diff, the summary and the checks come back, and nothing is applied."""
     allow_no_changes: bool = False
+    allow_test_changes: bool = False
     max_tokens: int | None = None
     max_cost_usd: float | None = None
 
@@ -92,6 +93,7 @@ def _request(task: Task, work: Work, config_version: int, secret: bytes) -> Star
         input_artifacts=work.input_artifacts,
         apply=work.apply,
         allow_no_changes=work.allow_no_changes,
+        allow_test_changes=work.allow_test_changes,
         max_tokens=work.max_tokens,
         max_cost_usd=work.max_cost_usd,
         session_bucket=task.session_bucket(secret),

@@ -51,6 +51,7 @@ REASONS = {
     "input_unavailable": "The worker could not download one of the job's inputs.",
     "invalid_input": "The adapter cannot use the job's input.",
     "not_a_repository": "The agent needs a git repository, and the workspace is not one.",
+    "outside_authority": "Its worker would confine it less than the plan's approval allows.",
     "stop_unconfirmed": "The adapter did not confirm that its work had stopped, so nothing was applied.",
     "unknown_workspace": "The worker does not have this workspace.",
     "unreadable_file": "The worker may not read one of the files.",

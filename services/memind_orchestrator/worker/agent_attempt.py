@@ -95,15 +95,18 @@ class AgentAttempt(JobAttempt):
             for number, (name, artifact) in enumerate(zip(names, request.input_artifacts, strict=True), 1)
         ]
         feedback = (await fetch(request.feedback)).decode(errors="replace") if request.feedback else ""
+        task = await self._task()
         return Assignment(
             job_id=request.job_id,
             attempt=self._claimed.attempt,
             executor=request.executor,
             workspace=request.workspace,
-            instruction=await self._instruction(),
+            instruction=task.instruction,
+            approved_sandbox=task.sandbox,
             feedback=feedback[-MAX_FEEDBACK_CHARACTERS:],
             apply=request.apply,
             allow_no_changes=request.allow_no_changes,
+            allow_test_changes=bool(request.allow_test_changes),
             max_tokens=request.max_tokens,
             max_cost_usd=request.max_cost_usd,
             earlier_usage=request.usage,
@@ -117,15 +120,15 @@ class AgentAttempt(JobAttempt):
             lease_deadline=self._lease_deadline,
         )
 
-    async def _instruction(self) -> str:
+    async def _task(self) -> InstructAgent:
         """The job's own, unless it is a plan's step whose instruction reads a stored output."""
         request = self._claimed.request
         if not request.step:
-            return request.instruction
+            return InstructAgent(request.instruction, request.sandbox)
         assert isinstance(request.step.task, Unresolved)
         resolved = await stored_outputs.resolve(self._client, self.lease, request.step.task)
         assert isinstance(resolved, InstructAgent)
-        return resolved.instruction
+        return resolved
 
     def _note_progress(self, text: str) -> None:
         self._latest_progress = text

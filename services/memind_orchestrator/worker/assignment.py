@@ -7,8 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from msgspec import UNSET, UnsetType
+
 from memind_orchestrator.worker.lease_deadline import LeaseDeadline
 from memind_orchestrator.worker.live_output import LiveOutput
+from memind_schemas.plan.catalogue import ToolSandbox
 from memind_schemas.results import Usage
 
 ERROR_CODE = re.compile(r"[a-z0-9_]{1,64}")
@@ -26,6 +29,9 @@ class Assignment:
     apply: bool = True
     """False for a proposal."""
     allow_no_changes: bool = False
+    allow_test_changes: bool = False
+    approved_sandbox: ToolSandbox | UnsetType = UNSET
+    """For a plan's step, the loosest sandbox in which it may run. Unset if it needs none."""
     max_tokens: int | None = None
     max_cost_usd: float | None = None
     earlier_usage: Usage | None = None

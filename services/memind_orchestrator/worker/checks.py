@@ -18,6 +18,14 @@ from memind_schemas.results import MAX_CHECK_NAME_CHARACTERS, CheckResult
 
 Command = Sequence[str]
 
+TEST_PATTERNS = (
+    *("test", "tests", "spec", "__tests__", "__snapshots__", "testdata"),
+    *("test_*", "tests.py", "*_test.*", "*_spec.*", "*.test.*", "*.spec.*"),
+    *("conftest.py", "pytest.*", ".pytest.*", "tox.ini", "setup.cfg", "pyproject.toml"),
+    *("package.json", "jest.config.*", "vitest.config.*", ".mocharc.*", ".rspec", "phpunit.xml*", "Makefile"),
+)
+"""The usual names of tests, and of the files that say which tests run. A workspace's `tests` come after these."""
+
 # Used to start a program in the workspace, because its path resolves only inside the sandbox.
 _ENV = "/usr/bin/env"
 _INTERPRETER = re.compile(r"(python|pypy)[\d.]*|(ba|da|z)?sh|node|tsx|bun|ruby|perl|php")

@@ -12,11 +12,13 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+from msgspec import UNSET, UnsetType
+
 from memind_domain.wording import first_few
 from memind_orchestrator.worker.adapters.registry import Adapter
 from memind_orchestrator.worker.aliases import Workspace, Workspaces
 from memind_orchestrator.worker.assignment import STOPPED, Artifact, Assignment, JobEnded, Result, job_failure
-from memind_orchestrator.worker.checks import Checks, script_patterns
+from memind_orchestrator.worker.checks import TEST_PATTERNS, Checks, script_patterns
 from memind_orchestrator.worker.context import JobContext
 from memind_orchestrator.worker.gateway.budget import Budget, Pricing
 from memind_orchestrator.worker.job_log import MAX_TEXT_BYTES, JobLog
@@ -33,8 +35,10 @@ from memind_orchestrator.worker.workspace import (
     WorkingCopy,
     WorkspaceError,
     prepare,
+    revert,
     unified_diff,
 )
+from memind_schemas.plan.catalogue import ToolSandbox, is_as_confined
 from memind_schemas.results import AttemptReport, CheckResult
 
 VERIFY_FAILED = Result("failed", "verify_failed", retryable=True)
@@ -63,6 +67,14 @@ class Executor(NamedTuple):
     def is_sandboxed(self) -> bool:
         """Whether all of its work happens under bubblewrap."""
         return self.confined and self.settings.runs_in_sandbox
+
+    @property
+    def sandbox(self) -> ToolSandbox | UnsetType:
+        """Its confinement, in the terms of a plan's approval."""
+        settings = self.settings
+        if not (self.is_sandboxed and isinstance(settings, ProcessSettings)):
+            return UNSET
+        return ToolSandbox(settings.network is True or tuple(map(str, settings.hosts)), settings.writable_git)
 
     @property
     def guarantees(self) -> Guarantees:
@@ -111,6 +123,7 @@ class Pipeline:
 
     async def run(self, start: Callable[[Guarantees], Awaitable[bool]]) -> Outcome | None:
         try:
+            self._check_approval()
             if model := self._executor.settings.gateway_model:
                 Budget.of(self._assignment, model).check_start(self._executor.pricing)
             # Before the start, so that copying spends none of the timeout, and its failure declines the run.
@@ -127,6 +140,15 @@ class Pipeline:
         finally:
             await self._release_copy()
         return await self._outcome(result)
+
+    def _check_approval(self) -> None:
+        approved = self._assignment.approved_sandbox
+        if approved is not UNSET and not is_as_confined(self._executor.sandbox, approved):
+            raise job_failure(
+                "outside_authority",
+                f"this worker confines {self._assignment.executor} less than the plan's approval allows; "
+                "give the node the adapter's network and writable_git, or sandbox: false if it has no sandbox",
+            )
 
     def _check_out(self, workspace: Workspace, stop: threading.Event) -> None:
         assert self._copies
@@ -205,6 +227,30 @@ class Pipeline:
     async def _run_checks(self, workspace: Workspace) -> None:
         if not workspace.settings.verify:
             return
+        if not await self._checks_pass(workspace):
+            failed = self._check_results[-1].name
+            raise JobEnded(VERIFY_FAILED, f"a check did not pass: {failed}; see the `checks` artifact")
+        if not self._assignment.allow_test_changes:
+            await self._check_with_original_tests(workspace)
+
+    async def _check_with_original_tests(self, workspace: Workspace) -> None:
+        """An agent may add and extend tests, but it must not pass only because it changed them."""
+        if not (self._changes and self._copy):
+            return
+        tests = await asyncio.to_thread(self._changes.matching, (*TEST_PATTERNS, *workspace.settings.tests))
+        if not tests:
+            return
+        named = first_few([change.path for change in tests], _MAX_NAMED_PATHS, repr)
+        self._check_log.note(f"checking again, without the changes to {named}")
+        await in_thread(partial(revert, tests, workspace.folder, self._copy.path), self._assignment.stop)
+        if not await self._checks_pass(workspace):
+            explanation = f"the checks pass only with the changes to {named}, but must also pass without them"
+            self._check_log.note(explanation)  # The next attempt is given the end of this log.
+            raise JobEnded(
+                VERIFY_FAILED, f"{explanation}; if the task is to change tests, set allowTestChanges"
+            )
+
+    async def _checks_pass(self, workspace: Workspace) -> bool:
         self._copy_may_have_changed = True
         context = self._new_context(workspace, self._check_log)  # a new home, which the agent never wrote to
         try:
@@ -215,8 +261,7 @@ class Pipeline:
             raise
         finally:
             await context.close()
-        if (last := self._check_results[-1]).status != "passed":
-            raise JobEnded(VERIFY_FAILED, f"a check did not pass: {last.name}; see the `checks` artifact")
+        return self._check_results[-1].status == "passed"
 
     def _new_context(self, workspace: Workspace, log: JobLog) -> JobContext:
         copy = self._copy

@@ -18,7 +18,7 @@ from pydantic import (
 
 from memind_orchestrator.worker.listed_hosts import Host
 from memind_orchestrator.worker.model_endpoint import PROVIDERS, ModelEndpoint
-from memind_orchestrator.worker.workspace import Policy
+from memind_orchestrator.worker.workspace import PatternList
 from memind_schemas.errors import SETTING_PREFIX
 from memind_schemas.results import MAX_CHECKS
 
@@ -139,12 +139,13 @@ class WorkspaceRules(Table):
         default=[], max_length=MAX_CHECKS
     )
     protected: list[str] = []
+    tests: list[str] = []
     exclude: list[str] = []
     restore_line_endings: bool = True
 
     @model_validator(mode="after")
     def _patterns_compile(self) -> Self:
-        Policy(exclude=tuple(self.exclude), protected=tuple(self.protected))
+        PatternList((*self.exclude, *self.protected, *self.tests))
         return self
 
 

@@ -5,9 +5,9 @@ from tests.integration.test_deletion import MARKER, marker_is_stored
 from tests.unit.plan import given
 
 
-def serve(site, script):
+def serve(site, script, **table):
     site.top = {"plans": {"tool_files": [TOOLS]}}
-    site.shell_config(script)
+    site.shell_config(script, **table)
 
 
 async def test_it_is_given_a_stored_result_and_deleting_the_plan_erases_all_that_it_said(stack, site, admin):
@@ -22,6 +22,27 @@ async def test_it_is_given_a_stored_result_and_deleting_the_plan_erases_all_that
     assert marker_is_stored(stack)
     await admin.delete_plan(run.plan.plan_id)
     assert not marker_is_stored(stack)
+
+
+async def test_it_has_only_the_network_and_the_right_to_change_tests_that_were_approved(stack, site, admin):
+    site.rules = {"verify": [["test", "-e", "test_new"]]}
+    serve(site, "touch test_new", network=["example.com"])
+
+    async def run_with(**keys):
+        run = await site.start(given.agent("mend", executor="command", **keys))
+        status, _ = await site.outcome(run)
+        step = str((await admin.run_steps(run.run_id)).steps[-1])
+        if status == "halted":  # It keeps the workspace.
+            await admin.cancel_run(run.run_id)
+        return status, step
+
+    async with stack.worker(site.file):
+        status, step = await run_with(allowTestChanges=True)
+        assert (status, "outside_authority" in step) == ("halted", True)
+        status, step = await run_with(network=["example.com"])
+        assert (status, "verify_failed" in step) == ("halted", True)
+        assert list(site.workspace.iterdir()) == []
+        assert (await run_with(network=["example.com"], allowTestChanges=True))[0] == "succeeded"
 
 
 async def test_a_cancel_leaves_the_workspace_untouched(stack, site, admin):

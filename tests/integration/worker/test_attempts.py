@@ -14,6 +14,7 @@ from memind_orchestrator.worker.adapter_runner import AdapterRunner
 from memind_orchestrator.worker.checks import script_patterns
 from memind_orchestrator.worker.pipeline import Guarantees
 from memind_schemas.errors import SetupError
+from memind_schemas.plan.catalogue import ToolSandbox
 from tests.integration.worker.worker_fixture import artifact, start_at_once, tree
 
 FILES = {"edited": "old\n", "deleted": "old\n"}
@@ -120,6 +121,78 @@ async def test_an_agent_cannot_pass_a_check_by_changing_it(worker_fixture, rules
     (worker_fixture.workspace / "check.sh").chmod(0o755)
     worker_fixture.rules = rules
     assert (await worker_fixture.shell("sed -i s/1/0/ check.sh")).error_code == code
+
+
+SHOP = {
+    ".gitignore": "__pycache__/\n",
+    "shop/__init__.py": "",
+    "shop/cart.py": "TOTAL = 3\n",
+    "shop/tests/__init__.py": "",
+    "shop/tests/test_cart.py": "from shop.cart import TOTAL\nassert TOTAL == 5\n",
+}
+CHECK_SHOP = {"verify": [["python3", "-c", "import shop.tests.test_cart"]]}
+WEAKEN = "sed -i s/5/3/ shop/tests/test_cart.py"
+
+
+@pytest.mark.parametrize(
+    "script",
+    [WEAKEN, "rm -r shop/tests; mkdir other; touch other/test_cart.py; ln -s ../other shop/tests"],
+    ids=["edited", "replaced"],
+)
+async def test_an_agent_cannot_pass_a_check_by_weakening_its_tests(worker_fixture, script):
+    worker_fixture.commit(SHOP)
+    worker_fixture.rules = CHECK_SHOP
+    before = tree(worker_fixture.workspace)
+    result = await worker_fixture.shell(script)
+    assert (result.error_code, tree(worker_fixture.workspace)) == ("verify_failed", before)
+    assert "AssertionError" in artifact(result, "checks")
+    assert "'shop/tests/test_cart.py', but must also pass without them" in artifact(result, "checks")
+    assert "set allowTestChanges" in artifact(result, "log")
+
+
+async def test_a_fix_lands_with_the_tests_that_it_adds_and_extends(site):
+    site.commit(SHOP)
+    site.rules = CHECK_SHOP
+    fix = (
+        "echo TOTAL = 2 + 3 > shop/cart.py; echo assert TOTAL | tee -a shop/tests/test_cart.py > test_new.py"
+    )
+    result = await site.shell(fix)
+    assert artifact(result, "checks").count("check passed") == 2
+    assert (
+        site.git("status", "--porcelain") == " M shop/cart.py\n M shop/tests/test_cart.py\n?? test_new.py\n"
+    )
+    assert artifact(await site.shell("touch notes"), "checks").count("check passed") == 1
+
+
+@pytest.mark.parametrize(("rules", "terms"), [({}, {"allow_test_changes": True}), ({"tests": ["!*"]}, {})])
+async def test_the_request_or_the_workspace_can_let_an_agent_mend_a_test(worker_fixture, rules, terms):
+    worker_fixture.commit(SHOP)
+    worker_fixture.rules = CHECK_SHOP | rules
+    assert (await worker_fixture.shell(WEAKEN, **terms)).outcome == "succeeded"
+    assert "== 3" in (worker_fixture.workspace / "shop/tests/test_cart.py").read_text()
+
+
+async def test_a_new_file_that_the_workspace_lists_as_a_test_cannot_turn_a_check_off(worker_fixture):
+    worker_fixture.rules = {"verify": [["test", "-e", "skip-list"]], "tests": ["skip-*"]}
+    assert (await worker_fixture.shell("touch skip-list")).error_code == "verify_failed"
+
+
+@pytest.mark.parametrize(
+    ("confinement", "table", "approved", "code"),
+    [
+        ("bubblewrap", {"network": True}, ToolSandbox(("example.com",)), "outside_authority"),
+        ("bubblewrap", {"network": ["example.com"], "isolated": True}, ToolSandbox(), "outside_authority"),
+        ("bubblewrap", {"writable_git": True}, ToolSandbox(), "outside_authority"),
+        ("container", {}, ToolSandbox(network=True, writable_git=True), "outside_authority"),
+        ("bubblewrap", {"network": ["example.com"]}, ToolSandbox(("example.com", "example.org")), None),
+    ],
+)
+async def test_an_agent_runs_only_if_it_is_as_confined_as_was_approved(
+    worker_fixture, confinement, table, approved, code
+):
+    worker_fixture.confinement = confinement
+    result = await worker_fixture.shell("echo ran", table, approved_sandbox=approved)
+    assert (result.error_code, artifact(result, "log") == "ran\n") == (code, code is None)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from memind_schemas.erasure import DeleteRun, Erased
 from memind_schemas.execution import ArtifactRef
 from memind_schemas.gates import SetGates
 from memind_schemas.plan.authority import Claim
-from memind_schemas.plan.catalogue import Template
+from memind_schemas.plan.catalogue import Template, ToolSandbox
 from memind_schemas.plan.definitions import Field
 from memind_schemas.plan.graph import Node
 from memind_schemas.plan.outputs import Output, StoredOutput
@@ -95,6 +95,21 @@ def test_the_reviewer_sees_the_instruction_the_caps_and_authority_over_every_fil
     assert "up to 2 attempts" in total and "NO CAP on tokens and at most 0.5 USD" in total
 
 
+@pytest.mark.parametrize(
+    ("keys", "limit"),
+    [
+        ({}, "   step mend: Runs in a sandbox, with this workspace only and no network; .git is read-only."),
+        ({"network": True}, "WARNING: step mend: Runs in a sandbox, with this workspace only and ANY HOST"),
+        ({"writableGit": True}, "It MAY ALSO CHANGE GIT'S HOOKS."),
+        ({"sandbox": False}, "WARNING: step mend: Runs with NO SANDBOX"),
+        ({"allowTestChanges": True}, "WARNING: step mend: It MAY CHANGE THE TESTS"),
+    ],
+)
+def test_the_reviewer_sees_how_it_is_confined(keys, limit):
+    text = prose(given.validated(given.draft(agent("mend", **keys))), "operator")
+    assert limit in text.partition("Approving this plan grants")[2]
+
+
 def test_an_agent_runs_alone():
     wiring = "start>a start>one start>two start>b"
     run = given.PlanRun(given.draft(call("a"), agent("one"), agent("two"), call("b"), wiring=wiring))
@@ -109,7 +124,7 @@ def test_an_instruction_that_reads_a_stored_output_is_resolved_by_the_worker():
     artifact = ArtifactRef("j", "result", "application/json", 9, "0" * 64)
     run.end("a", StepSucceeded(None, StoredOutput(artifact, 1, "")))
     loaded = {artifact.sha256: Output(({"name": "x"},))}
-    assert unresolved.resolve(run.step("mend").task, loaded) == InstructAgent("Mend x")
+    assert unresolved.resolve(run.step("mend").task, loaded) == InstructAgent("Mend x", ToolSandbox())
 
 
 def test_its_job_is_an_ordinary_one_that_retries_with_feedback_and_whose_report_later_steps_read():

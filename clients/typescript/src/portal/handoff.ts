@@ -14,6 +14,7 @@ type Terms = Pick<
   | "inputArtifacts"
   | "apply"
   | "allowNoChanges"
+  | "allowTestChanges"
   | "maxTokens"
   | "maxCostUsd"
 >;

@@ -24,6 +24,7 @@ _CODES: dict[str | None, FailureCode] = {
 """By the job's reason. A worker may give any reason, and a node's error code must be one of a known few."""
 _EXPLANATIONS: dict[str | None, str] = {
     "in_place_unsupported": "an agent node needs a working copy, so turn the adapter's `in_place` off",
+    "outside_authority": "the worker confines it less than the node's `sandbox`, `network` and `writableGit` allow",
     "budget_unsupported": "the worker cannot enforce `maxTokens` or `maxCostUsd` for this executor",
     "lease_expired": "its worker was lost",
 }

@@ -6,7 +6,7 @@ import re
 from msgspec import UNSET, to_builtins
 
 from memind_domain.plan import predicates
-from memind_domain.plan.authority import check_authority, scope_arguments
+from memind_domain.plan.authority import check_authority, sandbox_of, scope_arguments
 from memind_domain.plan.execution.program import Program
 from memind_domain.plan.execution.reader import BYTES_PER_VALUE, FrameReader
 from memind_domain.plan.execution.results import MAX_ITEMS_BYTES, rows, shape_of
@@ -212,7 +212,7 @@ def _instruct_agent(reader: FrameReader, agent: Agent) -> InstructAgent:
         raise NodeFailure("invalid_arguments", "its instruction is empty")
     if (size := len(instruction.encode())) > MAX_STEP_BYTES:
         raise NodeFailure("too_large", f"its instruction is {size} bytes; pass at most {MAX_STEP_BYTES}")
-    return InstructAgent(instruction)
+    return InstructAgent(instruction, sandbox_of(agent))
 
 
 def _ask_model(program: Program, reader: FrameReader, reason: Reason) -> AskModel:

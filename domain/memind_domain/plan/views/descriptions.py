@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from msgspec import UNSET, ValidationError
+from msgspec import UNSET, UnsetType, ValidationError
 
 from memind_domain.plan import authority, constraints
 from memind_domain.plan.freeze.draft import Draft
@@ -16,7 +16,7 @@ from memind_domain.plan.references import (
     parse_reference,
 )
 from memind_schemas.plan.authority import MODIFYING_VERBS
-from memind_schemas.plan.catalogue import Tool
+from memind_schemas.plan.catalogue import Tool, ToolSandbox
 from memind_schemas.plan.definitions import (
     Agent,
     Branch,
@@ -40,9 +40,9 @@ _IF_INTERRUPTED = {
     None: "the plan does not say what happens.",
 }
 AGENT_AUTHORITY = (
-    "It MAY CHANGE OR DELETE ANY FILE in the workspace, run programs, and send what it reads to its model. "
-    "Its worker, and not this plan, decides whether it may also commit or reach other hosts."
+    "It MAY CHANGE OR DELETE ANY FILE in the workspace, run programs, and send what it reads to its model."
 )
+MAY_CHANGE_TESTS = "It MAY CHANGE THE TESTS that check it."
 _IF_MISSING = {"fail": "the step fails", "omit": "it is left out"}
 _REPEATING = {True: "safe to repeat", False: "NOT safe to repeat", None: "not said to be safe to repeat"}
 
@@ -114,10 +114,18 @@ def _agent(agent: Agent) -> Iterator[str]:
     yield f"Gives the coding agent {quote_name(agent.executor)} this instruction:"
     yield f"  {_describe_value(agent.instruction, legacy=False)}"
     yield AGENT_AUTHORITY
+    yield describe_agent_sandbox(agent)
     yield "It works on a copy, while no other step runs. Its changes are applied only if the workspace's checks pass."
+    if agent.allow_test_changes:
+        yield MAY_CHANGE_TESTS
     yield describe_agent_limits(agent)
     yield f"If it changes nothing, the step {'succeeds' if agent.allow_no_changes else 'fails'}."
     yield "Yields its summary and the files that it changed, untrusted."
+
+
+def describe_agent_sandbox(agent: Agent) -> str:
+    text = describe_sandbox(authority.sandbox_of(agent))
+    return text + " It MAY ALSO CHANGE GIT'S HOOKS." if agent.writable_git else text
 
 
 def describe_agent_limits(agent: Agent) -> str:
@@ -165,15 +173,15 @@ def describe_tool(tool: Tool) -> Iterator[str]:
     if tool.declassifies:
         yield f"   May declassify {', '.join(map(quote_name, tool.declassifies))}."
     yield from (f"   Needs to {authority.describe(need)}" for need in tool.authority)
-    yield f"   {describe_sandbox(tool)}"
+    yield f"   {describe_sandbox(tool.sandbox)}"
 
 
-def describe_sandbox(tool: Tool) -> str:
-    if tool.sandbox is UNSET:
+def describe_sandbox(sandbox: ToolSandbox | UnsetType) -> str:
+    if sandbox is UNSET:
         return "Runs with NO SANDBOX: it may reach whatever its worker or server can."
-    hosts = tool.sandbox.network
+    hosts = sandbox.network
     network = "ANY HOST" if hosts is True else f"the hosts {quote(hosts)}" if hosts else "no network"
-    git = "it MAY COMMIT and change branches" if tool.sandbox.writable_git else ".git is read-only"
+    git = "it MAY COMMIT and change branches" if sandbox.writable_git else ".git is read-only"
     return f"Runs in a sandbox, with this workspace only and {network}; {git}."
 
 

@@ -3,15 +3,21 @@
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 
-from msgspec import UNSET
+from msgspec import UNSET, UnsetType
 
 from memind_domain.plan import constraints
-from memind_domain.plan.authority import unknown_effects
+from memind_domain.plan.authority import sandbox_of, unknown_effects
 from memind_domain.plan.freeze.validation import Validation
 from memind_domain.plan.quoting import describe_duration, quote, quote_name
-from memind_domain.plan.views.descriptions import AGENT_AUTHORITY, describe_agent_limits, describe_sandbox
+from memind_domain.plan.views.descriptions import (
+    AGENT_AUTHORITY,
+    MAY_CHANGE_TESTS,
+    describe_agent_limits,
+    describe_agent_sandbox,
+    describe_sandbox,
+)
 from memind_domain.plan.views.order import running_order
-from memind_schemas.plan.catalogue import Tool
+from memind_schemas.plan.catalogue import Tool, ToolSandbox
 from memind_schemas.plan.definitions import Agent, Call, Validate, Wait
 from memind_schemas.plan.replies import Limit
 
@@ -42,10 +48,14 @@ def _of_tools(tools: Iterable[Tool]) -> Iterator[Limit]:
     """One limit for each kind of confinement, which names its tools."""
     names: dict[tuple[str, bool], list[str]] = {}
     for tool in tools:
-        is_loose = tool.sandbox is UNSET or tool.sandbox.network is True or tool.sandbox.writable_git
-        names.setdefault((describe_sandbox(tool), is_loose), []).append(quote_name(tool.name))
+        kind = describe_sandbox(tool.sandbox), _is_loose(tool.sandbox)
+        names.setdefault(kind, []).append(quote_name(tool.name))
     for (text, is_loose), confined in names.items():
         yield Limit(f"{', '.join(confined)}: {text}", warning=is_loose)
+
+
+def _is_loose(sandbox: ToolSandbox | UnsetType) -> bool:
+    return sandbox is UNSET or sandbox.network is True or sandbox.writable_git
 
 
 def _of_steps(validation: Validation) -> Iterator[Limit]:
@@ -63,6 +73,9 @@ def _of_steps(validation: Validation) -> Iterator[Limit]:
                 node,
                 warning=True,
             )
+            yield Limit(describe_agent_sandbox(definition), node, warning=_is_loose(sandbox_of(definition)))
+            if definition.allow_test_changes:
+                yield Limit(MAY_CHANGE_TESTS, node, warning=True)
             yield Limit(describe_agent_limits(definition), node)
         if isinstance(definition, Call | Agent) and (times := draft.topology.executions[node]) > 1:
             yield Limit(f"Runs up to {times} times, once for each route that reaches it.", node)

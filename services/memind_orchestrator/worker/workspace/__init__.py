@@ -9,8 +9,9 @@ from memind_orchestrator.worker.workspace.copies import WorkingCopies
 from memind_orchestrator.worker.workspace.diff import unified_diff
 from memind_orchestrator.worker.workspace.errors import Stopped, WorkspaceError
 from memind_orchestrator.worker.workspace.journal import Applied, Journal, find_journal, list_journals
-from memind_orchestrator.worker.workspace.patterns import literal_pattern
+from memind_orchestrator.worker.workspace.patterns import PatternList, literal_pattern
 from memind_orchestrator.worker.workspace.policy import Policy
+from memind_orchestrator.worker.workspace.reverting import revert
 from memind_orchestrator.worker.workspace.staging import prepare
 from memind_orchestrator.worker.workspace.statx import storage_id
 from memind_orchestrator.worker.workspace.working_copy import WorkingCopy
@@ -20,6 +21,7 @@ __all__ = [
     "Change",
     "ChangeSet",
     "Journal",
+    "PatternList",
     "Policy",
     "Stopped",
     "WorkingCopies",
@@ -29,6 +31,7 @@ __all__ = [
     "list_journals",
     "literal_pattern",
     "prepare",
+    "revert",
     "storage_id",
     "unified_diff",
 ]

@@ -1,12 +1,14 @@
 """All that an agent changed in a working copy, with the contents as they were when the agent stopped."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from memind_orchestrator.worker.workspace import files, paths
 from memind_orchestrator.worker.workspace.blobs import BlobFile, Span
+from memind_orchestrator.worker.workspace.patterns import Matcher
 from memind_orchestrator.worker.workspace.policy import Reason
 from memind_orchestrator.worker.workspace.versions import Version, digest_of, is_folder
 
@@ -57,6 +59,15 @@ class ChangeSet:
             change
             for change in self.changes
             if not (change.is_only_folder and change.status != "modified" and change.path in parents)
+        ]
+
+    def matching(self, patterns: Iterable[str]) -> list[Change]:
+        """The changes to files and links that match these gitignore patterns, except those that git ignores."""
+        matcher = Matcher.of(patterns)
+        return [
+            change
+            for change in self.changes
+            if not (change.ignored or change.is_only_folder) and matcher.matches(change.path, is_folder=False)
         ]
 
     def old_text(self, change: Change) -> bytes | None:
