@@ -8,12 +8,13 @@ from contextlib import AsyncExitStack
 import pytest
 from aiohttp import web
 
+from memind_schemas.plan.graph import Node
 from memind_schemas.plan.requests import ResolveCall
 from memind_schemas.routing import SetRouting
 from memind_schemas.webhooks import MESSAGE_TYPES
 from memind_schemas.workers import CompleteJob
 from ops.portal_events import deliver, native, sample, wiring
-from tests.integration.plans.plan_fixture import PlanFixture
+from tests.integration.plans.plan_fixture import PlanFixture, invocation
 from tests.support import (
     active,
     claim_and_start,
@@ -182,6 +183,18 @@ async def test_a_plan_is_reported_from_its_review_to_the_end_of_its_run(stack, a
     ]
     await until_state(admin, "halts", delivered=1, pending=0)
     assert await only_halts.messages(1) == [halted]
+
+
+async def test_a_withdrawn_approval_asks_for_a_review_unless_it_cancels_a_run(admin, endpoint, tmp_path):
+    site = PlanFixture(tmp_path, admin)
+    waiting, running = await site.approved(), await site.approved(Node("a", "wait", {"durationMs": 600_000}))
+    assert (await admin.start_run(invocation(running))).status == "waiting"
+    receiver = await endpoint("withdrawals", "plan.awaits_review")
+    for plan in (running, waiting):
+        await admin.withdraw_approval(plan.plan_id, plan.digest, "wrong site")
+    (message,) = await receiver.messages(1)
+    assert message["data"] == {"planId": waiting.plan_id, "digest": waiting.digest}
+    await until_state(admin, "withdrawals", delivered=1, pending=0)
 
 
 async def test_a_change_of_readiness_is_recorded_once_and_sent(stack, endpoint):

@@ -6,7 +6,7 @@ from typing import get_args
 from memind_domain.log.fold import fold_all
 from memind_domain.run import Run
 from memind_schemas.canary import GuardTripped
-from memind_schemas.plan.events import PlanFrozen
+from memind_schemas.plan.events import PlanApprovalWithdrawn, PlanFrozen
 from memind_schemas.rollout import RolloutEvent, RolloutMoved, RolloutPaused
 from memind_schemas.runs import RunFinalized, RunHalted
 from memind_schemas.stored import RecordedEvent
@@ -27,14 +27,25 @@ BY_EVENT_TYPE: dict[str, MessageType] = {
     **{move.TYPE: "rollout.moved" for move in get_args(RolloutEvent)},
     ReadinessChanged.TYPE: "readiness.changed",
     PlanFrozen.TYPE: "plan.awaits_review",
+    PlanApprovalWithdrawn.TYPE: "plan.awaits_review",
     RunHalted.TYPE: "run.halted",
     RunFinalized.TYPE: "run.ended",
 }
 """The type of message that each type of event causes. A run's events cause one only if the run was admitted."""
 
+NEEDS_HISTORY = frozenset({PlanApprovalWithdrawn.TYPE, RunHalted.TYPE, RunFinalized.TYPE})
+"""For an event of these types, the functions below take the whole history of its stream up to there."""
+
+
+def has_message(events: Sequence[RecordedEvent]) -> bool:
+    """False if the events were erased, or if a withdrawal cancelled a run, after which no review can follow."""
+    if events and isinstance(events[-1].event, PlanApprovalWithdrawn):
+        return fold_all(events)[events[-1].stream].state.run_id is None
+    return bool(events)
+
 
 def message(events: Sequence[RecordedEvent]) -> Message:
-    """The message for the last of `events`. For a run's event, they must be its whole history up to there."""
+    """The message for the last of `events`."""
     last = events[-1]
     return Message(BY_EVENT_TYPE[last.event.TYPE], last.time, last.position, _data(events))
 
@@ -57,7 +68,7 @@ def _data(events: Sequence[RecordedEvent]) -> MessageData:
             return RolloutMovedData(event.number, move, event.percent, event.routing_version, paused_by)
         case ReadinessChanged():
             return ReadinessChangedData(event.ready, event.failed_checks)
-        case PlanFrozen():
+        case PlanFrozen() | PlanApprovalWithdrawn():
             return PlanAwaitsReviewData(key, event.digest)
     return _run_data(key, fold_all(events)[stream].state)
 

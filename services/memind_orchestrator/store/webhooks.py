@@ -49,7 +49,7 @@ returning endpoint
 """
 
 _NEXT = """
-select position, failures, is_of_run from memind_orchestrator.webhook_messages
+select position, failures from memind_orchestrator.webhook_messages
 where endpoint = $1 and due_at <= now() order by failures, is_of_run, position limit 1
 """
 _SECONDS_UNTIL_RETRY = """
@@ -135,10 +135,10 @@ async def next_message(db: Connection, endpoint: int) -> PendingMessage | None:
     """The first message that is due: those that have failed least come first, and those of runs come last."""
     if (due := await db.fetchrow(_NEXT, endpoint)) is None:
         return None
-    position, failures, is_of_run = due
+    position, failures = due
     if (row := await db.fetchrow(_EVENT, position)) is None:
         return PendingMessage(position, failures, b"", [])
-    if is_of_run:
+    if row["type"] in messages.NEEDS_HISTORY:
         events = await reading.histories(db, [row["stream"]], position)
     else:
         events = reading.decode([row[:7]])

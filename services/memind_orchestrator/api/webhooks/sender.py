@@ -37,7 +37,7 @@ class Sender:
         self.woken.clear()
         async with self._database.connection() as db:
             pending = await webhooks.next_message(db, number)
-            if pending and not pending.events:
+            if pending and not messages.has_message(pending.events):
                 await webhooks.drop(db, number, pending.position)
                 return
             # The destination is read for each message, so that no request starts after the endpoint has been removed.
