@@ -16,6 +16,7 @@ from memind_domain.plan.catalogue import changed_tools
 from memind_domain.plan.execution import agents
 from memind_domain.plan.execution import decide as execution_rules
 from memind_domain.plan.execution import state as executions
+from memind_domain.plan.execution.effects import Effects
 from memind_domain.plan.execution.program import Program
 from memind_domain.plan.execution.progress import progress
 from memind_domain.plan.execution.state import Execution
@@ -164,7 +165,7 @@ def execution_of(run_id: str, uow: UnitOfWork) -> Execution:
     return uow.get(executions.stream_of(run_id)).state
 
 
-def _apply_effects(run_id: str, effects: execution_rules.Effects, uow: UnitOfWork) -> None:
+def _apply_effects(run_id: str, effects: Effects, uow: UnitOfWork) -> None:
     """Record the execution's events, queue the steps that it dispatched, and update the run's status."""
     if not effects.events:
         return

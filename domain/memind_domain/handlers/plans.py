@@ -35,7 +35,8 @@ class AppendResult(Record):
 
 def append_if_unchanged(request: AppendIfUnchanged, uow: UnitOfWork) -> AppendResult:
     for name, sequence in request.read_sequences.items():
-        if (stream.sequence if (stream := uow.find_any(name)) else 0) != sequence:
+        stream = uow.find_any(name)
+        if sequence != (stream.sequence if stream else 0):
             return AppendResult(False, uow.position)
     after = uow.record(cast("StreamName[Any, Event]", request.stream), *request.events)
     return AppendResult(

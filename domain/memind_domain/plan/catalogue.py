@@ -98,11 +98,11 @@ STREAM = KIND.stream_of("current")
 
 def changed_tools(content: Content, catalogue: Catalogue) -> list[str]:
     """The tools of a frozen plan that the operator has redefined or removed since the freeze."""
-    return [tool.name for tool in content.tools if not _still_holds(tool, catalogue.tools.get(tool.name))]
+    return [tool.name for tool in content.tools if not _is_unchanged(tool, catalogue.tools.get(tool.name))]
 
 
-def _still_holds(frozen: Tool, current: Tool | None) -> bool:
-    """A tighter sandbox changes nothing that was approved."""
+def _is_unchanged(frozen: Tool, current: Tool | None) -> bool:
+    """A tighter sandbox does not count as a change, because it allows nothing that was not approved."""
     if current is None or not is_as_confined(current.sandbox, frozen.sandbox):
         return False
     return current == frozen or replace(current, sandbox=frozen.sandbox) == frozen

@@ -54,12 +54,14 @@ def _meets(value: Json, constraint: Constraint, matches_whole: MatchesWhole) -> 
             and _in_order(constraint.minimum, value, constraint.maximum)
             and not (constraint.integer and value % 1)
         )
-    return not _is_on_text(constraint) or (
-        isinstance(value, str)
-        and _in_order(constraint.min_length, len(value), constraint.max_length)
-        and (constraint.under is None or _is_under(value, constraint.under))
-        and (constraint.pattern is None or matches_whole(constraint.pattern, value))
-    )
+    if _is_on_text(constraint):
+        return (
+            isinstance(value, str)
+            and _in_order(constraint.min_length, len(value), constraint.max_length)
+            and (constraint.under is None or _is_under(value, constraint.under))
+            and (constraint.pattern is None or matches_whole(constraint.pattern, value))
+        )
+    return True
 
 
 def _in_order(*numbers: float | None) -> bool:

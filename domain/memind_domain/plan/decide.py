@@ -57,9 +57,8 @@ def _fingerprint(origin: Origin) -> bytes:
     """The parts of an origin that are the same when a request is retried: no times, no parent's state."""
     lineage = origin.provenance.lineage
     provenance = replace(origin.provenance, lineage=None)
-    return canonical(
-        [origin.target, provenance, lineage and lineage.parent_id, [op.change for op in origin.ops]]
-    )
+    parent_id = lineage.parent_id if lineage else None
+    return canonical([origin.target, provenance, parent_id, [op.change for op in origin.ops]])
 
 
 def edit(plan: Plan, request: EditPlan, actor: str, now: datetime) -> list[PlanEvent]:
@@ -145,8 +144,8 @@ def reserve_run(
         raise PlanRefusal("approval_expired", "the plan's approval has expired; it must be approved again")
     check_tools(content, catalogue)
     check_json(invocation.input, "input")
-    entry = next(node for node in content.graph.nodes if node.kind == "entry")
-    if problems := strict_violations(invocation.input, msgspec.convert(entry.definition, Entry).input):
+    entry = msgspec.convert(content.graph.entry.definition, Entry)
+    if problems := strict_violations(invocation.input, entry.input):
         raise PlanRefusal("invalid_input", "; ".join(problems))
     return [PlanRunClaimed(run_id)]
 

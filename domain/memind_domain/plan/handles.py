@@ -36,4 +36,6 @@ def on_failure(edges: Sequence[Edge]) -> list[Edge]:
 
 def exclusive(handles: set[str]) -> bool:
     """Whether one run of a node can never take edges with all of these handles."""
-    return len(handles if "error" in handles else handles - {"always"}) > 1
+    if "error" in handles:
+        return len(handles) > 1
+    return len(handles - {"always"}) > 1

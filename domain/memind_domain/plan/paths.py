@@ -19,9 +19,9 @@ _NEVER_PRESENT = frozenset({"", "__proto__", "prototype", "constructor"})
 
 def _index(container: Json, segment: str) -> int | None:
     is_number = segment.isascii() and segment.isdigit() and len(segment) < 10
-    return (
-        int(segment) if isinstance(container, list) and is_number and int(segment) < len(container) else None
-    )
+    if isinstance(container, list) and is_number and int(segment) < len(container):
+        return int(segment)
+    return None
 
 
 def lookup(value: Json, path: str | None) -> Json:

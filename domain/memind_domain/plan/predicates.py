@@ -21,7 +21,10 @@ def _equal(left: Json, right: Json) -> bool:
 
 
 def _ordering(compare: Callable[[Json, Json], bool]) -> Callable[[Json, Json], bool]:
-    return lambda left, right: _kind(left) is _kind(right) in (float, str) and compare(left, right)
+    def ordered(left: Json, right: Json) -> bool:
+        return _kind(left) is _kind(right) and _kind(left) in (float, str) and compare(left, right)
+
+    return ordered
 
 
 def contains(whole: Json, part: Json) -> bool:
@@ -89,8 +92,10 @@ def _parse(predicate: Json) -> Predicate:
 def _parse_leaf(path: str, op: str, value: Json) -> Leaf:
     if op not in _OPERATORS:
         raise ValueError(f"`op` must be one of {choices(_OPERATORS)}")
-    if (value is MISSING) != (op in _WITHOUT_VALUE):
-        raise ValueError(f"`{op}` takes {'no' if op in _WITHOUT_VALUE else 'a'} `value`")
+    if op in _WITHOUT_VALUE and value is not MISSING:
+        raise ValueError(f"`{op}` takes no `value`")
+    if op not in _WITHOUT_VALUE and value is MISSING:
+        raise ValueError(f"`{op}` takes a `value`")
     if op == "in" and not isinstance(value, list):
         raise ValueError("`in` takes a list as its `value`")
     key, dot, field = path.partition(".")

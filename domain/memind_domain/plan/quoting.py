@@ -57,12 +57,3 @@ def quote_name(text: str) -> str:
 def choices(names: Iterable[str]) -> str:
     """List the valid alternatives, for an error message."""
     return first_few(sorted(names), _MAX_CHOICES, quote_name) or "(none)"
-
-
-def describe_duration(milliseconds: int) -> str:
-    """An exact duration, in the largest unit that divides it."""
-    for unit, length in (("day", 86_400_000), ("hour", 3_600_000), ("minute", 60_000), ("second", 1000)):
-        count, rest = divmod(milliseconds, length)
-        if not rest:
-            return f"{count} {unit}" if count == 1 else f"{count} {unit}s"
-    return f"{milliseconds} ms"

@@ -20,6 +20,10 @@ from memind_schemas.plan.values import Json, JsonObject
 Location = tuple[str | int, ...]
 
 
+def path_of(location: Location) -> str:
+    return ".".join(map(str, location))
+
+
 def is_reference(value: Json) -> bool:
     """Whether a value is a reference. A record with other keys, or with a string as `$ref`, is a literal."""
     return isinstance(value, dict) and len(value) == 1 and isinstance(value.get("$ref"), dict)
@@ -109,7 +113,7 @@ def select_value(items: Sequence[JsonObject], reference: Reference) -> Json:
 
 
 def reference_to_element(source: Reference, path: str | None) -> Reference:
-    """A reference to the same fields as `path` has in an element of the list that `source` reads."""
+    """A reference to `path` within an element of the list that `source` reads. Freeze checks it for `$item`."""
     if path is None:
         return source
     segments = (source.path, None if source.select == "all" else "0", path)
@@ -118,8 +122,9 @@ def reference_to_element(source: Reference, path: str | None) -> Reference:
 
 def describe_reference(reference: Reference) -> str:
     """Say in words where a reference's value will come from."""
+    field = "" if reference.path is None else f"{quote_name(reference.path)} of "
     if reference.node == ITEM:
-        return ("" if reference.path is None else f"{quote_name(reference.path)} of ") + "the list's element"
+        return f"{field}the list's element"
     match reference.select:
         case Index(index):
             items = f"item {index}"
@@ -127,7 +132,6 @@ def describe_reference(reference: Reference) -> str:
             items = "every item"
         case end:
             items = f"the {end or 'only'} item"
-    field = "" if reference.path is None else f"{quote_name(reference.path)} of "
     return f"{field}{items} of step {quote_name(reference.node)}{describe_route(reference)}"
 
 

@@ -25,6 +25,7 @@ from memind_schemas.plan.events import (
     ReviewNote,
 )
 from memind_schemas.plan.issues import PlanRefusal
+from memind_schemas.plan.replies import Review
 from memind_schemas.plan.requests import ApprovePlan, RejectPlan, WithdrawApproval
 from memind_schemas.plan.values import check_json
 from memind_schemas.roles import ROLES
@@ -44,7 +45,7 @@ def approve(
     plan: Plan, request: ApprovePlan, reviewer: str, catalogue: Catalogue, policy: ReviewPolicy, now: datetime
 ) -> list[PlanEvent]:
     check_json(request.reason, "reason")
-    if plan.review and (plan.review.disposition, plan.review.digest) == ("rejected", request.digest):
+    if plan.review and _rejects(plan.review, request.digest):
         message = f"{plan.review.decided_by} has rejected the plan, so it has no digest; read why"
         raise PlanRefusal("digest_mismatch", message)
     frozen = require_digest(plan, request.digest)
@@ -95,7 +96,7 @@ def withdraw(plan: Plan, request: WithdrawApproval, reviewer: str, *, run_is_ope
 
 def reject(plan: Plan, request: RejectPlan, reviewer: str) -> list[PlanEvent]:
     check_json(request.reason, "reason")
-    if plan.review and (plan.review.disposition, plan.review.digest) == ("rejected", request.digest):
+    if plan.review and _rejects(plan.review, request.digest):
         return _reject_again(plan, request, reviewer)
     frozen = require_digest(plan, request.digest)
     if plan.run_id is not None:
@@ -108,7 +109,7 @@ def reject(plan: Plan, request: RejectPlan, reviewer: str) -> list[PlanEvent]:
 def _reject_again(plan: Plan, request: RejectPlan, reviewer: str) -> list[PlanEvent]:
     """Keep a rejection that arrives just after another of the same digest: the author needs both reasons."""
     for earlier in reversed(plan.reviews):
-        if (earlier.review.disposition, earlier.review.digest) != ("rejected", request.digest):
+        if not _rejects(earlier.review, request.digest):
             break
         if _is_repeat(earlier, reviewer, request.reason):
             return []
@@ -119,6 +120,10 @@ def _reject_again(plan: Plan, request: RejectPlan, reviewer: str) -> list[PlanEv
     note = plan.reviews[-1].note
     assert note is not None
     return [PlanRejected(request.digest, reviewer, replace(note, reason=request.reason))]
+
+
+def _rejects(review: Review, digest: str) -> bool:
+    return review.disposition == "rejected" and review.digest == digest
 
 
 def _is_repeat(earlier: RecordedReview, reviewer: str, reason: str) -> bool:

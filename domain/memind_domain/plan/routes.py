@@ -38,10 +38,8 @@ class Routes:
             if self._topology.nodes[node].kind != "join":
                 self._endings[node] = [(edge_segment(edge.id), edge.source) for edge in incoming]
             else:
-                segment, fork = (
-                    join_segment(node, (edge.id for edge in incoming)),
-                    self._topology.fork_of(node),
-                )
+                segment = join_segment(node, (edge.id for edge in incoming))
+                fork = self._topology.fork_of(node)
                 self._endings[node] = [(segment, fork)] if fork else []
         return self._endings[node]
 

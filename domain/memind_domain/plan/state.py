@@ -157,9 +157,8 @@ def content_at(
         return plan.frozen.content, op_issues
     named = (node.definition.get("tool") for node in graph.nodes if node.kind == "call")
     used = sorted({name for name in named if isinstance(name, str) and name in tools})
-    return Content(
-        plan.id, len(ops), graph, plan.origin.provenance, tuple(tools[name] for name in used), FORMAT
-    ), op_issues
+    definitions = tuple(tools[name] for name in used)
+    return Content(plan.id, len(ops), graph, plan.origin.provenance, definitions, FORMAT), op_issues
 
 
 def snapshot(stream: Stream[Plan]) -> PlanSnapshot:

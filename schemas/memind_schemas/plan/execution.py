@@ -8,6 +8,7 @@ from memind_schemas.base import Event, Record
 from memind_schemas.plan.content import Content
 from memind_schemas.plan.events import Remark
 from memind_schemas.plan.outputs import Output
+from memind_schemas.plan.requests import Resolution
 from memind_schemas.plan.steps import FailureCode
 from memind_schemas.runs import RunStatus
 
@@ -179,7 +180,7 @@ class CallResolved(Event):
     TYPE = "plan_call_resolved"
 
     frame: int
-    resolution: Literal["retry", "skip", "fail"]
+    resolution: Resolution
     decided_by: str
     private: Remark | UnsetType = UNSET
 

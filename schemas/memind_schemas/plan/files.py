@@ -22,11 +22,8 @@ def parse_file(body: bytes, kind: type[T]) -> T:
         document = _load(body)
     except (YAMLError, ValueError) as error:
         raise Refusal("invalid_request", f"the file is neither JSON nor YAML: {error}") from None
-    except (
-        LookupError,
-        TypeError,
-        AssertionError,
-    ):  # ruamel.yaml raises these for `!!bool maybe`, or for a list used as a key
+    except (LookupError, TypeError, AssertionError):
+        # ruamel.yaml raises these for `!!bool maybe`, or for a list used as a key.
         raise Refusal("invalid_request", "the YAML has a key or a `!!` tag that JSON cannot hold") from None
     except RecursionError:
         raise Refusal("invalid_request", f"the file is nested more than {MAX_NESTING} deep") from None

@@ -51,3 +51,8 @@ class Graph(Record):
     nodes: tuple[Node, ...] = ()
     edges: tuple[Edge, ...] = ()
     bounds: Bounds = Bounds()
+
+    @property
+    def entry(self) -> Node:
+        """Only a frozen plan is sure to have one."""
+        return next(node for node in self.nodes if node.kind == "entry")

@@ -33,7 +33,7 @@ async def approve(
         raise click.BadParameter("give a number", param_hint="--expires-in-hours")
     status = await client.plan_status(plan_id)
     if status.state == "editable":
-        raise click.ClickException(f"{plan_id} is still editable; its author must freeze it first")
+        raise _not_frozen(plan_id)
     if status.cannot_approve and digest is None:
         raise click.ClickException(output.printable(status.cannot_approve))
     document = await client.get_plan(plan_id)
@@ -100,8 +100,9 @@ async def show_reviews(client: Client, plan_id: str) -> bool:
 
 def _describe(past: PastReview) -> str:
     review = past.review
+    decision = "approval withdrawn" if review.disposition == "withdrawn" else review.disposition
     lines = [
-        f"\nRevision {past.revision}: {'approval ' * (review.disposition == 'withdrawn')}{review.disposition} "
+        f"\nRevision {past.revision}: {decision} "
         f"by {review.decided_by} at {output.cell(review.decided_at)}{_until(review.expires_at)}"
     ]
     if past.reason:
@@ -121,7 +122,11 @@ async def _digest(client: Client, plan_id: str, given: str | None) -> str:
     status = await client.plan_status(plan_id)
     if digest := status.digest or (status.review and status.review.digest):
         return digest
-    raise click.ClickException(f"{plan_id} is still editable; its author must freeze it first")
+    raise _not_frozen(plan_id)
+
+
+def _not_frozen(plan_id: str) -> click.ClickException:
+    return click.ClickException(f"{plan_id} is still editable; its author must freeze it first")
 
 
 COMMANDS = (approve, reject, withdraw, reviews)

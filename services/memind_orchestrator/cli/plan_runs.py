@@ -1,7 +1,7 @@
 """`plans run`, `plans resume`, `plans resolve` and `plans results`."""
 
 from collections.abc import Callable
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, get_args
 from uuid import uuid4
 
 import click
@@ -76,7 +76,7 @@ async def resume(client: Client, run_id: str, wait: bool, as_json: bool) -> None
 
 @click.command()
 @click.argument("run_id")
-@click.argument("resolution", type=click.Choice(["retry", "skip", "fail"], case_sensitive=False))
+@click.argument("resolution", type=click.Choice(get_args(Resolution), case_sensitive=False))
 @click.option("--frame", type=click.IntRange(0), help="Which call, when several block the run.")
 @click.option("--reason", default="", help="Kept with the decision.")
 @json_option
@@ -139,9 +139,8 @@ async def _downloaded(client: Client, result: FrameResult) -> FrameResult:
 
 
 def _show_step(step: StepReport) -> None:
-    click.echo(
-        f"  {output.cell(step.name)}{f' (frame {step.frame})' if step.resolutions else ''}: {step.summary}"
-    )
+    frame = f" (frame {step.frame})" if step.resolutions else ""
+    click.echo(f"  {output.cell(step.name)}{frame}: {step.summary}")
     if text := step.error or step.result:
         click.echo(f"      {output.cell(text)}{' …' if step.truncated else ''}")
 
@@ -152,20 +151,28 @@ async def _wait_and_show(client: Client, run: RunSnapshot, wait: bool, as_json: 
     if as_json:
         output.json(run)
     else:
-        click.echo(
-            f"Run {output.cell(run.run_id)}: {run.status}" + (f" ({run.reason})" if run.reason else "")
-        )
-        for why in run.gating.explanations if run.gating else ():
-            click.echo(f"  {output.printable(why)}")
-        if run.status in ("waiting", "halted") and run.gating and not run.gating.explanations:
-            progress = await client.run_steps(run.run_id)
-            click.echo(f"  {output.printable(progress.summary)}")
-            for step in progress.blocked:
-                _show_step(step)
-        workspace = run.gating and run.gating.workspace
-        if any(hold.workspace == workspace for hold in (await client.get_fleet()).held_workspaces):
-            click.echo(
-                f"  A tool may still be at work in {workspace}. Once none is, run `workers release {workspace}`."
-            )
+        await _show_run(client, run)
     if run.status not in ("waiting", "succeeded"):
         raise SystemExit(1)
+
+
+async def _show_run(client: Client, run: RunSnapshot) -> None:
+    reason = f" ({run.reason})" if run.reason else ""
+    click.echo(f"Run {output.cell(run.run_id)}: {run.status}{reason}")
+    if run.gating is None:
+        return
+    for why in run.gating.explanations:
+        click.echo(f"  {output.printable(why)}")
+    if run.status in ("waiting", "halted") and not run.gating.explanations:
+        progress = await client.run_steps(run.run_id)
+        click.echo(f"  {output.printable(progress.summary)}")
+        for step in progress.blocked:
+            _show_step(step)
+    workspace = run.gating.workspace
+    if any(hold.workspace == workspace for hold in (await client.get_fleet()).held_workspaces):
+        click.echo(
+            f"  A tool may still be at work in {workspace}. Once none is, run `workers release {workspace}`."
+        )
+
+
+COMMANDS = (run, resume, resolve, results)

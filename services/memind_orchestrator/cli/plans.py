@@ -100,15 +100,16 @@ async def show(
     if executed:
         if revision is not None or mermaid or as_json:
             raise click.UsageError("--executed takes no other option")
-        return prose.show(await client.plan_history(plan_id))
+        prose.show(await client.plan_history(plan_id))
+        return
     document = await client.get_plan(plan_id, revision=revision)
     if as_json:
-        return output.json(document)
-    if mermaid:
-        return click.echo(document.mermaid)
-    prose.show(document.prose)
-    await plan_reviews.show_reviews(client, plan_id)
-    return None
+        output.json(document)
+    elif mermaid:
+        click.echo(document.mermaid)
+    else:
+        prose.show(document.prose)
+        await plan_reviews.show_reviews(client, plan_id)
 
 
 @plans.command()
@@ -132,10 +133,11 @@ async def diff(
     """Show the net change between two revisions. The second is by default the latest."""
     found = await client.diff_plan(plan_id, from_revision, to_revision)
     if as_json:
-        return output.json(found)
-    for each in found.differences:
-        prose.show(describe_difference(each))
-    return None if found.differences else click.echo("No difference.", err=True)
+        output.json(found)
+    elif found.differences:
+        prose.show("\n".join(map(describe_difference, found.differences)))
+    else:
+        click.echo("No difference.", err=True)
 
 
 @plans.command()
@@ -176,11 +178,5 @@ async def delete(client: Client, plan_id: str, as_json: bool) -> None:
     output.record(await client.delete_plan(plan_id), as_json)
 
 
-for command in (
-    *plan_reviews.COMMANDS,
-    plan_runs.run,
-    plan_runs.resume,
-    plan_runs.resolve,
-    plan_runs.results,
-):
+for command in (*plan_reviews.COMMANDS, *plan_runs.COMMANDS):
     plans.add_command(command)

@@ -27,7 +27,8 @@ class SubmitPlan(Request):
 
 async def submit(client: Client, sent: SubmitPlan) -> CheckedPlan:
     revision = sent.expected_revision
-    if sent != SubmitPlan(sent.plan_id, expected_revision=revision):
+    has_content = sent != SubmitPlan(sent.plan_id, expected_revision=revision)
+    if has_content:
         if sent.target is None or not sent.nodes:
             raise Refusal("invalid_request", "send `target`, `nodes` and `edges` together, or only `planId`")
         plan = CreatePlan(sent.plan_id, sent.target, sent.request, sent.nodes, sent.edges, sent.bounds)
@@ -44,7 +45,7 @@ async def _write(client: Client, plan: CreatePlan, expected_revision: int | None
         if refusal.code != "idempotency_conflict":
             raise
     stored = await client.get_plan(plan.plan_id, audience="model")
-    # Agents share one token, so the request is all that tells a corrected plan from another agent's.
+    # Agents share one token, so only the request tells a corrected plan from another agent's plan.
     if plan.request != stored.content.provenance.request:
         raise Refusal(
             "idempotency_conflict",
@@ -54,10 +55,8 @@ async def _write(client: Client, plan: CreatePlan, expected_revision: int | None
     if not (changes := _changes(stored, plan)):
         return revision
     status = await client.plan_status(plan.plan_id)
-    if (status.state, status.revision) == (
-        "reviewable",
-        revision,
-    ):  # An approval is dropped only by `unfreeze_plan`.
+    # An approved plan stays frozen, so that only the `unfreeze_plan` tool drops an approval.
+    if status.state == "reviewable" and status.revision == revision:
         await client.unfreeze_plan(plan.plan_id, stored.digest)
     edits = tuple(ops.Edit(uuid4().hex, change) for change in changes)
     return (await client.edit_plan(EditPlan(plan.plan_id, edits, revision))).revision

@@ -4,6 +4,7 @@ import pytest
 
 from memind_domain.plan.execution import decide as execution_rules
 from memind_domain.plan.execution import state
+from memind_domain.plan.execution.effects import ATTEMPTS_BEFORE_HALT, Effects
 from memind_schemas.codec import encode
 from memind_schemas.plan.graph import Bounds
 from memind_schemas.plan.steps import StepSucceeded
@@ -159,7 +160,7 @@ def test_an_unhandled_failure_halts_once_running_steps_end_and_resume_retries_it
     run = PlanRun(draft(SAFE, B, C, wiring="start>a start>b b>c")).end("a", BROKEN)
     assert run.status_and_cause == ("waiting", None)
     assert run.answer("b", 1).status_and_cause == ("halted", "node_failed")
-    assert execution_rules.resume(run.resume().state) == execution_rules.Effects()
+    assert execution_rules.resume(run.resume().state) == Effects()
     assert (sorted(run.finish().dispatched), run.status_and_cause) == (["a", "a", "b", "c"], DONE)
 
 
@@ -192,15 +193,12 @@ def test_a_retry_keeps_its_key_and_a_late_result_of_the_lost_attempt_is_ignored(
         first.idempotency_key,
         second,
     )
-    assert (
-        execution_rules.report(run.state, first.frame, first.attempt, StepSucceeded(1))
-        == execution_rules.Effects()
-    )
+    assert execution_rules.report(run.state, first.frame, first.attempt, StepSucceeded(1)) == Effects()
 
 
 def test_a_step_that_keeps_killing_workers_halts_the_run():
     run = PlanRun(draft(SAFE))
-    for _ in range(execution_rules.ATTEMPTS_BEFORE_HALT):
+    for _ in range(ATTEMPTS_BEFORE_HALT):
         run.end("a", "lost_after_start")
     assert (run.status_and_cause, run.resume().finish().status_and_cause) == (
         ("halted", "process_death"),
@@ -249,7 +247,7 @@ def test_a_cancelled_run_records_what_was_running_and_starts_nothing():
 
 def test_an_ended_run_is_neither_cancelled_nor_resumed():
     run = PlanRun(draft(A)).finish()
-    assert execution_rules.cancel(run.state) == execution_rules.resume(run.state) == execution_rules.Effects()
+    assert execution_rules.cancel(run.state) == execution_rules.resume(run.state) == Effects()
 
 
 def test_the_public_parts_of_events_give_every_status_and_no_content():

@@ -1,18 +1,20 @@
 """What `run.steps` tells people about a run, and how long a halted run keeps its workspace."""
 
+from typing import get_args
+
 import pytest
 from msgspec import UNSET
 from msgspec.structs import replace
 
 from memind_domain.plan.execution import state
 from memind_domain.plan.execution.program import Program
-from memind_domain.plan.execution.progress import progress
+from memind_domain.plan.execution.progress import _FAILURES, progress
 from memind_schemas.codec import encode
 from memind_schemas.plan.execution import WorkspaceHolder
 from memind_schemas.plan.graph import Bounds
 from memind_schemas.plan.replies import MAX_REPLY_BYTES
 from memind_schemas.plan.requests import ListRunSteps
-from memind_schemas.plan.steps import StepFailed
+from memind_schemas.plan.steps import FailureCode, StepFailed
 from memind_schemas.runs import ResumeRun
 from memind_schemas.workers import Heartbeat
 from tests.support import active
@@ -117,3 +119,7 @@ def test_a_page_is_bounded_in_bytes_and_the_pages_cover_every_item():
         assert len(encode(page)) < MAX_REPLY_BYTES
         names, after = names + [step.name for step in page.steps], page.next_cursor
     assert names == ["start", "e", *(f"e, item {index}" for index in range(150))]
+
+
+def test_every_failure_has_a_sentence():
+    assert _FAILURES.keys() == set(get_args(FailureCode))

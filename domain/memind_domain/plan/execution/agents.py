@@ -11,7 +11,7 @@ from memind_schemas.plan.values import to_storable_text
 from memind_schemas.results import PrivateReport
 
 _MAX_LISTED_BYTES = 128 * 1024
-"""With the longest summary, the result still fits in the log. Changes that are applied must not fail for size."""
+"""Limits `filesChanged`, so that the result always fits in the log. A step whose changes are applied must not fail."""
 
 _CODES: dict[str | None, FailureCode] = {
     "verify_failed": "verify_failed",
@@ -44,9 +44,10 @@ def success(job: Job, report: PrivateReport) -> StepSucceeded:
 
 
 def failure(job: Job) -> StepFailed:
-    parts = [f"{job.dispatch.executor} ended with {job.reason or job.status}"]
+    ending = f"{job.dispatch.executor} ended with {job.reason or job.status}"
     if job.attempt and job.dispatch.max_attempts > 1:
-        parts[0] += f" at attempt {job.attempt.number} of {job.dispatch.max_attempts}"
+        ending += f" at attempt {job.attempt.number} of {job.dispatch.max_attempts}"
+    parts = [ending]
     if explanation := _EXPLANATIONS.get(job.reason):
         parts.append(explanation)
     checks = job.report.checks if job.report else ()

@@ -51,6 +51,11 @@ class Program:
         definition = self.definitions[node]
         return definition.for_each if isinstance(definition, Call) and item is None else None
 
+    def call_of(self, node: str, item: int | None) -> Call | None:
+        """The call that a frame of this node makes. A loop's own frame makes none."""
+        definition = self.definitions[node]
+        return definition if isinstance(definition, Call) and not self.loop_of(node, item) else None
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Program) and self.content == other.content
 

@@ -4,7 +4,8 @@ from collections.abc import Collection
 
 from memind_domain import job
 from memind_domain.plan.execution.decide import is_resumable, resolutions_of
-from memind_domain.plan.execution.state import Execution, Frame, halt_expiry, status_of
+from memind_domain.plan.execution.frames import Frame
+from memind_domain.plan.execution.state import Execution, blocked_frames, halt_expiry, status_of
 from memind_domain.plan.quoting import quote_name
 from memind_domain.plan.references import as_text
 from memind_domain.wording import first_few
@@ -12,6 +13,7 @@ from memind_schemas.codec import encode
 from memind_schemas.plan.execution import HaltCause, WorkspaceHolder
 from memind_schemas.plan.outputs import Output
 from memind_schemas.plan.progress import RunSteps, StepReport
+from memind_schemas.plan.steps import FailureCode
 
 _PREVIEW_CHARACTERS = 1000
 _MAX_BLOCKED = 20
@@ -29,9 +31,10 @@ HALTS: dict[HaltCause, str] = {
     "authority_revoked": "One of its tools changed in the catalogue, and must be restored.",
     "queue_timeout": "A step waited too long for a worker, or for the workspace.",
 }
-_FAILURES = {
+_FAILURES: dict[FailureCode, str] = {
     "missing_value": "a value that it reads is missing",
     "several_items": "a reference without `select` met several items",
+    "invalid_value": "a value did not meet its constraint",
     "outside_authority": "its arguments are outside the approved authority",
     "invalid_arguments": "its arguments are not valid",
     "unavailable": "something that it needs was unavailable",
@@ -63,7 +66,7 @@ _STATES = {
 def progress(
     run: Execution, unstarted: Collection[int], holder: WorkspaceHolder | None, after: int, position: int
 ) -> RunSteps:
-    """`unstarted` are the running frames whose jobs no worker has started yet."""
+    """A page of a run's steps. `unstarted` are the running frames whose jobs no worker has started yet."""
     page: list[StepReport] = []
     size, count = 0, len(run.frames)
     while after + len(page) < count and len(page) < _PAGE_STEPS and size < _PAGE_BYTES:
@@ -74,13 +77,11 @@ def progress(
         plan_id=run.plan_id,
         status=run.status,
         cause=run.cause,
-        summary=_halt_summary(run, run.cause)
-        if run.cause and run.status == "halted"
-        else _summary(run, unstarted, holder),
+        summary=_summary(run, unstarted, holder),
         resumable=is_resumable(run),
         workspace_held_by=holder,
         frees_workspace_at=halt_expiry(run),
-        blocked=tuple(_report(run, run.frames[each], ()) for each in sorted(run.blocked)[:_MAX_BLOCKED]),
+        blocked=tuple(_report(run, frame, ()) for frame in blocked_frames(run)[:_MAX_BLOCKED]),
         steps=tuple(page),
         step_count=count,
         next_cursor=after + len(page) if after + len(page) < count else None,
@@ -91,12 +92,14 @@ def progress(
 def _summary(run: Execution, unstarted: Collection[int], holder: WorkspaceHolder | None) -> str:
     if not run.is_open:
         return "The run was cancelled." if run.status == "cancelled" else f"The run {run.status}."
+    if run.cause and run.status == "halted":
+        return _halt_summary(run, run.cause)
     if holder:
         return f"Queued: {_describe_holder(holder)}."
-    started = [number for number in run.running if number not in unstarted]
     if run.cancel_requested or run.cause or run.blocked:
-        return f"Waits for {_names(run, run.running)} to end, and then {'ends' if run.cancel_requested else 'halts'}."
-    if started:
+        outcome = "ends" if run.cancel_requested else "halts"
+        return f"Waits for {_names(run, run.running)} to end, and then {outcome}."
+    if started := [number for number in run.running if number not in unstarted]:
         return f"Running {_names(run, started)}."
     if unstarted:
         return f"Waits for a worker to start {_names(run, unstarted)}."
@@ -114,7 +117,7 @@ def _describe_holder(holder: WorkspaceHolder) -> str:
 
 
 def _halt_summary(run: Execution, cause: HaltCause) -> str:
-    undecided = [number for number in run.blocked if resolutions_of(run, run.frames[number])]
+    undecided = [frame.number for frame in blocked_frames(run) if resolutions_of(run, frame)]
     if is_resumable(run):
         remedy = f"A resume tries {_names(run, run.blocked)} again." if run.blocked else "It can be resumed."
     elif undecided and cause != "budget_exhausted":
@@ -155,11 +158,11 @@ def _report(run: Execution, frame: Frame, unstarted: Collection[int]) -> StepRep
 
 
 def _step_summary(frame: Frame, *, is_agent: bool) -> str | None:
-    """None where the status says it all."""
+    """None if there is nothing to add to the frame's status."""
     if frame.status == "skipped":
         return None
     if frame.failure:
-        failed = f"Failed: {_FAILURES.get(frame.failure) or frame.failure.replace('_', ' ')}."
+        failed = f"Failed: {_FAILURES[frame.failure]}."
         if frame.status == "delayed":
             return f"{failed} It will be tried again."
         return f"{failed} The run took its error edge." if frame.edges else failed

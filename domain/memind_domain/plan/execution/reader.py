@@ -2,7 +2,8 @@
 
 import math
 
-from memind_domain.plan.execution.state import Execution, Frame
+from memind_domain.plan.execution.frames import Frame
+from memind_domain.plan.execution.state import Execution, enclosing_loop
 from memind_domain.plan.paths import MISSING, lookup
 from memind_domain.plan.references import select_value
 from memind_schemas.plan.definitions import ITEM, OWN_ROUTE, Reference
@@ -11,6 +12,7 @@ from memind_schemas.plan.steps import MAX_STEP_BYTES, NodeFailure
 from memind_schemas.plan.values import Json, JsonObject
 
 BYTES_PER_VALUE = 4
+"""How much JSON counts as one value, where its size is known and its values have not been counted."""
 _CHARACTERS_PER_VALUE = 256
 """How much text counts as one value. Searching text is far quicker than comparing the members of a list."""
 
@@ -30,7 +32,8 @@ class FrameReader:
         self, run: Execution, frame: Frame, max_values: float = math.inf, max_bytes: int = MAX_STEP_BYTES
     ) -> None:
         self._frames = run.frames
-        self._frame = frame
+        self._loop = enclosing_loop(run, frame)
+        self._item = frame.item
         self._visible = frame.visible
         self._max_values = max_values
         self._merged: dict[str, JsonObject] = {}
@@ -51,7 +54,7 @@ class FrameReader:
         """A frame's output. That of a failed frame is one item, which holds its error."""
         if frame.status == "failed" and not self.is_legacy:
             return Output(({"error": {"code": frame.failure, "message": frame.error}},))
-        return frame.output and _loaded(frame.output)
+        return _loaded(frame.output) if frame.output else None
 
     def output(self, reference: Reference) -> Output | None:
         frame = self.frame_of(reference.node)
@@ -61,11 +64,10 @@ class FrameReader:
 
     def _element(self) -> Json:
         """The element of the list for which this frame's call is made."""
-        if self._frame.parent is None or self._frame.item is None:
+        if self._item is None:
             return MISSING
-        loop = self._frames[self._frame.parent].loop
-        assert loop and loop.elements
-        return _loaded(loop.elements).items[self._frame.item]["value"]
+        assert self._loop and self._loop.elements
+        return _loaded(self._loop.elements).items[self._item]["value"]
 
     def read(self, reference: Reference) -> Json:
         if reference.node == ITEM:

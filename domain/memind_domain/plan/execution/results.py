@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from memind_domain.plan.execution.frames import Frame
 from memind_domain.plan.execution.program import Program
-from memind_domain.plan.execution.state import Frame
 from memind_domain.plan.fields import violations
 from memind_domain.plan.handles import verdict_of
 from memind_domain.plan.paths import assign
@@ -34,16 +34,15 @@ def fits_in_log(value: Json, max_inline_bytes: int) -> bool:
 
 
 def shape_of(program: Program, frame: Frame) -> OutputShape | None:
-    """None for a predicate."""
+    """How a step's result becomes the frame's output. None for a predicate."""
     if program.loop_of(frame.node, frame.item):
         return OutputShape("elements")
     match definition := program.definitions[frame.node]:
         case Call():
             tool = program.tools[definition.tool]
             fields = (*definition.output, *tool.outputs)
-            return OutputShape(
-                tool.returns, fields, fields[0].path if fields and tool.returns == "text" else "value"
-            )
+            text_path = fields[0].path if fields and tool.returns == "text" else "value"
+            return OutputShape(tool.returns, fields, text_path)
         case Agent() | Reason():
             return OutputShape("record")
         case Transform(emit=EmitValue(field)):

@@ -5,15 +5,15 @@ It uses persistent collections, so applying an event never copies a whole one.
 
 from __future__ import annotations  # rpds is generic only to a type checker.
 
-from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 from rpds import HashTrieMap, HashTrieSet
 
 from memind_domain.log.stream import StreamKind
+from memind_domain.plan.execution.frames import Frame, Loop, concatenate
 from memind_domain.plan.execution.program import Program
-from memind_domain.plan.routes import RouteChunks, edge_segment, extend_route, join_segment
+from memind_domain.plan.routes import edge_segment, extend_route, join_segment
 from memind_schemas.base import Record
 from memind_schemas.execution import ArtifactRef
 from memind_schemas.plan.execution import (
@@ -44,7 +44,6 @@ from memind_schemas.plan.execution import (
     StepsExhausted,
 )
 from memind_schemas.plan.outputs import Output
-from memind_schemas.plan.steps import FailureCode
 from memind_schemas.runs import TERMINAL_RUN_STATUSES, RunStatus
 
 _PRECEDENCE: tuple[FrameStatus, ...] = (
@@ -59,57 +58,6 @@ _PRECEDENCE: tuple[FrameStatus, ...] = (
     "done",
 )
 """A node's status is the first in this list that any of its frames has."""
-
-
-class Loop(Record):
-    """The progress of a `forEach`. Its items get their frames one at a time, as earlier ones end."""
-
-    count: int
-    elements: Output | None
-    frames: HashTrieMap[int, int]
-    """The number of each item's frame, by index."""
-    ended: int = 0
-    failed: int | None = None
-    """The lowest index of an item whose failure ends the loop."""
-
-
-class Frame(Record):
-    """One run of one node. A node has a frame for each route that reaches it, and for each item of a loop."""
-
-    number: int
-    node: str
-    route_chunks: RouteChunks
-    visible: HashTrieMap[str, int]
-    """The numbers of the earlier frames on its route, by node. It can read only their outputs."""
-    arrivals: tuple[tuple[str, int], ...] = ()
-    """The id of each edge that led here, with the number of the frame it came from."""
-    status: FrameStatus = "pending"
-    attempt: int = 0
-    edges: tuple[EdgeTaken, ...] = ()
-    failure: FailureCode | None = None
-    resolved: tuple[int, str] | None = None
-    """The attempt that an operator last resolved, and the resolution."""
-    output: Output | None = None
-    error: str | None = None
-    delays: int = 0
-    """How often it has waited, since it was opened or an operator retried it."""
-    loop: Loop | None = None
-    parent: int | None = None
-    item: int | None = None
-    """For an item of a loop, its index. `parent` is then the loop's frame."""
-
-    @property
-    def name(self) -> str:
-        """For people: its node, with its item if it has one."""
-        return self.node if self.item is None else f"{self.node}, item {self.item}"
-
-    @property
-    def route(self) -> str:
-        return "".join(self.route_chunks)
-
-    @property
-    def key(self) -> str:
-        return f"{self.node}:{self.route}" + ("" if self.item is None else f"[{self.item}]")
 
 
 class Execution(Record):
@@ -270,9 +218,8 @@ def _finish_frame(run: Execution, frame: Frame) -> Execution:
             run = _arrive_at_join(run, frame, taken, taken.barrier)
         else:
             route_chunks = extend_route(frame.route_chunks, edge_segment(taken.edge))
-            run = _store_frame(
-                run, Frame(len(run.frames), taken.to, route_chunks, visible, ((taken.edge, frame.number),))
-            )
+            arrivals = ((taken.edge, frame.number),)
+            run = _store_frame(run, Frame(len(run.frames), taken.to, route_chunks, visible, arrivals))
     return run
 
 
@@ -292,13 +239,9 @@ def _arrive_at_join(run: Execution, source: Frame, taken: EdgeTaken, barrier: Ba
 
     if len(join.arrivals) < barrier.awaits:
         return _store_frame(replace(run, barriers=run.barriers.insert(key, join.number)), join)
-    route_chunks = extend_route(
-        fork.route_chunks, join_segment(join.node, (edge for edge, _ in join.arrivals))
-    )
-    return _store_frame(
-        replace(run, barriers=run.barriers.discard(key)),
-        replace(join, route_chunks=route_chunks, status="pending"),
-    )
+    segment = join_segment(join.node, (edge for edge, _ in join.arrivals))
+    join = replace(join, route_chunks=extend_route(fork.route_chunks, segment), status="pending")
+    return _store_frame(replace(run, barriers=run.barriers.discard(key)), join)
 
 
 def _start_loop(run: Execution, event: LoopStarted) -> Execution:
@@ -335,12 +278,9 @@ def outputs_of(run: Execution, frame: Frame) -> tuple[Output, ...]:
     return tuple(each.output for each in frames if each.output)
 
 
-def concatenate(outputs: Sequence[Output]) -> Output:
-    """One output with the items of all of them. If one is stored, that one stands for the whole."""
-    if len(outputs) == 1:
-        return outputs[0]
-    stored = next((output for output in outputs if output.stored), None)
-    return stored or Output(tuple(item for output in outputs for item in output.items))
+def enclosing_loop(run: Execution, frame: Frame) -> Loop | None:
+    """The loop of which the frame is an item, if it is one."""
+    return None if frame.parent is None else run.frames[frame.parent].loop
 
 
 def status_of(run: Execution, frame: Frame) -> FrameStatus:
@@ -355,11 +295,16 @@ def halt_expiry(run: Execution) -> datetime | None:
 
 def next_deadline(run: Execution) -> datetime | None:
     """When the run next needs the engine's timer."""
-    return min(filter(None, (*run.delayed.values(), halt_expiry(run))), default=None) if run.is_open else None
+    deadlines = (*run.delayed.values(), halt_expiry(run)) if run.is_open else ()
+    return min(filter(None, deadlines), default=None)
 
 
 def frames_in_order(run: Execution) -> list[Frame]:
     return [run.frames[number] for number in range(len(run.frames))]
+
+
+def blocked_frames(run: Execution) -> list[Frame]:
+    return [run.frames[number] for number in sorted(run.blocked)]
 
 
 def completed_nodes(run: Execution) -> set[str]:
@@ -374,7 +319,7 @@ def snapshot(run: Execution, position: int = 0) -> ExecutionSnapshot:
         nodes[frame.node] = min(status_of(run, frame), nodes.get(frame.node, "done"), key=_PRECEDENCE.index)
     blocked = tuple(
         FrameSnapshot(frame.number, frame.node, frame.status, frame.attempt, frame.failure, frame.item)
-        for frame in (run.frames[number] for number in sorted(run.blocked))
+        for frame in blocked_frames(run)
     )
     return ExecutionSnapshot(
         run.run_id, run.plan_id, run.digest, run.status, run.cause, run.steps, nodes, blocked, position

@@ -7,10 +7,11 @@ from msgspec import UNSET, to_builtins
 
 from memind_domain.plan import predicates
 from memind_domain.plan.authority import check_authority, sandbox_of, scope_arguments
+from memind_domain.plan.execution.frames import Frame
 from memind_domain.plan.execution.program import Program
 from memind_domain.plan.execution.reader import BYTES_PER_VALUE, FrameReader
 from memind_domain.plan.execution.results import MAX_ITEMS_BYTES, rows, shape_of
-from memind_domain.plan.execution.state import Execution, Frame
+from memind_domain.plan.execution.state import Execution, enclosing_loop
 from memind_domain.plan.handles import verdict_of
 from memind_domain.plan.paths import MISSING
 from memind_domain.plan.references import (
@@ -64,9 +65,9 @@ MODEL_TIMEOUT_MS = 120_000
 MAX_HELD_BYTES = 8 * 1024 * 1024
 """Past this total of a run's outputs, its workers store all but the smallest, so the engine's memory levels off."""
 _NEVER_STORE_BYTES = 1024
-"""A stored output's reference takes about half as much."""
+"""A result this small is never stored, because the reference to it would take about half as much."""
 
-NAME = re.compile(r"\w+")
+_WORD = re.compile(r"\w+")
 
 
 def local_output(run: Execution, program: Program, frame: Frame, reader: FrameReader) -> Output | None:
@@ -103,7 +104,7 @@ def elements_of(for_each: ForEach, reader: FrameReader) -> list[Json]:
     if is_reference(elements):
         reference = parse_reference(elements, legacy=False)
         if (elements := reader.read(reference)) is MISSING:
-            raise NodeFailure("missing_value", f"there is no value for {describe_reference(reference)}")
+            raise _no_value(reference)
         if not isinstance(elements, list):
             raise NodeFailure(
                 "invalid_arguments", f"forEach needs a list, and {describe_reference(reference)} is not one"
@@ -129,7 +130,7 @@ def step_for(
 def _max_inline_bytes(run: Execution, program: Program, frame: Frame) -> int:
     if run.output_bytes > MAX_HELD_BYTES and not program.content.is_legacy:
         return _NEVER_STORE_BYTES
-    if frame.parent is not None and (loop := run.frames[frame.parent].loop):
+    if loop := enclosing_loop(run, frame):
         return max(MAX_INLINE_BYTES // loop.count, _NEVER_STORE_BYTES)  # so that one step can read every item
     return MAX_INLINE_BYTES
 
@@ -189,10 +190,14 @@ def _fill(reader: FrameReader, value: Json, *, omit_missing: bool = False) -> Js
         if (found := reader.read(reference)) is not MISSING:
             return budget.spend(found)
         if not omit_missing:
-            raise NodeFailure("missing_value", f"there is no value for {describe_reference(reference)}")
+            raise _no_value(reference)
         return MISSING
 
     return substitute(value, read, legacy=reader.is_legacy)
+
+
+def _no_value(reference: Reference) -> NodeFailure:
+    return NodeFailure("missing_value", f"there is no value for {describe_reference(reference)}")
 
 
 def _call_tool(program: Program, reader: FrameReader, call: Call) -> CallTool:
@@ -246,7 +251,12 @@ def _read_artifact(program: Program, reader: FrameReader, transform: Transform) 
 
 def _evaluate(reader: FrameReader, definition: Branch | Select) -> Evaluate:
     """Build a script's step. It carries only the outputs of the nodes that the script names."""
-    named = (reader.frame_of(name) for name in sorted(set(NAME.findall(definition.predicate))))
+    named = (reader.frame_of(name) for name in sorted(words_in(definition)))
     outputs = {frame.key: output.items for frame in named if frame and (output := reader.output_of(frame))}
     cases = definition.cases if isinstance(definition, Select) else None
     return Evaluate(definition.evaluator, definition.predicate, outputs, cases)
+
+
+def words_in(definition: Branch | Select) -> set[str]:
+    """The words of a predicate. They include the id of every node that it reads."""
+    return set(_WORD.findall(as_text(definition.predicate)))

@@ -10,10 +10,11 @@ from rpds import HashTrieMap
 
 from memind_domain.plan import predicates
 from memind_domain.plan.execution import steps
+from memind_domain.plan.execution.frames import Frame, Loop, concatenate
 from memind_domain.plan.execution.program import Program
 from memind_domain.plan.execution.reader import FrameReader
-from memind_domain.plan.execution.state import Execution, Frame, Loop, concatenate, evolve, outputs_of
-from memind_domain.plan.references import as_text, references_in
+from memind_domain.plan.execution.state import Execution, enclosing_loop, evolve, outputs_of
+from memind_domain.plan.references import references_in
 from memind_schemas.execution import ArtifactRef
 from memind_schemas.plan.content import Content, Provenance
 from memind_schemas.plan.definitions import Branch, Call, Select, Transform
@@ -32,8 +33,8 @@ def unresolved_task(run: Execution, program: Program, frame: Frame) -> Unresolve
     inputs = tuple(StepInput(source.node, source.route, _outputs(run, reader, source)) for source in sources)
     timeout_ms = steps.timeout_ms_of(program, program.definitions[frame.node])
     task = Unresolved(_cut_down(program, frame.node), inputs, timeout_ms)
-    if frame.parent is not None and frame.item is not None:
-        loop = run.frames[frame.parent].loop
+    if frame.item is not None:
+        loop = enclosing_loop(run, frame)
         assert loop and loop.elements
         if loop.elements.stored:
             task = replace(task, elements=loop.elements, item=frame.item)
@@ -47,13 +48,13 @@ def unresolved_task(run: Execution, program: Program, frame: Frame) -> Unresolve
 def _nodes_read(program: Program, frame: Frame) -> set[str]:
     definition = program.definitions[frame.node]
     if isinstance(definition, Branch | Select):
-        return set(steps.NAME.findall(as_text(definition.predicate)))
+        return steps.words_in(definition)
     if for_each := program.loop_of(frame.node, frame.item):
         written = for_each.elements
+    elif isinstance(definition, Call):
+        written = definition.args
     else:
-        written = (
-            definition.args if isinstance(definition, Call) else program.topology.nodes[frame.node].definition
-        )
+        written = program.topology.nodes[frame.node].definition
     return {str(reference["$ref"].get("node")) for _, reference in references_in(written)}
 
 
@@ -87,7 +88,7 @@ def resolve(task: Unresolved, loaded: Mapping[str, Output]) -> StepPayload | Ste
     def load(output: Output) -> Output:
         return loaded[output.stored.artifact.sha256] if output.stored else output
 
-    # Frame 0 stands for the loop, if the node is an item of one. The frames after it hold the inputs.
+    # Build a run for the reader. Frame 0 holds the loop, if the node is an item of one, and the others the inputs.
     node = task.content.graph.nodes[0].id
     loop = Loop(0, load(task.elements), HashTrieMap()) if task.elements else None
     frames = [Frame(0, node, (), HashTrieMap(), loop=loop)]
@@ -97,9 +98,8 @@ def resolve(task: Unresolved, loaded: Mapping[str, Output]) -> StepPayload | Ste
     visible = HashTrieMap({each.node: each.number for each in frames[1:]})
     run = evolve(None, ExecutionStarted("", "", "", node, task.content))
     run = replace(run, frames=HashTrieMap(dict(enumerate(frames))))
-    reader = FrameReader(
-        run, Frame(len(frames), node, (), visible, parent=0, item=task.item), max_bytes=MAX_LOADED_BYTES
-    )
+    frame = Frame(len(frames), node, (), visible, parent=0, item=task.item)
+    reader = FrameReader(run, frame, max_bytes=MAX_LOADED_BYTES)
 
     assert run.program
     if for_each := run.program.loop_of(node, task.item):

@@ -7,7 +7,7 @@ from memind_domain.plan import authority
 from memind_domain.plan.freeze.draft import Draft, LibraryChecks, advice, dotted
 from memind_domain.plan.paths import within
 from memind_domain.plan.quoting import choices, quote, quote_name
-from memind_domain.plan.references import computed_locations, is_computed, with_placeholder
+from memind_domain.plan.references import computed_locations, is_computed, path_of, with_placeholder
 from memind_schemas.plan.authority import Claim
 from memind_schemas.plan.catalogue import Tool
 from memind_schemas.plan.definitions import Call
@@ -17,12 +17,12 @@ _UNKNOWN = "\0"
 
 
 def check_call(draft: Draft, node: str, call: Call, checks: LibraryChecks) -> None:
-    _check_interruption_policy(draft, node, call, draft.tools.get(call.tool))
+    tool = draft.tools.get(call.tool)
+    _check_interruption_policy(draft, node, call, tool)
     if is_computed(call.args) and not draft.is_legacy:
         draft.error(
             "invalid_reference", "args: name each argument, and give the reference as its value", node
         )
-    tool = draft.tools.get(call.tool)
     if tool is None:
         fix = (
             f"use one of {choices(draft.tools)}"
@@ -92,9 +92,10 @@ def _check_outputs(draft: Draft, node: str, call: Call, tool: Tool) -> None:
             draft.error("output_not_in_catalogue", message, node)
 
 
-def _check_authority(draft: Draft, node: str, call: Call, tool: Tool) -> None:
+def _needs(draft: Draft, node: str, call: Call, tool: Tool) -> list[Claim]:
+    """The tool's claims, filled in from the call's arguments. One that cannot be filled in is reported."""
     needs, args = [], with_placeholder(call.args, _UNKNOWN)
-    computed = [".".join(map(str, location)) for location in computed_locations(call.args)]
+    computed = [path_of(location) for location in computed_locations(call.args)]
     for need in tool.authority:
         if bound := authority.bind(need, args):
             needs += bound
@@ -106,8 +107,11 @@ def _check_authority(draft: Draft, node: str, call: Call, tool: Tool) -> None:
             )
             draft.error("missing_authority", message, node)
     # A legacy plan's claims were compared with a computed scope only just before dispatch.
-    needs = [need for need in needs if not (draft.is_legacy and _UNKNOWN in need.scope)]
+    return [need for need in needs if not (draft.is_legacy and _UNKNOWN in need.scope)]
 
+
+def _check_authority(draft: Draft, node: str, call: Call, tool: Tool) -> None:
+    needs = _needs(draft, node, call, tool)
     missing = [
         _narrowest(need) for need in needs if not any(_may_cover(each, need) for each in call.authority)
     ]
@@ -141,9 +145,7 @@ def _may_cover(claim: Claim, need: Claim) -> bool:
     prefix, unknown, _ = need.scope.partition(_UNKNOWN)
     if not unknown:
         return authority.covers(claim, need)
-    if authority.scope_arguments(
-        claim
-    ):  # The author copied the catalogue's `{name}`, which a plan does not fill in.
-        return False
+    if authority.scope_arguments(claim):
+        return False  # The author copied the catalogue's `{name}`, which a plan does not fill in.
     is_narrower = authority.same_permission(claim, need) and claim.scope.startswith(prefix)
     return is_narrower or authority.covers(claim, replace(need, scope=prefix))

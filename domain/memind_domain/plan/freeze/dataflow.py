@@ -33,12 +33,15 @@ def check_references(draft: Draft, checks: LibraryChecks) -> None:
         if draft.has_too_many_issues:
             return
         for code, message in _problems(draft, routes, node, location, reference):
-            # What else is wrong with a read of `$item` is reported once, for its list.
-            is_own = (node, location) not in draft.item_reads or (
-                code == "undeclared_field" and draft.lists[node].path is None
-            )
-            if is_own:
+            if not _is_reported_for_list(draft, node, location, code):
                 report(code, f"{dotted(location)}: {message}", node)
+
+
+def _is_reported_for_list(draft: Draft, node: str, location: Location, code: IssueCode) -> bool:
+    """A read of `$item` has the problems of its list, which are reported once. Only its field can be its own."""
+    if (node, location) not in draft.item_reads:
+        return False
+    return code != "undeclared_field" or draft.lists[node].path is not None
 
 
 def _reads(draft: Draft, checks: LibraryChecks) -> Iterator[tuple[str, Location, Reference]]:

@@ -12,6 +12,7 @@ from memind_domain.plan.references import (
     Location,
     is_reference,
     parse_reference,
+    path_of,
     reference_to_element,
     references_in,
 )
@@ -122,42 +123,44 @@ class Draft:
             return
         match definition:
             case Call():
-                self._collect(node.id, "args", definition.args)
+                self.reads[node.id] = self._references(node.id, "args", definition.args)
                 if definition.for_each:
-                    self._collect_loop(node.id, definition.for_each)
+                    self._parse_list(node.id, definition.for_each)
+                    self._replace_item_reads(node.id)
             case Agent():
-                self._collect(node.id, "instruction", definition.instruction)
+                self.reads[node.id] = self._references(node.id, "instruction", definition.instruction)
             case Reason():
-                self._collect(node.id, "prompt", definition.prompt)
+                self.reads[node.id] = self._references(node.id, "prompt", definition.prompt)
             case Transform():
                 self.reads[node.id] = [(("source",), definition.source.reference)]
             case Validate():
-                self._collect(node.id, "source", definition.source)
+                self.reads[node.id] = self._references(node.id, "source", definition.source)
 
-    def _collect(self, node: str, field: str, value: object) -> None:
-        reads = self.reads[node] = []
+    def _references(self, node: str, field: str, value: object) -> list[tuple[Location, Reference]]:
+        """The references in one field of a definition. A malformed one is reported, and left out."""
+        found = []
         for location, written in references_in(value, (field,)):
             try:
-                reads.append((location, parse_reference(written, legacy=self.is_legacy)))
+                found.append((location, parse_reference(written, legacy=self.is_legacy)))
             except msgspec.ValidationError as error:
                 problem = _explain(error, Reference)
                 self.error("invalid_reference", f"{dotted(location)}: {problem}", node)
+        return found
 
-    def _collect_loop(self, node: str, for_each: ForEach) -> None:
-        """Replace each read of `$item` with a read of the list's source, so that every check applies to it."""
-        reads = self.reads[node]
-        self._collect(node, "forEach.in", for_each.elements)
+    def _parse_list(self, node: str, for_each: ForEach) -> None:
+        references = self._references(node, "forEach.in", for_each.elements)
         if is_reference(for_each.elements):
-            self.lists.update((node, source) for _, source in self.reads[node])
-        elif self.reads[node] or not isinstance(for_each.elements, list):
+            self.lists.update((node, source) for _, source in references)
+        elif references or not isinstance(for_each.elements, list):
             self.error("invalid_definition", "forEach.in: write one reference, or a list of literals", node)
         elif (count := len(for_each.elements)) > for_each.max_items:
-            self.error(
-                "bound_exceeded",
-                f"forEach.in has {count} elements; {advice('forEach.maxItems', count)}",
-                node,
-            )
-        source, self.reads[node] = self.lists.get(node), []
+            message = f"forEach.in has {count} elements; {advice('forEach.maxItems', count)}"
+            self.error("bound_exceeded", message, node)
+
+    def _replace_item_reads(self, node: str) -> None:
+        """Replace each read of `$item` with a read of the list's source, so that every check applies to it."""
+        source = self.lists.get(node)
+        reads, self.reads[node] = self.reads[node], []
         for location, reference in reads:
             if reference.node != ITEM:
                 self.reads[node].append((location, reference))
@@ -170,13 +173,13 @@ class Draft:
 
 def advice(key: str | Location, value: Json) -> str:
     """Tell the author which key of a node's definition to set, and to what."""
-    path = key if isinstance(key, str) else ".".join(map(str, key))
+    path = key if isinstance(key, str) else path_of(key)
     return f"set `{quote(path)[1:-1]}` to {quote(value)}"
 
 
 def dotted(location: Location) -> str:
     """Format a location as a dotted path, for a message."""
-    return quote_name(".".join(map(str, location)))
+    return quote_name(path_of(location))
 
 
 def _has_placeholder(value: Json) -> bool:

@@ -20,6 +20,7 @@ from memind_schemas.plan.definitions import (
     Call,
     Operation,
     Reason,
+    Reference,
     Select,
     Transform,
     Validate,
@@ -80,20 +81,10 @@ def _check_reason(draft: Draft, node: str, reason: Reason, checks: LibraryChecks
 
 
 def _source_format(draft: Draft, node: str, transform: Transform) -> ArtifactFormat | None:
+    """The format of what a transform reads. None if its source is wrong, which is reported."""
     reference = transform.source.reference
-    name, source, tool = (
-        quote_name(reference.node),
-        draft.definitions.get(reference.node),
-        draft.tool_of(reference.node),
-    )
-    set_path = None
-    if (
-        tool
-        and tool.returns == "text"
-        and reference.path is None
-        and (fields := output_fields(draft, reference.node))
-    ):
-        set_path = advice("source.$ref.path", fields[0].path)
+    source, tool = draft.definitions.get(reference.node), draft.tool_of(reference.node)
+    name, set_path = quote_name(reference.node), _advice_on_text_path(draft, reference)
     if transform.format:
         if set_path:
             draft.error(
@@ -117,6 +108,14 @@ def _source_format(draft: Draft, node: str, transform: Transform) -> ArtifactFor
     return None
 
 
+def _advice_on_text_path(draft: Draft, reference: Reference) -> str | None:
+    """If a reference reads the whole item of a tool that returns text, say how to read the text itself."""
+    tool, fields = draft.tool_of(reference.node), output_fields(draft, reference.node)
+    if tool and tool.returns == "text" and fields and reference.path is None:
+        return advice("source.$ref.path", fields[0].path)
+    return None
+
+
 def _format_for(steps: Iterable[Operation]) -> ArtifactFormat:
     """The format that a transform's verbs need its source to have."""
     verbs = (VERBS[step.name] for step in steps if step.name in VERBS)
@@ -134,8 +133,9 @@ def _check_operations(
             message = (
                 f"{quote_name(operation.name)} is not available at this step; use one of {choices(available)}"
             )
-            if verb and transform.format and verb.reads == _format_for(transform.steps) != transform.format:
-                message += f", or {advice('format', verb.reads)}"
+            needed = _format_for(transform.steps)
+            if verb and verb.reads == needed and transform.format not in (None, needed):
+                message += f", or {advice('format', needed)}"
             draft.error("transform_unknown_step", message, node)
             continue
         try:

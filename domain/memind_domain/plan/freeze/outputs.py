@@ -69,9 +69,9 @@ def _call_fields(call: Call, tool: Tool | None) -> list[OutputField] | None:
         return _declared(call.output) or None
     if tool.returns in ("bytes", "media"):
         return [OutputField("mediaType"), OutputField("base64")]
-    return _declared(call.output or tool.outputs) or (
-        [OutputField("value")] if tool.returns == "text" else None
-    )
+    if declared := _declared(call.output or tool.outputs):
+        return declared
+    return [OutputField("value")] if tool.returns == "text" else None
 
 
 def _transform_fields(transform: Transform) -> list[OutputField] | None:
@@ -86,10 +86,9 @@ def _transform_fields(transform: Transform) -> list[OutputField] | None:
 
 def has_items(draft: Draft, node: str) -> bool:
     """Whether a node gives items when it succeeds."""
-    tool = draft.tool_of(node)
-    return draft.topology.nodes[node].kind not in ("branch", "select", "wait") and not (
-        tool and tool.returns == "artifact"
-    )
+    if tool := draft.tool_of(node):
+        return tool.returns != "artifact"
+    return draft.topology.nodes[node].kind not in ("branch", "select", "wait")
 
 
 class Outcomes(NamedTuple):

@@ -41,9 +41,8 @@ def _check_nodes(draft: Draft) -> None:
         if topology.entries and node.id not in topology.reachable:
             message = "no route from the entry reaches this node; connect it or remove it"
             draft.error("unreachable_call" if node.kind == "call" else "unreachable_node", message, node.id)
-        if isinstance(draft.definitions.get(node.id), Select) and all(
-            edge.handle != "default" for edge in topology.outgoing[node.id]
-        ):
+        has_default = any(edge.handle == "default" for edge in topology.outgoing[node.id])
+        if isinstance(draft.definitions.get(node.id), Select) and not has_default:
             draft.error("select_missing_default", "add an edge from it with the handle default", node.id)
 
 

@@ -24,7 +24,7 @@ def check_taint(draft: Draft, also_tainted: Iterable[str] = ()) -> None:
             origins[node] = node
         elif isinstance(draft.definitions.get(node), Branch | Select):
             origins[node] = node  # Its error may quote anything that its predicate read.
-        if draft.topology.nodes[node].kind in ("call", "agent") and not declassified(draft, node):
+        if draft.topology.nodes[node].kind in ("call", "agent") and not _declassified(draft, node):
             for location, reference in tainted:
                 if draft.has_too_many_issues:
                     return
@@ -35,7 +35,7 @@ def check_taint(draft: Draft, also_tainted: Iterable[str] = ()) -> None:
                 draft.error("tainted_call_arg", message, node)
 
 
-def declassified(draft: Draft, node: str) -> list[str]:
+def _declassified(draft: Draft, node: str) -> list[str]:
     """The output paths that both the call and its tool's catalogue entry list as declassified."""
     call, tool = draft.definitions.get(node), draft.tool_of(node)
     if not isinstance(call, Call) or tool is None:
@@ -48,26 +48,21 @@ def _is_tainted(draft: Draft, reader: str, reference: Reference, origins: dict[s
     if node not in origins:
         return False
     ended = outcomes(draft, node, reader)
-    if (
-        ended.failed
-        and path != ERROR_CODE
-        and (path is None or any(field.holds(path) for field in ERROR_FIELDS))
-    ):
+    reads_error = path is None or any(field.holds(path) for field in ERROR_FIELDS)
+    if ended.failed and reads_error and path != ERROR_CODE:
         return True  # Nothing declassifies an error's message, which may quote the value that was refused.
     if not ended.succeeded or isinstance(draft.definitions.get(node), Validate | Branch | Select):
         return False
-    return path is None or not any(within(path, clean) for clean in declassified(draft, node))
+    return path is None or not any(within(path, clean) for clean in _declassified(draft, node))
 
 
 def _remedy(draft: Draft, node: str, location: Location, reference: Reference) -> str:
     if (tool := draft.tool_of(node)) and tool.declassifies:
         return f"{tool.name} is a sanitiser, so {advice('declassifies', tool.declassifies)}"
-    is_item = (node, location) in draft.item_reads
-    reader, source = (
-        ("`forEach.in`", draft.lists[node])
-        if is_item
-        else ("this argument" if location[0] == "args" else "the instruction", reference)
-    )
+    if (node, location) in draft.item_reads:
+        reader, source = "`forEach.in`", draft.lists[node]
+    else:
+        reader, source = ("this argument" if location[0] == "args" else "the instruction"), reference
     example = {
         "source": {"$ref": to_builtins(source)},
         "fields": {"value": {"pattern": "[A-Za-z0-9_ ]{1,100}"}},

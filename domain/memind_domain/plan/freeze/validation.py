@@ -1,6 +1,4 @@
-"""Runs every freeze check on a plan. This is slow but reads only immutable values, so it runs off the engine's
-loop.
-"""
+"""Runs every freeze check on a plan. It is slow, so it reads only immutable values and runs in a thread."""
 
 from memind_domain.plan.authority import claims_of
 from memind_domain.plan.catalogue import Catalogue

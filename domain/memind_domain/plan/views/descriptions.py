@@ -7,7 +7,7 @@ from msgspec import UNSET, UnsetType, ValidationError
 
 from memind_domain.plan import authority, constraints
 from memind_domain.plan.freeze.draft import Draft
-from memind_domain.plan.quoting import describe_duration, quote, quote_name
+from memind_domain.plan.quoting import quote, quote_name
 from memind_domain.plan.references import (
     describe_reference,
     describe_route,
@@ -44,6 +44,7 @@ AGENT_AUTHORITY = (
 )
 MAY_CHANGE_TESTS = "It MAY CHANGE THE TESTS that check it."
 _IF_MISSING = {"fail": "the step fails", "omit": "it is left out"}
+_IF_INVALID = {"fail": "the step fails", "drop": "it is left out"}
 _REPEATING = {True: "safe to repeat", False: "NOT safe to repeat", None: "not said to be safe to repeat"}
 
 
@@ -144,12 +145,10 @@ def _transform(transform: Transform) -> Iterator[str]:
     yield from (
         f"  then {quote_name(operation.name)} {quote(operation.args)}" for operation in transform.steps
     )
-    emit = transform.emit
-    yield (
-        f"Emits the result as text in {quote_name(emit.field)}."
-        if isinstance(emit, EmitValue)
-        else "Emits rows."
-    )
+    if isinstance(transform.emit, EmitValue):
+        yield f"Emits the result as text in {quote_name(transform.emit.field)}."
+    else:
+        yield "Emits rows."
     if transform.output:
         yield f"Yields {_fields(transform.output)}."
 
@@ -159,7 +158,7 @@ def _validate(validate: Validate) -> Iterator[str]:
     yield "Accepts untrusted data, keeps only these fields, and DECLASSIFIES them:"
     for path, constraint in sorted(validate.fields.items()):
         yield f"  {quote_name(path)} must be {constraints.describe(constraint)}"
-    yield f"If an item does not pass, {_IF_MISSING['fail' if validate.on_invalid == 'fail' else 'omit']}."
+    yield f"If an item does not pass, {_IF_INVALID[validate.on_invalid]}."
 
 
 def describe_tool(tool: Tool) -> Iterator[str]:
@@ -179,8 +178,10 @@ def describe_tool(tool: Tool) -> Iterator[str]:
 def describe_sandbox(sandbox: ToolSandbox | UnsetType) -> str:
     if sandbox is UNSET:
         return "Runs with NO SANDBOX: it may reach whatever its worker or server can."
-    hosts = sandbox.network
-    network = "ANY HOST" if hosts is True else f"the hosts {quote(hosts)}" if hosts else "no network"
+    if (hosts := sandbox.network) is True:
+        network = "ANY HOST"
+    else:
+        network = f"the hosts {quote(hosts)}" if hosts else "no network"
     git = "it MAY COMMIT and change branches" if sandbox.writable_git else ".git is read-only"
     return f"Runs in a sandbox, with this workspace only and {network}; {git}."
 
@@ -191,15 +192,11 @@ def _describe_value(value: Json, legacy: bool) -> str:
         with suppress(ValidationError):
             return f"(← {describe_reference(parse_reference(value, legacy=legacy))})"
     if is_text(value) and not legacy:
-        return (
-            f"(the text {' + '.join(_describe_value(part, legacy) for part in value['$text']) or quote('')})"
-        )
+        parts = " + ".join(_describe_value(part, legacy) for part in value["$text"])
+        return f"(the text {parts or quote('')})"
     if isinstance(value, dict):
-        return (
-            "{"
-            + ", ".join(f"{quote(key)}: {_describe_value(value[key], legacy)}" for key in sorted(value))
-            + "}"
-        )
+        members = (f"{quote(key)}: {_describe_value(value[key], legacy)}" for key in sorted(value))
+        return "{" + ", ".join(members) + "}"
     if isinstance(value, list):
         return "[" + ", ".join(_describe_value(member, legacy) for member in value) + "]"
     return quote(value)
@@ -213,3 +210,12 @@ def _type(field: Field) -> str:
     if field.values:
         return f"one of {quote(field.values)}"
     return field.type if field.max_bytes is None else f"string of at most {field.max_bytes} bytes"
+
+
+def describe_duration(milliseconds: int) -> str:
+    """An exact duration, in the largest unit that divides it."""
+    for unit, length in (("day", 86_400_000), ("hour", 3_600_000), ("minute", 60_000), ("second", 1000)):
+        count, rest = divmod(milliseconds, length)
+        if not rest:
+            return f"{count} {unit}" if count == 1 else f"{count} {unit}s"
+    return f"{milliseconds} ms"

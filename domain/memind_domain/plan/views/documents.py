@@ -51,16 +51,13 @@ def outline(validation: Validation) -> Outline:
 def excerpt_by_name(validation: Validation, name: str) -> Excerpt:
     """The node with this id or, if there is none, the nodes of the phase with this name."""
     nodes = validation.content.graph.nodes
-    chosen = {node.id for node in nodes if node.id == name} or {
-        node.id for node in nodes if node.phase == name
-    }
-    if not chosen:
-        ids, phases = (
-            choices(node.id for node in nodes),
-            choices({node.phase for node in nodes if node.phase}),
-        )
-        raise PlanRefusal("unknown_name", f"the nodes are {ids}, and the phases {phases}")
-    return _excerpt(validation, chosen)
+    ids = {node.id for node in nodes}
+    if name in ids:
+        return _excerpt(validation, {name})
+    if in_phase := {node.id for node in nodes if node.phase == name}:
+        return _excerpt(validation, in_phase)
+    phases = {node.phase for node in nodes if node.phase}
+    raise PlanRefusal("unknown_name", f"the nodes are {choices(ids)}, and the phases {choices(phases)}")
 
 
 def excerpt_of_edits(validation: Validation, edits: Iterable[Edit]) -> Excerpt:

@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from memind_domain.plan.execution.frames import Frame
 from memind_domain.plan.execution.reader import FrameReader, OutputNotLoaded
-from memind_domain.plan.execution.state import Execution, Frame, status_of
+from memind_domain.plan.execution.state import Execution, status_of
 from memind_domain.plan.freeze.draft import Draft, dotted
 from memind_domain.plan.paths import MISSING
 from memind_domain.plan.quoting import quote, quote_name
@@ -61,7 +62,7 @@ class History:
             yield f"{location} was {text}"
 
     def _references_of(self, node: str) -> list[tuple[Location, Reference]]:
-        """As they were written. In the draft's `reads`, those to `$item` have been replaced."""
+        """A node's references as they were written. The draft's `reads` has replaced those to `$item`."""
         definition = self._draft.definitions.get(node)
         if isinstance(definition, Call) and definition.for_each:
             return [
@@ -71,7 +72,8 @@ class History:
         return self._draft.reads.get(node, [])
 
     def _value(self, frame: Frame, reference: Reference) -> str:
-        key = frame.number if reference.node == ITEM else frame.visible.get(reference.node), reference
+        source = frame.number if reference.node == ITEM else frame.visible.get(reference.node)
+        key = source, reference
         if key not in self._quoted:
             try:
                 value = FrameReader(self._run, frame).read(reference)

@@ -9,11 +9,11 @@ from itertools import chain
 from memind_domain.plan.execution.state import Execution
 from memind_domain.plan.freeze.draft import Draft
 from memind_domain.plan.freeze.validation import Validation
-from memind_domain.plan.quoting import describe_duration, quote, quote_name
-from memind_domain.plan.views.descriptions import describe_node, describe_tool
+from memind_domain.plan.quoting import quote, quote_name
+from memind_domain.plan.views.descriptions import describe_duration, describe_node, describe_tool
 from memind_domain.plan.views.history import History
 from memind_domain.plan.views.order import running_order
-from memind_domain.plan.views.totals import total
+from memind_domain.plan.views.totals import describe_grants
 from memind_schemas.plan.content import Content
 from memind_schemas.plan.graph import Edge
 from memind_schemas.plan.issues import Issue
@@ -48,7 +48,7 @@ def lines(validation: Validation, audience: Audience, run: Execution | None = No
     if validation.issues:
         yield from ("", "Issues", *(f"   {_issue(issue)}" for issue in validation.issues))
     if audience == "operator":
-        yield from ("", *total(validation))
+        yield from ("", *describe_grants(validation))
 
 
 def _heading(content: Content, digest: str) -> Iterator[str]:
@@ -77,9 +77,8 @@ def _heading(content: Content, digest: str) -> Iterator[str]:
 
 def _node(draft: Draft, name: str) -> Iterator[str]:
     topology, node = draft.topology, draft.topology.nodes[name]
-    yield f"{quote_name(name)} ({node.kind})" + (
-        "" if node.phase is None else f", in phase {quote(node.phase)}"
-    )
+    phase = "" if node.phase is None else f", in phase {quote(node.phase)}"
+    yield f"{quote_name(name)} ({node.kind}){phase}"
     if name not in topology.reachable:
         yield "UNREACHABLE: no route leads here."
     elif topology.executions[name] > 1:

@@ -38,7 +38,7 @@ def _changes(
     if reviewed is None or tools is None:
         lines = ["the definitions of its tools may have changed; this review did not record them"]
     else:
-        redefined = (name for name in tools if reviewed.get(name, tools[name]) != tools[name])
+        redefined = (name for name in tools if name in reviewed and reviewed[name] != tools[name])
         lines = [f"changed the catalogue's definition of the tool {quote_name(name)}" for name in redefined]
     differences = diff(plan, earlier.revision, revision).differences
     lines += (_shortened(describe_difference(each)) for each in differences[:_MAX_CHANGES])

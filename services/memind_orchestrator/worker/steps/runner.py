@@ -54,11 +54,9 @@ class StepRunner:
                 await context.stopped(_GRACE_SECONDS)
         if not finished:
             return NodeFailure("timeout", f"no result came within {step.timeout_ms} ms").result
-        return (
-            NodeFailure("tool_error", "the tool cancelled itself").result
-            if work.cancelled()
-            else work.result()
-        )
+        if work.cancelled():
+            return NodeFailure("tool_error", "the tool cancelled itself").result
+        return work.result()
 
     async def _result_of(self, step: Step, context: ToolCallContext) -> StepResult:
         try:

@@ -92,9 +92,8 @@ class StepAttempt(JobAttempt):
         result = await self._perform()
         if isinstance(result, StepSucceeded):
             result = await self._store_if_large(result)
-        still_running = (
-            None if self._fenced or not self._context or self._context.has_stopped else self._context
-        )
+        context = None if self._fenced else self._context
+        still_running = context if context and not context.has_stopped else None
         await self._send(self._completion(result, stopped=still_running is None))
         if still_running:
             log.warning("tool_still_running", job=self.lease.job_id)
