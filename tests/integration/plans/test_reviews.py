@@ -111,13 +111,15 @@ async def test_plans_are_found_by_what_they_are_for_only_by_those_who_may_read_t
     await admin.edit_plan(EditPlan(small.plan_id, (Edit("o", SetTarget(moved)),)))
 
     first = await admin.find_plans(FindPlanBriefs("draft", word.upper(), limit=1))
-    rest = await admin.find_plans(FindPlanBriefs("draft", word.upper(), after=first.next_cursor))
-    assert [each.plan.plan_id for each in first.plans + rest.plans] == [large.plan_id, small.plan_id]
-    assert (len(first.plans[0].brief.request), rest.plans[0].brief.target, rest.next_cursor) == (
-        301,
-        moved,
-        None,
-    )
+    page, rest = first, []
+    while page.next_cursor:  # a slow search ends its page early
+        page = await admin.find_plans(FindPlanBriefs("draft", word.upper(), after=page.next_cursor))
+        rest += page.plans
+    assert [[each.plan.plan_id for each in found] for found in (first.plans, rest)] == [
+        [large.plan_id],
+        [small.plan_id],
+    ]
+    assert (len(first.plans[0].brief.request), rest[0].brief.target) == (301, moved)
 
     auditor = await person("auditor")
     assert (await auditor.find_plans(FindPlans(text=word))).plans == []

@@ -3,8 +3,10 @@
 import asyncio
 import json
 import sys
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 from msgspec.structs import replace
 
 from memind_schemas.execution import Authorization
@@ -217,6 +219,16 @@ async def test_a_large_result_reaches_a_later_step_and_its_readers_and_is_erased
         await admin.fetch_artifact(stored.artifact)
 
 
+def mcp_servers_of(worker):
+    """The servers themselves, without their sandboxes or the supervisors, of which the worker may keep several."""
+    servers = []
+    for process in worker.children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            if process.cmdline()[1:] == [str(MCP_SERVER)]:
+                servers.append(process)
+    return servers
+
+
 async def test_an_mcp_server_that_died_is_launched_again(stack, site, admin):
     site.serve(mcp={"ex": {"program": sys.executable, "args": [MCP_SERVER]}})
     assert "ex.shell" in stack.cli("catalogue", "import", "-c", site.file).stdout
@@ -225,9 +237,9 @@ async def test_an_mcp_server_that_died_is_launched_again(stack, site, admin):
         run = await site.start(die, where, wiring="start>a a>b:error")
         assert await site.outcome(run) == ("succeeded", None)
         assert (await results(admin, run))["b"].output.items == ({"value": f"{site.workspace}\n"},)
-        (supervisor,) = worker.children()
-        supervisor.children(recursive=True)[-1].kill()
-        await eventually(lambda: not supervisor.children())
+        (server,) = mcp_servers_of(worker)
+        server.kill()
+        await eventually(lambda: not mcp_servers_of(worker))
         assert await site.outcome(await site.start(where)) == ("succeeded", None)
         assert not await site.holds()
 

@@ -15,6 +15,7 @@ from memind_schemas.plan.catalogue import ToolSandbox
 from memind_schemas.plan.steps import StepSucceeded
 from tests.integration.steps import mcp_server
 from tests.mcp_worker import git, make_repository, mcp_worker, server_table
+from tests.support import eventually
 
 
 def launched(**keys):
@@ -89,7 +90,10 @@ async def test_a_server_is_kept_between_calls_and_replaced_when_it_dies(tmp_path
 async def test_a_call_that_times_out_is_killed_once_its_neighbours_have_ended(tmp_path):
     async with mcp_worker(tmp_path, launched()) as worker:
         await worker.call("ex.answer")
-        neighbour = asyncio.create_task(shell(worker, "until [ -e go ]; do sleep 0.02; done; echo done"))
+        neighbour = asyncio.create_task(
+            shell(worker, "touch began; until [ -e go ]; do sleep 0.02; done; echo done")
+        )
+        await eventually((tmp_path / "one" / "began").exists)
         assert (await shell(worker, "sleep 600", timeout_ms=100)).code == "timeout"
         first = worker.last_context
         (tmp_path / "one" / "go").touch()
