@@ -2,6 +2,7 @@
 
 from memind_domain import job
 from memind_domain.log.stream import Stream
+from memind_projections.compression import Compressed
 from memind_projections.snapshots import SnapshotProjection
 from memind_schemas.jobs import JobSnapshot
 
@@ -12,7 +13,7 @@ class JobsProjection(SnapshotProjection):
     kinds = ("job",)
     tables = ("jobs",)
     filters = ("status", "run_id")
-    typical_snapshot = (
+    storage = Compressed(
         b'"status":"succeeded","reason":null,"attempt":1,"dispatch":{"executor":"","tenantId":"","workspace":"",'
         b'"timeoutMs":900000,"queueTimeoutMs":300000,"cancelGraceMs":5000,"maxAttempts":1,"inputArtifacts":[],'
         b'"version":"executor-dispatch-decision-v1","apply":true,"allowNoChanges":false,"maxTokens":null,'

@@ -51,8 +51,8 @@ class Projection(ABC):
     ) -> None:
         """Fold a batch, in the transaction that also moves the checkpoint."""
 
-    async def align_with(self, db: Connection, live: Self) -> None:  # noqa: B027 - most have nothing to do
-        """Before this copy is compared with `live`, give it the bytes of the values that mean the same."""
+    async def copy_equivalent_values(self, db: Connection, live: Self) -> None:  # noqa: B027 - optional
+        """Before a comparison with `live`, take its bytes for each value that differs only in its encoding."""
 
 
 class PublishedProjection(Projection):

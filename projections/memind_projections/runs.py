@@ -2,6 +2,7 @@
 
 from memind_domain import run
 from memind_domain.log.stream import Stream
+from memind_projections.compression import Compressed
 from memind_projections.snapshots import SnapshotProjection
 from memind_schemas.runs import RunSnapshot
 
@@ -15,7 +16,7 @@ class RunsProjection(SnapshotProjection):
     kinds = ("run",)
     tables = ("runs",)
     filters = ("status", "task_type", "reason", *_OF_GATING)
-    typical_snapshot = (
+    storage = Compressed(
         b'"gating":{"routingVersion":1,"routingPosition":1,"executor":"","tenantId":"","workspace":"",'
         b'"explanations":[]},"decision":{"engine":"orchestrator","candidateEngine":"orchestrator",'
         b'"dryRun":false,"handoffAllowed":true,"reason":"active",'

@@ -2,14 +2,14 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
 from msgspec import Raw
 
 from memind_domain.log.fold import fold_all
 from memind_domain.log.stream import Stream
-from memind_projections.compression import Compressor
+from memind_projections.compression import Compressed, Uncompressed
 from memind_projections.projection import Connection, LoadHistories, PublishedProjection
 from memind_schemas.base import Record
 from memind_schemas.codec import encode
@@ -87,22 +87,13 @@ class SnapshotProjection(PublishedProjection):
 
     filters: ClassVar[tuple[str, ...]]
     """Optional fields of the list's query. Each has a column, which `filter_value` fills."""
-    typical_snapshot: ClassVar[bytes | None] = None
-    """If it is set, states are compressed with it. It need not list every field, but a change needs a new `version`."""
+    storage: ClassVar[Compressed | Uncompressed] = Uncompressed()
 
     @abstractmethod
     def snapshot(self, stream: Stream[Any]) -> Record: ...
 
     def filter_value(self, snapshot: Any, column: str) -> object:
         return getattr(snapshot, column)
-
-    @classmethod
-    @cache
-    def _compressor(cls) -> Compressor | None:
-        return Compressor(cls.typical_snapshot) if cls.typical_snapshot else None
-
-    def _json(self, state: bytes) -> bytes:
-        return compressor.decompress(state) if (compressor := self._compressor()) else state
 
     @cached_property
     def _table(self) -> str:
@@ -147,30 +138,25 @@ class SnapshotProjection(PublishedProjection):
         snapshot = self.snapshot(stream)
         columns = [self.filter_value(snapshot, column) for column in self.filters]
         encoded = encode(snapshot)
-        state = compressor.compress(encoded) if (compressor := self._compressor()) else encoded
         return (
             stream.key,
             stream.first_position,
             stream.position,
             stream.sequence,
             len(encoded),
-            state,
+            self.storage.pack(encoded),
             *columns,
         )
 
-    async def align_with(self, db: Connection, live: Self) -> None:
-        """Another release of Zstandard may compress the same snapshot to other bytes."""
-        if compressor := self._compressor():
-            async for key, ours, theirs in db.cursor(
-                _OTHER_STATES.format(table=self._table, other=live._table)
-            ):
-                if compressor.holds_the_same(ours, theirs):
-                    await db.execute(_SET_STATE.format(table=self._table), key, theirs)
+    async def copy_equivalent_values(self, db: Connection, live: Self) -> None:
+        async for key, ours, theirs in db.cursor(_OTHER_STATES.format(table=self._table, other=live._table)):
+            if self.storage.holds_the_same(ours, theirs):
+                await db.execute(_SET_STATE.format(table=self._table), key, theirs)
 
     async def updates(self, db: Connection, after: int, limit: int) -> list[Update[Raw]]:
         rows = await db.fetch(_UPDATES.format(table=self._table, page_bytes=PAGE_BYTES), after, limit)
         return [
-            Update(key, position, revision, state and Raw(self._json(state)))
+            Update(key, position, revision, state and Raw(self.storage.unpack(state)))
             for key, position, revision, state in rows
         ]
 
@@ -178,12 +164,12 @@ class SnapshotProjection(PublishedProjection):
         row = await db.fetchrow(_GET.format(table=self._table), key)
         if row and row["state"] is None:
             raise Refusal("run_deleted", "this was deleted; only its id and its tombstone are left")
-        return self._json(row["state"]) if row else None
+        return self.storage.unpack(row["state"]) if row else None
 
     async def by_prefix(self, db: Connection, prefix: str, limit: int) -> tuple[list[Raw], bool]:
         """A page of the snapshots whose keys start with `prefix`, in key order, and whether there are more."""
         rows = await db.fetch(_BY_PREFIX.format(table=self._table, page_bytes=PAGE_BYTES), prefix, limit + 1)
-        shown = [Raw(self._json(state)) for (state,) in rows[:limit] if state]
+        shown = [Raw(self.storage.unpack(state)) for (state,) in rows[:limit] if state]
         return shown, len(rows) > len(shown)
 
     async def page(
@@ -208,5 +194,5 @@ class SnapshotProjection(PublishedProjection):
         rows = await db.fetch(sql, before, query.limit + 1, created.start, *values)
         shown = [row for row in rows[: query.limit] if row["state"]]
         more = len(rows) > len(shown)
-        states = [Raw(self._json(row["state"])) for row in shown]
+        states = [Raw(self.storage.unpack(row["state"])) for row in shown]
         return SnapshotPage(states, shown[-1]["created"] if more else None)

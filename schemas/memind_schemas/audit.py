@@ -106,8 +106,8 @@ class ListAuditRows(Query):
     through: Count | None = None
 
 
-class CompactRow(Record, array_like=True):
-    """A row of the log, as an array. Bytes are in base64."""
+class RawRow(Record, array_like=True, order=True):
+    """A row of the log, not yet verified. In JSON it is an array, with bytes in base64."""
 
     position: int
     stream: str
@@ -123,9 +123,14 @@ class CompactRow(Record, array_like=True):
     hash: bytes
     previous: bytes | None
 
+    @property
+    def line(self) -> int | None:
+        """Its line, if it was read from an export."""
+        return None
+
 
 class RowPage(Record):
-    rows: list[CompactRow]
+    rows: list[RawRow]
     more: bool
 
 

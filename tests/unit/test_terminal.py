@@ -1,11 +1,11 @@
 import io
 import json
 
-from memind_domain.log.replay import RawRow
+from memind_domain.log import chain
 from memind_orchestrator.audit import export
 from memind_orchestrator.cli import output
 from memind_orchestrator.runtime.terminal import printable_json
-from memind_schemas.audit import Anchor, ExportHeader, LogSelection
+from memind_schemas.audit import Anchor, ExportHeader, LogSelection, RawRow
 
 HOSTILE = "a\u009b31m \u202e \x7f \U000e0041 \\\u202e"
 
@@ -23,11 +23,9 @@ def test_ordinary_text_in_any_script_is_left_alone():
 
 
 async def test_an_export_is_escaped_and_its_seal_still_holds():
-    row = RawRow(
-        1, "run/r", 1, "noted", 1, 0, "service", HOSTILE.encode(), None, None, None, bytes(32), None, None
-    )
+    row = RawRow(1, "run/r", 1, "noted", 1, 0, "service", HOSTILE.encode(), None, None, None, bytes(32), None)
     selection = LogSelection(run_id="a\u202eb")
-    header = ExportHeader("memind-audit-export-v1", row.time, Anchor(1, row.hash.hex()), selection)
+    header = ExportHeader("memind-audit-export-v1", chain.EPOCH, Anchor(1, row.hash.hex()), selection)
 
     async def batches():
         yield [row]

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -14,7 +14,7 @@ from memind_domain.log.fold import fold_all
 from memind_domain.plan import state as plans
 from memind_domain.plan.execution import state as execution
 from memind_domain.scheduling import hold
-from memind_schemas.audit import HandoffExplanation, Replay, TimelineEvent
+from memind_schemas.audit import HandoffExplanation, RawRow, Replay, TimelineEvent
 from memind_schemas.codec import decoder
 from memind_schemas.erasure import Erased
 from memind_schemas.errors import Refusal
@@ -26,29 +26,6 @@ from memind_schemas.runs import Gating, PlanBuilt, PlanTerms, RunValidated
 from memind_schemas.stored import RecordedEvent, decode_event
 
 _REFERRING_TYPES = frozenset({RunValidated.TYPE, StepDispatched.TYPE, JobLeased.TYPE, Erased.TYPE})
-
-
-class RawRow(NamedTuple):
-    """A log row as read from the database or from an export, not yet verified."""
-
-    position: int
-    stream: str
-    sequence: int
-    type: str
-    version: int
-    time_ms: int
-    actor: str
-    body: bytes | None
-    body_digest: bytes | None
-    private_digest: bytes | None
-    erased_by: int | None
-    hash: bytes
-    previous: bytes | None
-    line: int | None = None
-
-    @property
-    def time(self) -> datetime:
-        return chain.from_epoch_ms(self.time_ms)
 
 
 def streams_of_run(run_id: str) -> set[str]:
@@ -94,7 +71,7 @@ def replay(
     own = [row for row in rows if row.stream != routing.STREAM]
     tombstones = _decode(row for row in own if (row.stream, row.type) == (run.stream_of(run_id), Erased.TYPE))
     if time is not None:
-        own = [row for row in own if row.time <= time]
+        own = [row for row in own if chain.from_epoch_ms(row.time_ms) <= time]
     if at is not None:
         own = [row for row in own if row.position <= at]
     events = _decode(own)
@@ -147,7 +124,11 @@ def _approval(rows: Iterable[RawRow]) -> TimelineEvent | None:
 def _decode(rows: Iterable[RawRow]) -> list[RecordedEvent]:
     return [
         RecordedEvent(
-            row.position, row.stream, row.sequence, row.time, decode_event(row.type, row.version, body)
+            row.position,
+            row.stream,
+            row.sequence,
+            chain.from_epoch_ms(row.time_ms),
+            decode_event(row.type, row.version, body),
         )
         for row in rows
         if (body := row.body) is not None
@@ -156,7 +137,9 @@ def _decode(rows: Iterable[RawRow]) -> list[RecordedEvent]:
 
 def _timeline_event(row: RawRow) -> TimelineEvent:
     data = None if row.body is None else decoder(dict[str, Any]).decode(row.body)
-    return TimelineEvent(row.position, row.time, row.stream, row.type, row.actor, data, row.erased_by)
+    return TimelineEvent(
+        row.position, chain.from_epoch_ms(row.time_ms), row.stream, row.type, row.actor, data, row.erased_by
+    )
 
 
 def _with_steps(timeline: Iterable[TimelineEvent], state: execution.Execution) -> Iterator[TimelineEvent]:

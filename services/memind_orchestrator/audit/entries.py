@@ -1,8 +1,15 @@
 """Converts between a row of the log and an entry, which is its JSON form."""
 
 from memind_domain.log import chain
-from memind_domain.log.replay import RawRow
-from memind_schemas.audit import ExportEntry
+from memind_schemas.audit import ExportEntry, RawRow
+
+
+class _EntryRow(RawRow):
+    export_line: int | None
+
+    @property
+    def line(self) -> int | None:
+        return self.export_line
 
 
 def entry_of(row: RawRow, *, follows: bool, private: bytes | None = None) -> ExportEntry:
@@ -13,7 +20,7 @@ def entry_of(row: RawRow, *, follows: bool, private: bytes | None = None) -> Exp
         row.sequence,
         row.type,
         row.version,
-        row.time,
+        chain.from_epoch_ms(row.time_ms),
         row.actor,
         row.hash.hex(),
         body=_text(row.body),
@@ -31,7 +38,7 @@ def row_of(entry: ExportEntry, line: int | None = None) -> RawRow:
         raise ValueError("the log keeps time to the millisecond, and `timestamp` is finer")
     if entry.private is not None and (entry.private_digest is not None or entry.erased_by is not None):
         raise ValueError("`private` cannot stand beside `privateDigest` or `erasedBy`")
-    return RawRow(
+    return _EntryRow(
         entry.position,
         entry.stream,
         entry.sequence,

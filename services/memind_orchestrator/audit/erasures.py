@@ -3,8 +3,8 @@
 import sqlite3
 from collections.abc import Iterable
 
-from memind_domain.log.replay import RawRow
 from memind_orchestrator.audit.results import IntegrityError
+from memind_schemas.audit import RawRow
 
 # An empty name is a temporary file, which SQLite unlinks at once and caches only 2 MB of.
 _TEMPORARY = ""

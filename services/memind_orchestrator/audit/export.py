@@ -10,11 +10,10 @@ from typing import IO
 import msgspec
 
 from memind_domain import routing
-from memind_domain.log.replay import RawRow
 from memind_orchestrator.audit.entries import entry_of, row_of
 from memind_orchestrator.audit.results import IntegrityError
 from memind_orchestrator.runtime.terminal import printable_json
-from memind_schemas.audit import ExportEntry, ExportHeader, ExportTrailer
+from memind_schemas.audit import ExportEntry, ExportHeader, ExportTrailer, RawRow
 from memind_schemas.codec import decoder, encode
 from memind_schemas.fields import MAX_MESSAGE_BYTES
 

@@ -5,20 +5,16 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 from datetime import datetime
-from itertools import starmap
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from msgspec.structs import astuple
-
-from memind_domain.log.replay import RawRow
 from memind_orchestrator import settings
 from memind_orchestrator.audit import run_history
 from memind_orchestrator.audit.entries import row_of
 from memind_orchestrator.store import auditing
 from memind_orchestrator.store.database import Database
 from memind_schemas import reads
-from memind_schemas.audit import Anchor, ListAuditRows, LogSelection, Replay
+from memind_schemas.audit import Anchor, ListAuditRows, LogSelection, RawRow, Replay
 from memind_schemas.pages import MAX_PAGE_SIZE
 
 if TYPE_CHECKING:
@@ -84,7 +80,7 @@ class DatabaseLogReader(LogReader):
         if selection.run_id is None:
             async with self._database.connection() as db:
                 found = await auditing.span(db, after, through, limit)
-            return list(starmap(RawRow, found)), len(found) == limit
+            return found, len(found) == limit
         rows = [
             row
             for row in await run_history.from_database(self._database, selection.run_id)
@@ -112,7 +108,7 @@ class ApiLogReader(LogReader):
     async def page(self, selection: LogSelection, after: int | None) -> tuple[list[RawRow], bool]:
         if selection.run_id is None:
             compact = await self._client.read(reads.AUDIT_ROWS, ListAuditRows(after, selection.through))
-            return list(starmap(RawRow, map(astuple, compact.rows))), compact.more
+            return compact.rows, compact.more
         page = await self._client.audit_events(
             after=after, through=selection.through, run_id=selection.run_id, limit=MAX_PAGE_SIZE
         )

@@ -9,10 +9,9 @@ import msgspec
 
 from memind_domain import routing
 from memind_domain.log import replay
-from memind_domain.log.replay import RawRow
 from memind_orchestrator.store import auditing
 from memind_orchestrator.store.database import Database
-from memind_schemas.audit import Replay
+from memind_schemas.audit import RawRow, Replay
 from memind_schemas.base import Record
 from memind_schemas.codec import decoder
 from memind_schemas.errors import Refusal

@@ -6,12 +6,11 @@ from itertools import islice
 from typing import IO
 
 from memind_domain.log import chain
-from memind_domain.log.replay import RawRow
 from memind_orchestrator.audit import export
 from memind_orchestrator.audit.erasures import ErasureIndex
 from memind_orchestrator.audit.logs import BATCH_SIZE, LogReader
 from memind_orchestrator.audit.results import IntegrityError, VerificationReport, build_report
-from memind_schemas.audit import Anchor, LogSelection
+from memind_schemas.audit import Anchor, LogSelection, RawRow
 from memind_schemas.erasure import Erased
 from memind_schemas.fields import MAX_POSITION
 
@@ -70,7 +69,18 @@ class ChainVerifier:
                 else:
                     body_digest = _digest_of_blank(row)
                     blanks.append(row)
-                previous = link(previous, *row[:7], body_digest, row.private_digest or b"")
+                previous = link(
+                    previous,
+                    row.position,
+                    row.stream,
+                    row.sequence,
+                    row.type,
+                    row.version,
+                    row.time_ms,
+                    row.actor,
+                    body_digest,
+                    row.private_digest or b"",
+                )
                 if previous != row.hash:
                     raise IntegrityError(
                         "the event does not match its hash: it was changed", row.position, row.line

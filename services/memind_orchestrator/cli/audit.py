@@ -13,7 +13,6 @@ import click
 import uvloop
 from msgspec import to_builtins
 
-from memind_domain.log.replay import RawRow
 from memind_orchestrator.audit import run_history
 from memind_orchestrator.audit.export import ExportReader, write
 from memind_orchestrator.audit.logs import DatabaseLogReader, LogReader, open_log
@@ -21,7 +20,7 @@ from memind_orchestrator.audit.results import IntegrityError, VerificationReport
 from memind_orchestrator.audit.verify import verify_export, verify_log
 from memind_orchestrator.cli import arguments, files, output, progress, timeline
 from memind_orchestrator.cli.options import data_dir_option, json_option
-from memind_schemas.audit import Anchor, ExportHeader, LogSelection, Replay
+from memind_schemas.audit import Anchor, ExportHeader, LogSelection, RawRow, Replay
 
 T = TypeVar("T")
 

@@ -132,7 +132,7 @@ async def _compare(database: Database, copy: Projection, live: Projection) -> Re
         if await staging.erased_after(db, live, end):
             return None
         await folding.fold_between(db, copy, start, end)
-        await copy.align_with(db, live)
+        await copy.copy_equivalent_values(db, live)
         differences = await staging.differences(db, copy, live)
         counts_erased_events = (
             differences

@@ -4,12 +4,9 @@ from collections.abc import Collection
 from datetime import datetime
 from itertools import starmap
 
-from asyncpg import Record
-
 from memind_domain.log import chain
-from memind_domain.log.replay import RawRow
 from memind_projections.projection import Connection
-from memind_schemas.audit import Anchor
+from memind_schemas.audit import Anchor, RawRow
 from memind_schemas.codec import encode
 from memind_schemas.fields import MAX_POSITION
 
@@ -78,13 +75,13 @@ async def first_position_from(db: Connection, time: datetime) -> int:
     return (await head(db, max(time, chain.EPOCH) - datetime.resolution)).position + 1
 
 
-async def span(db: Connection, after: int | None, through: int | None, limit: int) -> list[Record]:
-    """The rows in a range of positions, with the fields of `RawRow`.
+async def span(db: Connection, after: int | None, through: int | None, limit: int) -> list[RawRow]:
+    """The rows in a range of positions.
 
     A bound of None is unlimited, so that rows inserted before position 1 or past the head are found too.
     """
     bounds = -MAX_POSITION - 1 if after is None else after, MAX_POSITION if through is None else through
-    return await db.fetch(_SPAN, *bounds, limit)
+    return list(starmap(RawRow, await db.fetch(_SPAN, *bounds, limit)))
 
 
 async def page_end(db: Connection, after: int | None, limit: int, max_bytes: int) -> int | None:

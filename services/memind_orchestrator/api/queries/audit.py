@@ -1,13 +1,10 @@
 """Reads of the log itself."""
 
-from itertools import starmap
-
 import msgspec
 from msgspec import UNSET, Raw
 from msgspec.structs import astuple, replace
 
 from memind_domain import job
-from memind_domain.log.replay import RawRow
 from memind_orchestrator.api.queries.context import QueryContext, QueryHandlers
 from memind_orchestrator.api.queries.events import contract_version, event_id
 from memind_orchestrator.audit.entries import entry_of
@@ -17,11 +14,11 @@ from memind_schemas.audit import (
     Anchor,
     AuditEvent,
     AuditPage,
-    CompactRow,
     GetHead,
     ListAuditEvents,
     ListAuditRows,
     LogSelection,
+    RawRow,
     Replay,
     ReplayRun,
     RowPage,
@@ -56,7 +53,7 @@ async def rows(query: ListAuditRows, context: QueryContext) -> RowPage:
         end = await auditing.page_end(db, query.after, BATCH_SIZE, PAGE_BYTES)
         is_cut = end is not None and (query.through is None or end < query.through)
         found = await auditing.span(db, query.after, end if is_cut else query.through, BATCH_SIZE)
-    return RowPage(list(starmap(CompactRow, found)), more=is_cut or len(found) == BATCH_SIZE)
+    return RowPage(found, more=is_cut or len(found) == BATCH_SIZE)
 
 
 async def replay(query: ReplayRun, context: QueryContext) -> Replay:
