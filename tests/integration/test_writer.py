@@ -120,7 +120,7 @@ async def test_a_parked_claim_is_answered_by_the_batch_that_queues_a_job(writer)
 
 async def test_the_main_loop_ends_a_long_poll_without_any_further_command(writer, backlog):
     committed = []
-    loop = writer.run(SlowCommandPool({}), lambda: True, lambda _, events: committed.extend(events))
+    loop = writer.run(SlowCommandPool({}), lambda: True, committed.extend)
     async with asyncio.timeout(30), background(loop):
         await backlog.submit(active("r1"), "service")
         reply = await backlog.submit(WaitForRun("r1", 50), "service")

@@ -117,9 +117,9 @@ class Leadership:
             # An engine that has lost the broker lets its lease expire, so that a connected one takes over.
             return core.is_up and not self._stop.is_set()
 
-        def on_commit(commands: int, events: list[RecordedEvent]) -> None:
+        def on_commit(events: list[RecordedEvent]) -> None:
             self._restores.remember(writer.head)
-            notifier.on_commit(commands, events)
+            notifier.on_commit(events)
             metrics.on_commit(events)
             health.report(caught_up=True)
 

@@ -61,13 +61,12 @@ class Writer:
         self,
         slow_commands: SlowCommandPool,
         keep_running: Callable[[], bool],
-        on_commit: Callable[[int, list[RecordedEvent]], None],
+        on_commit: Callable[[list[RecordedEvent]], None],
     ) -> None:
-        """Commit batches from the backlog. `on_commit` gets each one's number of commands and its events."""
+        """Commit batches from the backlog. `on_commit` gets each one's events."""
         while keep_running():
             commands = await slow_commands.divert(await self._backlog.take(self._seconds_until_due()))
-            events = await self.commit(commands)
-            on_commit(len(commands), events)
+            on_commit(await self.commit(commands))
             while self._set_aside:
                 await slow_commands.add(*self._set_aside.pop(0))
 
