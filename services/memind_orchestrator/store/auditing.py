@@ -28,11 +28,14 @@ _SPAN = (
     _ROWS.format(needs_previous_hash="position = $1::bigint + 1")
     + "where position > $1 and position <= $2 order by position limit $3"
 )
+# Most pages are far below the limit, and a plain sum tells that much sooner than a running one.
 _PAGE_END = """
-select min(position) from (
-    select position, sum(octet_length(body)) over (order by position) as total
-    from memind_orchestrator.events where position > $1 order by position limit $2
-) as sized where total >= $3
+with page as not materialized (
+    select position, octet_length(body) as size from memind_orchestrator.events
+    where position > $1 order by position limit $2
+)
+select min(position) from (select position, sum(size) over (order by position) as total from page) as sized
+where total >= $3 and (select sum(size) from page) >= $3
 """
 # `+ 0` makes the planner use the index on stream, not the far larger range of positions.
 _OF_STREAMS = _ROWS.format(needs_previous_hash="true") + "where stream = any($1) and position + 0 <= $2"
