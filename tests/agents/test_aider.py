@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from memind_schemas.errors import SetupError
 from tests.agents.scripted_model import say
 
 
@@ -40,11 +41,28 @@ async def test_a_failing_model_fails_the_job(run, aider, model):
     assert (ending.outcome, ending.error_code, ending.diff) == ("failed", "model_failed", "")
 
 
-async def test_a_whole_file_that_aider_drops_fails_the_job(run, aider, model, worker_fixture):
-    aider.table["edit_format"] = "whole"  # its default for a model that it does not know
+@pytest.mark.parametrize(
+    ("edit_format", "name"),
+    [("whole", "a.txt"), ("editor-whole", "")],  # `whole` is its default for a model that it does not know
+)
+async def test_a_whole_file_that_aider_drops_fails_the_job(
+    run, aider, model, worker_fixture, edit_format, name
+):
+    aider.table["edit_format"] = edit_format
     worker_fixture.commit({"b.txt": "old\n"})
-    model.script = [say("a.txt\n```\nnew\n```\nI also need b.txt for this."), say("b.txt\n```\nnew\n```\n")]
-    assert (await run(aider, "Change a.txt.")).error_code == "edit_failed"
+    model.script = [say(f"{name}\n```\nnew\n```\nI also need b.txt for this."), say("b.txt\n```\nnew\n```\n")]
+    ending = await run(aider, "Change a.txt.")
+    assert ending.error_code == "edit_failed"
+    assert "dropped the model's edits to a.txt\n" in ending.log
+
+
+@pytest.mark.parametrize(
+    "table", [{"edit_format": "patch"}, {"model_settings": {"edit_format": "architect"}}]
+)
+async def test_a_format_in_which_a_dropped_edit_would_go_unseen_is_refused(aider, worker_fixture, table):
+    del aider.table["edit_format"]
+    with pytest.raises(SetupError, match="set edit_format to one of diff"):
+        worker_fixture.configure("aider", **aider.table | table)
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,11 @@ import os
 import re
 import shutil
 from pathlib import Path
+from typing import Self
 
-from pydantic import JsonValue
+from pydantic import JsonValue, model_validator
 
+from memind_orchestrator.worker.adapters import aider_history
 from memind_orchestrator.worker.adapters.prompt import prompt
 from memind_orchestrator.worker.assignment import (
     MODEL_FAILED,
@@ -52,21 +54,6 @@ RESEND_EDITS = (
 MAP_CACHE = ".aider.tags.cache.v4"
 # These load commands, redirect the model, or (the cache) are unpickled.
 WORKSPACE_CONFIG = (".aider.conf.yml", ".aider.model.settings.yml", ".aider.model.metadata.json", MAP_CACHE)
-# Aider exits with 0 after each of these. Its chat history quotes its own messages, but not the model's.
-EDIT_FAILURE = re.compile(
-    rb"^> (Only \d+ reflections allowed, stopping\.|Unable to create .+, skipping edits\.|Unable to write file .+"
-    rb"|Skipping edits to .+|Cmd\('git'\) failed.+)  $",
-    re.MULTILINE,
-)
-EDIT_FORMAT = re.compile(rb"^> .+ with ([\w-]+) edit format", re.MULTILINE)
-FILE_NAME_LINE = rb"(?!```)[#*` ]*(?P<proposed>[^\s*`:]+)[*`: ]*\n"
-ASKS_TO_ADD = rb"> Add file to the chat\?"
-# How a reply names a file that it edits, in each format. A whole file is consumed, so its last line is no name.
-PROPOSED_EDIT = {
-    b"diff": FILE_NAME_LINE + rb"(?:```.*\n)?<{5,9} SEARCH",
-    b"whole": FILE_NAME_LINE + rb"```.*\n(?:(?!```|" + ASKS_TO_ADD + rb").*\n)*",
-    b"udiff": rb"\+\+\+ (?P<proposed>\S+)\n@@",
-}
 MAX_NAMED_FILES = 50
 
 
@@ -75,6 +62,13 @@ class AiderSettings(AgentSettings):
     edit_format: str | None = None
     stream: bool = False
     model_settings: dict[str, JsonValue] = {}  # noqa: RUF012 (pydantic copies it)
+
+    @model_validator(mode="after")
+    def _edit_format_can_be_checked(self) -> Self:
+        chosen = self.edit_format or self.model_settings.get("edit_format")
+        if chosen and str(chosen) not in aider_history.PROPOSED_EDIT:
+            raise ValueError(aider_history.unchecked_format(str(chosen)))
+        return self
 
 
 class Aider:
@@ -119,11 +113,7 @@ class Aider:
         if status != 0:
             context.log.note(f"exit status {status}")
             return Result("failed", "agent_crashed")
-        history = context.read_back(context.home / "chat.md")
-        if EDIT_FAILURE.search(history):
-            return Result("failed", "edit_failed")
-        if dropped := _dropped_edits(history):
-            raise job_failure("edit_failed", f"Aider dropped the model's edits to {', '.join(dropped)}")
+        aider_history.check_edits(context.read_back(context.home / "chat.md"))
         # Aider logs this event only when the model answers, so it reveals a failure that the gateway missed.
         sends = re.findall(
             rb'"event": ?"(message_send\w*)"', context.read_back(context.home / "events.jsonl")
@@ -151,28 +141,6 @@ class Aider:
             return []
         entry = self._settings.model_settings | {"name": self._settings.model}
         return [f"--model-settings-file={context.place('model-settings.yml', json.dumps([entry]).encode())}"]
-
-
-def _dropped_edits(history: bytes) -> list[str]:
-    """Aider drops all edits of a reply that names a file outside the chat. Returns the files never edited since.
-
-    Only base names are compared, as Aider accepts those for paths.
-    """
-    named = EDIT_FORMAT.search(history)
-    proposed = PROPOSED_EDIT.get(named[1] if named else b"diff", PROPOSED_EDIT[b"diff"])
-    events = rb"^(?:%b|(?P<asked>%b)|> Applied edit to (?P<applied>.+)  $)" % (proposed, ASKS_TO_ADD)
-    in_reply: set[bytes] = set()
-    dropped: set[bytes] = set()
-    for event in re.finditer(events, history, re.MULTILINE):
-        if event["proposed"]:
-            in_reply.add(event["proposed"].rpartition(b"/")[2])
-            continue
-        if event["asked"]:
-            dropped |= in_reply
-        else:
-            dropped.discard(event["applied"].rpartition(b"/")[2])
-        in_reply.clear()
-    return sorted(name.decode(errors="replace") for name in dropped)
 
 
 def _model_env(model: ModelEndpoint) -> dict[str, str]:
