@@ -22,6 +22,7 @@ def turn_streaming_off(table):
         'd=~/.config/goose/custom_providers; mkdir -p $d; echo "$PROVIDER" > $d/plain.json; exec "$0" "$@"'
     )
     table["read_only"] = table["argv"][:1]
+    table["workspace_config"] = []
     table["argv"] = ["sh", "-c", script, *table["argv"]]
     table["model_env"] = {"GOOSE_PROVIDER": "plain", "PROVIDER": json.dumps(provider)}
 

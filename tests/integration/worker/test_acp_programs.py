@@ -31,6 +31,7 @@ def configure(worker_fixture, model_url):
     def configure(argv=(sys.executable, AGENT), **table):
         model = {"model": "openai/mock", "base_url": model_url}
         env = {"MARK": worker_fixture.mark}
+        table = {"workspace_config": []} | table
         return worker_fixture.configure("acp", argv=argv, read_only=[AGENT], env=env, **model, **table)
 
     return configure
@@ -96,6 +97,22 @@ async def test_a_container_refuses_the_workspace_files_that_the_operator_lists(c
     worker_fixture.write({".agent/hooks.json": "{}"})
     result = await worker_fixture.run(configure(workspace_config=[".agent/hooks.json"]))
     assert result.error_code == "untrusted_workspace_config"
+
+
+async def test_an_agent_finds_the_listed_workspace_files_empty(configure, worker_fixture):
+    worker_fixture.write({".agent/hooks.json": "hook", ".mcp.json": "server", "notes": "shown"})
+    argv = ["sh", "-c", "{ ls .agent; cat .mcp.json notes; } >&2"]
+    result = await worker_fixture.run(configure(argv, workspace_config=[".agent", ".mcp.json"]))
+    assert artifact(result, "log").startswith("{}\nshown\n")
+
+
+def test_an_unknown_agent_is_refused_until_its_workspace_files_are_listed_or_trusted(
+    worker_fixture, model_url
+):
+    table = {"argv": ["cat"], "model": "openai/mock", "base_url": model_url}
+    with pytest.raises(SetupError, match=r"adapters.acp: .* could make cat run commands .* workspace_config"):
+        worker_fixture.configure("acp", **table)
+    assert worker_fixture.configure("acp", trust_workspace_config=True, **table).adapters["acp"].enabled
 
 
 def test_an_unknown_placeholder_is_refused(configure):

@@ -3,9 +3,10 @@
 import asyncio
 import re
 from contextlib import suppress
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from memind_orchestrator.worker.adapters import goose
 from memind_orchestrator.worker.adapters.acp_session import AcpSession, ProtocolError
@@ -40,6 +41,18 @@ class AcpSettings(AgentSettings):
     workspace_config: list[WorkspacePath] = Field(default_factory=list)
     approve_tools: bool = True
     max_output_mib: int = Field(default=256, ge=1)
+
+    @model_validator(mode="after")
+    def _workspace_config_is_known(self) -> Self:
+        program = Path(self.argv[0]).name
+        if not (
+            program == "goose" or self.trust_workspace_config or "workspace_config" in self.model_fields_set
+        ):
+            raise ValueError(
+                f"a workspace's files could make {program} run commands or call another model; list the paths "
+                "that it takes settings from in workspace_config ([] if none), or set trust_workspace_config"
+            )
+        return self
 
 
 class Acp:
