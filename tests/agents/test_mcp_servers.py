@@ -10,7 +10,7 @@ from memind_schemas.plan.catalogue import ToolSandbox, UpdateCatalogue
 from memind_schemas.plan.cells import Cells
 from tests.agents.conftest import AGENTS
 from tests.agents.mcp_servers import installed_server
-from tests.mcp_worker import git, mcp_worker, server_table
+from tests.mcp_worker import git, make_repository, mcp_worker, server_table
 
 ROOT = Path(__file__).parents[2]
 
@@ -40,6 +40,20 @@ async def test_the_example_changes_a_file_and_commits_it_through_npx_and_uvx(tmp
     ]
     assert git(tmp_path / "one", "show", "HEAD:a.md") == "version 2"
     assert git(tmp_path / "one", "status", "--porcelain") == git(tmp_path / "one", "fsck") == ""
+
+
+async def test_the_git_server_commits_in_a_linked_worktree(tmp_path):
+    make_repository(main := tmp_path / "main")
+    git(main, "worktree", "add", "-q", tmp_path / "one")
+    (tmp_path / "one" / "a.md").write_text("changed\n")
+    async with mcp_worker(
+        tmp_path, server_table("git", program=installed_server("git"), writable_git=True)
+    ) as worker:
+        await worker.call("git.git_add", repo_path=".", files=["a.md"])
+        committed = await worker.call("git.git_commit", repo_path=".", message="Change")
+    assert git(main, "rev-parse", "one") in committed.value
+    assert git(main, "show", "one:a.md") == "changed"
+    assert git(tmp_path / "one", "status", "--porcelain") == git(main, "status", "--porcelain") == ""
 
 
 async def test_one_filesystem_server_over_two_workspaces_reaches_only_the_plans(tmp_path):

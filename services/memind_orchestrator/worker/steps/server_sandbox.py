@@ -36,6 +36,7 @@ from memind_orchestrator.worker.steps.server_git import (
     copy_identity,
 )
 from memind_orchestrator.worker.steps.server_programs import find_server_program
+from memind_orchestrator.worker.workspace import repositories
 from memind_schemas.errors import SetupError
 from memind_schemas.plan.steps import NodeFailure
 
@@ -160,11 +161,14 @@ class SandboxedServer(Endpoint):
 
     def _prepare(self, context: JobContext) -> list[Bind]:
         self._guard = GitGuard(self._workspace)
-        if not (self._launcher.server.writable_git and (self._workspace / ".git" / "HEAD").is_file()):
+        git, writable = repositories.git_folder(self._workspace), self._launcher.server.writable_git
+        if git is None or (git.is_relative_to(self._workspace) and not writable):
             return self._guard.binds
-        copy_identity(self._workspace, context.home)
-        self._private_git = PrivateGitFolder(self._workspace, context.scratch / "git")
-        return [*self._guard.binds, *self._private_git.binds]
+        if writable:
+            copy_identity(git, context.home)
+        self._private_git = PrivateGitFolder(self._workspace, git, context.scratch / "git", writable=writable)
+        # A mount covers the earlier ones beneath it.
+        return sorted([*self._guard.binds, *self._private_git.binds], key=lambda bind: bind.place)
 
     async def _run(
         self, context: JobContext, binds: list[Bind], stdio: tuple[socket.socket, socket.socket]
