@@ -180,15 +180,20 @@ class Stack:
 
     def processes(self) -> dict[str, psutil.Process]:
         """The children of `up`, by names such as `postgres`, `engine` and `projector runs`."""
-        found = {}
-        for child in psutil.Process(self.up.pid).children():
-            try:
-                words = child.cmdline()
-            except psutil.NoSuchProcess:
-                continue
-            if words:
-                found[" ".join(words[2:]) if str(self.command) in words else Path(words[0]).name] = child
-        return found
+        return {
+            " ".join(words[2:]) if str(self.command) in words else Path(words[0]).name: child
+            for child, words in children(self.up.pid).items()
+        }
+
+
+def children(pid: int | None = None) -> dict[psutil.Process, list[str]]:
+    """The live children of a process, by default this one, with their command lines."""
+    found = {}
+    for child in psutil.Process(pid).children():
+        with suppress(psutil.NoSuchProcess):
+            if words := child.cmdline():
+                found[child] = words
+    return found
 
 
 @contextmanager

@@ -117,7 +117,8 @@ class Driver:
 
     async def kill(self):
         if self._process.returncode is None:
-            os.killpg(self._process.pid, signal.SIGKILL)  # the command may be a wrapper, such as `go run`
+            with suppress(ProcessLookupError):  # it has just exited
+                os.killpg(self._process.pid, signal.SIGKILL)  # the command may be a wrapper, such as `go run`
         self._process.stdin.close()
         await self._process.wait()
         await self._reading

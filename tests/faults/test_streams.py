@@ -5,7 +5,6 @@ import json
 import shutil
 from contextlib import suppress
 
-import psutil
 import pytest
 from nats.js.errors import NotFoundError
 
@@ -16,6 +15,7 @@ from memind_orchestrator.client import Client
 from memind_orchestrator.settings import Tokens
 from memind_schemas import feeds
 from memind_schemas.subjects import INGEST_STREAM, INGEST_SUBJECT, PROJECTION_STREAM
+from ops.harness import children
 from tests.deployment.servers import TOKENS, Deployment, free_ports
 from tests.portals import event_json, set_routing_mode
 from tests.support import (
@@ -148,7 +148,7 @@ async def test_a_small_store_is_unhealthy_until_it_is_raised_and_a_refused_subsc
         async with Client(token=TOKENS["service_token"], **addresses) as client:
             jetstream = await client.nats.jetstream(5)
             config = (await jetstream.stream_info(PROJECTION_STREAM)).config
-            services = [each for each in psutil.Process().children() if "projector" in each.cmdline()]
+            services = [child for child, words in children().items() if "projector" in words]
             with paused(*services):
                 await jetstream.delete_stream(PROJECTION_STREAM)
                 await jetstream.add_stream(config, max_consumers=1)

@@ -48,10 +48,10 @@ async def test_a_lua_error_fails_the_step(perform, source, cause):
 
 
 async def test_a_script_that_times_out_is_killed_and_leaves_no_process(perform):
-    before = psutil.Process().children()
+    before = set(psutil.Process().children())
     slow = "local s = 'x' for i = 1, 23 do s = s .. s end while true do local t = s .. 'y' end"
     assert (await perform(Evaluate("lua", slow, {}), timeout_ms=500)).code == "timeout"
-    assert psutil.Process().children() == before
+    assert set(psutil.Process().children()) <= before
 
 
 async def test_a_cell_that_is_off_runs_nothing(perform):

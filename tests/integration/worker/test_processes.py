@@ -7,12 +7,12 @@ import sys
 import time
 from pathlib import Path
 
-import psutil
 import pytest
 
 from memind_orchestrator.worker.adapter_runner import AdapterRunner
 from memind_orchestrator.worker.isolation import supervisor_process
 from memind_orchestrator.worker.lease_deadline import LeaseDeadline
+from ops.harness import children
 from tests.integration.worker.worker_fixture import artifact, run_and_apply, until
 
 DAEMON = "(setsid sh -c 'trap \"\" TERM; touch daemon; sleep 100' >/dev/null 2>&1 &); "
@@ -57,9 +57,7 @@ async def start_worker(worker_fixture, deadline):
 
 
 def supervisors():
-    return [
-        child for child in psutil.Process().children() if "supervisor_process.py" in " ".join(child.cmdline())
-    ]
+    return [child for child, words in children().items() if "supervisor_process.py" in " ".join(words)]
 
 
 async def test_a_daemon_does_not_outlive_a_job_that_succeeds(each_confinement):

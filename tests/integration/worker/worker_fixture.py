@@ -118,8 +118,14 @@ class WorkerFixture:
 
     def processes(self):
         """The live processes that inherited this fixture's mark."""
-        everyone = psutil.process_iter(["environ"])
+        everyone = psutil.process_iter(["environ", "ppid"])
         return [each for each in everyone if (each.info["environ"] or {}).get("MARK") == self.mark]
+
+    def outermost_process(self):
+        """The marked process that started the others, which may exit at any moment."""
+        marked = {each.pid: each for each in self.processes()}
+        [outermost] = [each for each in marked.values() if each.info["ppid"] not in (*marked, None)]
+        return outermost
 
     def in_copies(self, name):
         """Where the working copies have this file."""
