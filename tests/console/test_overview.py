@@ -37,6 +37,7 @@ async def test_each_next_step_and_remedy_leads_from_an_empty_stack_to_a_rollout(
     await expect(card(page, "Shadow wiring")).to_contain_text(MARKUP)
     await expect(page.get_by_role("img", name="299 completed, 0 failed, 1 skipped")).to_be_visible()
     await expect(row(checks, "Skip rate")).to_contain_text("0.33% (needs at most 0.3%)")
+    await expect(row(checks, "Service health").get_by_role("img", name="passed")).to_be_visible()
     await row(checks, "Holes in the evidence").get_by_role("link").click()
     await expect(row(page, refused["eventId"])).to_contain_text("latencyMs")
     await press(page, "Acknowledge")

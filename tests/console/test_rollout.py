@@ -94,6 +94,7 @@ async def test_a_rollout_is_steered_until_the_guard_closes_and_its_failures_lead
     assert (await admin.canary_verdict()).executors[0].guard.tripped_at is None
 
     await admin.start_rollout(expected_version=(await admin.get_routing()).version)
+    await expect(steps).to_contain_text("Rollout 2")
     await press(steps, "Abort rollout")
     await admin.abort_rollout()
     await admin.start_rollout(expected_version=(await admin.get_routing()).version)

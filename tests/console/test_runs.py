@@ -95,8 +95,11 @@ async def test_filters_combine_and_a_users_id_stays_out_of_every_url(operator, c
     await operator.goto(f"{console}#/runs?status=declined&reason=gate_closed")
 
     async def apply(label, value, expected):
+        form = operator.get_by_role("form", name="Filters")
+        applied = await form.get_attribute("data-key")
         await operator.get_by_label(label, exact=True).fill(value)
         await operator.keyboard.press("Enter")
+        await expect(form).not_to_have_attribute("data-key", applied)  # the new list has a new form
         shown = operator.locator("tbody td:first-child")
         await expect(shown).to_have_text([run.run_id for run in reversed(expected)])
         await expect(operator.get_by_label(label, exact=True)).to_be_focused()

@@ -99,6 +99,33 @@ async def test_going_back_restores_the_scroll_position_and_the_focus(operator, c
     assert await operator.evaluate("scrollY") == top > 0
 
 
+async def test_a_list_is_held_while_it_is_pointed_at_and_not_once_it_is_clicked(operator, console, client):
+    await client.start_run(observing(task_type="pointed"))
+    await operator.goto(f"{console}#/runs?taskType=pointed")
+    cell = operator.locator("tbody time").first
+    await cell.hover()
+    await expect(operator.get_by_role("button", name="Held")).to_be_visible()
+    await client.start_run(observing(task_type="pointed"))
+    await cell.click()
+    await expect(operator.locator("tbody tr")).to_have_count(2)
+
+
+async def test_an_update_does_not_move_a_button_while_it_is_pressed(operator, console, admin):
+    await route(admin, "shadow")
+    await operator.goto(f"{console}#/routing")
+    await expect(operator.get_by_role("heading", level=1)).to_have_text("Routing")
+    await card(operator, "Gates").get_by_role("button", name="Edit gates").first.hover()
+    await operator.mouse.down()
+    await admin.stop_execution()  # its notice pushes the page down
+    for _ in range(2):
+        async with operator.expect_response("**/reads/GetGates*"):
+            await operator.evaluate("dispatchEvent(new Event('reload'))")
+    await operator.mouse.up()
+    await expect(operator.get_by_role("dialog")).to_contain_text("Edit the gates")
+    await expect(operator.get_by_text("An emergency stop is in force", exact=True)).to_be_visible()
+    await route(admin, "shadow")
+
+
 async def test_joiners_are_spelled_out_only_where_they_are_not_spelling(operator):
     ordinary = ["می\u200cخواهم", "👩\u200d💻", "❤\ufe0f", "👩🏽\u200d⚕\ufe0f", "a\tb"]  # noqa: RUF001
     script = "async (texts) => texts.map((await import('./lib/dom.js')).visible)"
@@ -112,7 +139,7 @@ async def test_an_auditor_reads_every_operating_page_on_a_phone_and_is_offered_n
     await log_in(page, console, await admin.issue_token("w" * 64, "auditor"))
     for name in "overview", "evidence", "rollout", "routing?version=1", "workers", "system", "doubts":
         await page.goto(f"{console}#/{name}")
-        await expect(page.locator("main:not([inert]) section").first).to_be_visible()
+        await expect(page.locator(f"main[data-key^={name.partition('?')[0]}] section").first).to_be_visible()
         await expect(page.get_by_role("button", name="Live")).to_be_visible()
         await expect(page.locator("main button")).to_have_count(0)
         assert await page.evaluate("document.documentElement.scrollWidth") == 360

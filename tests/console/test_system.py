@@ -1,4 +1,4 @@
-"""The System page, and the runs in doubt after a restore."""
+"""The System page, the holes in the evidence, and the runs in doubt after a restore."""
 
 import asyncio
 
@@ -7,9 +7,10 @@ from playwright.async_api import expect
 
 from memind_schemas.errors import SETTING_PREFIX
 from memind_schemas.workers import Heartbeat
+from ops import portal_events
 from ops.browser import log_in
 from tests.console.actions import card, confirm, press, route, row
-from tests.support import EXECUTORS, OPEN_GATES, active, extra_process
+from tests.support import EXECUTORS, OPEN_GATES, active, eventually, extra_process, paused
 
 
 async def test_a_token_is_revoked_and_a_failing_webhook_is_removed(operator, admin, worker):
@@ -27,6 +28,32 @@ async def test_a_token_is_revoked_and_a_failing_webhook_is_removed(operator, adm
     await confirm(operator, "Revoke")
     assert (await admin.list_webhooks()).webhooks == []
     assert not next(each for each in (await admin.list_people()).people if each.name == "mallory").active
+
+
+async def test_a_hole_is_acknowledged_although_a_projector_was_behind_when_the_page_showed_it(
+    stack, operator, console, admin
+):
+    async def services_are_healthy():
+        checks = (await admin.canary_readiness()).checks
+        return next(check.passed for check in checks if check.id == "service_healthy")
+
+    refused, dialog = portal_events.sample("r1", latencyMs="fast"), operator.get_by_role("dialog")
+    state = row(card(operator, "Refused events"), refused["eventId"])
+    with paused(stack.processes()["projector routing"]):
+        await portal_events.deliver(stack, [refused])
+        await operator.goto(f"{console}#/evidence")
+        await expect(state).to_contain_text("Unrepaired")
+        await expect(operator.get_by_role("button", name="Acknowledge")).to_be_visible()
+        await press(operator, "Live")  # the page keeps what it has read
+        await press(operator, "Acknowledge")
+        await expect(dialog).to_contain_text("The newest holes may be after this position")
+        await press(dialog, "Back")
+    await eventually(services_are_healthy)
+    await press(operator, "Acknowledge")
+    await confirm(operator, "Acknowledge")
+    await press(operator, "Paused")
+    await expect(state).to_contain_text("Acknowledged")
+    await expect(operator.get_by_text("No hole blocks readiness")).to_be_visible()
 
 
 async def test_a_kill_switch_is_ended_once_no_running_engine_has_it(stack, operator, admin):

@@ -22,7 +22,6 @@ async def test_a_hold_is_released_and_one_that_is_gone_is_not_said_to_be(operato
     await row(card(operator, "Needs attention"), "held").get_by_role("link").click()
     await expect(row(card(operator, "Workspaces"), first)).to_contain_text(f"{MARKUP} Held")
 
-    await operator.mouse.move(0, 0)  # over a list, it would hold the updates
     await worker.heartbeat(Heartbeat(MARKUP, (), workspaces=(first,)))
     await expect(row(card(operator, "Workers"), MARKUP)).to_contain_text("Drained")
     await expect(row(card(operator, "Workspaces"), first)).not_to_contain_text(MARKUP)

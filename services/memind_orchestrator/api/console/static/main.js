@@ -6,6 +6,7 @@ import { Changes } from "./lib/changes.js";
 import { patch } from "./lib/dom.js";
 import { isOutage } from "./lib/errors.js";
 import { goToPlace, keepingFocus, leavePlace } from "./lib/place.js";
+import { clickEnded, isPointing } from "./lib/pointer.js";
 import { endVisit } from "./lib/visit.js";
 import { doubts } from "./pages/doubts.js";
 import { evidence } from "./pages/evidence.js";
@@ -38,7 +39,6 @@ const POLL_MS = 5000; // heartbeats and readiness change without any event in th
 const BACKOFF_FACTOR = 4; // a page that is slow to read is read less often
 
 const app = document.getElementById("app");
-const canHover = matchMedia("(hover: hover)");
 const changes = new Changes({
   onChange: () => (changed = true),
   // The api ends the stream when the session ends. If it cannot be reached, the next load says so.
@@ -72,10 +72,12 @@ async function load() {
     // During an outage, keep showing the last data, marked as stale.
     (error) => ({ ...(shown.hash === hash && isOutage(error) ? shown : {}), error }),
   );
+  const took = performance.now() - began;
+  await clickEnded();
   if (request !== latestRequest) return;
   loading = false;
   loadedAt = performance.now();
-  backoffUntil = loadedAt + Math.min((loadedAt - began) * BACKOFF_FACTOR, POLL_MS);
+  backoffUntil = loadedAt + Math.min(took * BACKOFF_FACTOR, POLL_MS);
   const before = shown;
   shown = { ...outcome, page, parameters, hash, key: visiting };
   draw();
@@ -134,7 +136,7 @@ function togglePause() {
 
 /** Updates are held while a list is hovered or focused, so that its rows do not move under the user. */
 function isHeld() {
-  return Boolean(app.querySelector(`.moving :focus-visible${canHover.matches ? ", .moving:hover" : ""}`));
+  return Boolean(app.querySelector(`.moving :focus-visible${isPointing() ? ", .moving:hover" : ""}`));
 }
 
 function tick() {

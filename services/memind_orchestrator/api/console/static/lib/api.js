@@ -83,7 +83,7 @@ export function optional(reading) {
 
 /** Asks the api whether there is a session. Throws if it cannot say. */
 export async function checkSession() {
-  const found = await call("GET", "session").catch(unlessLoggedOut);
+  const found = await call("GET", "session").catch(ignoreLoggedOut);
   if (found && JSON.stringify(found) !== JSON.stringify(session)) setSession(found);
 }
 
@@ -92,10 +92,10 @@ export async function logIn(token) {
 }
 
 export async function logOut() {
-  await call("DELETE", "session").catch(unlessLoggedOut);
+  await call("DELETE", "session").catch(ignoreLoggedOut);
   setSession(null);
 }
 
-function unlessLoggedOut(error) {
+function ignoreLoggedOut(error) {
   if (error.code !== "unauthorized") throw error;
 }

@@ -2,7 +2,7 @@
 
 export const NOTHING = "–";
 
-const ACRONYMS = /\bp(?=\d)|\bnative\b|\bportal\b/g;
+const PROPER_NAMES = /\bp(?=\d)|\bnative\b|\bportal\b/g;
 
 export const count = (number) => number?.toLocaleString("en") ?? NOTHING;
 export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
@@ -40,18 +40,15 @@ export function elapsed(ms) {
 /** `latency_p95` is "Latency P95", and `taskType` is "Task type". */
 export function words(code) {
   const text = code.replaceAll("_", " ").replace(/(?<=[a-z])[A-Z]/g, (letter) => ` ${letter.toLowerCase()}`);
-  return text.replace(ACRONYMS, capitalised).replace(/^./, capitalised);
+  return text.replace(PROPER_NAMES, capitalised).replace(/^./, capitalised);
 }
 
 /** With a capital and a full stop. */
 export const sentence = (text) => text.replace(/^[a-z](?=[a-z]*[ ,;])/, capitalised).replace(/(?<![.?!])$/, ".");
 
 export function bytes(size) {
-  const [unit, name] = [
-    [2 ** 20, "MiB"],
-    [2 ** 10, "KiB"],
-  ].find(([unit]) => size >= unit) ?? [1];
-  return name ? `${(size / unit).toFixed(1)} ${name}` : counted(size, "byte");
+  if (size >= 2 ** 20) return `${(size / 2 ** 20).toFixed(1)} MiB`;
+  return size >= 2 ** 10 ? `${(size / 2 ** 10).toFixed(1)} KiB` : counted(size, "byte");
 }
 
 /** US dollars. Below one dollar, with enough digits to tell the cost of one run from nothing. */

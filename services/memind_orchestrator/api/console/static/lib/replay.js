@@ -4,7 +4,7 @@ import { query } from "./api.js";
 
 async function readPage(request) {
   const { replay, summaries } = await query("SummarizeRun", request);
-  return { ...replay, timeline: replay.timeline.map((event, place) => ({ ...event, summary: summaries[place] })) };
+  return { ...replay, timeline: replay.timeline.map((event, index) => ({ ...event, summary: summaries[index] })) };
 }
 
 /** `at` is a position from the address. Text that is no number is sent as it is, for the api to refuse. */

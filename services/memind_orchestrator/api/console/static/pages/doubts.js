@@ -6,7 +6,7 @@ import { h } from "../lib/dom.js";
 import { count, counted } from "../lib/format.js";
 import { ask, reasonField } from "../parts/dialog.js";
 import { button, card, checkbox, field, heading, id, link, notice, table, time } from "../parts/elements.js";
-import { overrides } from "../parts/standing.js";
+import { overrides } from "../parts/deployment.js";
 
 const RESOLUTIONS = {
   succeeded: "It ran and succeeded. Native does not run it.",

@@ -5,12 +5,13 @@ import { optional, read } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { count, percent, words } from "../lib/format.js";
 import { latency, outcomes, ranking, windowTabs } from "../parts/charts.js";
+import { checkOf } from "../parts/checks.js";
 import { card, figures, heading, loaded } from "../parts/elements.js";
 import { gates } from "../parts/gates.js";
 import { statusLabel } from "../parts/outcome.js";
 import { checks, readinessVerdict, wiring } from "../parts/readiness.js";
 import { stopButton } from "../parts/routing-changes.js";
-import { attention, nextStep, overrides, verdict } from "../parts/standing.js";
+import { attention, nextStep, overrides, verdict } from "../parts/deployment.js";
 
 export const overview = {
   title: "Overview",
@@ -29,7 +30,7 @@ export const overview = {
   },
 
   view({ status, readiness, metrics, canary, webhooks }) {
-    const limit = readiness.checks.find((check) => check.id === "latency_p95").required;
+    const limit = checkOf(readiness, "latency_p95").required;
     return [
       heading("Overview", stopButton()),
       overrides(status),

@@ -8,6 +8,7 @@ import { counted, words } from "../lib/format.js";
 import { remembered } from "../lib/visit.js";
 import { announce, dismiss } from "../parts/announcements.js";
 import { badge, button, card, facts, heading, id, link, notice, pageLink, time } from "../parts/elements.js";
+import { isOpenRun } from "../parts/outcome.js";
 import { graphAndProse, isolated, showInProse } from "../parts/plan-prose.js";
 import { approve, authority, reject, reviews, withdraw } from "../parts/plan-review.js";
 import { progressBadge } from "./plans.js";
@@ -110,12 +111,13 @@ function reviewersView({ status, planDocument, past, progress }) {
   ];
 }
 
+const canStillRun = ({ runId, execution }) => !runId || isOpenRun(execution);
+
 function actions(status, planDocument, progress, hasChanged) {
   if (!may("review.approve") || status.digest !== planDocument.digest) return null;
-  const canStillRun = !status.runId || ["waiting", "halted"].includes(status.execution?.status);
   const isApproved = status.review?.disposition === "approved" && progress !== "expired";
   return [
-    isApproved && canStillRun && button("Withdraw approval", () => withdraw(planDocument, status.runId), "warning"),
+    isApproved && canStillRun(status) && button("Withdraw approval", () => withdraw(planDocument, status.runId), "warning"),
     !status.runId && button("Reject", () => reject(planDocument), "warning"),
     !status.cannotApprove && !hasChanged && button("Approve", () => approve(planDocument), "primary"),
   ];
@@ -131,7 +133,7 @@ function acceptNewVersion({ digest }) {
 function notices(status, { issues }, progress) {
   const { changedTools, cannotApprove, lastReview, runId } = status;
   const awaitsApproval = status.state === "reviewable" || progress === "expired";
-  const toolsMatter = changedTools.length > 0 && (!runId || ["waiting", "halted"].includes(status.execution?.status));
+  const toolsMatter = changedTools.length > 0 && canStillRun(status);
   const remedy = runId
     ? "Its run can start no more steps until an admin restores the definition."
     : "The plan cannot be approved or run. An admin can restore the definition, or you can reject the plan so that it is frozen anew.";

@@ -4,13 +4,13 @@ import { optional, query, read, readAll, session } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { explain } from "../lib/errors.js";
 import { counted, sentence } from "../lib/format.js";
-import { comparison, notHandled } from "../parts/comparison.js";
+import { comparison, returnedToNative } from "../parts/comparison.js";
 import { card, heading, loaded, time } from "../parts/elements.js";
 import { executorCard } from "../parts/executors.js";
 import { gates, readGatesIfAllowed } from "../parts/gates.js";
 import { steps } from "../parts/rollout-steps.js";
 import { stopButton } from "../parts/routing-changes.js";
-import { isLagging, nextStep, overrides, verdict } from "../parts/standing.js";
+import { isLagging, nextStep, overrides, verdict } from "../parts/deployment.js";
 
 const MOVES_SHOWN = 20;
 
@@ -61,7 +61,7 @@ export const rollout = {
         h(
           "div.stack",
           gates(status, settings),
-          metrics.overall && notHandled(metrics.overall),
+          metrics.overall && returnedToNative(metrics.overall),
           history([...moves, ...guards]),
         ),
       ),

@@ -7,7 +7,7 @@ import { counted, listed, onOff, words } from "../lib/format.js";
 import { badge, card, facts, heading, loaded, names, table, time } from "../parts/elements.js";
 import { gates, readGatesIfAllowed } from "../parts/gates.js";
 import { editRoutingButton, rollBackButton, stopButton } from "../parts/routing-changes.js";
-import { overrides } from "../parts/standing.js";
+import { overrides } from "../parts/deployment.js";
 
 const PAGE = 25;
 

@@ -45,16 +45,17 @@ export const run = {
  * `steps`, and the `holds` on workspaces. The engine has the first two, and the page is still shown while it is down.
  */
 export async function readProgress({ run: snapshot, runId, execution }, after) {
-  const ask = (name, body) => may(name) && send(name, body).catch(unlessLoggedOut);
+  const ask = (name, body) => may(name) && send(name, body).catch(refusalAsValue);
   const [result, steps, fleet] = await Promise.all([
     snapshot?.gating && !snapshot.plan && ask("run.result", { runId }),
     execution && ask("run.steps", { runId, after }),
-    snapshot?.gating && read("GetFleet").catch(unlessLoggedOut),
+    snapshot?.gating && read("GetFleet").catch(refusalAsValue),
   ]);
   return { result, steps, holds: fleet?.heldWorkspaces ?? [] };
 }
 
-function unlessLoggedOut(error) {
+/** Unlike with `optional`, an outage does not fail the page. */
+function refusalAsValue(error) {
   if (error instanceof Refusal && error.code !== "unauthorized") return error;
   throw error;
 }

@@ -3,6 +3,7 @@
 import { may, optional, read, refusal, send, session } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { count, counted, duration, listed, sentence, words } from "../lib/format.js";
+import { checkOf } from "../parts/checks.js";
 import { ask } from "../parts/dialog.js";
 import {
   badge,
@@ -17,7 +18,7 @@ import {
   time,
   withCode,
 } from "../parts/elements.js";
-import { isLagging, overrides } from "../parts/standing.js";
+import { isLagging, overrides } from "../parts/deployment.js";
 
 const ENGINES = {
   Engine: ({ engine }) => h("span.whole", id(engine)),
@@ -55,7 +56,7 @@ export const system = {
       optional(read("ListWebhooks")),
       optional(read("ListPeople")),
     ]);
-    return { status, health: readiness.checks.find((check) => check.id === "service_healthy"), webhooks, people };
+    return { status, health: checkOf(readiness, "service_healthy"), webhooks, people };
   },
 
   view({ status, health, webhooks, people }) {

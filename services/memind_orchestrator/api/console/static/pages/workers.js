@@ -7,12 +7,13 @@ import { count, sentence } from "../lib/format.js";
 import { ask } from "../parts/dialog.js";
 import { badge, button, card, heading, id, link, names, notice, table, time, withCode } from "../parts/elements.js";
 import { editGatesButton } from "../parts/gates.js";
-import { unserved } from "../parts/standing.js";
+import { unserved } from "../parts/deployment.js";
 
 const WORKSPACES_SHOWN = 200;
 const JOBS_SHOWN = 3;
 
 const takesJobs = (worker) => worker.healthy && worker.executors.length > 0;
+const isDrained = ({ executors, jobs }) => !executors.length && !jobs.length;
 
 const WORKERS = {
   Worker: (worker) => h("span.clip", id(worker.workerId)),
@@ -30,10 +31,10 @@ const WORKERS = {
 };
 
 /** A worker that is told to stop withdraws its executors, and then finishes its jobs. */
-function state({ executors, jobs, healthy }) {
-  if (!executors.length && !jobs.length) return badge("drained");
-  if (!healthy) return badge("silent");
-  return executors.length ? badge("healthy") : badge("running", "Draining");
+function state(worker) {
+  if (isDrained(worker)) return badge("drained");
+  if (!worker.healthy) return badge("silent");
+  return takesJobs(worker) ? badge("healthy") : badge("running", "Draining");
 }
 
 const HOLDS = {
@@ -58,8 +59,7 @@ export const workers = {
       after && h("a", { href: address("workers") }, "First"),
       fleet.nextCursor && h("a", { href: address("workers", { after: fleet.nextCursor }) }, "Next"),
     ];
-    const rank = (worker) => 2 * takesJobs(worker) + (worker.executors.length + worker.jobs.length > 0);
-    const inUseFirst = fleet.workers.toSorted((a, b) => rank(b) - rank(a));
+    const inUseFirst = fleet.workers.toSorted((a, b) => takesJobs(b) - takesJobs(a) || isDrained(a) - isDrained(b));
     const none = withCode("No worker was heard from in the last day. Start one with `memind-orchestrator worker`.");
     return [
       heading("Workers"),

@@ -75,20 +75,21 @@ function changesCard(job, attempt, report) {
   const patch = attempt.artifacts.get("diff");
   if (!patch && !attempt.filesChangedCount) return null;
   const conflicts = report?.conflicts ?? [];
-  const aside = [attempt.filesChangedCount > 0 && counted(attempt.filesChangedCount, "file"), fate(job, attempt)];
+  const aside = [attempt.filesChangedCount > 0 && counted(attempt.filesChangedCount, "file"), changesBadge(job, attempt)];
   return card(
     { title: "Changes", aside },
     conflicts.length > 0 && h("div", "Not applied, because somebody else changed them: ", names(conflicts)),
-    mayReadArtifacts(job)
-      ? patch
-        ? diff(patch)
-        : fileList(report)
-      : h("p.muted", "The diff is private. Your role may not read it."),
+    changesBody(job, patch, report),
   );
 }
 
+function changesBody(job, patch, report) {
+  if (!mayReadArtifacts(job)) return h("p.muted", "The diff is private. Your role may not read it.");
+  return patch ? diff(patch) : fileList(report);
+}
+
 /** Whether the changes are in the workspace, if the attempt's events say so. */
-function fate(job, { changes, outcome }) {
+function changesBadge(job, { changes, outcome }) {
   if (outcome === "succeeded" && !job.dispatch.apply) return badge("proposed", "Proposed, not applied");
   if (changes === "applied") return badge("done", "Applied");
   if (changes === "discarded") return badge("discarded", "Discarded, not applied");

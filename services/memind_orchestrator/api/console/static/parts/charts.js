@@ -55,8 +55,8 @@ function bars({ series, stepSeconds, since, evaluatedAt }) {
   const [step, end] = [stepSeconds * 1000, Date.parse(evaluatedAt)];
   const width = step * Math.ceil((end - Date.parse(since)) / step / MAX_BARS);
   const start = Math.floor(Date.parse(since) / width) * width;
-  const all = Array.from({ length: Math.floor((end - start) / width) + 1 }, (_, place) => ({
-    start: start + place * width,
+  const all = Array.from({ length: Math.floor((end - start) / width) + 1 }, (_, index) => ({
+    start: start + index * width,
     total: 0,
     completed: 0,
     failed: 0,
@@ -78,13 +78,13 @@ export function outcomes(metrics) {
       .map((name) => `${count(of[name])} ${name}`)
       .join(", ");
 
-  const column = (bar, place) => {
+  const column = (bar, index) => {
     let top = 100;
     const piece = ([name, tone]) => {
       const height = Math.max((bar[name] / tallest) * (100 - 2 * MIN_HEIGHT), MIN_HEIGHT);
       top -= height;
       return svg(`rect.${tone}`, {
-        x: share((place + 0.12) * slot),
+        x: share((index + 0.12) * slot),
         width: share(slot * 0.76),
         y: share(top),
         height: share(height),

@@ -62,7 +62,7 @@ function spending({ name, total, usage }) {
 }
 
 /** Why tasks that Portal handed over ended on Native. */
-export function notHandled({ declined, declineReasons, closedGates, fallbacks, fallbackReasons }) {
+export function returnedToNative({ declined, declineReasons, closedGates, fallbacks, fallbackReasons }) {
   return (
     declined + fallbacks > 0 &&
     card(

@@ -5,6 +5,7 @@ import { reload } from "../lib/address.js";
 import { session } from "../lib/api.js";
 import { h, patch } from "../lib/dom.js";
 import { explain, fieldOf } from "../lib/errors.js";
+import { clickEnded } from "../lib/pointer.js";
 import { announce } from "./announcements.js";
 import { button, facts, field, notice } from "./elements.js";
 
@@ -97,9 +98,10 @@ function form(dialog, { title, subject, body, preview, confirm, danger = false, 
 
   function oninput(event) {
     if (previewed.contains(event?.target)) return;
-    const latest = Promise.resolve(preview?.(values())).then(
-      (content) => previewing === latest && patch(previewed, content),
-    );
+    const latest = Promise.resolve(preview?.(values())).then(async (content) => {
+      await clickEnded();
+      if (previewing === latest) patch(previewed, content);
+    });
     previewing = latest;
   }
 

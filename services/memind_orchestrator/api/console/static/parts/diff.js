@@ -22,9 +22,9 @@ export function diff(artifact) {
 function draw(text) {
   const { notes, files } = parseDiff(text);
   let lines = 0;
-  const sections = files.map((file, place) => {
+  const sections = files.map((file, index) => {
     lines += file.lineCount;
-    return fileSection(file, place < OPEN_FILES && lines <= OPEN_LINES);
+    return fileSection(file, index < OPEN_FILES && lines <= OPEN_LINES);
   });
   const notesSection = notes && h("details", h("summary", "Paths that the diff does not show"), h("pre", notes));
   return [...sections, notesSection].filter(Boolean);

@@ -47,7 +47,7 @@ export function names(all) {
 }
 
 /** The server's wording, with its `commands` and `settings` shown as code. */
-export const withCode = (text) => text.split(/`([^`]+)`/).map((part, place) => (place % 2 ? h("code", part) : part));
+export const withCode = (text) => text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h("code", part) : part));
 
 export const time = (at) => (at ? h("time", { datetime: at, title: at }, moment(at)) : NOTHING);
 

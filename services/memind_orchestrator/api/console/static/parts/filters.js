@@ -12,7 +12,8 @@ const privateValues = new Map();
 addEventListener("sessionchange", () => privateValues.clear());
 
 function keepPrivately(value) {
-  const [key = Math.random().toString(36).slice(2)] = [...privateValues].find(([, kept]) => kept === value) ?? [];
+  const known = [...privateValues.keys()].find((key) => privateValues.get(key) === value);
+  const key = known ?? Math.random().toString(36).slice(2);
   privateValues.set(key, value);
   return key;
 }

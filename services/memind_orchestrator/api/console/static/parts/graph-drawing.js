@@ -14,8 +14,8 @@ const LABEL_PADDING = [4, 1];
 // Many long edges, as from every step to one error handler, are unreadable, and Graphviz takes very long over them.
 const MAX_ROWS_SPANNED = 6;
 
-const ruler = (font) => Object.assign(new OffscreenCanvas(1, 1).getContext("2d"), { font: `${font} ${FAMILY}` });
-const rulers = { name: ruler("600 13px"), minor: ruler("400 11px") };
+const context = (font) => Object.assign(new OffscreenCanvas(1, 1).getContext("2d"), { font: `${font} ${FAMILY}` });
+const contexts = { name: context("600 13px"), minor: context("400 11px") };
 const graphemes = new Intl.Segmenter();
 
 /** Returns the `svg`, its `size`, and each node's `element` and `centre` by id. */
@@ -70,7 +70,7 @@ function rowsOf(edges, runningOrder) {
 
 /** Breaks text into lines, after punctuation where it can. Nothing is left out. */
 function wrapped(text, font) {
-  const widthOf = (part) => rulers[font].measureText(part).width;
+  const widthOf = (part) => contexts[font].measureText(part).width;
   const characters = (word) => Array.from(graphemes.segment(word), ({ segment }) => segment);
   const lines = [""];
   for (const word of visible(text).split(/(?<=[_.:/-])/)) {

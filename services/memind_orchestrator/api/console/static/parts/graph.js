@@ -43,7 +43,7 @@ class GraphView {
     const { progress = {}, chosen } = options;
     for (const [id, { element }] of this.#nodes) {
       const status = Object.hasOwn(progress, id) ? progress[id] : null;
-      element.classList.replace(element.classList[2], toneOf(status));
+      element.classList.replace(element.classList[2], toneOf(status)); // its classes are `node KIND TONE`
       element.classList.toggle("chosen", id === chosen?.node);
       patch(element.querySelector(".status"), status && words(status));
     }

@@ -9,6 +9,7 @@ const SIGNS = { good: "✓", bad: "✕", warn: "!", busy: "…", idle: "–" };
 const JOB_PHASES = { queued: "Queued", leased: "Preparing", running: "Running", retryable: "To be retried" };
 
 export const isOpenJob = (job) => job.status in JOB_PHASES;
+export const isOpenRun = (run) => run?.status === "waiting" || run?.status === "halted";
 export const isObserved = (run) => run.decision?.dryRun && !run.gating;
 
 /** The api's `waiting` means only that the run has not ended. */
@@ -77,14 +78,12 @@ export function runOutcome({ replay, job, attempts, steps }) {
       "The run was recorded, and nothing was executed here.",
     );
   }
-  if (run.status === "waiting" || run.status === "halted") {
-    return run.plan ? openPlanRun(run, steps) : openCodeRun(run, job);
-  }
+  if (isOpenRun(run)) return run.plan ? openPlanRun(run, steps) : openCodeRun(run, job);
   return banner(
     run,
     run.reason ? describeReason(run.reason) : job?.status === "succeeded" && describeSuccess(job, attempts.at(-1)),
     closedGates(replay),
-    run.plan ? run.status === "declined" && "None of its steps started." : run.status !== "succeeded" && fallback(run),
+    effects(run),
   );
 }
 
@@ -110,7 +109,10 @@ function openPlanRun(run, steps) {
   );
 }
 
-function fallback({ nativeMayRun, reason }) {
+/** Whether a run that did not succeed may have had an effect. */
+function effects({ plan, status, nativeMayRun, reason }) {
+  if (plan) return status === "declined" && "None of its steps started.";
+  if (status === "succeeded") return null;
   if (nativeMayRun) return "It had no effect, so Native may run the task.";
   return `Native may not run the task${reason === "cancel_requested" ? "" : ", because this run may have had an effect"}.`;
 }

@@ -32,8 +32,8 @@ export function rateChart({ series, stepSeconds, since, evaluatedAt, windowSecon
       .map((point) => ({ ...point[name], time: Date.parse(point.start) }));
     const x = ({ time }) =>
       share((Math.min(time - start, end - start) + step * OFFSETS[name]) * (100 / (end + step - start)));
-    const mark = (point, place) => {
-      const [before, [low, high]] = [points[place - 1], point.successRateInterval];
+    const mark = (point, index) => {
+      const [before, [low, high]] = [points[index - 1], point.successRateInterval];
       return svg(
         "g",
         svg("title", `${ENGINES[name]}, from ${moment(point.time)}: ${rateInWords(point)}`),

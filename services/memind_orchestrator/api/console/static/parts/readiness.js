@@ -2,7 +2,7 @@
 
 import { h } from "../lib/dom.js";
 import { clock, count, counted, duration, milliseconds, onOff, words } from "../lib/format.js";
-import { checkTitle } from "./check-titles.js";
+import { checkTitle } from "./checks.js";
 import { badge, card, figures, id, pageLink, table, withCode } from "./elements.js";
 import { editRoutingButton } from "./routing-changes.js";
 

@@ -2,8 +2,8 @@
 
 import { may, read, refusal, send, session } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { count, duration, listed } from "../lib/format.js";
-import { checkTitle } from "./check-titles.js";
+import { count, duration } from "../lib/format.js";
+import { notReadyWarning } from "./checks.js";
 import { ask, reasonField } from "./dialog.js";
 import { badge, button, field, id, notice, table, time, withCode } from "./elements.js";
 
@@ -38,7 +38,7 @@ export function steps({ rollout, evidence, waitingFor }, status, readiness) {
     h(
       "ol.steps",
       { "aria-label": "Percentages of users" },
-      rollout.steps.map((percent, place) => step(percent, place, rollout)),
+      rollout.steps.map((percent, index) => step(percent, index, rollout)),
     ),
     h(
       "p.muted",
@@ -59,10 +59,10 @@ export function steps({ rollout, evidence, waitingFor }, status, readiness) {
 }
 
 /** An admin may have set routing between two steps, or past one, so an earlier step is not said to have passed. */
-function step(percent, place, rollout) {
+function step(percent, index, rollout) {
   const current = rollout.steps.findLastIndex((each) => each <= rollout.percent);
   const tone = { running: "busy", paused: "warn", completed: "good" }[rollout.state] ?? "idle";
-  const attributes = { class: place <= current && "reached", "aria-current": place === current && "step" };
+  const attributes = { class: index <= current && "reached", "aria-current": index === current && "step" };
   return h(`li.${tone}`, attributes, `${percent}%`);
 }
 
@@ -103,7 +103,6 @@ const outcome = ({ number, state, percent }) =>
 async function starting(readiness) {
   let { routing } = await read("GetStatus");
   const defaults = session.vocabulary.rolloutDefaults;
-  const failing = readiness.checks.filter((check) => !check.passed).map(checkTitle);
   const unit = (name) => h("option", { selected: name === "hours" }, name);
   return {
     title: "Start a rollout?",
@@ -131,7 +130,7 @@ async function starting(readiness) {
         field("Unit", h("select", { name: "unit" }, Object.keys(UNITS_MS).map(unit))),
       ),
       reasonField(),
-      !readiness.ready && notice("warn", "Readiness does not support a handover", `Failing: ${listed(failing)}.`),
+      notReadyWarning(readiness),
     ],
     confirm: "Start",
     act: (values) =>

@@ -2,11 +2,10 @@
 
 import { may, query, read, send, session } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { listed } from "../lib/format.js";
-import { checkTitle } from "./check-titles.js";
+import { notReadyWarning } from "./checks.js";
 import { ask, reasonField } from "./dialog.js";
 import { button, checkbox, notice } from "./elements.js";
-import { SettingsForm, differences, overtaken } from "./settings-form.js";
+import { SettingsForm, differences, conflictNotice } from "./settings-form.js";
 
 const editable = () => ({
   mode: { label: "Mode", choices: session.vocabulary.modes },
@@ -17,7 +16,7 @@ const editable = () => ({
 });
 
 /** The settings of a version, as pages show them. */
-export const routingSettings = () => ({ ...editable(), stopped: { label: "Emergency stop" } });
+const routingSettings = () => ({ ...editable(), stopped: { label: "Emergency stop" } });
 
 const readRouting = () => read("GetRouting");
 
@@ -33,19 +32,12 @@ function replacement(current, wanted) {
 async function consequences(current, wanted, readiness) {
   // If it is refused, so is the command, which then says why.
   const preview = await query("PreviewRouting", replacement(current, wanted)).catch(() => ({}));
-  const failing = readiness?.checks.filter((check) => !check.passed).map(checkTitle);
   return [
     h("h3", "What changes"),
     differences(routingSettings(), current, { ...wanted, stopped: false }),
     preview.effect &&
       notice("busy", "Afterwards", [preview.effect, preview.pausesRollout && " The rollout is paused."]),
-    preview.beginsHandoff &&
-      !readiness?.ready &&
-      notice(
-        "warn",
-        "Readiness does not support a handover",
-        failing ? `Failing: ${listed(failing)}.` : "It cannot be read.",
-      ),
+    preview.beginsHandoff && notReadyWarning(readiness),
     current.stopped && agreement("endStop", "End the emergency stop"),
     preview.objection && [
       notice("warn", "The evidence does not support this", preview.objection),
@@ -103,7 +95,7 @@ async function rollingBack(version) {
     async onConflict() {
       const base = current;
       current = await readRouting();
-      return overtaken(routingSettings(), base, current, "Check what changes, and roll back again.");
+      return conflictNotice(routingSettings(), base, current, "Check what changes, and roll back again.");
     },
   };
 }

@@ -5,6 +5,7 @@ import { h } from "../lib/dom.js";
 import { words } from "../lib/format.js";
 import { ask, reasonField } from "./dialog.js";
 import { button, id, notice, pageLink } from "./elements.js";
+import { isOpenRun } from "./outcome.js";
 
 const RESOLUTIONS = {
   retry: "It is tried again when the run is resumed. If it took effect the first time, it will take effect twice.",
@@ -22,7 +23,7 @@ function subjectOf({ runId, plan, gating }) {
 }
 
 export function runActions({ run, jobs, timeline }, steps) {
-  if (!["waiting", "halted"].includes(run?.status) || run.inDoubt) return null;
+  if (!isOpenRun(run) || run.inDoubt) return null;
   const hasStarted = timeline.some((event) => event.type === "executor_job_started");
   return [
     steps?.resumable && may("run.resume") && button("Resume", () => resume(run), "primary"),
@@ -42,7 +43,7 @@ export function resolutionButtons(run, step) {
 /** `holds` are the fleet's. One matters to the job that left it, and to the open runs that it keeps waiting. */
 export function holdNotice({ run, jobs }, holds) {
   const isOwn = (hold) => jobs.some((job) => job.jobId === hold.jobId);
-  const blocks = (hold) => hold.workspace === run?.gating?.workspace && ["waiting", "halted"].includes(run.status);
+  const blocks = (hold) => hold.workspace === run?.gating?.workspace && isOpenRun(run);
   const hold = holds.find(isOwn) ?? holds.find(blocks);
   if (!hold) return null;
   const whose = isOwn(hold) ? "A job of this run" : "Another run's job";

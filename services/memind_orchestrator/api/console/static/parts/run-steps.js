@@ -6,6 +6,7 @@ import { h } from "../lib/dom.js";
 import { count, counted, sentence, words } from "../lib/format.js";
 import { download } from "./attempts.js";
 import { badge, card, disclosure, id, loaded, pageLink, table, time } from "./elements.js";
+import { isOpenRun } from "./outcome.js";
 import { resolutionButtons } from "./run-actions.js";
 
 const SHORT_RESULT = /^.{0,120}$/;
@@ -26,7 +27,7 @@ export function stepCards({ run, execution, jobs }, steps, parameters) {
   return [
     blocked.length > 0 &&
       card(
-        { title: run.status === "waiting" || run.status === "halted" ? "Blocked by" : "Stopped at" },
+        { title: isOpenRun(run) ? "Blocked by" : "Stopped at" },
         list(blocked, (step) => resolutionButtons(run, step)),
       ),
     card(

@@ -53,12 +53,12 @@ export class SettingsForm {
       else control.value = Array.isArray(value) ? value.join("\n") : value;
     }
     this.saved = theirs;
-    return overtaken(shown, base, theirs, "Your edits are kept, on top of theirs. Check them, and apply again.");
+    return conflictNotice(shown, base, theirs, "Your edits are kept, on top of theirs. Check them, and apply again.");
   }
 }
 
 /** Says that a command was refused because the settings went from `base` to `theirs` meanwhile. */
-export function overtaken(settings, base, theirs, advice) {
+export function conflictNotice(settings, base, theirs, advice) {
   return h(
     "div.stack",
     notice("warn", `Not done: someone else made version ${theirs.version} meanwhile`, advice),

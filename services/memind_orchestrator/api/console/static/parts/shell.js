@@ -45,14 +45,16 @@ export function shell(state) {
   ];
 }
 
-function currency({ content, error, paused, held, leaving }) {
+function freshness({ content, error, paused, held, leaving }) {
   if (leaving) return "Loading";
-  if (error) return content ? "Stale" : isOutage(error) ? "Offline" : "Error";
-  return paused ? "Paused" : held ? "Held" : "Live";
+  if (error && content) return "Stale";
+  if (error) return isOutage(error) ? "Offline" : "Error";
+  if (paused) return "Paused";
+  return held ? "Held" : "Live";
 }
 
 function bar(state) {
-  const label = currency(state);
+  const label = freshness(state);
   const link = (section) =>
     h("a", { href: address(section), "aria-current": section === state.page.section && "page" }, words(section));
   return h(

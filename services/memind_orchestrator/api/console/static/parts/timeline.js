@@ -14,22 +14,22 @@ export function timeline(page, events, parameters, state) {
   const chosen = at ? events.findLastIndex((event) => event.position <= Number(at)) : last;
   const first = Math.max(0, Math.min(chosen - WINDOW / 2, events.length - WINDOW));
   const end = Math.min(first + WINDOW, events.length);
-  const to = (place) => ({ ...parameters, at: events[place]?.position });
-  const jump = (label, place) => h("a", { href: address(page, to(place)) }, label);
+  const to = (index) => ({ ...parameters, at: events[index]?.position });
+  const jump = (label, index) => h("a", { href: address(page, to(index)) }, label);
 
   const entry = (event, offset) => {
-    const place = first + offset;
+    const index = first + offset;
     return h(
       "li",
-      { "data-key": event.position, class: place > chosen && "later", "aria-current": place === chosen && "step" },
+      { "data-key": event.position, class: index > chosen && "later", "aria-current": index === chosen && "step" },
       jump(
         [
           h("strong", event.step && [id(event.step), " "], event.summary),
           h("span.muted", time(event.timestamp), ` · ${event.actor} · position ${event.position}`),
         ],
-        place,
+        index,
       ),
-      at && place === chosen && event.data && h("pre", JSON.stringify(event.data, null, 2)),
+      at && index === chosen && event.data && h("pre", JSON.stringify(event.data, null, 2)),
     );
   };
 

@@ -3,6 +3,7 @@
 import { here } from "../lib/address.js";
 import { h } from "../lib/dom.js";
 import { counted, duration, listed, sentence, words } from "../lib/format.js";
+import { checkOf, failingChecks } from "./checks.js";
 import { badge, card, names, notice, pageLink, withCode } from "./elements.js";
 import { closedGates, editGatesButton, endKillSwitchButton } from "./gates.js";
 import { editRoutingButton } from "./routing-changes.js";
@@ -50,7 +51,7 @@ export function verdict({ tone, title, text }, status) {
     h("span.sign", { "aria-hidden": "true" }, { good: "✓", bad: "✕", warn: "!" }[tone] ?? "?"),
     h("div", { role: "status" }, h("h2", title), h("p", text)),
     h(
-      "div.standing",
+      "div.routing-state",
       h("p.badges", badge(status.routing.mode), gatesBadge(status)),
       h("p.muted", status.routing.effect),
     ),
@@ -116,10 +117,10 @@ export function nextStep(status, readiness) {
     return step("observe", text, editRoutingButton("Turn on shadow mode", { mode: "shadow" }, "primary"));
   }
   if (!readiness.wiring.effective) {
-    return step("connect Portal", readiness.checks.find((check) => check.id === "shadow_wiring_enabled").remedy);
+    return step("connect Portal", checkOf(readiness, "shadow_wiring_enabled").remedy);
   }
   if (!readiness.ready) {
-    const needs = readiness.checks.filter((check) => !check.passed).map((check) => check.missing);
+    const needs = failingChecks(readiness).map((check) => check.missing);
     const checks = here().page !== "overview" && pageLink("overview", "See the checks", "button");
     return step("gather evidence", `Readiness needs ${needs.join("; ")}.`, checks);
   }
