@@ -51,7 +51,7 @@ class ListEvents(FollowEvents):
     """List public events in log order."""
 
     limit: Annotated[int, Meta(ge=1, le=MAX_PAGE_SIZE)] = DEFAULT_PAGE_SIZE
-    wait: bool = False
+    wait: Annotated[bool, Meta(extra_json_schema={"x-wait-ms": int(WAIT_SECONDS * 1000)})] = False
     """If there is nothing new, wait up to two seconds for an event."""
 
 

@@ -74,6 +74,7 @@ function tables() {
     `export const ROUTES = ${table(operations, ({ method, path }) => ({ method, path }))} as const;`,
     `export const COMMANDS = ${table(commands, command)} as const;`,
     `export const ROUTING_SUBJECT = ${json(asyncapi.channels["stream.routing"].address)};`,
+    `export const FEED_WAIT_MS = ${resolved("read.ListEvents.query").properties.wait["x-wait-ms"]};`,
     `export const ID = ${text(StartRun.properties.runId)};`,
     `export const LABEL = ${text(StartRun.properties.taskType)};`,
     `export const CHECK_STATUSES: readonly unknown[] = ${json(Check.properties.status.enum)};`,

@@ -4,12 +4,20 @@ import asyncio
 from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 
+from memind_orchestrator.store import reading
 from memind_orchestrator.store.database import Database
 from memind_projections.projection import Connection
 from memind_schemas.errors import Refusal
 
 ReadVersions = Callable[[Connection, Collection[str]], Awaitable[Mapping[str, object]]]
 """Returns, for each key, a value that changes whenever the thing that it names does."""
+
+LOG_HEAD = "head"
+
+
+async def read_log_head(db: Connection, keys: Collection[str]) -> dict[str, int]:
+    """A `ReadVersions` with the one key `LOG_HEAD`, which changes whenever the log grows."""
+    return {LOG_HEAD: await reading.head_position(db)}
 
 
 class ChangePoller:

@@ -9,7 +9,7 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from memind_orchestrator.api.access import require_role
-from memind_orchestrator.api.changes import ChangePoller
+from memind_orchestrator.api.changes import LOG_HEAD, ChangePoller, read_log_head
 from memind_orchestrator.api.parameters import query_of
 from memind_orchestrator.api.queries.events import event_id, public_event
 from memind_orchestrator.api.sse import SseConnection, SseConnections, resume_cursor
@@ -27,7 +27,7 @@ POLL_SECONDS = 0.05
 MAX_POSITIONS_PER_PAGE = 50_000
 """Bounds the time of a request whose filters match little."""
 
-_HEAD = "head"
+_START = "0"
 _CURSOR = re.compile(r"([0-9]{1,18})(?::([0-9a-f]{32}))?")
 
 
@@ -37,12 +37,12 @@ class EventFeed:
     def __init__(self, database: Database, connections: SseConnections) -> None:
         self._database = database
         self._connections = connections
-        self.changes = ChangePoller(database, _head_position, POLL_SECONDS)
+        self.changes = ChangePoller(database, read_log_head, POLL_SECONDS)
 
     async def page(self, query: ListEvents, _context: object = None) -> FeedPage:
         if not query.wait:
             return await self._read(query)
-        with self.changes.watch(_HEAD) as changed:
+        with self.changes.watch(LOG_HEAD) as changed:
             page = await self._read(query)
             deadline = asyncio.get_running_loop().time() + WAIT_SECONDS
             with suppress(TimeoutError):
@@ -64,7 +64,7 @@ class EventFeed:
             page = first
             while True:
                 for event in page.events:
-                    await connection.send("event", event, f"{event.position}:{event.event_id}")
+                    await connection.send("event", event, _cursor(event.position, event.event_id))
                 await connection.send("cursor", {"more": page.more}, page.cursor)
                 page = await self.page(replace(query, after=page.cursor, wait=True))
 
@@ -74,26 +74,30 @@ class EventFeed:
         kinds = _parse_list("kinds", query.kinds, KINDS) or set(KINDS)
         types = _parse_list("types", query.types, {name for kind in kinds for name in KINDS[kind]})
         async with self._database.connection() as db:
-            after, head = await _position_of(db, query.after or "0"), await reading.head_position(db)
+            after, head = await _position_of(db, query.after or _START), await reading.head_position(db)
             positions = range(after + 1, min(head, after + MAX_POSITIONS_PER_PAGE) + 1)
             rows, last = await event_feed.page(
                 db, positions, kinds, types and {*types, Erased.TYPE}, query.limit
             )
-            cursor = await _cursor_at(db, last) or "0"
+            last_id = await _event_id_at(db, last)
         events = [public_event(row, row["stream"]) for row in rows]
-        return FeedPage(events, cursor, more=last < head)
+        return FeedPage(events, _cursor(last, last_id) if last_id else _START, more=last < head)
 
 
-async def _head_position(db: Connection, keys: Collection[str]) -> dict[str, int]:
-    return {_HEAD: await reading.head_position(db)}
+def _cursor(position: int, id_of_event: str) -> str:
+    """A cursor holds the id of the event at its position, so that it can be refused if the log has gone back."""
+    return f"{position}:{id_of_event}"
 
 
 async def _position_of(db: Connection, cursor: str) -> int:
-    """A cursor also holds the id of the event at its position, so it is refused if the log has gone back."""
+    """The position in a cursor, or a bare position, once it is known to be in this log."""
     if not (parts := _CURSOR.fullmatch(cursor.strip())):
         raise Refusal("invalid_request", "after: give a cursor from this feed, or a position")
-    position = int(parts[1])
-    if position and (found := await _cursor_at(db, position)) != parts[0] and (parts[2] or not found):
+    position, given_id = int(parts[1]), parts[2]
+    if position == 0:
+        return 0
+    logged_id = await _event_id_at(db, position)
+    if logged_id is None or given_id not in (None, logged_id):
         raise Refusal(
             "cursor_expired",
             "after: this log has no such event; if it was restored, empty your read model and start from 0",
@@ -101,9 +105,9 @@ async def _position_of(db: Connection, cursor: str) -> int:
     return position
 
 
-async def _cursor_at(db: Connection, position: int) -> str | None:
-    found = await reading.hash_at(db, position)
-    return found and f"{position}:{event_id(bytes.fromhex(found))}"
+async def _event_id_at(db: Connection, position: int) -> str | None:
+    row_hash = await reading.hash_at(db, position)
+    return row_hash and event_id(bytes.fromhex(row_hash))
 
 
 def _parse_list(field: str, text: str | None, known: Collection[str]) -> set[str] | None:

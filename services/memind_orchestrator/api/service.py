@@ -54,6 +54,7 @@ async def serve(settings: ApiSettings, stop: asyncio.Event) -> None:
                 background(
                     api.output.changes.poll_forever(),
                     api.event_feed.changes.poll_forever(),
+                    api.console.changes.poll_forever(),
                     sweep_forever(database),
                     webhooks.run(),
                 ),
@@ -86,6 +87,8 @@ class Api:
         self._connections = SseConnections()
         self.output = OutputRoutes(database, broker, self._connections)
         self.event_feed = EventFeed(database, self._connections)
+        self._context = QueryContext(settings, database, broker, 0)
+        self.console = Console(self._context, Sessions(database, self._authenticator), self._connections)
         self._query_handlers: QueryHandlers = {**QUERY_HANDLERS, ListEvents: self.event_feed.page}
         self.client = InProcessClient(settings, self._answer)
 
@@ -111,8 +114,7 @@ class Api:
         app.router.add_get("/openapi.json", self._describe)
         app.router.add_get("/healthz", self._alive)
         app.router.add_get("/readyz", self._ready)
-        context = QueryContext(self._settings, self._database, self._broker, 0)
-        app.router.add_get("/metrics", MetricsRoute(context).serve)
+        app.router.add_get("/metrics", MetricsRoute(self._context).serve)
 
         app.on_shutdown.append(self._connections.close)
         streams = FeedRoutes(self.client, self._connections)
@@ -121,8 +123,7 @@ class Api:
         app.router.add_route("GET", EVENT_STREAM_PATH, self.event_feed.follow)
         for method, path, serve_output in self.output.routes:
             app.router.add_route(method, _pattern(path), serve_output)
-        sessions = Sessions(self._database, self._authenticator)
-        Console(context, sessions, self._connections).mount(app, self._read, relay, artifacts, self.output)
+        self.console.mount(app, self._read, relay, artifacts, self.output)
         return app
 
     async def _read(self, read: Read[Any, Any], request: web.Request) -> web.Response:

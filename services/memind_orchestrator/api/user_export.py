@@ -101,12 +101,12 @@ async def _batches(database: Database, user_id: str, position: int) -> AsyncIter
 
 def _with_plan_runs_apart(runs: list[Stream[Run]]) -> Iterator[list[Stream[Run]]]:
     """A plan run may have thousands of jobs, so it is a batch of its own."""
-    for _, batch in groupby(runs, lambda each: each.state.has_steps and each.key):
+    for _, batch in groupby(runs, lambda each: each.key if each.state.has_steps else None):
         yield list(batch)
 
 
 async def _outlines(database: Database, runs: list[Stream[Run]], position: int) -> list[_Outline]:
-    state = EngineState(position, str)
+    state = EngineState(position, new_token=str)
     uow = UnitOfWork(state, ClockReading(now(), 0), "api")
     while True:
         try:

@@ -52,10 +52,9 @@ class UserEraser:
             raise Refusal("idempotency_conflict", "erasureId: this erasure has finished; begin a new one")
 
         runs = await self._erase_some(user_id, runs, actor)
-        # A run that is slow to end does not hold up the rest.
-        rest_is_erased = all(each.is_open for each in runs) and await self._routing_history.remove_user(
-            user_id, actor
-        )
+        rest_is_erased = False  # all but the open runs, which may be slow to end
+        if all(each.is_open for each in runs):
+            rest_is_erased = await self._routing_history.remove_user(user_id, actor)
         if rest_is_erased and not runs:
             await self._submit(FinishErasure(erasure_id), actor)
 

@@ -20,7 +20,7 @@ from memind_schemas.runs import Decision, RunResult, Settlement
 from memind_schemas.validation import Check
 
 _NOT_WIRED = routing.dry_run_decision(routing.Selection(False, "not_wired"))
-_NOT_OBSERVED = routing.dry_run_decision(routing.Selection(False, "invalid_task"))
+_INVALID_TASK = routing.dry_run_decision(routing.Selection(False, "invalid_task"))
 _NOT_RUNNING = f"the kit is not running; enter it with {SETTING_PREFIX}SHADOW_OBSERVATION_ENABLED=1"
 
 
@@ -72,7 +72,7 @@ class PortalKit:
             runtime.observer.observe(task, cached, decision)
         except Exception as error:
             _record_loss(runtime, error)
-            return _NOT_OBSERVED
+            return _INVALID_TASK
         return decision
 
     def finished(self, task: Task, status: NativeStatus) -> None:
@@ -102,10 +102,13 @@ class PortalKit:
         the run was declined, or it failed without any effect. Raises `HandoffInDoubt` if it cannot tell.
         """
         runtime = self._runtime
-        cached = runtime.routing_cache.current if runtime and runtime.settings.handoff_enabled else None
-        if runtime and cached and _is_offered(task, cached):
-            client, secret = runtime.handoff_client, runtime.secret
-            return _conclude(runtime, task, await handoff.offer(client, task, work, cached.version, secret))
+        if runtime and runtime.settings.handoff_enabled:
+            cached = runtime.routing_cache.current
+            if cached and _is_offered(task, cached):
+                settled = await handoff.offer(
+                    runtime.handoff_client, task, work, cached.version, runtime.secret
+                )
+                return _conclude(runtime, task, settled)
         return Handoff(self.observe(task), None)
 
     async def settle(self, task: Task) -> Handoff:

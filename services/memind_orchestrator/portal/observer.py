@@ -51,17 +51,19 @@ class Observer:
         self, task: Task, cached: CachedRouting | None, decision: Decision, run_id: str | None = None
     ) -> None:
         """`run_id` names the observe-only run, when the task's own id is taken."""
+        bucket = task.session_bucket(self._secret)
         if cached is None:
             # Routing might have selected this run. Record a skip, so that the outage shows in the metrics.
-            self._skip(task, task.session_bucket(self._secret), ROUTING_UNKNOWN.reason)
+            self._skip(task, bucket, ROUTING_UNKNOWN.reason)
         elif _is_recorded(task, cached):
-            bucket = self._record(task, decision, cached)
+            self._record_decision(task, bucket, decision, cached)
             if is_observed(task, cached):
                 call = partial(self._call, task, bucket, task.observation(cached.version, run_id))
                 self._dispatcher.submit(BackgroundCall(call, partial(self._skip, task, bucket)))
 
-    def _record(self, task: Task, decision: Decision, cached: CachedRouting) -> int | None:
-        """Report the routing decision, and return the session's bucket."""
+    def _record_decision(
+        self, task: Task, bucket: int | None, decision: Decision, cached: CachedRouting
+    ) -> None:
         planned = portal.PlannedExecution(
             task_type=task.task_type,
             mode=cached.config.mode,
@@ -71,15 +73,14 @@ class Observer:
             dry_run=decision.dry_run,
             handoff_allowed=decision.handoff_allowed,
             config_version=cached.version,
-            session_bucket=task.session_bucket(self._secret),
+            session_bucket=bucket,
             synthetic=task.synthetic,
         )
         self._outbox.add(portal.ExecutionPlanned, run_id=task.run_id, data=planned)
-        return planned.session_bucket
 
     def finished(self, task: Task, cached: CachedRouting | None, status: NativeStatus) -> None:
         if cached is None or _is_recorded(task, cached):
-            outcome = decode(encode(portal.NativeOutcome(status)), portal.NativeOutcome)
+            outcome = decode(encode(portal.NativeOutcome(status)), portal.NativeOutcome)  # validates it
             self._outbox.add(portal.NativeRunFinished, run_id=task.run_id, data=outcome)
 
     async def _call(self, task: Task, bucket: int | None, request: StartRun) -> None:

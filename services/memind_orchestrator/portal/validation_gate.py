@@ -36,10 +36,12 @@ NOT_ENFORCED = Clearance("not_enforced")
 class ValidationGate:
     """Sends a run's validation results. It waits for the verdict only when `enabled`."""
 
-    def __init__(self, client: Client, dispatcher: Dispatcher, seconds: float, *, enabled: bool) -> None:
+    def __init__(
+        self, client: Client, dispatcher: Dispatcher, timeout_seconds: float, *, enabled: bool
+    ) -> None:
         self._client = client
         self._dispatcher = dispatcher
-        self._seconds = seconds
+        self._timeout_seconds = timeout_seconds
         self._enabled = enabled
 
     async def clear(
@@ -79,7 +81,7 @@ class ValidationGate:
                 ObservedRun(task.request_id or task.run_id, task.workflow, task.task_type, cached.version),
             )
             decode(encode(observation), ObserveValidation)  # a path in an error code must not leave Portal
-            async with asyncio.timeout(self._seconds):
+            async with asyncio.timeout(self._timeout_seconds):
                 return (await self._client.observe_validation(observation)).verdict
         except TimeoutError:
             return "timeout"

@@ -2,7 +2,7 @@ import { createHash } from "node:crypto";
 import { setMaxListeners } from "node:events";
 import { commaList, Environment, type EnvironmentOptions, PREFIX } from "../environment.js";
 import { Refusal, SetupError } from "../errors.js";
-import { COMMANDS } from "../generated/tables.js";
+import { COMMANDS, FEED_WAIT_MS } from "../generated/tables.js";
 import type * as api from "../generated/types.js";
 import type { Commands, Feeds, Reads } from "../generated/types.js";
 import { Deadline } from "../timing.js";
@@ -63,9 +63,6 @@ const DEFAULT_TIMEOUT_MS = 15_000;
 
 /** The timeout of one attempt over NATS. A command that is sent while no engine listens is never answered. */
 const NATS_ATTEMPT_MS = 2000;
-
-/** How long the api waits for a new event before it answers with an empty page. */
-const FEED_WAIT_MS = 2000;
 
 /** An export that is silent for this long is broken. */
 const EXPORT_SILENCE_MS = 60_000;

@@ -47,9 +47,8 @@ export class ValidationGate {
     const prepared = this.#prepare(task, routing, checks, counts);
     if (this.settings.validationGateEnabled) {
       if (typeof prepared === "string") return clearanceOf(prepared);
-      return clearanceOf(
-        (await within(this.settings.validationTimeoutMs, this.#send(prepared))) ?? "timeout",
-      );
+      const outcome = await within(this.settings.validationTimeoutMs, this.#send(prepared));
+      return clearanceOf(outcome ?? "timeout");
     }
     if (typeof prepared !== "string") {
       this.dispatcher.submit({ run: () => this.#send(prepared), skip: (cause) => this.#warn(cause) });
@@ -71,8 +70,9 @@ export class ValidationGate {
 
   async #send(observation: ObserveValidation): Promise<Outcome> {
     try {
-      return (await this.thread.send("run.observe-validation", observation, this.settings.shadowTimeoutMs))
-        .verdict;
+      const { shadowTimeoutMs } = this.settings;
+      const { verdict } = await this.thread.send("run.observe-validation", observation, shadowTimeoutMs);
+      return verdict;
     } catch (error) {
       this.#warn(error);
       return isRefusal(error, "invalid_request", "too_large") ? "invalid" : "unavailable";

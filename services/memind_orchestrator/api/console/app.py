@@ -4,7 +4,6 @@ The console calls reads and commands by name, not by their /v1 paths, because a 
 as `..` in a path.
 """
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
@@ -15,6 +14,7 @@ from aiohttp.typedefs import Handler
 from memind_orchestrator.api import responses
 from memind_orchestrator.api.access import CALLER, RECHECK_ACCESS, TOKEN_DIGEST, require_role
 from memind_orchestrator.api.artifacts import ArtifactRoutes
+from memind_orchestrator.api.changes import LOG_HEAD, ChangePoller, read_log_head
 from memind_orchestrator.api.console import files
 from memind_orchestrator.api.console.layout import GraphLayout
 from memind_orchestrator.api.console.queries import QUERIES, ConsoleQuery
@@ -63,15 +63,11 @@ _READS = {row.query.__name__: row for row in READS}
 class Console:
     """Mounts the console on the api's application."""
 
-    def __init__(
-        self,
-        context: QueryContext,
-        sessions: Sessions,
-        connections: SseConnections,
-    ) -> None:
+    def __init__(self, context: QueryContext, sessions: Sessions, connections: SseConnections) -> None:
         self._context = context
         self._sessions = sessions
         self._connections = connections
+        self.changes = ChangePoller(context.database, read_log_head, POLL_SECONDS)
 
     def mount(
         self,
@@ -147,13 +143,13 @@ class Console:
         """Send an event with the log's position whenever it grows. The page then reloads its own data."""
 
         async def watch(connection: SseConnection) -> None:
-            last_sent = None
-            while True:
-                async with self._context.database.connection() as db:
-                    position = await reading.head_position(db)
-                if position != last_sent:
-                    await connection.send("change", {"position": (last_sent := position)})
-                await asyncio.sleep(POLL_SECONDS)
+            with self.changes.watch(LOG_HEAD) as changed:
+                while True:
+                    async with self._context.database.connection() as db:
+                        position = await reading.head_position(db)
+                    await connection.send("change", {"position": position})
+                    await changed.wait()
+                    changed.clear()
 
         async def keepalive(connection: SseConnection) -> None:
             await connection.send("beat", {})

@@ -46,7 +46,7 @@ class GraphLayout:
     """Serves one layout at a time, so that layouts take at most one core."""
 
     def __init__(self) -> None:
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     async def serve(self, request: web.Request) -> web.Response:
         return responses.json(await self.lay_out(decode(await request.read(), LayoutRequest)))
@@ -54,7 +54,7 @@ class GraphLayout:
     async def lay_out(self, graph: LayoutRequest) -> bytes:
         """The JSON that dot.py writes."""
         try:
-            async with asyncio.timeout(TIMEOUT_SECONDS), self._turn:
+            async with asyncio.timeout(TIMEOUT_SECONDS), self._lock:
                 return await _run_dot(graph)
         except TimeoutError:
             raise Refusal(

@@ -47,12 +47,8 @@ class Sessions:
                 async with self._database.connection() as db:
                     if await console_sessions.is_open(db, _key(cookie, digest)):
                         return caller, digest
-        raise _no_session()
+        raise Refusal("unauthorized", "there is no session, or it has ended; log in")
 
 
 def _key(cookie: str, token_digest: str) -> bytes:
     return hashlib.sha256(f"{cookie}.{token_digest}".encode()).digest()
-
-
-def _no_session() -> Refusal:
-    return Refusal("unauthorized", "there is no session, or it has ended; log in")
