@@ -278,7 +278,7 @@ async def test_a_copy_in_which_a_check_may_still_run_is_never_used_again(worker_
     worker_fixture.confinement, worker_fixture.rules = "container", {"verify": [["sh", "-c", WAIT]]}
     job = asyncio.create_task(worker_fixture.shell("touch added"))
     copy = (await worker_fixture.appeared("started")).parent
-    check = min(worker_fixture.processes(), key=lambda process: len(process.parents()))
+    check = worker_fixture.outermost_process()
     try:
         check.parent().kill()  # its supervisor
         result = await job
