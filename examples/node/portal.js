@@ -20,6 +20,7 @@ const runNatively = () => sleep(20, [{ id: "schema", status: "passed" }]);
 // A real Portal first notes the handoff in its database, so that it can settle it after a crash.
 async function settleLater(task, error) {
   if (!(error instanceof HandoffInDoubt)) throw error;
+  if (error.runDeleted) return null; // its outcome is gone, and Native must not run it
   await sleep(1000);
   return kit.settle(task).catch((error) => settleLater(task, error));
 }
@@ -28,6 +29,7 @@ async function serve(userId, sessionId) {
   const task = { runId: randomUUID(), taskType: "page_data", userId, sessionId };
   // A Portal that only shadows calls kit.observe(task).
   const handoff = await kit.handOff(task, work).catch((error) => settleLater(task, error));
+  if (!handoff) return "deleted before it was settled";
   if (handoff.engine === "orchestrator") return `${handoff.run.status} on orchestrator (${handoff.decision.reason})`;
   const { cleared } = await kit.validatePageData(task, await runNatively(), { pageCount: 1 });
   const status = cleared ? "succeeded" : "failed";

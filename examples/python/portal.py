@@ -22,13 +22,15 @@ async def run_natively() -> list[Check]:
     return [Check("schema", "passed")]
 
 
-async def hand_off(kit: PortalKit, task: Task) -> Handoff:
+async def hand_off(kit: PortalKit, task: Task) -> Handoff | None:
     """A real Portal first notes the handoff in its database, so that it can `settle` it after a crash."""
     answer = kit.hand_off(task, WORK)
     while True:
         try:
             return await answer
-        except HandoffInDoubt:
+        except HandoffInDoubt as doubt:
+            if doubt.run_deleted:
+                return None  # its outcome is gone, and Native must not run it
             await asyncio.sleep(1)
             answer = kit.settle(task)
 
@@ -36,6 +38,8 @@ async def hand_off(kit: PortalKit, task: Task) -> Handoff:
 async def serve(kit: PortalKit, user_id: str, session_id: str) -> str:
     task = Task(str(uuid.uuid4()), "page_data", user_id=user_id, session_id=session_id)
     handoff = await hand_off(kit, task)  # a Portal that only shadows calls `kit.observe(task)`
+    if handoff is None:
+        return "deleted before it was settled"
     if handoff.engine == "orchestrator":
         return f"{handoff.run.status} on orchestrator ({handoff.decision.reason})"
     # The task was not offered, or its run ended with `nativeMayRun`.

@@ -55,7 +55,8 @@ async def answer(kit, request):
     try:
         write(id=request["id"], result=await call(kit, request))
     except HandoffInDoubt as error:
-        write(id=request["id"], error={"kind": "in_doubt", "message": str(error)})
+        kind = "run_deleted" if error.run_deleted else "in_doubt"
+        write(id=request["id"], error={"kind": kind, "message": str(error)})
     except Exception as error:
         kind = error.code if isinstance(error, Refusal) else "exception"
         write(id=request["id"], error={"kind": kind, "message": str(error)})

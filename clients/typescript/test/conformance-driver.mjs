@@ -8,7 +8,8 @@ const print = (message) => process.stdout.write(`${JSON.stringify(message)}\n`);
 function describe(error) {
   const { message } = error;
   if (error instanceof SetupError) return { kind: "setup", message };
-  if (error instanceof HandoffInDoubt) return { kind: "in_doubt", message };
+  if (error instanceof HandoffInDoubt)
+    return { kind: error.runDeleted ? "run_deleted" : "in_doubt", message };
   return { kind: error instanceof Refusal ? error.code : "exception", message };
 }
 

@@ -56,7 +56,14 @@ class Handoff(NamedTuple):
 
 
 class HandoffInDoubt(Exception):
-    """The orchestrator may be running the task, so Native must not. Call `settle` until it answers."""
+    """The orchestrator may be running the task, so Native must not. Call `settle` until it answers.
+
+    If `run_deleted` is true it never will: the run has ended and been deleted, and its outcome is gone.
+    """
+
+    def __init__(self, message: str, *, run_deleted: bool = False) -> None:
+        super().__init__(message)
+        self.run_deleted = run_deleted
 
 
 async def offer(client: Client, task: Task, work: Work, config_version: int, secret: bytes) -> Settlement:
@@ -74,6 +81,11 @@ async def settle(client: Client, task: Task, *, withdraw: bool) -> Settlement:
     try:
         return await client.settle_run(task.run_id, withdraw=withdraw)
     except Refusal as refusal:
+        if refusal.code == "run_deleted":
+            raise HandoffInDoubt(
+                "the run was deleted, so its outcome is gone; do not run it, or settle it again",
+                run_deleted=True,
+            ) from None
         raise HandoffInDoubt(
             f"cannot tell if the run started ({refusal}); do not run it, and call `settle` later"
         ) from None

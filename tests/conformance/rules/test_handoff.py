@@ -171,6 +171,19 @@ async def test_a_handoff_is_in_doubt_while_the_orchestrator_cannot_be_asked(port
     assert outcome(await kit.call("settle", task=run)) == ("orchestrator", "succeeded", None)
 
 
+async def test_a_handoff_whose_run_was_deleted_is_neither_given_to_native_nor_to_be_retried(
+    portal, worker, client
+):
+    kit = await start(portal)
+    handing = kit.hand_off(run := task(), work())
+    await worker.start()
+    await worker.complete("succeeded")
+    await handing
+    await client.delete_run(run["runId"])
+    with pytest.raises(KitError, match=r"^run_deleted"):
+        await kit.call("settle", task=run)
+
+
 async def test_the_next_process_settles_the_handoffs_of_one_that_crashed(portal, worker, client):
     kit, started, queued = await start(portal), task(), task()
     calls = [kit.hand_off(started, work())]

@@ -1,5 +1,5 @@
 /** Hands a task over so that only one of Native and the orchestrator has any effect. */
-import { messageOf } from "../errors.js";
+import { isRefusal, messageOf } from "../errors.js";
 import type { Decision, Execution, RunSnapshot, StartRun } from "../generated/types.js";
 import type { KitRuntime } from "./runtime.js";
 import { type CheckedTask, observation, sessionBucket } from "./task.js";
@@ -42,11 +42,16 @@ export type Handoff =
 /** The orchestrator may be running the task, so Native must not. Call `settle` until it answers. */
 export class HandoffInDoubt extends Error {
   override readonly name = "HandoffInDoubt";
+  /** The run has ended and been deleted. Its outcome is gone, so `settle` will never answer. */
+  readonly runDeleted: boolean;
 
   constructor(cause: unknown) {
-    super(`cannot tell if the run started (${messageOf(cause)}); do not run it, and call \`settle\` later`, {
-      cause,
-    });
+    const runDeleted = isRefusal(cause, "run_deleted");
+    const message = runDeleted
+      ? "the run was deleted, so its outcome is gone; do not run it, or settle it again"
+      : `cannot tell if the run started (${messageOf(cause)}); do not run it, and call \`settle\` later`;
+    super(message, { cause });
+    this.runDeleted = runDeleted;
   }
 }
 
