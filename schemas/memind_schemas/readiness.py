@@ -27,7 +27,7 @@ class PortalWiring(Record):
     portal_id: str
     heard_at: datetime
     silent: bool
-    """This Portal has not reported recently, so readiness ignores it."""
+    """This Portal has not reported recently. That is a hole in the evidence until it is acknowledged."""
     shadow_wiring_enabled: bool
     validation_gate_enabled: bool
     handoff_enabled: bool

@@ -37,7 +37,7 @@ async def until(updates, ready):
 @pytest.fixture
 async def ready(stack, admin):
     await set_routing_mode(stack, "shadow")
-    await deliver(stack, [wiring("p1"), *successful_runs(100)])
+    await deliver(stack, [wiring("p1"), wiring("p2"), *successful_runs(100)])
     await eventually(lambda: is_ready(admin))
 
 
@@ -83,14 +83,17 @@ async def test_an_acknowledgement_covers_only_problems_up_to_its_position(stack,
 
 async def test_requested_and_effective_wiring_are_shown_apart(stack, client, ready):
     await deliver(
-        stack, [wiring("p2", enabled=False), wiring("p2", at=ago(60)), wiring("p3", False, ago(400))]
+        stack, [wiring("p2", enabled=False), wiring("p2", at=ago(60)), wiring("p3", False, ago(300))]
     )
     state = (await client.canary_readiness()).wiring
     assert (state.mode, state.requested, state.effective) == ("shadow", True, False)
     portals = [(each.portal_id, each.shadow_wiring_enabled, each.silent) for each in state.portals]
     assert portals == [("p1", True, False), ("p2", False, False), ("p3", False, True)]
-    assert await missing(client) == {"shadow_wiring_enabled": "shadow observation enabled on p2"}
+    silent = {"evidence_complete": "1 silent Portal to be resent or acknowledged"}
+    assert await missing(client) == {"shadow_wiring_enabled": "shadow observation enabled on p2"} | silent
     await deliver(stack, [wiring("p2")])
+    assert await missing(client) == silent
+    assert stack.cli("shadow", "acknowledge", (await client.canary_readiness()).position).returncode == 0
     assert await is_ready(client)
 
 

@@ -66,7 +66,11 @@ def test_absent_evidence_fails_every_check():
     [
         ({"mode": "off"}, "shadow_wiring_enabled", "a routing mode other than off"),
         ({"kill_switch": True}, "shadow_wiring_enabled", "the kill switch turned off"),
-        ({"portals": [portal(seconds_ago=300)]}, "shadow_wiring_enabled", "a wiring report"),
+        (
+            {"portals": [portal(seconds_ago=300)], "acknowledged_at": NOW},
+            "shadow_wiring_enabled",
+            "a wiring report",
+        ),
         ({"portals": [portal(), portal(False)]}, "shadow_wiring_enabled", "enabled on p1"),
         ({"probes": [Probe("ingest", False, "does not answer")]}, "service_healthy", "a healthy ingest"),
         ({"samples": samples(99)}, "sample_volume", "1 more sample"),
@@ -195,3 +199,15 @@ def test_a_contradiction_never_improves_a_check(one, other, ended):
     assert merged([one, other, *rest]) == merged([*rest, other, one, other])
     alone, both = scores([one, *rest]), scores([one, other, *rest])
     assert {name for name in alone if both[name] > alone[name]} == set()
+
+
+def test_a_silent_portal_is_a_hole_until_it_is_acknowledged_while_it_is_silent():
+    portals = [portal(), portal(seconds_ago=400)]
+    hole = {"evidence_complete": "1 silent Portal to be resent or acknowledged"}
+    assert missing(portals=portals) == missing(portals=portals, acknowledged_at=NOW - 101 * SECOND) == hole
+    assert missing(portals=portals, acknowledged_at=NOW - 99 * SECOND) == {}
+
+
+def test_a_verdict_is_valid_only_until_a_silent_portal_leaves_the_window():
+    verdict = evaluated(portals=[portal(), portal(seconds_ago=300 + 86_400 - 7)])
+    assert (verdict.ready, verdict.valid_until) == (False, NOW + 7 * SECOND)

@@ -31,7 +31,8 @@ _REMEDIES = {
     "latency_coverage": "Have Portal send `latencyMs` with every shadow outcome.",
     "latency_p95": "Check the engine's load, and the network between it and Portal.",
     "native_terminal_coverage": "Have Portal send `native_run_finished` for every task that it observes.",
-    "evidence_complete": "Have Portal send the events again, corrected, or acknowledge that they are gone.",
+    "evidence_complete": "Have Portal send the events again, corrected, and reconnect any Portal that is silent. "
+    "If they are gone for good, run `shadow acknowledge`.",
     FRESHNESS: "Check that Portal is running tasks, and that its events reach the orchestrator.",
 }
 
@@ -69,6 +70,8 @@ class Holes(NamedTuple):
     refused: int = 0
     lost: int = 0
     unanswered: int = 0
+    silent: int = 0
+    """Portals that have stopped reporting, and so may hold events that they have not sent."""
 
 
 def check_wiring(wiring: WiringState, thresholds: Thresholds) -> ReadinessCheck:
@@ -125,7 +128,7 @@ def check_samples(samples: SampleTotals, thresholds: Thresholds) -> list[Readine
 def check_holes(holes: Holes | None) -> ReadinessCheck:
     if holes is None:
         return ReadinessCheck("evidence_complete", False, None, 0, "evidence that can be read", _DURABILITY)
-    nouns = "refused event", "lost event", "missing shadow outcome"
+    nouns = "refused event", "lost event", "missing shadow outcome", "silent Portal"
     listed = ", ".join(_plural(count, noun) for count, noun in zip(holes, nouns, strict=True) if count)
     return _check("evidence_complete", not listed, sum(holes), 0, f"{listed} to be resent or acknowledged")
 

@@ -38,6 +38,8 @@ class Evidence(NamedTuple):
     """When the grace period of the next unanswered decision ends."""
     next_window_change: datetime | None = None
     """When the next sample or hole leaves the window, or a sample's grace period ends."""
+    acknowledged_at: datetime | None = None
+    """When an admin last acknowledged the holes."""
 
 
 def evaluate(
@@ -52,7 +54,7 @@ def evaluate(
         checks.check_wiring(wiring, thresholds),
         *checks.check_services(probes, durability),
         *checks.check_samples(evidence.samples, thresholds),
-        checks.check_holes(evidence.holes),
+        checks.check_holes(_holes(evidence, wiring, thresholds)),
         checks.check_freshness(evidence.newest, now, thresholds),
     ]
     ready = all(check.passed for check in results)
@@ -94,6 +96,17 @@ def _wiring(evidence: Evidence, thresholds: Thresholds, now: datetime) -> Wiring
     return WiringState(evidence.mode, evidence.kill_switch, requested, effective, portals)
 
 
+def _holes(evidence: Evidence, wiring: WiringState, thresholds: Thresholds) -> Holes | None:
+    """The holes, with each Portal that has gone silent since the last acknowledgement."""
+    if evidence.holes is None:
+        return None
+    silence, acknowledged_at = timedelta(seconds=thresholds.portal_silence_seconds), evidence.acknowledged_at
+    silent_since = [portal.heard_at + silence for portal in wiring.portals if portal.silent]
+    return evidence.holes._replace(
+        silent=sum(acknowledged_at is None or since > acknowledged_at for since in silent_since)
+    )
+
+
 def _trimmed(wiring: WiringState) -> WiringState:
     def listing_order(portal: PortalWiring) -> int:
         return 1 if portal.silent else 2 if portal.shadow_wiring_enabled else 0
@@ -108,6 +121,8 @@ def _valid_until(evidence: Evidence, ready: bool, thresholds: Thresholds, now: d
     silence = timedelta(seconds=thresholds.portal_silence_seconds)
     ends = [now + MAX_VALIDITY, evidence.next_overdue]
     ends += [portal.heard_at + silence for portal in evidence.portals if portal.heard_at + silence > now]
+    window = timedelta(seconds=thresholds.window_seconds)
+    ends += [portal.heard_at + silence + window for portal in evidence.portals]
     if ready and evidence.newest:
         ends.append(evidence.newest + timedelta(seconds=thresholds.max_sample_age_seconds))
     # Samples leave a busy window every second. That shortens the validity only if it could change a check.

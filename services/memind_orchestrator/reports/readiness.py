@@ -8,12 +8,13 @@ from memind_domain.evidence import readiness
 from memind_domain.evidence.checks import Holes, SampleTotals, Thresholds
 from memind_domain.evidence.readiness import MAX_VALIDITY, Evidence
 from memind_domain.evidence.rollup import count_sessions, sum_counters, sum_latencies
+from memind_domain.evidence.streams import ACKNOWLEDGEMENTS
 from memind_domain.evidence.window import Window, from_epoch_second
 from memind_orchestrator import probes
 from memind_orchestrator.broker import internal
 from memind_orchestrator.broker.reconnecting import ReconnectingConnection
 from memind_orchestrator.runtime.process import now
-from memind_orchestrator.store import checkpoints, diagnostics
+from memind_orchestrator.store import checkpoints, diagnostics, status
 from memind_orchestrator.store.database import Database
 from memind_projections import readiness as read_model
 from memind_projections.projection import Connection
@@ -94,8 +95,9 @@ async def _evidence(db: Connection, limits: Thresholds, time: datetime) -> Evide
         if (first := await _SHADOW.rollups.earliest_sample(db, span))
     ]
 
-    # A silent Portal stays on the list for a while, so that an operator sees which one it was.
-    listed = max(timedelta(hours=1), timedelta(seconds=limits.portal_silence_seconds))
+    # A Portal is listed until the moment at which it went silent has left the window.
+    listed = timedelta(seconds=limits.portal_silence_seconds + limits.window_seconds)
+    acknowledgements = await status.latest_of_each_type(db, ACKNOWLEDGEMENTS)
     return Evidence(
         position=min([(await checkpoints.read(db, model)).folded or 0 for model in _MODELS]),
         mode=config.mode,
@@ -107,6 +109,7 @@ async def _evidence(db: Connection, limits: Thresholds, time: datetime) -> Evide
         holes=Holes(refused, lost, unanswered.overdue),
         next_overdue=unanswered.next_overdue,
         next_window_change=min(shifts, default=None),
+        acknowledged_at=acknowledgements[-1].time if acknowledgements else None,
     )
 
 

@@ -33,7 +33,7 @@ class ReadinessSettings(BaseModel):
     readiness_max_sample_age_seconds: int = Field(_DEFAULTS.max_sample_age_seconds, ge=1, le=_MAX_SECONDS)
     """The newest sample must be younger than this."""
     readiness_portal_silence_seconds: int = Field(_DEFAULTS.portal_silence_seconds, ge=1, le=_MAX_SECONDS)
-    """A Portal that has not reported for this long is ignored."""
+    """A Portal that has not reported for this long is silent, which is a hole in the evidence."""
     readiness_outcome_grace_seconds: int = Field(_DEFAULTS.outcome_grace_seconds, ge=0, le=_MAX_SECONDS)
     """How long after a routing decision its shadow outcome may arrive. After that, it is a hole in the evidence."""
     readiness_native_grace_seconds: int = Field(_DEFAULTS.native_grace_seconds, ge=0, le=_MAX_SECONDS)
