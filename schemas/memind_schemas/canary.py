@@ -142,7 +142,19 @@ class GuardReopened(Event):
     reason: str
 
 
-GuardEvent = GuardTripped | GuardReopened
+class GuardFellBehind(Event):
+    """The guard's evidence is too far behind the log to judge by, so handoff to every executor is closed."""
+
+    TYPE = "guard_fell_behind"
+
+
+class GuardCaughtUp(Event):
+    """The guard's lag no longer closes handoff. An executor whose guard has tripped stays closed."""
+
+    TYPE = "guard_caught_up"
+
+
+GuardEvent = GuardTripped | GuardReopened | GuardFellBehind | GuardCaughtUp
 
 
 class ValidationFailed(Event):

@@ -13,7 +13,16 @@ from memind_schemas.routing import SetRouting
 from memind_schemas.validation import Check, ObserveValidation
 from memind_schemas.workers import ClaimJobs, CompleteJob, Heartbeat, StartJob
 from ops.portal_events import decision, deliver, native
-from tests.support import ACTIVE_ROUTING, OPEN_GATES, active, database_of, new_id, observing
+from tests.support import (
+    ACTIVE_ROUTING,
+    OPEN_GATES,
+    active,
+    database_of,
+    eventually,
+    new_id,
+    observing,
+    paused,
+)
 
 SETTINGS = {name: value for name, value in OPEN_GATES.items() if name != "guard_enabled"} | {
     "executors": "aider,goosed",
@@ -114,3 +123,28 @@ async def test_the_guard_stops_an_agent_that_always_fails_beside_a_healthy_nativ
         public = b"".join(row[0] for row in await db.fetch("select body from memind_orchestrator.events"))
         assert b"SECRET" not in public
         assert user_tag(b"", "t1", "SECRET-0").encode() not in public
+
+
+async def test_handoff_is_closed_for_as_long_as_the_shadow_projector_is_behind(new_stack):
+    stack = new_stack(**SETTINGS, guard_max_lag_seconds=1)
+    async with stack.client() as client, stack.client("admin") as admin, stack.client("worker") as worker:
+
+        async def new_run_is(status):
+            run = await client.start_run(active(user=new_id()))
+            await client.cancel_run(run.run_id)
+            return run.status == status and run
+
+        await admin.set_routing(ACTIVE_ROUTING)
+        await worker.heartbeat(Heartbeat("w1", ("aider",)))
+        with paused(stack.processes()["projector shadow"]):
+            await client.start_run(observing())
+
+            async def adapter_is_closed():
+                gates = (await client.read(GET_STATUS, GET_STATUS.query())).gates
+                return any(each.gate == "adapter" and each.state == "closed" for each in gates)
+
+            await eventually(adapter_is_closed)
+            declined = await new_run_is("declined")
+            assert (declined.native_may_run, declined.decision.closed_gates) == (True, ("adapter",))
+            assert "shadow projector" in declined.gating.explanations[0]
+        await eventually(lambda: new_run_is("waiting"))

@@ -7,10 +7,11 @@ import pytest
 from msgspec.structs import replace
 
 from memind_domain.canary import outcomes, verdict
+from memind_domain.canary.lag import RecentHeads
 from memind_domain.canary.outcomes import EXCLUDED, FAILED_VALIDATION, SUCCEEDED, NativeSample, Outcome
 from memind_domain.canary.state import MAX_TASK_TYPES, Canary
 from memind_domain.evidence import run_evidence, streams
-from memind_domain.handlers.canary import TripGuard
+from memind_domain.handlers.canary import RecordGuardLag, TripGuard
 from memind_domain.routing import gates
 from memind_domain.routing.gate_status import gate_statuses
 from memind_schemas.canary import GuardReopened, GuardTripped, ReopenGuard, ValidationFailed
@@ -339,3 +340,29 @@ def test_the_guard_stays_closed_until_it_is_reopened_and_old_evidence_cannot_clo
         engine.when(ReopenGuard("aider", 0, "fixed"))
     recorded = [type(each.event) for each in engine.log if each.stream == "guard/current"]
     assert recorded == [GuardTripped, GuardReopened, GuardTripped]
+
+
+def test_a_guard_that_is_behind_closes_every_executor_and_catching_up_reopens_only_the_untripped():
+    engine = JobFixture(active("queued", executor="goosed"), finding(), RecordGuardLag(True))
+    engine.wait()
+    assert engine.outcome("queued") == ("declined", "gate_closed")
+    engine.restart()
+    assert engine.when(active(executor="goosed")).decision.closed_gates == ("adapter",)
+    plan_run = gates.GateInput(PLAN_RUN, "aider", "t1", "u1", "site")
+    assert not list(gates.closed_by_guard(engine.stream("guard/current").state, plan_run))
+    engine.when(RecordGuardLag(False))
+    assert [engine.when(active(executor=name)).status for name in ("goosed", "aider")] == [
+        "waiting",
+        "declined",
+    ]
+
+
+def test_evidence_is_behind_once_it_lacks_an_event_that_the_engine_has_had_for_the_whole_period():
+    heads = RecentHeads(30)
+    for clock in range(30):
+        heads.add(clock, 100 + clock)
+    assert (heads.is_current(100), heads.is_current(99), heads.is_behind(99)) == (True, False, False)
+    heads.add(30, 130)
+    assert (heads.is_behind(99), heads.is_behind(100)) == (True, False)
+    heads.add(40, 140)
+    assert (heads.is_behind(109), heads.is_current(110)) == (True, True)

@@ -4,10 +4,19 @@ from datetime import datetime
 from typing import ClassVar
 
 from msgspec import field
+from msgspec.structs import replace
 
 from memind_domain.log.stream import Stream, StreamKind
 from memind_schemas.base import Record
-from memind_schemas.canary import Guard, GuardEvent, GuardReopened, GuardTripped, ReopenGuard
+from memind_schemas.canary import (
+    Guard,
+    GuardCaughtUp,
+    GuardEvent,
+    GuardFellBehind,
+    GuardReopened,
+    GuardTripped,
+    ReopenGuard,
+)
 from memind_schemas.errors import Refusal
 
 
@@ -17,6 +26,8 @@ class Guards(Record):
     is_open: ClassVar[bool] = True
 
     by_executor: dict[str, Guard] = field(default_factory=dict)
+    is_behind: bool = False
+    """Whether the evidence is too old to judge by, which closes handoff to every executor."""
 
     def of(self, executor: str) -> Guard:
         return self.by_executor.get(executor) or Guard(executor)
@@ -30,8 +41,11 @@ class Guards(Record):
 
 
 def evolve(guards: Guards | None, event: GuardEvent, time: datetime) -> Guards:
+    guards = guards or NO_GUARDS
+    if isinstance(event, GuardFellBehind | GuardCaughtUp):
+        return replace(guards, is_behind=isinstance(event, GuardFellBehind))
     guard = Guard(event.executor, event.epoch, time if isinstance(event, GuardTripped) else None)
-    return Guards((guards or NO_GUARDS).by_executor | {event.executor: guard})
+    return replace(guards, by_executor=guards.by_executor | {event.executor: guard})
 
 
 NO_GUARDS = Guards()
@@ -49,6 +63,12 @@ def trip(guards: Guards, finding: GuardTripped) -> list[GuardEvent]:
     if guard.tripped_at or finding.epoch != guard.epoch or finding.evidence.verdict != "worse":
         return []
     return [finding]
+
+
+def record_lag(guards: Guards, is_behind: bool) -> list[GuardEvent]:
+    if is_behind == guards.is_behind:
+        return []
+    return [GuardFellBehind() if is_behind else GuardCaughtUp()]
 
 
 def reopen(guards: Guards, request: ReopenGuard) -> list[GuardEvent]:

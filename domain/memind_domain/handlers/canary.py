@@ -15,6 +15,12 @@ class TripGuard(Request):
     finding: GuardTripped
 
 
+class RecordGuardLag(Request):
+    """Internal command: close handoff while the guard's evidence is behind the log, or end that."""
+
+    is_behind: bool
+
+
 class SaveCheckpoint(Request):
     """Internal command: record the verdict's evidence, before retention erases the events that it came from."""
 
@@ -26,6 +32,12 @@ def trip(request: TripGuard, uow: UnitOfWork) -> Guard:
         uow.record(guard.STREAM, *events)
         rollout.pause_if_interrupted(uow)
     return uow.guards.of(request.finding.executor)
+
+
+def record_lag(request: RecordGuardLag, uow: UnitOfWork) -> Record:
+    if events := guard.record_lag(uow.guards, request.is_behind):
+        uow.record(guard.STREAM, *events)
+    return Record()
 
 
 def reopen(request: ReopenGuard, uow: UnitOfWork) -> Guard:
@@ -43,6 +55,7 @@ def save_checkpoint(request: SaveCheckpoint, uow: UnitOfWork) -> Record:
 
 HANDLERS: Handlers = {
     TripGuard: Handler(trip),
+    RecordGuardLag: Handler(record_lag),
     ReopenGuard: Handler(reopen),
     SaveCheckpoint: Handler(save_checkpoint),
 }

@@ -78,7 +78,9 @@ def gate_statuses(
         for each in causes
         if each.gate == "routing"
     }
-    if guards.tripped:
+    if guards.is_behind:
+        exceptions["adapter"] = f"no code run passes, because {gates.GUARD_IS_BEHIND}"
+    elif guards.tripped:
         exceptions["adapter"] = f"the guard has closed {', '.join(guards.tripped)}"
     if missing := enabled_without_worker(routing.gates, workers, now):
         exceptions["worker_health"] = f"none offers {', '.join(missing)}"

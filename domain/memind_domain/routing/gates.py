@@ -23,6 +23,10 @@ RATE_WINDOW = timedelta(minutes=1)
 PLAN_EXECUTOR = "plan"
 """The name in `EXECUTORS` that enables plan runs. Workers offer the executors of a plan's steps, not this one."""
 
+GUARD_IS_BEHIND = (
+    "the guard's evidence is behind the log; handoff resumes when the shadow projector catches up"
+)
+
 
 class GateInput(NamedTuple):
     """The properties of a run that the gates check."""
@@ -131,7 +135,11 @@ def closed_by_executor(routing: Routing, executor: str) -> ClosedGates:
 
 def closed_by_guard(guards: Guards, run: GateInput) -> ClosedGates:
     """Check the executor's guard, which must also stay open until the job starts. It never stops a plan run."""
-    if run.workflow != PLAN_RUN and guards.is_tripped(run.executor):
+    if run.workflow == PLAN_RUN:
+        return
+    if guards.is_behind:
+        yield ClosedGate("adapter", GUARD_IS_BEHIND)
+    if guards.is_tripped(run.executor):
         yield ClosedGate(
             "adapter",
             f'the guard closed executor "{run.executor}", which did worse than Native; '

@@ -134,7 +134,7 @@ class Leadership:
                     self._restores.keep_mark(),
                     Ingest(core, self._streams, backlog).run(),
                     eraser.sweep_forever(settings.retention_days),
-                    CanarySupervisor(database, backlog, writer.engine, settings.guard_enabled).run(),
+                    CanarySupervisor(database, backlog, writer.engine, settings).run(),
                 ),
                 intake.listening(core, self._bulk, backlog, metrics),
                 core.listening(internal.METRICS_SUBJECT, partial(metrics.report, core)),

@@ -191,6 +191,8 @@ class EngineSettings(ServerSettings):
     """How long a committed job whose lease has expired waits for a worker to apply it, before it fails."""
     guard_enabled: bool = True
     """Closes handoff to an executor whose [verdict](canary.md) is `worse`. Turning it off reopens nothing."""
+    guard_max_lag_seconds: float = Field(30, ge=1, le=86_400)
+    """While the canary's evidence is further behind the log, the guard closes handoff and no rollout widens."""
     retention_days: float = Field(0, ge=0, le=36_500)
     """Runs that ended more than this many days ago are erased. 0 keeps them forever."""
     cells: Annotated[tuple[Cell, ...], NoDecode, BeforeValidator(split_lower)] = ()

@@ -100,6 +100,10 @@ function move({ type, data }) {
       return `The guard closed ${data.executor}`;
     case "guard_reopened":
       return `Handoff to ${data.executor} was reopened`;
+    case "guard_fell_behind":
+      return "The guard closed handoff, because its evidence fell behind";
+    case "guard_caught_up":
+      return "The guard's evidence caught up";
     case "rollout_widened":
       return `${name} widened from ${data.previousPercent}% to ${data.percent}%`;
     case "rollout_paused":
