@@ -141,7 +141,9 @@ def unlist(routing: Routing, user_id: str, reason: str) -> list[RoutingEvent]:
     """Remove a user from the allowlists of routing and of the gates, and change nothing else."""
     events: list[RoutingEvent] = []
     if user_id in routing.config.users:
-        events += amend(routing, replace(routing.config, users=routing.config.users - {user_id}), reason)
+        # This only narrows routing, and keeps the stop, so it need not wait until a restore is finished.
+        config = replace(routing.config, users=routing.config.users - {user_id})
+        events += amend(replace(routing, is_restoring=False), config, reason)
     if user_id in routing.allowed_users:
         others = tuple(routing.allowed_users - {user_id})
         request = SetGates(routing.gates.gates_version, reason, allowed_users=others)

@@ -28,6 +28,7 @@ class EngineStart(NamedTuple):
     settings: GateSettings
     predecessor: Digests
     """The settings of the previous engine with the same id. Empty if there was none."""
+    predecessor_user_digests: frozenset[str] = frozenset()
 
 
 class RegisteredEngine(NamedTuple):
@@ -38,6 +39,8 @@ class RegisteredEngine(NamedTuple):
     kill_switch: bool
     digests: Digests
     start: EngineStart | None = None
+    user_digests: frozenset[str] = frozenset()
+    """A digest of each entry in its `ALLOWED_USERS`."""
 
 
 def settings_of(gates: GatesConfigured) -> GateSettings:
@@ -46,7 +49,11 @@ def settings_of(gates: GatesConfigured) -> GateSettings:
 
 
 def digests_of(settings: GateSettings) -> Digests:
-    return {name: hashlib.sha256(encode(value)).hexdigest()[:32] for name, value in asdict(settings).items()}
+    return {name: _digest(value) for name, value in asdict(settings).items()}
+
+
+def user_digests_of(settings: GateSettings) -> frozenset[str]:
+    return frozenset(map(_digest, settings.allowed_users))
 
 
 def snapshot(gates: GatesConfigured) -> GatesSnapshot:
@@ -105,7 +112,11 @@ def follow_engines(gates: GatesConfigured, engines: Collection[RegisteredEngine]
     for engine, start in starts:
         for name, digest in engine.digests.items():
             if digest not in (recorded[name], start.predecessor.get(name)):
-                settings = replace(settings, **{name: getattr(start.settings, name)})
+                value = getattr(start.settings, name)
+                if name == "allowed_users":
+                    earlier = _user_digests_of_setting(recorded[name], engines)
+                    value = _without_removed_users(value, earlier, settings.allowed_users)
+                settings = replace(settings, **{name: value})
                 recorded[name] = digest
                 changed_by.append(engine.name)
     if changed_by:
@@ -129,6 +140,28 @@ def disagreements(engines: Iterable[RegisteredEngine]) -> list[Disagreement]:
         for name, by_value in groups.items()
         if len(by_value) > 1
     ]
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(encode(value)).hexdigest()[:32]
+
+
+def _user_digests_of_setting(digest: str, engines: Iterable[RegisteredEngine]) -> frozenset[str]:
+    """The entries of the `ALLOWED_USERS` that has this digest. Empty if no known engine has had that value."""
+    for engine in engines:
+        if engine.digests.get("allowed_users") == digest:
+            return engine.user_digests
+        if engine.start and engine.start.predecessor.get("allowed_users") == digest:
+            return engine.start.predecessor_user_digests
+    return frozenset()
+
+
+def _without_removed_users(
+    edited: Iterable[str], earlier_digests: frozenset[str], in_force: Iterable[str]
+) -> tuple[str, ...]:
+    """An edited `ALLOWED_USERS`, less those of its earlier users whom an erasure or `gates set` has removed."""
+    removed = earlier_digests - set(map(_digest, in_force))
+    return tuple(user for user in edited if _digest(user) not in removed)
 
 
 def _recorded(gates: GatesConfigured) -> Digests:

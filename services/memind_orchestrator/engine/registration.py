@@ -29,6 +29,7 @@ class EngineRegistration:
             engine_id,
             settings.kill_switch,
             encode(gate_settings.digests_of(self._gates)),
+            sorted(gate_settings.user_digests_of(self._gates)),
         )
         self._is_registered = False
 

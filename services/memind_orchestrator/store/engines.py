@@ -25,18 +25,20 @@ _HAS_SUCCESSOR = """exists (
 # Of several engines that share an id, the one that has been silent for longest is the one that was restarted.
 _REGISTER = f"""
 insert into memind_orchestrator.engines
-    (name, engine_id, kill_switch, digests, pending, started_at, last_seen_at, predecessor)
-values ($1, $2, $3, $4, $5, now(), now(), (
-    select digests from memind_orchestrator.engines
+    (name, engine_id, kill_switch, digests, user_digests, pending, started_at, last_seen_at,
+     predecessor, predecessor_user_digests)
+select $1, $2, $3, $4, $5, $6, now(), now(), predecessor.digests, predecessor.user_digests
+from (select) as starting left join (
+    select digests, user_digests from memind_orchestrator.engines
     where engine_id = $2 and not {_HAS_SUCCESSOR} order by last_seen_at limit 1
-))
+) as predecessor on true
 on conflict (name) do nothing
 """
 
 # The row is missing after a restore or a long freeze. It is then inserted without counting as a start.
 _HEARTBEAT = """
-insert into memind_orchestrator.engines (name, engine_id, kill_switch, digests, started_at, last_seen_at)
-values ($1, $2, $3, $4, '-infinity', now())
+insert into memind_orchestrator.engines (name, engine_id, kill_switch, digests, user_digests, started_at, last_seen_at)
+values ($1, $2, $3, $4, $5, '-infinity', now())
 on conflict (name) do update set last_seen_at = excluded.last_seen_at
 """
 
@@ -50,7 +52,9 @@ where pending is null and not {_IS_RUNNING}
 
 _LIST = f"select *, {_IS_RUNNING} as is_running from memind_orchestrator.engines order by started_at, name"
 
-_RECORDED = "update memind_orchestrator.engines set pending = null where name = any($1)"
+_RECORDED = """
+update memind_orchestrator.engines set pending = null, predecessor_user_digests = null where name = any($1)
+"""
 
 
 class Registration(NamedTuple):
@@ -58,6 +62,7 @@ class Registration(NamedTuple):
     engine_id: str
     kill_switch: bool
     digests: bytes
+    user_digests: Collection[str] = ()
 
 
 async def register(db: Connection, engine: Registration, settings: GateSettings) -> None:
@@ -90,8 +95,15 @@ def _engine(row: Record) -> RegisteredEngine:
     start = None
     if row["pending"]:
         start = EngineStart(
-            decoder(GateSettings).decode(row["pending"]), digests(row["predecessor"] or b"{}")
+            decoder(GateSettings).decode(row["pending"]),
+            digests(row["predecessor"] or b"{}"),
+            frozenset(row["predecessor_user_digests"] or ()),
         )
     return RegisteredEngine(
-        row["name"], row["is_running"], row["kill_switch"], digests(row["digests"]), start
+        row["name"],
+        row["is_running"],
+        row["kill_switch"],
+        digests(row["digests"]),
+        start,
+        frozenset(row["user_digests"]),
     )
