@@ -125,7 +125,8 @@ services:
         {
           echo 'begin; drop schema if exists memind_orchestrator cascade;'
           pg_restore --no-owner --no-privileges --file=- && echo 'table memind_orchestrator.head; commit;'
-        } | psql --quiet --no-psqlrc --set=ON_ERROR_STOP=1 "$$DATABASE" >/dev/null
+        } | psql --quiet --no-psqlrc --set=ON_ERROR_STOP=1 "$$DATABASE" >/dev/null || exit
+        echo 'Warning: what was erased or revoked after this backup is back. Erase and revoke it again.' >&2
 
   # The broker's permissions come from the table of commands, so each release writes its own.
   broker-config:

@@ -7,9 +7,11 @@ from pathlib import Path
 import click
 
 from memind_orchestrator import settings
-from memind_orchestrator.cli import files, progress
+from memind_orchestrator.cli import files, output, progress
 from memind_orchestrator.cli.options import data_dir_option
-from memind_orchestrator.local import backups, programs, restoring
+from memind_orchestrator.local import backups, programs
+from memind_orchestrator.restore import local_stack
+from memind_orchestrator.restore.carry_over import CarriedOver
 
 
 @click.command()
@@ -40,11 +42,33 @@ def restore(file: BufferedReader, replace: bool, data_dir: Path | None) -> None:
             bar.update(count)
 
         try:
-            head = asyncio.run(restoring.restore(directory, tracked, replace, verifying))
+            head, carried_over = asyncio.run(local_stack.restore(directory, tracked, replace, verifying))
         except programs.MissingProgram as missing:
             raise click.ClickException(str(missing)) from None
     click.echo(f"Restored {directory} to {head}")
+    _report(carried_over)
     click.echo(
         "Execution will start stopped. After `up`, run `memind-orchestrator doubts`.",
         err=True,
     )
+
+
+def _report(carried: CarriedOver | None) -> None:
+    if carried is None:
+        click.echo(
+            "Warning: there was no readable database with this backup's history to compare it with. Users, runs and "
+            "plans that were erased after the backup are back, and so are revoked tokens and removed webhooks. "
+            "Erase, revoke and remove them again.",
+            err=True,
+        )
+        return
+    click.echo(
+        f"Removed again, as in the replaced database: runs {carried.runs}, plans {carried.plans}, "
+        f"users in allowlists {carried.listed_users}, tokens {carried.tokens}, webhooks {carried.webhooks}"
+    )
+    if carried.left:
+        click.echo(
+            "Warning: these were erased after the backup, and are back, because it shows an agent at work on them. "
+            f"Resolve the runs, then delete each again: {output.printable(', '.join(carried.left))}",
+            err=True,
+        )

@@ -39,6 +39,7 @@ async def list_doubts(client: Client, after: int | None, limit: int, as_json: bo
     else:
         click.echo("No run is listed as in doubt.")
     if restore:
+        click.echo("Repeat any erasure or revocation since that event, unless `restore` said that it did.")
         click.echo("Runs that began later are listed once Portal asks for them.")
         click.echo("When Portal has no more to ask: memind-orchestrator doubts finish")
     return None

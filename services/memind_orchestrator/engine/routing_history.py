@@ -16,7 +16,6 @@ from memind_schemas.codec import decode_reply, decoder
 from memind_schemas.errors import Refusal
 from memind_schemas.routing import RollBackRouting, RoutingSnapshot
 from memind_schemas.subjects import PROJECTION_STREAM, projection_subject
-from memind_schemas.users import PrivateBodyReplaced
 
 VERSIONS_PER_CALL = 16
 
@@ -55,20 +54,12 @@ class RoutingHistory:
         async with self._lock:
             unlisted_at, replaced = await self._unlist(user_id, actor), 0
             await self._remove_from_stream(user_id, unlisted_at)
-            async for version, allowlist in users.listings(self._database, user_id):
-                if replaced == VERSIONS_PER_CALL or version.position > unlisted_at:
+            async for listing in users.listings(self._database, user_id):
+                if replaced == VERSIONS_PER_CALL or listing.version.position > unlisted_at:
                     return False
-                await self._replace(version.position, user_erasure.without_user(allowlist, user_id), actor)
+                await replace_listing(self._loader, listing, user_id, actor)
                 replaced += 1
         return True
-
-    async def _replace(self, position: int, replacement: PrivateBodyReplaced, actor: str) -> None:
-        name = user_erasure.REPLACEMENT_KIND.stream_of(str(position))
-        async with self._loader.session(private=False) as session:
-            await session.load([name])
-            decode_reply(
-                await session.submit(ReplacePrivateBody(position, replacement), actor, [name]), Record
-            )
 
     async def _unlist(self, user_id: str, actor: str) -> int:
         """Return the position of a state of routing that does not list the user, once that is published."""
@@ -94,3 +85,13 @@ class RoutingHistory:
                 update = decoder(feeds.Update[RoutingSnapshot]).decode(message.data or b"")
                 if message.seq and update.position < before and user_id in update.state.user_allowlist:
                     await connection.jetstream().delete_msg(PROJECTION_STREAM, message.seq)
+
+
+async def replace_listing(loader: StreamLoader, listing: users.Listing, user_id: str, actor: str) -> None:
+    """Replace one version's allowlist in the log with the same list less the user."""
+    position = listing.version.position
+    request = ReplacePrivateBody(position, user_erasure.without_user(listing.allowlist, user_id))
+    name = user_erasure.REPLACEMENT_KIND.stream_of(str(position))
+    async with loader.session(private=False) as session:
+        await session.load([name])
+        decode_reply(await session.submit(request, actor, [name]), Record)

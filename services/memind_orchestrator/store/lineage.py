@@ -37,7 +37,10 @@ _LACKS_MARK = _WENT_BACK.format(
     )""",
 )
 
-_DECLARE = _WENT_BACK.format(cause="restored_backup", also="", condition="true")
+_DECLARE = _WENT_BACK.format(cause="restored_backup", also="|| $1::text[] ", condition="true")
+
+_IS_KEPT = "select to_regclass('memind_orchestrator.lineage') is not null"
+_IDS = "select ids from memind_orchestrator.lineage"
 
 _CURRENT = """
 select ids[cardinality(ids)], position, hash, cause,
@@ -78,8 +81,15 @@ async def check_mark(db: Connection, mark: HeadMark) -> bool:
     return bool(await db.fetchval(_LACKS_MARK, mark.lineage_id, mark.position, mark.hash))
 
 
-async def declare_restored(db: Connection) -> None:
-    await db.execute(_DECLARE)
+async def ids(db: Connection) -> list[str]:
+    """Every id that this log has had. A database of release 0.1.0 has none."""
+    found: list[str] = await db.fetchval(_IDS) if await db.fetchval(_IS_KEPT) else []
+    return found
+
+
+async def declare_restored(db: Connection, replaced_ids: list[str]) -> None:
+    """Note that the log went back. The replaced log's marks are then ignored, so that the loss counts only once."""
+    await db.execute(_DECLARE, replaced_ids)
 
 
 async def runs_in_doubt(db: Connection, after: int, limit: int) -> list[tuple[str, int]]:
