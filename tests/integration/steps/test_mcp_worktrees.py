@@ -41,6 +41,28 @@ async def test_git_reads_a_linked_worktree_and_follows_the_owners_commits(worktr
             assert (await shell(worker, refused)).code == "tool_error"
 
 
+@pytest.mark.parametrize("writable_git", [False, True])
+async def test_a_git_file_that_names_another_checkouts_repository_shows_nothing(worktrees, writable_git):
+    folder, shared = worktrees
+    before = files_in(shared / "refs")
+    for other in (shared, shared / "worktrees" / "two"):
+        (folder / "one" / ".git").write_text(f"gitdir: {other}\n")
+        async with mcp_worker(folder, launched(writable_git=writable_git)) as worker:
+            assert (await shell(worker, "ls")).value == "a.md\n"
+            for refused in ("git log", "git branch new", f"cat {shared}/config"):
+                assert (await shell(worker, refused)).code == "tool_error"
+    assert files_in(shared / "refs") == before
+
+
+async def test_git_reads_a_workspace_that_is_a_submodule(tmp_path):
+    make_repository(library := tmp_path / "library")
+    make_repository(main := tmp_path / "main")
+    for name in ("one", "two"):
+        git(main, "-c", "protocol.file.allow=always", "submodule", "add", "-q", library, name)
+    async with mcp_worker(main, launched()) as worker:
+        assert (await shell(worker, "git log --format=%s")).value == "First\n"
+
+
 async def test_a_tool_commits_in_a_linked_worktree_and_changes_no_other(worktrees):
     folder, shared = worktrees
     one, own = folder / "one", shared / "worktrees" / "one"

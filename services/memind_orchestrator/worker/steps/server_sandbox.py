@@ -161,7 +161,7 @@ class SandboxedServer(Endpoint):
 
     def _prepare(self, context: JobContext) -> list[Bind]:
         self._guard = GitGuard(self._workspace)
-        git, writable = repositories.git_folder(self._workspace), self._launcher.server.writable_git
+        git, writable = repositories.own_git_folder(self._workspace), self._launcher.server.writable_git
         if git is None or (git.is_relative_to(self._workspace) and not writable):
             return self._guard.binds
         if writable:

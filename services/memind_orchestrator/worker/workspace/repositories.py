@@ -25,6 +25,24 @@ def git_folder(checkout: Path) -> Path | None:
     return Path(os.path.realpath(folder)) if os.path.isfile(folder / "HEAD") else None
 
 
+def own_git_folder(checkout: Path) -> Path | None:
+    """Like `git_folder`, but a repository outside `checkout` counts only if it names `checkout` as its worktree.
+
+    Whatever can write in `checkout` can make its `.git` lead anywhere, but cannot make that repository agree.
+    """
+    git = git_folder(checkout)
+    if git is None:
+        return None
+    common = common_folder(git)
+    if git.is_relative_to(checkout):
+        return git if common.is_relative_to(checkout) else None
+    if git == common:  # a submodule
+        worktree = git / run_git(git, "config", "--default=", "core.worktree").removesuffix("\n")
+    else:
+        worktree = (git / _first_line(git / "gitdir")).parent
+    return git if Path(os.path.realpath(worktree)) == checkout else None
+
+
 def is_git_folder(names: set[str], subfolders: set[str]) -> bool:
     """Whether git would take a folder with these files and subfolders for a repository, whatever its own name."""
     return "HEAD" in names and ("commondir" in names or {"objects", "refs"} <= names | subfolders)
