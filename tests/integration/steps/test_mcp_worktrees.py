@@ -63,6 +63,17 @@ async def test_git_reads_a_workspace_that_is_a_submodule(tmp_path):
         assert (await shell(worker, "git log --format=%s")).value == "First\n"
 
 
+async def test_nothing_is_copied_back_through_a_link_in_the_git_folder(tmp_path):
+    for name in ("one", "two"):
+        make_repository(tmp_path / name)
+    (tmp_path / "one" / ".git" / "reftable").symlink_to(tmp_path / "two")
+    before = files_in(tmp_path / "two")
+    async with mcp_worker(tmp_path, launched(writable_git=True)) as worker:
+        refused = await shell(worker, "rm .git/reftable && mkdir .git/reftable && touch .git/reftable/b.md")
+    assert files_in(tmp_path / "two") == before
+    assert "behind a link" in refused.message
+
+
 async def test_a_tool_commits_in_a_linked_worktree_and_changes_no_other(worktrees):
     folder, shared = worktrees
     one, own = folder / "one", shared / "worktrees" / "one"

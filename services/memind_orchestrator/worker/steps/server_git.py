@@ -151,6 +151,9 @@ class PrivateGitFolder:
 
     def _lock(self, name: str, locks: ExitStack) -> Path:
         lock = self._real / f"{name}.lock"
+        if lock.parent.resolve() != lock.parent:
+            message = f".git/{name} is behind a link, so the call's changes to git were dropped"
+            raise NodeFailure("tool_error", message)
         conflict = f"something else is changing .git/{name}, so the call's changes to git were dropped"
         try:
             lock.parent.mkdir(parents=True, exist_ok=True)
