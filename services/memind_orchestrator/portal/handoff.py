@@ -83,7 +83,7 @@ async def settle(client: Client, task: Task, *, withdraw: bool) -> Settlement:
     except Refusal as refusal:
         if refusal.code == "run_deleted":
             raise HandoffInDoubt(
-                "the run was deleted, so its outcome is gone; do not run it, or settle it again",
+                "the run was deleted, so its outcome is gone; do not run it, and stop calling `settle`",
                 run_deleted=True,
             ) from None
         raise HandoffInDoubt(

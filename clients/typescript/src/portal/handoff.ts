@@ -48,7 +48,7 @@ export class HandoffInDoubt extends Error {
   constructor(cause: unknown) {
     const runDeleted = isRefusal(cause, "run_deleted");
     const message = runDeleted
-      ? "the run was deleted, so its outcome is gone; do not run it, or settle it again"
+      ? "the run was deleted, so its outcome is gone; do not run it, and stop calling `settle`"
       : `cannot tell if the run started (${messageOf(cause)}); do not run it, and call \`settle\` later`;
     super(message, { cause });
     this.runDeleted = runDeleted;
