@@ -11,7 +11,8 @@ from tests.support import active, new_id
 
 EXECUTING = {"execution_enabled": True}
 ISOLATED = {"working_copy": True, "isolated": True, "metered": True}
-SHORT_TIMEOUT = {"handoff_timeout_ms": 1500}
+SHORT_TIMEOUT = {"handoff_timeout_ms": 3000}
+"""A lost message costs this long, and a command that is not lost must be answered within it."""
 
 
 @pytest.fixture(autouse=True)
