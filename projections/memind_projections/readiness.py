@@ -29,7 +29,8 @@ create table {schema}.readiness_portals (
     heard_at        timestamptz not null,
     shadow_wiring   boolean not null,
     validation_gate boolean not null,
-    handoff         boolean not null
+    handoff         boolean not null,
+    stopped         boolean not null
 );
 create index on {schema}.readiness_portals (heard_at);
 
@@ -48,13 +49,13 @@ create table {schema}.readiness_acknowledged (through bigint primary key);
 insert into {schema}.readiness_acknowledged values (0)
 """
 
-# Keep the latest report. Of two with the same time, keep the one with less enabled.
+# Keep the latest report. Of two with the same time, keep a last one, or else the one with less enabled.
 _REPORT = """
-insert into {schema}.readiness_portals as known values ($1, $2, $3, $4, $5)
+insert into {schema}.readiness_portals as known values ($1, $2, $3, $4, $5, $6)
 on conflict (portal_id) do update
-set (heard_at, shadow_wiring, validation_gate, handoff) = ($2, $3, $4, $5)
-where ($2, not $3, not $4, not $5)
-    > (known.heard_at, not known.shadow_wiring, not known.validation_gate, not known.handoff)
+set (heard_at, shadow_wiring, validation_gate, handoff, stopped) = ($2, $3, $4, $5, $6)
+where ($2, $6, not $3, not $4, not $5)
+    > (known.heard_at, known.stopped, not known.shadow_wiring, not known.validation_gate, not known.handoff)
 """
 _REFUSE = """
 insert into {schema}.readiness_refusals
@@ -67,14 +68,14 @@ _ACKNOWLEDGE = "update {schema}.readiness_acknowledged set through = greatest(th
 
 _ACKNOWLEDGED = "select max(through) from {schema}.readiness_acknowledged"
 _PORTALS = """
-select distinct on (portal_id) portal_id, heard_at, false, shadow_wiring, validation_gate, handoff from (
-    select portal_id, heard_at, shadow_wiring, validation_gate, handoff from {schema}.readiness_portals
+select distinct on (portal_id) portal_id, heard_at, false, shadow_wiring, validation_gate, handoff, stopped from (
+    select portal_id, heard_at, shadow_wiring, validation_gate, handoff, stopped from {schema}.readiness_portals
     where heard_at >= $1
     union all -- the reports that were left out of the log
-    select portal_id, heard_at, shadow_wiring, validation_gate, handoff from memind_orchestrator.portal_processes
+    select portal_id, heard_at, shadow_wiring, validation_gate, handoff, false from memind_orchestrator.portal_processes
     where saved_at >= $1 and heard_at >= $1
 ) as reports
-order by portal_id, heard_at desc, shadow_wiring, validation_gate, handoff
+order by portal_id, heard_at desc, stopped desc, shadow_wiring, validation_gate, handoff
 """
 _OPEN_REFUSALS = """
 select count(*), min(refused_at) from {schema}.readiness_refusals
@@ -88,7 +89,7 @@ where position <= $1 and refused_at >= $4 order by position desc limit $2
 
 class ReadinessProjection(PrunedProjection):
     name = "readiness"
-    version = 3
+    version = 4
     # Routing events change no rows. They wake the projector, so that it publishes a new verdict.
     kinds = ("portal", "refusal", "acknowledgement", "routing")
     tables = (
@@ -169,6 +170,7 @@ class ReadinessProjection(PrunedProjection):
                 data.shadow_wiring_enabled,
                 data.validation_gate_enabled,
                 data.handoff_enabled,
+                data.stopping,
             )
             for time, data in reports
         ]

@@ -55,6 +55,8 @@ class Wiring(Request):
     shadow_wiring_enabled: bool
     validation_gate_enabled: bool = False
     handoff_enabled: bool = False
+    stopping: bool = False
+    """True in a process's last event, so that its silence afterwards is no hole in the evidence."""
 
 
 class _Envelope(Request, tag_field="type", kw_only=True, omit_defaults=True):

@@ -27,10 +27,12 @@ class PortalWiring(Record):
     portal_id: str
     heard_at: datetime
     silent: bool
-    """This Portal has not reported recently. That is a hole in the evidence until it is acknowledged."""
+    """This Portal has not reported recently. Unless it has `stopped`, that is a hole in the evidence."""
     shadow_wiring_enabled: bool
     validation_gate_enabled: bool
     handoff_enabled: bool
+    stopped: bool = False
+    """Its latest report said that it was stopping."""
 
 
 class WiringState(Record):
@@ -41,7 +43,7 @@ class WiringState(Record):
     effective: bool
     """Whether observation is requested, at least one Portal is reporting, and every reporting Portal has it enabled."""
     portals: list[PortalWiring]
-    """At most 200: first those that block readiness, then the silent ones, then the rest."""
+    """At most 200: first those that block readiness, then the silent ones, then the rest, and last the stopped."""
     unlisted_portals: int = 0
     """How many Portals are left out of `portals`. The checks cover them too."""
 

@@ -56,11 +56,12 @@ async def test_unchanged_wiring_is_heard_but_not_logged_and_leaves_no_gap_across
             await eventually(logged_again)
             await eventually(lambda: has_no_gaps(db, boot_id))  # a report in the failed commit comes again
     assert (await events_sent_by(stack, name))[1]["omitted"][0] == 2
-    assert (await events_sent_by(stack, name))[-1]["data"] == {
+    assert (await events_sent_by(stack, name))[1]["data"] == {
         "portalId": name,
         "shadowWiringEnabled": True,
         "validationGateEnabled": False,
         "handoffEnabled": True,
+        "stopping": False,
     }
 
 

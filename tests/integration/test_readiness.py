@@ -97,6 +97,19 @@ async def test_requested_and_effective_wiring_are_shown_apart(stack, client, rea
     assert await is_ready(client)
 
 
+async def test_a_portal_that_said_it_was_stopping_is_no_hole_unless_it_came_back(stack, client, ready):
+    def last_report(portal_id, at):
+        report = wiring(portal_id, at=at)
+        return report | {"data": report["data"] | {"stopping": True}}
+
+    at = ago(300)  # so that it goes silent now, after any earlier acknowledgement
+    await deliver(stack, [last_report("retired", at), wiring("retired", at=at)])
+    assert await is_ready(client)
+    await deliver(stack, [last_report("restarted", ago(400)), wiring("restarted", at=at)])
+    assert await missing(client) == {"evidence_complete": "1 silent Portal to be resent or acknowledged"}
+    assert stack.cli("shadow", "acknowledge", (await client.canary_readiness()).position).returncode == 0
+
+
 @pytest.mark.parametrize("name", ["shadow", "readiness"])
 async def test_a_frozen_projector_is_named(stack, client, ready, name):
     with paused(stack.processes()[f"projector {name}"]):

@@ -97,11 +97,13 @@ def _wiring(evidence: Evidence, thresholds: Thresholds, now: datetime) -> Wiring
 
 
 def _holes(evidence: Evidence, wiring: WiringState, thresholds: Thresholds) -> Holes | None:
-    """The holes, with each Portal that has gone silent since the last acknowledgement."""
+    """The holes, with each Portal that has gone silent, without stopping, since the last acknowledgement."""
     if evidence.holes is None:
         return None
     silence, acknowledged_at = timedelta(seconds=thresholds.portal_silence_seconds), evidence.acknowledged_at
-    silent_since = [portal.heard_at + silence for portal in wiring.portals if portal.silent]
+    silent_since = [
+        portal.heard_at + silence for portal in wiring.portals if portal.silent and not portal.stopped
+    ]
     return evidence.holes._replace(
         silent=sum(acknowledged_at is None or since > acknowledged_at for since in silent_since)
     )
@@ -109,7 +111,9 @@ def _holes(evidence: Evidence, wiring: WiringState, thresholds: Thresholds) -> H
 
 def _trimmed(wiring: WiringState) -> WiringState:
     def listing_order(portal: PortalWiring) -> int:
-        return 1 if portal.silent else 2 if portal.shadow_wiring_enabled else 0
+        if portal.silent:
+            return 3 if portal.stopped else 1
+        return 2 if portal.shadow_wiring_enabled else 0
 
     listed = sorted(
         sorted(wiring.portals, key=listing_order)[:MAX_LISTED_PORTALS], key=lambda each: each.portal_id

@@ -41,6 +41,7 @@ def must_record(process: PortalProcess, report: PortalEventRecorded) -> bool:
     event, omitted = report.event, process.omitted
     return not (
         event.data == process.wiring
+        and not event.data.stopping
         and process.heard_at
         and process.heard_at <= report.occurred_at
         and event.serial in (None, process.highest + 1)

@@ -76,7 +76,7 @@ class KitRuntime:
                 await self._stopping.wait()
                 await self._wait_briefly(self._dispatcher.drained())
             # Send one last event, so that a recently skipped serial shows as a gap.
-            self._report_wiring()
+            self._report_wiring(stopping=True)
             await self._wait_briefly(self.outbox.flush())
 
     async def _wait_briefly(self, done: Awaitable[None]) -> None:
@@ -89,7 +89,7 @@ class KitRuntime:
             self._report_wiring()
             await wait_for_event(self.routing_cache.changed, self.settings.wiring_report_ms / 1000)
 
-    def _report_wiring(self) -> None:
+    def _report_wiring(self, *, stopping: bool = False) -> None:
         cached = self.routing_cache.current
         effective = cached is not None and not cached.kill_switch
         wiring = Wiring(
@@ -97,5 +97,6 @@ class KitRuntime:
             shadow_wiring_enabled=effective,
             validation_gate_enabled=effective and self.settings.page_data_validation_gate_enabled,
             handoff_enabled=effective and self.settings.handoff_enabled,
+            stopping=stopping,
         )
         self.outbox.add(WiringReported, data=wiring)

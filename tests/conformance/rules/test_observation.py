@@ -40,12 +40,17 @@ async def test_a_run_reports_its_decision_and_both_outcomes_without_a_gap(portal
     async def has_no_gaps():
         return await kit.gaps() == 0
 
+    async def has_reported_its_stop():
+        return any(event["data"].get("stopping") for event in await kit.events())
+
+    await expect(has_reported_its_stop)
     await expect(has_no_gaps)
     wiring = [event["data"] for event in await kit.events() if event["type"] == "portal_wiring_reported"]
     assert {
         "shadowWiringEnabled": True,
         "validationGateEnabled": False,
         "handoffEnabled": True,
+        "stopping": True,
     }.items() <= wiring[-1].items()
 
 

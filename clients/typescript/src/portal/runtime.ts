@@ -108,7 +108,7 @@ export class KitRuntime {
     clearInterval(this.#reporting);
     this.#onRouting = () => undefined;
     this.#dispatcher.close();
-    this.#reportWiring(); // one last event, so that a recently skipped serial shows as a gap
+    this.#reportWiring({ stopping: true }); // one last event, so that a recently skipped serial shows as a gap
   }
 
   /** It also runs if the process exits without `stop`, so that only a crash loses events. */
@@ -118,7 +118,7 @@ export class KitRuntime {
     this.#spool.close(this.outbox.close());
   };
 
-  #reportWiring(): void {
+  #reportWiring({ stopping } = { stopping: false }): void {
     const { portalId, validationGateEnabled, handoffEnabled } = this.settings;
     const effective = this.routing?.killSwitch === false;
     this.outbox.add({
@@ -128,6 +128,7 @@ export class KitRuntime {
         shadowWiringEnabled: effective,
         validationGateEnabled: effective && validationGateEnabled,
         handoffEnabled: effective && handoffEnabled,
+        stopping,
       },
     });
   }

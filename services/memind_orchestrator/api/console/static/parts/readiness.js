@@ -81,7 +81,10 @@ export function wiring({ requested, effective, portals, unlistedPortals }) {
   const flag = (name) => (portal) =>
     portal.silent ? h("span.muted", onOff(portal[name])) : badge(onOff(portal[name]));
   const columns = {
-    Portal: (portal) => [h("span.clip", id(portal.portalId)), portal.silent && badge("silent")],
+    Portal: (portal) => [
+      h("span.clip", id(portal.portalId)),
+      portal.silent && (portal.stopped ? badge("off", "Stopped") : badge("silent")),
+    ],
     Shadow: flag("shadowWiringEnabled"),
     Validation: flag("validationGateEnabled"),
     Handoff: flag("handoffEnabled"),
