@@ -90,6 +90,12 @@ groups:
         annotations:
           summary: "The guard has closed handoff to {{ $labels.executor }}. Run `memind-orchestrator canary`."
 
+      - alert: MemindGuardBehind
+        expr: max(memind_guard_behind) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: The guard has closed all handoff, because the shadow read model is behind. Run `memind-orchestrator doctor`.
+
       - alert: MemindWebhookFailing
         expr: max by (webhook) (memind_webhook_failing) > 0
         for: 15m

@@ -16,6 +16,7 @@ tests:
       - {series: 'memind_webhook_failing{webhook="pager"}', values: 0x30}
       - {series: 'memind_canary_verdict{executor="aider",verdict="inconclusive"}', values: 1x30}
       - {series: 'memind_guard_tripped{executor="aider"}', values: 0x30}
+      - {series: memind_guard_behind, values: 0x30}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 30m, exp_samples: []}
 
@@ -42,8 +43,9 @@ tests:
       - {series: 'memind_guard_tripped{executor="aider"}', values: 1x30}
       - {series: 'memind_canary_verdict{executor="goose",verdict="worse"}', values: 1x30}
       - {series: 'memind_guard_tripped{executor="goose"}', values: 0x30}
+      - {series: memind_guard_behind, values: 1x30}
     promql_expr_test:
-      - {expr: 'count(ALERTS{alertstate="firing"})', eval_time: 30m, exp_samples: [{value: 14}]}
+      - {expr: 'count(ALERTS{alertstate="firing"})', eval_time: 30m, exp_samples: [{value: 15}]}
       - expr: 'count by (alertname, executor) (ALERTS{alertstate="firing",executor!=""})'
         eval_time: 30m
         exp_samples:

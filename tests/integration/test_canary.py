@@ -134,6 +134,10 @@ async def test_handoff_is_closed_for_as_long_as_the_shadow_projector_is_behind(n
             await client.cancel_run(run.run_id)
             return run.status == status and run
 
+        async def metric_is(value):
+            async with aiohttp.ClientSession() as http, http.get(f"{stack.setting('url')}/metrics") as reply:
+                return f"\nmemind_guard_behind {value}\n" in await reply.text()
+
         await admin.set_routing(ACTIVE_ROUTING)
         await worker.heartbeat(Heartbeat("w1", ("aider",)))
         with paused(stack.processes()["projector shadow"]):
@@ -147,4 +151,6 @@ async def test_handoff_is_closed_for_as_long_as_the_shadow_projector_is_behind(n
             declined = await new_run_is("declined")
             assert (declined.native_may_run, declined.decision.closed_gates) == (True, ("adapter",))
             assert "shadow projector" in declined.gating.explanations[0]
+            await eventually(lambda: metric_is(1.0))
         await eventually(lambda: new_run_is("waiting"))
+        await eventually(lambda: metric_is(0.0))

@@ -15,7 +15,7 @@ from prometheus_client import (
     generate_latest,
 )
 
-from memind_domain.canary import outcomes
+from memind_domain.canary import guard, outcomes
 from memind_domain.handlers.engine_state import EngineState
 from memind_orchestrator.broker.reconnecting import ReconnectingConnection
 from memind_orchestrator.engine.backlog import Backlog, SendReply
@@ -79,6 +79,13 @@ class EngineMetrics:
             "memind_jobs_claimable", "Queued jobs that a worker could lease now.", registry=registry
         )
         claimable.set_function(engine.scheduler.claimable)
+        # Not with the api's other gauges of the guard, which need the very read model that is behind.
+        behind = Gauge(
+            "memind_guard_behind",
+            "Whether all handoff is closed because the guard's evidence is behind.",
+            registry=registry,
+        )
+        behind.set_function(lambda: guard.state_of(engine.open.get(guard.STREAM)).is_behind)
 
     def instrument(
         self, command: str, send_reply: SendReply, headers: Mapping[str, str] | None
