@@ -1,14 +1,18 @@
 """The worker's MCP servers: their sandbox, their lifetime, and their less usual answers."""
 
 import asyncio
+import inspect
+import signal
 import subprocess
 import sys
 
+import psutil
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 from msgspec import UNSET
 
+from memind_orchestrator.worker.isolation import supervisor_process
 from memind_schemas.errors import SetupError
 from memind_schemas.plan.authority import Claim
 from memind_schemas.plan.catalogue import ToolSandbox
@@ -179,6 +183,55 @@ async def test_git_ignores_a_repository_that_a_tool_made(tmp_path):
         with pytest.raises(subprocess.CalledProcessError):
             git(one / folder, "rev-parse", "--git-dir")
     assert (one / "a/b/.git/HEAD.disabled").is_file()
+
+
+LEAVES_A_PROCESS = """
+(until [ -e go ]; do echo >> ticks; done; mkdir late; echo "gitdir: ../../two/.git" > late/.git; touch made) \\
+    > /dev/null 2>&1 &
+until [ -e ticks ]; do sleep 0.01; done
+"""
+
+
+def processes_in(workspace):
+    """The processes whose working directory is `workspace`, which a sandbox shows at its real path."""
+    return [each for each in psutil.process_iter(["cwd"]) if each.info["cwd"] == str(workspace)]
+
+
+async def test_what_a_server_leaves_running_runs_only_during_calls_and_so_is_checked(tmp_path):
+    one = tmp_path / "one"
+    async with mcp_worker(tmp_path, launched()) as worker:
+        assert await shell(worker, LEAVES_A_PROCESS) == StepSucceeded("")
+        ticks, left = (one / "ticks").stat().st_size, processes_in(one)
+        (one / "go").touch()
+        for each in left:
+            each.send_signal(signal.SIGCONT)
+        assert (await shell(worker, "echo served", workspace="two")).value == "served\n"
+        assert len(left) >= 2
+        assert {each.status() for each in left} <= {psutil.STATUS_TRACING_STOP, psutil.STATUS_ZOMBIE}
+        assert ((one / "ticks").stat().st_size, (one / "late").exists()) == (ticks, False)
+
+        refused = await shell(worker, "until [ -e made ]; do sleep 0.01; done")
+        assert "may not make a git repository" in refused.message
+        assert [path.name for path in (one / "late").iterdir()] == [".git.disabled"]
+
+
+async def test_a_paused_server_is_stopped_without_running_again(tmp_path):
+    one = tmp_path / "one"
+    async with mcp_worker(tmp_path, launched()) as worker:
+        assert await shell(worker, f"trap '' TERM; {LEAVES_A_PROCESS}") == StepSucceeded("")
+        (one / "go").touch()
+        assert processes_in(one)
+    assert (processes_in(one), (one / "late").exists()) == ([], False)
+
+
+async def test_a_server_that_cannot_be_paused_is_killed_after_each_call(tmp_path, monkeypatch):
+    source = inspect.getsource(supervisor_process).replace("PTRACE_SEIZE = 0x4206", "PTRACE_SEIZE = -1")
+    (without_ptrace := tmp_path / "supervisor.py").write_text(source)
+    monkeypatch.setattr(supervisor_process, "__file__", str(without_ptrace))
+    async with mcp_worker(tmp_path, launched()) as worker:
+        assert await shell(worker, LEAVES_A_PROCESS) == StepSucceeded("")
+        assert processes_in(tmp_path / "one") == []
+        assert await shell(worker, "echo again") == StepSucceeded("again\n")
 
 
 async def test_a_tool_commits_beside_the_owner_but_adds_no_submodule(tmp_path, monkeypatch):

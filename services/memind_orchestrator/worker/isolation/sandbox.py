@@ -17,7 +17,12 @@ from memind_orchestrator.worker.gateway.server import Gateway, GatewaySession
 from memind_orchestrator.worker.isolation import bubblewrap, supervisor_process
 from memind_orchestrator.worker.isolation.bubblewrap import Bubblewrap, untrusted_config
 from memind_orchestrator.worker.isolation.mounts import Bind
-from memind_orchestrator.worker.isolation.supervisor_pool import Channels, SupervisorLost, SupervisorPool
+from memind_orchestrator.worker.isolation.supervisor_pool import (
+    Channels,
+    PauseControl,
+    SupervisorLost,
+    SupervisorPool,
+)
 from memind_orchestrator.worker.model_endpoint import ModelEndpoint
 from memind_orchestrator.worker.settings import Limits, ModelSettings, ProcessSettings
 from memind_schemas.errors import SetupError
@@ -87,6 +92,7 @@ class Launcher:
         binds: Sequence[Bind] = (),
         stdio: tuple[socket.socket, socket.socket] | None = None,
         stop: asyncio.Event | None = None,
+        pause: PauseControl | None = None,
     ) -> int:
         """The exit status, once every process is gone.
 
@@ -107,7 +113,11 @@ class Launcher:
                 )
                 ledger = gateway.ledger
                 channels = Channels(
-                    _output_reader(context, on_line), stdio, stop=stop, kill=ledger.ended if ledger else None
+                    _output_reader(context, on_line),
+                    stdio,
+                    stop=stop,
+                    kill=ledger.ended if ledger else None,
+                    pause=pause,
                 )
                 ending, status = await self._supervise(launch, context, channels, gateway)
         if ending == "fenced":

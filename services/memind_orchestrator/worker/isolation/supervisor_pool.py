@@ -5,8 +5,8 @@ import json
 import os
 import socket
 import sys
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import Any, NamedTuple
 
 from memind_orchestrator.worker.assignment import Assignment
@@ -29,6 +29,7 @@ class Channels(NamedTuple):
     """Set to stop the program with the job's grace. Without it, the job's own stop does that."""
     kill: asyncio.Event | None = None
     """Set to stop the program with no grace."""
+    pause: "PauseControl | None" = None
 
 
 class Supervisor(NamedTuple):
@@ -44,6 +45,41 @@ class Supervisor(NamedTuple):
         """The supervisor kills any processes that it still has, and exits."""
         self.channel.close()
         await self.process.wait()
+
+
+class PauseControl:
+    """Pauses and resumes every process of one launch under bubblewrap."""
+
+    def __init__(self) -> None:
+        self._supervisor: Supervisor | None = None
+        self._nothing_runs = asyncio.Event()
+
+    @property
+    def is_launched(self) -> bool:
+        return self._supervisor is not None
+
+    async def pause(self) -> None:
+        """Returns once no process runs. A launch that cannot be paused has then been killed."""
+        if self._supervisor:
+            self._nothing_runs.clear()
+            self._supervisor.send(pause=True)
+            await self._nothing_runs.wait()
+
+    def resume(self) -> None:
+        if self._supervisor:
+            self._supervisor.send(pause=False)
+
+    def confirm_pause(self) -> None:
+        self._nothing_runs.set()
+
+    @contextmanager
+    def attached_to(self, supervisor: Supervisor) -> Iterator[None]:
+        self._supervisor = supervisor
+        try:
+            yield
+        finally:
+            self._supervisor = None
+            self._nothing_runs.set()
 
 
 class SupervisorPool:
@@ -131,8 +167,13 @@ async def _relay(
             message = json.dumps(launch | {"deadline": assignment.lease_deadline.deadline}).encode()
             socket.send_fds(supervisor.channel, [message], descriptors)
         loop.add_reader(reading, read)
-        with assignment.lease_deadline.watched_by(lambda deadline: supervisor.send(deadline=deadline)):
-            reply = await loop.sock_recv(supervisor.channel, 4096)
+        with (
+            assignment.lease_deadline.watched_by(lambda deadline: supervisor.send(deadline=deadline)),
+            channels.pause.attached_to(supervisor) if channels.pause else nullcontext(),
+        ):
+            while (reply := await loop.sock_recv(supervisor.channel, 4096)) == supervisor_process.PAUSED:
+                assert channels.pause
+                channels.pause.confirm_pause()
         if not reply:
             raise SupervisorLost
         while read():

@@ -4,14 +4,18 @@ It is a separate process, so it still acts when the worker is frozen or dead. It
 process that daemonises stays its descendant. It imports only the standard library, so it is cheap to fork.
 
 Standard input is a packet socket that carries JSON. A launch message comes with descriptors for the program.
-{"deadline": ...} extends the deadline, and {"grace": ...} asks for a stop. The supervisor replies once, when
+{"deadline": ...} extends the deadline, and {"grace": ...} asks for a stop. The supervisor replies when
 every process of the launch has ended.
+
+{"pause": true} asks that no process of a sandbox runs until {"pause": false}. The supervisor replies
+{"paused": true} once that is so. If it cannot pause them all, it ends the launch instead.
 """
 
 import ctypes
 import fcntl
 import json
 import os
+import re
 import resource
 import select
 import shutil
@@ -27,6 +31,10 @@ PR_SET_DUMPABLE = 4
 PR_CAPBSET_DROP = 24
 PR_SET_CHILD_SUBREAPER = 36
 CAP_SYS_PTRACE = 19
+PTRACE_DETACH = 17
+PTRACE_SEIZE = 0x4206
+PTRACE_INTERRUPT = 0x4207
+PTRACE_O_EXITKILL = 0x100000
 MAX_DESCRIPTORS = 4
 MAX_MESSAGE_BYTES = 256 * 1024
 # Killing starts this long before the deadline, so that it is over by then.
@@ -34,6 +42,10 @@ KILL_LEAD = 0.2
 POLL = 0.01
 # Timeouts pause while the machine is suspended, so this bounds how long a job outlives its lease after a resume.
 LONGEST_WAIT = 0.1
+PAUSE_TIMEOUT = 5
+PAUSED = b'{"paused": true}'
+# A thread's status if it has ended, or is held by a tracer outside its sandbox, whose id reads as 0 there.
+CANNOT_RUN = re.compile(rb"^State:\t([ZX]|t.*^TracerPid:\t0$)", re.MULTILINE | re.DOTALL)
 
 libc = ctypes.CDLL(None, use_errno=True)
 
@@ -41,6 +53,10 @@ libc = ctypes.CDLL(None, use_errno=True)
 def prctl(option: int, value: int) -> None:
     if libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))) != 0:
         raise OSError(ctypes.get_errno(), f"prctl {option} failed")
+
+
+def ptrace(request: int, thread: int, data: int = 0) -> bool:
+    return bool(libc.ptrace(request, thread, None, ctypes.c_void_p(data)) == 0)
 
 
 def now() -> float:
@@ -69,6 +85,30 @@ def signal_descendants(number: int, spared_generations: int = 0) -> bool:
         with suppress(ProcessLookupError, PermissionError):
             os.kill(pid, number)
     return bool(targets)
+
+
+def threads_of(pid: int | str, proc: str = "/proc") -> list[int]:
+    return [int(thread) for thread in os.listdir(f"{proc}/{pid}/task")]  # noqa: PTH208
+
+
+def pause_thread(thread: int) -> bool:
+    """Not with SIGSTOP, which a program can undo with a timer that sends it SIGCONT."""
+    return ptrace(PTRACE_SEIZE, thread, PTRACE_O_EXITKILL) and ptrace(PTRACE_INTERRUPT, thread)
+
+
+def paused_threads(init: int) -> set[int] | None:
+    """Every thread in the sandbox whose first process is `init`, or None if one of them may still run."""
+    proc, threads = f"/proc/{init}/root/proc", set()
+    try:
+        for pid in filter(str.isdigit, os.listdir(proc)):  # noqa: PTH208
+            for thread in threads_of(pid, proc):
+                with open(f"{proc}/{pid}/task/{thread}/status", "rb") as status:  # noqa: PTH123
+                    if not CANNOT_RUN.search(status.read()):
+                        return None
+                threads.add(thread)
+    except OSError:  # One has just ended, and may have started another first.
+        return None
+    return threads
 
 
 def exec_program(launch: dict[str, Any], descriptors: list[int]) -> NoReturn:
@@ -112,6 +152,8 @@ class ProcessTree:
         self.sigterm_pending = False
         self.status: int | None = None
         self.ending = "exited"
+        self.paused: dict[int, int] = {}
+        """For each paused thread, the signal that it was about to receive, or 0."""
 
     def run(self) -> None:
         while self.reap() and self.status is None and self.ending != "abandoned":
@@ -141,9 +183,46 @@ class ProcessTree:
         elif "grace" in message:
             self.ending = "stopped"
             self.sigterm_pending = True
-            self.grace_ends = now() + message["grace"]
+            self.grace_ends = now() + (0 if self.paused else message["grace"])
+        elif message.get("pause") is False:
+            self.resume()
+        elif "pause" in message:
+            if self.pause():
+                with suppress(ConnectionError):
+                    self.worker.send(PAUSED)
+            else:
+                self.ending, self.grace_ends = "stopped", now()
         elif now() < self.deadline:  # Ignore a renewal that a suspend delayed past the deadline.
             self.deadline = to_boot_clock(message["deadline"])
+
+    def pause(self) -> bool:
+        """Pause every thread in the sandbox, and say whether that worked."""
+        gives_up = now() + PAUSE_TIMEOUT
+        inside = self.sandboxed_processes()
+        if not inside or not pause_thread(init := inside[0]):
+            return False
+        while now() < gives_up:
+            for pid in inside:
+                with suppress(OSError):
+                    for thread in threads_of(pid):
+                        pause_thread(thread)
+            self.wait(POLL)
+            # A thread may start another just before it pauses. The second look would find that one.
+            is_paused = (threads := paused_threads(init)) and threads == paused_threads(init)
+            if not self.reap() or self.status is not None:
+                return False
+            if is_paused:
+                return True
+            inside = self.sandboxed_processes()
+        return False
+
+    def resume(self) -> None:
+        while self.paused:
+            ptrace(PTRACE_DETACH, *self.paused.popitem())
+
+    def sandboxed_processes(self) -> list[int]:
+        """The sandbox's init process comes first. Only bwrap itself is outside."""
+        return [pid for generation in list(generations())[1:] for pid in generation]
 
     def wait(self, seconds: float, *descriptors: int) -> bool:
         """Sleep until a child ends or a descriptor is readable, and say whether one is."""
@@ -153,11 +232,15 @@ class ProcessTree:
         return any(each in ready for each in descriptors)
 
     def reap(self) -> bool:
-        """Collect the children that have ended, and say whether any are left."""
+        """Collect the children that have ended and the threads that have paused, and say whether any are left."""
         try:
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                if ended[0] == self.pid:
-                    self.status = os.waitstatus_to_exitcode(ended[1])
+            while (changed := os.waitpid(-1, os.WNOHANG))[0]:
+                pid, status = changed
+                if os.WIFSTOPPED(status):
+                    is_ptrace_event = status >> 16
+                    self.paused[pid] = 0 if is_ptrace_event else os.WSTOPSIG(status)
+                elif pid == self.pid:
+                    self.status = os.waitstatus_to_exitcode(status)
         except ChildProcessError:
             return False
         return True

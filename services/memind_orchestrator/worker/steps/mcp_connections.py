@@ -40,7 +40,7 @@ class Endpoint:
             return False
         return True
 
-    def before_call(self) -> None:
+    async def before_call(self) -> None:
         pass
 
     async def after_call(self) -> None:

@@ -117,12 +117,8 @@ def _describe(name: str, tool: mcp.Tool, declared: McpToolSettings, server: McpS
 async def _invoke(connections: Connections, tool: mcp.Tool, call: CallTool, context: ToolCallContext) -> Json:
     async with connections.use(context.workspace) as connection:
         result = await _call(connection, tool.name, call, context)
-        if result.is_error:
-            raise NodeFailure("tool_error", _text(result) or "the tool failed, and did not say why")
-        if all(isinstance(block, ResourceLink) for block in result.content) and not (
-            call.returns == "json" and result.structured_content is not None
-        ):
-            result.content = await _follow_links(await connection.client(), result.content)
+    if result.is_error:
+        raise NodeFailure("tool_error", _text(result) or "the tool failed, and did not say why")
     if call.returns == "json":
         return _structure(result, tool)
     if call.returns not in ("text", "artifact"):
@@ -140,7 +136,7 @@ async def _call(
 
     It may still be running if a remote server did not answer, or if it was cancelled and its server cannot be killed.
     """
-    client, endpoint = await connection.client(), connection.endpoint
+    endpoint = connection.endpoint
     meta: Json = {"idempotencyKey": context.idempotency_key}
     context.activities.append(ended := asyncio.Future[None]())
 
@@ -148,9 +144,19 @@ async def _call(
         connection.retire()
         connection.lifetime.add_done_callback(lambda _: ended.set_result(None))
 
-    endpoint.before_call()
     try:
+        client = await connection.client()
+    except BaseException:
+        if endpoint.can_be_killed:  # It runs from its launch, and only the end of a call would pause it.
+            end_with_the_server()
+        else:
+            ended.set_result(None)
+        raise
+    try:
+        await endpoint.before_call()
         answer = await _answer(client, name, call.args, meta)
+        if isinstance(answer, CallToolResult) and _has_only_links(answer, call):
+            answer.content = await _follow_links(client, answer.content)
         await endpoint.after_call()
     except asyncio.CancelledError:
         if endpoint.can_be_killed:
@@ -183,6 +189,12 @@ async def _answer(
         return NodeFailure.of("tool_error", error)
 
 
+def _has_only_links(result: CallToolResult, call: CallTool) -> bool:
+    if result.is_error or (call.returns == "json" and result.structured_content is not None):
+        return False
+    return all(isinstance(block, ResourceLink) for block in result.content)
+
+
 async def _follow_links(client: mcp.Client, links: Iterable[ContentBlock]) -> list[ContentBlock]:
     """Read each linked resource from the server. If the server will not give one, its URI is the data."""
     blocks: list[ContentBlock] = []
@@ -190,8 +202,8 @@ async def _follow_links(client: mcp.Client, links: Iterable[ContentBlock]) -> li
         assert isinstance(link, ResourceLink)
         try:
             read = await client.read_resource(link.uri, cache_mode="bypass")
-        except _CONNECTION_LOST as error:
-            raise NodeFailure.of("unavailable", error) from None
+        except _CONNECTION_LOST:
+            raise
         except mcp.MCPError:
             blocks.append(TextContent(text=link.uri))
         else:

@@ -16,13 +16,14 @@ from mcp.client._transport import TransportStreams
 from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 
-from memind_orchestrator.runtime.process import background
+from memind_orchestrator.runtime.process import background, log
 from memind_orchestrator.worker.aliases import overlap
 from memind_orchestrator.worker.assignment import Assignment, JobEnded
 from memind_orchestrator.worker.config import WorkerConfig
 from memind_orchestrator.worker.context import JobContext
 from memind_orchestrator.worker.isolation.mounts import Bind, program_paths
 from memind_orchestrator.worker.isolation.sandbox import Sandbox
+from memind_orchestrator.worker.isolation.supervisor_pool import PauseControl
 from memind_orchestrator.worker.job_log import JobLog
 from memind_orchestrator.worker.lease_deadline import LeaseDeadline
 from memind_orchestrator.worker.plan_settings import McpServer, with_workspace
@@ -74,7 +75,10 @@ class ServerLauncher:
 
 
 class SandboxedServer(Endpoint):
-    """One launch of a server, which sees one live workspace."""
+    """One launch of a server, which sees one live workspace.
+
+    It is paused while no call is in flight, so whatever changes in the workspace then is not its doing.
+    """
 
     ends_with_connection = True
     can_be_killed = True
@@ -86,6 +90,9 @@ class SandboxedServer(Endpoint):
         self._private_git: PrivateGitFolder | None = None
         self._thread: asyncio.Task[Any] | None = None
         self._unanswered_calls = 0
+        self._pause = PauseControl()
+        self._checking = asyncio.Lock()
+        self._has_run_since_check = False
 
     @asynccontextmanager
     async def transport(self) -> AsyncIterator[TransportStreams]:
@@ -93,6 +100,7 @@ class SandboxedServer(Endpoint):
         try:
             binds = await self._in_thread(lambda: self._prepare(context))
             async with _stdio() as (streams, stdio, self._output):
+                self._has_run_since_check = True
                 process = asyncio.create_task(self._run(context, binds, stdio))
                 try:
                     yield streams
@@ -105,20 +113,31 @@ class SandboxedServer(Endpoint):
                 # Copying back from a folder that is being removed would delete the real refs.
                 if self._thread:
                     await asyncio.wait([self._thread])
-                if self._unanswered_calls:
-                    with suppress(NodeFailure, OSError):  # Those calls have already failed.
+                if self._has_run_since_check:
+                    with suppress(NodeFailure, OSError):  # No call is left to fail.
                         await asyncio.to_thread(self._guard.refuse_new_repositories)
                 await context.close()
 
     async def is_usable(self, client: mcp.Client) -> bool:
-        return not self._output.at_eof() and await self._in_thread(self._is_git_current)
+        async with self._checking:
+            is_alive = self._pause.is_launched and not self._output.at_eof()
+            return is_alive and await self._in_thread(self._is_git_current)
 
-    def before_call(self) -> None:
+    async def before_call(self) -> None:
         self._unanswered_calls += 1
+        async with self._checking:
+            self._has_run_since_check = True
+            self._pause.resume()
 
     async def after_call(self) -> None:
-        self._unanswered_calls -= 1
-        await self._in_thread(self._accept_changes_to_git)
+        async with self._checking:
+            self._unanswered_calls -= 1
+            if is_last := self._unanswered_calls == 0:
+                await self._pause.pause()
+                if not self._pause.is_launched:
+                    log.warning("mcp_server_ended", cause="it exited after a call, or could not be paused")
+            await self._in_thread(self._accept_changes_to_git)
+            self._has_run_since_check = not is_last
 
     def last_output(self) -> str:
         return self._log.last_lines()
@@ -178,7 +197,7 @@ class SandboxedServer(Endpoint):
         env = {"PATH": command.search_path, **NO_BACKGROUND_GC, **server.workspace_variables(self._workspace)}
         with suppress(JobEnded):
             await self._launcher.launcher.run(
-                context, args, env=env, cwd=server.cwd, stdio=stdio, binds=binds
+                context, args, env=env, cwd=server.cwd, stdio=stdio, binds=binds, pause=self._pause
             )
 
 
