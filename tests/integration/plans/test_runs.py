@@ -238,8 +238,9 @@ async def test_an_mcp_server_that_died_is_launched_again(stack, site, admin):
         assert await site.outcome(run) == ("succeeded", None)
         assert (await results(admin, run))["b"].output.items == ({"value": f"{site.workspace}\n"},)
         (server,) = mcp_servers_of(worker)
+        sandbox = server.parent().parent()  # bwrap, above its init process
         server.kill()
-        await eventually(lambda: not mcp_servers_of(worker))
+        await eventually(lambda: not sandbox.is_running())
         assert await site.outcome(await site.start(where)) == ("succeeded", None)
         assert not await site.holds()
 

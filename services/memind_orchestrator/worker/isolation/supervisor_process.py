@@ -239,6 +239,8 @@ class ProcessTree:
                 if os.WIFSTOPPED(status):
                     is_ptrace_event = status >> 16
                     self.paused[pid] = 0 if is_ptrace_event else os.WSTOPSIG(status)
+                elif pid in self.paused:  # It was killed, and a paused init cannot notice that.
+                    self.ending, self.grace_ends = "stopped", now()
                 elif pid == self.pid:
                     self.status = os.waitstatus_to_exitcode(status)
         except ChildProcessError:
