@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import click
+import uvloop
 from msgspec import to_builtins
 
 from memind_orchestrator.audit import run_history
@@ -29,8 +30,7 @@ def _with_log(data_dir: Path | None, work: Callable[[LogReader], Awaitable[T]]) 
         async with open_log(data_dir) as log:
             return await work(log)
 
-    # Not uvloop, which would hold the request for the next batch back until this one has been checked.
-    return asyncio.run(run())
+    return uvloop.run(run())
 
 
 @click.group()
