@@ -49,7 +49,7 @@ create table {schema}.readiness_acknowledged (through bigint primary key);
 insert into {schema}.readiness_acknowledged values (0)
 """
 
-# Keep the latest report. Of two with the same time, keep a last one, or else the one with less enabled.
+# Keep the latest report. Of two with the same time, prefer one that says `stopping`, then one with less enabled.
 _REPORT = """
 insert into {schema}.readiness_portals as known values ($1, $2, $3, $4, $5, $6)
 on conflict (portal_id) do update

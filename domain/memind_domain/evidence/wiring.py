@@ -37,7 +37,7 @@ def key_of(event: PortalEvent) -> str | None:
 
 
 def must_record(process: PortalProcess, report: PortalEventRecorded) -> bool:
-    """False only for a wiring report that changes nothing and reveals no gap."""
+    """False only for a wiring report that changes nothing, reveals no gap and does not say `stopping`."""
     event, omitted = report.event, process.omitted
     return not (
         event.data == process.wiring

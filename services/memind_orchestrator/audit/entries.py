@@ -5,6 +5,8 @@ from memind_schemas.audit import ExportEntry, RawRow
 
 
 class _EntryRow(RawRow):
+    """A row that was converted from an entry, and so may know its line in an export."""
+
     export_line: int | None
 
     @property

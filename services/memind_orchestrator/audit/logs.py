@@ -107,8 +107,8 @@ class ApiLogReader(LogReader):
 
     async def page(self, selection: LogSelection, after: int | None) -> tuple[list[RawRow], bool]:
         if selection.run_id is None:
-            compact = await self._client.read(reads.AUDIT_ROWS, ListAuditRows(after, selection.through))
-            return compact.rows, compact.more
+            found = await self._client.read(reads.AUDIT_ROWS, ListAuditRows(after, selection.through))
+            return found.rows, found.more
         page = await self._client.audit_events(
             after=after, through=selection.through, run_id=selection.run_id, limit=MAX_PAGE_SIZE
         )

@@ -15,7 +15,7 @@ PAUSE_SECONDS = 0.1
 class ProjectorNotifier:
     """Publishes a wake-up for each kind of stream that has new events: at once, unless it has just had one.
 
-    Each kind pauses by itself, so a flood of runs does not delay a change of routing. A strong read does not wait
+    Each kind has its own pause, so a flood of runs does not delay a change of routing. A strong read does not wait
     for the pause to end, because it wakes its projector itself.
     """
 

@@ -28,7 +28,7 @@ _SPAN = (
     _ROWS.format(needs_previous_hash="position = $1::bigint + 1")
     + "where position > $1 and position <= $2 order by position limit $3"
 )
-# Most pages are far below the limit, and a plain sum tells that much sooner than a running one.
+# Most pages are far below the limit, so a plain sum, which is much faster than a running one, is checked first.
 _PAGE_END = """
 with page as not materialized (
     select position, octet_length(body) as size from memind_orchestrator.events
